@@ -1,0 +1,143 @@
+//! The validated configuration that the rest of the program reads.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::mcp::{Abilities, Revision, Transport};
+
+/// Everything that `serve` needs. No `Debug`: it holds secrets.
+#[derive(Clone, PartialEq)]
+pub struct Config {
+    /// Empty under `--stdio`, unless `--listen` is given too.
+    pub listen: Vec<Listen>,
+    pub stdio: bool,
+    /// From 1 to 256.
+    pub threads: usize,
+    pub transports: Vec<Transport>,
+    pub strict_transports: bool,
+    /// The limit on the merged endpoint. At most 1 GiB.
+    pub max_message: usize,
+    pub max_sessions: usize,
+    pub max_connections: usize,
+    pub session_idle: Duration,
+    pub keepalive: Duration,
+    /// The time allowed for a TLS handshake and a request's head.
+    pub head_timeout: Duration,
+    /// How long a client may make no progress in sending a body or reading a response.
+    pub body_timeout: Duration,
+    /// How long a merged list waits for servers that have not given theirs.
+    pub list_wait: Duration,
+    /// How long calls in flight have to finish after SIGTERM.
+    pub drain_timeout: Duration,
+    pub access: Access,
+    pub log_level: log::LevelFilter,
+    pub log_format: LogFormat,
+    pub access_log: bool,
+    /// True with `--config`: `/mcp` is every server merged. Otherwise it is the only server.
+    pub merged: bool,
+    pub servers: Vec<Arc<Server>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Listen {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Who may call, and how we are reached.
+#[derive(Clone, Default, PartialEq)]
+pub struct Access {
+    pub allow_origin: Vec<String>,
+    pub allow_host: Vec<String>,
+    /// An absolute http(s) URL with no trailing slash.
+    pub public_url: Option<String>,
+    pub no_auth: bool,
+    /// The value of `STANDPIPE_TOKEN`.
+    pub token: Option<String>,
+    pub token_file: Option<PathBuf>,
+    pub token_in_path: bool,
+    /// A URL or a file.
+    pub jwks: Option<String>,
+    pub issuer: Option<String>,
+    pub audience: Vec<String>,
+    pub scope: Vec<String>,
+    /// The certificate chain and its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    /// Requests a second.
+    pub rate: Option<u32>,
+    pub session_secret_file: Option<PathBuf>,
+}
+
+/// One configured command. A reload replaces a server when this value changes.
+#[derive(Clone, PartialEq)]
+pub struct Server {
+    /// As the user wrote it; for a lone command, the program's file name.
+    pub name: String,
+    /// The name in routes and metrics: ASCII letters, digits, `-` and `_`.
+    pub slug: String,
+    /// What precedes `__` in merged names. It has no `__` and no `_` at its end, and may be empty.
+    pub prefix: String,
+    pub launch: Launch,
+    pub mode: Mode,
+    pub pool: usize,
+    /// For each child.
+    pub max_in_flight: usize,
+    pub max_queue: usize,
+    pub max_children: usize,
+    /// At most 1 GiB.
+    pub max_message: usize,
+    pub timeout: Duration,
+    pub session_idle: Duration,
+    /// What is declared to a shared legacy child.
+    pub capabilities: Abilities,
+    pub child_revision: Option<Revision>,
+    pub lazy: bool,
+    pub idle: Option<Duration>,
+    pub required: bool,
+    pub tools: ToolFilter,
+    /// `None` admits every caller.
+    pub allow_callers: Option<Vec<String>>,
+    /// Pairs of a lower-case header name and a variable.
+    pub env_from_header: Vec<(String, String)>,
+    pub envelope: bool,
+    pub upstream: Option<String>,
+}
+
+/// How to start a child.
+#[derive(Clone, Default, PartialEq)]
+pub struct Launch {
+    pub program: OsString,
+    pub args: Vec<OsString>,
+    /// The child's whole environment, sorted by name.
+    pub env: Vec<(OsString, OsString)>,
+    pub cwd: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    Shared,
+    Session,
+}
+
+/// `allow-tools` and `deny-tools`, as globs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ToolFilter {
+    pub allow: Option<Vec<String>>,
+    pub deny: Vec<String>,
+}
+
+impl ToolFilter {
+    /// Whether every tool passes.
+    pub fn is_open(&self) -> bool {
+        self.allow.is_none() && self.deny.is_empty()
+    }
+}

@@ -1,0 +1,47 @@
+//! An error that standpipe itself writes.
+
+use super::Reason;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub reason: Reason,
+    pub status: u16,
+    pub code: i32,
+    pub message: String,
+    /// Further members of `data`, as JSON text with no braces.
+    pub data: Option<String>,
+}
+
+impl Fault {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Fault {
+        Fault {
+            reason,
+            status: reason.status(),
+            code: reason.code(),
+            message: message.into(),
+            data: None,
+        }
+    }
+
+    pub fn status(self, status: u16) -> Fault {
+        Fault { status, ..self }
+    }
+
+    pub fn code(self, code: i32) -> Fault {
+        Fault { code, ..self }
+    }
+
+    pub fn data(self, members: String) -> Fault {
+        Fault { data: Some(members), ..self }
+    }
+
+    /// The JSON-RPC response. `id` is the request's own token, where it could be read.
+    pub fn render(&self, id: Option<&[u8]>) -> Vec<u8> {
+        let id = id.map_or(String::new(), |id| format!(r#""id":{},"#, String::from_utf8_lossy(id)));
+        let more = self.data.as_ref().map_or(String::new(), |data| format!(",{data}"));
+        let message = serde_json::Value::from(self.message.as_str());
+        let (code, reason) = (self.code, self.reason);
+        format!(r#"{{"jsonrpc":"2.0",{id}"error":{{"code":{code},"message":{message},"data":{{"reason":"{reason}"{more}}}}}}}"#)
+            .into_bytes()
+    }
+}

@@ -1,0 +1,42 @@
+//! Protocol revisions, transports, and which go together.
+
+super::vocabulary! {
+    /// Oldest first, so that `<` means older.
+    Revision {
+        V2024_11_05 = "2024-11-05",
+        V2025_03_26 = "2025-03-26",
+        V2025_06_18 = "2025-06-18",
+        V2025_11_25 = "2025-11-25",
+        V2026_07_28 = "2026-07-28",
+    }
+}
+
+super::vocabulary! {
+    Transport {
+        Stdio = "stdio",
+        Sse = "sse",
+        Http = "http",
+        HttpStateless = "http-stateless",
+    }
+}
+
+impl Revision {
+    pub const NEWEST_LEGACY: Revision = Revision::V2025_11_25;
+    pub const MODERN: Revision = Revision::V2026_07_28;
+
+    /// Whether it has no `initialize`.
+    pub fn is_modern(self) -> bool {
+        self > Revision::NEWEST_LEGACY
+    }
+}
+
+/// Whether the specification defines `transport` for `revision`. `None` is an unknown revision.
+pub fn allows(revision: Option<Revision>, transport: Transport) -> bool {
+    use {Revision::*, Transport::*};
+    match revision {
+        None => false,
+        Some(V2024_11_05) => matches!(transport, Stdio | Sse),
+        Some(V2025_03_26 | V2025_06_18 | V2025_11_25) => matches!(transport, Stdio | Http),
+        Some(V2026_07_28) => matches!(transport, Stdio | Http | HttpStateless),
+    }
+}

@@ -1,0 +1,5 @@
+//! The main thread.
+
+mod process;
+
+pub use process::*;

@@ -1,0 +1,1 @@
+//! The stdio HTTP envelope.

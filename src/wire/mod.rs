@@ -1,0 +1,3 @@
+//! Pure codecs: bytes in, bytes out.
+
+pub mod envelope;
