@@ -1,0 +1,290 @@
+//! A request's head: where its parts lie, and how its body is framed. Nothing is allocated, and
+//! no policy is applied: whether a Host is needed or welcome is for `access` to say.
+
+use std::mem::MaybeUninit;
+
+use super::super::{Raw, Span};
+use super::{HttpError, MAX_HEAD, refuse};
+
+const MAX_HEADERS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Get,
+    Head,
+    Post,
+    Delete,
+    Options,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    /// No body is a length of 0.
+    Length(u64),
+    Chunked,
+}
+
+/// A header whose place is noted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Header {
+    Host,
+    Origin,
+    Accept,
+    ContentType,
+    ContentEncoding,
+    Authorization,
+    ApiKey,
+    SessionId,
+    ProtocolVersion,
+    McpMethod,
+    McpName,
+}
+
+/// Its spans are into the buffer that it was parsed from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub verb: Verb,
+    pub method: Span,
+    pub target: Span,
+    /// The head's bytes, with the blank line that ends it.
+    pub len: usize,
+    pub framing: Framing,
+    pub http11: bool,
+    pub keep_alive: bool,
+    pub expect_continue: bool,
+    /// There is a `Forwarded` or an `X-Forwarded-*` header.
+    pub forwarded: bool,
+    path: Span,
+    /// No value ends at 0, so that stands for an absent one.
+    known: [Span; Header::McpName as usize + 1],
+}
+
+impl Head {
+    /// The head that `buf` begins with, or `None` until it is whole. `seen` is how much of `buf`
+    /// gave `None` last time, so that a head sent a byte at a time costs linear time.
+    pub fn parse(buf: &[u8], seen: usize) -> Result<Option<Head>, HttpError> {
+        let buf = &buf[..buf.len().min(MAX_HEAD)];
+        // Some clients send a CRLF after a body. Each blank line would cost a parse, so few may.
+        if buf.iter().take(5).take_while(|byte| matches!(byte, b'\r' | b'\n')).count() == 5 {
+            return refuse(400, "blank lines come before the request line");
+        }
+        if seen == 0 || has_blank_line(&buf[seen.min(buf.len()).saturating_sub(2)..]) {
+            let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+            let mut request = httparse::Request::new(&mut []);
+            match request.parse_with_uninit_headers(buf, &mut headers) {
+                Ok(httparse::Status::Complete(len)) => return read(buf, &request, len).map(Some),
+                Ok(httparse::Status::Partial) => {}
+                Err(error) => return explain(buf, error),
+            }
+        }
+        if buf.len() == MAX_HEAD {
+            return refuse(431, "the request's head is larger than 64 KiB");
+        }
+        Ok(None)
+    }
+
+    /// A header's value. Of several `Accept` lines it is the first: see [`Head::headers`].
+    #[inline]
+    pub fn get<'b>(&self, buf: &'b [u8], header: Header) -> Option<&'b [u8]> {
+        let span = self.known[header as usize];
+        (span.end != 0).then(|| span.of(buf))
+    }
+
+    /// Every header in order, named as it was sent. This reads the head again.
+    pub fn headers<'b>(
+        &self,
+        buf: &'b [u8],
+    ) -> impl Iterator<Item = (&'b str, &'b [u8])> + use<'b> {
+        let lines = buf[self.target.end as usize..self.len].split(|&byte| byte == b'\n');
+        lines.skip(1).filter_map(|line| {
+            let (name, value) = line.split_at(memchr::memchr(b':', line)?);
+            Some((str::from_utf8(name).ok()?, value[1..].trim_ascii()))
+        })
+    }
+
+    /// The target's path, not decoded.
+    #[inline]
+    pub fn path<'b>(&self, buf: &'b [u8]) -> &'b str {
+        match self.path.of(buf) {
+            b"" => "/",
+            path => str::from_utf8(path).unwrap_or_default(),
+        }
+    }
+
+    /// What follows the target's `?`, not decoded.
+    pub fn query<'b>(&self, buf: &'b [u8]) -> &'b str {
+        let query = Span { start: self.path.end, end: self.target.end }.of(buf);
+        str::from_utf8(query.get(1..).unwrap_or_default()).unwrap_or_default()
+    }
+}
+
+fn has_blank_line(bytes: &[u8]) -> bool {
+    memchr::memchr_iter(b'\n', bytes)
+        .any(|at| matches!(bytes[at + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))
+}
+
+#[cold]
+fn explain<T>(buf: &[u8], error: httparse::Error) -> Result<T, HttpError> {
+    use httparse::Error::*;
+    let version = buf.split(|&byte| byte == b' ').nth(2).unwrap_or_default();
+    match error {
+        TooManyHeaders => refuse(431, "the request has more than 256 headers"),
+        HeaderName => refuse(400, "a header's name is malformed, or its line is folded"),
+        HeaderValue => refuse(400, "a header's value has a control character"),
+        Version if version.starts_with(b"HTTP/") => refuse(505, "only HTTP/1.1 and 1.0 are served"),
+        Token if buf.starts_with(&[0x16, 3]) => refuse(400, "this port serves http, not https"),
+        _ => refuse(400, "the request line is malformed"),
+    }
+}
+
+fn read(buf: &[u8], request: &httparse::Request, len: usize) -> Result<Head, HttpError> {
+    let span = |part: &[u8]| {
+        let start = part.as_ptr().addr() - buf.as_ptr().addr();
+        Span { start: start as u32, end: (start + part.len()) as u32 }
+    };
+    let (Some(method), Some(target)) = (request.method, request.path) else {
+        return refuse(400, "the request line is malformed");
+    };
+    let (authority, path) = split_target(target.as_bytes());
+    let target = span(target.as_bytes());
+    let mut head = Head {
+        verb: match method {
+            "POST" => Verb::Post,
+            "GET" => Verb::Get,
+            "HEAD" => Verb::Head,
+            "DELETE" => Verb::Delete,
+            "OPTIONS" => Verb::Options,
+            _ => Verb::Other,
+        },
+        // httparse gives the commonest methods as constants, which have no place in `buf`.
+        method: Span { start: target.start - 1 - method.len() as u32, end: target.start - 1 },
+        target,
+        len,
+        framing: Framing::Length(0),
+        http11: request.version == Some(1),
+        keep_alive: false,
+        expect_continue: false,
+        forwarded: false,
+        path: span(path),
+        known: Default::default(),
+    };
+    let (mut framing, mut close, mut keep) = (None, false, head.http11);
+    for &httparse::Header { name, value } in &*request.headers {
+        match role(name.as_bytes()) {
+            Role::Known(header) => match head.get(buf, header) {
+                None => head.known[header as usize] = span(value),
+                Some(first) if first == value || header == Header::Accept => {}
+                Some(_) => return refuse(400, given_twice(header)),
+            },
+            Role::Length | Role::Coding if framing.is_some() => {
+                return refuse(400, "more than one Content-Length or Transfer-Encoding is given");
+            }
+            Role::Length => match Raw(value).as_u64().filter(|length| length >> 60 == 0) {
+                Some(length) => framing = Some(Framing::Length(length)),
+                None if !value.is_empty() && value.iter().all(u8::is_ascii_digit) => {
+                    return refuse(413, "Content-Length is too large");
+                }
+                None => return refuse(400, "Content-Length is not a number"),
+            },
+            Role::Coding if !head.http11 => return refuse(400, "HTTP/1.0 has no chunked bodies"),
+            Role::Coding if value.eq_ignore_ascii_case(b"chunked") => {
+                framing = Some(Framing::Chunked);
+            }
+            Role::Coding => return refuse(501, "the only Transfer-Encoding served is chunked"),
+            Role::Connection => {
+                for option in value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii) {
+                    close |= option.eq_ignore_ascii_case(b"close");
+                    keep |= option.eq_ignore_ascii_case(b"keep-alive");
+                }
+            }
+            Role::Expect if value.eq_ignore_ascii_case(b"100-continue") => {
+                head.expect_continue = head.http11;
+            }
+            Role::Expect if value.is_empty() => {}
+            Role::Expect => return refuse(417, "the only Expect served is 100-continue"),
+            Role::Forwarded => head.forwarded = true,
+            Role::None => {}
+        }
+    }
+    head.framing = framing.unwrap_or(Framing::Length(0));
+    head.keep_alive = keep && !close;
+    if let Some(authority) = authority {
+        // RFC 9112, 3.2.2: the target's host stands in for the header.
+        head.known[Header::Host as usize] = span(authority);
+    }
+    Ok(head)
+}
+
+/// The authority, if the target is in absolute form, and the path.
+fn split_target(target: &[u8]) -> (Option<&[u8]>, &[u8]) {
+    let target = &target[..target.iter().position(|&byte| byte == b'?').unwrap_or(target.len())];
+    if !target.starts_with(b"/") {
+        for scheme in [&b"http://"[..], b"https://"] {
+            if let Some((start, rest)) = target.split_at_checked(scheme.len())
+                && start.eq_ignore_ascii_case(scheme)
+            {
+                let (authority, path) =
+                    rest.split_at(memchr::memchr(b'/', rest).unwrap_or(rest.len()));
+                return (Some(authority), path);
+            }
+        }
+    }
+    (None, target)
+}
+
+#[derive(Clone, Copy)]
+enum Role {
+    Known(Header),
+    Length,
+    Coding,
+    Connection,
+    Expect,
+    Forwarded,
+    None,
+}
+
+#[inline]
+fn role(name: &[u8]) -> Role {
+    // A name is a token, in which only a letter's other case differs from it by this bit alone.
+    #[inline(always)]
+    fn is<const N: usize>(name: &[u8], lower: &[u8; N]) -> bool {
+        name.first_chunk::<N>().is_some_and(|name| name.map(|byte| byte | 0x20) == *lower)
+    }
+    match name.len() {
+        4 if is(name, b"host") => Role::Known(Header::Host),
+        6 if is(name, b"accept") => Role::Known(Header::Accept),
+        6 if is(name, b"origin") => Role::Known(Header::Origin),
+        6 if is(name, b"expect") => Role::Expect,
+        8 if is(name, b"mcp-name") => Role::Known(Header::McpName),
+        9 if is(name, b"x-api-key") => Role::Known(Header::ApiKey),
+        9 if is(name, b"forwarded") => Role::Forwarded,
+        10 if is(name, b"mcp-method") => Role::Known(Header::McpMethod),
+        10 if is(name, b"connection") => Role::Connection,
+        12 if is(name, b"content-type") => Role::Known(Header::ContentType),
+        13 if is(name, b"authorization") => Role::Known(Header::Authorization),
+        14 if is(name, b"content-length") => Role::Length,
+        14 if is(name, b"mcp-session-id") => Role::Known(Header::SessionId),
+        16 if is(name, b"content-encoding") => Role::Known(Header::ContentEncoding),
+        17 if is(name, b"transfer-encoding") => Role::Coding,
+        20 if is(name, b"mcp-protocol-version") => Role::Known(Header::ProtocolVersion),
+        _ if is(name, b"x-forwarded-") => Role::Forwarded,
+        _ => Role::None,
+    }
+}
+
+fn given_twice(header: Header) -> &'static str {
+    match header {
+        Header::Host => "Host is given twice",
+        Header::Origin => "Origin is given twice",
+        Header::Accept => "Accept is given twice",
+        Header::ContentType => "Content-Type is given twice",
+        Header::ContentEncoding => "Content-Encoding is given twice",
+        Header::Authorization => "Authorization is given twice",
+        Header::ApiKey => "X-API-Key is given twice",
+        Header::SessionId => "Mcp-Session-Id is given twice",
+        Header::ProtocolVersion => "MCP-Protocol-Version is given twice",
+        Header::McpMethod => "Mcp-Method is given twice",
+        Header::McpName => "Mcp-Name is given twice",
+    }
+}

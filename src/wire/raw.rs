@@ -1,0 +1,199 @@
+//! Reads and edits JSON that was already validated, without building a tree: what is not
+//! touched keeps its bytes. On other input the answers mean nothing, but nothing panics.
+
+use std::borrow::Cow;
+use std::iter;
+
+use super::string::{self, Chars};
+
+/// One JSON value, with no space around it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Raw<'a>(pub &'a [u8]);
+
+impl std::fmt::Debug for Raw<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "Raw({})", String::from_utf8_lossy(self.0))
+    }
+}
+
+impl<'a> Raw<'a> {
+    /// The member named `key`, however it is spelled. The last of several wins, as it does in
+    /// the parsers that children use.
+    pub fn get(self, key: &str) -> Option<Raw<'a>> {
+        self.members().filter(|(name, _)| name.is(key)).last().map(|(_, value)| value)
+    }
+
+    /// An object's keys, with their quotes, and values. Empty for any other type.
+    pub fn members(self) -> impl Iterator<Item = (Raw<'a>, Raw<'a>)> {
+        let mut rest = self.0.strip_prefix(b"{").unwrap_or_default();
+        iter::from_fn(move || Some((take(&mut rest)?, take(&mut rest)?)))
+    }
+
+    /// An array's elements. Empty for any other type.
+    pub fn elements(self) -> impl Iterator<Item = Raw<'a>> {
+        let mut rest = self.0.strip_prefix(b"[").unwrap_or_default();
+        iter::from_fn(move || take(&mut rest))
+    }
+
+    /// A string's text. A lone surrogate becomes U+FFFD.
+    pub fn text(self) -> Option<Cow<'a, str>> {
+        match self.unquoted()? {
+            Cow::Borrowed(bytes) => simdutf8::basic::from_utf8(bytes).ok().map(Cow::Borrowed),
+            Cow::Owned(bytes) => String::from_utf8(bytes).ok().map(Cow::Owned),
+        }
+    }
+
+    /// The bytes of [`Raw::text`], which spares the UTF-8 check.
+    #[inline]
+    pub fn unquoted(self) -> Option<Cow<'a, [u8]>> {
+        let inner = self.inner()?;
+        Some(if has_escape(inner) { Cow::Owned(decode(inner)) } else { Cow::Borrowed(inner) })
+    }
+
+    /// Whether this is a string with that text.
+    #[inline]
+    pub fn is(self, text: &str) -> bool {
+        // An escape is always longer than what it stands for.
+        self.inner().is_some_and(|inner| {
+            if inner.len() > text.len() {
+                Chars::new(inner).eq(text.chars())
+            } else {
+                inner == text.as_bytes() && !has_escape(inner)
+            }
+        })
+    }
+
+    #[inline]
+    fn inner(self) -> Option<&'a [u8]> {
+        self.0.strip_prefix(b"\"")?.strip_suffix(b"\"")
+    }
+
+    /// A number written with digits alone.
+    #[inline]
+    pub fn as_u64(self) -> Option<u64> {
+        self.0.first()?;
+        self.0.iter().try_fold(0u64, |sum, &digit| {
+            sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into())
+        })
+    }
+
+    /// A number written with digits and perhaps a sign.
+    pub fn as_i64(self) -> Option<i64> {
+        match self.0 {
+            [b'-', digits @ ..] => 0i64.checked_sub_unsigned(Raw(digits).as_u64()?),
+            _ => self.as_u64()?.try_into().ok(),
+        }
+    }
+
+    pub fn is_true(self) -> bool {
+        self.0 == b"true"
+    }
+
+    pub fn is_null(self) -> bool {
+        self.0 == b"null"
+    }
+
+    pub fn is_object(self) -> bool {
+        self.0.first() == Some(&b'{')
+    }
+
+    pub fn is_array(self) -> bool {
+        self.0.first() == Some(&b'[')
+    }
+
+    pub fn is_string(self) -> bool {
+        self.0.first() == Some(&b'"')
+    }
+
+    pub fn is_number(self) -> bool {
+        matches!(self.0.first(), Some(b'-' | b'0'..=b'9'))
+    }
+
+    /// Whether this is an object or an array with nothing in it.
+    pub fn is_empty(self) -> bool {
+        matches!(self.0, [b'{' | b'[', rest @ ..] if matches!(rest.trim_ascii_start(), b"}" | b"]"))
+    }
+
+    /// This object with each named member set to the JSON given, in place or else at the end,
+    /// or removed for `None`. A changed key that was there twice is left at most once.
+    pub fn edit(self, changes: &[(&str, Option<&[u8]>)]) -> Vec<u8> {
+        let mut out = Vec::with_capacity(self.0.len() + 64);
+        out.push(b'{');
+        let mut put = |key: &[u8], value: &[u8]| {
+            if out.len() > 1 {
+                out.push(b',');
+            }
+            out.extend_from_slice(key);
+            out.push(b':');
+            out.extend_from_slice(value);
+        };
+        let mut due = smallvec::SmallVec::<[_; 8]>::from_slice(changes);
+        for (key, value) in self.members() {
+            let value = match due.iter_mut().find(|(name, _)| key.is(name)) {
+                Some((_, change)) => change.take(),
+                None => Some(value.0),
+            };
+            if let Some(value) = value {
+                put(key.0, value);
+            }
+        }
+        for (name, change) in due {
+            if let Some(value) = change {
+                put(quote(name).as_bytes(), value);
+            }
+        }
+        out.push(b'}');
+        out
+    }
+}
+
+/// `text` as a JSON string.
+pub fn quote(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+#[inline]
+fn has_escape(inner: &[u8]) -> bool {
+    inner.contains(&b'\\')
+}
+
+fn decode(mut rest: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(rest.len());
+    while let Some(at) = memchr::memchr(b'\\', rest) {
+        out.extend_from_slice(&rest[..at]);
+        rest = &rest[at + 1..];
+        out.extend_from_slice(string::unescape(&mut rest).encode_utf8(&mut [0; 4]).as_bytes());
+    }
+    out.extend_from_slice(rest);
+    out
+}
+
+/// Takes the next key or value off the inside of an object or array.
+fn take<'a>(rest: &mut &'a [u8]) -> Option<Raw<'a>> {
+    let is_gap = |byte: &u8| matches!(byte, 0..=b' ' | b',' | b':');
+    let bytes = &rest[rest.iter().position(|byte| !is_gap(byte))?..];
+    let len = match bytes[0] {
+        b'}' | b']' => return None,
+        b'"' => string::end::<false>(bytes, 1).ok()?,
+        b'{' | b'[' => nested_len(bytes)?,
+        _ => bytes.iter().position(|byte| is_gap(byte) || matches!(byte, b'}' | b']'))?,
+    };
+    *rest = &bytes[len..];
+    Some(Raw(&bytes[..len]))
+}
+
+/// The length of the object or array that `bytes` begins with.
+fn nested_len(bytes: &[u8]) -> Option<usize> {
+    let (mut at, mut depth) = (1, 1usize);
+    while depth > 0 {
+        let byte = *bytes.get(at)?;
+        at += 1;
+        match byte {
+            b'"' => at = string::end::<false>(bytes, at).ok()?,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            _ => {}
+        }
+    }
+    Some(at)
+}
