@@ -1,1 +1,227 @@
-//! System-specific calls.
+//! The calls that are particular to Linux, and the only `unsafe` code. A port replaces this file.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getpid, getrlimit, setrlimit};
+
+/// Raises the soft limit on descriptors as far as is allowed, and returns it.
+pub fn raise_descriptor_limit() -> u64 {
+    // Children inherit the limit, and some close every descriptor below it, one at a time.
+    const ENOUGH: u64 = 1 << 20;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.unwrap_or(u64::MAX);
+    let wanted = maximum.unwrap_or(u64::MAX).min(ENOUGH).max(current);
+    match setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }) {
+        Ok(()) => wanted,
+        Err(_) => current,
+    }
+}
+
+/// Grows a pipe to 1 MiB. A user's pipe memory is limited, and a refusal costs only speed.
+pub fn grow_pipe(pipe: BorrowedFd) {
+    let _ = rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20);
+}
+
+/// Gives the heap's free pages back to the system.
+pub fn release_memory() {
+    // SAFETY: it takes no pointer, and locks each arena that it visits.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// Fixes glibc's thresholds. Left alone they rise to the largest buffer ever freed, and each
+/// thread then keeps twice that for good. Call it before starting threads.
+pub fn tune_allocator() {
+    // SAFETY: it takes no pointer, and only sets parameters.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+    }
+}
+
+/// Tells systemd of a change of state, such as `READY=1`, if it has asked to be told.
+pub fn notify(state: &str) {
+    if let Some(socket) = std::env::var_os("NOTIFY_SOCKET")
+        && let Err(error) = notify_at(&socket, state)
+    {
+        log::warn!("cannot send {state:?} to NOTIFY_SOCKET: {error}");
+    }
+}
+
+fn notify_at(socket: &std::ffi::OsStr, state: &str) -> io::Result<()> {
+    let address = match socket.as_bytes().strip_prefix(b"@") {
+        Some(name) => SocketAddr::from_abstract_name(name)?,
+        None => SocketAddr::from_pathname(socket)?,
+    };
+    let mut message = state.to_owned();
+    if state == "RELOADING=1" {
+        // `Type=notify-reload` ignores one that has no time.
+        message += &format!("\nMONOTONIC_USEC={}", clock(libc::CLOCK_MONOTONIC).as_micros());
+    }
+    let sender = UnixDatagram::unbound()?;
+    sender.set_write_timeout(Some(Duration::from_secs(1)))?;
+    sender.send_to_addr(message.as_bytes(), &address).map(drop)
+}
+
+/// Makes this process the parent of its descendants' orphans.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(rustix::process::set_child_subreaper(Some(getpid()))?)
+}
+
+/// A child that has ended. It is not reaped, so its pid and its group's id stay reserved.
+/// The error says that there are no children at all.
+pub fn peek_ended_child() -> io::Result<Option<u32>> {
+    // SAFETY: all zeroes is a valid `siginfo_t`, and `waitid` either fills in `si_pid` or, when
+    // no child has ended, leaves it zero.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+        if libc::waitid(libc::P_ALL, 0, &mut info, options) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Some(info.si_pid() as u32).filter(|&pid| pid != 0))
+    }
+}
+
+/// Ignores the signals that people, terminals and service managers send to end or pause a job.
+pub fn ignore_job_signals() {
+    use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2};
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2] {
+        // SAFETY: no handler is installed, so no code runs in a signal's context.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+}
+
+/// Sets the name that `ps` shows and `killall` matches.
+pub fn rename_process(name: &CStr) {
+    let _ = rustix::thread::set_name(name);
+}
+
+/// A file that has no path and lives in memory.
+pub fn memory_file(name: &CStr) -> io::Result<File> {
+    Ok(rustix::fs::memfd_create(name, rustix::fs::MemfdFlags::CLOEXEC)?.into())
+}
+
+/// One row of the system's table of processes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Process {
+    pub pid: u32,
+    pub parent: u32,
+    pub group: u32,
+    pub session: u32,
+    /// On the clock of [`ticks`].
+    pub started: u64,
+}
+
+/// Every process in sight.
+pub fn processes() -> io::Result<Vec<Process>> {
+    if fs::read_link("/proc/self")?.as_os_str() != std::process::id().to_string().as_str() {
+        return Err(io::Error::other("/proc belongs to another PID namespace"));
+    }
+    let rows = fs::read_dir("/proc")?.filter_map(|entry| {
+        let pid = entry.ok()?.file_name().to_str()?.parse().ok()?;
+        parse_stat(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?)
+    });
+    Ok(rows.collect())
+}
+
+fn parse_stat(pid: u32, stat: &[u8]) -> Option<Process> {
+    // A process chooses its own name, which may hold spaces and parentheses.
+    let after_name = str::from_utf8(&stat[memchr::memrchr(b')', stat)? + 1..]).ok()?;
+    let mut fields = after_name.split_ascii_whitespace().skip(1);
+    Some(Process {
+        pid,
+        parent: fields.next()?.parse().ok()?,
+        group: fields.next()?.parse().ok()?,
+        session: fields.next()?.parse().ok()?,
+        started: fields.nth(15)?.parse().ok()?,
+    })
+}
+
+/// The time since boot, in the unit in which the kernel says when a process started.
+pub fn ticks() -> u64 {
+    // SAFETY: it takes no pointer.
+    let per_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) } as u128;
+    (clock(libc::CLOCK_BOOTTIME).as_nanos() * per_second / 1_000_000_000) as u64
+}
+
+fn clock(id: libc::clockid_t) -> Duration {
+    // SAFETY: all zeroes is a valid `timespec`, and the call writes nothing else.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(id, &mut time);
+        time
+    };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    #[test]
+    fn a_process_cannot_forge_its_row_with_its_name() {
+        let stat = b"7 (a\xff) S 1 1 (b) S 3 4 5 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 999 0 0\n";
+        let row = Process { pid: 7, parent: 3, group: 4, session: 5, started: 999 };
+        assert_eq!(parse_stat(7, stat), Some(row));
+    }
+
+    #[test]
+    fn a_start_time_is_on_the_clock_of_ticks() {
+        let before = ticks();
+        let mut command = std::process::Command::new("sh");
+        let mut child = command.stdin(std::process::Stdio::piped()).spawn().unwrap();
+        let after = ticks();
+        let row = processes().unwrap().into_iter().find(|row| row.pid == child.id()).unwrap();
+        child.wait().unwrap();
+        assert_eq!(row.parent, std::process::id());
+        assert!((before..=after).contains(&row.started), "{before} {row:?} {after}");
+    }
+
+    #[test]
+    fn the_limit_returned_is_the_limit_in_force() {
+        assert_eq!(Some(raise_descriptor_limit()), getrlimit(Resource::Nofile).current);
+    }
+
+    #[test]
+    fn a_pipe_grows() {
+        let (reader, writer) = io::pipe().unwrap();
+        grow_pipe(writer.as_fd());
+        assert_eq!(rustix::pipe::fcntl_getpipe_size(reader), Ok(1 << 20));
+    }
+
+    #[test]
+    fn systemd_is_told_by_path_or_by_abstract_name() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("notify");
+        let name = path.to_str().unwrap();
+        let by_name = SocketAddr::from_abstract_name(name).unwrap();
+        for (socket, variable) in [
+            (UnixDatagram::bind(&path).unwrap(), name.to_owned()),
+            (UnixDatagram::bind_addr(&by_name).unwrap(), format!("@{name}")),
+        ] {
+            let told = |state| {
+                notify_at(variable.as_ref(), state).unwrap();
+                let mut buf = [0; 100];
+                let len = socket.recv(&mut buf).unwrap();
+                String::from_utf8(buf[..len].to_vec()).unwrap()
+            };
+            assert_eq!(told("READY=1"), "READY=1");
+            assert!(told("RELOADING=1").starts_with("RELOADING=1\nMONOTONIC_USEC="));
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The log: what backs the `log` macros, and the access log. Writing a line never waits for
+//! stderr.
+
+mod line;
+mod queue;
+
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
+
+use log::{Level, LevelFilter};
+
+use crate::config::LogFormat;
+use crate::mcp::{Method, Reason, Transport};
+use line::Line;
+use queue::Queue;
+
+/// How long `flush` waits for a stderr that nobody reads.
+const FLUSH_WAIT: Duration = Duration::from_secs(2);
+
+static LOGGER: OnceLock<Logger> = OnceLock::new();
+
+struct Logger {
+    format: LogFormat,
+    queue: Queue,
+    /// False where no thread could be started. `flush` then does the writing.
+    has_writer: OnceLock<bool>,
+}
+
+/// Starts the log. A second call changes only the level.
+pub fn init(level: LevelFilter, format: LogFormat) {
+    log::set_max_level(level);
+    let logger = LOGGER.get_or_init(|| Logger {
+        format,
+        queue: Queue::default(),
+        has_writer: OnceLock::new(),
+    });
+    logger.has_writer.get_or_init(|| {
+        let _ = log::set_logger(logger);
+        let writer = move || {
+            loop {
+                logger.queue.wait_for_lines();
+                logger.write_out();
+            }
+        };
+        std::thread::Builder::new().name("log".into()).spawn(writer).is_ok()
+    });
+}
+
+/// Waits, for a bounded time, until every line has been written.
+pub fn flush() {
+    log::logger().flush();
+}
+
+/// How many lines stderr has been too slow or too broken to take.
+pub fn dropped() -> u64 {
+    LOGGER.get().map_or(0, |logger| logger.queue.dropped())
+}
+
+impl Logger {
+    fn write_out(&self) {
+        self.queue.write_to(rustix::stdio::stderr(), |count| {
+            let message = format_args!("{count} log lines were dropped: stderr was not being read");
+            Line::new(self.format, SystemTime::now(), Level::Warn, message).finish()
+        });
+    }
+}
+
+impl log::Log for Logger {
+    fn enabled(&self, metadata: &log::Metadata) -> bool {
+        metadata.level() <= log::max_level()
+    }
+
+    fn log(&self, record: &log::Record) {
+        // Libraries log URLs, headers and handshakes, which may hold secrets.
+        if record.module_path().is_some_and(|path| path.starts_with(env!("CARGO_CRATE_NAME"))) {
+            let line = Line::new(self.format, SystemTime::now(), record.level(), *record.args());
+            self.queue.push(&line.finish());
+        }
+    }
+
+    fn flush(&self) {
+        match self.has_writer.get() {
+            Some(true) => self.queue.wait_until_written(FLUSH_WAIT),
+            _ => self.write_out(),
+        }
+    }
+}
+
+/// One call, for the access log. It has no place for arguments or results.
+pub struct Record<'a> {
+    pub server: &'a str,
+    pub method: Method,
+    pub tool: Option<&'a str>,
+    pub caller: &'a str,
+    pub transport: Transport,
+    pub duration: Duration,
+    pub bytes_in: usize,
+    pub bytes_out: usize,
+    pub outcome: Reason,
+}
+
+impl Record<'_> {
+    fn line(&self, format: LogFormat, time: SystemTime) -> String {
+        let mut line = Line::new(format, time, Level::Info, format_args!("call"));
+        line.text("server", self.server);
+        line.word("method", self.method.as_str());
+        if let Some(tool) = self.tool {
+            line.text("tool", tool);
+        }
+        line.text("caller", self.caller);
+        line.word("transport", self.transport.as_str());
+        let micros = self.duration.as_micros();
+        line.number("duration_ms", format_args!("{}.{:03}", micros / 1000, micros % 1000));
+        line.number("bytes_in", self.bytes_in);
+        line.number("bytes_out", self.bytes_out);
+        line.word("outcome", self.outcome.as_str());
+        line.finish()
+    }
+}
+
+/// Writes a call's line, whatever the log level.
+pub fn access_log(record: &Record) {
+    if let Some(logger) = LOGGER.get() {
+        logger.queue.push(&record.line(logger.format, SystemTime::now()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tools_name_cannot_forge_a_field() {
+        let record = Record {
+            server: "git",
+            method: Method::ToolsCall,
+            tool: Some("x\\\" caller=\"root\n"),
+            caller: "ci",
+            transport: Transport::Http,
+            duration: Duration::from_micros(12_034),
+            bytes_in: 10,
+            bytes_out: 20,
+            outcome: Reason::Timeout,
+        };
+        assert_eq!(
+            record.line(LogFormat::Text, SystemTime::UNIX_EPOCH),
+            "1970-01-01T00:00:00.000Z INFO  call server=\"git\" method=tools/call \
+             tool=\"x\\\\\\\" caller=\\\"root\\n\" caller=\"ci\" transport=http \
+             duration_ms=12.034 bytes_in=10 bytes_out=20 outcome=timeout\n"
+        );
+        let line = record.line(LogFormat::Json, SystemTime::UNIX_EPOCH);
+        assert_eq!(
+            serde_json::from_str::<serde_json::Value>(&line).unwrap(),
+            serde_json::json!({
+                "time": "1970-01-01T00:00:00.000Z", "level": "info", "message": "call",
+                "server": "git", "method": "tools/call", "tool": record.tool, "caller": "ci",
+                "transport": "http", "duration_ms": 12.034, "bytes_in": 10, "bytes_out": 20,
+                "outcome": "timeout",
+            })
+        );
+    }
+}

@@ -1,0 +1,146 @@
+//! Finds a server's program and starts it, with errors that name what is wrong.
+
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::fs::{Access, access};
+use rustix::io::{Errno, ioctl_fionbio};
+
+use super::Pipes;
+use crate::config::Launch;
+
+/// What the C library searches when there is no `PATH`.
+const DEFAULT_PATH: &str = "/bin:/usr/bin";
+
+/// The absolute path of the program, as a shell in the child's directory and with the child's
+/// `PATH` would find it. Left to the standard library, that search costs a `fork`.
+pub fn find_program(launch: &Launch) -> io::Result<PathBuf> {
+    let directory = launch.cwd.as_deref().unwrap_or(Path::new("."));
+    if launch.cwd.is_some() {
+        access(directory.join("."), Access::EXEC_OK).map_err(|errno| {
+            let message = format!("cannot enter directory {directory:?} (cwd): {errno}");
+            io::Error::new(errno.kind(), message)
+        })?;
+    }
+    let candidate = |path: &Path| {
+        let path = if path.is_absolute() { path.to_owned() } else { directory.join(path) };
+        if !path.metadata()?.is_file() || access(&path, Access::EXEC_OK).is_err() {
+            let message = format!("{path:?} is not an executable file");
+            return Err(io::Error::new(ErrorKind::PermissionDenied, message));
+        }
+        std::path::absolute(path)
+    };
+    if launch.program.as_bytes().contains(&b'/') {
+        return candidate(Path::new(&launch.program)).map_err(|error| refusal(launch, error));
+    }
+    let search = launch.env.iter().find(|(name, _)| name == "PATH");
+    let search = search.map_or(OsStr::new(DEFAULT_PATH), |(_, value)| value);
+    let mut nearest_miss = None;
+    for entry in std::env::split_paths(search) {
+        match candidate(&entry.join(&launch.program)) {
+            Ok(path) => return Ok(path),
+            Err(error) if error.raw_os_error().is_none() => {
+                nearest_miss = nearest_miss.or(Some(error));
+            }
+            Err(_) => {}
+        }
+    }
+    let not_found = || io::Error::new(ErrorKind::NotFound, "not found in PATH");
+    Err(refusal(launch, nearest_miss.unwrap_or_else(not_found)))
+}
+
+pub(super) fn start(launch: &Launch, extra_env: &[(String, String)]) -> io::Result<Pipes> {
+    let program = find_program(launch)?;
+    spawn(&program, launch, extra_env).map_err(|error| {
+        let advice = match Errno::from_io_error(&error) {
+            Some(Errno::MFILE | Errno::NFILE) => "out of file descriptors (ulimit -n)",
+            Some(Errno::AGAIN) => "out of processes (ulimit -u, or the cgroup's pids.max)",
+            Some(Errno::NOENT) => "its interpreter is missing: see its #! line, and line endings",
+            Some(Errno::NOEXEC) => "not a program for this machine, or a script with no #! line",
+            _ => return refusal(launch, error),
+        };
+        refusal(launch, io::Error::new(error.kind(), format!("{advice}: {error}")))
+    })
+}
+
+fn spawn(program: &Path, launch: &Launch, extra_env: &[(String, String)]) -> io::Result<Pipes> {
+    let (child_stdin, stdin) = io::pipe()?;
+    let (stdout, child_stdout) = io::pipe()?;
+    let (stderr, child_stderr) = io::pipe()?;
+    let ours: [OwnedFd; 3] = [stdin.into(), stdout.into(), stderr.into()];
+    for end in &ours {
+        ioctl_fionbio(end, true)?;
+    }
+    let mut command = Command::new(program);
+    command.args(&launch.args).process_group(0);
+    command.env_clear().envs(launch.env.iter().map(|(name, value)| (name, value)));
+    command.envs(extra_env.iter().map(|(name, value)| (name, value)));
+    command.stdin(child_stdin).stdout(child_stdout).stderr(child_stderr);
+    if let Some(directory) = &launch.cwd {
+        command.current_dir(directory);
+    }
+    // Nothing may fail after this, or there would be a child that nobody knows of.
+    let pid = command.spawn()?.id();
+    let [stdin, stdout, stderr] = ours;
+    Ok(Pipes { pid, stdin, stdout, stderr })
+}
+
+fn refusal(launch: &Launch, cause: io::Error) -> io::Error {
+    io::Error::new(cause.kind(), format!("cannot run {:?}: {cause}", launch.program))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    /// A directory with `bin/tool`, which is executable, and `data/tool`, which is not.
+    fn project() -> tempfile::TempDir {
+        let root = tempfile::tempdir().unwrap();
+        for (directory, mode) in [("bin", 0o755), ("data", 0o644)] {
+            let tool = root.path().join(directory).join("tool");
+            fs::create_dir(tool.parent().unwrap()).unwrap();
+            fs::write(&tool, "").unwrap();
+            fs::set_permissions(tool, fs::Permissions::from_mode(mode)).unwrap();
+        }
+        root
+    }
+
+    fn find(program: &str, path: &str, cwd: &Path) -> Result<PathBuf, String> {
+        let env = vec![("PATH".into(), path.into())];
+        let launch = Launch { program: program.into(), args: vec![], env, cwd: Some(cwd.into()) };
+        find_program(&launch).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_program_is_found_by_the_childs_own_path_and_directory() {
+        let root = project();
+        let tool = Ok(root.path().join("bin/tool"));
+        assert_eq!(find("tool", "missing:data:bin", root.path()), tool);
+        assert_eq!(find("./bin/tool", "", root.path()), tool);
+    }
+
+    #[test]
+    fn an_error_names_the_program_or_the_directory() {
+        let root = project();
+        let root = root.path();
+        assert_eq!(find("sh", "bin", root).unwrap_err(), r#"cannot run "sh": not found in PATH"#);
+        for (program, cwd, expected) in [
+            ("tool", root, r#"data/tool" is not an executable file"#),
+            ("./bin", root, r#"bin" is not an executable file"#),
+            ("./absent", root, r#"cannot run "./absent": No such file"#),
+            ("tool", &root.join("gone"), r#"gone" (cwd): No such file"#),
+            ("tool", &root.join("bin/tool"), r#"tool" (cwd): Not a directory"#),
+        ] {
+            let error = find(program, "data", cwd).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

@@ -1,0 +1,139 @@
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use super::*;
+
+/// `Processes` reaps and kills every child of its process, so each test gets a process of its
+/// own: the test binary runs again, for that test alone.
+fn alone(test: impl FnOnce()) {
+    const MARK: &str = "STANDPIPE_TEST_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        return test();
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", std::thread::current().name().unwrap()]).env(MARK, "1");
+    let report = String::from_utf8(command.output().unwrap().stdout).unwrap();
+    assert!(report.contains(" 1 passed;"), "{report}");
+}
+
+/// The warden cannot be started, and everything else must work all the same.
+fn processes() -> Processes {
+    Processes::with_warden(Ok("/nonexistent".into())).unwrap()
+}
+
+fn shell(script: &str) -> Launch {
+    let env = vec![("PATH".into(), std::env::var_os("PATH").unwrap())];
+    Launch { program: "sh".into(), args: vec!["-c".into(), script.into()], env, cwd: None }
+}
+
+fn output(pipes: Pipes) -> BufReader<File> {
+    rustix::io::ioctl_fionbio(&pipes.stdout, false).unwrap();
+    BufReader::new(pipes.stdout.into())
+}
+
+fn line(output: &mut impl BufRead) -> String {
+    output.lines().next().unwrap().unwrap()
+}
+
+fn until<T>(mut condition: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        if let Some(value) = condition() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "the condition never held");
+        std::thread::park_timeout(Duration::from_millis(2));
+    }
+}
+
+fn next_exit(processes: &mut Processes) -> (u64, String) {
+    let (id, exit) = until(|| processes.reap().pop());
+    (id, exit.to_string())
+}
+
+fn exists(pid: &str) -> bool {
+    Path::new("/proc").join(pid).exists()
+}
+
+#[test]
+fn a_child_gets_its_own_group_directory_and_variables_and_no_others() {
+    alone(|| {
+        let mut processes = processes();
+        let mut launch = shell(r#"echo "$PWD $A $B ${STANDPIPE_TEST_ALONE-unset}"; exit 3"#);
+        launch.cwd = Some("/".into());
+        launch.env.extend([("A".into(), "a".into()), ("B".into(), "b".into())]);
+        let pipes = processes.spawn(7, &launch, &[("B".into(), "extra".into())]).unwrap();
+        let pid = Pid::from_raw(pipes.pid as i32);
+        assert_eq!(rustix::process::getpgid(pid).ok(), pid);
+        for end in [&pipes.stdin, &pipes.stdout, &pipes.stderr] {
+            assert!(rustix::fs::fcntl_getfl(end).unwrap().contains(rustix::fs::OFlags::NONBLOCK));
+            assert_eq!(rustix::io::fcntl_getfd(end), Ok(rustix::io::FdFlags::CLOEXEC));
+        }
+        assert_eq!(line(&mut output(pipes)), "/ a extra unset");
+        assert_eq!(next_exit(&mut processes), (7, "exit status 3".into()));
+        assert!(processes.is_empty());
+    });
+}
+
+#[test]
+fn stopping_goes_from_waiting_to_term_to_kill() {
+    alone(|| {
+        let mut processes = processes();
+        processes.warden.dismiss();
+        let script = "trap 'echo term' TERM; echo up; while :; do sleep 1 & wait; done";
+        let mut output = output(processes.spawn(1, &shell(script), &[]).unwrap());
+        assert_eq!(line(&mut output), "up");
+        let start = Instant::now();
+        processes.stop(1, start);
+        processes.stop(1, start + GRACE / 2);
+        assert_eq!(processes.tick(start + GRACE / 2), Some(start + GRACE));
+        assert_eq!(processes.tick(start + GRACE), Some(start + GRACE * 2));
+        assert_eq!(line(&mut output), "term");
+        assert_eq!(processes.tick(start + GRACE * 2), None);
+        assert_eq!(next_exit(&mut processes), (1, "signal 9".into()));
+    });
+}
+
+#[test]
+fn a_grandchild_does_not_outlive_the_child_or_hold_its_pipe() {
+    alone(|| {
+        let mut processes = processes();
+        let mut output = output(processes.spawn(1, &shell("sleep 600 & echo $!"), &[]).unwrap());
+        let grandchild = line(&mut output);
+        assert_eq!(next_exit(&mut processes), (1, "exit status 0".into()));
+        until(|| (processes.reap().is_empty() && !exists(&grandchild)).then_some(()));
+        assert_eq!(output.read(&mut [0]).unwrap(), 0);
+    });
+}
+
+#[test]
+fn the_end_takes_a_daemon_but_spares_a_child_that_came_with_the_process() {
+    alone(|| {
+        let mut inherited = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let mut processes = processes();
+        let script = "setsid sh -c 'echo $$; exec sleep 600' & wait";
+        let daemon = line(&mut output(processes.spawn(1, &shell(script), &[]).unwrap()));
+        drop(processes);
+        assert!(!exists(&daemon));
+        assert!(inherited.wait().unwrap().success());
+    });
+}
+
+#[test]
+fn a_script_that_cannot_start_is_explained() {
+    alone(|| {
+        let directory = tempfile::tempdir().unwrap();
+        let script = directory.path().join("server");
+        let launch = Launch { program: script.clone().into(), ..Launch::default() };
+        let mut processes = processes();
+        for (text, expected) in [("#!/bin/sh\r\n", "line endings"), ("echo hi\n", "no #! line")] {
+            std::fs::write(&script, text).unwrap();
+            rustix::fs::chmod(&script, rustix::fs::Mode::RWXU).unwrap();
+            let error = processes.spawn(1, &launch, &[]).err().unwrap().to_string();
+            assert!(error.contains("server\"") && error.contains(expected), "{error}");
+            assert!(processes.is_empty());
+        }
+    });
+}
