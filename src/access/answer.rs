@@ -1,0 +1,79 @@
+//! A whole response that a gate gives in place of letting a request in.
+
+use crate::mcp::{Fault, Reason};
+
+/// A refusal, a preflight or OAuth metadata.
+pub struct Answer {
+    pub status: u16,
+    /// Lines ending in CRLF, with Content-Type if there is a body.
+    pub headers: Vec<u8>,
+    pub body: Vec<u8>,
+    /// `Ok` for what is not a refusal.
+    pub reason: Reason,
+}
+
+impl Answer {
+    pub(super) fn empty() -> Answer {
+        Answer { status: 204, headers: Vec::new(), body: Vec::new(), reason: Reason::Ok }
+    }
+
+    pub(super) fn json(body: Vec<u8>) -> Answer {
+        Answer { status: 200, body, ..Answer::empty() }.header("Content-Type", "application/json")
+    }
+
+    pub(super) fn refusal(fault: Fault) -> Answer {
+        log::debug!("refused a request: {} ({})", fault.message, fault.reason);
+        Answer { status: fault.status, reason: fault.reason, ..Answer::json(fault.render(None)) }
+    }
+
+    pub(super) fn forbidden(message: impl Into<String>) -> Answer {
+        Answer::refusal(Fault::new(Reason::Forbidden, message))
+    }
+
+    pub(super) fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Answer {
+        for piece in [name.as_bytes(), b": ", value.as_ref(), b"\r\n"] {
+            self.headers.extend_from_slice(piece);
+        }
+        self
+    }
+}
+
+/// Why a request has no caller.
+#[derive(Clone, Copy)]
+pub(super) enum Denial {
+    Missing,
+    /// The cause, which must need no escaping in a quoted header value.
+    Invalid(&'static str),
+    Scope,
+    NoKeys,
+}
+
+impl Denial {
+    pub(super) const WRONG: Denial = Denial::Invalid("the token is not valid");
+
+    /// The refusal, with the challenge of RFC 6750. `oauth` is that challenge's other parameters.
+    pub(super) fn answer(self, oauth: Option<String>) -> Answer {
+        let (reason, code, message) = match self {
+            Denial::Missing => (
+                Reason::Unauthorized,
+                None,
+                "a token is needed, as \"Authorization: Bearer TOKEN\"",
+            ),
+            Denial::Invalid(cause) => (Reason::Unauthorized, Some("invalid_token"), cause),
+            Denial::Scope => {
+                (Reason::Forbidden, Some("insufficient_scope"), "the token lacks a --scope")
+            }
+            // Not 401, which would make the client throw away a token that may well be good.
+            Denial::NoKeys => {
+                let fault = Fault::new(Reason::Unavailable, "the keys of --jwks have not arrived");
+                return Answer::refusal(fault.status(503)).header("Retry-After", "3");
+            }
+        };
+        let mut challenge =
+            format!("Bearer {}", oauth.as_deref().unwrap_or(r#"realm="standpipe""#));
+        if let Some(code) = code {
+            challenge += &format!(r#", error="{code}", error_description="{message}""#);
+        }
+        Answer::refusal(Fault::new(reason, message)).header("WWW-Authenticate", challenge)
+    }
+}

@@ -1,0 +1,227 @@
+//! The one check that every HTTP request passes, in order: exposure, Host, Origin, the open
+//! routes, the token, the rate. A request let in without an Origin allocates nothing once warm.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use foldhash::HashMap;
+
+use super::answer::Denial;
+use super::caller::Proof;
+use super::guard::Policy;
+use super::tokens::{self, Digest};
+use super::{Answer, Caller, Guard, cors, jwt, oauth, path, rate};
+use crate::mcp::{Fault, Reason};
+use crate::wire::http::{Head, Header, Verb};
+
+/// A request's head, and how it came.
+pub struct Knock<'a> {
+    pub head: &'a Head,
+    pub buf: &'a [u8],
+    /// `None` on a Unix socket.
+    pub peer: Option<IpAddr>,
+    /// Whether the listener can be reached from this machine only.
+    pub loopback: bool,
+    pub tls: bool,
+}
+
+/// A request that is let in.
+pub struct Pass<'a> {
+    pub caller: Arc<Caller>,
+    /// Less `/t/TOKEN` and the public URL's prefix.
+    pub path: &'a str,
+    /// `/t/TOKEN`, or nothing. Never for a log.
+    pub token_prefix: &'a str,
+    /// CORS lines for the response, each ending in CRLF.
+    pub headers: Vec<u8>,
+    /// The lower-case name of the header that authenticated the caller.
+    pub credential: Option<&'static str>,
+}
+
+/// One loop's view of the policy. Its callers are its own copies, so that loops never write to
+/// one reference count.
+pub struct Gate {
+    guard: Arc<Guard>,
+    policy: Arc<Policy>,
+    anonymous: Arc<Caller>,
+    holders: HashMap<Digest, Arc<Caller>>,
+    verified: jwt::Cache,
+    /// The last Host that was allowed, which the next request nearly always repeats.
+    known_host: Vec<u8>,
+}
+
+impl Gate {
+    pub fn new(guard: Arc<Guard>) -> Gate {
+        Gate {
+            policy: guard.current(),
+            guard,
+            anonymous: Caller::anonymous(),
+            holders: HashMap::default(),
+            verified: jwt::Cache::default(),
+            known_host: b"localhost".to_vec(),
+        }
+    }
+
+    pub fn check<'a>(&mut self, knock: &Knock<'a>, now: Instant) -> Result<Pass<'a>, Answer> {
+        self.follow_reload();
+        let mut path = knock.head.path(knock.buf);
+        if !self.policy.prefix.is_empty() {
+            path = path::without_prefix(path, &self.policy.prefix);
+        }
+        let health = is_read(knock) && path::is_health(path);
+        if knock.head.forwarded && !(self.policy.authenticates || self.policy.no_auth || health) {
+            return Err(Answer::forbidden(
+                "this request came through a proxy or tunnel, and standpipe has no \
+                 authentication; start it with --token-file, STANDPIPE_TOKEN or --jwks, or else \
+                 --no-auth",
+            ));
+        }
+        self.check_host(knock)?;
+
+        let Some(origin) = knock.head.get(knock.buf, Header::Origin) else {
+            return self.admit(knock, path, health, now);
+        };
+        if !self.policy.sites.allows_origin(origin) {
+            return Err(not_allowed("Origin", origin, "--allow-origin"));
+        }
+        let headers = cors::headers(origin);
+        match cors::preflight(knock).map_or_else(|| self.admit(knock, path, health, now), Err) {
+            Ok(pass) => Ok(Pass { headers, ..pass }),
+            Err(answer) => Err(Answer { headers: [answer.headers, headers].concat(), ..answer }),
+        }
+    }
+
+    /// Whether the very token that this caller showed is still good: not revoked, not expired.
+    pub fn still_admits(&mut self, caller: &Caller) -> bool {
+        self.follow_reload();
+        match &caller.proof {
+            _ if !self.policy.authenticates => matches!(caller.proof, Proof::Nothing),
+            Proof::Nothing => false,
+            Proof::Token(digest) => self.policy.tokens.get(digest) == Some(caller),
+            Proof::Jwt { issuer, expires } => {
+                let trusted = self.policy.oauth.as_ref().is_some_and(|own| own.issuer == *issuer);
+                trusted && SystemTime::now() < *expires
+            }
+        }
+    }
+
+    fn follow_reload(&mut self) {
+        if self.guard.generation() > self.policy.generation {
+            *self = Gate::new(self.guard.clone());
+        }
+    }
+
+    /// DNS rebinding needs a browser, and a browser always sends Host.
+    fn check_host(&mut self, knock: &Knock) -> Result<(), Answer> {
+        if let Some(host) = knock.head.get(knock.buf, Header::Host)
+            && knock.loopback
+            && host != self.known_host
+        {
+            if !self.policy.sites.allows_host(host) {
+                return Err(not_allowed("Host", host, "--allow-host"));
+            }
+            host.clone_into(&mut self.known_host);
+        }
+        Ok(())
+    }
+
+    fn admit<'a>(
+        &mut self,
+        knock: &Knock<'a>,
+        path: &'a str,
+        health: bool,
+        now: Instant,
+    ) -> Result<Pass<'a>, Answer> {
+        let (token_prefix, path) =
+            if self.policy.token_in_path { path::split_token(path) } else { ("", path) };
+        let (caller, credential) = if health {
+            (self.anonymous.clone(), None)
+        } else if !self.policy.authenticates {
+            self.charge(knock, None, now)?;
+            (self.anonymous.clone(), None)
+        } else if let Some(route) = path.strip_prefix(oauth::METADATA).filter(|_| is_read(knock)) {
+            let found = self.policy.oauth.as_ref().and_then(|own| own.metadata(knock, route));
+            let missing = || Fault::new(Reason::NotFound, "no OAuth metadata is here (--jwks)");
+            return Err(found.unwrap_or_else(|| Answer::refusal(missing())));
+        } else {
+            let known = self.identify(knock, token_prefix, path);
+            self.charge(knock, known.as_ref().ok().map(|(caller, _)| &**caller), now)?;
+            known.map_err(|denial| {
+                denial.answer(self.policy.oauth.as_ref().map(|own| own.challenge(knock, path)))
+            })?
+        };
+        Ok(Pass { caller, path, token_prefix, headers: Vec::new(), credential })
+    }
+
+    /// The caller, and the header that proved it.
+    fn identify(
+        &mut self,
+        knock: &Knock,
+        token_prefix: &str,
+        path: &str,
+    ) -> Result<(Arc<Caller>, Option<&'static str>), Denial> {
+        if !token_prefix.is_empty() {
+            let holder = self.holder(tokens::digest(&path::token(token_prefix)));
+            return Ok((holder.ok_or(Denial::WRONG)?, None));
+        }
+        // Either header may be meant for a child, so one that fails does not decide alone.
+        let mut denial = Denial::Missing;
+        if let Some(token) = knock.head.get(knock.buf, Header::Authorization).and_then(bearer) {
+            let digest = tokens::digest(token);
+            let found = match (self.holder(digest), &self.policy.oauth) {
+                (Some(caller), _) => Ok(caller),
+                (None, Some(resource)) => {
+                    self.verified.caller(resource, token, digest, path::split_server(path).0)
+                }
+                (None, None) => Err(Denial::WRONG),
+            };
+            match found {
+                Ok(caller) => return Ok((caller, Some("authorization"))),
+                Err(cause) => denial = cause,
+            }
+        }
+        let Some(token) = knock.head.get(knock.buf, Header::ApiKey) else { return Err(denial) };
+        match (self.holder(tokens::digest(token)), denial) {
+            (Some(caller), _) => Ok((caller, Some("x-api-key"))),
+            (None, Denial::Missing) => Err(Denial::WRONG),
+            (None, _) => Err(denial),
+        }
+    }
+
+    fn holder(&mut self, digest: Digest) -> Option<Arc<Caller>> {
+        if let Some(caller) = self.holders.get(&digest) {
+            return Some(caller.clone());
+        }
+        let caller = Arc::new(self.policy.tokens.get(&digest)?.clone());
+        Some(self.holders.entry(digest).or_insert(caller).clone())
+    }
+
+    /// Counts the request against its caller or, with none, against its address.
+    fn charge(&self, knock: &Knock, caller: Option<&Caller>, now: Instant) -> Result<(), Answer> {
+        let Some(limiter) = &self.policy.limiter else { return Ok(()) };
+        let admitted = match caller {
+            Some(caller) => limiter.admits(caller.key(), now),
+            None => limiter.admits(knock.peer.map(rate::network), now),
+        };
+        if admitted {
+            return Ok(());
+        }
+        let message = format!("more than {} requests a second (--rate)", limiter.per_second);
+        Err(Answer::refusal(Fault::new(Reason::RateLimited, message)).header("Retry-After", "1"))
+    }
+}
+
+fn is_read(knock: &Knock) -> bool {
+    matches!(knock.head.verb, Verb::Get | Verb::Head)
+}
+
+fn bearer(value: &[u8]) -> Option<&[u8]> {
+    let (scheme, token) = value.split_at_checked("Bearer ".len())?;
+    scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
+}
+
+fn not_allowed(header: &str, value: &[u8], flag: &str) -> Answer {
+    let shown = value[..value.len().min(256)].escape_ascii();
+    Answer::forbidden(format!("{header} \"{shown}\" is not allowed ({flag})"))
+}

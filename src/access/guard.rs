@@ -1,0 +1,153 @@
+//! Turns the configuration into a policy, and swaps it whole at a reload. Main thread only, but
+//! for `tls` and `current`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+
+use super::oauth::Resource;
+use super::rate::Limiter;
+use super::sites::{self, Sites, Url};
+use super::tls;
+use super::tokens::{self, Tokens};
+use crate::config::{Access, Config, Listen};
+
+pub struct Guard {
+    /// As at start-up: a reload leaves the sockets as they are, whatever the file now says.
+    listeners: Vec<Listen>,
+    policy: Mutex<Arc<Policy>>,
+    /// The policy's own number, which a loop can read on every request without a shared write.
+    generation: AtomicU64,
+}
+
+pub(super) struct Policy {
+    pub generation: u64,
+    pub sites: Sites,
+    /// The public URL's path.
+    pub prefix: String,
+    /// True even when the token file has become empty.
+    pub authenticates: bool,
+    pub no_auth: bool,
+    pub tokens: Tokens,
+    pub token_in_path: bool,
+    pub oauth: Option<Resource>,
+    pub limiter: Option<Arc<Limiter>>,
+    tls: Option<Arc<ServerConfig>>,
+}
+
+impl Guard {
+    pub fn new(config: &Config) -> Result<Arc<Guard>, String> {
+        let policy = Policy::new(&config.access, &config.listen, None)?;
+        Ok(Arc::new(Guard {
+            listeners: config.listen.clone(),
+            generation: AtomicU64::new(policy.generation),
+            policy: Mutex::new(Arc::new(policy)),
+        }))
+    }
+
+    /// Reads tokens, keys and certificates again. After an error nothing has changed.
+    pub fn reload(&self, config: &Config) -> Result<(), String> {
+        let old = self.current();
+        if old.tls.is_some() != config.access.tls.is_some() {
+            return Err("--tls-cert: turning TLS on or off needs a restart".into());
+        }
+        let policy = Arc::new(Policy::new(&config.access, &self.listeners, Some(&old))?);
+        let generation = policy.generation;
+        *self.policy.lock() = policy;
+        self.generation.store(generation, Ordering::Release);
+        Ok(())
+    }
+
+    pub fn tls(&self) -> Option<Arc<ServerConfig>> {
+        self.policy.lock().tls.clone()
+    }
+
+    pub(super) fn current(&self) -> Arc<Policy> {
+        self.policy.lock().clone()
+    }
+
+    pub(super) fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Acquire)
+    }
+}
+
+impl Policy {
+    fn new(access: &Access, listeners: &[Listen], old: Option<&Policy>) -> Result<Policy, String> {
+        let public = access.public_url.as_deref().map(|text| {
+            Url::parse(text).ok_or("--public-url: write https://HOST[:PORT][/PREFIX], in ASCII")
+        });
+        let public = public.transpose()?;
+        let sites = Sites::new(access, public.as_ref())?;
+
+        let has_tokens = access.token.is_some() || access.token_file.is_some();
+        let authenticates = has_tokens || access.jwks.is_some();
+        if access.token_in_path && !has_tokens {
+            return Err("--token-in-path needs --token-file or STANDPIPE_TOKEN".into());
+        }
+        match exposure(access, listeners, public.as_ref()) {
+            Some(cause) if !authenticates && !access.no_auth => {
+                return Err(format!(
+                    "{cause} makes the servers reachable from outside with no authentication; \
+                     give --token-file, STANDPIPE_TOKEN or --jwks, or else --no-auth"
+                ));
+            }
+            Some(cause) if !authenticates => {
+                log::warn!("anyone who can reach {cause} can call the servers (--no-auth)");
+            }
+            _ => {}
+        }
+        if !authenticates && access.allow_origin.iter().any(|origin| origin == "*") {
+            log::warn!("any web page can call the servers (--allow-origin '*' with no token)");
+        }
+
+        let tokens = tokens::load(access)?;
+        if let Some(file) = access.token_file.as_ref().filter(|_| tokens.is_empty()) {
+            let message = format!("--token-file {}: there is no token in it", file.display());
+            // At a reload this revokes the last token, which must not be left in force.
+            if old.is_none() && access.jwks.is_none() {
+                return Err(message);
+            }
+            log::warn!("{message}");
+        }
+
+        // Allowances carry over a reload that leaves the rate as it was.
+        let limiter = access.rate.map(|rate| {
+            let kept = old.and_then(|old| old.limiter.clone()).filter(|l| l.per_second == rate);
+            kept.unwrap_or_else(|| Arc::new(Limiter::new(rate, Instant::now())))
+        });
+        Ok(Policy {
+            generation: old.map_or(0, |old| old.generation + 1),
+            sites,
+            prefix: public.map_or(String::new(), |url| url.path.into()),
+            authenticates,
+            no_auth: access.no_auth,
+            tokens,
+            token_in_path: access.token_in_path,
+            tls: access.tls.as_ref().map(|(cert, key)| tls::load(cert, key)).transpose()?,
+            oauth: Resource::new(access, old.and_then(|old| old.oauth.as_ref()))?,
+            limiter,
+        })
+    }
+}
+
+/// The first setting that lets other machines in.
+fn exposure(access: &Access, listeners: &[Listen], public: Option<&Url>) -> Option<String> {
+    if listeners.is_empty() {
+        return None;
+    }
+    let by_listener = listeners.iter().filter_map(|listener| match listener {
+        Listen::Tcp(address) if !address.ip().to_canonical().is_loopback() => {
+            Some(format!("--listen {address}"))
+        }
+        _ => None,
+    });
+    let by_url = (public.filter(|url| !url.authority.is_loopback()))
+        .map(|url| format!("--public-url {}{}", url.origin, url.path));
+    let by_host = (access.allow_host.iter())
+        .filter(|text| !sites::allowed_host(text).is_some_and(|host| host.is_loopback()))
+        .map(|text| format!("--allow-host {text}"));
+    by_listener.chain(by_url).chain(by_host).next()
+}

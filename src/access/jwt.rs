@@ -1,0 +1,159 @@
+//! Verifies a JWT, and remembers for one loop those that it has verified.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use foldhash::HashMap;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use super::Caller;
+use super::answer::Denial;
+use super::oauth::Resource;
+use super::tokens::Digest;
+
+/// How far ahead of ours an issuer's clock may be. Expiry gets no such grace.
+const SKEW: Duration = Duration::from_secs(60);
+/// Tokens in each half of a cache.
+const REMEMBERED: usize = 4096;
+
+#[derive(Deserialize)]
+struct Header {
+    alg: String,
+    kid: Option<String>,
+    crit: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Claims {
+    iss: String,
+    sub: String,
+    aud: Strings,
+    exp: Option<f64>,
+    nbf: Option<f64>,
+    scope: Strings,
+    scp: Strings,
+    groups: Strings,
+}
+
+/// A claim that issuers write as a string or as a list of them. Any other shape grants nothing.
+#[derive(Default, Deserialize)]
+#[serde(from = "serde_json::Value")]
+struct Strings(Vec<String>);
+
+impl From<serde_json::Value> for Strings {
+    fn from(value: serde_json::Value) -> Strings {
+        let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+        Strings(items.iter().filter_map(|item| Some(item.as_str()?.into())).collect())
+    }
+}
+
+struct Grant {
+    caller: Arc<Caller>,
+    expires: SystemTime,
+    /// The endpoints that its audience names, as `/servers/NAME` or empty. `None` is all of them.
+    endpoints: Option<Vec<String>>,
+    has_scopes: bool,
+}
+
+/// When the newer half fills it becomes the older, so tokens in use stay and memory is bounded.
+#[derive(Default)]
+pub(super) struct Cache {
+    version: u64,
+    newer: HashMap<Digest, Grant>,
+    older: HashMap<Digest, Grant>,
+}
+
+impl Cache {
+    /// The caller of a token that is good for `endpoint`.
+    pub(super) fn caller(
+        &mut self,
+        resource: &Resource,
+        token: &[u8],
+        digest: Digest,
+        endpoint: &str,
+    ) -> Result<Arc<Caller>, Denial> {
+        let (version, now) = (resource.keyring.version(), SystemTime::now());
+        if version != self.version {
+            *self = Cache { version, ..Cache::default() };
+        }
+        if let Some(grant) = self.newer.get(&digest) {
+            return grant.caller(endpoint, now);
+        }
+        let grant = self.older.remove(&digest).map_or_else(|| verify(resource, token, now), Ok)?;
+        if self.newer.len() == REMEMBERED {
+            self.older = std::mem::take(&mut self.newer);
+        }
+        self.newer.entry(digest).or_insert(grant).caller(endpoint, now)
+    }
+}
+
+impl Grant {
+    fn caller(&self, endpoint: &str, now: SystemTime) -> Result<Arc<Caller>, Denial> {
+        if now >= self.expires {
+            Err(Denial::Invalid("the token has expired"))
+        } else if self.endpoints.as_ref().is_some_and(|list| !list.iter().any(|e| e == endpoint)) {
+            Err(Denial::Invalid("the token's audience is not this route's URL or --audience"))
+        } else if !self.has_scopes {
+            Err(Denial::Scope)
+        } else {
+            Ok(self.caller.clone())
+        }
+    }
+}
+
+fn verify(resource: &Resource, token: &[u8], now: SystemTime) -> Result<Grant, Denial> {
+    let claims = signed_claims(resource, str::from_utf8(token).map_err(|_| Denial::WRONG)?)?;
+    let time = |seconds: f64| {
+        let since = Duration::try_from_secs_f64(seconds.max(0.0)).ok();
+        since.and_then(|since| UNIX_EPOCH.checked_add(since)).ok_or(Denial::WRONG)
+    };
+    let expires = time(claims.exp.ok_or(Denial::Invalid("the token has no expiry"))?)?;
+    if time(claims.nbf.unwrap_or(0.0))? > now + SKEW {
+        return Err(Denial::Invalid("the token is not valid yet"));
+    }
+    if claims.iss != resource.issuer {
+        return Err(Denial::Invalid("the token's issuer is not exactly --issuer"));
+    }
+    if claims.sub.is_empty() {
+        return Err(Denial::Invalid("the token has no subject"));
+    }
+    let granted = || claims.scope.0.iter().chain(&claims.scp.0).flat_map(|list| list.split(' '));
+    Ok(Grant {
+        has_scopes: resource.scopes.iter().all(|needed| granted().any(|scope| scope == needed)),
+        endpoints: resource.endpoints(&claims.aud.0),
+        caller: Arc::new(Caller::with_jwt(&claims.iss, claims.sub, claims.groups.0, expires)),
+        expires,
+    })
+}
+
+fn signed_claims(resource: &Resource, token: &str) -> Result<Claims, Denial> {
+    let (message, signature) = token.rsplit_once('.').ok_or(Denial::WRONG)?;
+    let (header, claims) = message.split_once('.').ok_or(Denial::WRONG)?;
+    let header: Header = decode(header)?;
+    if header.crit.is_some() {
+        return Err(Denial::Invalid("the token has a critical extension"));
+    }
+    let algorithm = header.alg.parse().ok().filter(|_| !header.alg.starts_with("HS"));
+    let algorithm = algorithm.ok_or(Denial::Invalid("the token's algorithm is not accepted"))?;
+
+    let keys = resource.keyring.keys();
+    let mut fitting = keys.iter().filter(|key| key.fits(algorithm, header.kid.as_deref()));
+    if fitting.any(|key| key.verifies(algorithm, message, signature)) {
+        return decode(claims);
+    }
+    // The issuer may have a new key, even under an id that we know.
+    resource.keyring.want_refresh();
+    if keys.is_empty() {
+        return Err(Denial::NoKeys);
+    }
+    Err(Denial::Invalid("the token's signature matches no key of --jwks"))
+}
+
+fn decode<T: DeserializeOwned>(part: &str) -> Result<T, Denial> {
+    let json = URL_SAFE_NO_PAD.decode(part).map_err(|_| Denial::WRONG)?;
+    serde_json::from_slice(&json).map_err(|_| Denial::WRONG)
+}

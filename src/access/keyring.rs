@@ -1,0 +1,132 @@
+//! Keeps the keys of `--jwks` fresh, on a thread of its own. Loops only read them, and ask for a
+//! refresh without waiting for it.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use parking_lot::Mutex;
+use ureq::tls::{Certificate, TlsConfig};
+
+use super::jwks::{self, Key};
+use super::sites::Url;
+
+const REFRESH: Duration = Duration::from_secs(300);
+/// The least time between refreshes, however many tokens name keys that we lack.
+const PAUSE: Duration = Duration::from_secs(3);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_SET: u64 = 1 << 20;
+
+pub(super) struct Keyring {
+    source: String,
+    keys: Mutex<Arc<Vec<Key>>>,
+    version: AtomicU64,
+    wanted: Sender<()>,
+}
+
+impl Keyring {
+    /// At start-up, an issuer that is down is waited for. At a reload, `old` is the ring in use,
+    /// and a new source must work.
+    pub(super) fn open(source: &str, old: Option<&Keyring>) -> Result<Arc<Keyring>, String> {
+        let unchanged = old.filter(|old| old.source == source && is_url(source));
+        let keys = match unchanged.map_or_else(|| read(source).map(Arc::new), |old| Ok(old.keys()))
+        {
+            Ok(keys) => keys,
+            Err(error) if old.is_none() && is_url(source) => {
+                log::warn!("{error}; JWTs get 503 until a retry succeeds");
+                Arc::default()
+            }
+            Err(error) => return Err(error),
+        };
+        if Url::parse(source).is_some_and(|u| u.scheme == "http" && !u.authority.is_loopback()) {
+            log::warn!("--jwks is plain http: whoever is on the way to it can forge any token");
+        }
+
+        let stale = keys.is_empty() || unchanged.is_some();
+        let (wanted, requests) = crossbeam_channel::bounded(1);
+        let (source, keys, version) = (source.into(), Mutex::new(keys), AtomicU64::new(0));
+        let ring = Arc::new(Keyring { source, keys, version, wanted });
+        if stale {
+            ring.want_refresh();
+        }
+        let weak = Arc::downgrade(&ring);
+        std::thread::Builder::new()
+            .name("jwks".into())
+            .spawn(move || keep_fresh(&weak, &requests))
+            .map_err(|error| format!("--jwks: cannot start its thread: {error}"))?;
+        Ok(ring)
+    }
+
+    /// Empty until the first fetch succeeds.
+    pub(super) fn keys(&self) -> Arc<Vec<Key>> {
+        self.keys.lock().clone()
+    }
+
+    /// Changes when the keys do. What was verified under another version must be verified again.
+    pub(super) fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    pub(super) fn want_refresh(&self) {
+        // When the channel is full, one has been asked for already.
+        let _ = self.wanted.try_send(());
+    }
+
+    fn refresh(&self) -> Result<(), String> {
+        let keys = read(&self.source)?;
+        if *self.keys() != keys {
+            let count = keys.len();
+            *self.keys.lock() = Arc::new(keys);
+            self.version.fetch_add(1, Ordering::Release);
+            log::info!("--jwks: the keys changed, and number {count}");
+        }
+        Ok(())
+    }
+}
+
+/// Runs until the ring is dropped. A failure leaves the last good keys in use.
+fn keep_fresh(ring: &Weak<Keyring>, requests: &Receiver<()>) {
+    let mut wait = REFRESH;
+    while requests.recv_timeout(wait) != Err(RecvTimeoutError::Disconnected) {
+        let Some(outcome) = ring.upgrade().map(|ring| ring.refresh()) else { return };
+        wait = match outcome {
+            Ok(()) => REFRESH,
+            Err(error) => {
+                log::warn!("{error}");
+                if wait == REFRESH { PAUSE } else { (wait * 2).min(REFRESH / 2) }
+            }
+        };
+        std::thread::sleep(PAUSE);
+    }
+}
+
+fn is_url(source: &str) -> bool {
+    source.starts_with("https://") || source.starts_with("http://")
+}
+
+fn read(source: &str) -> Result<Vec<Key>, String> {
+    let (name, bytes) = if is_url(source) {
+        // A URL's user and query may be secrets.
+        let name = source.split('?').next().filter(|name| !name.contains('@'));
+        (name.unwrap_or("URL"), fetch(source).map_err(|error| error.to_string()))
+    } else {
+        (source, std::fs::read(source).map_err(|error| error.to_string()))
+    };
+    bytes.and_then(|bytes| jwks::parse(&bytes)).map_err(|cause| format!("--jwks {name}: {cause}"))
+}
+
+fn fetch(url: &str) -> Result<Vec<u8>, ureq::Error> {
+    let mut config = ureq::Agent::config_builder().timeout_global(Some(FETCH_TIMEOUT));
+    if url.starts_with("https://") {
+        let system = rustls_native_certs::load_native_certs().certs;
+        let roots = system.iter().map(|root| Certificate::from_der(root).to_owned());
+        let tls = TlsConfig::builder().root_certs(roots.into()).build();
+        config = config.https_only(true).tls_config(tls);
+    }
+    if Url::parse(url).is_some_and(|url| url.authority.is_loopback()) {
+        config = config.proxy(None);
+    }
+    let response = config.build().new_agent().get(url).call()?;
+    response.into_body().into_with_config().limit(MAX_SET).read_to_vec()
+}

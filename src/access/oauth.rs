@@ -1,0 +1,129 @@
+//! standpipe as an OAuth protected resource (RFC 9728): each route's URL and metadata, and which
+//! routes an audience names. Host may shape the metadata, but never what is accepted.
+
+use std::sync::Arc;
+
+use super::keyring::Keyring;
+use super::sites::{Authority, Url};
+use super::{Answer, Knock, path};
+use crate::config::Access;
+use crate::wire::http::Header;
+
+pub(super) const METADATA: &str = "/.well-known/oauth-protected-resource";
+
+pub(super) struct Resource {
+    pub issuer: String,
+    pub scopes: Vec<String>,
+    pub keyring: Arc<Keyring>,
+    audiences: Vec<String>,
+    public_url: Option<String>,
+}
+
+impl Resource {
+    /// `old` is the resource in use, at a reload.
+    pub(super) fn new(access: &Access, old: Option<&Resource>) -> Result<Option<Resource>, String> {
+        let Some(source) = &access.jwks else {
+            if access.issuer.is_some() || !access.audience.is_empty() || !access.scope.is_empty() {
+                return Err("--issuer, --audience and --scope need --jwks".into());
+            }
+            return Ok(None);
+        };
+        let issuer = access.issuer.clone().filter(|issuer| !issuer.is_empty());
+        let issuer = issuer.ok_or("--jwks needs --issuer")?;
+        if access.audience.is_empty() && access.public_url.is_none() {
+            return Err("--jwks needs --audience or --public-url, to tell the tokens that are \
+                        meant for this gateway from the issuer's others"
+                .into());
+        }
+        let words = access.scope.iter().flat_map(|list| list.split_whitespace());
+        let scopes: Vec<String> = words.map(String::from).collect();
+        for scope in &scopes {
+            if !scope.bytes().all(|b| b.is_ascii_graphic() && !b"\"\\".contains(&b)) {
+                return Err(format!("--scope {scope}: a scope is ASCII, with no \" or \\"));
+            }
+            if scope == "offline_access" {
+                return Err("--scope offline_access: that is for clients to ask of the issuer, \
+                            not for a resource to require"
+                    .into());
+            }
+        }
+        Ok(Some(Resource {
+            issuer,
+            scopes,
+            keyring: Keyring::open(source, old.map(|old| &*old.keyring))?,
+            audiences: access.audience.clone(),
+            public_url: access.public_url.clone(),
+        }))
+    }
+
+    /// The endpoints that a token's audiences name, or `None` for all of them.
+    pub(super) fn endpoints(&self, audiences: &[String]) -> Option<Vec<String>> {
+        if audiences.iter().any(|given| self.audiences.iter().any(|own| same(own, given))) {
+            return None;
+        }
+        let mut endpoints = Vec::new();
+        let Some(public) = self.public_url.as_deref().and_then(Url::parse) else {
+            return Some(endpoints);
+        };
+        for url in audiences.iter().filter_map(|audience| Url::parse(audience)) {
+            let below = url.path.strip_prefix(public.path).filter(|_| url.same_origin(&public));
+            match below.map(path::split_server) {
+                Some(("", "")) => return None,
+                Some((endpoint, "" | "/mcp" | "/sse")) => endpoints.push(endpoint.into()),
+                _ => {}
+            }
+        }
+        Some(endpoints)
+    }
+
+    /// The parameters of `WWW-Authenticate` that tell a client how to get a token for `path`.
+    pub(super) fn challenge(&self, knock: &Knock, path: &str) -> String {
+        let (endpoint, route) = match path::split_server(path) {
+            (endpoint, route @ ("/mcp" | "/sse")) => (endpoint, route),
+            (endpoint, "/messages") => (endpoint, "/sse"),
+            (endpoint, _) => (endpoint, ""),
+        };
+        let (origin, prefix) = self.base(knock);
+        let mut text =
+            format!(r#"resource_metadata="{origin}{METADATA}{prefix}{endpoint}{route}""#);
+        if !self.scopes.is_empty() {
+            text += &format!(r#", scope="{}""#, self.scopes.join(" "));
+        }
+        text
+    }
+
+    /// The document at `METADATA` followed by `path`. Any server name gets one, so that nobody
+    /// learns here which exist.
+    pub(super) fn metadata(&self, knock: &Knock, path: &str) -> Option<Answer> {
+        let (origin, prefix) = self.base(knock);
+        let path = if path == prefix { "" } else { path::without_prefix(path, prefix) };
+        let (endpoint, route @ ("" | "/mcp" | "/sse")) = path::split_server(path) else {
+            return None;
+        };
+        let mut document = serde_json::json!({
+            "resource": format!("{origin}{prefix}{endpoint}{route}"),
+            "authorization_servers": [self.issuer],
+            "bearer_methods_supported": ["header"],
+        });
+        if !self.scopes.is_empty() {
+            document["scopes_supported"] = self.scopes.clone().into();
+        }
+        Some(Answer::json(document.to_string().into_bytes()))
+    }
+
+    /// Our origin and path prefix, as this client sees them.
+    fn base(&self, knock: &Knock) -> (String, &str) {
+        if let Some(url) = self.public_url.as_deref().and_then(Url::parse) {
+            return (url.origin.into(), url.path);
+        }
+        let host = knock.head.get(knock.buf, Header::Host).and_then(|h| str::from_utf8(h).ok());
+        let host = host.filter(|host| Authority::parse(host).is_some()).unwrap_or("localhost");
+        (format!("{}://{host}", if knock.tls { "https" } else { "http" }), "")
+    }
+}
+
+/// Audiences that are URLs may differ in the case of scheme and host, and in a trailing slash.
+fn same(one: &str, other: &str) -> bool {
+    let urls = Url::parse(one).zip(Url::parse(other));
+    one == other || urls.is_some_and(|(a, b)| a.same_origin(&b) && a.path == b.path)
+}

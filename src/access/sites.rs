@@ -1,0 +1,222 @@
+//! Which names we answer to, and which web pages may call: the Host and Origin checks that stop
+//! DNS rebinding and calls from other sites.
+
+use std::net::IpAddr;
+
+use crate::config::Access;
+
+/// A host and perhaps a port, of characters that are safe to repeat in a header.
+#[derive(Clone, Copy)]
+pub(super) struct Authority<'a> {
+    host: &'a str,
+    port: Option<u16>,
+}
+
+impl<'a> Authority<'a> {
+    pub(super) fn parse(text: &'a str) -> Option<Authority<'a>> {
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if !text.ends_with(']') => (host, Some(port.parse().ok()?)),
+            _ => (text, None),
+        };
+        let (inside, marks) = match host.strip_prefix('[') {
+            Some(address) => (address.strip_suffix(']')?, ":."),
+            None => (host.strip_suffix('.').unwrap_or(host), "-._*"),
+        };
+        let plain = inside.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
+        (plain && !inside.is_empty()).then_some(Authority { host: inside, port })
+    }
+
+    pub(super) fn is_loopback(self) -> bool {
+        self.host.eq_ignore_ascii_case("localhost")
+            || self.host.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
+    }
+}
+
+/// An absolute URL in parts.
+pub(super) struct Url<'a> {
+    pub scheme: &'a str,
+    pub authority: Authority<'a>,
+    /// The scheme and authority as written.
+    pub origin: &'a str,
+    /// With no trailing slash.
+    pub path: &'a str,
+}
+
+impl<'a> Url<'a> {
+    pub(super) fn parse(text: &'a str) -> Option<Url<'a>> {
+        let (scheme, rest) = text.split_once("://")?;
+        let end = rest.find('/').unwrap_or(rest.len());
+        let (origin, path) = text.split_at(text.len() - rest.len() + end);
+        let mut authority = Authority::parse(&rest[..end])?;
+        let usual = [("http", 80), ("https", 443)];
+        if usual.iter().any(|&(s, p)| scheme.eq_ignore_ascii_case(s) && authority.port == Some(p)) {
+            authority.port = None;
+        }
+        let plain = scheme.bytes().all(|b| b.is_ascii_alphanumeric() || b"+-.".contains(&b))
+            && path.bytes().all(|b| b.is_ascii_graphic() && !b"\"\\".contains(&b));
+        plain.then_some(Url { scheme, authority, origin, path: path.trim_end_matches('/') })
+    }
+
+    pub(super) fn same_origin(&self, other: &Url) -> bool {
+        self.scheme.eq_ignore_ascii_case(other.scheme)
+            && self.authority.host.eq_ignore_ascii_case(other.authority.host)
+            && self.authority.port == other.authority.port
+    }
+}
+
+/// A host name, `*.` and a suffix, or `*`.
+struct Pattern {
+    host: String,
+    port: Option<u16>,
+}
+
+impl Pattern {
+    fn new(authority: Authority) -> Option<Pattern> {
+        let Authority { host, port } = authority;
+        let fixed = host == "*" || !host.strip_prefix("*.").unwrap_or(host).contains('*');
+        fixed.then(|| Pattern { host: host.into(), port })
+    }
+
+    fn covers(&self, host: &str) -> bool {
+        match self.host.strip_prefix('*') {
+            Some(suffix) => (host.len().checked_sub(suffix.len()))
+                .is_some_and(|start| host[start..].eq_ignore_ascii_case(suffix)),
+            None => host.eq_ignore_ascii_case(&self.host),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Sites {
+    hosts: Vec<Pattern>,
+    /// Each with its scheme.
+    origins: Vec<(String, Pattern)>,
+    any_origin: bool,
+    null_origin: bool,
+}
+
+impl Sites {
+    pub(super) fn new(access: &Access, public: Option<&Url>) -> Result<Sites, String> {
+        let mut sites = Sites::default();
+        for text in &access.allow_host {
+            let pattern = allowed_host(text).and_then(Pattern::new).ok_or_else(|| {
+                format!("--allow-host {text}: write NAME, NAME:PORT or *.NAME, in ASCII")
+            })?;
+            sites.hosts.push(pattern);
+        }
+        for text in &access.allow_origin {
+            match text.trim() {
+                "*" => sites.any_origin = true,
+                "null" => sites.null_origin = true,
+                text => {
+                    let url = Url::parse(text).filter(|url| url.path.is_empty());
+                    sites.origins.push(url.as_ref().and_then(origin_pattern).ok_or_else(|| {
+                        format!(
+                            "--allow-origin {text}: write a scheme, a host and perhaps a port, \
+                             as in https://app.example"
+                        )
+                    })?);
+                }
+            }
+        }
+        if let Some(url) = public {
+            // Proxies differ on whether Host keeps its port.
+            sites.hosts.extend(Pattern::new(Authority { port: None, ..url.authority }));
+            sites.origins.extend(origin_pattern(url));
+        }
+        Ok(sites)
+    }
+
+    pub(super) fn allows_host(&self, value: &[u8]) -> bool {
+        let Some(given) = str::from_utf8(value).ok().and_then(Authority::parse) else {
+            return false;
+        };
+        given.is_loopback()
+            || self.hosts.iter().any(|allowed| {
+                allowed.covers(given.host) && (allowed.port.is_none() || allowed.port == given.port)
+            })
+    }
+
+    /// What this allows is safe to repeat in a header.
+    pub(super) fn allows_origin(&self, value: &[u8]) -> bool {
+        if value == b"null" {
+            return self.null_origin || self.any_origin;
+        }
+        let url = str::from_utf8(value).ok().and_then(Url::parse);
+        let Some(Url { scheme, authority, path: "", .. }) = url else {
+            return false;
+        };
+        self.any_origin
+            || authority.is_loopback()
+            || self.origins.iter().any(|(allowed_scheme, allowed)| {
+                scheme.eq_ignore_ascii_case(allowed_scheme)
+                    && allowed.covers(authority.host)
+                    && allowed.port == authority.port
+            })
+    }
+}
+
+/// The host in a value of `--allow-host`, which people also paste as a URL.
+pub(super) fn allowed_host(text: &str) -> Option<Authority<'_>> {
+    let text = text.trim();
+    Authority::parse(text).or_else(|| Some(Url::parse(text)?.authority))
+}
+
+fn origin_pattern(url: &Url) -> Option<(String, Pattern)> {
+    Some((url.scheme.into(), Pattern::new(url.authority)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sites(hosts: &[&str], origins: &[&str]) -> Result<Sites, String> {
+        let own = |list: &[&str]| list.iter().map(|&text| text.into()).collect();
+        let access =
+            Access { allow_host: own(hosts), allow_origin: own(origins), ..Access::default() };
+        Sites::new(&access, Url::parse("https://public.example:8443/tools").as_ref())
+    }
+
+    #[test]
+    fn hosts_are_loopback_or_listed() {
+        let listed = ["One.example", "two.example:81", "*.many.example", "https://url.example/mcp"];
+        let sites = sites(&listed, &[]).unwrap();
+        let allowed = "localhost LOCALHOST:1 localhost.:1 127.0.0.1:8 127.9.9.9 [::1] [::1]:8 \
+            [::ffff:127.0.0.1] one.example:5 two.example:81 a.b.many.example url.example \
+            public.example";
+        for host in allowed.split(' ') {
+            assert!(sites.allows_host(host.as_bytes()), "{host}");
+        }
+        let refused = " other.example localhost.other.example 127.0.0.1.other.example 0.0.0.0 \
+            localhost:1@other.example other.example@localhost [::1 [::2] two.example \
+            two.example:82 many.example toomany.example é.many.example";
+        for host in refused.split(' ') {
+            assert!(!sites.allows_host(host.as_bytes()), "{host}");
+        }
+    }
+
+    #[test]
+    fn origins_match_in_scheme_host_and_port() {
+        let listed = ["HTTPS://App.example:443/", "https://*.many.example", "vscode-webview://*"];
+        let sites = sites(&[], &listed).unwrap();
+        let allowed = "http://localhost:6274 https://[::1] https://app.example \
+            https://a.many.example vscode-webview://1a2b https://public.example:8443";
+        for origin in allowed.split(' ') {
+            assert!(sites.allows_origin(origin.as_bytes()), "{origin}");
+        }
+        let refused = " null localhost http://app.example https://app.example:444 \
+            https://app.example.other.example https://toomany.example https://public.example \
+            http://localhost.other.example https://other.example/.many.example";
+        for origin in refused.split(' ') {
+            assert!(!sites.allows_origin(origin.as_bytes()), "{origin}");
+        }
+    }
+
+    #[test]
+    fn a_value_that_could_never_match_names_its_flag() {
+        for origin in ["app.example", "https://app.example/page", "https://*app.example"] {
+            assert!(sites(&[], &[origin]).err().unwrap().starts_with("--allow-origin"));
+        }
+        assert!(sites(&["a b"], &[]).err().unwrap().starts_with("--allow-host a b"));
+    }
+}
