@@ -1,5 +1,8 @@
 //! The questions that a client has said it can answer.
 
+use super::Method;
+use crate::wire::Raw;
+
 /// A set of client capabilities. The bits are stored in session ids, so they never change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Abilities(pub u8);
@@ -18,5 +21,67 @@ impl Abilities {
 
     pub fn contains(self, other: Abilities) -> bool {
         self.0 & other.0 == other.0
+    }
+
+    /// Reads a `ClientCapabilities` object of any revision.
+    pub fn from_capabilities(caps: Raw) -> Abilities {
+        let offers = |value: Raw, key| value.get(key).is_some_and(Raw::is_object);
+        let mut bits = 0;
+        for (key, value) in caps.members().filter(|(_, value)| value.is_object()) {
+            if key.is("sampling") {
+                bits |= Self::SAMPLING.0;
+                if offers(value, "tools") {
+                    bits |= Self::SAMPLING_TOOLS.0;
+                }
+            } else if key.is("elicitation") {
+                let url = offers(value, "url");
+                if url {
+                    bits |= Self::ELICIT_URL.0;
+                }
+                if !url || offers(value, "form") {
+                    bits |= Self::ELICIT_FORM.0;
+                }
+            } else if key.is("roots") {
+                bits |= Self::ROOTS.0;
+            }
+        }
+        Abilities(bits)
+    }
+
+    /// A `ClientCapabilities` object that every revision can read.
+    pub fn to_capabilities(self) -> String {
+        let sampling = match (self.contains(Self::SAMPLING), self.contains(Self::SAMPLING_TOOLS)) {
+            (_, true) => Some(r#""sampling":{"tools":{}}"#),
+            (true, false) => Some(r#""sampling":{}"#),
+            (false, false) => None,
+        };
+        let elicitation = match (self.contains(Self::ELICIT_FORM), self.contains(Self::ELICIT_URL))
+        {
+            (true, true) => Some(r#""elicitation":{"form":{},"url":{}}"#),
+            (false, true) => Some(r#""elicitation":{"url":{}}"#),
+            // The empty object means forms, and is the only spelling that 2025-06-18 knows.
+            (true, false) => Some(r#""elicitation":{}"#),
+            (false, false) => None,
+        };
+        let roots = self.contains(Self::ROOTS).then_some(r#""roots":{}"#);
+        let members: Vec<_> = [sampling, elicitation, roots].into_iter().flatten().collect();
+        format!("{{{}}}", members.join(","))
+    }
+
+    /// What a client needs to answer this request. `None` if it is not one of the three questions.
+    pub fn needed_for(method: Method, params: Option<Raw>) -> Option<Abilities> {
+        let param = |key| params?.get(key).filter(|value| !value.is_null());
+        Some(match method {
+            Method::Sampling if param("tools").or(param("toolChoice")).is_some() => {
+                Self::SAMPLING.with(Self::SAMPLING_TOOLS)
+            }
+            Method::Sampling => Self::SAMPLING,
+            Method::Elicitation if param("mode").is_some_and(|mode| mode.is("url")) => {
+                Self::ELICIT_URL
+            }
+            Method::Elicitation => Self::ELICIT_FORM,
+            Method::Roots => Self::ROOTS,
+            _ => return None,
+        })
     }
 }

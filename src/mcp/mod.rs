@@ -1,18 +1,33 @@
 //! The protocol's vocabulary, and translation between its revisions. Pure.
 
 mod abilities;
+mod content;
 mod fault;
+mod greeting;
+pub mod handshake;
 mod level;
+pub mod lower;
 mod method;
+pub mod mirror;
+mod question;
 mod reason;
 mod revision;
+mod rewrite;
+#[cfg(test)]
+mod tests;
 
 pub use abilities::Abilities;
 pub use fault::Fault;
+pub use greeting::Greeting;
 pub use level::Level;
 pub use method::Method;
 pub use reason::Reason;
 pub use revision::{Revision, Transport, allows};
+
+/// The key in a modern result's `_meta` that names the server.
+const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+/// The key in `capabilities.extensions` of modern tasks.
+const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
 
 /// Defines an enum whose variants each have one spelling on the wire.
 macro_rules! vocabulary {

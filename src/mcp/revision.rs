@@ -28,6 +28,13 @@ impl Revision {
     pub fn is_modern(self) -> bool {
         self > Revision::NEWEST_LEGACY
     }
+
+    /// A JSON array of these revisions, newest first, since a peer may take the first that it knows.
+    pub fn list(revisions: &[Revision]) -> String {
+        let listed = Revision::ALL.iter().rev().filter(|known| revisions.contains(known));
+        let quoted: Vec<_> = listed.map(|revision| format!(r#""{revision}""#)).collect();
+        format!("[{}]", quoted.join(","))
+    }
 }
 
 /// Whether the specification defines `transport` for `revision`. `None` is an unknown revision.
