@@ -1,0 +1,11 @@
+// For every script in the repository. It lives here because its imports do.
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  js.configs.recommended,
+  {
+    languageOptions: { globals: globals.nodeBuiltin },
+    rules: { eqeqeq: "error", "prefer-const": "error" },
+  },
+];
