@@ -1,0 +1,49 @@
+//! Recognizes an entry that leads back to this standpipe. Once a client points at the gateway,
+//! its file has such an entry, and serving that would never end.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use crate::config::{Config, Listen};
+
+/// Whether `url` is an MCP route of this gateway.
+pub fn is_own_url(url: &str, config: &Config) -> bool {
+    let url = url.split(['?', '#']).next().unwrap_or(url).trim_end_matches('/');
+    let is_route = |path: &str| {
+        let first = path.strip_prefix('/').and_then(|path| path.split('/').next());
+        matches!(first, Some("mcp" | "sse" | "servers" | "t"))
+    };
+    let public = config.access.public_url.as_deref();
+    if public.and_then(|public| url.strip_prefix(public)).is_some_and(is_route) {
+        return true;
+    }
+    let Some((scheme @ ("http" | "https"), rest)) = url.split_once("://") else { return false };
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let (host, port) = match authority.rsplit_once(':').map(|(host, port)| (host, port.parse())) {
+        Some((host, Ok(port))) => (host, port),
+        _ => (authority, if scheme == "http" { 80 } else { 443 }),
+    };
+    let ip = host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
+    let reaches = |bound: IpAddr| match ip {
+        Some(ip) => ip == bound || bound.is_unspecified() && ip.is_loopback(),
+        None => {
+            host.eq_ignore_ascii_case("localhost")
+                && (bound.is_loopback() || bound.is_unspecified())
+        }
+    };
+    let bound = |listen: &Listen| matches!(listen, Listen::Tcp(at) if at.port() == port && reaches(at.ip()));
+    is_route(path) && config.listen.iter().any(bound)
+}
+
+/// Whether a command line, run in `cwd`, serves `file` or connects to this gateway.
+pub fn is_own_command(words: &[String], cwd: &Path, file: &Path, config: &Config) -> bool {
+    // A shell's script is one argument, so its words are looked at too.
+    let within = words.iter().flat_map(|word| word.split_whitespace());
+    let words: Vec<&str> = words.iter().map(String::as_str).chain(within).collect();
+    let is_file = |word: &&str| {
+        let path = word.trim_start_matches("--config=").trim_matches(['"', '\'']);
+        cwd.join(path).canonicalize().is_ok_and(|path| path == file)
+    };
+    let serves = words.contains(&"serve") && words.iter().any(|word| word.starts_with("--config"));
+    serves && words.iter().any(is_file) || words.iter().any(|word| is_own_url(word, config))
+}

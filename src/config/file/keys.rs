@@ -1,0 +1,82 @@
+//! The keys that a file may hold: ours, read with the flags' own parsers, and other programs'.
+
+use std::path::Path;
+
+use super::expand::Expander;
+use super::tree::{Node, Value};
+use crate::config::settings::{Form, Given, Setting};
+
+/// Where the programs keep their servers.
+pub const CONTAINERS: &[&[&str]] = &[
+    &["mcpServers"],
+    &["servers"],
+    &["mcp_servers"],
+    &["mcp", "servers"],
+    &["mcp.servers"],
+    &["settings", "mcp", "servers"],
+];
+
+/// The other programs' keys of an entry that are read.
+pub const BORROWED: &[&str] = &[
+    "command",
+    "args",
+    "envFile",
+    "env_vars",
+    "type",
+    "url",
+    "headers",
+    "http_headers",
+    "env_http_headers",
+    "bearer_token_env_var",
+    "disabled",
+    "enabled",
+    "sandboxEnabled",
+    "oauth",
+    "headersHelper",
+];
+
+/// Other programs' names for keys of ours.
+pub const ALIASES: &[(&str, &str)] = &[
+    ("enabled_tools", "allow-tools"),
+    ("includeTools", "allow-tools"),
+    ("disabled_tools", "deny-tools"),
+    ("disabledTools", "deny-tools"),
+    ("excludeTools", "deny-tools"),
+];
+
+/// Other programs' keys that resemble ours, and are no mistake.
+const LOOKALIKES: &[&str] = &["dev", "id", "name", "model", "tools", "scopes", "icon"];
+
+/// Sets `setting` from a file's value. A relative path starts from `base`.
+pub fn apply<T>(
+    setting: &Setting<T>,
+    target: &mut T,
+    node: &Node,
+    expander: &mut Expander,
+    base: &Path,
+) -> Result<(), String> {
+    let mut text = |node: &Node| expander.expand(node.text()?);
+    let items = match (&node.value, setting.form) {
+        (Value::Null, _) => return Ok(()),
+        (Value::List(items), Form::Many(_) | Form::List(_) | Form::Pairs(_)) => {
+            items.iter().map(text).collect::<Result<_, _>>()?
+        }
+        (Value::Table(_), Form::Pairs(_)) => {
+            let pair = |(key, node): &(String, Node)| Ok(format!("{key}={}", text(node)?));
+            node.table()?.iter().map(pair).collect::<Result<_, String>>()?
+        }
+        (_, form) => form.items(&text(node)?),
+    };
+    (setting.set)(target, &Given { items: &items, base, environment: expander.environment })
+}
+
+/// `; did you mean "KEY"?` for the nearest of `known`, if `key` is a slip away from it.
+pub fn suggestion<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    if key.len() > 64 || LOOKALIKES.contains(&key) {
+        return None;
+    }
+    let bare = |key: &str| key.to_lowercase().replace(['-', '_', ' '], "");
+    let distances = known.map(|known| (strsim::osa_distance(&bare(key), &bare(known)), known));
+    let near = distances.filter(|(distance, known)| *distance <= 1 + usize::from(known.len() > 8));
+    near.min().map(|(_, known)| format!("; did you mean {known:?}?"))
+}

@@ -1,0 +1,149 @@
+//! JSON with comments, and TOML, as one tree that keeps order, repeated keys, the spelling of
+//! numbers and the place of every value. An error never quotes the text, which holds secrets.
+
+use jsonc_parser::common::Ranged;
+use jsonc_parser::{CollectOptions, ParseOptions, ast};
+use toml::de::{DeTable, DeValue};
+
+pub struct Node {
+    /// The byte offset of the value, or of its key.
+    pub at: usize,
+    pub value: Value,
+}
+
+pub enum Value {
+    Null,
+    /// A string, a number or a boolean.
+    Scalar(String),
+    List(Vec<Node>),
+    Table(Vec<(String, Node)>),
+}
+
+/// Something wrong at a byte offset.
+pub struct Flaw {
+    pub at: usize,
+    pub text: String,
+}
+
+impl Node {
+    pub fn flaw(&self, text: impl Into<String>) -> Flaw {
+        Flaw { at: self.at, text: text.into() }
+    }
+
+    /// Empty for anything but a table.
+    pub fn members(&self) -> &[(String, Node)] {
+        match &self.value {
+            Value::Table(members) => members,
+            _ => &[],
+        }
+    }
+
+    /// Every value of `key`: a file put together from snippets may have it twice.
+    pub fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a Node> {
+        let found = self.members().iter().filter(move |(name, _)| name == key);
+        found.map(|(_, node)| node).filter(|node| !matches!(node.value, Value::Null))
+    }
+
+    pub fn get<'a>(&'a self, key: &'a str) -> Option<&'a Node> {
+        self.all(key).next()
+    }
+
+    pub fn text(&self) -> Result<&str, String> {
+        match &self.value {
+            Value::Scalar(text) if text.contains('\0') => Err("holds a NUL".to_owned()),
+            Value::Scalar(text) => Ok(text),
+            _ => Err("must be a single value, such as a string".to_owned()),
+        }
+    }
+
+    pub fn list(&self) -> Result<&[Node], String> {
+        match &self.value {
+            Value::List(items) => Ok(items),
+            _ => Err("must be an array".to_owned()),
+        }
+    }
+
+    /// The members of a table in which no key is repeated.
+    pub fn table(&self) -> Result<&[(String, Node)], String> {
+        let Value::Table(members) = &self.value else { return Err("must be an object".to_owned()) };
+        let mut seen = std::collections::HashSet::new();
+        match members.iter().find(|(key, _)| !seen.insert(key) && !is_comment(key)) {
+            Some((key, _)) => Err(format!("has the key {key:?} twice")),
+            None => Ok(members),
+        }
+    }
+}
+
+/// Whether a key is one of those that people use for remarks in plain JSON.
+pub fn is_comment(key: &str) -> bool {
+    key.starts_with(['#', '$']) || key.starts_with("//") || key.starts_with("_comment")
+}
+
+pub fn from_json(text: &str) -> Result<Node, Flaw> {
+    let options = ParseOptions {
+        allow_comments: true,
+        allow_trailing_commas: true,
+        allow_loose_object_property_names: false,
+        allow_missing_commas: false,
+        allow_single_quoted_strings: false,
+        allow_hexadecimal_numbers: false,
+        allow_unary_plus_numbers: false,
+        allow_bare_decimal_point_numbers: false,
+        allow_non_finite_numbers: false,
+        allow_extended_string_escapes: false,
+    };
+    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options)
+        .map_err(|error| Flaw { at: error.range().start, text: error.kind().to_string() })?;
+    Ok(parsed.value.map_or(Node { at: 0, value: Value::Null }, json_node))
+}
+
+fn json_node(value: ast::Value) -> Node {
+    let at = value.start();
+    let member = |member: ast::ObjectProp| {
+        let at = member.start();
+        (member.name.into_string(), Node { at, ..json_node(member.value) })
+    };
+    let value = match value {
+        ast::Value::NullKeyword(_) => Value::Null,
+        ast::Value::StringLit(text) => Value::Scalar(text.value.into_owned()),
+        ast::Value::NumberLit(number) => Value::Scalar(number.value.to_owned()),
+        ast::Value::BooleanLit(boolean) => Value::Scalar(boolean.value.to_string()),
+        ast::Value::Array(list) => Value::List(list.elements.into_iter().map(json_node).collect()),
+        ast::Value::Object(map) => Value::Table(map.properties.into_iter().map(member).collect()),
+    };
+    Node { at, value }
+}
+
+pub fn from_toml(text: &str) -> Result<Node, Flaw> {
+    let table = DeTable::parse(text).map_err(|error| {
+        let span = error.span().unwrap_or_default();
+        let text = match (error.message(), text.get(span.clone())) {
+            (message @ "duplicate key", Some(key)) => format!("{message} {key}"),
+            (message, _) => message.to_owned(),
+        };
+        Flaw { at: span.start, text }
+    })?;
+    Ok(toml_node(0, &DeValue::Table(table.into_inner())))
+}
+
+fn toml_node(at: usize, value: &DeValue) -> Node {
+    let value = match value {
+        DeValue::String(text) => Value::Scalar(text.to_string()),
+        DeValue::Integer(number) => Value::Scalar(number.to_string()),
+        DeValue::Float(number) => Value::Scalar(number.to_string()),
+        DeValue::Boolean(boolean) => Value::Scalar(boolean.to_string()),
+        DeValue::Datetime(time) => Value::Scalar(time.to_string()),
+        DeValue::Array(list) => Value::List(
+            list.iter().map(|item| toml_node(item.span().start, item.get_ref())).collect(),
+        ),
+        DeValue::Table(table) => {
+            let mut members: Vec<_> = table
+                .iter()
+                .map(|(key, value)| (key.to_string(), toml_node(key.span().start, value.get_ref())))
+                .collect();
+            members.sort_by_key(|(_, node)| node.at);
+            Value::Table(members)
+        }
+    };
+    Node { at, value }
+}

@@ -1,0 +1,88 @@
+//! Which tools a server's `allow-tools` and `deny-tools` let through.
+
+use super::ToolFilter;
+
+impl ToolFilter {
+    /// Some servers trim a tool's name or ignore its case, so a denial covers those spellings too.
+    /// An allowance covers only its own.
+    pub fn permits(&self, name: &str) -> bool {
+        let allows = |globs: &Vec<String>| globs.iter().any(|glob| matches(glob, name, |c| c));
+        let bare =
+            name.trim_matches(|c: char| c.is_whitespace() || c.is_control() || c == '\u{feff}');
+        self.allow.as_ref().is_none_or(allows)
+            && !self.deny.iter().any(|glob| matches(glob, name, fold) || matches(glob, bare, fold))
+    }
+}
+
+/// By way of the upper case, so that `ſ` and `ı` meet `s` and `i`.
+fn fold(c: char) -> char {
+    c.to_uppercase().flat_map(char::to_lowercase).next().unwrap_or(c)
+}
+
+/// `*` is any run of characters and `?` any one. Only the last `*` is ever retried, which bounds
+/// the time by the product of the two lengths.
+fn matches(glob: &str, name: &str, fold: impl Fn(char) -> char) -> bool {
+    let (mut glob, mut name) = (glob.chars(), name.chars());
+    let mut retry = None;
+    loop {
+        let wanted = glob.next();
+        if wanted == Some('*') {
+            retry = Some((glob.clone(), name.clone()));
+            continue;
+        }
+        match (wanted, name.next()) {
+            (None, None) => return true,
+            (Some(wanted), Some(found)) if wanted == '?' || fold(wanted) == fold(found) => {}
+            _ => {
+                let Some((after_star, rest)) = &mut retry else { return false };
+                if rest.next().is_none() {
+                    return false;
+                }
+                (glob, name) = (after_star.clone(), rest.clone());
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filter(allow: Option<&[&str]>, deny: &[&str]) -> ToolFilter {
+        let owned = |globs: &[&str]| globs.iter().map(|glob| (*glob).to_owned()).collect();
+        ToolFilter { allow: allow.map(owned), deny: owned(deny) }
+    }
+
+    #[test]
+    fn globs_match_whole_names() {
+        for (glob, name, expected) in [
+            ("read", "read", true),
+            ("read", "read_file", false),
+            ("read*", "read", true),
+            ("*_file", "read_a_file", true),
+            ("*_file", "read_files", false),
+            ("a*b*c", "abxbcbc", true),
+            ("caf?", "café", true),
+            ("caf?", "caf", false),
+            ("*", "", true),
+        ] {
+            assert_eq!(filter(Some(&[glob]), &[]).permits(name), expected, "{glob} {name}");
+        }
+    }
+
+    #[test]
+    fn a_denial_covers_other_spellings_and_beats_an_allowance() {
+        let tools = filter(Some(&["*"]), &["Kiss"]);
+        for name in ["kiss", "KISS", " kiss\n", "kiss\0", "\u{212a}ıſs"] {
+            assert!(!tools.permits(name), "{name:?}");
+        }
+        assert!(tools.permits("kisses"));
+    }
+
+    #[test]
+    fn an_allowance_is_exact_and_an_empty_one_admits_nothing() {
+        assert!(!filter(Some(&["read"]), &[]).permits("READ"));
+        assert!(!filter(Some(&[]), &[]).permits("read"));
+        assert!(filter(None, &[]).permits("read"));
+    }
+}

@@ -1,0 +1,103 @@
+//! A server while its settings are being applied, and the step that completes its launch.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use crate::config::{Environment, Launch, Mode, Server};
+use crate::mcp::Transport;
+
+#[derive(Clone)]
+pub struct Draft {
+    pub server: Server,
+    /// What the configuration sets on top of the inherited environment. `None` removes.
+    pub variables: BTreeMap<String, Option<String>>,
+    pub inherit_env: bool,
+    pub remote: Remote,
+    /// The variables and inputs that went into the command line or the URL, by name.
+    pub substituted: Vec<(String, String)>,
+}
+
+/// How an entry with a `url` is reached.
+#[derive(Clone, Default)]
+pub struct Remote {
+    pub url: Option<String>,
+    pub headers: Vec<(String, String)>,
+    pub transport: Option<Transport>,
+    pub ca_file: Option<PathBuf>,
+    pub via: Option<String>,
+}
+
+impl Default for Draft {
+    fn default() -> Draft {
+        Draft {
+            server: Server::new("server", Launch::default()),
+            variables: BTreeMap::new(),
+            inherit_env: false,
+            remote: Remote::default(),
+            substituted: Vec::new(),
+        }
+    }
+}
+
+impl Draft {
+    /// These settings as the defaults of the server called `name`.
+    pub fn named(&self, name: &str) -> Draft {
+        let Server { name, slug, prefix, .. } = Server::new(name, Launch::default());
+        Draft { server: Server { name, slug, prefix, ..self.server.clone() }, ..self.clone() }
+    }
+
+    pub fn set_variable(&mut self, name: &str, value: Option<String>) -> Result<(), String> {
+        if name.is_empty() || name.contains(['=', '\0']) {
+            return Err("a variable's name cannot be empty or hold = or NUL".to_owned());
+        }
+        if value.as_ref().is_some_and(|value| value.contains('\0')) {
+            return Err(format!("the value of {name} holds a NUL"));
+        }
+        self.variables.insert(name.to_owned(), value);
+        Ok(())
+    }
+
+    /// Refuses settings that contradict each other, and gives the launch its environment.
+    pub fn finish(&mut self, environment: &Environment) -> Result<(), String> {
+        let server = &mut self.server;
+        if server.pool > server.max_children {
+            let (pool, most) = (server.pool, server.max_children);
+            return Err(format!("pool ({pool}) is more than max-children ({most})"));
+        }
+        if server.upstream.is_some() && !server.envelope {
+            return Err("upstream needs envelope".to_owned());
+        }
+        if server.envelope && self.remote.url.is_some() {
+            return Err("envelope needs a command, not a url".to_owned());
+        }
+        if server.envelope {
+            // Each request has a child of its own, whatever the default mode is.
+            server.mode = Mode::Shared;
+        }
+
+        let mut env = environment.inherited(self.inherit_env);
+        for (name, value) in &self.variables {
+            match value {
+                Some(value) => env.insert(name.into(), value.into()),
+                None => env.remove(std::ffi::OsStr::new(name)),
+            };
+        }
+        if let Some(url) = &self.remote.url {
+            // Anyone on the machine can read a command line, so all of this goes in a variable.
+            let relay = json!({
+                "url": url,
+                "headers": self.remote.headers,
+                "transport": self.remote.transport.map(Transport::as_str),
+                "caFile": self.remote.ca_file.as_ref().map(|path| path.to_string_lossy()),
+                "via": self.remote.via,
+            });
+            env.insert("STANDPIPE_RELAY".into(), relay.to_string().into());
+            server.launch.program = environment.executable.clone().into();
+            server.launch.args = vec!["relay".into()];
+        }
+        server.launch.env = env.into_iter().collect();
+        Ok(())
+    }
+}

@@ -1,0 +1,145 @@
+//! The settings of listeners, fronts, gateway-wide limits and the log.
+
+use log::LevelFilter;
+use serde_json::json;
+
+use super::Form::{List, Many, One, Switch};
+use super::{Given, Setting};
+use crate::config::defaults::MAX_THREADS;
+use crate::config::units::{self, show_duration};
+use crate::config::{Config, Listen, LogFormat};
+use crate::mcp::Transport;
+
+pub static GATEWAY: &[Setting<Config>] = &[
+    Setting {
+        name: "listen",
+        form: Many("ADDR"),
+        help: "Listen on HOST:PORT, on a PORT of the loopback address, or on unix:PATH. Port 0 \
+               takes a free port. Any address but loopback needs authentication, or no-auth.",
+        set: |c, v| listeners(v).map(|all| c.listen = all),
+        get: |c| {
+            let show = |listen: &Listen| match listen {
+                Listen::Tcp(address) => address.to_string(),
+                Listen::Unix(path) => format!("unix:{}", path.display()),
+            };
+            c.listen.iter().map(show).collect()
+        },
+    },
+    Setting {
+        name: "threads",
+        form: One("N"),
+        help: "Run this many event loops. Default: one for each core.",
+        set: |c, v| units::count(v.text()?, 1..=MAX_THREADS).map(|n| c.threads = n),
+        get: |c| json!(c.threads),
+    },
+    Setting {
+        name: "transports",
+        form: List("LIST"),
+        help: "Serve only these transports: http, http-stateless, sse, stdio. Default: all.",
+        set: |c, v| {
+            let all: Vec<_> = Transport::ALL.iter().map(|t| (t.as_str(), *t)).collect();
+            v.choices(&all).map(|chosen| c.transports = chosen)
+        },
+        get: |c| c.transports.iter().map(|transport| transport.as_str()).collect(),
+    },
+    Setting {
+        name: "strict-transports",
+        form: Switch,
+        help: "Refuse a revision on a transport that it does not define. Real clients do stray, \
+               for example with a 2025 revision over /sse.",
+        set: |c, v| v.switch().map(|on| c.strict_transports = on),
+        get: |c| json!(c.strict_transports),
+    },
+    Setting {
+        name: "max-sessions",
+        form: One("N"),
+        help: "Hold at most this many sessions. At the limit an idle one is evicted; if there is \
+               none, the client gets 503.",
+        set: |c, v| v.count(1).map(|n| c.max_sessions = n),
+        get: |c| json!(c.max_sessions),
+    },
+    Setting {
+        name: "max-connections",
+        form: One("N"),
+        help: "Hold at most this many connections. Past that, a client gets 503.",
+        set: |c, v| v.count(1).map(|n| c.max_connections = n),
+        get: |c| json!(c.max_connections),
+    },
+    Setting {
+        name: "keepalive",
+        form: One("TIME"),
+        help: "Write a comment on an event stream after this much silence. Proxies close \
+               streams that stay quiet.",
+        set: |c, v| v.duration().map(|time| c.keepalive = time),
+        get: |c| json!(show_duration(c.keepalive)),
+    },
+    Setting {
+        name: "head-timeout",
+        form: One("TIME"),
+        help: "Allow this long for a TLS handshake and a request's head.",
+        set: |c, v| v.duration().map(|time| c.head_timeout = time),
+        get: |c| json!(show_duration(c.head_timeout)),
+    },
+    Setting {
+        name: "body-timeout",
+        form: One("TIME"),
+        help: "Drop a client that stalls this long while sending a body or reading a response.",
+        set: |c, v| v.duration().map(|time| c.body_timeout = time),
+        get: |c| json!(show_duration(c.body_timeout)),
+    },
+    Setting {
+        name: "list-wait",
+        form: One("TIME"),
+        help: "Let a merged list wait this long for servers that have not given theirs.",
+        set: |c, v| v.duration().map(|time| c.list_wait = time),
+        get: |c| json!(show_duration(c.list_wait)),
+    },
+    Setting {
+        name: "drain-timeout",
+        form: One("TIME"),
+        help: "Give calls in flight this long to finish after SIGTERM.",
+        set: |c, v| v.duration().map(|time| c.drain_timeout = time),
+        get: |c| json!(show_duration(c.drain_timeout)),
+    },
+];
+
+pub static LOGGING: &[Setting<Config>] = &[
+    Setting {
+        name: "log-level",
+        form: One("error|warn|info|debug|trace|off"),
+        help: "Log lines of this level and above, on stderr.",
+        set: |c, v| {
+            let levels: Vec<_> = LevelFilter::iter().map(|level| (level.as_str(), level)).collect();
+            v.choice(&levels).map(|level| c.log_level = level).map_err(|text| text.to_lowercase())
+        },
+        get: |c| json!(c.log_level.as_str().to_lowercase()),
+    },
+    Setting {
+        name: "log-format",
+        form: One("text|json"),
+        help: "Log as text, or as one JSON object a line.",
+        set: |c, v| {
+            let formats = [("text", LogFormat::Text), ("json", LogFormat::Json)];
+            v.choice(&formats).map(|format| c.log_format = format)
+        },
+        get: |c| json!(if c.log_format == LogFormat::Text { "text" } else { "json" }),
+    },
+    Setting {
+        name: "access-log",
+        form: Switch,
+        help: "Log one line for each call. It has the server, method, tool, caller, duration, \
+               bytes and outcome, and never arguments or results.",
+        set: |c, v| v.switch().map(|on| c.access_log = on),
+        get: |c| json!(c.access_log),
+    },
+];
+
+fn listeners(given: &Given) -> Result<Vec<Listen>, String> {
+    given.text()?;
+    let one = |text: &String| match text.strip_prefix("unix:") {
+        Some("") => Err("unix: needs a path".to_owned()),
+        Some(path) => given.resolve(path).map(Listen::Unix),
+        None => units::address(text).map(Listen::Tcp),
+    };
+    given.items.iter().map(one).collect()
+}
