@@ -12,6 +12,8 @@ mod scan;
 mod splice;
 pub mod sse;
 mod string;
+#[cfg(test)]
+mod tests;
 
 pub use lines::Lines;
 pub use message::{Field, Fields, Message, Parcel, Span};
