@@ -1,7 +1,7 @@
 //! The keys that the scan looks for, by the object that holds them, and their other spellings.
 
 use super::Field;
-use super::string::Chars;
+use super::unescape::Chars;
 
 pub type Table = &'static [(&'static str, Field)];
 

@@ -14,6 +14,7 @@ pub mod sse;
 mod string;
 #[cfg(test)]
 mod tests;
+mod unescape;
 
 pub use lines::Lines;
 pub use message::{Field, Fields, Message, Parcel, Span};

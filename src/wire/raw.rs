@@ -4,7 +4,8 @@
 use std::borrow::Cow;
 use std::iter;
 
-use super::string::{self, Chars};
+use super::string;
+use super::unescape::{Chars, unescape};
 
 /// One JSON value, with no space around it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -162,7 +163,7 @@ fn decode(mut rest: &[u8]) -> Vec<u8> {
     while let Some(at) = memchr::memchr(b'\\', rest) {
         out.extend_from_slice(&rest[..at]);
         rest = &rest[at + 1..];
-        out.extend_from_slice(string::unescape(&mut rest).encode_utf8(&mut [0; 4]).as_bytes());
+        out.extend_from_slice(unescape(&mut rest).encode_utf8(&mut [0; 4]).as_bytes());
     }
     out.extend_from_slice(rest);
     out

@@ -1,26 +1,63 @@
-//! Crossing and decoding JSON strings, where nearly all the bytes of a large message are.
-//! UTF-8 is not checked here.
+//! Crosses JSON strings, where nearly all the bytes of a large message are, with vector
+//! instructions. UTF-8 is not checked here.
 
 use wide::u8x16;
 
 /// The index after the closing quote of the string whose text begins at `at`. With `CHECK`,
 /// a control character or a bad escape is an error at its index; without, only running out is.
 #[inline(always)]
-pub fn end<const CHECK: bool>(bytes: &[u8], mut at: usize) -> Result<usize, usize> {
+pub fn end<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usize> {
     // Most strings are short and have no escape.
-    for _ in 0..3 {
-        let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) else { break };
-        let stops = stops::<CHECK>(u8x16::new(*chunk)).to_bitmask();
-        if stops != 0 {
-            at += stops.trailing_zeros() as usize;
-            if bytes[at] == b'"' {
-                return Ok(at + 1);
-            }
-            break;
+    if let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        let lanes = u8x16::new(*chunk);
+        let stops = stops::<CHECK>(lanes).to_bitmask();
+        if stops & stops.wrapping_neg() & is(lanes, b'"').to_bitmask() != 0 {
+            return Ok(at + stops.trailing_zeros() as usize + 1);
         }
-        at += 16;
     }
-    by_blocks::<CHECK>(bytes, at)
+    longer::<CHECK>(bytes, at)
+}
+
+#[inline(never)]
+fn longer<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usize> {
+    let at = next_stop::<CHECK>(bytes, at);
+    if bytes.get(at) == Some(&b'"') { Ok(at + 1) } else { with_escapes::<CHECK>(bytes, at) }
+}
+
+/// The index of the first byte from `at` that is not plain text, or else the length.
+#[inline(always)]
+fn next_stop<const CHECK: bool>(bytes: &[u8], at: usize) -> usize {
+    let find = |chunk| stops::<CHECK>(u8x16::new(chunk)).to_bitmask();
+    let mut rest = past_plain_blocks::<CHECK>(bytes.get(at..).unwrap_or_default());
+    let stops = loop {
+        let Some((chunk, after)) = rest.split_first_chunk() else {
+            // Load the last 16 bytes, and drop those that are behind us.
+            let last = bytes.last_chunk().copied().unwrap_or_else(|| padded(bytes));
+            break (find(last) | 1 << 16) >> (16 - rest.len());
+        };
+        match find(*chunk) {
+            0 => rest = after,
+            stops => break stops,
+        }
+    };
+    bytes.len() - rest.len() + stops.trailing_zeros() as usize
+}
+
+#[cold]
+fn padded(short: &[u8]) -> [u8; 16] {
+    let mut chunk = [0; 16];
+    chunk[16 - short.len()..].copy_from_slice(short);
+    chunk
+}
+
+#[inline(always)]
+fn past_plain_blocks<const CHECK: bool>(mut rest: &[u8]) -> &[u8] {
+    while let Some((block, after)) = rest.split_first_chunk()
+        && Block::load(block).is_plain::<CHECK>()
+    {
+        rest = after;
+    }
+    rest
 }
 
 #[inline(always)]
@@ -34,11 +71,13 @@ fn within(lanes: u8x16, low: u8, high: u8) -> u8x16 {
     offset.min(u8x16::splat(high - low)).simd_eq(offset)
 }
 
+/// Flipping this bit moves the quote next to the control characters, so one test finds both.
+const FLIP: u8x16 = u8x16::new([b'"' ^ 0x20; 16]);
+
 /// The lanes that are not plain text.
 #[inline(always)]
 fn stops<const CHECK: bool>(lanes: u8x16) -> u8x16 {
-    let marks = is(lanes, b'"') | is(lanes, b'\\');
-    if CHECK { marks | within(lanes, 0, 0x1f) } else { marks }
+    is(lanes, b'\\') | if CHECK { within(lanes ^ FLIP, 0, 0x20) } else { is(lanes, b'"') }
 }
 
 #[derive(Clone, Copy)]
@@ -52,9 +91,18 @@ impl Block {
     }
 
     #[inline(always)]
-    fn any(self, test: impl Fn(u8x16) -> u8x16) -> bool {
+    fn is_plain<const CHECK: bool>(self) -> bool {
         let [a, b, c, d] = self.0;
-        (test(a) | test(b) | test(c) | test(d)).any()
+        let any = |byte| is(a, byte) | is(b, byte) | is(c, byte) | is(d, byte);
+        let others = if CHECK { within(self.least(FLIP), 0, 0x20) } else { any(b'"') };
+        !(any(b'\\') | others).any()
+    }
+
+    /// The least byte in each lane, after flipping those bits.
+    #[inline(always)]
+    fn least(self, flip: u8x16) -> u8x16 {
+        let [a, b, c, d] = self.0;
+        (a ^ flip).min(b ^ flip).min(c ^ flip).min(d ^ flip)
     }
 
     /// One bit a byte, the first byte lowest.
@@ -65,37 +113,46 @@ impl Block {
     }
 }
 
+/// Judges 64 bytes at a time, so that text dense with escapes costs no branch for each.
 #[inline(never)]
-fn by_blocks<const CHECK: bool>(bytes: &[u8], mut at: usize) -> Result<usize, usize> {
+fn with_escapes<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usize> {
+    let mut rest = bytes.get(at..).unwrap_or_default();
     // 1 when the block before ended in a backslash that escapes this block's first byte.
     let mut carry = 0;
-    while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+    while let Some((chunk, after)) = rest.split_first_chunk() {
         let block = Block::load(chunk);
-        if carry == 0 && !block.any(stops::<CHECK>) {
-            at += 64;
-            continue;
-        }
         let backslashes = block.mask(|lanes| is(lanes, b'\\'));
         let quotes = block.mask(|lanes| is(lanes, b'"'));
         let (escaped, next_carry) = escaped(backslashes, carry);
         let closing = quotes & !escaped;
         if CHECK {
             let inside = closing.wrapping_sub(1) & !closing;
-            let letters = escaped & inside & !(backslashes | quotes);
-            if block.mask(|lanes| within(lanes, 0, 0x1f)) & inside != 0
-                || !escapes_hold(block, letters, &bytes[at..])
+            let controls = |lanes| within(lanes, 0, 0x1f);
+            if controls(block.least(u8x16::ZERO)).any() && block.mask(controls) & inside != 0
+                || !escapes_hold(block, escaped & inside & !(backslashes | quotes), rest)
             {
                 break;
             }
         }
         if closing != 0 {
-            return Ok(at + closing.trailing_zeros() as usize + 1);
+            return Ok(bytes.len() - rest.len() + closing.trailing_zeros() as usize + 1);
         }
-        carry = next_carry;
-        at += 64;
+        (rest, carry) = (after, next_carry);
+        if backslashes == 0 {
+            rest = past_plain_blocks::<CHECK>(rest);
+        }
     }
     // The last few bytes, or a block with a fault whose place is wanted.
-    by_bytes::<CHECK>(bytes, at - carry as usize)
+    let mut at = bytes.len() - rest.len() - carry as usize;
+    loop {
+        at = next_stop::<CHECK>(bytes, at);
+        match bytes.get(at) {
+            Some(b'"') => return Ok(at + 1),
+            Some(b'\\') if CHECK => at += 1 + escape_len(&bytes[at + 1..]).ok_or(at)?,
+            Some(b'\\') => at += 2,
+            _ => return Err(at),
+        }
+    }
 }
 
 /// The bytes that a backslash escapes, and whether the next block's first is one.
@@ -142,71 +199,5 @@ fn escape_len(rest: &[u8]) -> Option<usize> {
         [b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => Some(1),
         [b'u', digits @ ..] if digits.get(..4)?.iter().all(u8::is_ascii_hexdigit) => Some(5),
         _ => None,
-    }
-}
-
-fn by_bytes<const CHECK: bool>(bytes: &[u8], mut at: usize) -> Result<usize, usize> {
-    while let Some(&byte) = bytes.get(at) {
-        match byte {
-            b'"' => return Ok(at + 1),
-            b'\\' if CHECK => at += 1 + escape_len(&bytes[at + 1..]).ok_or(at)?,
-            b'\\' => at += 2,
-            ..0x20 if CHECK => return Err(at),
-            _ => at += 1,
-        }
-    }
-    Err(bytes.len())
-}
-
-/// Takes one escape off `rest`, which begins after the backslash. A lone surrogate, like
-/// anything invalid, reads as U+FFFD.
-pub fn unescape(rest: &mut &[u8]) -> char {
-    match rest.split_off_first() {
-        Some(b'b') => '\u{8}',
-        Some(b'f') => '\u{c}',
-        Some(b'n') => '\n',
-        Some(b'r') => '\r',
-        Some(b't') => '\t',
-        Some(&byte @ (b'"' | b'\\' | b'/')) => byte.into(),
-        Some(b'u') => code_point(rest).unwrap_or(char::REPLACEMENT_CHARACTER),
-        _ => char::REPLACEMENT_CHARACTER,
-    }
-}
-
-fn code_point(rest: &mut &[u8]) -> Option<char> {
-    let unit = |digits: &[u8]| {
-        digits.get(..4)?.iter().try_fold(0, |sum, &d| Some(sum << 4 | char::from(d).to_digit(16)?))
-    };
-    let first = unit(rest)?;
-    *rest = &rest[4..];
-    if !(0xd800..0xdc00).contains(&first) {
-        return char::from_u32(first);
-    }
-    let second = unit(rest.strip_prefix(b"\\u")?).filter(|low| (0xdc00..0xe000).contains(low))?;
-    *rest = &rest[6..];
-    char::from_u32(0x10000 + ((first - 0xd800) << 10) + (second - 0xdc00))
-}
-
-/// The characters of a string's text, decoded without allocating.
-pub struct Chars<'a>(&'a [u8]);
-
-impl<'a> Chars<'a> {
-    pub fn new(text: &'a [u8]) -> Chars<'a> {
-        Chars(text)
-    }
-}
-
-impl Iterator for Chars<'_> {
-    type Item = char;
-
-    fn next(&mut self) -> Option<char> {
-        let (&first, rest) = self.0.split_first()?;
-        if first.is_ascii() {
-            self.0 = rest;
-            return Some(if first == b'\\' { unescape(&mut self.0) } else { first.into() });
-        }
-        let (encoded, rest) = self.0.split_at(self.0.len().min(first.leading_ones() as usize));
-        self.0 = rest;
-        str::from_utf8(encoded).map_or(Some(char::REPLACEMENT_CHARACTER), |c| c.chars().next())
     }
 }

@@ -249,7 +249,13 @@ fn role(name: &[u8]) -> Role {
     // A name is a token, in which only a letter's other case differs from it by this bit alone.
     #[inline(always)]
     fn is<const N: usize>(name: &[u8], lower: &[u8; N]) -> bool {
-        name.first_chunk::<N>().is_some_and(|name| name.map(|byte| byte | 0x20) == *lower)
+        let word = |bytes: &[u8; N], at: usize| {
+            u32::from_ne_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
+        };
+        name.first_chunk().is_some_and(|name| {
+            let mut starts = (0..N.div_ceil(4)).map(|index| (4 * index).min(N - 4));
+            starts.all(|at| word(name, at) | 0x2020_2020 == word(lower, at))
+        })
     }
     match name.len() {
         4 if is(name, b"host") => Role::Known(Header::Host),
