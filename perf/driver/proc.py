@@ -1,0 +1,65 @@
+"""What Linux says about other processes. One that has gone counts as nothing."""
+
+import contextlib
+import ctypes
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+_libc = ctypes.CDLL(None)
+
+
+def _read(pid: int, name: str) -> str:
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    return ""
+
+
+def tree(root: int) -> list[int]:
+    """`root` and all its descendants, zombies included."""
+    children = defaultdict(list)
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        if stat := _read(pid, "stat"):
+            children[int(stat.rpartition(")")[2].split()[1])].append(pid)
+    found = [root]
+    for pid in found:
+        found.extend(children[pid])
+    return found
+
+
+def arguments(pid: int) -> list[str]:
+    return _read(pid, "cmdline").split("\0")[:-1]
+
+
+def cpu_seconds(pids: Iterable[int]) -> float:
+    """User and system time of every thread, from the scheduler's nanosecond clock."""
+    total = 0.0
+    for pid in pids:
+        clock = ctypes.c_int()
+        if _libc.clock_getcpuclockid(pid, ctypes.byref(clock)) == 0:
+            total += time.clock_gettime(clock.value)
+    return total
+
+
+def _kibibytes(pids: Iterable[int], name: str, field: str) -> int:
+    lines = (line.split() for pid in pids for line in _read(pid, name).splitlines())
+    return 1024 * sum(int(words[1]) for words in lines if words[:1] == [field])
+
+
+def resident(pids: Iterable[int]) -> int:
+    return _kibibytes(pids, "smaps_rollup", "Rss:")
+
+
+def peak_resident(pids: Iterable[int]) -> int:
+    return _kibibytes(pids, "status", "VmHWM:")
+
+
+def proportional(pids: Iterable[int]) -> int:
+    """Resident bytes, with each shared page divided among the processes that share it."""
+    return _kibibytes(pids, "smaps_rollup", "Pss:")
+
+
+def descriptors(pid: int) -> int:
+    return len(os.listdir(f"/proc/{pid}/fd"))

@@ -1,0 +1,26 @@
+"""The scenarios, in the order of a whole run. perf/README.md has a section for each."""
+
+from collections.abc import Callable
+
+from ..bench import Bench
+from ..report import Result
+from . import calls, counts, envelope, rivals, scale
+
+ALL: dict[str, Callable[[Bench], Result]] = {
+    "small": calls.small,
+    "peers": rivals.throughput,
+    "loops": calls.loops,
+    "one-connection": calls.one_connection,
+    "modern": calls.modern,
+    "guards": calls.guards,
+    "tls": calls.tls,
+    "large": scale.large,
+    "idle": scale.idle,
+    "servers": scale.servers,
+    "envelope": envelope.envelope,
+    "counts": counts.counts,
+    "paced": rivals.paced,
+    "everything": rivals.everything,
+}
+
+WITH_PEERS = {"peers", "paced", "everything"}

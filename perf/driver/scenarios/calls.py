@@ -1,0 +1,106 @@
+"""Small calls to one echo server, with one thing varied at a time."""
+
+import secrets
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+
+from ..bench import CORES, Bench
+from ..client import SMALL, plan, session_plan
+from ..contestants import floor, make_keys, nginx, standpipe
+from ..report import MIB, Result, at_most, medians, size, versus
+from ..turns import Figures, take_turns, under_load, under_wrk
+
+
+def small(bench: Bench) -> Result:
+    with (
+        floor(bench) as relay,
+        nginx(bench) as proxy,
+        standpipe(bench) as one_loop,
+        standpipe(bench, name="standpipe, default threads", threads=None) as all_loops,
+    ):
+        entries = [under_wrk(bench, gateway) for gateway in (relay, one_loop, all_loops, proxy)]
+        take_turns(bench, entries)
+    least, ours, default, theirs = entries
+    goals = [
+        versus("cpu", ours, least, 1.1),
+        versus("rate", ours, least, 0.9, "≥"),
+        versus("cpu", ours, theirs, 1, "<"),
+        at_most("resident: standpipe", max(ours.all("resident")), 12 * MIB, size),
+        versus("cpu", default, least, 1.35),
+        versus("rate", default, least, 0.8, "≥"),
+    ]
+    return Result([medians(entries)], goals)
+
+
+def loops(bench: Bench) -> Result:
+    several = max(CORES, 2)
+    pool = ["--pool", str(several)]
+    with ExitStack() as stack:
+        entries = []
+        for gateway in [
+            floor(bench),
+            standpipe(bench, name="1 loop, 1 child"),
+            standpipe(bench, name=f"{several} loops, 1 child", threads=several),
+            standpipe(bench, *pool, name=f"{several} loops, {several} children", threads=several),
+        ]:
+            sessions = session_plan(bench, stack.enter_context(gateway).target, sessions=64)
+            entries.append(under_load(bench, gateway, sessions))
+        # One session fewer than connections, so that the two cannot fall into step.
+        sessions = session_plan(bench, gateway.target, sessions=63)
+        entries.append(under_load(bench, gateway, sessions, f"{gateway.name}, mixed", rotate=True))
+        take_turns(bench, entries)
+    least, _, default, *_ = entries
+    goals = [versus("cpu", default, least, 1.35), versus("rate", default, least, 0.8, "≥")]
+    return Result([medians(entries)], goals)
+
+
+def one_connection(bench: Bench) -> Result:
+    with floor(bench) as relay, standpipe(bench) as ours, nginx(bench) as proxy:
+        entries = [under_wrk(bench, gateway, connections=1) for gateway in (relay, ours, proxy)]
+        take_turns(bench, entries)
+    return Result([medians(entries)], [versus("p50", entries[1], entries[0], 1.15)])
+
+
+def modern(bench: Bench) -> Result:
+    with standpipe(bench) as gateway:
+        stateless = plan(bench, SMALL, [gateway.target.modern_request(SMALL)])
+        legacy = under_wrk(bench, gateway, "legacy client")
+        bridged = under_wrk(bench, gateway, "modern client", stateless)
+        take_turns(bench, [legacy, bridged])
+    return Result([medians([legacy, bridged])], [versus("cpu", bridged, legacy, 1.15)])
+
+
+def guards(bench: Bench) -> Result:
+    tokens = [secrets.token_urlsafe(32) for _ in range(100)]
+    lines = "".join(f"caller{number} {token}\n" for number, token in enumerate(tokens))
+    flags = ["--token-file", str(bench.file("tokens", lines)), "--rate", "10000000/s"]
+    with (
+        standpipe(bench, name="open") as bare,
+        standpipe(bench, *flags, name="guarded", token=tokens[-1]) as gateway,
+    ):
+        unguarded, unscraped = under_wrk(bench, bare), under_wrk(bench, gateway)
+
+        def scraped(seconds: int) -> Figures:
+            with ThreadPoolExecutor(seconds) as scraper:
+                scrapes = scraper.map(scrape, range(seconds))
+                figures = unscraped.turn(seconds)
+                list(scrapes)
+                return figures
+
+        def scrape(second: int) -> None:
+            time.sleep(second + 0.5)
+            gateway.target.get("/metrics")
+
+        guarded = replace(unscraped, turn=scraped)
+        take_turns(bench, [unguarded, guarded])
+    return Result([medians([unguarded, guarded])], [versus("cpu", guarded, unguarded, 1.1)])
+
+
+def tls(bench: Bench) -> Result:
+    keys = make_keys(bench)
+    with standpipe(bench, keys=keys) as ours, nginx(bench, keys) as proxy:
+        entries = [under_wrk(bench, gateway, f"{gateway.name}, TLS") for gateway in (ours, proxy)]
+        take_turns(bench, entries)
+    return Result([medians(entries)])

@@ -1,0 +1,82 @@
+"""What a warm call executes, counted by callgrind, and so the same on a busy machine."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from ..bench import CACHE, Bench, output, progress, tool
+from ..client import SMALL, plan, session_plan
+from ..contestants import floor, nginx, standpipe
+from ..gateway import Gateway
+from ..report import Goal, Result, number, table
+from ..turns import connected
+
+_ALLOCATORS = {"malloc", "calloc", "realloc", "posix_memalign", "aligned_alloc", "memalign"}
+
+
+def counts(bench: Bench) -> Result:
+    calls = bench.sized(10_000, 200)
+    ours, bridged = "standpipe", "standpipe, modern client"
+    starters: dict[str, Callable[[Sequence[str]], AbstractContextManager[Gateway]]] = {
+        "floor": lambda under: floor(bench, under),
+        ours: lambda under: standpipe(bench, under=under),
+        bridged: lambda under: standpipe(bench, under=under),
+        "nginx": lambda under: nginx(bench, under=under),
+    }
+    rows, goals = [], []
+    for name, start in starters.items():
+        file = bench.path("callgrind")
+        options = "--tool=callgrind --collect-systime=yes --compress-strings=no"
+        with start([tool("valgrind"), *options.split(), f"--callgrind-out-file={file}"]) as gateway:
+            target, pid = gateway.target, f"--pid={gateway.process.pid}"
+            if name == bridged:
+                requests = plan(bench, SMALL, [target.modern_request(SMALL)])
+            else:
+                requests = session_plan(bench, target)
+            for part, connections in enumerate([64, 1], start=1):
+                with connected(bench, target, requests, connections) as order:
+                    order(calls=calls // 4)
+                    output(tool("vgdb"), pid, "zero")
+                    order(calls=calls)
+                    output(tool("vgdb"), pid, "dump")
+                dump = Path(f"{file}.{part}").read_text(errors="replace")
+                case = f"{name}, {connections} connection{'s' if connections > 1 else ''}"
+                instructions, system_calls, allocations = _totals(dump)
+                each = [number(instructions / calls), f"{system_calls / calls:.2f}"]
+                rows.append([case, *each, f"{allocations / calls:.2f}"])
+                if name == ours:
+                    # Timers and buffers may allocate now and then; a call must not.
+                    what, rare = f"allocations in {calls:,} calls: {case}", calls // 200
+                    goals.append(Goal(what, f"{allocations:,}", f"≤ {rare}", allocations <= rare))
+                if bench.profile:
+                    kept = CACHE / "profiles" / (re.sub(r"\W+", "-", case) + ".callgrind")
+                    kept.parent.mkdir(parents=True, exist_ok=True)
+                    kept.write_text(dump)
+                    progress(f"callgrind_annotate {kept}")
+    head = ["per call", "instructions", "system calls", "allocations"]
+    return Result([table(head, rows)], goals)
+
+
+def _totals(dump: str) -> tuple[int, int, int]:
+    """Instructions, system calls, and calls into the allocator from outside it."""
+    events: list[str] = []
+    totals: dict[str, int] = {}
+    caller, callee, allocations = "", "", 0
+    for line in dump.splitlines():
+        if line.startswith("events:"):
+            events = line.split()[1:]
+        elif line.startswith("totals:"):
+            totals = dict(zip(events, map(int, line.split()[1:]), strict=False))
+        elif line.startswith("fn="):
+            caller = _function(line)
+        elif line.startswith("cfn="):
+            callee = _function(line)
+        elif line.startswith("calls=") and callee in _ALLOCATORS and caller not in _ALLOCATORS:
+            allocations += int(line.removeprefix("calls=").split()[0])
+    return totals["Ir"], totals["sysCount"], allocations
+
+
+def _function(line: str) -> str:
+    """The name in `fn=malloc'2` or `cfn=memalign@@GLIBC_2.2.5`."""
+    return re.split("['@]", line.partition("=")[2])[0]

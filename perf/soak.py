@@ -1,0 +1,184 @@
+#!/usr/bin/env python3
+"""Calls standpipe for minutes on end while its children and clients misbehave.
+
+Exits 1 if a call is misrouted, unanswered or failed without cause, or if anything grows.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
+
+from driver import proc
+from driver.bench import (
+    CACHE,
+    CORES,
+    Bench,
+    Failure,
+    add_common_options,
+    positive,
+    prepare,
+    progress,
+)
+from driver.contestants import standpipe
+from driver.faults import ROUTES, Faults
+from driver.gateway import Gateway, wait_for
+from driver.report import Goal, Result, number, ratio, size, table
+
+CLIENTS = 48
+DEFECTS = {
+    "misrouted": "misrouted calls",
+    "unanswered": "unanswered calls",
+    "unexcused": "errors that no fault explains",
+}
+
+
+@dataclass(frozen=True)
+class Holdings:
+    resident: float
+    descriptors: float
+    processes: float
+
+    @staticmethod
+    def of(gateway: Gateway) -> "Holdings":
+        pids = gateway.own()
+        return Holdings(proc.resident(pids), proc.descriptors(pids[0]), len(gateway.family()))
+
+    @staticmethod
+    def median(samples: list["Holdings"]) -> "Holdings":
+        return Holdings(*map(statistics.median, zip(*map(astuple, samples), strict=True)))
+
+    def cells(self) -> list[str]:
+        return [size(self.resident), number(self.descriptors), number(self.processes)]
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=positive, default=600, help="at least (default: 600)")
+    parser.add_argument(
+        "--calls", type=positive, default=10_000_000, help="at least (default: 10000000)"
+    )
+    parser.add_argument("--seed", type=positive, default=1, help="of the clients and the faults")
+    add_common_options(parser)
+    return parser.parse_args()
+
+
+def endure(
+    bench: Bench, gateway: Gateway, faults: Faults, options: argparse.Namespace
+) -> tuple[Any, list[Holdings]]:
+    """Runs the clients and the faults. Gives the clients' tally, and a sample for each second."""
+    arguments = [gateway.target.address, str(CLIENTS), str(options.seed), json.dumps(ROUTES)]
+    pipe, samples = subprocess.PIPE, list[Holdings]()
+    with subprocess.Popen(
+        [bench.program("soak"), *arguments], stdin=pipe, stdout=pipe, text=True
+    ) as clients:
+        assert clients.stdin and clients.stdout
+        begun, correct, advanced = time.monotonic(), 0, 0
+        while time.monotonic() - begun < options.seconds or correct < options.calls:
+            faults.step(gateway, len(samples))
+            time.sleep(1)
+            samples.append(Holdings.of(gateway))
+            print(file=clients.stdin, flush=True)
+            tally = json.loads(clients.stdout.readline())
+            if tally["correct"] > correct:
+                correct, advanced = tally["correct"], len(samples)
+            elif len(samples) - advanced > 90:
+                break
+            if len(samples) % 30 == 0:
+                defects = sum(sum(tally["others"].get(kind, {}).values()) for kind in DEFECTS)
+                held = "{} resident, {} descriptors, {} processes".format(*samples[-1].cells())
+                elapsed = time.monotonic() - begun
+                progress(f"{elapsed:.0f} s: {correct:,} calls, {defects} defects, {held}")
+        faults.end(gateway)
+        clients.stdin.close()
+        return json.loads(clients.stdout.readline()), samples
+
+
+def settle(gateway: Gateway) -> Holdings:
+    """What standpipe holds once its descriptors and processes have not changed for five seconds."""
+    seen, since = Holdings.of(gateway), time.monotonic()
+
+    def steady() -> bool:
+        nonlocal seen, since
+        before, seen = seen, Holdings.of(gateway)
+        if (before.descriptors, before.processes) != (seen.descriptors, seen.processes):
+            since = time.monotonic()
+        return time.monotonic() - since > 5
+
+    wait_for(steady, 60)
+    return seen
+
+
+def soak(bench: Bench, options: argparse.Namespace) -> Result:
+    faults = Faults(bench, options.seed)
+    # Abandoned sessions are kept until they idle out, so that must happen well within the run.
+    flags = ["--config", str(faults.config), "--session-idle", "10s"]
+    with standpipe(bench, *flags, threads=max(CORES, 2)) as gateway:
+        try:
+            first, begun = settle(gateway), time.monotonic()
+            tally, samples = endure(bench, gateway, faults, options)
+            elapsed = time.monotonic() - begun
+            wait_for(lambda: Holdings.of(gateway).processes <= first.processes, 60)
+            last = settle(gateway)
+        finally:
+            CACHE.mkdir(parents=True, exist_ok=True)
+            progress(f"standpipe's log: {shutil.copy(gateway.log, CACHE / 'soak.log')}")
+
+    fifth = max(len(samples) // 5, 1)
+    early, late = Holdings.median(samples[: 2 * fifth][-fifth:]), Holdings.median(samples[-fifth:])
+    stages = {
+        "at rest, before": first,
+        "under load, second fifth": early,
+        "under load, last fifth": late,
+        "at rest, after": last,
+    }
+    events = {"seconds": round(elapsed), "correct replies": tally["correct"], **faults.done}
+    for kind, details in tally["others"].items():
+        events |= {f"{kind} {detail}": count for detail, count in details.items()}
+    tables = [
+        table(["", "count"], [[name, f"{count:,}"] for name, count in events.items()]),
+        table(
+            ["", "resident", "descriptors", "processes"],
+            [[name, *held.cells()] for name, held in stages.items()],
+        ),
+    ]
+    correct = tally["correct"]
+    goals = [
+        Goal("correct replies", f"{correct:,}", f"≥ {options.calls:,}", correct >= options.calls)
+    ]
+    for kind, what in DEFECTS.items():
+        count = sum(tally["others"].get(kind, {}).values())
+        goals.append(Goal(what, f"{count:,}", "0", count == 0))
+    goals += [
+        ratio("descriptors at rest: after ÷ before", [last.descriptors], [first.descriptors], 1),
+        ratio("processes at rest: after ÷ before", [last.processes], [first.processes], 1),
+    ]
+    # In a shorter run, sessions are still piling up towards their idle time.
+    if elapsed >= 120:
+        goals.append(ratio("resident: last fifth ÷ second", [late.resident], [early.resident], 1.1))
+    return Result(tables, goals)
+
+
+def run(options: argparse.Namespace, scratch: Path) -> bool:
+    result = soak(prepare(options.standpipe, scratch), options)
+    command = f"perf/soak.py --seconds {options.seconds} --calls {options.calls}"
+    command += f" --seed {options.seed}"
+    print(result.markdown(command))
+    if not options.no_save:
+        result.save("soak", command)
+    return all(goal.met for goal in result.goals)
+
+
+if __name__ == "__main__":
+    try:
+        with tempfile.TemporaryDirectory(prefix="standpipe-soak-") as directory:
+            sys.exit(0 if run(parse(), Path(directory)) else 1)
+    except Failure as failure:
+        sys.exit(str(failure))
