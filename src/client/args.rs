@@ -1,0 +1,114 @@
+//! The arguments of the client verbs. Their doc comments are the help and the manual.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args};
+
+use crate::config::units::{duration, size};
+
+/// How to reach a remote server.
+#[derive(Args)]
+pub struct RemoteArgs {
+    /// Use this transport, and do not detect one
+    #[arg(long, value_name = "NAME", value_parser = ["http-stateless", "http", "sse"])]
+    pub transport: Option<String>,
+
+    /// Send 'Name: value' with every request. ${VAR} in the value is read from the environment,
+    /// which keeps a secret out of the process list. Repeatable
+    #[arg(long, short = 'H', value_name = "HEADER")]
+    pub header: Vec<String>,
+
+    /// Trust the certificates in this PEM file, as well as the system's
+    #[arg(long, value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+
+    /// Send every HTTP request through this envelope delegate, such as standpipe-delegate
+    #[arg(long, value_name = "PROGRAM", conflicts_with = "ca_file")]
+    pub via: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ConnectArgs {
+    /// The remote server's endpoint, such as https://example.com/mcp
+    pub url: String,
+
+    #[command(flatten)]
+    pub remote: RemoteArgs,
+
+    /// How long a call may be silent; progress resets it
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    pub timeout: Duration,
+
+    /// The largest message, in either direction
+    #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = size)]
+    pub max_message: usize,
+}
+
+/// The server that `probe` and `call` speak to.
+#[derive(Args)]
+#[command(group = ArgGroup::new("server").required(true).args(["url", "command"]))]
+pub struct TargetArgs {
+    /// A remote server's endpoint, in place of a command
+    #[arg(long, value_name = "URL")]
+    pub url: Option<String>,
+
+    #[command(flatten)]
+    pub remote: RemoteArgs,
+
+    /// How long the server may be silent; progress resets it
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    pub timeout: Duration,
+
+    /// The command that starts a stdio server
+    #[arg(last = true, value_name = "CMD", conflicts_with_all = ["transport", "header", "ca_file", "via"])]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct ProbeArgs {
+    /// Print everything that the server gave, as one JSON object
+    #[arg(long)]
+    pub json: bool,
+
+    #[command(flatten)]
+    pub target: TargetArgs,
+}
+
+#[derive(Args)]
+pub struct CallArgs {
+    /// The tool's name
+    pub tool: String,
+
+    /// Its arguments. KEY=VALUE takes its type from the tool's schema, and is repeated for an
+    /// array; KEY:=JSON is sent as written
+    #[arg(value_name = "KEY=VALUE")]
+    pub arguments: Vec<String>,
+
+    /// Print the whole result, as JSON
+    #[arg(long)]
+    pub json: bool,
+
+    #[command(flatten)]
+    pub target: TargetArgs,
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    /// Where standpipe listens: a URL, or unix:PATH. STANDPIPE_TOKEN is sent if it is set
+    #[arg(default_value = "http://127.0.0.1:8808")]
+    pub url: String,
+
+    /// Print the report as JSON
+    #[arg(long)]
+    pub json: bool,
+
+    /// Print it again every second, until interrupted
+    #[arg(long)]
+    pub watch: bool,
+
+    /// Trust the certificates in this PEM file, as well as the system's
+    #[arg(long, value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+}

@@ -1,0 +1,75 @@
+//! `standpipe connect`: the gateway on stdio, with a relay as its one child. The gateway bridges
+//! eras and the relay does the transport, so neither is written twice.
+
+use std::io::BufRead;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use super::relay::Settings;
+use super::{ConnectArgs, Stop};
+use crate::config::{Config, Mode, Server};
+use crate::mcp::Method;
+use crate::observe::log;
+use crate::supervise::{self, Failure};
+use crate::wire::{Field, Parcel};
+
+pub fn connect(args: ConnectArgs) -> ExitCode {
+    super::exit("standpipe", run(args))
+}
+
+fn run(args: ConnectArgs) -> Result<(), Stop> {
+    let mut settings = Settings::from_args(&args.url, &args.remote)?;
+    settings.max_message = Some(args.max_message);
+    let (origin, launch) = settings.launch()?;
+    let preface =
+        read_preface(args.max_message).map_err(|error| Stop::Usage(format!("stdin: {error}")))?;
+    if preface.is_empty() {
+        return Ok(());
+    }
+
+    let mut server = Server::new(&origin, launch);
+    // In a session of its own the remote sees the client's own handshake, and can ask for roots.
+    server.mode = if opens_a_session(&preface) { Mode::Session } else { Mode::Shared };
+    server.timeout = args.timeout;
+    server.max_message = args.max_message;
+    let mut config = Config::new(vec![Arc::new(server)]);
+    config.listen.clear();
+    config.stdio = true;
+    config.threads = 1;
+    config.max_message = args.max_message;
+
+    log::init(config.log_level, config.log_format);
+    let unchanged = config.clone();
+    let served = supervise::serve(config, &|| Ok(unchanged.clone()), preface);
+    log::flush();
+    served.map_err(|failure| match failure {
+        Failure::Config(message) => Stop::Config(message),
+        Failure::Unavailable(message) => Stop::Unavailable(message),
+    })
+}
+
+/// The first line that is not blank, and all that came with it: nothing may stay in std's buffer,
+/// since the gateway reads the descriptor itself.
+fn read_preface(limit: usize) -> std::io::Result<Vec<u8>> {
+    let mut stdin = std::io::stdin().lock();
+    let mut preface = Vec::new();
+    let mut begun = false;
+    loop {
+        let piece = stdin.fill_buf()?;
+        preface.extend_from_slice(piece);
+        let line = if begun { piece } else { piece.trim_ascii_start() };
+        begun |= !line.is_empty();
+        let (len, whole) = (piece.len(), line.contains(&b'\n'));
+        stdin.consume(len);
+        if len == 0 || whole || preface.len() > limit {
+            return Ok(preface);
+        }
+    }
+}
+
+fn opens_a_session(preface: &[u8]) -> bool {
+    let line = preface.trim_ascii_start().split(|&byte| byte == b'\n').next().unwrap_or_default();
+    Parcel::scan(line.to_vec()).is_ok_and(|parcel| {
+        parcel.message().get(Field::Method).is_some_and(|name| name.is(Method::Initialize.as_str()))
+    })
+}

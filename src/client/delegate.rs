@@ -1,0 +1,136 @@
+//! `standpipe-delegate`: performs the one request on its stdin, and streams the response to its
+//! stdout. It follows no redirect, retries nothing, and quotes nothing of the request.
+
+use std::io::{self, BufRead, Cursor, Read, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use ureq::SendBody;
+
+use super::Stop;
+use super::web::{Abort, Direct, Reply, Timeouts, Url};
+use crate::wire::envelope::{Request, head_len};
+
+/// A body that ends within this is sent with its length, since many servers refuse chunks.
+const MAX_MEASURED: u64 = 8 * 1024 * 1024;
+
+/// Performs one HTTP request, read from stdin, and writes the response to stdout.
+/// See standpipe-delegate(1) and standpipe-envelope(7).
+#[derive(Parser)]
+#[command(name = "standpipe-delegate", version)]
+struct Args {
+    /// Trust the certificates in this PEM file, as well as the system's
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<std::path::PathBuf>,
+}
+
+pub fn delegate() -> ExitCode {
+    match Args::try_parse() {
+        Ok(args) => super::exit("standpipe-delegate", perform(args)),
+        Err(error) => {
+            let _ = error.print();
+            ExitCode::from(if error.use_stderr() { 64 } else { 0 })
+        }
+    }
+}
+
+fn perform(args: Args) -> Result<(), Stop> {
+    let mut stdin = io::stdin().lock();
+    let mut request =
+        read_head(&mut stdin).map_err(|cause| Stop::Usage(format!("stdin: {cause}")))?;
+    let url = Url::parse(&request.url).map_err(Stop::Usage)?;
+    let timeouts = Timeouts {
+        connect: seconds("BZ_TRANSPORT_CONNECT_TIMEOUT")?,
+        response: seconds("BZ_TRANSPORT_RESPONSE_TIMEOUT")?,
+        idle: seconds("BZ_TRANSPORT_IDLE_TIMEOUT")?,
+    };
+    let direct = Direct::new(&url, args.ca_file.as_deref(), timeouts).map_err(Stop::Config)?;
+    let failed = |cause: String| Stop::Unavailable(format!("{}: {cause}", url.origin()));
+
+    let mut start = Vec::new();
+    let read = stdin.by_ref().take(MAX_MEASURED).read_to_end(&mut start);
+    let whole =
+        (read.map_err(|error| Stop::Usage(format!("stdin: {error}")))? as u64) < MAX_MEASURED;
+    let declared = declared_length(&request)?;
+    request.headers.remove("transfer-encoding");
+    let abort = Abort::new();
+    let sent = if !whole {
+        let mut body = Measured { reader: Cursor::new(start).chain(stdin), due: declared };
+        direct.send(&request, SendBody::from_reader(&mut body), &abort)
+    } else if declared.is_some_and(|len| len != start.len() as u64) {
+        return Err(Stop::Usage(format!("stdin: {WRONG_LENGTH}")));
+    } else if start.is_empty() && !matches!(request.method.as_str(), "POST" | "PUT" | "PATCH") {
+        direct.send(&request, (), &abort)
+    } else {
+        direct.send(&request, start, &abort)
+    };
+    let reply = sent.map_err(|failure| failed(failure.cause))?;
+    stream(reply).map_err(|error| failed(format!("the response was cut short: {error}")))
+}
+
+fn read_head(input: &mut impl BufRead) -> Result<Request, Box<dyn std::error::Error>> {
+    let mut head = Vec::new();
+    loop {
+        let seen = head.len();
+        head.extend_from_slice(input.fill_buf()?);
+        if head.len() == seen {
+            return Err("it ended before the request's head did".into());
+        }
+        if head_len(&head, seen)?.is_some()
+            && let Some((request, len)) = Request::parse(&head)?
+        {
+            input.consume(len - seen);
+            return Ok(request);
+        }
+        input.consume(head.len() - seen);
+    }
+}
+
+fn declared_length(request: &Request) -> Result<Option<u64>, Stop> {
+    let parse = |value| String::from_utf8_lossy(value).parse();
+    let length = request.headers.get("content-length").map(parse).transpose();
+    length.map_err(|_| Stop::Usage("stdin: Content-Length is not a number".into()))
+}
+
+fn seconds(variable: &str) -> Result<Option<Duration>, Stop> {
+    let parse = |text: String| text.parse().map(Duration::from_secs);
+    let time = std::env::var(variable).ok().map(parse).transpose();
+    time.map_err(|_| Stop::Config(format!("{variable} is not a whole number of seconds")))
+}
+
+fn stream(mut reply: Reply) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    reply.head.headers.remove_hop_by_hop();
+    stdout.write_all(&reply.head.render().map_err(io::Error::other)?)?;
+    let mut piece = vec![0; 64 * 1024];
+    loop {
+        // Each piece leaves at once: the response may be an event stream.
+        stdout.flush()?;
+        match reply.body.read(&mut piece)? {
+            0 => return Ok(()),
+            len => stdout.write_all(&piece[..len])?,
+        }
+    }
+}
+
+const WRONG_LENGTH: &str = "the body's length is not its Content-Length";
+
+/// Fails a streamed body of the wrong length before the server could take it for whole.
+struct Measured<R> {
+    reader: R,
+    due: Option<u64>,
+}
+
+impl<R: Read> Read for Measured<R> {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        let len = self.reader.read(buf)?;
+        let Some(due) = &mut self.due else { return Ok(len) };
+        match due.checked_sub(len as u64) {
+            Some(0) if self.reader.read(&mut [0])? == 0 => *due = 0,
+            Some(left) if left > 0 && len > 0 => *due = left,
+            _ => return Err(io::Error::other(WRONG_LENGTH)),
+        }
+        Ok(len)
+    }
+}

@@ -1,0 +1,89 @@
+//! The calls in flight. A reply may come on any stream, and finds its call here by its id.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use parking_lot::Mutex;
+
+use crate::client::web::Abort;
+use crate::mcp::{Fault, Method};
+use crate::wire::{Field, Parcel};
+
+#[derive(Default)]
+pub struct Calls {
+    table: Mutex<HashMap<Vec<u8>, Waiting>>,
+    next_own: AtomicU64,
+}
+
+struct Waiting {
+    reply: Sender<Result<Parcel, Fault>>,
+    abort: Abort,
+    method: Method,
+}
+
+/// A request, listed for as long as this value lives.
+pub struct Call<'a> {
+    calls: &'a Calls,
+    pub id: Vec<u8>,
+    pub method: Method,
+    pub request: Parcel,
+    pub reply: Receiver<Result<Parcel, Fault>>,
+    pub abort: Abort,
+}
+
+impl Calls {
+    /// `None` if a call with this id is in flight.
+    pub fn open(&self, id: &[u8], request: Parcel, abort: Abort) -> Option<Call<'_>> {
+        let method = method_of(&request).unwrap_or(Method::Other);
+        let (sender, reply) = bounded(1);
+        let mut table = self.table.lock();
+        let Entry::Vacant(slot) = table.entry(id.to_vec()) else { return None };
+        slot.insert(Waiting { reply: sender, abort: abort.clone(), method });
+        Some(Call { calls: self, id: id.to_vec(), method, request, reply, abort })
+    }
+
+    /// A call that the relay makes for itself. Its id is a string, and the gateway's are numbers.
+    pub fn open_own(&self, method: Method, params: &[u8], abort: &Abort) -> Call<'_> {
+        let id = format!(r#""relay-{}""#, self.next_own.fetch_add(1, Ordering::Relaxed));
+        let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#);
+        let request = Parcel::scan([start.as_bytes(), params, b"}"].concat());
+        let request = request.expect("the params come from a scanned message");
+        self.open(id.as_bytes(), request, abort.clone()).expect("the id is new")
+    }
+
+    /// Hands over a call's reply. A second one, or one that nobody waits for, is dropped.
+    pub fn settle(&self, id: &[u8], reply: Result<Parcel, Fault>) {
+        if let Some(waiting) = self.table.lock().get(id) {
+            let _ = waiting.reply.try_send(reply);
+        }
+    }
+
+    pub fn cancel(&self, id: &[u8]) {
+        if let Some(waiting) = self.table.lock().get(id) {
+            waiting.abort.fire();
+        }
+    }
+
+    /// Subscriptions never end by themselves.
+    pub fn cancel_subscriptions(&self) {
+        let table = self.table.lock();
+        table
+            .values()
+            .filter(|call| call.method == Method::Listen)
+            .for_each(|call| call.abort.fire());
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.calls.table.lock().remove(&self.id);
+    }
+}
+
+/// `None` for a response.
+pub fn method_of(parcel: &Parcel) -> Option<Method> {
+    let name = parcel.message().get(Field::Method)?;
+    Some(name.unquoted().and_then(|name| Method::parse(&name)).unwrap_or(Method::Other))
+}

@@ -1,0 +1,84 @@
+//! What a relay is told. It travels in one variable, so that no secret is in any argv.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::remote::Remote;
+use crate::client::Stop;
+use crate::client::args::RemoteArgs;
+use crate::config::Launch;
+
+pub const VARIABLE: &str = "STANDPIPE_RELAY";
+
+/// No `Debug`: it holds secrets.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    pub url: String,
+    #[serde(default)]
+    pub headers: Vec<(String, String)>,
+    pub transport: Option<String>,
+    pub ca_file: Option<PathBuf>,
+    pub via: Option<PathBuf>,
+    pub max_message: Option<usize>,
+}
+
+impl Settings {
+    pub fn from_env() -> Result<Settings, String> {
+        let text = std::env::var(VARIABLE).map_err(|_| format!("{VARIABLE} is not set"))?;
+        // serde's message may quote a value.
+        serde_json::from_str(&text)
+            .map_err(|error| format!("{VARIABLE} is not valid at column {}", error.column()))
+    }
+
+    pub fn from_args(url: &str, args: &RemoteArgs) -> Result<Settings, Stop> {
+        let lookup = |name: &str| std::env::var(name).ok();
+        let headers = args.header.iter().map(|text| header(text, &lookup));
+        Ok(Settings {
+            url: expand(url, &lookup).map_err(Stop::Usage)?,
+            headers: headers
+                .collect::<Result<_, _>>()
+                .map_err(|cause| Stop::Usage(format!("--header: {cause}")))?,
+            transport: args.transport.clone(),
+            ca_file: args.ca_file.clone(),
+            via: args.via.clone(),
+            max_message: None,
+        })
+    }
+
+    /// The remote's origin, and how to start a relay to it. Fails on what the relay would refuse.
+    pub fn launch(&self) -> Result<(String, Launch), Stop> {
+        let origin = Remote::new(self)?.origin;
+        let program = std::env::current_exe()
+            .map_err(|error| Stop::Unavailable(format!("cannot find this executable: {error}")))?;
+        let text = serde_json::to_string(self).map_err(|error| Stop::Usage(error.to_string()))?;
+        let mut launch = Launch::inheriting(program.into(), vec!["relay".into()]);
+        launch.env.push((VARIABLE.into(), text.into()));
+        launch.env.sort();
+        Ok((origin, launch))
+    }
+}
+
+fn header(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<(String, String), String> {
+    let (name, value) = text.split_once(':').ok_or("expected 'Name: value'")?;
+    Ok((name.trim().to_owned(), expand(value, lookup)?.trim().to_owned()))
+}
+
+/// Replaces `${VAR}`, `${env:VAR}` and `${VAR:-default}`.
+fn expand(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<String, String> {
+    let (mut out, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("${") {
+        let (inside, after) = after.split_once('}').ok_or("a ${ has no closing }")?;
+        let inside = inside.strip_prefix("env:").unwrap_or(inside);
+        let value = match inside.split_once(":-") {
+            Some((name, default)) => {
+                lookup(name).filter(|v| !v.is_empty()).unwrap_or(default.into())
+            }
+            None => lookup(inside).ok_or(format!("the variable {inside} is not set"))?,
+        };
+        out.extend([before, &value]);
+        rest = after;
+    }
+    Ok(out + rest)
+}

@@ -1,0 +1,198 @@
+//! `standpipe status`: a running gateway's `/status`, as a table.
+
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use super::{items, print, show, table};
+use crate::client::web::{Abort, Direct, Timeouts, USER_AGENT, Url};
+use crate::client::{StatusArgs, Stop, exit, note, printable};
+use crate::wire::envelope::{Headers, Request, Response};
+use crate::wire::{Parcel, Raw};
+
+const WAIT: Duration = Duration::from_secs(10);
+const INTERVAL: Duration = Duration::from_secs(1);
+const MAX_REPORT: usize = 64 << 20;
+
+enum Source {
+    Web(Url, Box<Direct>),
+    Unix(String),
+}
+
+pub fn status(args: StatusArgs) -> ExitCode {
+    exit("standpipe", run(args))
+}
+
+fn run(args: StatusArgs) -> Result<(), Stop> {
+    let source = match args.url.strip_prefix("unix:") {
+        Some(path) => Source::Unix(path.to_owned()),
+        None => {
+            let url = status_url(&args.url).map_err(Stop::Usage)?;
+            let timeouts = Timeouts { connect: Some(WAIT), response: Some(WAIT), idle: Some(WAIT) };
+            let direct =
+                Direct::new(&url, args.ca_file.as_deref(), timeouts).map_err(Stop::Config)?;
+            Source::Web(url, Box::new(direct))
+        }
+    };
+    let mut headers: Headers = [("User-Agent", USER_AGENT)].into_iter().collect();
+    if let Some(token) =
+        std::env::var("STANDPIPE_TOKEN").ok().filter(|token| !token.trim().is_empty())
+    {
+        headers.push("Authorization", format!("Bearer {}", token.trim()));
+    }
+    let redraw = args.watch && !args.json && io::stdout().is_terminal();
+    let clear = if redraw { "\x1b[H\x1b[2J" } else { "" };
+    loop {
+        match fetch(&source, &headers) {
+            Ok(report) if args.json => print(report.message().bytes)?,
+            Ok(report) => print(format!("{clear}{}", describe(Raw(report.message().bytes))))?,
+            // A restart is what one watches for.
+            Err(cause) if args.watch => note(&format!("standpipe: {cause}")),
+            Err(cause) => return Err(Stop::Unavailable(cause)),
+        }
+        if !args.watch {
+            return Ok(());
+        }
+        std::thread::sleep(INTERVAL);
+    }
+}
+
+/// Takes what people have at hand: an address, a base URL, or any endpoint's URL.
+fn status_url(text: &str) -> Result<Url, String> {
+    let url =
+        Url::parse(&if text.contains("://") { text.to_owned() } else { format!("http://{text}") })?;
+    let path = url.uri().path().trim_end_matches('/');
+    let base = ["/status", "/mcp", "/sse"]
+        .iter()
+        .find_map(|route| path.strip_suffix(route))
+        .unwrap_or(path);
+    let base = base
+        .rsplit_once("/servers/")
+        .filter(|(_, name)| !name.contains('/'))
+        .map_or(base, |(base, _)| base);
+    url.join(&format!("{base}/status"))
+}
+
+fn fetch(source: &Source, headers: &Headers) -> Result<Parcel, String> {
+    let (place, fetched) = match source {
+        Source::Web(url, direct) => (url.origin(), over_the_network(url, direct, headers)),
+        Source::Unix(path) => {
+            (format!("unix:{path}"), over_a_socket(path, headers).map_err(|e| e.to_string()))
+        }
+    };
+    let (status, body) = fetched.map_err(|cause| format!("cannot reach {place}: {cause}"))?;
+    let parsed = Parcel::scan(body.trim_ascii().to_vec()).ok();
+    let member = |key| Raw(parsed.as_ref()?.message().bytes).get(key);
+    match (status, member("servers").and(parsed.clone()), member("error")) {
+        (401, ..) => Err(format!("{place}: HTTP 401: set STANDPIPE_TOKEN to a valid token")),
+        (_, _, Some(error)) => Err(format!("{place}: HTTP {status}: {}", show(error, "message"))),
+        (200, Some(report), _) => Ok(report),
+        _ => Err(format!("{place}: HTTP {status}, and not standpipe's status: check the URL")),
+    }
+}
+
+fn over_the_network(
+    url: &Url,
+    direct: &Direct,
+    headers: &Headers,
+) -> Result<(u16, Vec<u8>), String> {
+    let request = Request { method: "GET".into(), url: url.expose(), headers: headers.clone() };
+    let mut reply = direct.send(&request, (), &Abort::new()).map_err(|failure| failure.cause)?;
+    let body = reply.read_up_to(MAX_REPORT).map_err(|error| error.to_string())?;
+    Ok((reply.head.status, body.unwrap_or_default()))
+}
+
+/// A request in absolute form, and a response that ends with its connection, are an envelope.
+fn over_a_socket(path: &str, headers: &Headers) -> io::Result<(u16, Vec<u8>)> {
+    let mut request = Request {
+        method: "GET".into(),
+        url: "http://localhost/status".into(),
+        headers: headers.clone(),
+    };
+    request.headers.push("Host", "localhost");
+    request.headers.push("Connection", "close");
+    let mut socket = UnixStream::connect(path)?;
+    socket.set_read_timeout(Some(WAIT))?;
+    socket.write_all(&request.render().map_err(io::Error::other)?)?;
+    let mut output = Vec::new();
+    socket.take(MAX_REPORT as u64).read_to_end(&mut output)?;
+    let (head, len) =
+        Response::parse(&output).map_err(io::Error::other)?.ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok((head.status, output.split_off(len)))
+}
+
+fn describe(report: Raw) -> String {
+    let uptime = report.get("uptime_seconds").and_then(Raw::as_u64).unwrap_or_default();
+    let heading = format!(
+        "standpipe {}, up {}{}; sessions: {}, connections: {}",
+        show(report, "version"),
+        humantime::format_duration(Duration::from_secs(uptime)),
+        if show(report, "draining") == "true" { ", draining" } else { "" },
+        show(report, "sessions"),
+        show(report, "connections"),
+    );
+    let titles = [
+        "SERVER",
+        "MODE",
+        "REVISION",
+        "STATE",
+        "CHILDREN",
+        "RESTARTS",
+        "IN-FLIGHT",
+        "QUEUED",
+        "CALLS",
+        "LAST ERROR",
+    ];
+    let keys = [
+        "name",
+        "mode",
+        "revision",
+        "state",
+        "children",
+        "restarts",
+        "in_flight",
+        "queued",
+        "calls",
+        "last_error",
+    ];
+    let row = |server: Raw| {
+        let cells =
+            keys.map(|key| if key == "children" { children(server) } else { show(server, key) });
+        cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { cell })
+    };
+    let rows: Vec<_> =
+        [titles.map(String::from)].into_iter().chain(items(report, "servers").map(row)).collect();
+    format!("{}\n\n{}", printable(&heading), table("", &rows))
+}
+
+/// Their process ids, with any state other than ready; of many, only the number.
+fn children(server: Raw) -> String {
+    let describe = |child| match (show(child, "pid"), show(child, "state")) {
+        (pid, state) if state == "ready" => pid,
+        (pid, state) => format!("{pid}({state})"),
+    };
+    match items(server, "children").map(describe).collect::<Vec<_>>() {
+        few if few.len() <= 4 => few.join(","),
+        many => format!("{} children", many.len()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_url_of_a_gateway_leads_to_its_status() {
+        for (given, expected) in [
+            ("h:1", "http://h:1/status"),
+            ("https://h/", "https://h/status"),
+            ("http://h/mcp/?a=b", "http://h/status"),
+            ("http://h/status", "http://h/status"),
+            ("http://h/prefix/servers/git/sse", "http://h/prefix/status"),
+            ("http://h/t/token/mcp", "http://h/t/token/status"),
+        ] {
+            assert_eq!(status_url(given).unwrap().expose(), expected);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! An http or https URL. Any part but its origin may hold a token, so only that is ever shown.
+
+use ureq::http::Uri;
+
+#[derive(Clone)]
+pub struct Url(Uri);
+
+impl Url {
+    pub fn parse(text: &str) -> Result<Url, String> {
+        let uri: Uri =
+            text.trim().parse().map_err(|error| format!("the URL is not valid: {error}"))?;
+        if !matches!(uri.scheme_str(), Some("http" | "https"))
+            || uri.host().is_none_or(str::is_empty)
+        {
+            return Err("the URL must start with http:// or https://, and name a host".into());
+        }
+        Ok(Url(uri))
+    }
+
+    pub fn uri(&self) -> &Uri {
+        &self.0
+    }
+
+    /// The whole URL, for a request line and not for a message.
+    pub fn expose(&self) -> String {
+        self.0.to_string()
+    }
+
+    pub fn is_https(&self) -> bool {
+        self.0.scheme_str() == Some("https")
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        let host = self.0.host().unwrap_or_default().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost")
+            || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+    }
+
+    /// Scheme, host and port, in one spelling.
+    pub fn origin(&self) -> String {
+        let (scheme, usual) = if self.is_https() { ("https", 443) } else { ("http", 80) };
+        let host = self.0.host().unwrap_or_default().to_ascii_lowercase();
+        match self.0.port_u16().filter(|&port| port != usual) {
+            Some(port) => format!("{scheme}://{host}:{port}"),
+            None => format!("{scheme}://{host}"),
+        }
+    }
+
+    /// Resolves a reference, as found in `Location` or an `endpoint` event (RFC 3986, section 5).
+    pub fn join(&self, reference: &str) -> Result<Url, String> {
+        let scheme = self.0.scheme_str().unwrap_or_default();
+        let authority = self.0.authority().map_or("", |authority| authority.as_str());
+        let (path, query) =
+            reference.split_at(reference.find(['?', '#']).unwrap_or(reference.len()));
+        if path.starts_with("//") {
+            return Url::parse(&format!("{scheme}:{reference}"));
+        }
+        if path.split('/').next().is_some_and(|first| first.contains(':')) {
+            return Url::parse(reference);
+        }
+        let base = self.0.path();
+        let merged = match path.chars().next() {
+            None => base.to_owned(),
+            Some('/') => path.to_owned(),
+            Some(_) => format!("{}/{path}", base.rsplit_once('/').map_or("", |(folder, _)| folder)),
+        };
+        let mut segments = Vec::new();
+        for segment in merged.split('/').skip(1) {
+            match segment {
+                "." => {}
+                ".." => drop(segments.pop()),
+                _ => segments.push(segment),
+            }
+        }
+        Url::parse(&format!("{scheme}://{authority}/{}{query}", segments.join("/")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn references_resolve_against_the_base() {
+        let base = Url::parse("https://h/a/b/sse?key=1").unwrap();
+        for (reference, expected) in [
+            ("/messages?s=1", "https://h/messages?s=1"),
+            ("messages/?to=http://x", "https://h/a/b/messages/?to=http://x"),
+            ("../messages", "https://h/a/messages"),
+            ("?s=1", "https://h/a/b/sse?s=1"),
+            ("//other/m", "https://other/m"),
+            ("http://other:81/m", "http://other:81/m"),
+        ] {
+            assert_eq!(base.join(reference).unwrap().expose(), expected);
+        }
+    }
+
+    #[test]
+    fn the_origin_has_one_spelling_and_no_secret() {
+        let origin = |text| Url::parse(text).unwrap().origin();
+        assert_eq!(
+            origin("HTTPS://me:secret@Example.com:443/t/secret/mcp?k=secret"),
+            "https://example.com"
+        );
+        assert_eq!(origin("http://[::1]:81/"), "http://[::1]:81");
+    }
+}

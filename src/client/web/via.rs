@@ -1,0 +1,104 @@
+//! HTTP through an envelope delegate: one process for each exchange, and none left after it.
+
+use std::io::{self, Cursor, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+
+use super::abort::{Abort, Hook};
+use super::{Failure, Reply};
+use crate::wire::envelope::{Request, Response, head_len};
+
+pub fn send(
+    program: &Path,
+    request: &Request,
+    body: &[u8],
+    abort: &Abort,
+) -> Result<Reply, Failure> {
+    let mut input = request.render().map_err(|error| Failure::unsent(error.to_string()))?;
+    input.extend_from_slice(body);
+    let mut delegate = Delegate::start(program, input, abort).map_err(|error| {
+        Failure::unsent(format!("cannot start {}: {error} (via)", program.display()))
+    })?;
+    let broken = |cause: &dyn std::fmt::Display| Failure::broken(format!("{cause} (via)"));
+
+    let mut output = Vec::new();
+    let mut piece = [0; 8192];
+    loop {
+        let seen = output.len();
+        match delegate.read(&mut piece).map_err(|error| broken(&error))? {
+            0 => return Err(broken(&"the delegate ended before its head did")),
+            len => output.extend_from_slice(&piece[..len]),
+        }
+        if head_len(&output, seen).map_err(|error| broken(&error))?.is_none() {
+            continue;
+        }
+        while let Some((head, len)) = Response::parse(&output).map_err(|error| broken(&error))? {
+            output.drain(..len);
+            // `curl -i` prints interim heads too.
+            if head.status >= 200 {
+                return Ok(Reply { head, body: Box::new(Cursor::new(output).chain(delegate)) });
+            }
+        }
+    }
+}
+
+/// Reads as the delegate's stdout, ending in an error unless it exits 0.
+struct Delegate {
+    child: Child,
+    stdout: ChildStdout,
+    hook: Hook,
+}
+
+impl Delegate {
+    fn start(program: &Path, input: Vec<u8>, abort: &Abort) -> io::Result<Delegate> {
+        if abort.is_fired() {
+            return Err(io::Error::other("the request was cancelled"));
+        }
+        // A group of its own, because a script's `curl` holds the connection, not the script.
+        let mut child = Command::new(program)
+            .env_remove(crate::client::relay::VARIABLE)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .process_group(0)
+            .spawn()?;
+        let group = Pid::from_child(&child);
+        let mut stdin = child.stdin.take().expect("stdin is piped");
+        let stdout = child.stdout.take().expect("stdout is piped");
+        let delegate = Delegate { child, stdout, hook: abort.hook(move || kill(group)) };
+        // On a thread, since a delegate may answer before it has read everything.
+        std::thread::Builder::new().spawn(move || stdin.write_all(&input))?;
+        Ok(delegate)
+    }
+}
+
+impl Read for Delegate {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        let len = self.stdout.read(buf)?;
+        if len > 0 || buf.is_empty() {
+            return Ok(len);
+        }
+        // Not reaped yet: until then its id cannot pass to another group.
+        let leader = WaitId::Pid(Pid::from_child(&self.child));
+        let exit = waitid(leader, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)?;
+        match exit.and_then(|exit| exit.exit_status()) {
+            Some(0) => Ok(0),
+            Some(code) => Err(io::Error::other(format!("the delegate exited with status {code}"))),
+            None => Err(io::Error::other("the delegate was killed")),
+        }
+    }
+}
+
+impl Drop for Delegate {
+    fn drop(&mut self) {
+        self.hook.disarm();
+        kill(Pid::from_child(&self.child));
+        let _ = self.child.wait();
+    }
+}
+
+fn kill(group: Pid) {
+    let _ = kill_process_group(group, Signal::KILL);
+}
