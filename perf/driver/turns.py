@@ -154,4 +154,4 @@ def _profile(entry: Entry, seconds: int) -> None:
             f"report --stdio --quiet --no-children -g none --sort {sort} --percent-limit {least}"
         )
         lines = output(tool("perf"), *flags.split(), "--input", data).splitlines()
-        progress("\n".join(line.rstrip()[:160] for line in lines if line.strip()) + "\n")
+        progress("\n".join(line.rstrip(" -")[:160] for line in lines if line.strip()) + "\n")

@@ -1,4 +1,4 @@
-"""What a warm call executes, counted by callgrind, and so the same on a busy machine."""
+"""What a warm call executes, counted by callgrind."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -14,6 +14,12 @@ from ..turns import connected
 
 _ALLOCATORS = {"malloc", "calloc", "realloc", "posix_memalign", "aligned_alloc", "memalign"}
 
+# The start of a system call in valgrind's trace, where one that may block ends on a second line.
+# Reading the clock is a system call only under valgrind.
+_SYSTEM_CALL = re.compile(
+    rb"SYSCALL\[[\d,]+\]\( *\d+\) (?!\.\.\.|sys_clock_gettime|sys_gettimeofday)"
+)
+
 
 def counts(bench: Bench) -> Result:
     calls = bench.sized(10_000, 200)
@@ -27,7 +33,7 @@ def counts(bench: Bench) -> Result:
     rows, goals = [], []
     for name, start in starters.items():
         file = bench.path("callgrind")
-        options = "--tool=callgrind --collect-systime=yes --compress-strings=no"
+        options = "--tool=callgrind --trace-syscalls=yes --compress-strings=no"
         with start([tool("valgrind"), *options.split(), f"--callgrind-out-file={file}"]) as gateway:
             target, pid = gateway.target, f"--pid={gateway.process.pid}"
             if name == bridged:
@@ -38,11 +44,13 @@ def counts(bench: Bench) -> Result:
                 with connected(bench, target, requests, connections) as order:
                     order(calls=calls // 4)
                     output(tool("vgdb"), pid, "zero")
+                    traced = gateway.log.stat().st_size
                     order(calls=calls)
+                    system_calls = len(_SYSTEM_CALL.findall(gateway.log.read_bytes(), traced))
                     output(tool("vgdb"), pid, "dump")
                 dump = Path(f"{file}.{part}").read_text(errors="replace")
                 case = f"{name}, {connections} connection{'s' if connections > 1 else ''}"
-                instructions, system_calls, allocations = _totals(dump)
+                instructions, allocations = _totals(dump)
                 each = [number(instructions / calls), f"{system_calls / calls:.2f}"]
                 rows.append([case, *each, f"{allocations / calls:.2f}"])
                 if name == ours:
@@ -58,23 +66,19 @@ def counts(bench: Bench) -> Result:
     return Result([table(head, rows)], goals)
 
 
-def _totals(dump: str) -> tuple[int, int, int]:
-    """Instructions, system calls, and calls into the allocator from outside it."""
-    events: list[str] = []
-    totals: dict[str, int] = {}
-    caller, callee, allocations = "", "", 0
+def _totals(dump: str) -> tuple[int, int]:
+    """Instructions, and calls into the allocator from outside it."""
+    caller, callee, instructions, allocations = "", "", 0, 0
     for line in dump.splitlines():
-        if line.startswith("events:"):
-            events = line.split()[1:]
-        elif line.startswith("totals:"):
-            totals = dict(zip(events, map(int, line.split()[1:]), strict=False))
+        if line.startswith("totals:"):
+            instructions = int(line.split()[1])
         elif line.startswith("fn="):
             caller = _function(line)
         elif line.startswith("cfn="):
             callee = _function(line)
         elif line.startswith("calls=") and callee in _ALLOCATORS and caller not in _ALLOCATORS:
             allocations += int(line.removeprefix("calls=").split()[0])
-    return totals["Ir"], totals["sysCount"], allocations
+    return instructions, allocations
 
 
 def _function(line: str) -> str:
