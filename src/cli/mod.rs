@@ -1,1 +1,150 @@
-//! The cli layer.
+//! The command line: its verbs, and how their failures become exit statuses.
+
+mod check;
+mod emit;
+mod flags;
+mod manual;
+mod mask;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::{Arg, ArgMatches, Command, value_parser};
+use clap_complete::Shell;
+
+use crate::config::{self, Environment, Flags, Loaded};
+use crate::observe;
+use crate::supervise::{self, Failure};
+
+// From sysexits.h.
+const USAGE: u8 = 64;
+const UNAVAILABLE: u8 = 69;
+const IO_ERROR: u8 = 74;
+const CONFIG: u8 = 78;
+
+/// A failure, and the status that it ends the program with.
+struct Exit {
+    status: u8,
+    lines: Vec<String>,
+}
+
+impl Exit {
+    fn new(status: u8, message: String) -> Exit {
+        Exit { status, lines: vec![message] }
+    }
+
+    fn config(message: String) -> Exit {
+        Exit::new(CONFIG, message)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let matches = match command().try_get_matches() {
+        Ok(matches) => matches,
+        Err(error) => return refuse(&error),
+    };
+    let result = match matches.subcommand() {
+        Some(("serve", matches)) => serve(matches),
+        Some(("check", matches)) => check::run(matches),
+        Some(("completions", matches)) => completions(matches),
+        Some(("manual", matches)) => manual::run(matches),
+        Some(("warden", _)) => return supervise::warden(),
+        _ => unreachable!("clap requires one of the verbs"),
+    };
+    observe::log::flush();
+    let Err(Exit { status, lines }) = result else { return ExitCode::SUCCESS };
+    for line in lines {
+        let _ = writeln!(std::io::stderr(), "standpipe: {}", line.replace(char::is_control, " "));
+    }
+    ExitCode::from(status)
+}
+
+fn command() -> Command {
+    let serve = Command::new("serve")
+        .about("Put a stdio server, or a config file of them, behind HTTP")
+        .override_usage(
+            "standpipe serve [OPTIONS] -- CMD [ARG]...\n       standpipe serve [OPTIONS] --config FILE",
+        );
+    let shell = Arg::new("shell").value_name("SHELL").value_parser(value_parser!(Shell));
+    let completions = Command::new("completions")
+        .about("Print a completion script for a shell")
+        .arg(shell.required(true).help("The shell"));
+    Command::new("standpipe")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .max_term_width(100)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommand_value_name("VERB")
+        .subcommand_help_heading("Verbs")
+        .subcommands([
+            flags::add(serve),
+            check::command(),
+            completions,
+            manual::command(),
+            Command::new("warden").hide(true),
+        ])
+}
+
+/// Prints a usage error, or the help or version that was asked for.
+fn refuse(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    ExitCode::from(if error.use_stderr() { USAGE } else { 0 })
+}
+
+/// Reads the configuration, and starts the log that it asks for.
+fn load(matches: &ArgMatches) -> Result<(Flags, Environment, Loaded), Exit> {
+    let flags = flags::read(matches).map_err(|message| Exit::new(USAGE, message))?;
+    let environment = Environment::current().map_err(|error| {
+        Exit::new(UNAVAILABLE, format!("cannot find the working directory or executable: {error}"))
+    })?;
+    let loaded = flags.load(&environment).map_err(|error| match error {
+        config::Error::Flags(message) => Exit::new(USAGE, message),
+        config::Error::File(lines) => Exit { status: CONFIG, lines },
+    })?;
+    observe::log::init(loaded.config.log_level, loaded.config.log_format);
+    Ok((flags, environment, loaded))
+}
+
+fn serve(matches: &ArgMatches) -> Result<(), Exit> {
+    let (flags, environment, loaded) = load(matches)?;
+    let warned = |loaded: Loaded| {
+        loaded.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        loaded.config
+    };
+    let reload = || flags.load(&environment).map(warned).map_err(|error| error.to_string());
+    supervise::serve(warned(loaded), &reload, Vec::new()).map_err(|failure| {
+        let (status, message) = match failure {
+            Failure::Config(message) => (CONFIG, message),
+            Failure::Unavailable(message) => (UNAVAILABLE, message),
+        };
+        if !log::log_enabled!(log::Level::Error) {
+            return Exit::new(status, message);
+        }
+        // Through the log, which may be JSON.
+        log::error!("{message}");
+        Exit { status, lines: Vec::new() }
+    })
+}
+
+fn completions(matches: &ArgMatches) -> Result<(), Exit> {
+    // The generators offer hidden verbs too, so they get a command without them.
+    let whole = command();
+    let verbs = whole.get_subcommands().filter(|verb| !verb.is_hide_set()).cloned();
+    let mut shown = Command::new("standpipe").version(env!("CARGO_PKG_VERSION")).subcommands(verbs);
+    let mut script = Vec::new();
+    if let Some(shell) = matches.get_one::<Shell>("shell") {
+        clap_complete::generate(*shell, &mut shown, "standpipe", &mut script);
+    }
+    print(&String::from_utf8_lossy(&script))
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn print(text: &str) -> Result<(), Exit> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Exit::new(IO_ERROR, format!("cannot write to stdout: {error}")))
+        }
+        _ => Ok(()),
+    }
+}

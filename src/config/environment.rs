@@ -12,6 +12,9 @@ pub type Variables = BTreeMap<OsString, OsString>;
 /// Ours alone: no child inherits them, and no file may ask for them.
 pub const PRIVATE: &[&str] = &["STANDPIPE_TOKEN", "STANDPIPE_RELAY", "NOTIFY_SOCKET"];
 
+/// The config files that the standpipes above a process serve, one a line.
+pub const SERVING: &str = "STANDPIPE_SERVING";
+
 /// What the servers of a file get. A `*` ends a family of names. Proxy variables count in lower
 /// case too.
 pub const BASE: &[&str] = &[

@@ -1,10 +1,26 @@
 //! Recognizes an entry that leads back to this standpipe. Once a client points at the gateway,
 //! its file has such an entry, and serving that would never end.
 
+use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::config::{Config, Listen};
+use crate::config::environment::SERVING;
+use crate::config::{Config, Environment, Listen};
+
+/// The value of [`SERVING`] for the children of `file`. It stops the loop that a wrapper script
+/// hides: the standpipe that the script starts finds its own file there.
+pub fn mark(file: &Path, environment: &Environment) -> Result<OsString, String> {
+    let mut files = environment.variables.get(OsStr::new(SERVING)).cloned().unwrap_or_default();
+    let file = file.to_string_lossy();
+    if files.to_string_lossy().lines().any(|above| above == file) {
+        return Err(format!("{file} is served by a standpipe that started this one ({SERVING})"));
+    }
+    if !file.is_empty() {
+        files.push(format!("{file}\n"));
+    }
+    Ok(files)
+}
 
 /// Whether `url` is an MCP route of this gateway.
 pub fn is_own_url(url: &str, config: &Config) -> bool {

@@ -80,3 +80,30 @@ pub fn suggestion<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option
     let near = distances.filter(|(distance, known)| *distance <= 1 + usize::from(known.len() > 8));
     near.min().map(|(_, known)| format!("; did you mean {known:?}?"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::environment::{BASE, PRIVATE};
+    use crate::config::settings;
+
+    #[test]
+    fn the_manual_has_every_key_and_variable() {
+        let page = include_str!("../../../man/standpipe.5").replace("\\-", "-");
+        let terms = page.split(".TP\n").skip(1).filter_map(|item| item.lines().next());
+        let terms: Vec<_> = terms.flat_map(str::split_whitespace).collect();
+        let containers: Vec<_> = CONTAINERS.iter().map(|path| path.join(".")).collect();
+        let theirs = BORROWED.iter().chain(ALIASES.iter().map(|(alias, _)| alias)).copied();
+        for key in theirs.chain(containers.iter().map(String::as_str)) {
+            assert!(terms.contains(&key), "{key} is not in man/standpipe.5");
+        }
+        let ours = settings::gateway_wide().map(|setting| setting.name);
+        for key in ours.chain(settings::per_server().map(|setting| setting.name)) {
+            assert!(page.contains(&format!("\\fB{key}\\fR:")), "{key} is not in man/standpipe.5");
+        }
+        let words: Vec<_> = page.split([' ', '\n', ',', '.']).collect();
+        for variable in BASE.iter().chain(PRIVATE) {
+            assert!(words.contains(variable), "{variable} is not in man/standpipe.5");
+        }
+    }
+}

@@ -92,6 +92,9 @@ impl<'a> File<'a> {
     ) -> Result<(Vec<Draft>, Vec<String>), Vec<String>> {
         let (mut drafts, mut warnings, mut mistakes) = (Vec::new(), Vec::new(), Vec::new());
         let file = self.path.canonicalize().unwrap_or_default();
+        let serving = itself::mark(&file, self.environment).map_err(|one| vec![one])?;
+        let mut defaults = defaults.clone();
+        defaults.serving = Some(serving);
         let (mut names, mut words) = (HashSet::new(), HashMap::new());
         for Found { name, node, project } in self.entries(&mut warnings).map_err(|one| vec![one])? {
             let (draft, expander) = (defaults.named(name), self.expander(project));

@@ -1,10 +1,12 @@
 //! A server while its settings are being applied, and the step that completes its launch.
 
 use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use serde_json::json;
 
+use crate::config::environment::SERVING;
 use crate::config::{Environment, Launch, Mode, Server};
 use crate::mcp::Transport;
 
@@ -14,6 +16,8 @@ pub struct Draft {
     /// What the configuration sets on top of the inherited environment. `None` removes.
     pub variables: BTreeMap<String, Option<String>>,
     pub inherit_env: bool,
+    /// The value of `STANDPIPE_SERVING`, for the server of a file.
+    pub serving: Option<OsString>,
     pub remote: Remote,
     /// The variables and inputs that went into the command line or the URL, by name.
     pub substituted: Vec<(String, String)>,
@@ -35,6 +39,7 @@ impl Default for Draft {
             server: Server::new("server", Launch::default()),
             variables: BTreeMap::new(),
             inherit_env: false,
+            serving: None,
             remote: Remote::default(),
             substituted: Vec::new(),
         }
@@ -81,9 +86,10 @@ impl Draft {
         for (name, value) in &self.variables {
             match value {
                 Some(value) => env.insert(name.into(), value.into()),
-                None => env.remove(std::ffi::OsStr::new(name)),
+                None => env.remove(OsStr::new(name)),
             };
         }
+        env.extend(self.serving.clone().map(|files| (SERVING.into(), files)));
         if let Some(url) = &self.remote.url {
             // Anyone on the machine can read a command line, so all of this goes in a variable.
             let relay = json!({

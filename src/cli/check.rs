@@ -1,0 +1,129 @@
+//! `standpipe check`: everything that `serve` would refuse or warn of, with no child started.
+
+use std::path::Path;
+
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use serde_json::{Map, Value, json};
+
+use super::emit::{self, Client};
+use super::mask::{self, MASK};
+use super::{Exit, flags, load, print};
+use crate::access::Guard;
+use crate::config::settings::{self, Draft};
+use crate::config::{Loaded, Server};
+use crate::supervise::find_program;
+
+pub fn command() -> Command {
+    let json = Arg::new("json").long("json").action(ArgAction::SetTrue);
+    let emit = Arg::new("emit").long("emit").value_name("CLIENT").conflicts_with("json");
+    let command = Command::new("check")
+        .about("Validate a configuration, or print one for a client")
+        .long_about(
+            "Validate a configuration and list its servers, without starting any. It takes every \
+             flag of serve. It also warns of a program that is not found, and of docker run \
+             without --init.",
+        )
+        .override_usage("standpipe check [OPTIONS] --config FILE")
+        .arg(json.help("Print the configuration resolved, as JSON, with secrets masked"))
+        .arg(emit.value_parser(value_parser!(Client)).help(
+            "Print the config that points this client at standpipe, with one entry a server",
+        ));
+    flags::add(command).mut_args(|arg| {
+        let is_own = ["json", "emit", "config", "input"].contains(&arg.get_id().as_str());
+        arg.hide(!is_own)
+    })
+}
+
+pub fn run(matches: &ArgMatches) -> Result<(), Exit> {
+    let (_, environment, mut loaded) = load(matches)?;
+    Guard::new(&loaded.config).map_err(Exit::config)?;
+    loaded.warnings.extend(loaded.config.servers.iter().flat_map(|server| advice(server)));
+    for warning in &loaded.warnings {
+        log::warn!("{warning}");
+    }
+    print(&match matches.get_one::<Client>("emit") {
+        Some(client) => {
+            emit::config(*client, &loaded.config, &environment).map_err(Exit::config)?
+        }
+        None if matches.get_flag("json") => format!("{:#}\n", resolved(&loaded)),
+        None => table(&loaded),
+    })
+}
+
+fn advice(server: &Server) -> Vec<String> {
+    let launch = &server.launch;
+    let mut advice: Vec<_> = find_program(launch).err().iter().map(ToString::to_string).collect();
+    let has = |word: &str| launch.args.iter().any(|arg| arg == word);
+    let runs = |engine: &str| Path::new(&launch.program).ends_with(engine) || has(engine);
+    if (runs("docker") || runs("podman")) && has("run") && !has("--init") && !has("--init=true") {
+        advice.push("docker run without --init may leave its container running".to_owned());
+    }
+    advice.iter().map(|text| format!("server {:?}: {text}", server.name)).collect()
+}
+
+fn table(loaded: &Loaded) -> String {
+    let row = |draft: &Draft| {
+        let server = &draft.server;
+        let route = match (loaded.config.merged, server.envelope) {
+            (true, true) => format!("/servers/{}/", server.slug),
+            (true, false) => format!("/servers/{}/mcp", server.slug),
+            (false, true) => "/".to_owned(),
+            (false, false) => "/mcp".to_owned(),
+        };
+        let runs = match &draft.remote.url {
+            Some(url) => mask::text(url, &draft.substituted),
+            None => command_line(draft).join(" "),
+        };
+        [server.name.clone(), route, runs].map(|cell| cell.replace(char::is_control, " "))
+    };
+    let head = ["SERVER", "ROUTE", "RUNS"].map(str::to_owned);
+    let rows: Vec<_> = std::iter::once(head).chain(loaded.drafts.iter().map(row)).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let [first, second] = [0, 1].map(|column| width(column).unwrap_or(0).min(60));
+    rows.iter()
+        .map(|[name, route, runs]| format!("{name:first$}  {route:second$}  {runs}\n"))
+        .collect()
+}
+
+fn command_line(draft: &Draft) -> Vec<String> {
+    let launch = &draft.server.launch;
+    let args: Vec<_> = launch.args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
+    let program = mask::text(&launch.program.to_string_lossy(), &draft.substituted);
+    [vec![program], mask::args(&args, &draft.substituted)].concat()
+}
+
+fn resolved(loaded: &Loaded) -> Value {
+    let gateway = settings::gateway_wide().map(|s| shown(s.name, (s.get)(&loaded.config)));
+    json!({
+        "standpipe": gateway.collect::<Map<_, _>>(),
+        "servers": loaded.drafts.iter().map(server).collect::<Vec<_>>(),
+        "warnings": loaded.warnings,
+    })
+}
+
+fn server(draft: &Draft) -> Map<String, Value> {
+    let mut members = vec![("name", json!(draft.server.name)), ("slug", json!(draft.server.slug))];
+    if let Some(url) = &draft.remote.url {
+        let headers = draft.remote.headers.iter().map(|(name, _)| (name.as_str(), MASK));
+        members.push(("url", json!(mask::text(url, &draft.substituted))));
+        members.push(("headers", headers.collect()));
+    } else {
+        let line = command_line(draft);
+        members.extend([("command", json!(line[0])), ("args", json!(line[1..]))]);
+    }
+    members.extend(settings::per_server().map(|setting| (setting.name, (setting.get)(draft))));
+    members.into_iter().map(|(name, value)| shown(name, value)).collect()
+}
+
+fn shown(name: &str, mut value: Value) -> (String, Value) {
+    match (name, &mut value) {
+        ("env", Value::Object(env)) => {
+            env.values_mut()
+                .filter(|value| !value.is_null())
+                .for_each(|value| *value = json!(MASK));
+        }
+        ("jwks" | "upstream" | "public-url", Value::String(url)) => *url = mask::text(url, &[]),
+        _ => {}
+    }
+    (name.to_owned(), value)
+}

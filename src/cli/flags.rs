@@ -1,0 +1,131 @@
+//! The flags of `serve` and `check`, made from the table of settings.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
+use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, ValueHint, value_parser};
+use serde_json::Value;
+
+use crate::config::settings::{self, Draft, Form, Setting};
+use crate::config::{Config, Flags, Source};
+
+/// Adds the flags that say what to serve, and how.
+pub fn add(command: Command) -> Command {
+    let (config, draft) = (Config::new(Vec::new()), Draft::default());
+    command
+        .args_override_self(true)
+        .next_help_heading("What to serve")
+        .arg(
+            Arg::new("command")
+                .value_name("CMD")
+                .num_args(1..)
+                .last(true)
+                .value_parser(value_parser!(OsString))
+                .value_hint(ValueHint::CommandName)
+                .help("One server's program and arguments"),
+        )
+        .arg(
+            described("config", CONFIG)
+                .value_name("FILE")
+                .value_parser(value_parser!(PathBuf))
+                .action(ArgAction::Append),
+        )
+        .group(ArgGroup::new("source").args(["config", "command"]).required(true))
+        .arg(
+            described("input", INPUT)
+                .value_name("ID=VALUE")
+                .action(ArgAction::Append)
+                .conflicts_with("command"),
+        )
+        .arg(described("stdio", STDIO).action(ArgAction::SetTrue))
+        .next_help_heading("Listening")
+        .args(settings::GATEWAY.iter().map(|setting| flag(setting, &config)))
+        .next_help_heading("Each server")
+        .args(settings::SERVER.iter().map(|setting| flag(setting, &draft)))
+        .next_help_heading("Access")
+        .args(settings::ACCESS.iter().map(|setting| flag(setting, &config)))
+        .next_help_heading("Logging")
+        .args(settings::LOGGING.iter().map(|setting| flag(setting, &config)))
+}
+
+const CONFIG: &str = "Serve every server in a client's config file. Flags are then defaults for \
+                      its servers. See standpipe(5).";
+const INPUT: &str = "Give ${input:ID} in the file this value. A VALUE of ${VAR}, quoted against \
+                     the shell, is read from the environment and so stays off the command line.";
+const STDIO: &str = "Serve one client on stdin and stdout. Nothing listens unless --listen is \
+                     given too. At end of input standpipe finishes its calls and exits 0.";
+
+/// A flag whose short help is the first sentence of `help`.
+fn described(name: &'static str, help: &str) -> Arg {
+    let first = help.split(". ").next().unwrap_or(help).trim_end_matches('.');
+    Arg::new(name).long(name).help(first.to_owned()).long_help(help.to_owned())
+}
+
+fn flag<T>(setting: &Setting<T>, defaults: &T) -> Arg {
+    let arg = described(setting.name, &help(setting, defaults));
+    let (Form::One(value) | Form::Many(value) | Form::List(value) | Form::Pairs(value)) =
+        setting.form
+    else {
+        // `--lazy=false` turns off what a file turned on.
+        let arg = arg.num_args(0..=1).require_equals(true).default_missing_value("true");
+        return arg.value_name("BOOL");
+    };
+    let arg = arg.value_name(value).action(ArgAction::Append).allow_negative_numbers(true);
+    match value {
+        "FILE" | "URL|FILE" => arg.value_hint(ValueHint::FilePath),
+        "DIR" => arg.value_hint(ValueHint::DirPath),
+        _ if value.contains('|') => arg
+            .value_parser(PossibleValuesParser::new(value.split('|')))
+            .ignore_case(true)
+            .hide_possible_values(true),
+        // An empty value is most often a shell variable that was not set.
+        _ => arg.value_parser(NonEmptyStringValueParser::new()).value_hint(ValueHint::Other),
+    }
+}
+
+/// A setting's help, with its default.
+pub fn help<T>(setting: &Setting<T>, defaults: &T) -> String {
+    fn spell(value: &Value) -> String {
+        match value {
+            Value::String(text) => text.clone(),
+            Value::Number(number) => number.to_string(),
+            Value::Array(items) => items.iter().map(spell).collect::<Vec<_>>().join(","),
+            _ => String::new(),
+        }
+    }
+    let mut help = setting.help.to_owned();
+    let default = spell(&(setting.get)(defaults));
+    if !default.is_empty() && !help.contains("Default:") {
+        help.push_str(&format!(" Default: {default}."));
+    }
+    help
+}
+
+pub fn read(matches: &ArgMatches) -> Result<Flags, String> {
+    let texts = |name| matches.get_many::<String>(name).into_iter().flatten();
+    let forms = settings::gateway_wide().map(|setting| (setting.name, setting.form));
+    let forms = forms.chain(settings::SERVER.iter().map(|setting| (setting.name, setting.form)));
+    let settings = forms
+        .filter(|(name, _)| matches.contains_id(name))
+        .map(|(name, form)| (name, texts(name).flat_map(|text| form.items(text)).collect()))
+        .collect();
+
+    let mut files = matches.get_many::<PathBuf>("config").into_iter().flatten().cloned();
+    let source = match (files.next(), files.next()) {
+        (Some(_), Some(_)) => return Err("--config: give one file".to_owned()),
+        (Some(path), None) => {
+            let pair = |text: &String| text.split_once('=').map(|(k, v)| (k.into(), v.into()));
+            let inputs: Option<BTreeMap<_, _>> = texts("input").map(pair).collect();
+            Source::File { path, inputs: inputs.ok_or("--input: write ID=VALUE")? }
+        }
+        (None, _) => {
+            let mut words = matches.get_many::<OsString>("command").into_iter().flatten().cloned();
+            let program = words.next().filter(|program| !program.is_empty());
+            let program = program.ok_or("the command after -- is empty")?;
+            Source::Command { program, args: words.collect() }
+        }
+    };
+    Ok(Flags { settings, stdio: matches.get_flag("stdio"), source })
+}

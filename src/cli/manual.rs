@@ -1,0 +1,177 @@
+//! `standpipe manual`: a man page, with its generated parts made afresh.
+//!
+//! The pages in `man/` are written by hand, but for what lies between `.\" BEGIN name` and
+//! `.\" END`. `UPDATE_MANUAL=1 cargo test --test cli manual` rewrites those parts.
+
+use std::fmt::Write;
+
+use clap::{Arg, ArgMatches, Command};
+
+use super::{Exit, flags, print};
+use crate::config::settings::{self, Draft, Form, Setting};
+use crate::mcp::Reason;
+
+const PAGES: &[(&str, &str)] = &[
+    ("standpipe.1", include_str!("../../man/standpipe.1")),
+    ("standpipe.5", include_str!("../../man/standpipe.5")),
+];
+
+pub fn command() -> Command {
+    let names: Vec<_> = PAGES.iter().map(|(name, _)| *name).collect();
+    let page = Arg::new("page").value_name("PAGE").default_value(names[0]).value_parser(names);
+    Command::new("manual")
+        .about("Print a page of the manual, to save or to pipe to man -l -")
+        .arg(page.help("The page"))
+}
+
+pub fn run(matches: &ArgMatches) -> Result<(), Exit> {
+    let wanted = matches.get_one::<String>("page").map(String::as_str);
+    let page = PAGES.iter().find(|(name, _)| Some(*name) == wanted).unwrap_or(&PAGES[0]);
+    print(&refreshed(page.1))
+}
+
+fn refreshed(page: &str) -> String {
+    let (mut out, mut stale) = (String::new(), false);
+    for line in page.split_inclusive('\n') {
+        stale &= line != ".\\\" END\n";
+        if !stale {
+            out.push_str(line);
+        }
+        if let Some(name) = line.strip_prefix(".\\\" BEGIN ") {
+            part(name.trim_end(), &mut out);
+            stale = true;
+        }
+    }
+    out
+}
+
+fn part(name: &str, out: &mut String) {
+    let mut program = super::command();
+    program.build();
+    let verbs = program.get_subcommands().filter(|v| !v.is_hide_set() && v.get_name() != "help");
+    match name {
+        "serve" => verbs.filter(|v| v.get_name() == "serve").for_each(|v| options(v, out)),
+        "verbs" => verbs.filter(|v| v.get_name() != "serve").for_each(|v| verb(v, out)),
+        "reasons" => Reason::ALL.iter().for_each(|each| reason(*each, out)),
+        "gateway-keys" => keys(settings::gateway_wide(), out),
+        "server-keys" => keys(settings::SERVER.iter(), out),
+        "entry-keys" => {
+            for setting in settings::ENTRY {
+                item(&key(setting), &flags::help(setting, &Draft::default()), out);
+            }
+        }
+        _ => unreachable!("the manual has no part called {name}"),
+    }
+}
+
+fn verb(verb: &Command, out: &mut String) {
+    let usage = verb.clone().render_usage().to_string();
+    let _ = writeln!(out, ".SS {}", verb.get_name());
+    for line in usage.trim_start_matches("Usage:").lines() {
+        let _ = writeln!(out, "\\fB{}\\fR\n.PP", escape(line.trim()));
+    }
+    let about = verb.get_long_about().or(verb.get_about()).map(ToString::to_string);
+    paragraphs(&about.unwrap_or_default(), ".PP", out);
+    arguments(verb).for_each(|arg| argument(arg, out));
+}
+
+/// A verb's flags under their headings.
+fn options(verb: &Command, out: &mut String) {
+    let mut heading = None;
+    for arg in arguments(verb) {
+        if std::mem::replace(&mut heading, arg.get_help_heading()) != heading {
+            let _ = writeln!(out, ".SS {}", heading.unwrap_or_default());
+        }
+        argument(arg, out);
+    }
+}
+
+fn arguments(verb: &Command) -> impl Iterator<Item = &Arg> {
+    verb.get_arguments().filter(|arg| !arg.is_hide_set() && arg.get_id() != "help")
+}
+
+fn argument(arg: &Arg, out: &mut String) {
+    let flags = arg.get_short().map(|c| format!("-{c}")).into_iter();
+    let flags = flags.chain(arg.get_long().map(|long| format!("--{long}")));
+    let flags: Vec<_> = flags.chain(arg.is_last_set().then(|| "--".to_owned())).collect();
+    let values = arg.get_num_args().filter(|range| range.takes_values());
+    let value = arg.get_value_names().and_then(<[_]>::first).filter(|_| values.is_some());
+    let more = if values.is_some_and(|range| range.max_values() > 1) { " ..." } else { "" };
+    let mut head: Vec<_> = flags.iter().map(|flag| format!("\\fB{}\\fR", escape(flag))).collect();
+    if let Some(value) = value.filter(|_| !arg.is_require_equals_set()) {
+        head.push(format!("\\fI{}\\fR{more}", escape(value)));
+    }
+
+    let help = arg.get_long_help().or(arg.get_help()).map(ToString::to_string);
+    let mut help = sentence(&help.unwrap_or_default());
+    if values.is_some() {
+        let choices: Vec<_> =
+            arg.get_possible_values().iter().map(|v| v.get_name().to_owned()).collect();
+        if !choices.is_empty() && !arg.is_hide_possible_values_set() {
+            let _ = write!(help, " One of: {}.", choices.join(", "));
+        }
+        for default in arg.get_default_values() {
+            let _ = write!(help, " Default: {}.", default.to_string_lossy());
+        }
+    }
+    item(&head.join(" "), &help, out);
+}
+
+fn reason(reason: Reason, out: &mut String) {
+    let numbers = match reason.code() {
+        0 => "an outcome only".to_owned(),
+        code => format!("{code}, HTTP {}", reason.status()),
+    };
+    item(&format!("\\fB{reason}\\fR ({})", escape(&numbers)), reason.meaning(), out);
+}
+
+fn keys<T: 'static>(settings: impl Iterator<Item = &'static Setting<T>>, out: &mut String) {
+    let lines: Vec<_> = settings.map(key).collect();
+    let _ = writeln!(out, ".RS\n.nf\n{}\n.fi\n.RE", lines.join("\n"));
+}
+
+fn key<T>(setting: &Setting<T>) -> String {
+    let value = match setting.form {
+        Form::Switch => "true|false".to_owned(),
+        Form::One(value) => value.to_owned(),
+        Form::List("LIST") => "[WORD, ...]".to_owned(),
+        Form::Many(value) | Form::List(value) => format!("[{value}, ...]"),
+        Form::Pairs(value) => format!("{{{}, ...}}", value.replace('=', ": ")),
+    };
+    format!("\\fB{}\\fR: \\fI{}\\fR", escape(setting.name), escape(&value))
+}
+
+fn item(head: &str, text: &str, out: &mut String) {
+    let _ = writeln!(out, ".TP\n{head}");
+    paragraphs(text, ".IP", out);
+}
+
+fn sentence(text: &str) -> String {
+    format!("{}.", text.trim_end().trim_end_matches('.'))
+}
+
+/// Filled to the width that mandoc's lint asks for.
+fn paragraphs(text: &str, separator: &str, out: &mut String) {
+    for (index, paragraph) in sentence(text).split("\n\n").enumerate() {
+        if index > 0 {
+            let _ = writeln!(out, "{separator}");
+        }
+        let mut line = String::new();
+        for word in paragraph.split_whitespace().map(escape) {
+            if !line.is_empty() && line.len() + word.len() > 76 {
+                let _ = writeln!(out, "{}", std::mem::take(&mut line));
+            }
+            line.push_str(match (line.is_empty(), word.starts_with('.')) {
+                (true, true) => "\\&",
+                (true, false) => "",
+                (false, _) => " ",
+            });
+            line.push_str(&word);
+        }
+        let _ = writeln!(out, "{line}");
+    }
+}
+
+fn escape(text: &str) -> String {
+    text.replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq").replace('`', "")
+}

@@ -1,0 +1,7 @@
+//! The command line of the real binary: flags, exit statuses, completions and the manual.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod flags;
+mod manual;

@@ -1,0 +1,78 @@
+use std::path::Path;
+
+use crate::support::*;
+
+const VERBS: [&str; 8] =
+    ["serve", "check", "connect", "probe", "call", "status", "completions", "manual"];
+
+fn output(args: &[&str]) -> String {
+    let ran = Sandbox::new().command(args).output().unwrap();
+    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+    String::from_utf8(ran.stdout).unwrap()
+}
+
+fn flags_of(verb: &str) -> Vec<String> {
+    let help = output(&[verb, "--help"]);
+    let flags = help.lines().filter(|line| line.starts_with("      --"));
+    let name = |line: &str| line.trim().split([' ', '[']).next().unwrap().to_string();
+    flags.map(name).collect()
+}
+
+#[test]
+fn the_pages_are_not_stale() {
+    for page in ["standpipe.1", "standpipe.5"] {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("man").join(page);
+        let fresh = output(&["manual", page]);
+        if std::env::var_os("UPDATE_MANUAL").is_some() {
+            std::fs::write(&path, &fresh).unwrap();
+        }
+        assert!(
+            std::fs::read_to_string(&path).unwrap() == fresh,
+            "man/{page} is stale: run UPDATE_MANUAL=1 cargo test --test cli manual"
+        );
+    }
+}
+
+#[test]
+fn every_verb_and_flag_is_in_the_manual() {
+    let page = output(&["manual"]).replace("\\-", "-");
+    for verb in VERBS {
+        assert_contains(&page, &format!("\\fBstandpipe {verb}\\fR"));
+        for flag in flags_of(verb) {
+            assert_contains(&page, &format!("\\fB{flag}\\fR"));
+        }
+    }
+    assert_contains(&page, "\\fBchild_exited\\fR (-31001, HTTP 502)");
+}
+
+#[test]
+fn every_metric_is_in_the_manual() {
+    let page = output(&["manual"]);
+    let metrics = Gateway::start(&[], &[]).get("/metrics").text();
+    let families: Vec<_> = metrics.lines().filter_map(|l| l.strip_prefix("# TYPE ")).collect();
+    assert!(!families.is_empty());
+    for family in families {
+        assert_contains(&page, family.split(' ').next().unwrap());
+    }
+}
+
+#[test]
+fn help_gives_the_defaults() {
+    let help = output(&["serve", "--help"]).split_whitespace().collect::<Vec<_>>().join(" ");
+    for default in ["127.0.0.1:8808", "32MiB", "5m", "30m", "15s", "sampling,elicitation"] {
+        assert_contains(&help, &format!("Default: {default}."));
+    }
+}
+
+#[test]
+fn completions_offer_every_flag_and_no_hidden_verb() {
+    let flags = flags_of("serve");
+    assert!(flags.len() > 40, "{flags:?}");
+    for shell in ["bash", "zsh", "fish"] {
+        let script = output(&["completions", shell]);
+        for flag in &flags {
+            assert!(script.contains(flag.trim_start_matches('-')), "{flag} for {shell}");
+        }
+        assert!(!script.contains("warden"), "{shell}");
+    }
+}
