@@ -9,9 +9,11 @@ mod mask;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Arg, ArgMatches, Command, value_parser};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use clap_complete::Shell;
 
+pub use crate::client::delegate;
+use crate::client::{self, CallArgs, ConnectArgs, ProbeArgs, StatusArgs};
 use crate::config::{self, Environment, Flags, Loaded};
 use crate::observe;
 use crate::supervise::{self, Failure};
@@ -46,8 +48,13 @@ pub fn main() -> ExitCode {
     let result = match matches.subcommand() {
         Some(("serve", matches)) => serve(matches),
         Some(("check", matches)) => check::run(matches),
+        Some(("connect", matches)) => return run(matches, client::connect),
+        Some(("probe", matches)) => return run(matches, client::probe),
+        Some(("call", matches)) => return run(matches, client::call),
+        Some(("status", matches)) => return run(matches, client::status),
         Some(("completions", matches)) => completions(matches),
         Some(("manual", matches)) => manual::run(matches),
+        Some(("relay", _)) => return client::relay(),
         Some(("warden", _)) => return supervise::warden(),
         _ => unreachable!("clap requires one of the verbs"),
     };
@@ -80,16 +87,30 @@ fn command() -> Command {
         .subcommands([
             flags::add(serve),
             check::command(),
+            verb::<ConnectArgs>("connect", "Be a stdio server that relays to a remote one"),
+            verb::<ProbeArgs>("probe", "Say what a server speaks and offers"),
+            verb::<CallArgs>("call", "Call one tool, and print its result"),
+            verb::<StatusArgs>("status", "Show the servers and children of a running standpipe"),
             completions,
             manual::command(),
+            Command::new("relay").hide(true),
             Command::new("warden").hide(true),
         ])
+}
+
+/// The summary goes on last, over the doc comments of the structs that `A` is made of.
+fn verb<A: Args>(name: &'static str, about: &'static str) -> Command {
+    A::augment_args(Command::new(name)).about(about)
 }
 
 /// Prints a usage error, or the help or version that was asked for.
 fn refuse(error: &clap::Error) -> ExitCode {
     let _ = error.print();
     ExitCode::from(if error.use_stderr() { USAGE } else { 0 })
+}
+
+fn run<A: FromArgMatches>(matches: &ArgMatches, verb: fn(A) -> ExitCode) -> ExitCode {
+    A::from_arg_matches(matches).map_or_else(|error| refuse(&error), verb)
 }
 
 /// Reads the configuration, and starts the log that it asks for.

@@ -98,6 +98,7 @@ impl Draft {
                 "transport": self.remote.transport.map(Transport::as_str),
                 "caFile": self.remote.ca_file.as_ref().map(|path| path.to_string_lossy()),
                 "via": self.remote.via,
+                "maxMessage": server.max_message,
             });
             env.insert("STANDPIPE_RELAY".into(), relay.to_string().into());
             server.launch.program = environment.executable.clone().into();
