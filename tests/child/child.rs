@@ -60,10 +60,11 @@ fn main() {
         eprintln!("a banner on stderr");
     }
     std::thread::sleep(OPTIONS.start_delay);
-    if let Some(gate) = &OPTIONS.start_gate {
-        wait_until(|| is_open(gate));
-    }
-    for line in std::io::stdin().lock().split(b'\n').map_while(Result::ok) {
+    let lines: Box<dyn Iterator<Item = Vec<u8>>> = match &OPTIONS.start_gate {
+        Some(gate) => Box::new(held_back(gate)),
+        None => Box::new(input()),
+    };
+    for line in lines {
         journal("in", &line);
         protocol::receive(&line);
     }
@@ -71,6 +72,25 @@ fn main() {
     if OPTIONS.stubborn || OPTIONS.linger {
         linger();
     }
+}
+
+fn input() -> impl Iterator<Item = Vec<u8>> {
+    std::io::stdin().lock().split(b'\n').map_while(Result::ok)
+}
+
+/// The input, once the gate opens. Until then the journal shows what is waiting to be read.
+fn held_back(gate: &'static str) -> impl Iterator<Item = Vec<u8>> {
+    let (sender, lines) = mpsc::channel();
+    std::thread::spawn(move || {
+        for line in input() {
+            if !is_open(gate) {
+                journal("unread", &line);
+            }
+            let _ = sender.send(line);
+        }
+    });
+    wait_until(|| is_open(gate));
+    lines.into_iter()
 }
 
 /// Appends `PID NAME REVISION EVENT TEXT`, in one write since children share the file.

@@ -62,6 +62,12 @@ impl Client {
 
     #[track_caller]
     pub fn connect(endpoint: &Endpoint, via: Via, revision: &str, capabilities: Value) -> Client {
+        Client::open(endpoint, via, revision, capabilities).shake_hands()
+    }
+
+    /// A client that has not shaken hands. Over SSE, its stream is open.
+    #[track_caller]
+    pub fn open(endpoint: &Endpoint, via: Via, revision: &str, capabilities: Value) -> Client {
         let mut client = Client::new(via, revision, capabilities);
         client.endpoint = Some(endpoint.clone());
         if via == Via::Sse {
@@ -74,7 +80,7 @@ impl Client {
             client.messages = Some(path.into());
             client.stream = Mutex::new(Some(stream));
         }
-        client.shake_hands()
+        client
     }
 
     /// A client of a process that serves on its stdin and stdout.

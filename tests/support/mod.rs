@@ -124,3 +124,22 @@ pub fn assert_contains(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "{part:?} is not in: {text}");
 }
+
+/// Runs the cases at the same time, each on a thread named for the test and the case.
+pub fn in_parallel<T: std::fmt::Debug + Send>(
+    cases: impl IntoIterator<Item = T>,
+    run: impl Fn(T) + Sync,
+) {
+    let (run, test) = (&run, std::thread::current());
+    std::thread::scope(|scope| {
+        for case in cases {
+            let name = format!("{} {case:?}", test.name().unwrap_or_default());
+            std::thread::Builder::new().name(name).spawn_scoped(scope, move || run(case)).unwrap();
+        }
+    });
+}
+
+/// The arguments of the child's `script` tool, from a list of `[tool, arguments]`.
+pub fn steps(list: Value) -> Value {
+    json!({"steps": list})
+}

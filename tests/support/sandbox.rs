@@ -35,7 +35,8 @@ pub struct Entry {
     pub name: String,
     /// `-` until the handshake.
     pub revision: String,
-    /// `start`, `in` (a frame read), `ask` and `asked` (around a question written), or `eof`.
+    /// `start`, `unread` (behind `--start-gate`), `in` (a frame read),
+    /// `ask` and `asked` (around a question written), or `eof`.
     pub event: String,
     pub frame: String,
 }
