@@ -3,8 +3,8 @@
 
 use std::mem::MaybeUninit;
 
-use super::super::{Raw, Span};
 use super::{HttpError, MAX_HEAD, refuse};
+use crate::wire::{Raw, Span};
 
 const MAX_HEADERS: usize = 256;
 
@@ -103,7 +103,7 @@ impl Head {
         })
     }
 
-    /// The target's path, not decoded.
+    /// The target's path, not decoded. It begins with `/`, unless it is the `*` of `OPTIONS *`.
     #[inline]
     pub fn path<'b>(&self, buf: &'b [u8]) -> &'b str {
         match self.path.of(buf) {
@@ -146,7 +146,9 @@ fn read(buf: &[u8], request: &httparse::Request, len: usize) -> Result<Head, Htt
     let (Some(method), Some(target)) = (request.method, request.path) else {
         return refuse(400, "the request line is malformed");
     };
-    let (authority, path) = split_target(target.as_bytes());
+    let Some((authority, path)) = split_target(method, target.as_bytes()) else {
+        return refuse(400, "the request's target is neither a path nor an http URL");
+    };
     let target = span(target.as_bytes());
     let mut head = Head {
         verb: match method {
@@ -216,21 +218,20 @@ fn read(buf: &[u8], request: &httparse::Request, len: usize) -> Result<Head, Htt
     Ok(head)
 }
 
-/// The authority, if the target is in absolute form, and the path.
-fn split_target(target: &[u8]) -> (Option<&[u8]>, &[u8]) {
-    let target = &target[..target.iter().position(|&byte| byte == b'?').unwrap_or(target.len())];
-    if !target.starts_with(b"/") {
-        for scheme in [&b"http://"[..], b"https://"] {
-            if let Some((start, rest)) = target.split_at_checked(scheme.len())
-                && start.eq_ignore_ascii_case(scheme)
-            {
-                let (authority, path) =
-                    rest.split_at(memchr::memchr(b'/', rest).unwrap_or(rest.len()));
-                return (Some(authority), path);
-            }
-        }
+/// The authority, if the target is in absolute form, and the path. No other text passes for a
+/// path: put after an upstream's URL, it could change the host.
+fn split_target<'b>(method: &str, target: &'b [u8]) -> Option<(Option<&'b [u8]>, &'b [u8])> {
+    let until = |text: &[u8], end| text.iter().position(|&byte| byte == end).unwrap_or(text.len());
+    let before_query = &target[..until(target, b'?')];
+    if target.starts_with(b"/") || target == b"*" && method == "OPTIONS" {
+        return Some((None, before_query));
     }
-    (None, target)
+    let rest = [&b"http://"[..], b"https://"].into_iter().find_map(|scheme| {
+        let (start, rest) = before_query.split_at_checked(scheme.len())?;
+        start.eq_ignore_ascii_case(scheme).then_some(rest)
+    })?;
+    let (authority, path) = rest.split_at(until(rest, b'/'));
+    Some((Some(authority), path))
 }
 
 #[derive(Clone, Copy)]

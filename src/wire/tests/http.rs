@@ -84,6 +84,14 @@ fn the_request_line_gives_verb_path_and_query() {
 }
 
 #[test]
+fn a_target_that_is_no_path_is_refused() {
+    for target in ["?a", "mcp", "*", "@a/mcp", ".a/", "a:443", "ftp://a/", "http:/a", "http:?//a"] {
+        let error = parse(&format!("GET {target} HTTP/1.1\r\n\r\n")).unwrap_err();
+        assert_eq!(error.message, "the request's target is neither a path nor an http URL");
+    }
+}
+
+#[test]
 fn framing_is_read_or_refused() {
     let cases = [
         ("A: b", Ok(Framing::Length(0))),
