@@ -91,7 +91,7 @@ fn arguments(verb: &Command) -> impl Iterator<Item = &Arg> {
 }
 
 fn argument(arg: &Arg, out: &mut String) {
-    let flags = arg.get_short().map(|c| format!("-{c}")).into_iter();
+    let flags = arg.get_short().map(|c| format!("-{c},")).into_iter();
     let flags = flags.chain(arg.get_long().map(|long| format!("--{long}")));
     let flags: Vec<_> = flags.chain(arg.is_last_set().then(|| "--".to_owned())).collect();
     let values = arg.get_num_args().filter(|range| range.takes_values());

@@ -78,7 +78,7 @@ fn is_secret(name: &str) -> bool {
 /// Long, and of letters and digits mixed, as generated keys are and names are not.
 fn is_key(word: &str) -> bool {
     word.len() >= 20
-        && word.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_=+%".contains(&b))
+        && word.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_=+%*".contains(&b))
         && !word.starts_with('-')
         && word.bytes().filter(u8::is_ascii_digit).count() >= 2
 }

@@ -88,8 +88,11 @@ fn command() -> Command {
             flags::add(serve),
             check::command(),
             verb::<ConnectArgs>("connect", "Be a stdio server that relays to a remote one"),
-            verb::<ProbeArgs>("probe", "Say what a server speaks and offers"),
-            verb::<CallArgs>("call", "Call one tool, and print its result"),
+            verb::<ProbeArgs>("probe", "Say what a server speaks and offers")
+                .override_usage("standpipe probe [OPTIONS] (--url URL | -- CMD [ARG]...)"),
+            verb::<CallArgs>("call", "Call one tool, and print its result").override_usage(
+                "standpipe call [OPTIONS] TOOL [KEY=VALUE]... (--url URL | -- CMD [ARG]...)",
+            ),
             verb::<StatusArgs>("status", "Show the servers and children of a running standpipe"),
             completions,
             manual::command(),

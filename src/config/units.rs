@@ -59,7 +59,8 @@ pub fn show_size(bytes: usize) -> String {
 }
 
 pub fn count(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {
-    let number = text.trim().replace('_', "").parse().ok();
+    let digits = text.trim().replace('_', "");
+    let number = digits.strip_suffix(".0").unwrap_or(&digits).parse().ok();
     number.filter(|number| range.contains(number)).ok_or_else(|| {
         format!("{text:?} is not a whole number from {} to {}", range.start(), range.end())
     })

@@ -32,14 +32,16 @@ impl<'a> Entry<'a> {
         if self.with("sandboxEnabled", switch)? == Some(true) {
             return self.skip("it asks for a sandbox (sandboxEnabled), and standpipe has none");
         }
-        let plain_url = self.node.get("url").and_then(|url| url.text().ok());
-        let ours = plain_url.is_some_and(|url| itself::is_own_url(url, self.config));
-        if ours && self.node.get("command").is_none() {
-            // Before its headers are read: they may ask for a token that only the client has.
+        // Before anything is expanded: it may ask for a token that only the client has.
+        let args = self.node.get("args").and_then(|args| args.list().ok()).unwrap_or_default();
+        let mut texts = args.iter().chain(self.node.get("url")).filter_map(|node| node.text().ok());
+        if texts.any(|text| itself::is_own_url(text, self.config)) {
             return self.skip(ITSELF);
         }
         self.own_keys()?;
         self.variables()?;
+        let from_headers = self.draft.server.env_from_header.iter();
+        self.expander.per_caller = from_headers.map(|(_, name)| name.clone()).collect();
         let project = self.expander.project;
         self.draft.server.launch.cwd.get_or_insert_with(|| project.to_owned());
         let given = |key| self.node.get(key).is_some_and(|node| node.text() != Ok(""));

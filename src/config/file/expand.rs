@@ -14,6 +14,8 @@ pub struct Expander<'a> {
     pub project: &'a Path,
     /// Variables that only the child has. A reference to one is left for the child to expand.
     pub deferred: BTreeSet<String>,
+    /// Variables that each caller brings. The environment's value must never stand in for one.
+    pub per_caller: BTreeSet<String>,
     /// Values to use where the environment has none.
     pub own: BTreeMap<String, String>,
     /// The name and value of each variable and input that has been put in.
@@ -26,8 +28,8 @@ impl<'a> Expander<'a> {
         inputs: &'a BTreeMap<String, String>,
         project: &'a Path,
     ) -> Expander<'a> {
-        let (deferred, own, used) = Default::default();
-        Expander { environment, inputs, project, deferred, own, used }
+        let (deferred, per_caller, own, used) = Default::default();
+        Expander { environment, inputs, project, deferred, per_caller, own, used }
     }
 
     pub fn expand(&mut self, text: &str) -> Result<String, String> {
@@ -88,6 +90,13 @@ impl<'a> Expander<'a> {
             ("" | "env", variable) if units::is_variable_name(variable) => variable,
             _ => return Ok(None),
         };
+        if self.per_caller.contains(variable) {
+            let is_deferred = !name.starts_with("env:") && self.deferred.contains(variable);
+            return is_deferred.then_some(None).ok_or(format!(
+                "only the child has {variable} (env-from-header): refer to ${{{variable}}} in \
+                 \"args\", as of standpipe connect"
+            ));
+        }
         let value = self.environment.get(variable)?.or(self.own.get(variable).map(String::as_str));
         match (value, default) {
             (None | Some(""), Some(default)) => self.nested(default, depth + 1).map(Some),

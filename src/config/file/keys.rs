@@ -65,6 +65,7 @@ pub fn apply<T>(
             let pair = |(key, node): &(String, Node)| Ok(format!("{key}={}", text(node)?));
             node.table()?.iter().map(pair).collect::<Result<_, String>>()?
         }
+        (Value::Table(_), Form::Many(_) | Form::List(_)) => return Err("must be an array".into()),
         (_, form) => form.items(&text(node)?),
     };
     (setting.set)(target, &Given { items: &items, base, environment: expander.environment })

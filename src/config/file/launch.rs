@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use super::entry::{Entry, ITSELF};
 use super::itself;
-use super::tree::{Flaw, Node};
+use super::tree::{Flaw, Node, Value};
 use crate::config::units;
 
 impl Entry<'_> {
     pub(super) fn command(&mut self) -> Result<bool, Flaw> {
         let cwd = self.draft.server.launch.cwd.clone().unwrap_or_default();
-        let from_headers = self.draft.server.env_from_header.iter().map(|(_, name)| name);
-        self.expander.deferred = self.draft.variables.keys().chain(from_headers).cloned().collect();
+        let own = self.draft.variables.keys().chain(&self.expander.per_caller);
+        self.expander.deferred = own.cloned().collect();
 
         let command = self.with("command", |entry, node| entry.words(node.text()?.trim(), &cwd))?;
         let args = self.with("args", |entry, node| {
@@ -101,7 +101,7 @@ impl Entry<'_> {
         node: &Node,
         value: fn(&mut Self, &str) -> Result<Option<String>, String>,
     ) -> Result<(), String> {
-        for (name, node) in node.table()? {
+        for (name, node) in node.table()?.iter().filter(|(_, n)| !matches!(n.value, Value::Null)) {
             if !units::is_header_name(name) {
                 return Err("a key is not the name of a header".to_owned());
             }

@@ -50,12 +50,7 @@ impl<'a> File<'a> {
         let is_toml = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"));
         let parsed = if is_toml { tree::from_toml(&text) } else { tree::from_json(&text) };
         let root = parsed.map_err(|flaw| {
-            let before = text.get(..flaw.at).unwrap_or(&text);
-            let line = before.split('\n').count();
-            let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
-            let misnamed = !is_toml && text.contains("[mcp_servers");
-            let hint = if misnamed { " (a TOML file's name must end in .toml)" } else { "" };
-            format!("{}:{line}:{column}: syntax error: {}{hint}", path.display(), flaw.text)
+            format!("{}:{}", path.display(), tree::syntax_error(&text, &flaw, is_toml))
         })?;
         let breaks = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
         Ok(File { path, root, breaks, project: project(path, environment), inputs, environment })
@@ -124,16 +119,17 @@ impl<'a> File<'a> {
     }
 
     fn entries(&self, warnings: &mut Vec<String>) -> Result<Vec<Found<'_>>, String> {
-        let mut containers: Vec<(&Node, &Path)> = Vec::new();
+        let local = self.local_scope(warnings);
+        let project = local.map_or(self.project.as_path(), |(_, path)| path);
+        let mut containers = Vec::new();
         for path in keys::CONTAINERS {
             let step = |nodes: Vec<_>, key: &&'static str| {
                 nodes.into_iter().flat_map(|node| Node::all(node, key)).collect()
             };
             let nodes: Vec<&Node> = path.iter().fold(vec![&self.root], step);
-            containers.extend(nodes.into_iter().map(|node| (node, self.project.as_path())));
+            containers.extend(nodes);
         }
-        let local = self.local_scope(warnings);
-        let local_servers = local.and_then(|(node, path)| Some((node.get("mcpServers")?, path)));
+        let local_servers = local.and_then(|(node, _)| node.get("mcpServers"));
         containers.extend(local_servers);
 
         let stray = |key: &str| keys::suggestion(key, ["mcpServers", "standpipe"].into_iter());
@@ -151,15 +147,15 @@ impl<'a> File<'a> {
         let off = local.and_then(|(node, _)| node.get("disabledMcpServers")?.list().ok());
         let off: HashSet<_> =
             off.into_iter().flatten().filter_map(|name| name.text().ok()).collect();
-        let local_names = local_servers.into_iter().flat_map(|(node, _)| node.members());
+        let local_names = local_servers.into_iter().flat_map(Node::members);
         let local_names: HashSet<_> = local_names.map(|(name, _)| name).collect();
         let mut found = Vec::new();
-        for (container, project) in containers {
+        for container in containers {
             if !matches!(container.value, Value::Table(_)) {
                 let why = "must be an object, with a key for each server's name";
                 return Err(self.place("the servers", container.flaw(why)));
             }
-            let is_local = local_servers.is_some_and(|(node, _)| std::ptr::eq(node, container));
+            let is_local = local_servers.is_some_and(|node| std::ptr::eq(node, container));
             for (name, node) in container.members() {
                 let remark = tree::is_comment(name) && node.members().is_empty();
                 let shadowed = !is_local && local_names.contains(name);
@@ -174,10 +170,13 @@ impl<'a> File<'a> {
     /// Claude Code's own file has servers for each project too. As there, those of the project
     /// that we were started in count.
     fn local_scope(&self, warnings: &mut Vec<String>) -> Option<(&Node, &Path)> {
-        let projects = self.root.get("projects")?.members();
-        let here = projects.iter().filter(|(path, _)| self.environment.directory.starts_with(path));
+        // Codex has a `projects` too, which says nothing of servers.
+        let projects = self.root.get("projects")?.members().iter();
+        let projects = projects.filter(|(_, node)| node.get("mcpServers").is_some());
+        let here =
+            projects.clone().filter(|(path, _)| self.environment.directory.starts_with(path));
         let here = here.max_by_key(|(path, _)| path.len());
-        for (path, node) in projects.iter().filter(|(path, _)| Some(path) != here.map(|h| &h.0)) {
+        for (path, node) in projects.clone().filter(|(path, _)| Some(path) != here.map(|h| &h.0)) {
             if node.get("mcpServers").is_some_and(|servers| !servers.members().is_empty()) {
                 let why = "its servers are served only when standpipe starts in that directory";
                 warnings.push(self.place(&format!("project {path:?}"), node.flaw(why)));

@@ -79,6 +79,27 @@ pub fn is_comment(key: &str) -> bool {
     key.starts_with(['#', '$']) || key.starts_with("//") || key.starts_with("_comment")
 }
 
+/// `LINE:COLUMN: ...`, with the likely cause where the parser's words would not show it.
+pub fn syntax_error(text: &str, flaw: &Flaw, is_toml: bool) -> String {
+    let (before, after) = text.split_at_checked(flaw.at).unwrap_or((text, ""));
+    let line = before.split('\n').count();
+    let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
+    let whole_line = before.split('\n').next_back().into_iter().chain(after.split('\n').next());
+    let whole_line: String = whole_line.collect();
+    let hint = if whole_line.starts_with("```") {
+        " (remove the Markdown fence)"
+    } else if !is_toml && text.contains("[mcp_servers") {
+        " (a TOML file's name must end in .toml)"
+    } else if whole_line.contains(['“', '”', '‘', '’']) {
+        " (the line has curly quotes)"
+    } else if whole_line.contains(['\u{a0}', '\u{200b}']) {
+        " (the line has a no-break or zero-width space)"
+    } else {
+        ""
+    };
+    format!("{line}:{column}: syntax error: {}{hint}", flaw.text)
+}
+
 pub fn from_json(text: &str) -> Result<Node, Flaw> {
     let options = ParseOptions {
         allow_comments: true,

@@ -1,0 +1,132 @@
+//! What `check` prints.
+
+use crate::*;
+
+#[test]
+fn it_lists_the_routes_and_starts_nothing() {
+    let project = Project::new(&[]);
+    let file = json!({"mcpServers": {
+        "my git": {"command": "touch", "args": ["started"]},
+        "raw": {"command": "cat", "envelope": true},
+        "far": {"url": "https://mcp.test/mcp"},
+    }});
+    let ran = project.check("mcp.json", file, &[]);
+    assert_eq!((ran.code, ran.stderr.as_str()), (Some(0), ""));
+    assert_eq!(
+        ran.stdout.lines().collect::<Vec<_>>(),
+        [
+            "SERVER  ROUTE                RUNS",
+            "my git  /servers/my-git/mcp  touch started",
+            "raw     /servers/raw/        cat",
+            "far     /servers/far/mcp     https://mcp.test/mcp",
+        ]
+    );
+    assert!(!project.sandbox.dir().join("started").exists());
+}
+
+#[test]
+fn it_warns_of_a_missing_program_and_of_docker_without_init() {
+    let docker = |args: &[&str]| json!({"command": "/no/docker", "args": args});
+    let file = json!({"mcpServers": {
+        "a": docker(&["run", "-i", "image"]),
+        "b": docker(&["run", "--init", "-i", "image"]),
+        "c": docker(&["exec", "-i", "box"]),
+    }});
+    let ran = Project::new(&[]).check("mcp.json", file, &[]);
+    assert_eq!(ran.code, Some(0));
+    assert_contains(&ran.stderr, "server \"a\": docker run without --init");
+    assert_eq!(ran.stderr.matches("without --init").count(), 1);
+    assert_eq!(ran.stderr.matches("cannot run \"/no/docker\"").count(), 3);
+}
+
+#[test]
+fn it_refuses_what_serve_would() {
+    let project = Project::new(&[]);
+    let file = |own: Value| json!({"standpipe": own, "mcpServers": {}});
+    assert_contains(project.refusal("a.json", file(json!({"listen": "0.0.0.0:1"}))), "--no-auth");
+    assert_contains(project.refusal("a.json", file(json!({"token-file": "gone"}))), "gone");
+}
+
+#[test]
+fn no_secret_is_printed() {
+    let project =
+        Project::new(&[("GH_TOKEN", "hunter2"), ("STANDPIPE_TOKEN", "hunter2hunter2hunter2")]);
+    project.sandbox.write(".env", "B=hunter2\n");
+    let file = json!({"servers": {
+        "a": {"command": "sh", "env": {"A": "hunter2"}, "envFile": ".env", "args": [
+            "${GH_TOKEN}", "${input:x}", "--api-key", "hunter2", "pg://u:hunter2@db/app", "plain",
+        ]},
+        "b": {"url": "https://mcp.test/${input:x}/mcp?k=hunter2", "headers": {"X-A": "hunter2"}},
+    }});
+    let input = ["--input", "x=hunter2x"];
+    for output in [&[][..], &["--json"], &["--emit", "claude-desktop"], &["--emit", "codex"]] {
+        let ran = project.check("mcp.json", &file, &[&input, output].concat());
+        assert_eq!(ran.code, Some(0));
+        assert!(!(ran.stdout + &ran.stderr).contains("hunter2"), "{output:?}");
+    }
+    let resolved = project.resolve("mcp.json", &file, &input);
+    let (a, b) = (&resolved["servers"][0], &resolved["servers"][1]);
+    assert_eq!(a["env"], json!({"A": "***", "B": "***"}));
+    assert_eq!(a["args"], json!(["***", "***", "--api-key", "***", "pg://***@db/app", "plain"]));
+    assert_eq!(b["url"], "https://mcp.test/***/mcp?***");
+    assert_eq!(b["headers"], json!({"X-A": "***"}));
+}
+
+fn emitted(project: &Project, client: &str, entry: Value, flags: &[&str]) -> Value {
+    let file = json!({"mcpServers": {"my git": entry, "raw": {"command": "sh", "envelope": true}}});
+    let ran = project.check("mcp.json", file, &[flags, &["--emit", client]].concat());
+    assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+    match client {
+        "codex" => toml::from_str(&ran.stdout).unwrap(),
+        _ => serde_json::from_str(&ran.stdout).unwrap(),
+    }
+}
+
+#[test]
+fn emit_points_each_client_at_each_server() {
+    let url = "http://127.0.0.1:8808/servers/my-git/mcp";
+    let program = std::fs::canonicalize(STANDPIPE).unwrap();
+    let connect = json!({"command": program, "args": ["connect", url]});
+    for (client, expected) in [
+        ("claude-desktop", json!({"mcpServers": {"my git": connect}})),
+        ("cursor", json!({"mcpServers": {"my git": {"url": url}}})),
+        ("vscode", json!({"servers": {"my git": {"type": "http", "url": url}}})),
+        ("codex", json!({"mcp_servers": {"my-git": {"url": url}}})),
+    ] {
+        assert_eq!(emitted(&Project::new(&[]), client, json!({"command": "sh"}), &[]), expected);
+    }
+}
+
+#[test]
+fn emit_asks_for_credentials_in_each_clients_own_way() {
+    let project = Project::new(&[("STANDPIPE_TOKEN", "0123456789abcdef0123")]);
+    let entry = json!({"command": "sh", "env-from-header": {"X-Key": "KEY"}});
+    let flags = ["--public-url", "https://gw.test/p/"];
+    let emit = |client| emitted(&project, client, entry.clone(), &flags);
+    let url = "https://gw.test/p/servers/my-git/mcp";
+
+    let headers = json!({"Authorization": "Bearer ${env:STANDPIPE_TOKEN}", "x-key": "${env:KEY}"});
+    assert_eq!(emit("cursor")["mcpServers"]["my git"], json!({"url": url, "headers": headers}));
+    let vscode = emit("vscode");
+    assert_eq!(vscode["servers"]["my git"]["headers"]["x-key"], "${input:KEY}");
+    assert_eq!([0, 1].map(|n| vscode["inputs"][n]["id"].clone()), ["KEY", "STANDPIPE_TOKEN"]);
+    assert_eq!(
+        emit("codex")["mcp_servers"]["my-git"],
+        json!({"url": url, "bearer_token_env_var": "STANDPIPE_TOKEN", "env_http_headers": {"x-key": "KEY"}})
+    );
+    let desktop = &emit("claude-desktop")["mcpServers"]["my git"];
+    assert_eq!(desktop["args"][3], "Authorization: Bearer ${STANDPIPE_TOKEN}");
+    assert!(desktop["env"]["STANDPIPE_TOKEN"].is_string());
+}
+
+#[test]
+fn emit_needs_an_address_that_a_client_can_use() {
+    let project = Project::new(&[]);
+    let flags = ["--listen", "0.0.0.0:9100", "--no-auth", "--transports", "sse"];
+    let entry = &emitted(&project, "vscode", json!({"command": "sh"}), &flags)["servers"]["my git"];
+    assert_eq!(entry, &json!({"type": "sse", "url": "http://127.0.0.1:9100/servers/my-git/sse"}));
+    let flags = ["--listen", "unix:s", "--emit", "cursor"];
+    let ran = project.check("mcp.json", lone(json!({"command": "sh"})), &flags);
+    assert_eq!(ran.code, Some(78));
+    assert_contains(ran.stderr, "--public-url");
+}
