@@ -1,0 +1,47 @@
+//! A config file's `url` entries.
+
+use crate::TOKEN;
+use crate::mock::Mock;
+use crate::support::*;
+
+fn serve(sandbox: &Sandbox, far: Value) -> Gateway {
+    let servers = json!({"mcpServers": {"far": far, "near": sandbox.entry(&[])}});
+    sandbox.serve(&["--config", &sandbox.write("config.json", servers)])
+}
+
+#[test]
+fn a_url_entry_is_served_like_any_other_with_no_secret_in_its_argv() {
+    let far = Sandbox::new();
+    let remote =
+        far.serve_child(&["--token-file", &far.write("tokens", TOKEN)], &["--name", "remote"]);
+    for path in ["/mcp", "/sse"] {
+        let entry = json!({"url": remote.url(path), "headers": {"Authorization": format!("Bearer {TOKEN}")}});
+        let gateway = serve(&Sandbox::new(), entry);
+        assert_eq!(gateway.at("/servers/far").legacy().about()["name"], "remote");
+        assert_eq!(gateway.modern().text("far__echo", json!({"text": "merged"})), "merged");
+
+        let status = gateway.status();
+        let argv = std::fs::read_to_string(format!(
+            "/proc/{}/cmdline",
+            status["servers"][0]["children"][0]["pid"]
+        ));
+        assert_eq!(argv.unwrap().split_terminator('\0').skip(1).collect::<Vec<_>>(), ["relay"]);
+        assert!(!format!("{status}{}", gateway.log()).contains(TOKEN));
+    }
+}
+
+#[test]
+fn an_entry_that_gets_401_is_parked_with_advice() {
+    let remote = Mock::start(|exchange| {
+        exchange.respond(401, "", "");
+        None
+    });
+    let gateway = serve(&Sandbox::new(), json!({"url": remote.url("/mcp")}));
+    let far = || gateway.status()["servers"][0].clone();
+    wait_until("the server to be parked", || far()["state"] == "parked");
+    assert_contains(&far()["last_error"], "give a valid token");
+    gateway.wait_log("give a valid token");
+    gateway.at("/servers/near").legacy().assert_served();
+    assert_eq!(remote.seen("server/discover").len(), 1);
+    assert_contains(gateway.at("/servers/far").modern().call("echo", json!({})), "HTTP 401");
+}

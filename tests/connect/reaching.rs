@@ -1,0 +1,133 @@
+//! How requests get to the remote: headers, TLS, proxies and delegates.
+
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::mock::{Mock, closed_port, join, tls_gateway};
+use crate::support::*;
+use crate::{DELEGATE, TOKEN, connect, first_reply, spawn};
+
+fn client(process: Process) -> Client {
+    Client::stdio(process, LEGACY, all_capabilities())
+}
+
+#[test]
+fn a_header_takes_its_secret_from_the_environment() {
+    let sandbox = Sandbox::new();
+    let remote = sandbox.serve_child(&["--token-file", &sandbox.write("tokens", TOKEN)], &[]);
+    for path in ["/mcp", "/sse"] {
+        let args = [&remote.url(path), "--header", "Authorization: Bearer ${KEY}"];
+        client(spawn(&sandbox, &args, &[("KEY", TOKEN)])).assert_served();
+        let refused = first_reply(&spawn(&sandbox, &args, &[("KEY", "wrong")]), LEGACY);
+        assert_contains(refused, "HTTP 401");
+    }
+}
+
+#[test]
+fn tls_trusts_a_private_authority_only_when_told() {
+    let (remote, url, authority) = tls_gateway();
+    connect(&remote.sandbox, MODERN, &[&url, "--ca-file", &authority]).assert_served();
+    client(spawn(&remote.sandbox, &[&url], &[("SSL_CERT_FILE", &authority)])).assert_served();
+    let refused = first_reply(&spawn(&remote.sandbox, &[&url], &[]), LEGACY);
+    assert_contains(&refused, "its certificate is not trusted");
+    assert_contains(&refused, "--ca-file");
+}
+
+#[test]
+fn the_proxy_for_the_urls_scheme_is_used() {
+    let remote = Gateway::start(&["--allow-host", "remote.invalid", "--no-auth"], &[]);
+    let host = remote.host();
+    let proxy = Mock::start(move |exchange| {
+        exchange.write("HTTP/1.1 200 OK\r\n\r\n");
+        join(&exchange.socket, &TcpStream::connect(&host).unwrap());
+        None
+    });
+    let (_held, closed) = closed_port();
+    let variables = [("http_proxy", &*proxy.url("")), ("HTTPS_PROXY", &format!("http://{closed}"))];
+    client(spawn(&remote.sandbox, &["http://remote.invalid/mcp"], &variables)).assert_served();
+    assert_eq!(proxy.seen("CONNECT")[0].target, "remote.invalid:80");
+}
+
+#[test]
+fn loopback_is_never_sent_to_a_proxy() {
+    let (remote, (_held, closed)) = (Gateway::start(&[], &[]), closed_port());
+    let variables = [("http_proxy", &*format!("http://{closed}"))];
+    client(spawn(&remote.sandbox, &[&remote.url("/mcp")], &variables)).assert_served();
+}
+
+#[test]
+fn an_sse_endpoint_on_another_origin_gets_nothing() {
+    let (other, sandbox) = (Mock::start(Some), Sandbox::new());
+    let endpoint = other.url("/messages");
+    let remote = Mock::start(move |exchange| {
+        exchange.stream().write(format!("event: endpoint\ndata: {endpoint}\n\n"));
+        None
+    });
+    let reply =
+        first_reply(&spawn(&sandbox, &[&remote.url("/sse"), "--transport", "sse"], &[]), LEGACY);
+    assert_contains(reply, &format!("points to {}, another origin", other.url("")));
+    assert!(other.seen("initialize").is_empty());
+}
+
+fn script(sandbox: &Sandbox, body: &str) -> String {
+    let path = sandbox.write("via.sh", format!("#!/bin/sh\n{body}\n"));
+    std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o755)).unwrap();
+    path
+}
+
+#[test]
+fn via_sends_every_request_through_a_delegate_and_leaves_none_running() {
+    for (revision, path) in [(MODERN, "/mcp"), (LEGACY, "/mcp"), (LEGACY, "/sse")] {
+        let remote = Gateway::start(&[], &["--revision", "both"]);
+        let sandbox = &remote.sandbox;
+        // Only the delegate knows where the remote really is.
+        let rewrite = format!("sed '1s/remote.invalid/{}/'", remote.host());
+        let via = script(sandbox, &format!("echo $$ >>pids; env >>env; {rewrite} | '{DELEGATE}'"));
+        let args = [
+            &format!("http://remote.invalid{path}"),
+            "--via",
+            &via,
+            "--header",
+            &format!("A: {TOKEN}"),
+        ];
+        let client = connect(sandbox, revision, &args);
+        assert_eq!(
+            client
+                .converse("tools/call", json!({"name": "ask", "arguments": {"kind": "sampling"}}))
+                .0
+                .len(),
+            1
+        );
+        let mut call = client.hold("never");
+        sandbox.wait_held("never");
+        call.cancel();
+        sandbox.wait_received("notifications/cancelled", 1);
+
+        assert_eq!(client.process().finish().code, Some(0));
+        let read = |name| std::fs::read_to_string(sandbox.path(name)).unwrap();
+        read("pids").lines().for_each(|pid| wait_gone(pid.parse().unwrap()));
+        assert!(!read("env").contains(TOKEN));
+    }
+}
+
+#[test]
+fn a_broken_delegate_is_named_and_not_quoted() {
+    let sandbox = Sandbox::new();
+    for (body, expected) in [
+        ("cat", "the response has no status line (via)"),
+        ("exit 3", "the delegate exited with status 3 (via)"),
+        (r"printf 'HTTP/1.1 200 OK\n\n{'; exit 4", "the delegate exited with status 4"),
+    ] {
+        let args = [
+            "http://remote.invalid/mcp",
+            "--via",
+            &script(&sandbox, body),
+            "--header",
+            &format!("A: {TOKEN}"),
+        ];
+        let process = spawn(&sandbox, &args, &[]);
+        let reply = first_reply(&process, LEGACY);
+        assert_contains(&reply, expected);
+        assert!(!format!("{reply}{:?}", process.finish()).contains(TOKEN));
+    }
+}
