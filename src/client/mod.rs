@@ -23,6 +23,7 @@ enum Stop {
     Refused(String),
     Usage(String),
     Unavailable(String),
+    Output(std::io::Error),
     Config(String),
     /// By this signal.
     Interrupted(i32),
@@ -35,6 +36,7 @@ fn exit(program: &str, outcome: Result<(), Stop>) -> ExitCode {
         Err(Stop::Refused(message)) => (1, message),
         Err(Stop::Usage(message)) => (64, message),
         Err(Stop::Unavailable(message)) => (69, message),
+        Err(Stop::Output(error)) => (74, format!("stdout: {error}")),
         Err(Stop::Config(message)) => (78, message),
     };
     note(&format!("{program}: {message}"));

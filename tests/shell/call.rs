@@ -51,10 +51,10 @@ fn an_error_exits_1_and_a_lost_server_69() {
             (&["fail"][..], 1, "the tool fail reported an error"),
             (&["fail", "code=-1234"], 1, "(error -1234)"),
             (&["ecko"], 1, "the server lists no tool ecko; did you mean echo?"),
-            (&["ask", "kind=sampling", "insist=true"], 1, "tools/call"),
+            (&["ask", "kind=sampling", "insist=true"], 1, "answers no questions"),
             (&["crash", "code=3"], 69, "exit status 3"),
             (
-                &["raw", r#"text={"id":$ID,"result":"$BAD"}"#, "silent=true"],
+                &["raw", "text={\"id\":$ID,\"result\":\"$BAD\"}\n", "silent=true"],
                 69,
                 "reply is not valid",
             ),

@@ -24,7 +24,7 @@ fn print(text: impl AsRef<[u8]>) -> Result<(), Stop> {
     stdout.write_all(text).and_then(|()| stdout.write_all(end)).map_err(|error| {
         match error.kind() {
             ErrorKind::BrokenPipe => Stop::Interrupted(signal_hook::consts::SIGPIPE),
-            _ => Stop::Unavailable(format!("stdout: {error}")),
+            _ => Stop::Output(error),
         }
     })
 }
