@@ -17,7 +17,6 @@ pub use relay::relay;
 pub use shell::{call, probe, status};
 
 /// Why a verb gave up, which decides its exit status.
-#[derive(Debug, PartialEq)]
 enum Stop {
     /// The server or its tool answered with an error.
     Refused(String),
