@@ -1,0 +1,305 @@
+//! The servers' lists, fetched through their pools and cached until a change notice, a restart
+//! or their `ttlMs`. A server that is slow or down must neither stall nor empty them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::shelf::{Entry, Kind, List};
+use super::{Desk, ParamHeaders, order};
+use crate::config::Mode;
+use crate::mcp::{Abilities, Fault, Method, Reason, Revision};
+use crate::route::mail::{Address, Asker, Job, Order, PoolKey, Profile};
+use crate::route::plan::{Identity, Plan, Served};
+use crate::route::port::{Cx, Id};
+use crate::route::{Map, text};
+use crate::wire::{Raw, Splice};
+
+/// A list that failed, or that a call did not find its name in, is not fetched again sooner.
+const REFETCH: Duration = Duration::from_secs(1);
+/// How long a list waits for a newer copy of one that it has, and a call for a list to check its
+/// headers against.
+const REFRESH_WAIT: Duration = Duration::from_secs(2);
+const MAX_PAGES: usize = 10_000;
+
+/// The call that needs a list.
+pub(super) struct Reader<'a> {
+    pub call: Id,
+    pub since: Instant,
+    pub identity: &'a Identity,
+    pub asker: &'a Asker,
+}
+
+pub(super) enum Found<T> {
+    Here(T),
+    Missing,
+    Wait,
+    /// The server has never given its list.
+    Failed(String),
+}
+
+impl<T> Found<T> {
+    #[inline]
+    pub fn map<U>(self, with: impl FnOnce(T) -> U) -> Found<U> {
+        match self {
+            Found::Here(value) => Found::Here(with(value)),
+            Found::Missing => Found::Missing,
+            Found::Wait => Found::Wait,
+            Found::Failed(cause) => Found::Failed(cause),
+        }
+    }
+}
+
+/// Whose lists: a pool's, or in session mode one session's.
+type Key = (PoolKey, Option<Id>);
+
+struct Shelf {
+    served: Arc<Served>,
+    /// In session mode, the session whose child is asked.
+    asker: Option<Asker>,
+    slots: [Slot; 4],
+}
+
+#[derive(Default)]
+struct Slot {
+    list: Option<List>,
+    /// The first id and the end of the last fetch, and why it failed if it did. Ids order events
+    /// where the clock cannot.
+    last: Option<(Id, Instant)>,
+    failure: Option<String>,
+    expires: Option<Instant>,
+    stale: bool,
+    /// A merged client has been given this, so a difference must be announced.
+    shown: bool,
+    fetch: Option<Box<Fetch>>,
+}
+
+struct Fetch {
+    first: Id,
+    started: Instant,
+    /// The array of each page so far.
+    pages: Vec<Vec<u8>>,
+    ttl: Option<u64>,
+    /// The list changed while this was under way.
+    overtaken: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Catalog {
+    shelves: Map<Key, Box<Shelf>>,
+    /// The page requests that are out.
+    requests: Map<Id, (Key, Kind)>,
+}
+
+#[inline]
+fn key_of(served: &Served, reader: &Reader) -> Key {
+    let pool = PoolKey { server: served.id, tenant: served.tenant(reader.identity).unwrap_or(None) };
+    (pool, (served.spec.mode == Mode::Session).then_some(reader.asker.owner))
+}
+
+impl Slot {
+    /// Whether the reader should have a newer list than this. `rest` is how long a list is left
+    /// alone, whatever its `ttlMs`.
+    fn is_outdated(&self, reader: &Reader, rest: Duration, now: Instant) -> bool {
+        let Some((first, at)) = self.last else { return true };
+        first < reader.call
+            && match self.failure {
+                Some(_) => now >= at + REFETCH,
+                None => self.stale || self.expires.is_some_and(|expires| now >= expires.max(at + rest)),
+            }
+    }
+}
+
+impl Catalog {
+    #[inline]
+    fn slot(&mut self, key: &Key, served: &Arc<Served>, reader: &Reader, kind: Kind) -> &mut Slot {
+        let asker = || key.1.map(|_| reader.asker.clone());
+        let shelf = || Box::new(Shelf { served: served.clone(), asker: asker(), slots: Default::default() });
+        &mut self.shelves.entry(key.clone()).or_insert_with(shelf).slots[kind as usize]
+    }
+
+    pub fn list(&self, served: &Served, reader: &Reader, kind: Kind) -> Option<&List> {
+        self.shelves.get(&key_of(served, reader))?.slots[kind as usize].list.as_ref()
+    }
+
+    pub fn mark_shown(&mut self, served: &Arc<Served>, reader: &Reader, kind: Kind) {
+        self.slot(&key_of(served, reader), served, reader, kind).shown = true;
+    }
+
+    /// Fetches the list if it is out of date. False while that is worth waiting for.
+    pub fn freshen(&mut self, served: &Arc<Served>, reader: &Reader, kind: Kind, wait: Duration, cx: &mut Cx) -> bool {
+        let key = key_of(served, reader);
+        if !self.slot(&key, served, reader, kind).is_outdated(reader, Duration::ZERO, cx.now) {
+            return true;
+        }
+        self.fetch(&key, kind, cx);
+        let slot = self.slot(&key, served, reader, kind);
+        let wait = if slot.list.is_some() { wait.min(REFRESH_WAIT) } else { wait };
+        let since = slot.fetch.as_ref().map_or(reader.since, |fetch| fetch.started.min(reader.since));
+        slot.failure.is_some() || cx.is_due(since + wait)
+    }
+
+    /// Looks a name up. A hit does not wait for a newer list; a miss does.
+    #[inline]
+    pub fn find(&mut self, served: &Arc<Served>, reader: &Reader, kind: Kind, name: &[u8], merged: bool, cx: &mut Cx) -> Found<&Entry> {
+        let key = key_of(served, reader);
+        let slot = self.slot(&key, served, reader, kind);
+        let hit = slot.list.as_ref().is_some_and(|list| list.get(name, merged).is_some());
+        if (!hit || slot.stale) && slot.is_outdated(reader, REFETCH, cx.now) {
+            // On its own route a call can go without the list, so it waits only briefly for a
+            // child that is there and does not give it.
+            let optional = !merged && (slot.failure.is_some() || served.has_child() || key.0.tenant.is_some());
+            self.fetch(&key, kind, cx);
+            let fetch = &self.slot(&key, served, reader, kind).fetch;
+            if !hit && !fetch.as_ref().is_none_or(|fetch| optional && cx.is_due(fetch.started + REFRESH_WAIT)) {
+                return Found::Wait;
+            }
+        }
+        let slot = self.slot(&key, served, reader, kind);
+        match (&slot.list, &slot.failure) {
+            (None, Some(cause)) => Found::Failed(cause.clone()),
+            (list, _) => list.as_ref().and_then(|list| list.get(name, merged)).map_or(Found::Missing, Found::Here),
+        }
+    }
+
+    /// Looks a tool up, for the child's own name for it, and checks the call's `Mcp-Param-*`
+    /// headers against its arguments.
+    #[inline]
+    pub fn checked_tool(&mut self, served: &Arc<Served>, reader: &Reader, name: &[u8], merged: bool, check: Option<(Option<Raw>, &dyn Fn() -> ParamHeaders)>, cx: &mut Cx) -> Result<Found<Arc<[u8]>>, Fault> {
+        let found = self.find(served, reader, Kind::Tools, name, merged, cx);
+        if let (Found::Here(tool), Some((arguments, headers))) = (&found, check)
+            && !tool.params.is_empty()
+            && let Err(fault) = tool.params.check(arguments, &headers())
+        {
+            // The client may know a newer schema than ours.
+            let settled = self.freshen(served, reader, Kind::Tools, REFRESH_WAIT, cx);
+            return if settled { Err(fault) } else { Ok(Found::Wait) };
+        }
+        Ok(found.map(|tool| tool.own.clone()))
+    }
+
+    fn fetch(&mut self, key: &Key, kind: Kind, cx: &mut Cx) {
+        let Some(slot) = self.shelves.get_mut(key).map(|shelf| &mut shelf.slots[kind as usize]) else { return };
+        if slot.fetch.is_none() {
+            let fetch = Fetch { first: cx.id(), started: cx.now, pages: Vec::new(), ttl: None, overtaken: false };
+            slot.fetch = Some(Box::new(fetch));
+            self.request_page(key, kind, None, cx);
+        }
+    }
+
+    fn request_page(&mut self, key: &Key, kind: Kind, cursor: Option<Raw>, cx: &mut Cx) {
+        let Some(Shelf { served, asker, .. }) = self.shelves.get(key).map(|shelf| &**shelf) else { return };
+        let id = cx.id();
+        let params = Raw(b"{}").edit(&[("cursor", cursor.map(|cursor| cursor.0))]);
+        let Ok(request) = text::parcel(text::request(id, kind.method(), &params)) else { return };
+        let asker = asker.clone().unwrap_or_else(|| {
+            let (revision, abilities) = (Revision::NEWEST_LEGACY, Abilities::NONE);
+            // Some servers choose their tools by the capabilities declared to them.
+            let profile = Some(Profile::plain(revision, served.spec.capabilities));
+            Asker { owner: id, in_session: false, revision, abilities, level: None, streaming: false, profile }
+        });
+        let job = Job { id, method: kind.method(), asker, rename: None, resume: None, internal: true };
+        // Every page comes from one shard, whose child made the cursor.
+        let address = Address { home: served.home_of_session(cx.post.me), pool: key.0.clone() };
+        order(&address, Order::Call(job, request), cx);
+        self.requests.insert(id, (key.clone(), kind));
+    }
+
+    /// Takes a page in. If that ends the fetch, gives whether merged clients must hear of it.
+    fn take_page(&mut self, key: &Key, kind: Kind, reply: Raw, cx: &mut Cx) -> Option<bool> {
+        let shelf = self.shelves.get_mut(key)?;
+        let (spec, slot) = (&shelf.served.spec, &mut shelf.slots[kind as usize]);
+        let fetch = slot.fetch.as_mut()?;
+        let error = reply.get("error").filter(|error| !error.is_null());
+        let unknown = Some(i64::from(Reason::UnknownMethod.code()));
+        let mut failure = error.filter(|error| error.get("code").and_then(Raw::as_i64) != unknown).map(text::complaint);
+        if let Some(result) = reply.get("result") {
+            fetch.pages.push(result.get(kind.member()).map_or_else(Vec::new, |items| items.0.to_vec()));
+            fetch.ttl = result.get("ttlMs").map(|ttl| ttl.as_u64().unwrap_or(0)).into_iter().chain(fetch.ttl).min();
+            if let Some(cursor) = result.get("nextCursor").filter(|cursor| cursor.is_string() && !cursor.is("")) {
+                if fetch.pages.len() < MAX_PAGES && fetch.pages.iter().map(Vec::len).sum::<usize>() <= spec.max_message {
+                    self.request_page(key, kind, Some(cursor), cx);
+                    return None;
+                }
+                failure = Some(format!("{} has more than {MAX_PAGES} pages or {} bytes (max-message)", kind.method(), spec.max_message));
+            }
+        }
+        let fetch = slot.fetch.take()?;
+        slot.last = Some((fetch.first, cx.now));
+        if let Some(cause) = failure.as_ref().filter(|_| slot.failure.is_none()) {
+            log::warn!("server {:?}: {} failed: {cause}", spec.name, kind.method());
+        }
+        slot.failure = failure;
+        if slot.failure.is_some() {
+            return Some(false);
+        }
+        let list = List::new(kind, spec, fetch.pages.iter().flat_map(|page| Raw(page).elements()));
+        let old = slot.list.iter().flat_map(List::entries);
+        let differs = old.map(|entry| &entry.json).ne(list.entries().map(|entry| &entry.json));
+        slot.expires = fetch.ttl.and_then(|ttl| cx.now.checked_add(Duration::from_millis(ttl)));
+        (slot.list, slot.stale) = (Some(list), fetch.overtaken);
+        Some(differs && std::mem::take(&mut slot.shown))
+    }
+
+    /// The child says that these lists have changed. Its notice tells the clients.
+    pub fn outdate(&mut self, key: &Key, notice: Method) {
+        let slots = self.shelves.get_mut(key).into_iter().flat_map(|shelf| Kind::ALL.into_iter().zip(&mut shelf.slots));
+        for (_, slot) in slots.filter(|(kind, _)| kind.notice() == notice) {
+            (slot.stale, slot.shown) = (true, false);
+            slot.fetch.iter_mut().for_each(|fetch| fetch.overtaken = true);
+        }
+    }
+
+    pub fn doubt(&mut self, pool: &PoolKey) {
+        if let Some(shelf) = self.shelves.get_mut(&(pool.clone(), None)) {
+            shelf.slots[Kind::Tools as usize].stale = true;
+        }
+    }
+
+    /// A new child is ready. Lists that clients hold are fetched again, to see whether they changed.
+    pub fn renew(&mut self, key: &Key, cx: &mut Cx) {
+        for kind in Kind::ALL {
+            let Some(slot) = self.shelves.get_mut(key).map(|shelf| &mut shelf.slots[kind as usize]) else { return };
+            match &mut slot.fetch {
+                Some(fetch) => fetch.started = fetch.started.max(cx.now.checked_sub(REFRESH_WAIT / 2).unwrap_or(cx.now)),
+                None => {
+                    (slot.stale, slot.failure) = (true, None);
+                    if slot.shown {
+                        self.fetch(key, kind, cx);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Drops the lists of a pool, and gives up on their fetches.
+    pub fn forget_pool(&mut self, pool: &PoolKey) {
+        self.shelves.retain(|key, shelf| key.0 != *pool || shelf.slots.iter().any(|slot| slot.fetch.is_some()));
+    }
+
+    /// Drops a session's lists, and gives the pools that they came from.
+    pub fn forget_session(&mut self, owner: Id, me: usize) -> Vec<Address> {
+        let own = self.shelves.extract_if(|key, _| key.1 == Some(owner));
+        own.map(|(key, shelf)| Address { home: shelf.served.home_of_session(me), pool: key.0 }).collect()
+    }
+
+    pub fn keep_only(&mut self, plan: &Plan) {
+        self.shelves.retain(|key, shelf| key.1.is_some() || plan.at(shelf.served.slot).is_some_and(|now| now.id == key.0.server));
+    }
+
+    #[cfg(test)]
+    pub fn unfinished(&self) -> usize {
+        self.requests.len() + self.shelves.keys().filter(|key| key.1.is_some()).count()
+    }
+}
+
+impl Desk {
+    /// A reply that no client waits for: a page of a list, or one that came after a cancel.
+    pub(super) fn fetched(&mut self, id: Id, body: &Splice, cx: &mut Cx) {
+        let Some((key, kind)) = self.catalog.requests.remove(&id) else { return };
+        let Some(announce) = self.catalog.take_page(&key, kind, Raw(&body.to_vec()), cx) else { return };
+        if let Some(served) = self.catalog.shelves.get(&key).map(|shelf| shelf.served.clone()).filter(|_| announce) {
+            self.notify(&served, &key.0.tenant, key.1, kind.notice(), false, cx);
+        }
+        self.release_held(cx);
+    }
+}

@@ -1,0 +1,200 @@
+//! The pools of one loop: finding, making and retiring them.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{Pool, refuse};
+use crate::mcp::{Fault, Reason};
+use crate::observe::Report;
+use crate::route::Map;
+use crate::route::mail::{Change, Job, Order, PoolKey};
+use crate::route::plan::Plan;
+use crate::route::port::{Cx, Id};
+use crate::wire::{Field, Message};
+
+pub struct Pools {
+    me: usize,
+    /// The current plan, last, after those that some loop may still route by.
+    plans: Vec<Arc<Plan>>,
+    pools: Map<PoolKey, Box<Pool>>,
+    by_child: Map<Id, PoolKey>,
+    /// Of pools that are gone, by slug, so that the count never falls.
+    restarts: Map<String, u64>,
+    stopped: bool,
+}
+
+impl Pools {
+    pub fn new(me: usize, plan: Arc<Plan>, now: Instant) -> Pools {
+        let (pools, by_child, restarts) = Default::default();
+        let mut pools = Pools { me, plans: Vec::new(), pools, by_child, restarts, stopped: false };
+        pools.stock(plan, now);
+        pools
+    }
+
+    /// Makes the pools that `plan` puts on this loop. Those of tenants are made on demand.
+    fn stock(&mut self, plan: Arc<Plan>, now: Instant) {
+        for served in plan.servers.iter().filter(|s| !s.spec.envelope && s.spec.env_from_header.is_empty()) {
+            if let Some(shard) = served.shard(self.me).filter(|_| !self.stopped) {
+                let pool = || Box::new(Pool::new(served.clone(), None, shard.size, now));
+                self.pools.entry(PoolKey { server: served.id, tenant: None }).or_insert_with(pool);
+            }
+        }
+        self.plans.push(plan);
+    }
+
+    pub fn adopt(&mut self, plan: Arc<Plan>, cx: &mut Cx) {
+        self.stock(plan, cx.now);
+        self.each(cx, Pool::reconsider);
+    }
+
+    /// Every loop routes by `generation` or a later one: no new call can come for older servers.
+    pub fn agreed(&mut self, generation: u64, cx: &mut Cx) {
+        self.plans.retain(|plan| plan.generation >= generation);
+        let plans = self.plans.clone();
+        self.each(cx, |pool, cx| {
+            if plans.iter().all(|plan| plan.with_id(pool.served.id).is_none()) {
+                pool.retire(cx);
+            }
+        });
+    }
+
+    pub fn stop(&mut self, cx: &mut Cx) {
+        self.stopped = true;
+        self.each(cx, Pool::shut);
+    }
+
+    pub fn tick(&mut self, cx: &mut Cx) {
+        self.each(cx, Pool::tick);
+    }
+
+    fn each(&mut self, cx: &mut Cx, run: impl Fn(&mut Pool, &mut Cx)) {
+        let mut keys: Vec<_> = self.pools.keys().cloned().collect();
+        keys.sort_by_key(|key| key.server);
+        for key in keys {
+            self.with(&key, cx, &run);
+        }
+    }
+
+    /// Runs an event on a pool, and notes what it did to its children and to itself.
+    #[inline]
+    fn with(&mut self, key: &PoolKey, cx: &mut Cx, run: impl FnOnce(&mut Pool, &mut Cx)) {
+        let Some(pool) = self.pools.get_mut(key) else { return };
+        run(pool, cx);
+        pool.publish(self.me);
+        if !pool.roll.is_empty() || pool.is_finished() {
+            self.note(key, cx);
+        }
+    }
+
+    fn note(&mut self, key: &PoolKey, cx: &mut Cx) {
+        let Some(pool) = self.pools.get_mut(key) else { return };
+        for (child, started) in pool.roll.drain(..) {
+            if started {
+                self.by_child.insert(child, key.clone());
+            } else {
+                self.by_child.remove(&child);
+            }
+        }
+        if pool.is_finished() {
+            pool.announce(None, Change::Gone, cx);
+            *self.restarts.entry(pool.served.spec.slug.clone()).or_default() += pool.life.restarts;
+            self.pools.remove(key);
+        }
+    }
+
+    #[inline]
+    pub fn with_child(&mut self, child: Id, cx: &mut Cx, run: impl FnOnce(&mut Pool, &mut Cx)) {
+        if let Some(key) = self.by_child.get(&child).cloned() {
+            self.with(&key, cx, run);
+        }
+    }
+
+    pub fn call(&mut self, key: &PoolKey, job: Job, request: Message, cx: &mut Cx) {
+        match self.open(key, cx) {
+            Ok(()) => self.with(key, cx, |pool, cx| pool.call(job, request, cx)),
+            Err(fault) => refuse(job.id, request.get(Field::Id).map_or(b"null", |id| id.0), &fault, cx),
+        }
+    }
+
+    pub fn order(&mut self, key: PoolKey, order: Order, cx: &mut Cx) {
+        match order {
+            Order::Call(job, request) => self.call(&key, job, request.message(), cx),
+            Order::Watch { .. } if self.open(&key, cx).is_err() => {}
+            order => self.with(&key, cx, |pool, cx| pool.order(order, cx)),
+        }
+    }
+
+    /// Sees that the pool exists.
+    #[inline]
+    fn open(&mut self, key: &PoolKey, cx: &mut Cx) -> Result<(), Fault> {
+        if self.stopped {
+            return Err(Fault::new(Reason::Draining, "standpipe is stopping"));
+        }
+        if !self.pools.contains_key(key) {
+            self.open_tenant(key, cx)?;
+        }
+        if key.tenant.is_some() {
+            self.share_out(key);
+        }
+        Ok(())
+    }
+
+    fn open_tenant(&mut self, key: &PoolKey, cx: &mut Cx) -> Result<(), Fault> {
+        let Some(served) = self.plans.iter().find_map(|plan| plan.with_id(key.server)).cloned() else {
+            return Err(Fault::new(Reason::Unavailable, "the server was removed or changed by a reload"));
+        };
+        let spec = &served.spec;
+        let pool = Pool::new(served.clone(), key.tenant.clone(), spec.pool.min(spec.max_children), cx.now);
+        let others = || self.pools.iter().filter(|(other, _)| other.server == key.server);
+        if others().map(|(_, pool)| pool.claim()).sum::<usize>() + pool.claim() > spec.max_children {
+            let idle = others().filter_map(|(key, pool)| Some((pool.idle_since()?, key))).min_by_key(|&(at, _)| at);
+            let Some(idle) = idle.map(|(_, key)| key.clone()) else {
+                let cause = format_args!("all {} children are in use (max-children)", spec.max_children);
+                return Err(pool.fault(Reason::Overloaded, cause));
+            };
+            self.with(&idle, cx, Pool::evict);
+        }
+        self.pools.insert(key.clone(), Box::new(pool));
+        Ok(())
+    }
+
+    /// Tells a tenant's pool how much of `max-children` the server's other tenants have.
+    fn share_out(&mut self, key: &PoolKey) {
+        let others = self.pools.iter().filter(|(other, _)| other.server == key.server && *other != key);
+        let taken = others.map(|(_, pool)| pool.claim()).sum();
+        if let Some(pool) = self.pools.get_mut(key) {
+            pool.life.taken_by_others = taken;
+        }
+    }
+
+    pub fn report(&self, report: &mut Report, now: Instant) {
+        for pool in self.pools.values() {
+            if let Some(server) = report.servers.get_mut(&pool.served.spec.slug) {
+                pool.report(server, now);
+            }
+        }
+        for (slug, restarts) in &self.restarts {
+            if let Some(server) = report.servers.get_mut(slug) {
+                server.restarts += restarts;
+            }
+        }
+    }
+
+    #[cfg(test)]
+    pub fn tables(&self) -> Vec<(&'static str, usize)> {
+        let pools = |size: fn(&Pool) -> usize| self.pools.values().map(|pool| size(pool)).sum();
+        let all = || self.pools.values().flat_map(|pool| &pool.children);
+        let children = |size: fn(&super::Child) -> usize| all().map(size).sum();
+        vec![
+            ("queued", pools(|pool| pool.queued + pool.queue.len()) + children(|child| child.queue.len())),
+            ("members", pools(|pool| pool.members.len()) + children(|child| child.members)),
+            ("parked", pools(|pool| pool.parked.len())),
+            ("asking", pools(|pool| pool.asking.len())),
+            ("child calls", children(|child| child.calls.len() + child.load)),
+            ("questions", children(|child| child.questions.len())),
+            ("watches", children(|child| child.watches.len())),
+            ("lost children", self.by_child.len().abs_diff(all().count())),
+            ("old plans", self.plans.len() - 1),
+        ]
+    }
+}

@@ -1,0 +1,61 @@
+//! Session ids: signed, and holding enough for any replica to take the session up.
+//!
+//! Format 1 is base64url of: the format (1 byte), the home loop (1), the revision (1; 0 for a
+//! session that cannot be taken up), the client's abilities (1), the expiry in Unix seconds (8,
+//! big-endian), a nonce (12), and the seal's tag, which also covers the server and the caller.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
+use crate::access::{Seal, random};
+use crate::mcp::{Abilities, Revision};
+
+const FORMAT: u8 = 1;
+/// How long after its `initialize` a session that is no longer in memory can be taken up.
+const LIFE_SECONDS: u64 = 90 * 24 * 60 * 60;
+
+/// Makes an id. `client` is `None` for a session that lives and dies with its child or stream.
+pub fn mint(seal: &Seal, bound_to: &[&[u8]], home: usize, client: Option<(Revision, Abilities)>, unix: u64) -> String {
+    let (revision, abilities) = client.map_or((0, 0), |(revision, abilities)| (revision as u8 + 1, abilities.0));
+    let expiry = (unix + LIFE_SECONDS).to_be_bytes();
+    seal.sign(bound_to, &[&[FORMAT, home as u8, revision, abilities][..], &expiry, &random::<12>()].concat())
+}
+
+/// What is needed to take the session up, if the id is ours, this caller's and still good.
+pub fn open(seal: &Seal, bound_to: &[&[u8]], id: &[u8], unix: u64) -> Option<(Revision, Abilities)> {
+    let payload = seal.open(bound_to, id)?;
+    let (&[format, _, revision, abilities], rest) = payload.split_first_chunk()?;
+    let expiry = u64::from_be_bytes(*rest.first_chunk()?);
+    let revision = *Revision::ALL.get(usize::from(revision).checked_sub(1)?)?;
+    (format == FORMAT && unix < expiry).then_some((revision, Abilities(abilities)))
+}
+
+/// The loop that holds the session. The id has not been checked: this only chooses who checks it.
+pub fn home(id: &[u8], loops: usize) -> usize {
+    let mut start = [0; 3];
+    let decoded = id.get(..4).is_some_and(|text| URL_SAFE_NO_PAD.decode_slice(text, &mut start).is_ok());
+    if decoded { usize::from(start[1]) % loops } else { 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLIENT: Option<(Revision, Abilities)> = Some((Revision::V2025_06_18, Abilities::SAMPLING));
+
+    #[test]
+    fn an_id_opens_for_its_own_binding_until_it_expires() {
+        let seal = Seal::new(b"secret");
+        let id = mint(&seal, &[b"ada"], 5, CLIENT, 1000).into_bytes();
+        assert_eq!(open(&seal, &[b"ada"], &id, 1000 + LIFE_SECONDS - 1), CLIENT);
+        assert_eq!(open(&seal, &[b"ada"], &id, 1000 + LIFE_SECONDS), None);
+        assert_eq!(open(&seal, &[b"bob"], &id, 1000), None);
+        assert_eq!((home(&id, 8), home(&id, 2)), (5, 1));
+    }
+
+    #[test]
+    fn a_session_tied_to_its_child_is_never_taken_up() {
+        let seal = Seal::new(b"secret");
+        assert_eq!(open(&seal, &[], mint(&seal, &[], 0, None, 0).as_bytes(), 0), None);
+    }
+}

@@ -1,0 +1,80 @@
+//! The small messages that the router composes, and its rewrites of rare ones.
+
+use std::fmt::Display;
+
+use crate::mcp::{Fault, Method, Reason};
+use crate::wire::{Field, Message, Parcel, Raw};
+
+pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+
+pub fn result(id: &[u8], result: &[u8]) -> Vec<u8> {
+    [br#"{"jsonrpc":"2.0","id":"#, id, br#","result":"#, result, b"}"].concat()
+}
+
+pub fn request(id: impl Display, method: Method, params: &[u8]) -> Vec<u8> {
+    [format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#).as_bytes(), params, b"}"].concat()
+}
+
+pub fn notification(method: Method, params: Option<&[u8]>) -> Vec<u8> {
+    let start = format!(r#"{{"jsonrpc":"2.0","method":"{method}""#);
+    match params {
+        Some(params) => [start.as_bytes(), br#","params":"#, params, b"}"].concat(),
+        None => [start.as_bytes(), b"}"].concat(),
+    }
+}
+
+pub fn cancelled(id: impl Display, reason: Reason) -> Vec<u8> {
+    let params = format!(r#"{{"requestId":{id},"reason":"{reason}"}}"#);
+    notification(Method::Cancelled, Some(params.as_bytes()))
+}
+
+/// An object of members whose values are JSON already.
+pub fn object(members: &[(&str, &[u8])]) -> Vec<u8> {
+    let changes: Vec<_> = members.iter().map(|&(key, value)| (key, Some(value))).collect();
+    Raw(b"{}").edit(&changes)
+}
+
+pub fn array<'a>(elements: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    [b"[", &elements.collect::<Vec<_>>().join(&b',')[..], b"]"].concat()
+}
+
+/// `message` with members of its `part` (`params` or `result`) changed.
+pub fn edit(message: &[u8], part: &str, changes: &[(&str, Option<&[u8]>)]) -> Vec<u8> {
+    let inner = Raw(message).get(part).filter(|inner| inner.is_object()).unwrap_or(Raw(b"{}"));
+    Raw(message).edit(&[(part, Some(&inner.edit(changes)))])
+}
+
+/// The same, scanned again.
+pub fn rewrite(message: Message, part: &str, changes: &[(&str, Option<&[u8]>)]) -> Result<Parcel, Fault> {
+    parcel(edit(message.bytes, part, changes))
+}
+
+pub fn parcel(bytes: Vec<u8>) -> Result<Parcel, Fault> {
+    Parcel::scan(bytes).map_err(|error| Fault::new(Reason::InvalidRequest, error.to_string()))
+}
+
+pub fn method_of(message: Message) -> Option<Method> {
+    let name = message.get(Field::Method)?.unquoted()?;
+    Some(Method::parse(&name).unwrap_or(Method::Other))
+}
+
+/// A peer's text, short enough to quote in an error or the log.
+pub fn brief(bytes: &[u8]) -> String {
+    const MOST: usize = 300;
+    let more = if bytes.len() > MOST { "…" } else { "" };
+    format!("{}{more}", String::from_utf8_lossy(&bytes[..bytes.len().min(MOST)]))
+}
+
+/// The `message` of a JSON-RPC error.
+pub fn complaint(error: Raw) -> String {
+    brief(error.get("message").and_then(Raw::text).unwrap_or("an error with no message".into()).as_bytes())
+}
+
+/// A message without the space around it.
+#[inline]
+pub fn trim(bytes: &mut [u8]) -> &mut [u8] {
+    let is_text = |byte: &u8| !matches!(byte, b' ' | b'\t' | b'\r' | b'\n');
+    let start = bytes.iter().position(is_text).unwrap_or(0);
+    let end = bytes.iter().rposition(is_text).map_or(0, |last| last + 1);
+    &mut bytes[start..end]
+}
