@@ -1,0 +1,44 @@
+"""Runs a unit's ExecStart as systemd would, with its directories moved into a scratch one."""
+
+import json
+import os
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+unit, scratch = Path(sys.argv[1]), Path(sys.argv[2])
+line = re.search(r"^ExecStart=(.*)", unit.read_text().replace("\\\n", " "), re.MULTILINE)[1]
+command = [re.sub(r"^/(etc|var/lib)/standpipe", str(scratch), word) for word in shlex.split(line)]
+
+child = Path(command[0]).parent / "examples/scripted-child"
+(scratch / "servers.json").write_text(json.dumps({"mcpServers": {"a": {"command": str(child)}}}))
+(scratch / "tokens").write_text("ann 0123456789abcdef0123\n")
+
+manager = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+manager.bind(str(scratch / "notify"))
+manager.settimeout(60)
+
+
+def expect(state):
+    while state not in manager.recv(4096).decode().splitlines():
+        pass
+    print(state)
+
+
+environment = {**os.environ, "NOTIFY_SOCKET": manager.getsockname()}
+service = subprocess.Popen([*command, "--listen", "127.0.0.1:0"], env=environment)
+try:
+    expect("READY=1")
+    service.send_signal(signal.SIGHUP)
+    expect("RELOADING=1")
+    expect("READY=1")
+    service.terminate()
+    expect("STOPPING=1")
+    assert service.wait(60) == 0
+    assert (scratch / "session-secret").exists()
+finally:
+    service.kill()
