@@ -1,0 +1,42 @@
+//! The real binary when the system fails it: it says why, recovers, and leaves no child behind.
+//! The ignored tests need root or user namespaces; `.ci/checks/faults` runs them.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod exhausted;
+mod init;
+mod killed;
+
+use std::process::Command;
+
+use support::*;
+
+/// `command`, run by the program and arguments in `wrapper`.
+fn wrapped(wrapper: &[&str], command: &Command) -> Command {
+    let mut outer = Command::new(wrapper[0]);
+    outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
+    outer.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    outer.current_dir(command.get_current_dir().unwrap());
+    outer
+}
+
+/// The pid and the name of each child of a process, zombies included.
+fn children_of(parent: u32) -> Vec<(u32, String)> {
+    let child = |entry: std::fs::DirEntry| {
+        let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+        let (pid, rest) = stat.split_once(" (")?;
+        let (name, fields) = rest.rsplit_once(") ")?;
+        (fields.split(' ').nth(1)?.parse() == Ok(parent))
+            .then_some((pid.parse().ok()?, name.into()))
+    };
+    std::fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
+}
+
+/// Waits until a call makes the round trip.
+#[track_caller]
+fn wait_served(client: &Client) {
+    let call = || client.call("echo", json!({"text": "back"}));
+    let reply = wait_for("a call to succeed", || Some(call()).filter(|r| r["error"].is_null()));
+    assert_eq!(text(&reply), "back");
+}
