@@ -1,0 +1,50 @@
+//! A session id opens only as it was minted, and no text or signed payload makes its reader panic.
+#![no_main]
+
+#[allow(dead_code)]
+#[path = "../../src/access/seal.rs"]
+mod access;
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/mcp/mod.rs"]
+mod mcp;
+#[path = "../../src/route/session_id.rs"]
+mod session_id;
+#[path = "../../src/access/text.rs"]
+mod text;
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/wire/mod.rs"]
+mod wire;
+
+use access::Seal;
+use mcp::{Abilities, Revision};
+use session_id::{home, mint, open};
+// The seal finds these in its parent.
+use text::{hex, without_bom};
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let &[home_loop, revision, abilities, place, ref text @ ..] = input else { return };
+    let (seal, now) = (Seal::new(b"secret"), 1_000_000);
+    let bound_to: &[&[u8]] = &[b"server", b"caller"];
+
+    assert_eq!(open(&seal, bound_to, text, now), None);
+    assert!(home(text, 3) < 3);
+
+    // What another release, holding the same secret, might have signed.
+    let signed = seal.sign(bound_to, text);
+    assert_eq!(seal.open(bound_to, signed.as_bytes()).as_deref(), Some(text));
+    assert!(open(&seal, bound_to, signed.as_bytes(), now).is_none() || text[0] == 1);
+
+    let client = Revision::ALL.get(usize::from(revision)).map(|&each| (each, Abilities(abilities)));
+    let id = mint(&seal, bound_to, home_loop.into(), client, now).into_bytes();
+    assert_eq!(open(&seal, bound_to, &id, now), client);
+    assert_eq!(home(&id, 256), usize::from(home_loop));
+
+    let (server, caller) = text.split_at(usize::from(place).min(text.len()));
+    assert!([server, caller] == bound_to || seal.open(&[server, caller], &id).is_none());
+
+    let at = usize::from(place) % (id.len() + 1);
+    let overwritten = [&id[..at], text, id.get(at + text.len()..).unwrap_or_default()].concat();
+    for altered in [overwritten, [&id[..at], text, &id[at..]].concat(), id[..at].to_vec()] {
+        assert_eq!(seal.open(bound_to, &altered).is_some(), altered == id);
+    }
+});
