@@ -37,8 +37,14 @@ pub struct Profile {
 
 impl Profile {
     pub fn new(revision: Revision, params: Raw) -> Arc<Profile> {
-        let abilities = params.get("capabilities").map_or(Abilities::NONE, Abilities::from_capabilities);
-        Arc::new(Profile { revision, abilities, params: params.0.to_vec(), meta: handshake::modern_meta(params) })
+        let abilities =
+            params.get("capabilities").map_or(Abilities::NONE, Abilities::from_capabilities);
+        Arc::new(Profile {
+            revision,
+            abilities,
+            params: params.0.to_vec(),
+            meta: handshake::modern_meta(params),
+        })
     }
 
     /// For a client of which only this much is known.
@@ -85,14 +91,30 @@ pub struct Job {
 /// From a desk to a pool.
 pub enum Order {
     Call(Job, Parcel),
-    Cancel { call: Id },
+    Cancel {
+        call: Id,
+    },
     /// A session's answer or notification.
-    Tell { owner: Id, message: Parcel },
-    Update { owner: Id, level: Option<Level>, streaming: bool },
-    Watch { asker: Asker, uris: Vec<String> },
+    Tell {
+        owner: Id,
+        message: Parcel,
+    },
+    Update {
+        owner: Id,
+        level: Option<Level>,
+        streaming: bool,
+    },
+    Watch {
+        asker: Asker,
+        uris: Vec<String>,
+    },
     /// The session can answer no more questions.
-    Silence { owner: Id },
-    Leave { owner: Id },
+    Silence {
+        owner: Id,
+    },
+    Leave {
+        owner: Id,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -109,14 +131,32 @@ impl Ending {
 
 /// From a pool to a desk.
 pub enum News {
-    Reply { call: Id, body: Vec<u8>, ending: Ending },
+    Reply {
+        call: Id,
+        body: Vec<u8>,
+        ending: Ending,
+    },
     /// For the stream of `call`, or failing that for `owner`'s session.
-    Event { call: Option<Id>, owner: Id, body: Vec<u8> },
-    Updated { owner: Id, notice: Parcel },
+    Event {
+        call: Option<Id>,
+        owner: Id,
+        body: Vec<u8>,
+    },
+    Updated {
+        owner: Id,
+        notice: Parcel,
+    },
     /// `owner` is set for a child that serves only that session.
-    Changed { served: Arc<Served>, tenant: Tenant, owner: Option<Id>, change: Change },
+    Changed {
+        served: Arc<Served>,
+        tenant: Tenant,
+        owner: Option<Id>,
+        change: Change,
+    },
     /// The session's child was taken to make room.
-    Evicted { owner: Id },
+    Evicted {
+        owner: Id,
+    },
     /// Another loop needs room under `max-sessions`.
     Crowded,
 }
@@ -135,5 +175,8 @@ pub enum Mail {
     News(News),
     /// Loop `from` routes by this plan from now on. Mail keeps its order, so a loop has a plan
     /// before any call made under it, and knows when the last call under the old one has come.
-    Plan { from: usize, plan: Arc<Plan> },
+    Plan {
+        from: usize,
+        plan: Arc<Plan>,
+    },
 }

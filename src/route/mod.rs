@@ -56,7 +56,14 @@ impl Router {
             generations: vec![plan.generation; loops],
             pools: Pools::new(me, plan.clone(), epoch.0),
             desk: Desk::new(plan, common),
-            post: Post { me, loops, last_id, local: Default::default(), wake: Some(epoch.0), epoch },
+            post: Post {
+                me,
+                loops,
+                last_id,
+                local: Default::default(),
+                wake: Some(epoch.0),
+                epoch,
+            },
         }
     }
 
@@ -66,8 +73,14 @@ impl Router {
 
     /// Runs one event, and then the mail that it left for this loop.
     #[inline]
-    fn event<T>(&mut self, now: Instant, out: &mut dyn Outbox, run: impl FnOnce(&mut Desk, &mut Pools, &mut Cx) -> T) -> T {
-        let value = run(&mut self.desk, &mut self.pools, &mut Cx { out, post: &mut self.post, now });
+    fn event<T>(
+        &mut self,
+        now: Instant,
+        out: &mut dyn Outbox,
+        run: impl FnOnce(&mut Desk, &mut Pools, &mut Cx) -> T,
+    ) -> T {
+        let value =
+            run(&mut self.desk, &mut self.pools, &mut Cx { out, post: &mut self.post, now });
         if !self.post.local.is_empty() {
             self.sort_mail(now, out);
         }
@@ -96,21 +109,42 @@ impl Router {
     }
 
     /// A client's message or batch. An `Err` refuses it, and nothing has gone to the sink.
-    pub fn message(&mut self, client: &Client, message: Message, now: Instant, out: &mut dyn Outbox) -> Result<Accepted, Fault> {
+    pub fn message(
+        &mut self,
+        client: &Client,
+        message: Message,
+        now: Instant,
+        out: &mut dyn Outbox,
+    ) -> Result<Accepted, Fault> {
         self.event(now, out, |desk, pools, cx| desk.message(client, message, pools, cx))
     }
 
     /// Makes `client.sink` a stream of its `http` session. The id is for [`Router::gone`].
-    pub fn open_stream(&mut self, client: &Client, now: Instant, out: &mut dyn Outbox) -> Result<Id, Fault> {
+    pub fn open_stream(
+        &mut self,
+        client: &Client,
+        now: Instant,
+        out: &mut dyn Outbox,
+    ) -> Result<Id, Fault> {
         self.event(now, out, |desk, _, cx| desk.open_stream(client, cx))
     }
 
     /// Starts an `sse` or `stdio` session, all of whose messages go to `client.sink`.
-    pub fn open_session(&mut self, client: &Client, now: Instant, out: &mut dyn Outbox) -> Result<(Id, Arc<str>), Fault> {
+    pub fn open_session(
+        &mut self,
+        client: &Client,
+        now: Instant,
+        out: &mut dyn Outbox,
+    ) -> Result<(Id, Arc<str>), Fault> {
         self.event(now, out, |desk, _, cx| desk.open_session(client, cx))
     }
 
-    pub fn delete_session(&mut self, client: &Client, now: Instant, out: &mut dyn Outbox) -> Result<(), Fault> {
+    pub fn delete_session(
+        &mut self,
+        client: &Client,
+        now: Instant,
+        out: &mut dyn Outbox,
+    ) -> Result<(), Fault> {
         self.event(now, out, |desk, _, cx| desk.delete_session(client, cx))
     }
 
@@ -125,18 +159,24 @@ impl Router {
     }
 
     pub fn spawned(&mut self, child: Id, pid: u32, now: Instant, out: &mut dyn Outbox) {
-        self.event(now, out, |_, pools, cx| pools.with_child(child, cx, |pool, cx| pool.spawned(child, pid, cx)));
+        self.event(now, out, |_, pools, cx| {
+            pools.with_child(child, cx, |pool, cx| pool.spawned(child, pid, cx))
+        });
     }
 
     /// One line of a child's stdout, which is scanned in place.
     pub fn frame(&mut self, child: Id, line: &mut [u8], now: Instant, out: &mut dyn Outbox) {
-        self.event(now, out, |desk, pools, cx| pools.with_child(child, cx, |pool, cx| pool.line(child, line, desk, cx)));
+        self.event(now, out, |desk, pools, cx| {
+            pools.with_child(child, cx, |pool, cx| pool.line(child, line, desk, cx))
+        });
     }
 
     /// A child can serve no longer. Unless this is [`Departure::Exited`] or `NotStarted`, one of
     /// those follows.
     pub fn departed(&mut self, child: Id, how: Departure, now: Instant, out: &mut dyn Outbox) {
-        self.event(now, out, |_, pools, cx| pools.with_child(child, cx, |pool, cx| pool.departed(child, how, cx)));
+        self.event(now, out, |_, pools, cx| {
+            pools.with_child(child, cx, |pool, cx| pool.departed(child, how, cx))
+        });
     }
 
     pub fn mail(&mut self, mail: Mail, now: Instant, out: &mut dyn Outbox) {
@@ -190,6 +230,11 @@ impl Router {
     /// The tables that are not empty, with their sizes. Children and cached lists are not counted.
     #[cfg(test)]
     fn leftovers(&self) -> Vec<(&'static str, usize)> {
-        self.desk.tables().into_iter().chain(self.pools.tables()).filter(|&(_, size)| size > 0).collect()
+        self.desk
+            .tables()
+            .into_iter()
+            .chain(self.pools.tables())
+            .filter(|&(_, size)| size > 0)
+            .collect()
     }
 }

@@ -15,7 +15,11 @@ pub fn merged(prefix: &str, name: &str, hashed: bool) -> String {
     if hashed || shown.len() > MAX_NAME {
         shown.truncate(KEPT);
         shown.push('_');
-        shown.extend(digest(&SHA256, whole.as_bytes()).as_ref()[..4].iter().map(|byte| format!("{byte:02x}")));
+        shown.extend(
+            digest(&SHA256, whole.as_bytes()).as_ref()[..4]
+                .iter()
+                .map(|byte| format!("{byte:02x}")),
+        );
     }
     shown
 }
@@ -39,7 +43,8 @@ pub fn fit(template: &str, uri: &str) -> Option<usize> {
     let first = parts.next()?;
     let mut rest = uri.strip_prefix(first)?;
     let mut fixed = first.len();
-    let mut literals = parts.map(|part| part.split_once('}').map_or(part, |(_, literal)| literal)).peekable();
+    let mut literals =
+        parts.map(|part| part.split_once('}').map_or(part, |(_, literal)| literal)).peekable();
     while let Some(literal) = literals.next() {
         fixed += literal.len();
         if literals.peek().is_none() {

@@ -28,7 +28,8 @@ impl Identity {
     /// What a signature for this identity covers, after `context`.
     pub fn binding<'a>(&'a self, context: &[&'a [u8]]) -> Vec<&'a [u8]> {
         let credentials = self.credentials.iter().flat_map(|pairs| pairs.iter());
-        let credentials = credentials.flat_map(|(header, value)| [header.as_bytes(), value.as_bytes()]);
+        let credentials =
+            credentials.flat_map(|(header, value)| [header.as_bytes(), value.as_bytes()]);
         context.iter().copied().chain([self.caller.key().as_bytes()]).chain(credentials).collect()
     }
 }
@@ -210,9 +211,13 @@ impl Plan {
         self.by_slot = vec![None; self.slugs.len()];
         for (index, served) in self.servers.iter().enumerate() {
             self.by_slot[served.slot] = Some(served.clone());
-            self.credential_headers.extend(served.spec.env_from_header.iter().map(|(header, _)| header.clone()));
+            self.credential_headers
+                .extend(served.spec.env_from_header.iter().map(|(header, _)| header.clone()));
             if naming::shows_prefix(&served.spec.prefix) {
-                self.by_prefix.entry(served.spec.prefix.clone().into_bytes()).or_default().push(index);
+                self.by_prefix
+                    .entry(served.spec.prefix.clone().into_bytes())
+                    .or_default()
+                    .push(index);
             } else {
                 self.unprefixed.push(index);
             }
@@ -246,8 +251,12 @@ impl Plan {
     /// Whether start-up has settled and every required server has a child. If not, the server
     /// that is missing.
     pub fn readiness(&self) -> Result<(), &Served> {
-        let starting = |served: &Served| self.generation == 1 && served.shards.iter().any(|s| s.is(Health::Starting));
-        let missing = |served: &&Arc<Served>| starting(served) || (served.spec.required && !served.is_ready());
+        let starting = |served: &Served| {
+            self.generation == 1 && served.shards.iter().any(|s| s.is(Health::Starting))
+        };
+        let missing = |served: &&Arc<Served>| {
+            starting(served) || (served.spec.required && !served.is_ready())
+        };
         self.servers.iter().find(missing).map_or(Ok(()), |served| Err(served))
     }
 }

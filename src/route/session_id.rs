@@ -15,14 +15,29 @@ const FORMAT: u8 = 1;
 const LIFE_SECONDS: u64 = 90 * 24 * 60 * 60;
 
 /// Makes an id. `client` is `None` for a session that lives and dies with its child or stream.
-pub fn mint(seal: &Seal, bound_to: &[&[u8]], home: usize, client: Option<(Revision, Abilities)>, unix: u64) -> String {
-    let (revision, abilities) = client.map_or((0, 0), |(revision, abilities)| (revision as u8 + 1, abilities.0));
+pub fn mint(
+    seal: &Seal,
+    bound_to: &[&[u8]],
+    home: usize,
+    client: Option<(Revision, Abilities)>,
+    unix: u64,
+) -> String {
+    let (revision, abilities) =
+        client.map_or((0, 0), |(revision, abilities)| (revision as u8 + 1, abilities.0));
     let expiry = (unix + LIFE_SECONDS).to_be_bytes();
-    seal.sign(bound_to, &[&[FORMAT, home as u8, revision, abilities][..], &expiry, &random::<12>()].concat())
+    seal.sign(
+        bound_to,
+        &[&[FORMAT, home as u8, revision, abilities][..], &expiry, &random::<12>()].concat(),
+    )
 }
 
 /// What is needed to take the session up, if the id is ours, this caller's and still good.
-pub fn open(seal: &Seal, bound_to: &[&[u8]], id: &[u8], unix: u64) -> Option<(Revision, Abilities)> {
+pub fn open(
+    seal: &Seal,
+    bound_to: &[&[u8]],
+    id: &[u8],
+    unix: u64,
+) -> Option<(Revision, Abilities)> {
     let payload = seal.open(bound_to, id)?;
     let (&[format, _, revision, abilities], rest) = payload.split_first_chunk()?;
     let expiry = u64::from_be_bytes(*rest.first_chunk()?);
@@ -33,7 +48,8 @@ pub fn open(seal: &Seal, bound_to: &[&[u8]], id: &[u8], unix: u64) -> Option<(Re
 /// The loop that holds the session. The id has not been checked: this only chooses who checks it.
 pub fn home(id: &[u8], loops: usize) -> usize {
     let mut start = [0; 3];
-    let decoded = id.get(..4).is_some_and(|text| URL_SAFE_NO_PAD.decode_slice(text, &mut start).is_ok());
+    let decoded =
+        id.get(..4).is_some_and(|text| URL_SAFE_NO_PAD.decode_slice(text, &mut start).is_ok());
     if decoded { usize::from(start[1]) % loops } else { 0 }
 }
 
@@ -41,7 +57,8 @@ pub fn home(id: &[u8], loops: usize) -> usize {
 mod tests {
     use super::*;
 
-    const CLIENT: Option<(Revision, Abilities)> = Some((Revision::V2025_06_18, Abilities::SAMPLING));
+    const CLIENT: Option<(Revision, Abilities)> =
+        Some((Revision::V2025_06_18, Abilities::SAMPLING));
 
     #[test]
     fn an_id_opens_for_its_own_binding_until_it_expires() {

@@ -12,7 +12,12 @@ pub fn result(id: &[u8], result: &[u8]) -> Vec<u8> {
 }
 
 pub fn request(id: impl Display, method: Method, params: &[u8]) -> Vec<u8> {
-    [format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#).as_bytes(), params, b"}"].concat()
+    [
+        format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#).as_bytes(),
+        params,
+        b"}",
+    ]
+    .concat()
 }
 
 pub fn notification(method: Method, params: Option<&[u8]>) -> Vec<u8> {
@@ -45,7 +50,11 @@ pub fn edit(message: &[u8], part: &str, changes: &[(&str, Option<&[u8]>)]) -> Ve
 }
 
 /// The same, scanned again.
-pub fn rewrite(message: Message, part: &str, changes: &[(&str, Option<&[u8]>)]) -> Result<Parcel, Fault> {
+pub fn rewrite(
+    message: Message,
+    part: &str,
+    changes: &[(&str, Option<&[u8]>)],
+) -> Result<Parcel, Fault> {
     parcel(edit(message.bytes, part, changes))
 }
 
@@ -67,7 +76,13 @@ pub fn brief(bytes: &[u8]) -> String {
 
 /// The `message` of a JSON-RPC error.
 pub fn complaint(error: Raw) -> String {
-    brief(error.get("message").and_then(Raw::text).unwrap_or("an error with no message".into()).as_bytes())
+    brief(
+        error
+            .get("message")
+            .and_then(Raw::text)
+            .unwrap_or("an error with no message".into())
+            .as_bytes(),
+    )
 }
 
 /// A message without the space around it.

@@ -20,7 +20,13 @@ pub(super) struct Batch {
 }
 
 impl Desk {
-    pub(super) fn batch(&mut self, client: &Client, batch: Message, pools: &mut Pools, cx: &mut Cx) -> Result<Accepted, Fault> {
+    pub(super) fn batch(
+        &mut self,
+        client: &Client,
+        batch: Message,
+        pools: &mut Pools,
+        cx: &mut Cx,
+    ) -> Result<Accepted, Fault> {
         let invalid = |message: &str| Fault::new(Reason::InvalidRequest, message);
         let parts: Vec<_> = Raw(batch.bytes).elements().take(MAX_BATCH + 1).collect();
         if parts.is_empty() || parts.len() > MAX_BATCH {
@@ -29,31 +35,57 @@ impl Desk {
         let parts = parts.into_iter().map(|part| {
             let parcel = text::parcel(part.0.to_vec())?;
             match check_shape(parcel.message())? {
-                Some(Method::Initialize | Method::Discover | Method::Listen) => Err(invalid("a batch cannot open a session or a stream")),
-                _ if parcel.message().span(Field::ProtocolVersion).is_some() => Err(invalid("2026-07-28 has no batches")),
+                Some(Method::Initialize | Method::Discover | Method::Listen) => {
+                    Err(invalid("a batch cannot open a session or a stream"))
+                }
+                _ if parcel.message().span(Field::ProtocolVersion).is_some() => {
+                    Err(invalid("2026-07-28 has no batches"))
+                }
                 method => Ok((method, parcel)),
             }
         });
         let parts = parts.collect::<Result<Vec<_>, Fault>>()?;
         let owner = self.find_session(client, cx)?;
         let session = self.sessions.get(&owner);
-        if session.and_then(|session| session.profile.as_ref()).is_none_or(|profile| profile.revision > Revision::V2025_03_26) {
-            return Err(invalid("a batch needs a session of 2025-03-26 or before; send one message at a time"));
+        if session
+            .and_then(|session| session.profile.as_ref())
+            .is_none_or(|profile| profile.revision > Revision::V2025_03_26)
+        {
+            return Err(invalid(
+                "a batch needs a session of 2025-03-26 or before; send one message at a time",
+            ));
         }
         let to = match client.transport {
             Transport::Http => To::Exchange(client.sink),
-            _ => session.and_then(|session| session.streams.last()).map_or(To::Nobody, |&sink| To::Stream(sink)),
+            _ => session
+                .and_then(|session| session.streams.last())
+                .map_or(To::Nobody, |&sink| To::Stream(sink)),
         };
-        let has_calls = parts.iter().any(|(method, part)| method.is_some() && part.message().span(Field::Id).is_some());
-        let room = self.plan.at(client.slot).map_or(self.plan.config.max_message, |served| served.spec.max_message);
+        let has_calls = parts
+            .iter()
+            .any(|(method, part)| method.is_some() && part.message().span(Field::Id).is_some());
+        let room = self
+            .plan
+            .at(client.slot)
+            .map_or(self.plan.config.max_message, |served| served.spec.max_message);
         let id = cx.id();
-        self.batches.insert(id, Batch { to: if has_calls { to } else { To::Nobody }, open: 1, replies: Vec::new(), room });
+        self.batches.insert(
+            id,
+            Batch {
+                to: if has_calls { to } else { To::Nobody },
+                open: 1,
+                replies: Vec::new(),
+                room,
+            },
+        );
         for (method, part) in &parts {
             let own_id = part.message().get(Field::Id).filter(|_| method.is_some());
             if let Some(batch) = self.batches.get_mut(&id) {
                 batch.open += usize::from(own_id.is_some());
             }
-            if let (Err(fault), Some(own_id)) = (self.admit(client, part.message(), *method, To::Batch(id), pools, cx), own_id) {
+            if let (Err(fault), Some(own_id)) =
+                (self.admit(client, part.message(), *method, To::Batch(id), pools, cx), own_id)
+            {
                 self.gather(id, Some(&Splice::new(&fault.render(Some(own_id.0)))), cx);
             }
         }
@@ -70,17 +102,27 @@ impl Desk {
                 batch.room = room;
                 reply.write_to(&mut batch.replies);
             } else {
-                let fault = Fault::new(Reason::TooLarge, "the batch's replies together are too long (max-message)");
+                let fault = Fault::new(
+                    Reason::TooLarge,
+                    "the batch's replies together are too long (max-message)",
+                );
                 batch.replies.extend(fault.render(Raw(&reply.to_vec()).get("id").map(|id| id.0)));
             }
         }
         batch.open -= 1;
-        let Some(Batch { to, mut replies, .. }) = (batch.open == 0).then(|| self.batches.remove(&id)).flatten() else { return };
+        let Some(Batch { to, mut replies, .. }) =
+            (batch.open == 0).then(|| self.batches.remove(&id)).flatten()
+        else {
+            return;
+        };
         match to {
             To::Exchange(sink) if replies.is_empty() => cx.out.client(sink, Out::End(None)),
             To::Exchange(sink) | To::Stream(sink) if !replies.is_empty() => {
                 replies.push(b']');
-                cx.out.client(sink, Out::Reply { status: 200, session: None, body: &Splice::new(&replies) });
+                cx.out.client(
+                    sink,
+                    Out::Reply { status: 200, session: None, body: &Splice::new(&replies) },
+                );
             }
             _ => {}
         }

@@ -19,7 +19,9 @@ impl Desk {
     /// Counts the call in its session.
     #[inline]
     pub(super) fn enter(&mut self, id: Id, call: &Call, cx: &mut Cx) {
-        let Some(session) = call.session.and_then(|owner| self.sessions.get_mut(&owner)) else { return };
+        let Some(session) = call.session.and_then(|owner| self.sessions.get_mut(&owner)) else {
+            return;
+        };
         session.calls += 1;
         if session.transport != Transport::Http {
             session.in_flight.insert(call.id.clone(), id);
@@ -31,11 +33,21 @@ impl Desk {
     /// Sends the call to its pool, answers it, or holds it until a list has come.
     #[inline]
     #[allow(clippy::too_many_arguments)]
-    pub(super) fn start(&mut self, id: Id, mut call: Call, asker: Asker, request: Message, params: Params, pools: Option<&mut Pools>, cx: &mut Cx) {
+    pub(super) fn start(
+        &mut self,
+        id: Id,
+        mut call: Call,
+        asker: Asker,
+        request: Message,
+        params: Params,
+        pools: Option<&mut Pools>,
+        cx: &mut Cx,
+    ) {
         let step = self.steer(id, &mut call, &asker, request, params, cx);
         if matches!(step, Ok(Step::Wait)) || call.method == Method::Listen {
             let params = params.map(|params| params());
-            call.kept = Some(Box::new(Kept { request: request.to_parcel(), asker: asker.clone(), params }));
+            call.kept =
+                Some(Box::new(Kept { request: request.to_parcel(), asker: asker.clone(), params }));
         }
         match step {
             Ok(Step::Send(target)) => self.send(id, call, asker, request, target, pools, cx),
@@ -48,7 +60,10 @@ impl Desk {
                 self.calls.insert(id, call);
             }
             Ok(Step::Wait) => {
-                let fault = Fault::new(Reason::Overloaded, format!("{MAX_HELD} calls are waiting for a server's list"));
+                let fault = Fault::new(
+                    Reason::Overloaded,
+                    format!("{MAX_HELD} calls are waiting for a server's list"),
+                );
                 self.refuse(id, call, &fault, cx);
             }
             Err(fault) => self.refuse(id, call, &fault, cx),
@@ -57,21 +72,44 @@ impl Desk {
 
     #[inline]
     #[allow(clippy::too_many_arguments)]
-    fn send(&mut self, id: Id, mut call: Call, asker: Asker, request: Message, target: Target, pools: Option<&mut Pools>, cx: &mut Cx) {
+    fn send(
+        &mut self,
+        id: Id,
+        mut call: Call,
+        asker: Asker,
+        request: Message,
+        target: Target,
+        pools: Option<&mut Pools>,
+        cx: &mut Cx,
+    ) {
         let Target { server, slot, home, tenant, rename, resume, rewritten } = target;
         let address = Address { home, pool: PoolKey { server, tenant } };
         if let Some(session) = self.sessions.get_mut(&asker.owner).filter(|_| asker.in_session) {
             session.note_pool(&address);
         } else if asker.in_session {
             // It ended while the call was held, and its pools would never hear that it left.
-            return self.refuse(id, call, &Fault::new(Reason::UnknownSession, "the session has ended"), cx);
+            return self.refuse(
+                id,
+                call,
+                &Fault::new(Reason::UnknownSession, "the session has ended"),
+                cx,
+            );
         }
         let job = Job { id, method: call.method, asker, rename, resume, internal: false };
         (call.counted, call.pool) = (slot, Some(address.clone()));
         self.calls.insert(id, call);
         match pools.filter(|_| cx.is_at_hand(home)) {
-            Some(pools) => pools.call(&address.pool, job, rewritten.as_ref().map_or(request, Parcel::message), cx),
-            None => order(&address, Order::Call(job, rewritten.unwrap_or_else(|| request.to_parcel())), cx),
+            Some(pools) => pools.call(
+                &address.pool,
+                job,
+                rewritten.as_ref().map_or(request, Parcel::message),
+                cx,
+            ),
+            None => order(
+                &address,
+                Order::Call(job, rewritten.unwrap_or_else(|| request.to_parcel())),
+                cx,
+            ),
         }
     }
 
@@ -82,7 +120,15 @@ impl Desk {
             let Some(kept) = call.kept.take() else { continue };
             let Kept { request, asker, params } = *kept;
             let params = params.map(|params| move || params.clone());
-            self.start(id, call, asker, request.message(), params.as_ref().map(|params| params as _), None, cx);
+            self.start(
+                id,
+                call,
+                asker,
+                request.message(),
+                params.as_ref().map(|params| params as _),
+                None,
+                cx,
+            );
         }
     }
 
@@ -98,8 +144,13 @@ impl Desk {
     pub(super) fn refuse(&mut self, id: Id, call: Call, fault: &Fault, cx: &mut Cx) {
         let body = fault.render(Some(&call.id));
         // To a legacy client a 404 means that its session has ended.
-        let legacy_error = !call.revision.is_modern() && matches!(fault.reason, Reason::UnknownMethod | Reason::InvalidParams);
-        let ending = Ending { outcome: fault.reason, status: if legacy_error { 200 } else { fault.status }, resume: None };
+        let legacy_error = !call.revision.is_modern()
+            && matches!(fault.reason, Reason::UnknownMethod | Reason::InvalidParams);
+        let ending = Ending {
+            outcome: fault.reason,
+            status: if legacy_error { 200 } else { fault.status },
+            resume: None,
+        };
         self.conclude(id, call, &Splice::new(&body), ending, cx);
     }
 
@@ -117,27 +168,53 @@ impl Desk {
             Method::Listen if succeeded => return self.acknowledge(id, call, &body.to_vec(), cx),
             Method::Discover if succeeded => {
                 let served = Revision::list(&self.revisions(call.slot, call.transport));
-                Some(text::edit(&body.to_vec(), "result", &[("supportedVersions", Some(served.as_bytes()))]))
+                Some(text::edit(
+                    &body.to_vec(),
+                    "result",
+                    &[("supportedVersions", Some(served.as_bytes()))],
+                ))
             }
-            _ if succeeded && call.revision.is_modern() && (ending.resume.is_some() || call.method.is_task()) => {
+            _ if succeeded
+                && call.revision.is_modern()
+                && (ending.resume.is_some() || call.method.is_task()) =>
+            {
                 self.seal(&call, &body.to_vec(), ending, cx)
             }
             _ => None,
         };
         let changed = changed.as_deref().map(Splice::new);
-        self.end(id, &call, Some((changed.as_ref().unwrap_or(body), ending.status)), ending.outcome, cx);
+        self.end(
+            id,
+            &call,
+            Some((changed.as_ref().unwrap_or(body), ending.status)),
+            ending.outcome,
+            cx,
+        );
         match (call.method, call.session) {
-            (Method::Initialize, Some(owner)) if !succeeded && call.transport == Transport::Http => self.end_session(owner, None, cx),
+            (Method::Initialize, Some(owner))
+                if !succeeded && call.transport == Transport::Http =>
+            {
+                self.end_session(owner, None, cx)
+            }
             (Method::Subscribe, Some(owner)) if !succeeded => self.forget_uri(owner, &call),
             // The client has seen a newer list than the one that its headers are checked against.
-            (Method::ToolsList, _) if call.revision.is_modern() => call.pool.iter().for_each(|pool| self.catalog.doubt(&pool.pool)),
+            (Method::ToolsList, _) if call.revision.is_modern() => {
+                call.pool.iter().for_each(|pool| self.catalog.doubt(&pool.pool))
+            }
             _ => {}
         }
     }
 
     /// The one place where a call ends: with a response, or with none if it was cancelled.
     #[inline]
-    pub(super) fn end(&mut self, id: Id, call: &Call, response: Option<(&Splice, u16)>, outcome: Reason, cx: &mut Cx) {
+    pub(super) fn end(
+        &mut self,
+        id: Id,
+        call: &Call,
+        response: Option<(&Splice, u16)>,
+        outcome: Reason,
+        cx: &mut Cx,
+    ) {
         let mut new_session = None;
         if let Some(session) = call.session.and_then(|owner| self.sessions.get_mut(&owner)) {
             session.calls -= 1;
@@ -196,13 +273,19 @@ impl Desk {
     pub(super) fn cancel_by_id(&mut self, owner: Id, own_id: Raw, cx: &mut Cx) {
         let Some(session) = self.sessions.get(&owner) else { return };
         let id = if session.transport == Transport::Http {
-            let same = |id: Raw| id == own_id || (id.is_string() && id.unquoted() == own_id.unquoted());
-            let mut named = self.calls.iter().filter(|(_, call)| call.session == Some(owner) && same(Raw(&call.id)));
+            let same =
+                |id: Raw| id == own_id || (id.is_string() && id.unquoted() == own_id.unquoted());
+            let mut named = self
+                .calls
+                .iter()
+                .filter(|(_, call)| call.session == Some(owner) && same(Raw(&call.id)));
             named.next().filter(|_| named.next().is_none()).map(|(&id, _)| id)
         } else {
             session.in_flight.get(own_id.0).copied()
         };
-        if let Some(id) = id.filter(|id| self.calls.get(id).is_none_or(|call| call.method != Method::Initialize)) {
+        if let Some(id) =
+            id.filter(|id| self.calls.get(id).is_none_or(|call| call.method != Method::Initialize))
+        {
             self.cancel(id, cx);
             self.forget_listener(id, cx);
         }
@@ -216,7 +299,9 @@ impl Desk {
         for id in own.map(|(&id, _)| id).collect::<Vec<_>>() {
             match fault.and_then(|fault| Some((fault, self.calls.remove(&id)?))) {
                 Some((fault, call)) => {
-                    call.pool.iter().for_each(|address| order(address, Order::Cancel { call: id }, cx));
+                    call.pool
+                        .iter()
+                        .for_each(|address| order(address, Order::Cancel { call: id }, cx));
                     self.held.retain(|&held| held != id);
                     self.refuse(id, call, fault, cx);
                 }
@@ -243,15 +328,21 @@ impl Desk {
 
     /// Progress, a log message or a question: on its call's stream, or else its session's.
     pub(super) fn event(&mut self, call: Option<Id>, owner: Id, body: Vec<u8>, cx: &mut Cx) {
-        let to = call.and_then(|id| self.calls.get(&id)).filter(|call| call.streams).map(|call| match call.to {
-            To::Batch(batch) => self.batches.get(&batch).map_or(To::Nobody, |batch| batch.to),
-            to => to,
+        let to = call.and_then(|id| self.calls.get(&id)).filter(|call| call.streams).map(|call| {
+            match call.to {
+                To::Batch(batch) => self.batches.get(&batch).map_or(To::Nobody, |batch| batch.to),
+                to => to,
+            }
         });
         if let Some(To::Exchange(sink) | To::Stream(sink)) = to {
             cx.out.client(sink, Out::Event(&Splice::new(&body)));
-        } else if let Some(session) = self.sessions.get_mut(&owner).filter(|session| session.listen.is_none()) {
+        } else if let Some(session) =
+            self.sessions.get_mut(&owner).filter(|session| session.listen.is_none())
+        {
             // Progress for a call that has ended would only confuse its client.
-            let is = |method: Method| Raw(&body).get("method").is_some_and(|name| name.is(method.as_str()));
+            let is = |method: Method| {
+                Raw(&body).get("method").is_some_and(|name| name.is(method.as_str()))
+            };
             let late = is(Method::Progress) && call.is_some_and(|id| !self.calls.contains_key(&id));
             if !late && (session.is_streaming() || !(is(Method::Progress) || is(Method::Log))) {
                 session.push(body, cx);

@@ -92,7 +92,8 @@ pub(super) struct Catalog {
 
 #[inline]
 fn key_of(served: &Served, reader: &Reader) -> Key {
-    let pool = PoolKey { server: served.id, tenant: served.tenant(reader.identity).unwrap_or(None) };
+    let pool =
+        PoolKey { server: served.id, tenant: served.tenant(reader.identity).unwrap_or(None) };
     (pool, (served.spec.mode == Mode::Session).then_some(reader.asker.owner))
 }
 
@@ -104,7 +105,9 @@ impl Slot {
         first < reader.call
             && match self.failure {
                 Some(_) => now >= at + REFETCH,
-                None => self.stale || self.expires.is_some_and(|expires| now >= expires.max(at + rest)),
+                None => {
+                    self.stale || self.expires.is_some_and(|expires| now >= expires.max(at + rest))
+                }
             }
     }
 }
@@ -113,7 +116,9 @@ impl Catalog {
     #[inline]
     fn slot(&mut self, key: &Key, served: &Arc<Served>, reader: &Reader, kind: Kind) -> &mut Slot {
         let asker = || key.1.map(|_| reader.asker.clone());
-        let shelf = || Box::new(Shelf { served: served.clone(), asker: asker(), slots: Default::default() });
+        let shelf = || {
+            Box::new(Shelf { served: served.clone(), asker: asker(), slots: Default::default() })
+        };
         &mut self.shelves.entry(key.clone()).or_insert_with(shelf).slots[kind as usize]
     }
 
@@ -126,7 +131,14 @@ impl Catalog {
     }
 
     /// Fetches the list if it is out of date. False while that is worth waiting for.
-    pub fn freshen(&mut self, served: &Arc<Served>, reader: &Reader, kind: Kind, wait: Duration, cx: &mut Cx) -> bool {
+    pub fn freshen(
+        &mut self,
+        served: &Arc<Served>,
+        reader: &Reader,
+        kind: Kind,
+        wait: Duration,
+        cx: &mut Cx,
+    ) -> bool {
         let key = key_of(served, reader);
         if !self.slot(&key, served, reader, kind).is_outdated(reader, Duration::ZERO, cx.now) {
             return true;
@@ -134,37 +146,62 @@ impl Catalog {
         self.fetch(&key, kind, cx);
         let slot = self.slot(&key, served, reader, kind);
         let wait = if slot.list.is_some() { wait.min(REFRESH_WAIT) } else { wait };
-        let since = slot.fetch.as_ref().map_or(reader.since, |fetch| fetch.started.min(reader.since));
+        let since =
+            slot.fetch.as_ref().map_or(reader.since, |fetch| fetch.started.min(reader.since));
         slot.failure.is_some() || cx.is_due(since + wait)
     }
 
     /// Looks a name up. A hit does not wait for a newer list; a miss does.
     #[inline]
-    pub fn find(&mut self, served: &Arc<Served>, reader: &Reader, kind: Kind, name: &[u8], merged: bool, cx: &mut Cx) -> Found<&Entry> {
+    pub fn find(
+        &mut self,
+        served: &Arc<Served>,
+        reader: &Reader,
+        kind: Kind,
+        name: &[u8],
+        merged: bool,
+        cx: &mut Cx,
+    ) -> Found<&Entry> {
         let key = key_of(served, reader);
         let slot = self.slot(&key, served, reader, kind);
         let hit = slot.list.as_ref().is_some_and(|list| list.get(name, merged).is_some());
         if (!hit || slot.stale) && slot.is_outdated(reader, REFETCH, cx.now) {
             // On its own route a call can go without the list, so it waits only briefly for a
             // child that is there and does not give it.
-            let optional = !merged && (slot.failure.is_some() || served.has_child() || key.0.tenant.is_some());
+            let optional =
+                !merged && (slot.failure.is_some() || served.has_child() || key.0.tenant.is_some());
             self.fetch(&key, kind, cx);
             let fetch = &self.slot(&key, served, reader, kind).fetch;
-            if !hit && !fetch.as_ref().is_none_or(|fetch| optional && cx.is_due(fetch.started + REFRESH_WAIT)) {
+            if !hit
+                && !fetch
+                    .as_ref()
+                    .is_none_or(|fetch| optional && cx.is_due(fetch.started + REFRESH_WAIT))
+            {
                 return Found::Wait;
             }
         }
         let slot = self.slot(&key, served, reader, kind);
         match (&slot.list, &slot.failure) {
             (None, Some(cause)) => Found::Failed(cause.clone()),
-            (list, _) => list.as_ref().and_then(|list| list.get(name, merged)).map_or(Found::Missing, Found::Here),
+            (list, _) => list
+                .as_ref()
+                .and_then(|list| list.get(name, merged))
+                .map_or(Found::Missing, Found::Here),
         }
     }
 
     /// Looks a tool up, for the child's own name for it, and checks the call's `Mcp-Param-*`
     /// headers against its arguments.
     #[inline]
-    pub fn checked_tool(&mut self, served: &Arc<Served>, reader: &Reader, name: &[u8], merged: bool, check: Option<(Option<Raw>, &dyn Fn() -> ParamHeaders)>, cx: &mut Cx) -> Result<Found<Arc<[u8]>>, Fault> {
+    pub fn checked_tool(
+        &mut self,
+        served: &Arc<Served>,
+        reader: &Reader,
+        name: &[u8],
+        merged: bool,
+        check: Option<(Option<Raw>, &dyn Fn() -> ParamHeaders)>,
+        cx: &mut Cx,
+    ) -> Result<Found<Arc<[u8]>>, Fault> {
         let found = self.find(served, reader, Kind::Tools, name, merged, cx);
         if let (Found::Here(tool), Some((arguments, headers))) = (&found, check)
             && !tool.params.is_empty()
@@ -178,16 +215,27 @@ impl Catalog {
     }
 
     fn fetch(&mut self, key: &Key, kind: Kind, cx: &mut Cx) {
-        let Some(slot) = self.shelves.get_mut(key).map(|shelf| &mut shelf.slots[kind as usize]) else { return };
+        let Some(slot) = self.shelves.get_mut(key).map(|shelf| &mut shelf.slots[kind as usize])
+        else {
+            return;
+        };
         if slot.fetch.is_none() {
-            let fetch = Fetch { first: cx.id(), started: cx.now, pages: Vec::new(), ttl: None, overtaken: false };
+            let fetch = Fetch {
+                first: cx.id(),
+                started: cx.now,
+                pages: Vec::new(),
+                ttl: None,
+                overtaken: false,
+            };
             slot.fetch = Some(Box::new(fetch));
             self.request_page(key, kind, None, cx);
         }
     }
 
     fn request_page(&mut self, key: &Key, kind: Kind, cursor: Option<Raw>, cx: &mut Cx) {
-        let Some(Shelf { served, asker, .. }) = self.shelves.get(key).map(|shelf| &**shelf) else { return };
+        let Some(Shelf { served, asker, .. }) = self.shelves.get(key).map(|shelf| &**shelf) else {
+            return;
+        };
         let id = cx.id();
         let params = Raw(b"{}").edit(&[("cursor", cursor.map(|cursor| cursor.0))]);
         let Ok(request) = text::parcel(text::request(id, kind.method(), &params)) else { return };
@@ -195,9 +243,18 @@ impl Catalog {
             let (revision, abilities) = (Revision::NEWEST_LEGACY, Abilities::NONE);
             // Some servers choose their tools by the capabilities declared to them.
             let profile = Some(Profile::plain(revision, served.spec.capabilities));
-            Asker { owner: id, in_session: false, revision, abilities, level: None, streaming: false, profile }
+            Asker {
+                owner: id,
+                in_session: false,
+                revision,
+                abilities,
+                level: None,
+                streaming: false,
+                profile,
+            }
         });
-        let job = Job { id, method: kind.method(), asker, rename: None, resume: None, internal: true };
+        let job =
+            Job { id, method: kind.method(), asker, rename: None, resume: None, internal: true };
         // Every page comes from one shard, whose child made the cursor.
         let address = Address { home: served.home_of_session(cx.post.me), pool: key.0.clone() };
         order(&address, Order::Call(job, request), cx);
@@ -211,16 +268,33 @@ impl Catalog {
         let fetch = slot.fetch.as_mut()?;
         let error = reply.get("error").filter(|error| !error.is_null());
         let unknown = Some(i64::from(Reason::UnknownMethod.code()));
-        let mut failure = error.filter(|error| error.get("code").and_then(Raw::as_i64) != unknown).map(text::complaint);
+        let mut failure = error
+            .filter(|error| error.get("code").and_then(Raw::as_i64) != unknown)
+            .map(text::complaint);
         if let Some(result) = reply.get("result") {
-            fetch.pages.push(result.get(kind.member()).map_or_else(Vec::new, |items| items.0.to_vec()));
-            fetch.ttl = result.get("ttlMs").map(|ttl| ttl.as_u64().unwrap_or(0)).into_iter().chain(fetch.ttl).min();
-            if let Some(cursor) = result.get("nextCursor").filter(|cursor| cursor.is_string() && !cursor.is("")) {
-                if fetch.pages.len() < MAX_PAGES && fetch.pages.iter().map(Vec::len).sum::<usize>() <= spec.max_message {
+            fetch
+                .pages
+                .push(result.get(kind.member()).map_or_else(Vec::new, |items| items.0.to_vec()));
+            fetch.ttl = result
+                .get("ttlMs")
+                .map(|ttl| ttl.as_u64().unwrap_or(0))
+                .into_iter()
+                .chain(fetch.ttl)
+                .min();
+            if let Some(cursor) =
+                result.get("nextCursor").filter(|cursor| cursor.is_string() && !cursor.is(""))
+            {
+                if fetch.pages.len() < MAX_PAGES
+                    && fetch.pages.iter().map(Vec::len).sum::<usize>() <= spec.max_message
+                {
                     self.request_page(key, kind, Some(cursor), cx);
                     return None;
                 }
-                failure = Some(format!("{} has more than {MAX_PAGES} pages or {} bytes (max-message)", kind.method(), spec.max_message));
+                failure = Some(format!(
+                    "{} has more than {MAX_PAGES} pages or {} bytes (max-message)",
+                    kind.method(),
+                    spec.max_message
+                ));
             }
         }
         let fetch = slot.fetch.take()?;
@@ -242,7 +316,11 @@ impl Catalog {
 
     /// The child says that these lists have changed. Its notice tells the clients.
     pub fn outdate(&mut self, key: &Key, notice: Method) {
-        let slots = self.shelves.get_mut(key).into_iter().flat_map(|shelf| Kind::ALL.into_iter().zip(&mut shelf.slots));
+        let slots = self
+            .shelves
+            .get_mut(key)
+            .into_iter()
+            .flat_map(|shelf| Kind::ALL.into_iter().zip(&mut shelf.slots));
         for (_, slot) in slots.filter(|(kind, _)| kind.notice() == notice) {
             (slot.stale, slot.shown) = (true, false);
             slot.fetch.iter_mut().for_each(|fetch| fetch.overtaken = true);
@@ -258,9 +336,15 @@ impl Catalog {
     /// A new child is ready. Lists that clients hold are fetched again, to see whether they changed.
     pub fn renew(&mut self, key: &Key, cx: &mut Cx) {
         for kind in Kind::ALL {
-            let Some(slot) = self.shelves.get_mut(key).map(|shelf| &mut shelf.slots[kind as usize]) else { return };
+            let Some(slot) = self.shelves.get_mut(key).map(|shelf| &mut shelf.slots[kind as usize])
+            else {
+                return;
+            };
             match &mut slot.fetch {
-                Some(fetch) => fetch.started = fetch.started.max(cx.now.checked_sub(REFRESH_WAIT / 2).unwrap_or(cx.now)),
+                Some(fetch) => {
+                    fetch.started =
+                        fetch.started.max(cx.now.checked_sub(REFRESH_WAIT / 2).unwrap_or(cx.now))
+                }
                 None => {
                     (slot.stale, slot.failure) = (true, None);
                     if slot.shown {
@@ -273,17 +357,22 @@ impl Catalog {
 
     /// Drops the lists of a pool, and gives up on their fetches.
     pub fn forget_pool(&mut self, pool: &PoolKey) {
-        self.shelves.retain(|key, shelf| key.0 != *pool || shelf.slots.iter().any(|slot| slot.fetch.is_some()));
+        self.shelves.retain(|key, shelf| {
+            key.0 != *pool || shelf.slots.iter().any(|slot| slot.fetch.is_some())
+        });
     }
 
     /// Drops a session's lists, and gives the pools that they came from.
     pub fn forget_session(&mut self, owner: Id, me: usize) -> Vec<Address> {
         let own = self.shelves.extract_if(|key, _| key.1 == Some(owner));
-        own.map(|(key, shelf)| Address { home: shelf.served.home_of_session(me), pool: key.0 }).collect()
+        own.map(|(key, shelf)| Address { home: shelf.served.home_of_session(me), pool: key.0 })
+            .collect()
     }
 
     pub fn keep_only(&mut self, plan: &Plan) {
-        self.shelves.retain(|key, shelf| key.1.is_some() || plan.at(shelf.served.slot).is_some_and(|now| now.id == key.0.server));
+        self.shelves.retain(|key, shelf| {
+            key.1.is_some() || plan.at(shelf.served.slot).is_some_and(|now| now.id == key.0.server)
+        });
     }
 
     #[cfg(test)]
@@ -296,8 +385,12 @@ impl Desk {
     /// A reply that no client waits for: a page of a list, or one that came after a cancel.
     pub(super) fn fetched(&mut self, id: Id, body: &Splice, cx: &mut Cx) {
         let Some((key, kind)) = self.catalog.requests.remove(&id) else { return };
-        let Some(announce) = self.catalog.take_page(&key, kind, Raw(&body.to_vec()), cx) else { return };
-        if let Some(served) = self.catalog.shelves.get(&key).map(|shelf| shelf.served.clone()).filter(|_| announce) {
+        let Some(announce) = self.catalog.take_page(&key, kind, Raw(&body.to_vec()), cx) else {
+            return;
+        };
+        if let Some(served) =
+            self.catalog.shelves.get(&key).map(|shelf| shelf.served.clone()).filter(|_| announce)
+        {
             self.notify(&served, &key.0.tenant, key.1, kind.notice(), false, cx);
         }
         self.release_held(cx);

@@ -37,18 +37,41 @@ impl Desk {
     /// Turns a `subscriptions/listen` call into a listener. `discovered` is a reply with the
     /// server's capabilities, which decide how much of the filter is honoured.
     pub(super) fn acknowledge(&mut self, id: Id, call: Call, discovered: &[u8], cx: &mut Cx) {
-        let (Some(kept), To::Exchange(sink) | To::Stream(sink), true) = (&call.kept, call.to, call.streams) else {
-            let fault = Fault::new(Reason::InvalidRequest, "subscriptions/listen needs a stream: accept text/event-stream").status(406);
+        let (Some(kept), To::Exchange(sink) | To::Stream(sink), true) =
+            (&call.kept, call.to, call.streams)
+        else {
+            let fault = Fault::new(
+                Reason::InvalidRequest,
+                "subscriptions/listen needs a stream: accept text/event-stream",
+            )
+            .status(406);
             return self.refuse(id, call, &fault, cx);
         };
         if self.draining {
             return self.refuse(id, call, &super::stopping(), cx);
         }
-        let Some(filter) = kept.request.message().get(Field::Params).and_then(|p| p.get("notifications")).filter(|f| f.is_object()) else {
-            return self.refuse(id, call, &Fault::new(Reason::InvalidParams, "subscriptions/listen lacks params.notifications"), cx);
+        let Some(filter) = kept
+            .request
+            .message()
+            .get(Field::Params)
+            .and_then(|p| p.get("notifications"))
+            .filter(|f| f.is_object())
+        else {
+            return self.refuse(
+                id,
+                call,
+                &Fault::new(
+                    Reason::InvalidParams,
+                    "subscriptions/listen lacks params.notifications",
+                ),
+                cx,
+            );
         };
-        let capabilities = Raw(discovered).get("result").and_then(|result| result.get("capabilities"));
-        let offers = |what, how| capabilities.and_then(|all| all.get(what)?.get(how)).is_some_and(Raw::is_true);
+        let capabilities =
+            Raw(discovered).get("result").and_then(|result| result.get("capabilities"));
+        let offers = |what, how| {
+            capabilities.and_then(|all| all.get(what)?.get(how)).is_some_and(Raw::is_true)
+        };
         let mut session = Session::new(call.slot, call.identity.clone(), call.transport, cx.now);
         let (mut lists, mut honoured) = (Lists::NONE, b"{}".to_vec());
         for (what, notice) in Lists::NAMES {
@@ -58,11 +81,27 @@ impl Desk {
                 honoured = Raw(&honoured).edit(&[(&key, Some(b"true"))]);
             }
         }
-        if let Some(uris) = filter.get("resourceSubscriptions").filter(|_| offers("resources", "subscribe")) {
-            let reader = Reader { call: id, since: call.started, identity: &call.identity, asker: &kept.asker };
+        if let Some(uris) =
+            filter.get("resourceSubscriptions").filter(|_| offers("resources", "subscribe"))
+        {
+            let reader = Reader {
+                call: id,
+                since: call.started,
+                identity: &call.identity,
+                asker: &kept.asker,
+            };
             let mut taken = Vec::new();
-            for uri in uris.elements().filter_map(Raw::text).take(MAX_SUBSCRIPTIONS).filter(|uri| uri.len() <= MAX_URI) {
-                let slot = if call.slot == MERGED { self.owner_of(&uri, &reader, false).map(|s| s.slot) } else { Some(call.slot) };
+            for uri in uris
+                .elements()
+                .filter_map(Raw::text)
+                .take(MAX_SUBSCRIPTIONS)
+                .filter(|uri| uri.len() <= MAX_URI)
+            {
+                let slot = if call.slot == MERGED {
+                    self.owner_of(&uri, &reader, false).map(|s| s.slot)
+                } else {
+                    Some(call.slot)
+                };
                 if slot.is_some_and(|slot| session.uris.insert(uri.to_string(), slot).is_none()) {
                     taken.push(quote(&uri));
                 }
@@ -76,7 +115,10 @@ impl Desk {
         session.streams.push(sink);
         self.sessions.insert(id, session);
         self.renew_uris(id, |_| true, cx);
-        cx.out.client(sink, Out::Event(&Splice::new(&text::notification(Method::Acknowledged, Some(&params)))));
+        cx.out.client(
+            sink,
+            Out::Event(&Splice::new(&text::notification(Method::Acknowledged, Some(&params)))),
+        );
         let call = Call { to: To::Nobody, ..call };
         self.end(id, &call, None, Reason::Ok, cx);
         match call.session.map(|parent| self.sessions.get_mut(&parent)) {
@@ -88,7 +130,8 @@ impl Desk {
 
     /// Ends a listener whose client has cancelled it or left, with no last word.
     pub(super) fn forget_listener(&mut self, id: Id, cx: &mut Cx) {
-        if let Some(session) = self.sessions.get_mut(&id).filter(|session| session.listen.is_some()) {
+        if let Some(session) = self.sessions.get_mut(&id).filter(|session| session.listen.is_some())
+        {
             session.streams.clear();
             self.end_session(id, None, cx);
         }
@@ -100,20 +143,31 @@ impl Desk {
             parent.in_flight.remove(&listen.id);
         }
         if let Some(&sink) = session.streams.last() {
-            let body = text::result(&listen.id, &text::object(&[("resultType", b"\"complete\""), ("_meta", &listen.meta())]));
+            let body = text::result(
+                &listen.id,
+                &text::object(&[("resultType", b"\"complete\""), ("_meta", &listen.meta())]),
+            );
             if listen.parent.is_some() && session.transport == Transport::Stdio {
                 let params = text::object(&[("requestId", &listen.id), ("_meta", &listen.meta())]);
-                cx.out.client(sink, Out::Event(&Splice::new(&text::notification(Method::Cancelled, Some(&params)))));
+                cx.out.client(
+                    sink,
+                    Out::Event(&Splice::new(&text::notification(Method::Cancelled, Some(&params)))),
+                );
             }
-            cx.out.client(sink, Out::Reply { status: 200, session: None, body: &Splice::new(&body) });
+            cx.out
+                .client(sink, Out::Reply { status: 200, session: None, body: &Splice::new(&body) });
         }
     }
 
     pub(super) fn note_uri(&mut self, owner: Id, slot: usize, uri: &[u8]) -> Result<(), Fault> {
         let Some(session) = self.sessions.get_mut(&owner) else { return Ok(()) };
         let uri = String::from_utf8_lossy(uri);
-        if uri.len() > MAX_URI || (session.uris.len() >= MAX_SUBSCRIPTIONS && !session.uris.contains_key(&*uri)) {
-            let limit = format!("a session has at most {MAX_SUBSCRIPTIONS} subscriptions, to URIs of at most {MAX_URI} bytes");
+        if uri.len() > MAX_URI
+            || (session.uris.len() >= MAX_SUBSCRIPTIONS && !session.uris.contains_key(&*uri))
+        {
+            let limit = format!(
+                "a session has at most {MAX_SUBSCRIPTIONS} subscriptions, to URIs of at most {MAX_URI} bytes"
+            );
             return Err(Fault::new(Reason::InvalidParams, limit));
         }
         session.uris.insert(uri.into_owned(), slot);
@@ -129,17 +183,40 @@ impl Desk {
     /// Tells the pools of the servers that `which` picks, by slot, what the session subscribes to.
     pub(super) fn renew_uris(&mut self, owner: Id, which: impl Fn(usize) -> bool, cx: &mut Cx) {
         let Some(session) = self.sessions.get_mut(&owner) else { return };
-        let mut slots: Vec<_> = session.uris.values().copied().filter(|&slot| which(slot)).collect();
+        let mut slots: Vec<_> =
+            session.uris.values().copied().filter(|&slot| which(slot)).collect();
         slots.sort_unstable();
         slots.dedup();
-        let revision = session.profile.as_ref().map_or(Revision::MODERN, |profile| profile.revision);
+        let revision =
+            session.profile.as_ref().map_or(Revision::MODERN, |profile| profile.revision);
         for served in slots.into_iter().filter_map(|slot| self.plan.at(slot)) {
             let target = Target::new(served, &session.identity, true, cx).ok();
-            let Some(target) = target.filter(|_| super::merged::is_visible(served, &session.identity, revision)) else { continue };
-            let uris = session.uris.iter().filter(|&(_, &slot)| slot == served.slot).map(|(uri, _)| uri.clone()).collect();
-            let (level, streaming, profile) = (session.level, session.is_streaming(), session.profile.clone());
-            let asker = Asker { owner, in_session: true, revision, abilities: Abilities::NONE, level, streaming, profile };
-            let address = Address { home: target.home, pool: PoolKey { server: target.server, tenant: target.tenant } };
+            let Some(target) =
+                target.filter(|_| super::merged::is_visible(served, &session.identity, revision))
+            else {
+                continue;
+            };
+            let uris = session
+                .uris
+                .iter()
+                .filter(|&(_, &slot)| slot == served.slot)
+                .map(|(uri, _)| uri.clone())
+                .collect();
+            let (level, streaming, profile) =
+                (session.level, session.is_streaming(), session.profile.clone());
+            let asker = Asker {
+                owner,
+                in_session: true,
+                revision,
+                abilities: Abilities::NONE,
+                level,
+                streaming,
+                profile,
+            };
+            let address = Address {
+                home: target.home,
+                pool: PoolKey { server: target.server, tenant: target.tenant },
+            };
             session.note_pool(&address);
             order(&address, Order::Watch { asker, uris }, cx);
         }
@@ -152,7 +229,11 @@ impl Desk {
         if tag.is_none() && notice.span(Field::SubscriptionId).is_none() {
             return session.push(notice.bytes.to_vec(), cx);
         }
-        let meta = notice.get(Field::Meta).filter(|meta| meta.is_object()).unwrap_or(Raw(b"{}")).edit(&[(SUBSCRIPTION_ID, tag)]);
+        let meta = notice
+            .get(Field::Meta)
+            .filter(|meta| meta.is_object())
+            .unwrap_or(Raw(b"{}"))
+            .edit(&[(SUBSCRIPTION_ID, tag)]);
         let meta = Some(&meta[..]).filter(|meta| !Raw(meta).is_empty());
         session.push(text::edit(notice.bytes, "params", &[("_meta", meta)]), cx);
     }

@@ -151,10 +151,15 @@ impl Desk {
             News::Reply { call, body, ending } => self.reply(call, &Splice::new(&body), ending, cx),
             News::Event { call, owner, body } => self.event(call, owner, body, cx),
             News::Updated { owner, notice } => self.updated(owner, notice.message(), cx),
-            News::Changed { served, tenant, owner, change } => self.changed(&served, &tenant, owner, change, cx),
+            News::Changed { served, tenant, owner, change } => {
+                self.changed(&served, &tenant, owner, change, cx)
+            }
             News::Evicted { owner } => {
                 if self.sessions.get(&owner).is_some_and(|session| session.slot != MERGED) {
-                    let fault = Fault::new(Reason::Overloaded, "the idle session's child was needed (max-children)");
+                    let fault = Fault::new(
+                        Reason::Overloaded,
+                        "the idle session's child was needed (max-children)",
+                    );
                     self.end_session(owner, Some(&fault), cx);
                 }
             }
@@ -169,7 +174,10 @@ impl Desk {
 
     pub fn drain(&mut self, cx: &mut Cx) {
         self.draining = true;
-        let quiet = self.sessions.iter().filter(|(_, session)| session.calls == 0 && session.is_streaming());
+        let quiet = self
+            .sessions
+            .iter()
+            .filter(|(_, session)| session.calls == 0 && session.is_streaming());
         for owner in quiet.map(|(&owner, _)| owner).collect::<Vec<_>>() {
             self.end_streams(owner, &stopping(), cx);
         }
@@ -195,7 +203,10 @@ impl Desk {
     pub fn report(&self, report: &mut Report) {
         report.sessions = self.by_id.len();
         if self.plan.config.merged {
-            report.servers.insert(String::new(), ServerReport { calls: self.counters[MERGED].clone(), ..Default::default() });
+            report.servers.insert(
+                String::new(),
+                ServerReport { calls: self.counters[MERGED].clone(), ..Default::default() },
+            );
         }
         for served in &self.plan.servers {
             let spec = &served.spec;
@@ -205,7 +216,10 @@ impl Desk {
                 Mode::Session => "session",
             };
             let calls = self.counters[served.slot].clone();
-            report.servers.insert(spec.slug.clone(), ServerReport { name: spec.name.clone(), mode, calls, ..Default::default() });
+            report.servers.insert(
+                spec.slug.clone(),
+                ServerReport { name: spec.name.clone(), mode, calls, ..Default::default() },
+            );
         }
     }
 

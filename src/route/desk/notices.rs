@@ -18,11 +18,15 @@ pub(super) struct Lists(u8);
 impl Lists {
     pub const NONE: Lists = Lists(0);
     const ALL: Lists = Lists(7);
-    pub const NAMES: [(&str, Method); 3] =
-        [("tools", Method::ToolsChanged), ("prompts", Method::PromptsChanged), ("resources", Method::ResourcesChanged)];
+    pub const NAMES: [(&str, Method); 3] = [
+        ("tools", Method::ToolsChanged),
+        ("prompts", Method::PromptsChanged),
+        ("resources", Method::ResourcesChanged),
+    ];
 
     pub fn add(&mut self, notice: Method) {
-        self.0 |= Lists::NAMES.iter().position(|&(_, each)| each == notice).map_or(0, |bit| 1 << bit);
+        self.0 |=
+            Lists::NAMES.iter().position(|&(_, each)| each == notice).map_or(0, |bit| 1 << bit);
     }
 
     pub fn notices(self) -> impl Iterator<Item = Method> {
@@ -33,7 +37,9 @@ impl Lists {
 impl Session {
     pub(super) fn notify(&mut self, notice: Method, cx: &mut Cx) {
         match &self.listen {
-            Some(listen) if listen.lists.notices().any(|wanted| wanted == notice) => self.push(listen.notice(notice), cx),
+            Some(listen) if listen.lists.notices().any(|wanted| wanted == notice) => {
+                self.push(listen.notice(notice), cx)
+            }
             Some(_) => {}
             None if self.profile.is_none() => {}
             None if self.is_streaming() => self.push(text::notification(notice, None), cx),
@@ -42,13 +48,22 @@ impl Session {
     }
 
     fn sees(&self, served: &Served) -> bool {
-        let revision = if self.listen.is_some() { Revision::MODERN } else { Revision::NEWEST_LEGACY };
-        (self.slot == MERGED || self.slot == served.slot) && is_visible(served, &self.identity, revision)
+        let revision =
+            if self.listen.is_some() { Revision::MODERN } else { Revision::NEWEST_LEGACY };
+        (self.slot == MERGED || self.slot == served.slot)
+            && is_visible(served, &self.identity, revision)
     }
 }
 
 impl Desk {
-    pub(super) fn changed(&mut self, served: &Served, tenant: &Tenant, owner: Option<Id>, change: Change, cx: &mut Cx) {
+    pub(super) fn changed(
+        &mut self,
+        served: &Served,
+        tenant: &Tenant,
+        owner: Option<Id>,
+        change: Change,
+        cx: &mut Cx,
+    ) {
         let key = (PoolKey { server: served.id, tenant: tenant.clone() }, owner);
         match change {
             Change::List(notice) => {
@@ -65,9 +80,20 @@ impl Desk {
 
     /// Tells the clients that see this pool's lists: on the merged endpoint, and if `direct` on
     /// the server's own.
-    pub(super) fn notify(&mut self, served: &Served, tenant: &Tenant, owner: Option<Id>, notice: Method, direct: bool, cx: &mut Cx) {
+    pub(super) fn notify(
+        &mut self,
+        served: &Served,
+        tenant: &Tenant,
+        owner: Option<Id>,
+        notice: Method,
+        direct: bool,
+        cx: &mut Cx,
+    ) {
         let mut tell = |session: &mut Box<Session>| {
-            if (direct || session.slot == MERGED) && session.sees(served) && served.tenant(&session.identity).as_ref() == Ok(tenant) {
+            if (direct || session.slot == MERGED)
+                && session.sees(served)
+                && served.tenant(&session.identity).as_ref() == Ok(tenant)
+            {
                 session.notify(notice, cx);
             }
         };
@@ -82,12 +108,19 @@ impl Desk {
         let old = std::mem::replace(&mut self.plan, plan.clone());
         self.counters.resize(plan.slugs.len(), Default::default());
         self.catalog.keep_only(&plan);
-        let differs = |slot| old.at(slot).map(|served| served.id) != plan.at(slot).map(|served| served.id);
-        let changed: Vec<_> = old.servers.iter().chain(&plan.servers).filter(|served| differs(served.slot)).collect();
+        let differs =
+            |slot| old.at(slot).map(|served| served.id) != plan.at(slot).map(|served| served.id);
+        let changed: Vec<_> =
+            old.servers.iter().chain(&plan.servers).filter(|served| differs(served.slot)).collect();
         for owner in self.sessions.keys().copied().collect::<Vec<_>>() {
             let Some(session) = self.sessions.get_mut(&owner) else { continue };
-            if session.slot != MERGED && !plan.at(session.slot).is_some_and(|served| session.sees(served)) {
-                let why = Fault::new(Reason::Unavailable, "a reload removed the server, or closed it to this caller");
+            if session.slot != MERGED
+                && !plan.at(session.slot).is_some_and(|served| session.sees(served))
+            {
+                let why = Fault::new(
+                    Reason::Unavailable,
+                    "a reload removed the server, or closed it to this caller",
+                );
                 if session.transport == Transport::Sse && session.calls > 0 {
                     session.closing = Some(Box::new(why));
                 } else {

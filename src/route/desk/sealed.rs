@@ -31,36 +31,76 @@ impl Desk {
     }
 
     /// The reply with its state or task id wrapped, if it has one.
-    pub(super) fn seal(&self, call: &Call, reply: &[u8], ending: Ending, cx: &Cx) -> Option<Vec<u8>> {
+    pub(super) fn seal(
+        &self,
+        call: &Call,
+        reply: &[u8],
+        ending: Ending,
+        cx: &Cx,
+    ) -> Option<Vec<u8>> {
         let result = Raw(reply).get("result")?;
         if call.method.is_task() {
             let task = quote(&String::from_utf8_lossy(&call.name));
-            return result.get("taskId").map(|_| text::edit(reply, "result", &[("taskId", Some(task.as_bytes()))]));
+            return result
+                .get("taskId")
+                .map(|_| text::edit(reply, "result", &[("taskId", Some(task.as_bytes()))]));
         }
         let is_state = ending.outcome == Reason::InputRequired;
         let key = if is_state { "requestState" } else { "taskId" };
-        let own = result.get(key).filter(|own| own.is_string()).map(|own| String::from_utf8_lossy(own.0).into_owned());
+        let own = result
+            .get(key)
+            .filter(|own| own.is_string())
+            .map(|own| String::from_utf8_lossy(own.0).into_owned());
         let (parked, id) = match ending.resume? {
             Resume::Parked(round) => (true, round),
             Resume::Child(child) => (false, own.as_ref().map(|_| child)?),
         };
         let life = self.plan.at(call.counted).map_or(0, |served| served.spec.timeout.as_secs() + 1);
-        let (slug, server) = (self.plan.slugs[call.counted].clone(), call.pool.as_ref()?.pool.server);
-        let sealed = Sealed(self.caller_tag(call), slug, server, self.common.boot, parked, id, is_state.then(|| cx.unix() + life), own);
+        let (slug, server) =
+            (self.plan.slugs[call.counted].clone(), call.pool.as_ref()?.pool.server);
+        let sealed = Sealed(
+            self.caller_tag(call),
+            slug,
+            server,
+            self.common.boot,
+            parked,
+            id,
+            is_state.then(|| cx.unix() + life),
+            own,
+        );
         let state = state_binding(call);
-        let signed = self.common.seal.sign(if is_state { &state } else { &TASK }, &serde_json::to_vec(&sealed).ok()?);
+        let signed = self
+            .common
+            .seal
+            .sign(if is_state { &state } else { &TASK }, &serde_json::to_vec(&sealed).ok()?);
         Some(text::edit(reply, "result", &[(key, Some(quote(&signed).as_bytes()))]))
     }
 
     /// Checks a wrapped value, and aims at the child that it names while that may still live.
-    fn unseal(&self, what: &str, call: &Call, binding: &[&[u8]], signed: &[u8], cx: &Cx) -> Result<(Target, Option<String>), Fault> {
+    fn unseal(
+        &self,
+        what: &str,
+        call: &Call,
+        binding: &[&[u8]],
+        signed: &[u8],
+        cx: &Cx,
+    ) -> Result<(Target, Option<String>), Fault> {
         let invalid = |why: &str| Fault::new(Reason::InvalidParams, format!("{what} {why}"));
-        let sealed = self.common.seal.open(binding, signed).and_then(|payload| serde_json::from_slice(&payload).ok());
-        let Some(Sealed(caller, slug, server, boot, parked, id, expiry, own)) = sealed.filter(|_| call.revision.is_modern()) else {
+        let sealed = self
+            .common
+            .seal
+            .open(binding, signed)
+            .and_then(|payload| serde_json::from_slice(&payload).ok());
+        let Some(Sealed(caller, slug, server, boot, parked, id, expiry, own)) =
+            sealed.filter(|_| call.revision.is_modern())
+        else {
             return Err(invalid("was not issued here for this request"));
         };
-        let served = self.plan.named(&slug).filter(|served| call.slot == MERGED || call.slot == served.slot);
-        let served = served.filter(|served| caller == self.caller_tag(call) && is_visible(served, &call.identity, call.revision));
+        let served =
+            self.plan.named(&slug).filter(|served| call.slot == MERGED || call.slot == served.slot);
+        let served = served.filter(|served| {
+            caller == self.caller_tag(call) && is_visible(served, &call.identity, call.revision)
+        });
         let served = served.ok_or_else(|| invalid("is not known").status(404))?;
         let ours = boot == self.common.boot;
         if expiry.is_some_and(|expiry| cx.unix() > expiry) || (parked && !ours) {
@@ -74,8 +114,21 @@ impl Desk {
         Ok((target, own))
     }
 
-    pub(super) fn open_state(&self, call: &Call, state: Raw, request: Message, target: &mut Target, cx: &Cx) -> Result<(), Fault> {
-        let (named, own) = self.unseal("requestState", call, &state_binding(call), &state.unquoted().unwrap_or_default(), cx)?;
+    pub(super) fn open_state(
+        &self,
+        call: &Call,
+        state: Raw,
+        request: Message,
+        target: &mut Target,
+        cx: &Cx,
+    ) -> Result<(), Fault> {
+        let (named, own) = self.unseal(
+            "requestState",
+            call,
+            &state_binding(call),
+            &state.unquoted().unwrap_or_default(),
+            cx,
+        )?;
         if named.slot != target.slot {
             return Err(Fault::new(Reason::InvalidParams, "requestState is from another server"));
         }
@@ -83,7 +136,12 @@ impl Desk {
         own.map_or(Ok(()), |own| target.edit(request, &[("requestState", Some(own.as_bytes()))]))
     }
 
-    pub(super) fn open_task(&self, call: &Call, request: Message, cx: &Cx) -> Result<Target, Fault> {
+    pub(super) fn open_task(
+        &self,
+        call: &Call,
+        request: Message,
+        cx: &Cx,
+    ) -> Result<Target, Fault> {
         let (mut target, own) = self.unseal("taskId", call, &TASK, &call.name, cx)?;
         target.edit(request, &[("taskId", own.as_ref().map(String::as_bytes))])?;
         Ok(target)

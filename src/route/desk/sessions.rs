@@ -57,7 +57,9 @@ impl Common {
 
     #[cfg(test)]
     pub(super) fn counted(&self) -> usize {
-        self.streamless.iter().fold(self.sessions.load(Relaxed), |sum, count| sum.saturating_add(count.load(Relaxed)))
+        self.streamless
+            .iter()
+            .fold(self.sessions.load(Relaxed), |sum, count| sum.saturating_add(count.load(Relaxed)))
     }
 }
 
@@ -94,7 +96,12 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(slot: usize, identity: Identity, transport: Transport, now: Instant) -> Box<Session> {
+    pub fn new(
+        slot: usize,
+        identity: Identity,
+        transport: Transport,
+        now: Instant,
+    ) -> Box<Session> {
         Box::new(Session {
             id: None,
             slot,
@@ -138,7 +145,10 @@ impl Session {
             return cx.out.client(sink, Out::Event(&Splice::new(&body)));
         }
         let bytes = self.backlog.iter().map(Vec::len).sum::<usize>() + body.len();
-        if self.backlog.len() < MAX_BACKLOG && bytes <= MAX_BACKLOG_BYTES && !self.backlog.contains(&body) {
+        if self.backlog.len() < MAX_BACKLOG
+            && bytes <= MAX_BACKLOG_BYTES
+            && !self.backlog.contains(&body)
+        {
             self.backlog.push(body);
         }
     }
@@ -151,14 +161,20 @@ impl Session {
             return;
         }
         let all = self.is_streaming();
-        for body in self.backlog.extract_if(.., |body| all || crate::wire::Raw(body).get("id").is_some()) {
+        for body in
+            self.backlog.extract_if(.., |body| all || crate::wire::Raw(body).get("id").is_some())
+        {
             cx.out.client(sink, Out::Event(&Splice::new(&body)));
         }
     }
 
     fn tell_pools(&self, owner: Id, cx: &mut Cx) {
         for address in &self.pools {
-            order(address, Order::Update { owner, level: self.level, streaming: self.is_streaming() }, cx);
+            order(
+                address,
+                Order::Update { owner, level: self.level, streaming: self.is_streaming() },
+                cx,
+            );
         }
     }
 }
@@ -176,45 +192,90 @@ impl Desk {
     /// taken up from its id.
     #[inline]
     pub(super) fn find_session(&mut self, client: &Client, cx: &mut Cx) -> Result<Id, Fault> {
-        let lacking = || Fault::new(Reason::InvalidRequest, "the request has no Mcp-Session-Id header; send initialize first");
-        let unknown = || Fault::new(Reason::UnknownSession, "the session is not known; send initialize again");
+        let lacking = || {
+            Fault::new(
+                Reason::InvalidRequest,
+                "the request has no Mcp-Session-Id header; send initialize first",
+            )
+        };
+        let unknown = || {
+            Fault::new(Reason::UnknownSession, "the session is not known; send initialize again")
+        };
         let id = client.session.ok_or_else(lacking)?;
-        let Some(&owner) = self.by_id.get(id) else { return self.take_up(client, id, cx)?.ok_or_else(unknown) };
+        let Some(&owner) = self.by_id.get(id) else {
+            return self.take_up(client, id, cx)?.ok_or_else(unknown);
+        };
         let is_own = |session: &&mut Box<Session>| {
-            session.slot == client.slot && session.transport == client.transport && session.identity.is(client.identity)
+            session.slot == client.slot
+                && session.transport == client.transport
+                && session.identity.is(client.identity)
         };
         self.sessions.get_mut(&owner).filter(is_own).ok_or_else(unknown)?.last_used = cx.now;
         Ok(owner)
     }
 
     fn is_resumable(&self, client: &Client) -> bool {
-        client.transport == Transport::Http && self.plan.at(client.slot).is_none_or(|served| served.spec.mode == Mode::Shared)
+        client.transport == Transport::Http
+            && self.plan.at(client.slot).is_none_or(|served| served.spec.mode == Mode::Shared)
     }
 
     fn take_up(&mut self, client: &Client, id: &[u8], cx: &mut Cx) -> Result<Option<Id>, Fault> {
         let known = session_id::open(&self.common.seal, &self.binding(client), id, cx.unix());
-        let known = known.filter(|_| self.is_resumable(client) && !self.common.deleted.lock().0.contains(&digest(id)));
+        let known = known.filter(|_| {
+            self.is_resumable(client) && !self.common.deleted.lock().0.contains(&digest(id))
+        });
         let Some((revision, abilities)) = known else { return Ok(None) };
-        self.insert_session(client, String::from_utf8_lossy(id).into(), Some(Profile::plain(revision, abilities)), cx).map(Some)
+        self.insert_session(
+            client,
+            String::from_utf8_lossy(id).into(),
+            Some(Profile::plain(revision, abilities)),
+            cx,
+        )
+        .map(Some)
     }
 
-    pub(super) fn create_session(&mut self, client: &Client, profile: Option<&Arc<Profile>>, cx: &mut Cx) -> Result<Id, Fault> {
-        let known = profile.filter(|_| self.is_resumable(client)).map(|profile| (profile.revision, profile.abilities));
-        let id = session_id::mint(&self.common.seal, &self.binding(client), cx.post.me, known, cx.unix());
+    pub(super) fn create_session(
+        &mut self,
+        client: &Client,
+        profile: Option<&Arc<Profile>>,
+        cx: &mut Cx,
+    ) -> Result<Id, Fault> {
+        let known = profile
+            .filter(|_| self.is_resumable(client))
+            .map(|profile| (profile.revision, profile.abilities));
+        let id = session_id::mint(
+            &self.common.seal,
+            &self.binding(client),
+            cx.post.me,
+            known,
+            cx.unix(),
+        );
         self.insert_session(client, id.into(), profile.cloned(), cx)
     }
 
-    fn insert_session(&mut self, client: &Client, id: Arc<str>, profile: Option<Arc<Profile>>, cx: &mut Cx) -> Result<Id, Fault> {
+    fn insert_session(
+        &mut self,
+        client: &Client,
+        id: Arc<str>,
+        profile: Option<Arc<Profile>>,
+        cx: &mut Cx,
+    ) -> Result<Id, Fault> {
         let most = self.plan.config.max_sessions;
         if self.common.sessions.load(Relaxed) >= most && !self.evict(cx) {
-            let mut others = self.common.streamless.iter().enumerate().filter(|&(at, _)| at != cx.post.me);
-            let Some((roomy, _)) = others.find(|(_, streamless)| streamless.load(Relaxed) > 0) else {
-                return Err(Fault::new(Reason::Overloaded, format!("all {most} sessions are in use (max-sessions)")));
+            let mut others =
+                self.common.streamless.iter().enumerate().filter(|&(at, _)| at != cx.post.me);
+            let Some((roomy, _)) = others.find(|(_, streamless)| streamless.load(Relaxed) > 0)
+            else {
+                return Err(Fault::new(
+                    Reason::Overloaded,
+                    format!("all {most} sessions are in use (max-sessions)"),
+                ));
             };
             cx.send(roomy, Mail::News(News::Crowded));
         }
         let owner = cx.id();
-        let mut session = Session::new(client.slot, client.identity.clone(), client.transport, cx.now);
+        let mut session =
+            Session::new(client.slot, client.identity.clone(), client.transport, cx.now);
         self.by_id.insert(id.clone().into(), owner);
         (session.id, session.profile) = (Some(id), profile);
         self.sessions.insert(owner, session);
@@ -241,7 +302,10 @@ impl Desk {
         }
         let owner = self.create_session(client, None, cx)?;
         self.attach(owner, client.sink, cx);
-        Ok((owner, self.sessions.get(&owner).and_then(|session| session.id.clone()).unwrap_or_default()))
+        Ok((
+            owner,
+            self.sessions.get(&owner).and_then(|session| session.id.clone()).unwrap_or_default(),
+        ))
     }
 
     pub fn open_stream(&mut self, client: &Client, cx: &mut Cx) -> Result<Id, Fault> {
@@ -267,7 +331,11 @@ impl Desk {
     }
 
     pub(super) fn stream_closed(&mut self, owner: Id, sink: Sink, cx: &mut Cx) {
-        let Some(session) = self.sessions.get_mut(&owner).filter(|session| session.streams.contains(&sink)) else { return };
+        let Some(session) =
+            self.sessions.get_mut(&owner).filter(|session| session.streams.contains(&sink))
+        else {
+            return;
+        };
         if session.listen.is_some() {
             return self.forget_listener(owner, cx);
         }
@@ -304,7 +372,11 @@ impl Desk {
         if let Some(id) = client.session.filter(|_| self.is_resumable(client)) {
             self.common.remember_deleted(id);
         }
-        self.cancel_all_of(owner, Some(&Fault::new(Reason::UnknownSession, "the session was deleted").status(200)), cx);
+        self.cancel_all_of(
+            owner,
+            Some(&Fault::new(Reason::UnknownSession, "the session was deleted").status(200)),
+            cx,
+        );
         self.end_session(owner, None, cx);
         Ok(())
     }
@@ -344,9 +416,14 @@ impl Desk {
         if let Some(id) = &session.id {
             self.by_id.remove(id.as_bytes());
             self.common.sessions.fetch_sub(1, Relaxed);
-            self.common.streamless[cx.post.me].fetch_sub(usize::from(!session.is_streaming()), Relaxed);
+            self.common.streamless[cx.post.me]
+                .fetch_sub(usize::from(!session.is_streaming()), Relaxed);
         }
-        let listed = if session.slot == MERGED { self.catalog.forget_session(owner, cx.post.me) } else { Vec::new() };
+        let listed = if session.slot == MERGED {
+            self.catalog.forget_session(owner, cx.post.me)
+        } else {
+            Vec::new()
+        };
         for address in session.pools.iter().chain(&listed) {
             order(address, Order::Leave { owner }, cx);
         }

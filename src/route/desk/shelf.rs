@@ -25,8 +25,15 @@ impl Kind {
         match self {
             Kind::Tools => (Method::ToolsList, "tools", "name", Method::ToolsChanged),
             Kind::Prompts => (Method::PromptsList, "prompts", "name", Method::PromptsChanged),
-            Kind::Resources => (Method::ResourcesList, "resources", "uri", Method::ResourcesChanged),
-            Kind::Templates => (Method::TemplatesList, "resourceTemplates", "uriTemplate", Method::ResourcesChanged),
+            Kind::Resources => {
+                (Method::ResourcesList, "resources", "uri", Method::ResourcesChanged)
+            }
+            Kind::Templates => (
+                Method::TemplatesList,
+                "resourceTemplates",
+                "uriTemplate",
+                Method::ResourcesChanged,
+            ),
         }
     }
 
@@ -68,7 +75,8 @@ impl List {
     /// Makes a list of the entries that a child gave.
     pub fn new<'a>(kind: Kind, server: &Server, items: impl Iterator<Item = Raw<'a>>) -> List {
         let key = kind.words().2;
-        let mut named: Vec<_> = items.filter_map(|item| Some((item, item.get(key)?, item.get(key)?.text()?))).collect();
+        let mut named: Vec<_> =
+            items.filter_map(|item| Some((item, item.get(key)?, item.get(key)?.text()?))).collect();
         let mut list = List::default();
         named.retain(|(_, _, name)| {
             let index = list.by_name.len();
@@ -76,17 +84,28 @@ impl List {
         });
         for (item, own, name) in named {
             let renamed = key == "name";
-            let mut shown = if renamed { naming::merged(&server.prefix, &name, false) } else { name.to_string() };
+            let mut shown = if renamed {
+                naming::merged(&server.prefix, &name, false)
+            } else {
+                name.to_string()
+            };
             if renamed && !name.chars().all(naming::is_accepted) {
                 // `a.b` gives way to a real `a_b`, wherever in the list that is.
-                let plain: String = name.chars().map(|c| if naming::is_accepted(c) { c } else { '_' }).collect();
-                if list.by_name.contains_key(plain.as_bytes()) || list.by_shown.contains_key(shown.as_bytes()) {
+                let plain: String =
+                    name.chars().map(|c| if naming::is_accepted(c) { c } else { '_' }).collect();
+                if list.by_name.contains_key(plain.as_bytes())
+                    || list.by_shown.contains_key(shown.as_bytes())
+                {
                     shown = naming::merged(&server.prefix, &name, true);
                 }
             }
             list.by_shown.entry(shown.clone().into_bytes()).or_insert(list.entries.len());
             list.entries.push(Entry {
-                json: if renamed { item.edit(&[(key, Some(quote(&shown).as_bytes()))]) } else { item.0.to_vec() },
+                json: if renamed {
+                    item.edit(&[(key, Some(quote(&shown).as_bytes()))])
+                } else {
+                    item.0.to_vec()
+                },
                 params: mirror::Params::of(item),
                 own: own.0.into(),
                 name: name.into_owned(),

@@ -35,14 +35,22 @@ pub(super) struct Target {
 
 impl Target {
     #[inline]
-    pub fn new(served: &Served, identity: &Identity, in_session: bool, cx: &Cx) -> Result<Target, Fault> {
+    pub fn new(
+        served: &Served,
+        identity: &Identity,
+        in_session: bool,
+        cx: &Cx,
+    ) -> Result<Target, Fault> {
         let me = cx.post.me;
         Ok(Target {
             server: served.id,
             slot: served.slot,
             home: if in_session { served.home_of_session(me) } else { served.home_of_call(me) },
             tenant: served.tenant(identity).map_err(|header| {
-                Fault::new(Reason::Forbidden, format!("this server needs the header {header} (env-from-header)"))
+                Fault::new(
+                    Reason::Forbidden,
+                    format!("this server needs the header {header} (env-from-header)"),
+                )
             })?,
             rename: None,
             resume: None,
@@ -51,8 +59,16 @@ impl Target {
     }
 
     /// Changes members of the request's params.
-    pub fn edit(&mut self, request: Message, changes: &[(&str, Option<&[u8]>)]) -> Result<(), Fault> {
-        self.rewritten = Some(text::rewrite(self.rewritten.as_ref().map_or(request, Parcel::message), "params", changes)?);
+    pub fn edit(
+        &mut self,
+        request: Message,
+        changes: &[(&str, Option<&[u8]>)],
+    ) -> Result<(), Fault> {
+        self.rewritten = Some(text::rewrite(
+            self.rewritten.as_ref().map_or(request, Parcel::message),
+            "params",
+            changes,
+        )?);
         Ok(())
     }
 }
@@ -64,18 +80,32 @@ pub(super) fn unknown(what: &str, name: &[u8]) -> Fault {
 
 impl Desk {
     #[inline]
-    pub(super) fn steer(&mut self, id: Id, call: &mut Call, asker: &Asker, request: Message, params: Params, cx: &mut Cx) -> Result<Step, Fault> {
+    pub(super) fn steer(
+        &mut self,
+        id: Id,
+        call: &mut Call,
+        asker: &Asker,
+        request: Message,
+        params: Params,
+        cx: &mut Cx,
+    ) -> Result<Step, Fault> {
         let modern = call.revision.is_modern();
         let mut target = match call.method {
             Method::Ping => return Ok(Step::Answer(b"{}".to_vec())),
             Method::SetLevel => {
-                let level = level_of(request.get(Field::Params).and_then(|params| params.get("level")).unwrap_or(Raw(b"null")))?;
+                let level = level_of(
+                    request
+                        .get(Field::Params)
+                        .and_then(|params| params.get("level"))
+                        .unwrap_or(Raw(b"null")),
+                )?;
                 self.set_level(asker.owner, level, cx);
                 return Ok(Step::Answer(b"{}".to_vec()));
             }
             method if method.is_task() && modern => self.open_task(call, request, cx)?,
             _ => {
-                let reader = Reader { call: id, since: call.started, identity: &call.identity, asker };
+                let reader =
+                    Reader { call: id, since: call.started, identity: &call.identity, asker };
                 let step = match call.slot {
                     MERGED => self.steer_merged(call, &reader, request, params, cx)?,
                     _ => self.steer_direct(call, &reader, request, params, cx)?,
@@ -84,19 +114,33 @@ impl Desk {
                 target
             }
         };
-        if request.span(Field::RequestState).is_some() || request.span(Field::Task).is_some() || call.method != Method::ToolsCall {
+        if request.span(Field::RequestState).is_some()
+            || request.span(Field::Task).is_some()
+            || call.method != Method::ToolsCall
+        {
             self.adjust(call, asker, request, &mut target, cx)?;
         }
         Ok(Step::Send(target))
     }
 
     /// What tasks, retries and subscriptions need on their way out.
-    fn adjust(&mut self, call: &Call, asker: &Asker, request: Message, target: &mut Target, cx: &mut Cx) -> Result<(), Fault> {
+    fn adjust(
+        &mut self,
+        call: &Call,
+        asker: &Asker,
+        request: Message,
+        target: &mut Target,
+        cx: &mut Cx,
+    ) -> Result<(), Fault> {
         let modern = call.revision.is_modern();
-        let has_tasks = call.slot != MERGED && self.plan.at(call.slot).is_some_and(|served| served.spec.mode == Mode::Session);
+        let has_tasks = call.slot != MERGED
+            && self.plan.at(call.slot).is_some_and(|served| served.spec.mode == Mode::Session);
         if call.method.is_task() && !modern && !has_tasks {
             let cause = "any client could list a shared child's tasks; use --mode session, on the server's own route";
-            return Err(Fault::new(Reason::UnknownMethod, format!("{} is not served: {cause}", call.method)));
+            return Err(Fault::new(
+                Reason::UnknownMethod,
+                format!("{} is not served: {cause}", call.method),
+            ));
         }
         if request.span(Field::Task).is_some() && !has_tasks {
             target.edit(request, &[("task", None)])?;
@@ -118,18 +162,38 @@ impl Desk {
     }
 
     #[inline]
-    fn steer_direct(&mut self, call: &Call, reader: &Reader, request: Message, params: Params, cx: &mut Cx) -> Result<Step, Fault> {
-        let served = self.plan.at(call.slot).filter(|served| served.admits(&call.identity.caller) && !served.spec.envelope);
-        let served = served.ok_or_else(|| Fault::new(Reason::Unavailable, "the server was removed by a reload"))?;
+    fn steer_direct(
+        &mut self,
+        call: &Call,
+        reader: &Reader,
+        request: Message,
+        params: Params,
+        cx: &mut Cx,
+    ) -> Result<Step, Fault> {
+        let served = self
+            .plan
+            .at(call.slot)
+            .filter(|served| served.admits(&call.identity.caller) && !served.spec.envelope);
+        let served = served
+            .ok_or_else(|| Fault::new(Reason::Unavailable, "the server was removed by a reload"))?;
         if call.method == Method::ToolsCall {
             let filter = &served.spec.tools;
-            if !filter.is_open() && (call.name.is_empty() || !filter.permits(&String::from_utf8_lossy(&call.name))) {
+            if !filter.is_open()
+                && (call.name.is_empty() || !filter.permits(&String::from_utf8_lossy(&call.name)))
+            {
                 return Err(unknown("tool", &call.name));
             }
             if let Some(headers) = params {
                 // A tool that the list does not show has no headers that we could know of.
                 let arguments = request.get(Field::Arguments);
-                if let Found::Wait = self.catalog.checked_tool(served, reader, &call.name, false, Some((arguments, headers)), cx)? {
+                if let Found::Wait = self.catalog.checked_tool(
+                    served,
+                    reader,
+                    &call.name,
+                    false,
+                    Some((arguments, headers)),
+                    cx,
+                )? {
                     return Ok(Step::Wait);
                 }
             }

@@ -34,14 +34,17 @@ impl Pool {
             None => None,
         };
         if let Some(Resume::Child(child)) = job.resume
-            && let Some(index) = self.index_of(child).filter(|&index| self.children[index].greeting().is_some())
+            && let Some(index) =
+                self.index_of(child).filter(|&index| self.children[index].greeting().is_some())
         {
             return self.write(index, job, request, cx);
         }
         if is_greeting(job.method) {
             let own = bound.and_then(|index| self.children[index].greeting());
             let healthy = self.life.failed_starts == 0 || self.served.has_child();
-            if let Some(greeting) = own.or(self.greeting.as_ref().filter(|_| self.is_shared() && healthy)) {
+            if let Some(greeting) =
+                own.or(self.greeting.as_ref().filter(|_| self.is_shared() && healthy))
+            {
                 return self.answer_greeting(greeting, &job, request, cx);
             }
         }
@@ -55,13 +58,18 @@ impl Pool {
 
     fn enqueue(&mut self, bound: Option<usize>, job: Job, request: Message, cx: &mut Cx) {
         let spec = &self.served.spec;
-        let starting = !self.children.iter().any(|child| child.greeting().is_some()) || !self.is_shared();
+        let starting =
+            !self.children.iter().any(|child| child.greeting().is_some()) || !self.is_shared();
         // With a queue of none, a server that starts on demand still needs one call to start it.
         if self.queued >= spec.max_queue.max(usize::from(starting)) && !job.internal {
-            let fault = self.fault(Reason::Overloaded, format_args!("{} calls are waiting (max-queue)", self.queued));
+            let fault = self.fault(
+                Reason::Overloaded,
+                format_args!("{} calls are waiting (max-queue)", self.queued),
+            );
             return refuse(job.id, id_of(request), &fault, cx);
         }
-        let waiting = Waiting { job, request: request.to_parcel(), deadline: cx.after(spec.timeout) };
+        let waiting =
+            Waiting { job, request: request.to_parcel(), deadline: cx.after(spec.timeout) };
         self.queued += 1;
         match bound {
             Some(index) => self.children[index].queue.push_back(waiting),
@@ -80,7 +88,11 @@ impl Pool {
 
     /// The ready shared child with the fewest calls, and then the fewest sessions.
     pub(super) fn least_busy(&self) -> Option<usize> {
-        let ready = self.children.iter().enumerate().filter(|(_, c)| c.greeting().is_some() && c.owner.is_none());
+        let ready = self
+            .children
+            .iter()
+            .enumerate()
+            .filter(|(_, c)| c.greeting().is_some() && c.owner.is_none());
         ready.min_by_key(|(_, child)| (child.load, child.members)).map(|(index, _)| index)
     }
 
@@ -103,11 +115,16 @@ impl Pool {
         }
         while self.queued > 0 {
             let heads = self.children.iter().enumerate().filter(|&(index, _)| self.has_room(index));
-            let own = heads.filter_map(|(index, child)| Some((child.queue.front()?.deadline, index))).min();
+            let own = heads
+                .filter_map(|(index, child)| Some((child.queue.front()?.deadline, index)))
+                .min();
             let free = self.least_busy().filter(|&index| self.has_room(index));
-            let any = self.queue.front().zip(free).map(|(waiting, index)| (waiting.deadline, index));
+            let any =
+                self.queue.front().zip(free).map(|(waiting, index)| (waiting.deadline, index));
             let (index, waiting) = match (own, any) {
-                (Some(own), any) if any.is_none_or(|any| own.0 <= any.0) => (own.1, self.children[own.1].queue.pop_front()),
+                (Some(own), any) if any.is_none_or(|any| own.0 <= any.0) => {
+                    (own.1, self.children[own.1].queue.pop_front())
+                }
                 (_, Some((_, index))) => (index, self.queue.pop_front()),
                 _ => break,
             };
@@ -125,7 +142,8 @@ impl Pool {
     /// Takes out the waiting calls that `which` picks.
     fn take_queued(&mut self, mut which: impl FnMut(&Waiting) -> bool) -> Vec<Waiting> {
         let mut taken = Vec::new();
-        for queue in self.children.iter_mut().map(|child| &mut child.queue).chain([&mut self.queue]) {
+        for queue in self.children.iter_mut().map(|child| &mut child.queue).chain([&mut self.queue])
+        {
             if queue.iter().any(&mut which) {
                 let (picked, kept): (Vec<_>, Vec<_>) = queue.drain(..).partition(&mut which);
                 queue.extend(kept);
@@ -136,7 +154,12 @@ impl Pool {
         taken
     }
 
-    pub(super) fn refuse_queued(&mut self, which: impl FnMut(&Waiting) -> bool, fault: &Fault, cx: &mut Cx) {
+    pub(super) fn refuse_queued(
+        &mut self,
+        which: impl FnMut(&Waiting) -> bool,
+        fault: &Fault,
+        cx: &mut Cx,
+    ) {
         for waiting in self.take_queued(which) {
             refuse(waiting.job.id, id_of(waiting.request.message()), fault, cx);
         }
@@ -144,8 +167,14 @@ impl Pool {
 
     /// Answers the calls that waited only for a handshake. They take no room.
     pub(super) fn answer_greetings(&mut self, index: usize, cx: &mut Cx) {
-        let (Some(greeting), owner) = (self.children[index].greeting().cloned(), self.children[index].owner) else { return };
-        let served = |job: &Job| is_greeting(job.method) && owner.is_none_or(|owner| owner == job.asker.owner);
+        let (Some(greeting), owner) =
+            (self.children[index].greeting().cloned(), self.children[index].owner)
+        else {
+            return;
+        };
+        let served = |job: &Job| {
+            is_greeting(job.method) && owner.is_none_or(|owner| owner == job.asker.owner)
+        };
         for waiting in self.take_queued(|waiting| served(&waiting.job)) {
             self.answer_greeting(&greeting, &waiting.job, waiting.request.message(), cx);
         }
@@ -202,10 +231,14 @@ impl Pool {
             Method::Subscribe | Method::Unsubscribe => self.subscription(index, job, request, cx),
             Method::ToolsList if job.internal && !offers("tools") => Some(Ok(())),
             Method::PromptsList if job.internal && !offers("prompts") => Some(Ok(())),
-            Method::ResourcesList | Method::TemplatesList if job.internal && !offers("resources") => Some(Ok(())),
-            method if method.is_task() && !same_era => {
-                Some(Err(self.fault(Reason::UnknownMethod, "tasks do not cross between protocol eras")))
+            Method::ResourcesList | Method::TemplatesList
+                if job.internal && !offers("resources") =>
+            {
+                Some(Ok(()))
             }
+            method if method.is_task() && !same_era => Some(Err(
+                self.fault(Reason::UnknownMethod, "tasks do not cross between protocol eras")
+            )),
             _ => None,
         };
         match answer {
@@ -224,7 +257,15 @@ impl Pool {
         let call = Call {
             state: State::Abandoned,
             method,
-            asker: Asker { owner: wire, in_session: false, revision, abilities, level: None, streaming: false, profile: None },
+            asker: Asker {
+                owner: wire,
+                in_session: false,
+                revision,
+                abilities,
+                level: None,
+                streaming: false,
+                profile: None,
+            },
             internal: true,
             id: Token::new(),
             progress: None,
@@ -249,7 +290,10 @@ impl Pool {
     /// The desk has ended this call already.
     pub(super) fn cancel(&mut self, id: Id, cx: &mut Cx) {
         let live = State::Live(id);
-        let first = self.children.iter().position(|child| child.calls.get(&id).is_some_and(|call| call.state == live));
+        let first = self
+            .children
+            .iter()
+            .position(|child| child.calls.get(&id).is_some_and(|call| call.state == live));
         if let Some(index) = first {
             self.abandon(index, id, Reason::Cancelled, cx);
         } else if let Some(asking) = self.asking.remove(&id) {
@@ -257,7 +301,11 @@ impl Pool {
         } else if self.take_queued(|waiting| waiting.job.id == id).is_empty() {
             // A retry is known to the child by another id than the desk's.
             let retried = self.children.iter().enumerate().find_map(|(index, child)| {
-                child.calls.iter().find(|(_, call)| call.state == live).map(|(&wire, _)| (index, wire))
+                child
+                    .calls
+                    .iter()
+                    .find(|(_, call)| call.state == live)
+                    .map(|(&wire, _)| (index, wire))
             });
             if let Some((index, wire)) = retried {
                 self.abandon(index, wire, Reason::Cancelled, cx);
@@ -269,13 +317,17 @@ impl Pool {
     /// Tells the child to stop work on a call. The call stays a candidate for its questions.
     pub(super) fn abandon(&mut self, index: usize, wire: Id, why: Reason, cx: &mut Cx) {
         let child = &mut self.children[index];
-        let Some(call) = child.calls.get_mut(&wire).filter(|call| call.state != State::Abandoned) else { return };
+        let Some(call) = child.calls.get_mut(&wire).filter(|call| call.state != State::Abandoned)
+        else {
+            return;
+        };
         (call.state, call.deadline, call.request) = (State::Abandoned, cx.after(ABANDONED), None);
         let owner = call.asker.owner;
         child.load -= 1;
         cx.write(child.id, &text::cancelled(wire, why));
         if child.owner.is_none() && !child.questions.is_empty() {
-            let still_calling = child.calls.values().any(|c| c.asker.owner == owner && c.state != State::Abandoned);
+            let still_calling =
+                child.calls.values().any(|c| c.asker.owner == owner && c.state != State::Abandoned);
             if !still_calling {
                 self.refuse_questions_of(index, owner, cx);
             }
@@ -289,13 +341,26 @@ impl Pool {
 
     pub(super) fn expire_calls(&mut self, cx: &mut Cx) {
         for waiting in self.take_queued(|waiting| cx.is_due(waiting.deadline)) {
-            refuse(waiting.job.id, id_of(waiting.request.message()), &self.timeout_fault("child was free"), cx);
+            refuse(
+                waiting.job.id,
+                id_of(waiting.request.message()),
+                &self.timeout_fault("child was free"),
+                cx,
+            );
         }
         for index in 0..self.children.len() {
-            let calls = self.children[index].calls.iter().filter(|(_, call)| !matches!(call.state, State::Parked(_)));
-            let due: Vec<Id> = calls.filter(|(_, call)| cx.is_due(call.deadline)).map(|(&wire, _)| wire).collect();
+            let calls = self.children[index]
+                .calls
+                .iter()
+                .filter(|(_, call)| !matches!(call.state, State::Parked(_)));
+            let due: Vec<Id> =
+                calls.filter(|(_, call)| cx.is_due(call.deadline)).map(|(&wire, _)| wire).collect();
             for wire in due {
-                match self.children[index].calls.get(&wire).filter(|call| call.state != State::Abandoned) {
+                match self.children[index]
+                    .calls
+                    .get(&wire)
+                    .filter(|call| call.state != State::Abandoned)
+                {
                     Some(call) => {
                         let fault = self.timeout_fault("reply");
                         log::warn!("{}", fault.message);

@@ -33,7 +33,9 @@ impl Pools {
 
     /// Makes the pools that `plan` puts on this loop. Those of tenants are made on demand.
     fn stock(&mut self, plan: Arc<Plan>, now: Instant) {
-        for served in plan.servers.iter().filter(|s| !s.spec.envelope && s.spec.env_from_header.is_empty()) {
+        for served in
+            plan.servers.iter().filter(|s| !s.spec.envelope && s.spec.env_from_header.is_empty())
+        {
             if let Some(shard) = served.shard(self.me).filter(|_| !self.stopped) {
                 let pool = || Box::new(Pool::new(served.clone(), None, shard.size, now));
                 self.pools.entry(PoolKey { server: served.id, tenant: None }).or_insert_with(pool);
@@ -112,7 +114,9 @@ impl Pools {
     pub fn call(&mut self, key: &PoolKey, job: Job, request: Message, cx: &mut Cx) {
         match self.open(key, cx) {
             Ok(()) => self.with(key, cx, |pool, cx| pool.call(job, request, cx)),
-            Err(fault) => refuse(job.id, request.get(Field::Id).map_or(b"null", |id| id.0), &fault, cx),
+            Err(fault) => {
+                refuse(job.id, request.get(Field::Id).map_or(b"null", |id| id.0), &fault, cx)
+            }
         }
     }
 
@@ -140,16 +144,25 @@ impl Pools {
     }
 
     fn open_tenant(&mut self, key: &PoolKey, cx: &mut Cx) -> Result<(), Fault> {
-        let Some(served) = self.plans.iter().find_map(|plan| plan.with_id(key.server)).cloned() else {
-            return Err(Fault::new(Reason::Unavailable, "the server was removed or changed by a reload"));
+        let Some(served) = self.plans.iter().find_map(|plan| plan.with_id(key.server)).cloned()
+        else {
+            return Err(Fault::new(
+                Reason::Unavailable,
+                "the server was removed or changed by a reload",
+            ));
         };
         let spec = &served.spec;
-        let pool = Pool::new(served.clone(), key.tenant.clone(), spec.pool.min(spec.max_children), cx.now);
+        let pool =
+            Pool::new(served.clone(), key.tenant.clone(), spec.pool.min(spec.max_children), cx.now);
         let others = || self.pools.iter().filter(|(other, _)| other.server == key.server);
-        if others().map(|(_, pool)| pool.claim()).sum::<usize>() + pool.claim() > spec.max_children {
-            let idle = others().filter_map(|(key, pool)| Some((pool.idle_since()?, key))).min_by_key(|&(at, _)| at);
+        if others().map(|(_, pool)| pool.claim()).sum::<usize>() + pool.claim() > spec.max_children
+        {
+            let idle = others()
+                .filter_map(|(key, pool)| Some((pool.idle_since()?, key)))
+                .min_by_key(|&(at, _)| at);
             let Some(idle) = idle.map(|(_, key)| key.clone()) else {
-                let cause = format_args!("all {} children are in use (max-children)", spec.max_children);
+                let cause =
+                    format_args!("all {} children are in use (max-children)", spec.max_children);
                 return Err(pool.fault(Reason::Overloaded, cause));
             };
             self.with(&idle, cx, Pool::evict);
@@ -160,7 +173,8 @@ impl Pools {
 
     /// Tells a tenant's pool how much of `max-children` the server's other tenants have.
     fn share_out(&mut self, key: &PoolKey) {
-        let others = self.pools.iter().filter(|(other, _)| other.server == key.server && *other != key);
+        let others =
+            self.pools.iter().filter(|(other, _)| other.server == key.server && *other != key);
         let taken = others.map(|(_, pool)| pool.claim()).sum();
         if let Some(pool) = self.pools.get_mut(key) {
             pool.life.taken_by_others = taken;
@@ -186,7 +200,10 @@ impl Pools {
         let all = || self.pools.values().flat_map(|pool| &pool.children);
         let children = |size: fn(&super::Child) -> usize| all().map(size).sum();
         vec![
-            ("queued", pools(|pool| pool.queued + pool.queue.len()) + children(|child| child.queue.len())),
+            (
+                "queued",
+                pools(|pool| pool.queued + pool.queue.len()) + children(|child| child.queue.len()),
+            ),
             ("members", pools(|pool| pool.members.len()) + children(|child| child.members)),
             ("parked", pools(|pool| pool.parked.len())),
             ("asking", pools(|pool| pool.asking.len())),

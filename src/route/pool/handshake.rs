@@ -40,7 +40,10 @@ enum Step {
 impl Handshake {
     /// Whether the probe alone may be why the child ended.
     pub fn is_only_probing(&self) -> bool {
-        self.probe != Step::Unsent && self.refusal.is_none() && self.discovered.is_none() && self.may_fall_back()
+        self.probe != Step::Unsent
+            && self.refusal.is_none()
+            && self.discovered.is_none()
+            && self.may_fall_back()
     }
 
     fn may_fall_back(&self) -> bool {
@@ -60,7 +63,8 @@ enum Next {
 impl Pool {
     pub(super) fn greet(&mut self, index: usize, cx: &mut Cx) {
         let report_at = Some(cx.after(SLOW));
-        self.children[index].stage = Stage::Greeting(Box::new(Handshake { report_at, ..Default::default() }));
+        self.children[index].stage =
+            Stage::Greeting(Box::new(Handshake { report_at, ..Default::default() }));
         let next = match self.served.spec.child_revision.or(self.life.known) {
             Some(revision) if revision.is_modern() => Next::Probe,
             Some(_) => Next::Initialize(None),
@@ -80,7 +84,8 @@ impl Pool {
                 let id = cx.id();
                 shake.probe = Step::Sent(id);
                 let sure = spec.child_revision.or(self.life.known).is_some_and(Revision::is_modern);
-                let wait = if shake.refusal.is_some() { PROBE_AFTER_REFUSAL } else { PROBE_SILENCE };
+                let wait =
+                    if shake.refusal.is_some() { PROBE_AFTER_REFUSAL } else { PROBE_SILENCE };
                 shake.patience = (!sure).then(|| cx.after(wait));
                 cx.write(child.id, &handshake::discover(id));
             }
@@ -91,10 +96,12 @@ impl Pool {
                 let own = child.owner.and_then(|owner| self.members.get(&owner)?.profile.as_ref());
                 let params = match (own, revision) {
                     (Some(own), None) => own.params.clone(),
-                    (Some(own), Some(revision)) => {
-                        Raw(&own.params).edit(&[("protocolVersion", Some(format!("\"{revision}\"").as_bytes()))])
-                    }
-                    (None, _) => handshake::initialize_params(revision.unwrap_or(Revision::NEWEST_LEGACY), spec.capabilities),
+                    (Some(own), Some(revision)) => Raw(&own.params)
+                        .edit(&[("protocolVersion", Some(format!("\"{revision}\"").as_bytes()))]),
+                    (None, _) => handshake::initialize_params(
+                        revision.unwrap_or(Revision::NEWEST_LEGACY),
+                        spec.capabilities,
+                    ),
                 };
                 cx.write(child.id, &handshake::initialize(id, &params));
             }
@@ -113,14 +120,22 @@ impl Pool {
         if !probe && shake.initialize != Step::Sent(id) {
             return;
         }
-        let answer = reply.get(Field::Result).ok_or_else(|| reply.get(Field::Error).unwrap_or(Raw(b"{}")));
+        let answer =
+            reply.get(Field::Result).ok_or_else(|| reply.get(Field::Error).unwrap_or(Raw(b"{}")));
         if let Err(error) = answer
-            && error.get("data").and_then(|data| data.get("reason")).is_some_and(|r| r.is(Reason::Unauthorized.as_str()))
+            && error
+                .get("data")
+                .and_then(|data| data.get("reason"))
+                .is_some_and(|r| r.is(Reason::Unauthorized.as_str()))
         {
             self.failed_start(index, text::complaint(error), true, cx);
             return self.reconcile(cx);
         }
-        let next = if probe { shake.probed(answer, pinned) } else { shake.initialized(answer, pinned, cx) };
+        let next = if probe {
+            shake.probed(answer, pinned)
+        } else {
+            shake.initialized(answer, pinned, cx)
+        };
         self.advance(index, next, cx);
     }
 
@@ -128,7 +143,10 @@ impl Pool {
         let Stage::Greeting(shake) = &mut self.children[index].stage else { return };
         if shake.report_at.take_if(|at| cx.is_due(*at)).is_some() {
             let name = &self.served.spec.name;
-            log::warn!("server {name:?}: no handshake after {}s; still waiting for the child", SLOW.as_secs());
+            log::warn!(
+                "server {name:?}: no handshake after {}s; still waiting for the child",
+                SLOW.as_secs()
+            );
             self.life.settled = true;
         }
         if shake.patience.take_if(|at| cx.is_due(*at)).is_some() {
@@ -175,10 +193,17 @@ impl Handshake {
             }
             Ok(Err(cause)) => cause,
             Err(error) => {
-                let unsupported = error.get("code").and_then(Raw::as_i64) == Some(Reason::UnsupportedRevision.code().into());
-                if let Some(list) = error.get("data").and_then(|data| data.get("supported")).filter(|_| unsupported) {
+                let unsupported = error.get("code").and_then(Raw::as_i64)
+                    == Some(Reason::UnsupportedRevision.code().into());
+                if let Some(list) =
+                    error.get("data").and_then(|data| data.get("supported")).filter(|_| unsupported)
+                {
                     let Some(revision) = handshake::pick(list) else {
-                        return Next::Fail(format!("it speaks {}, and standpipe {}", text::brief(list.0), Revision::list(Revision::ALL)));
+                        return Next::Fail(format!(
+                            "it speaks {}, and standpipe {}",
+                            text::brief(list.0),
+                            Revision::list(Revision::ALL)
+                        ));
                     };
                     offered = Some(revision).filter(|revision| !revision.is_modern());
                 }
@@ -196,7 +221,9 @@ impl Handshake {
     fn initialized(&mut self, answer: Result<Raw, Raw>, pinned: bool, cx: &mut Cx) -> Next {
         self.initialize = Step::Answered;
         let refusal = match answer {
-            Ok(result) => return Greeting::from_initialize(result).map_or_else(Next::Fail, Next::Ready),
+            Ok(result) => {
+                return Greeting::from_initialize(result).map_or_else(Next::Fail, Next::Ready);
+            }
             Err(error) => format!("initialize was refused: {}", text::complaint(error)),
         };
         if let Some(greeting) = self.discovered.take() {
@@ -210,7 +237,8 @@ impl Handshake {
                 Next::Probe
             }
             Step::Sent(_) => {
-                (self.refusal, self.patience) = (Some(refusal), Some(cx.after(PROBE_AFTER_REFUSAL)));
+                (self.refusal, self.patience) =
+                    (Some(refusal), Some(cx.after(PROBE_AFTER_REFUSAL)));
                 Next::Wait
             }
         }

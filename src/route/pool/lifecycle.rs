@@ -97,7 +97,11 @@ impl Pool {
                 self.life.last_used = cx.now;
             }
             if cx.is_due(self.life.last_used + idle) {
-                log::info!("server {:?}: stopping after {} unused (idle)", self.name(), humantime::format_duration(idle));
+                log::info!(
+                    "server {:?}: stopping after {} unused (idle)",
+                    self.name(),
+                    humantime::format_duration(idle)
+                );
                 self.life.awake = false;
             }
         }
@@ -114,7 +118,8 @@ impl Pool {
             while self.running() < wanted && self.spawn(cx).is_some() {}
         } else {
             self.stop_orphans(cx);
-            let has_spare = self.children.iter().any(|child| child.owner.is_none() && !child.is_stopping());
+            let has_spare =
+                self.children.iter().any(|child| child.owner.is_none() && !child.is_stopping());
             if unasked && !has_spare && self.tenant.is_none() {
                 self.spawn(cx);
             }
@@ -131,7 +136,9 @@ impl Pool {
 
     /// Starts a child, unless it is too soon or there are too many.
     pub(super) fn spawn(&mut self, cx: &mut Cx) -> Option<usize> {
-        if !cx.is_due(self.life.retry_at) || (!self.is_shared() && self.children.len() >= self.served.spec.max_children) {
+        if !cx.is_due(self.life.retry_at)
+            || (!self.is_shared() && self.children.len() >= self.served.spec.max_children)
+        {
             return None;
         }
         let id = cx.id();
@@ -220,7 +227,10 @@ impl Pool {
             Departure::Exited { how, .. } => format!("the child ended ({how})"),
             Departure::Closed => "the child closed its stdin or stdout".to_owned(),
             Departure::TooLarge(wire) => {
-                let cause = format!("the child wrote a frame of more than {} bytes (max-message)", self.served.spec.max_message);
+                let cause = format!(
+                    "the child wrote a frame of more than {} bytes (max-message)",
+                    self.served.spec.max_message
+                );
                 if let Some(call) = wire.and_then(|wire| self.take_call(index, wire)) {
                     call.fail(&self.fault(Reason::TooLarge, &cause), cx);
                 }
@@ -231,14 +241,18 @@ impl Pool {
         let stable = cx.now >= child.born + STABLE;
         match &child.stage {
             Stage::Greeting(handshake) if handshake.is_only_probing() && !hopeless => {
-                log::debug!("server {:?}: {cause} at server/discover; trying initialize", self.name());
+                log::debug!(
+                    "server {:?}: {cause} at server/discover; trying initialize",
+                    self.name()
+                );
                 self.life.skip_probe = true;
                 self.stop_child(index, cx);
             }
             Stage::Ready(_) | Stage::Spare if stable || child.greeting().is_some() => {
                 log::warn!("server {:?}: {cause}", self.name());
                 self.life.streak *= u32::from(!stable);
-                self.life.failed_starts = if hopeless { MAX_FAILED_STARTS } else { self.life.failed_starts };
+                self.life.failed_starts =
+                    if hopeless { MAX_FAILED_STARTS } else { self.life.failed_starts };
                 self.end_child(index, &self.fault(Reason::ChildExited, &cause), cx);
                 self.back_off(cause, cx);
             }
@@ -246,14 +260,24 @@ impl Pool {
         }
     }
 
-    pub(super) fn failed_start(&mut self, index: usize, cause: String, hopeless: bool, cx: &mut Cx) {
+    pub(super) fn failed_start(
+        &mut self,
+        index: usize,
+        cause: String,
+        hopeless: bool,
+        cx: &mut Cx,
+    ) {
         let owner = self.children[index].owner;
         self.stop_child(index, cx);
         let was_dormant = self.life.is_dormant();
-        self.life.failed_starts = if hopeless { MAX_FAILED_STARTS } else { self.life.failed_starts.saturating_add(1) };
+        self.life.failed_starts =
+            if hopeless { MAX_FAILED_STARTS } else { self.life.failed_starts.saturating_add(1) };
         (self.life.settled, self.life.skip_probe, self.life.known) = (true, false, None);
         if self.life.is_dormant() && !was_dormant {
-            log::error!("server {:?}: cannot start: {cause}; parked until a call or a reload", self.name());
+            log::error!(
+                "server {:?}: cannot start: {cause}; parked until a call or a reload",
+                self.name()
+            );
         } else {
             log::warn!("server {:?}: cannot start: {cause}", self.name());
         }
@@ -268,7 +292,9 @@ impl Pool {
 
     fn back_off(&mut self, cause: String, cx: &mut Cx) {
         let wait = match self.life.streak {
-            _ if self.life.is_dormant() || (self.life.streak > 3 && !self.is_shared()) => DEMAND_BACKOFF,
+            _ if self.life.is_dormant() || (self.life.streak > 3 && !self.is_shared()) => {
+                DEMAND_BACKOFF
+            }
             0 => Duration::ZERO,
             streak => (FIRST_BACKOFF * (1 << (streak - 1).min(16))).min(MAX_BACKOFF),
         };
@@ -333,7 +359,11 @@ impl Pool {
     #[inline]
     pub(super) fn publish(&self, me: usize) {
         let Some(shard) = self.served.shard(me).filter(|_| self.tenant.is_none()) else { return };
-        let ready = || self.children.iter().filter(|child| matches!(child.stage, Stage::Ready(_) | Stage::Spare));
+        let ready = || {
+            self.children
+                .iter()
+                .filter(|child| matches!(child.stage, Stage::Ready(_) | Stage::Spare))
+        };
         shard.publish(match ready().map(|child| child.load).min() {
             // With one shard nobody chooses, so nothing is written as calls come and go.
             Some(_) if self.served.shards.len() == 1 => Health::Busy,
@@ -341,7 +371,9 @@ impl Pool {
             Some(_) if self.life.slow || self.queued > 0 => Health::Slow,
             Some(_) => Health::Busy,
             None if !self.life.settled => Health::Starting,
-            None if self.life.failed_starts == 0 && (!self.life.awake || !self.is_shared()) => Health::Asleep,
+            None if self.life.failed_starts == 0 && (!self.life.awake || !self.is_shared()) => {
+                Health::Asleep
+            }
             None => Health::Down,
         });
     }
@@ -358,10 +390,16 @@ impl Pool {
             uptime: now.saturating_duration_since(child.born),
         }));
         if self.life.awake && !self.life.retired && self.is_shared() {
-            let waiting = || ChildReport { pid: None, state: ChildState::Waiting, in_flight: 0, uptime: Duration::ZERO };
+            let waiting = || ChildReport {
+                pid: None,
+                state: ChildState::Waiting,
+                in_flight: 0,
+                uptime: Duration::ZERO,
+            };
             report.children.extend((self.running()..self.size).map(|_| waiting()));
         }
-        report.in_flight += self.children.iter().map(|child| child.load).sum::<usize>() + self.asking.len();
+        report.in_flight +=
+            self.children.iter().map(|child| child.load).sum::<usize>() + self.asking.len();
         report.queued += self.queued;
         report.restarts += self.life.restarts;
         report.parked |= self.life.is_dormant() && self.running() == 0;

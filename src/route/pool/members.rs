@@ -34,11 +34,21 @@ impl Pool {
             member.last_call = cx.now;
             return Ok(member.child.and_then(|child| self.index_of(child)));
         }
-        if !self.is_shared() && self.members.len() + self.life.taken_by_others >= self.served.spec.max_children {
+        if !self.is_shared()
+            && self.members.len() + self.life.taken_by_others >= self.served.spec.max_children
+        {
             self.evict_member(cx)?;
         }
         let Asker { level, streaming, .. } = *asker;
-        let member = Member { child: None, profile: asker.profile.clone(), uris: BTreeSet::new(), level, streaming, silent: false, last_call: cx.now };
+        let member = Member {
+            child: None,
+            profile: asker.profile.clone(),
+            uris: BTreeSet::new(),
+            level,
+            streaming,
+            silent: false,
+            last_call: cx.now,
+        };
         self.members.insert(asker.owner, member);
         Ok(None)
     }
@@ -55,7 +65,10 @@ impl Pool {
         let idle = self.members.iter().filter(|(owner, member)| is_idle(**owner, member));
         let Some((_, owner)) = idle.map(|(&owner, member)| (member.last_call, owner)).min() else {
             let most = self.served.spec.max_children;
-            return Err(self.fault(Reason::Overloaded, format_args!("all {most} children are in use (max-children)")));
+            return Err(self.fault(
+                Reason::Overloaded,
+                format_args!("all {most} children are in use (max-children)"),
+            ));
         };
         cx.send(cx.loop_of(owner), Mail::News(News::Evicted { owner }));
         self.leave(owner, cx);
@@ -71,7 +84,8 @@ impl Pool {
         if let Some(index) = self.child_of(owner) {
             return Some(index);
         }
-        let spare = self.children.iter().position(|child| child.owner.is_none() && !child.is_stopping());
+        let spare =
+            self.children.iter().position(|child| child.owner.is_none() && !child.is_stopping());
         let index = spare.or_else(|| self.spawn(cx))?;
         self.children[index].owner = Some(owner);
         self.bind(owner, index, cx);
@@ -82,7 +96,10 @@ impl Pool {
     }
 
     pub(super) fn bind(&mut self, owner: Id, index: usize, cx: &mut Cx) {
-        let Some(member) = self.members.get_mut(&owner).filter(|member| member.child.is_none()) else { return };
+        let Some(member) = self.members.get_mut(&owner).filter(|member| member.child.is_none())
+        else {
+            return;
+        };
         member.child = Some(self.children[index].id);
         self.children[index].members += 1;
         self.watch_for(owner, index, cx);
@@ -101,7 +118,10 @@ impl Pool {
         if let Some(owner) = self.children[index].owner {
             return self.watch_for(owner, index, cx);
         }
-        let adrift = self.members.iter().filter(|(_, member)| member.child.is_none() && !member.uris.is_empty());
+        let adrift = self
+            .members
+            .iter()
+            .filter(|(_, member)| member.child.is_none() && !member.uris.is_empty());
         for owner in adrift.map(|(&owner, _)| owner).collect::<Vec<_>>() {
             self.bind(owner, index, cx);
         }
@@ -151,7 +171,13 @@ impl Pool {
     }
 
     /// A legacy client's `resources/subscribe` or `unsubscribe`. `None` if the child must see it.
-    pub(super) fn subscription(&mut self, index: usize, job: &Job, request: Message, cx: &mut Cx) -> Option<Result<(), Fault>> {
+    pub(super) fn subscription(
+        &mut self,
+        index: usize,
+        job: &Job,
+        request: Message,
+        cx: &mut Cx,
+    ) -> Option<Result<(), Fault>> {
         let owner = job.asker.owner;
         let uri = request.get(Field::Uri).and_then(Raw::text)?.into_owned();
         let child = &mut self.children[index];
@@ -166,7 +192,9 @@ impl Pool {
             return None;
         }
         if !child.greeting()?.has(&["resources", "subscribe"]) {
-            return Some(Err(self.fault(Reason::UnknownMethod, "it offers no resource subscriptions")));
+            return Some(Err(
+                self.fault(Reason::UnknownMethod, "it offers no resource subscriptions")
+            ));
         }
         member.uris.insert(uri.clone());
         self.watch(index, owner, uri, cx);
@@ -176,10 +204,17 @@ impl Pool {
     /// The child refused this `resources/subscribe`.
     pub(super) fn undo_subscription(&mut self, call: &Call) {
         let owner = call.asker.owner;
-        let Some(uri) = call.request.as_ref().and_then(|request| request.message().get(Field::Uri)?.text()) else { return };
+        let Some(uri) =
+            call.request.as_ref().and_then(|request| request.message().get(Field::Uri)?.text())
+        else {
+            return;
+        };
         if let Some(index) = self.child_of(owner) {
             let watches = &mut self.children[index].watches;
-            if watches.get_mut(&*uri).is_some_and(|watch| watch.owners.remove(&owner) && watch.owners.is_empty()) {
+            if watches
+                .get_mut(&*uri)
+                .is_some_and(|watch| watch.owners.remove(&owner) && watch.owners.is_empty())
+            {
                 watches.remove(&*uri);
             }
         }
@@ -197,18 +232,28 @@ impl Pool {
         // A modern child tells each of its listens, so each tells only its own watchers.
         let listen = notice.get(Field::SubscriptionId).and_then(Raw::as_u64);
         let watches = watches.filter(|watch| listen.is_none() || watch.listen == listen);
-        let owners: BTreeSet<Id> = watches.flat_map(|watch| &watch.owners).chain(&child.owner).copied().collect();
+        let owners: BTreeSet<Id> =
+            watches.flat_map(|watch| &watch.owners).chain(&child.owner).copied().collect();
         for owner in owners {
-            cx.send(cx.loop_of(owner), Mail::News(News::Updated { owner, notice: notice.to_parcel() }));
+            cx.send(
+                cx.loop_of(owner),
+                Mail::News(News::Updated { owner, notice: notice.to_parcel() }),
+            );
         }
     }
 
     /// Opens whichever of a modern child's listens are not open.
     pub(super) fn listen(&mut self, index: usize, cx: &mut Cx) {
         let child = &mut self.children[index];
-        let Some(greeting) = child.greeting().filter(|greeting| greeting.revision.is_modern()) else { return };
-        let lists = ["tools", "prompts", "resources"].into_iter().filter(|list| greeting.has(&[list, "listChanged"]));
-        let filter = lists.map(|list| format!(r#""{list}ListChanged":true"#)).collect::<Vec<_>>().join(",");
+        let Some(greeting) = child.greeting().filter(|greeting| greeting.revision.is_modern())
+        else {
+            return;
+        };
+        let lists = ["tools", "prompts", "resources"]
+            .into_iter()
+            .filter(|list| greeting.has(&[list, "listChanged"]));
+        let filter =
+            lists.map(|list| format!(r#""{list}ListChanged":true"#)).collect::<Vec<_>>().join(",");
         if child.listen.is_none() && !filter.is_empty() {
             child.listen = Some(open_listen(child.id, &filter, cx));
         }
@@ -218,9 +263,16 @@ impl Pool {
     }
 
     /// Whether `wire` was one of the child's listens.
-    pub(super) fn listen_ended(&mut self, index: usize, wire: Id, reopen: bool, cx: &mut Cx) -> bool {
+    pub(super) fn listen_ended(
+        &mut self,
+        index: usize,
+        wire: Id,
+        reopen: bool,
+        cx: &mut Cx,
+    ) -> bool {
         let child = &mut self.children[index];
-        let mut listens = child.watches.values_mut().map(|watch| &mut watch.listen).chain([&mut child.listen]);
+        let mut listens =
+            child.watches.values_mut().map(|watch| &mut watch.listen).chain([&mut child.listen]);
         let ended = listens.any(|listen| listen.take_if(|id| *id == wire).is_some());
         if ended && reopen {
             child.relisten = Some(cx.after(RELISTEN));
@@ -240,10 +292,21 @@ impl Pool {
     /// client's level is applied here.
     pub(super) fn tune(&mut self, index: usize, wanted: Option<Level>, cx: &mut Cx) {
         let child = &mut self.children[index];
-        let Some(level) = wanted.map(|wanted| if child.owner.is_some() { wanted } else { Level::Debug }) else { return };
-        if child.level != Some(level) && child.greeting().is_some_and(|g| !g.revision.is_modern() && g.has(&["logging"])) {
+        let Some(level) =
+            wanted.map(|wanted| if child.owner.is_some() { wanted } else { Level::Debug })
+        else {
+            return;
+        };
+        if child.level != Some(level)
+            && child.greeting().is_some_and(|g| !g.revision.is_modern() && g.has(&["logging"]))
+        {
             child.level = Some(level);
-            self.request(index, Method::SetLevel, format!(r#"{{"level":"{level}"}}"#).as_bytes(), cx);
+            self.request(
+                index,
+                Method::SetLevel,
+                format!(r#"{{"level":"{level}"}}"#).as_bytes(),
+                cx,
+            );
         }
     }
 
@@ -267,14 +330,18 @@ impl Pool {
         if let Some((index, member)) = index.zip(member) {
             self.children[index].members -= 1;
             for uri in &member.uris {
-                if self.children[index].watches.contains_key(uri) && self.unwatch(index, owner, uri, cx) && self.is_shared() {
+                if self.children[index].watches.contains_key(uri)
+                    && self.unwatch(index, owner, uri, cx)
+                    && self.is_shared()
+                {
                     self.request(index, Method::Unsubscribe, &uri_params(uri), cx);
                 }
             }
         }
         self.silence(owner, cx);
         if !self.is_shared() {
-            let fault = self.fault(Reason::Unavailable, "the session ended before its child was ready");
+            let fault =
+                self.fault(Reason::Unavailable, "the session ended before its child was ready");
             self.refuse_queued(|waiting| waiting.job.asker.owner == owner, &fault, cx);
             self.reconcile(cx);
         }
@@ -284,7 +351,11 @@ impl Pool {
     pub(super) fn stop_orphans(&mut self, cx: &mut Cx) {
         for index in 0..self.children.len() {
             let child = &self.children[index];
-            if child.owner.is_some() && child.members == 0 && child.load == 0 && !child.is_stopping() {
+            if child.owner.is_some()
+                && child.members == 0
+                && child.load == 0
+                && !child.is_stopping()
+            {
                 self.stop_child(index, cx);
             }
         }
@@ -297,8 +368,10 @@ fn watch_filter(uri: &str) -> String {
 
 fn open_listen(child: Id, filter: &str, cx: &mut Cx) -> Id {
     let id = cx.id();
-    let meta = [b"{", &Profile::plain(Revision::NEWEST_LEGACY, Abilities::NONE).meta[..], b"}"].concat();
-    let params = text::object(&[("_meta", &meta), ("notifications", format!("{{{filter}}}").as_bytes())]);
+    let meta =
+        [b"{", &Profile::plain(Revision::NEWEST_LEGACY, Abilities::NONE).meta[..], b"}"].concat();
+    let params =
+        text::object(&[("_meta", &meta), ("notifications", format!("{{{filter}}}").as_bytes())]);
     cx.write(child, &text::request(id, Method::Listen, &params));
     id
 }

@@ -177,7 +177,9 @@ impl Pool {
     }
 
     fn has_work(&self) -> bool {
-        self.queued > 0 || !self.asking.is_empty() || self.children.iter().any(|child| child.load > 0)
+        self.queued > 0
+            || !self.asking.is_empty()
+            || self.children.iter().any(|child| child.load > 0)
     }
 
     fn fault(&self, reason: Reason, cause: impl std::fmt::Display) -> Fault {
@@ -214,7 +216,12 @@ impl Pool {
     /// Tells the desks that may have a client for it.
     fn announce(&self, owner: Option<Id>, change: Change, cx: &mut Cx) {
         for to in owner.map_or(0..cx.post.loops, |owner| cx.loop_of(owner)..cx.loop_of(owner) + 1) {
-            let news = News::Changed { served: self.served.clone(), tenant: self.tenant.clone(), owner, change };
+            let news = News::Changed {
+                served: self.served.clone(),
+                tenant: self.tenant.clone(),
+                owner,
+                change,
+            };
             cx.send(to, Mail::News(news));
         }
     }
@@ -226,7 +233,12 @@ fn reply(call: Id, body: Vec<u8>, ending: Ending, cx: &mut Cx) {
 
 /// Ends a call with `fault`, and its HTTP status.
 fn refuse(call: Id, id: &[u8], fault: &Fault, cx: &mut Cx) {
-    reply(call, fault.render(Some(id)), Ending { outcome: fault.reason, status: fault.status, resume: None }, cx);
+    reply(
+        call,
+        fault.render(Some(id)),
+        Ending { outcome: fault.reason, status: fault.status, resume: None },
+        cx,
+    );
 }
 
 fn event(call: Option<Id>, owner: Id, body: Vec<u8>, cx: &mut Cx) {

@@ -34,7 +34,10 @@ impl Question {
     /// Its params, as a client of `revision` can read them.
     pub fn params_for(&self, revision: Revision) -> Option<Vec<u8>> {
         let params = self.request.message().get(Field::Params)?;
-        Some(lower::question(self.method, params, revision, self.id).unwrap_or_else(|| params.0.to_vec()))
+        Some(
+            lower::question(self.method, params, revision, self.id)
+                .unwrap_or_else(|| params.0.to_vec()),
+        )
     }
 
     fn refuse(&self, child: Id, fault: &Fault, cx: &mut Cx) {
@@ -57,13 +60,27 @@ impl Pool {
         }
         let candidates = child.calls.iter().map(|(&wire, call)| (wire, call.asker.owner)).collect();
         let (id, deadline) = (cx.id(), cx.after(UNCERTAIN));
-        let question = Question { id, method, request: request.to_parcel(), candidates, owner: None, via: None, deadline };
+        let question = Question {
+            id,
+            method,
+            request: request.to_parcel(),
+            candidates,
+            owner: None,
+            via: None,
+            deadline,
+        };
         let refusal = if child.questions.len() >= MAX_QUESTIONS {
             Fault::new(Reason::Overloaded, format!("{MAX_QUESTIONS} questions are unanswered"))
         } else if method == Method::Roots && child.owner.is_none() {
-            Fault::new(Reason::UnknownMethod, "a shared child is offered no roots; use --mode session")
+            Fault::new(
+                Reason::UnknownMethod,
+                "a shared child is offered no roots; use --mode session",
+            )
         } else if child.is_modern() {
-            Fault::new(Reason::UnknownMethod, "a 2026-07-28 server sends no requests; see --child-revision")
+            Fault::new(
+                Reason::UnknownMethod,
+                "a 2026-07-28 server sends no requests; see --child-revision",
+            )
         } else {
             return self.consider(index, question, cx);
         };
@@ -75,39 +92,74 @@ impl Pool {
         let child = &self.children[index];
         let id = child.id;
         let first = question.candidates.first().map(|&(_, owner)| owner);
-        if child.owner.is_none() && question.candidates.iter().any(|&(_, owner)| Some(owner) != first) {
+        if child.owner.is_none()
+            && question.candidates.iter().any(|&(_, owner)| Some(owner) != first)
+        {
             return self.children[index].questions.push(question);
         }
-        let is_live = |wire: &Id| child.calls.get(wire).is_some_and(|call| call.state != State::Abandoned);
+        let is_live =
+            |wire: &Id| child.calls.get(wire).is_some_and(|call| call.state != State::Abandoned);
         let wire = question.candidates.iter().map(|&(wire, _)| wire).filter(is_live).max();
         let call = wire.and_then(|wire| child.calls.get(&wire));
-        let own = child.owner.filter(|&owner| self.can_answer(owner)).and_then(|owner| Some((owner, self.members.get(&owner)?.profile.as_ref()?)));
+        let own = child
+            .owner
+            .filter(|&owner| self.can_answer(owner))
+            .and_then(|owner| Some((owner, self.members.get(&owner)?.profile.as_ref()?)));
         let (owner, revision, abilities) = match (own, call) {
             (Some((owner, profile)), _) => (owner, profile.revision, profile.abilities),
             (None, Some(call)) if !call.asker.in_session || self.can_answer(call.asker.owner) => {
                 (call.asker.owner, call.asker.revision, call.asker.abilities)
             }
-            _ => return question.refuse(id, &uncertain("no call that could have caused it is still waiting"), cx),
+            _ => {
+                return question.refuse(
+                    id,
+                    &uncertain("no call that could have caused it is still waiting"),
+                    cx,
+                );
+            }
         };
-        let needed = Abilities::needed_for(question.method, question.request.message().get(Field::Params));
-        let can_carry = !revision.is_modern() || (needed.is_some() && call.is_some_and(|call| call.method.may_ask()));
+        let needed =
+            Abilities::needed_for(question.method, question.request.message().get(Field::Params));
+        let can_carry = !revision.is_modern()
+            || (needed.is_some() && call.is_some_and(|call| call.method.may_ask()));
         let lacked = needed.filter(|&needed| !abilities.contains(needed));
-        if lacked.is_some() || !can_carry || (own.is_none() && call.is_some_and(|call| call.internal)) {
-            if let Some((call, lacked)) = wire.and_then(|wire| self.children[index].calls.get_mut(&wire)).zip(lacked) {
+        if lacked.is_some()
+            || !can_carry
+            || (own.is_none() && call.is_some_and(|call| call.internal))
+        {
+            if let Some((call, lacked)) =
+                wire.and_then(|wire| self.children[index].calls.get_mut(&wire)).zip(lacked)
+            {
                 call.lacked = call.lacked.with(lacked);
             }
-            let name = question.request.message().get(Field::Method).map_or(String::new(), |name| text::brief(name.0));
-            return question.refuse(id, &Fault::new(Reason::UnknownMethod, format!("the client cannot answer {name}")), cx);
+            let name = question
+                .request
+                .message()
+                .get(Field::Method)
+                .map_or(String::new(), |name| text::brief(name.0));
+            return question.refuse(
+                id,
+                &Fault::new(Reason::UnknownMethod, format!("the client cannot answer {name}")),
+                cx,
+            );
         }
-        if revision.is_modern() && call.is_some_and(|call| call.waiter().is_some()) && !self.can_park() {
-            return question.refuse(id, &Fault::new(Reason::Overloaded, "too many calls are waiting for answers"), cx);
+        if revision.is_modern()
+            && call.is_some_and(|call| call.waiter().is_some())
+            && !self.can_park()
+        {
+            return question.refuse(
+                id,
+                &Fault::new(Reason::Overloaded, "too many calls are waiting for answers"),
+                cx,
+            );
         }
         question.via = call.filter(|call| !call.internal).and_then(|call| call.waiter());
         (question.owner, question.deadline) = (Some(owner), cx.after(self.served.spec.timeout));
         question.candidates = Vec::new();
         if !revision.is_modern() {
             let (id, params) = (question.id.to_string(), question.params_for(revision));
-            let body = Raw(question.request.message().bytes).edit(&[("id", Some(id.as_bytes())), ("params", params.as_deref())]);
+            let body = Raw(question.request.message().bytes)
+                .edit(&[("id", Some(id.as_bytes())), ("params", params.as_deref())]);
             event(question.via, owner, body, cx);
         }
         self.children[index].questions.push(question);
@@ -125,7 +177,11 @@ impl Pool {
         }
     }
 
-    pub(super) fn take_questions(&mut self, index: usize, which: impl FnMut(&mut Question) -> bool) -> Vec<Question> {
+    pub(super) fn take_questions(
+        &mut self,
+        index: usize,
+        which: impl FnMut(&mut Question) -> bool,
+    ) -> Vec<Question> {
         self.children[index].questions.extract_if(.., which).collect()
     }
 
@@ -142,12 +198,16 @@ impl Pool {
     pub(super) fn tell(&mut self, owner: Id, message: Message, cx: &mut Cx) {
         let Some(method) = text::method_of(message) else { return self.answer(owner, message, cx) };
         let Some(child) = self.child_of(owner).map(|index| &self.children[index]) else { return };
-        let token = |question: &Question| question.request.message().get(Field::ProgressToken).map(|token| token.0.to_vec());
+        let token = |question: &Question| {
+            question.request.message().get(Field::ProgressToken).map(|token| token.0.to_vec())
+        };
         let passes = match method {
             _ if child.greeting().is_none() => false,
             Method::Progress => {
                 let sent = message.get(Field::Token).map(|token| token.0.to_vec());
-                child.questions.iter().any(|question| question.owner == Some(owner) && sent.is_some() && token(question) == sent)
+                child.questions.iter().any(|question| {
+                    question.owner == Some(owner) && sent.is_some() && token(question) == sent
+                })
             }
             Method::RootsChanged => child.owner.is_some() && !child.is_modern(),
             Method::Other => true,
@@ -161,12 +221,17 @@ impl Pool {
     fn answer(&mut self, owner: Id, answer: Message, cx: &mut Cx) {
         let Some(id) = answer.get(Field::Id).and_then(Raw::as_u64) else { return };
         for index in 0..self.children.len() {
-            if let Some(question) = self.take_questions(index, |q| q.id == id && q.owner == Some(owner)).pop() {
+            if let Some(question) =
+                self.take_questions(index, |q| q.id == id && q.owner == Some(owner)).pop()
+            {
                 match (answer.get(Field::Result), answer.get(Field::Error)) {
                     (Some(result), _) => self.pass_answer(index, &question, result, cx),
                     (None, _) => {
                         let own_id = id_of(question.request.message());
-                        cx.write(self.children[index].id, &Raw(answer.bytes).edit(&[("id", Some(own_id))]));
+                        cx.write(
+                            self.children[index].id,
+                            &Raw(answer.bytes).edit(&[("id", Some(own_id))]),
+                        );
                     }
                 }
                 return self.give_time(index, owner, cx);
@@ -177,12 +242,22 @@ impl Pool {
 
     pub(super) fn pass_answer(&self, index: usize, question: &Question, result: Raw, cx: &mut Cx) {
         let child = &self.children[index];
-        let lowered = child.greeting().and_then(|greeting| lower::answer(question.method, result, greeting.revision));
-        cx.write(child.id, &text::result(id_of(question.request.message()), lowered.as_deref().unwrap_or(result.0)));
+        let lowered = child
+            .greeting()
+            .and_then(|greeting| lower::answer(question.method, result, greeting.revision));
+        cx.write(
+            child.id,
+            &text::result(
+                id_of(question.request.message()),
+                lowered.as_deref().unwrap_or(result.0),
+            ),
+        );
     }
 
     pub(super) fn question_cancelled(&mut self, index: usize, id: Raw, cx: &mut Cx) {
-        for question in self.take_questions(index, |question| id_of(question.request.message()) == id.0) {
+        for question in
+            self.take_questions(index, |question| id_of(question.request.message()) == id.0)
+        {
             question.withdraw(Reason::Cancelled, self, cx);
         }
     }
@@ -198,7 +273,11 @@ impl Pool {
     pub(super) fn refuse_questions_of(&mut self, index: usize, owner: Id, cx: &mut Cx) {
         for question in self.take_questions(index, |question| question.owner == Some(owner)) {
             question.withdraw(Reason::Cancelled, self, cx);
-            question.refuse(self.children[index].id, &Fault::new(Reason::Unavailable, "the client has gone"), cx);
+            question.refuse(
+                self.children[index].id,
+                &Fault::new(Reason::Unavailable, "the client has gone"),
+                cx,
+            );
         }
     }
 

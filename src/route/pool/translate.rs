@@ -12,7 +12,8 @@ use crate::route::text;
 use crate::wire::{Field, Message, Parcel, Raw, Span, Splice};
 
 /// The members of `_meta` that carry what `initialize` did.
-const ERA_FIELDS: [Field; 4] = [Field::ProtocolVersion, Field::ClientCapabilities, Field::ClientInfo, Field::LogLevel];
+const ERA_FIELDS: [Field; 4] =
+    [Field::ProtocolVersion, Field::ClientCapabilities, Field::ClientInfo, Field::LogLevel];
 const ERA_KEYS: [&str; 4] = [
     "io.modelcontextprotocol/protocolVersion",
     "io.modelcontextprotocol/clientCapabilities",
@@ -26,7 +27,14 @@ const SLOW_CALL: Duration = Duration::from_millis(5);
 impl Pool {
     /// Writes `request` under the id `wire`, and notes the call.
     #[inline]
-    pub(super) fn send(&mut self, index: usize, wire: Id, mut call: Call, request: Message, cx: &mut Cx) {
+    pub(super) fn send(
+        &mut self,
+        index: usize,
+        wire: Id,
+        mut call: Call,
+        request: Message,
+        cx: &mut Cx,
+    ) {
         let child = &mut self.children[index];
         let mut digits = itoa::Buffer::new();
         let digits = digits.format(wire).as_bytes();
@@ -64,10 +72,19 @@ impl Pool {
 
     /// Ends a live call with the child's reply. With `desk` at hand, nothing is copied.
     #[inline]
-    pub(super) fn finish(&mut self, child: Id, greeting: &Greeting, call: Call, answer: Message, desk: Option<&mut Desk>, cx: &mut Cx) {
+    pub(super) fn finish(
+        &mut self,
+        child: Id,
+        greeting: &Greeting,
+        call: Call,
+        answer: Message,
+        desk: Option<&mut Desk>,
+        cx: &mut Cx,
+    ) {
         let State::Live(waiter) = call.state else { return };
         self.life.slow = cx.now + self.served.spec.timeout > call.deadline + SLOW_CALL;
-        let filtered = (call.method == Method::ToolsList).then(|| self.filter_tools(answer)).flatten();
+        let filtered =
+            (call.method == Method::ToolsList).then(|| self.filter_tools(answer)).flatten();
         let answer = filtered.as_ref().map_or(answer, Parcel::message);
         let (from, to) = (greeting.revision, call.asker.revision);
         if call.lacked != Abilities::NONE && to.is_modern() && has_failed(answer) {
@@ -89,19 +106,32 @@ impl Pool {
                 self.undo_subscription(&call);
             }
         } else if let Some(result) = answer.get(Field::Result) {
-            let kind = answer.get(Field::ResultType).filter(|kind| from.is_modern() && !kind.is("complete"));
+            let kind = answer
+                .get(Field::ResultType)
+                .filter(|kind| from.is_modern() && !kind.is("complete"));
             match kind {
-                Some(kind) if kind.is("input_required") && !to.is_modern() => return self.ask(child, call, result, cx),
+                Some(kind) if kind.is("input_required") && !to.is_modern() => {
+                    return self.ask(child, call, result, cx);
+                }
                 Some(kind) if to.is_modern() => {
                     ending.resume = Some(Resume::Child(child));
-                    ending.outcome = if kind.is("input_required") { Reason::InputRequired } else { Reason::Ok };
+                    ending.outcome =
+                        if kind.is("input_required") { Reason::InputRequired } else { Reason::Ok };
                 }
                 Some(kind) => {
-                    let cause = format_args!("a result of type {} needs a 2026-07-28 client", text::brief(kind.0));
+                    let cause = format_args!(
+                        "a result of type {} needs a 2026-07-28 client",
+                        text::brief(kind.0)
+                    );
                     return call.fail(&self.fault(Reason::BadReply, cause), cx);
                 }
-                None if to.is_modern() && !from.is_modern() => raise(&mut body, answer, call.method, greeting),
-                None if !to.is_modern() && !call.internal && lower::needed(call.method, from, to) => {
+                None if to.is_modern() && !from.is_modern() => {
+                    raise(&mut body, answer, call.method, greeting)
+                }
+                None if !to.is_modern()
+                    && !call.internal
+                    && lower::needed(call.method, from, to) =>
+                {
                     lowered = lower::result(call.method, result, from, to);
                     if let Some(lowered) = &lowered {
                         replace(&mut body, answer.span(Field::Result), lowered);
@@ -110,7 +140,10 @@ impl Pool {
                 None => {}
             }
         } else {
-            return call.fail(&self.fault(Reason::BadReply, "the reply has neither a result nor an error"), cx);
+            return call.fail(
+                &self.fault(Reason::BadReply, "the reply has neither a result nor an error"),
+                cx,
+            );
         }
         match desk.filter(|_| cx.is_at_hand(cx.loop_of(waiter))) {
             Some(desk) => desk.reply(waiter, &body, ending, cx),
@@ -121,7 +154,9 @@ impl Pool {
     fn filter_tools(&self, answer: Message) -> Option<Parcel> {
         let filter = Some(&self.served.spec.tools).filter(|filter| !filter.is_open())?;
         let tools = answer.get(Field::Result)?.get("tools")?;
-        let permitted = |tool: &Raw| tool.get("name").and_then(Raw::text).is_some_and(|name| filter.permits(&name));
+        let permitted = |tool: &Raw| {
+            tool.get("name").and_then(Raw::text).is_some_and(|name| filter.permits(&name))
+        };
         let kept = text::array(tools.elements().filter(permitted).map(|tool| tool.0));
         text::rewrite(answer, "result", &[("tools", Some(&kept))]).ok()
     }
@@ -144,20 +179,29 @@ fn finish_meta(meta: &mut Vec<u8>, request: Message, token: &[u8]) {
     if has_token {
         member(b"\"progressToken\"", token);
     }
-    let known = ERA_FIELDS.iter().filter(|&&field| request.span(field).is_some()).count() + usize::from(has_token);
-    if let Some(all) = request.get(Field::Meta).filter(|_| request.fields.meta_members as usize > known) {
-        let others = all.members().filter(|(key, _)| !key.is("progressToken") && !ERA_KEYS.iter().any(|ours| key.is(ours)));
+    let known = ERA_FIELDS.iter().filter(|&&field| request.span(field).is_some()).count()
+        + usize::from(has_token);
+    if let Some(all) =
+        request.get(Field::Meta).filter(|_| request.fields.meta_members as usize > known)
+    {
+        let others = all.members().filter(|(key, _)| {
+            !key.is("progressToken") && !ERA_KEYS.iter().any(|ours| key.is(ours))
+        });
         others.for_each(|(key, value)| member(key.0, value.0));
     }
     meta.push(b'}');
 }
 
 fn set_meta<'a>(frame: &mut Splice<'a>, request: Message, meta: &'a [u8]) {
-    let mut insert = |at: u32, pieces: &[&'a [u8]]| pieces.iter().for_each(|piece| frame.replace(Span::at(at), piece));
+    let mut insert = |at: u32, pieces: &[&'a [u8]]| {
+        pieces.iter().for_each(|piece| frame.replace(Span::at(at), piece))
+    };
     match (request.span(Field::Meta), request.span(Field::Params), request.span(Field::Method)) {
         (Some(old), ..) => frame.replace(old, meta),
         (None, Some(params), _) => match Raw(params.of(request.bytes)) {
-            object if object.is_object() => insert(params.start + 1, &[b"\"_meta\":", meta, comma_before(object)]),
+            object if object.is_object() => {
+                insert(params.start + 1, &[b"\"_meta\":", meta, comma_before(object)])
+            }
             _ => {
                 insert(params.start, &[b"{\"_meta\":", meta]);
                 frame.replace(params, b"}");
@@ -176,17 +220,26 @@ fn comma_before(object: Raw) -> &'static [u8] {
 /// Gives a legacy result the members that a modern client expects.
 #[inline]
 fn raise<'a>(body: &mut Splice<'a>, answer: Message, method: Method, greeting: &'a Greeting) {
-    let Some(span) = answer.span(Field::Result).filter(|span| Raw(span.of(answer.bytes)).is_object()) else { return };
+    let Some(span) =
+        answer.span(Field::Result).filter(|span| Raw(span.of(answer.bytes)).is_object())
+    else {
+        return;
+    };
     let start = Span::at(span.start + 1);
     let lacks = |field| answer.span(field).is_none();
     // A member that is there already means the object is not empty, so each of these can end in a
     // comma; only `resultType`, which comes last, may have nothing after it.
     if method.is_cacheable() {
         body.replace(start, if lacks(Field::TtlMs) { b"\"ttlMs\":0," } else { b"" });
-        body.replace(start, if lacks(Field::CacheScope) { b"\"cacheScope\":\"private\"," } else { b"" });
+        body.replace(
+            start,
+            if lacks(Field::CacheScope) { b"\"cacheScope\":\"private\"," } else { b"" },
+        );
     }
     match answer.span(Field::ResultMeta).map(|span| (span, Raw(span.of(answer.bytes)))) {
-        None => [&b"\"_meta\":{"[..], greeting.server_info_member(), b"},"].iter().for_each(|p| body.replace(start, p)),
+        None => [&b"\"_meta\":{"[..], greeting.server_info_member(), b"},"]
+            .iter()
+            .for_each(|p| body.replace(start, p)),
         Some((span, meta)) if meta.is_object() && meta.get(SERVER_INFO).is_none() => {
             body.replace(Span::at(span.start + 1), greeting.server_info_member());
             body.replace(Span::at(span.start + 1), comma_before(meta));
@@ -208,12 +261,23 @@ fn has_failed(answer: Message) -> bool {
 
 pub(super) fn missing_capability(lacked: Abilities) -> Fault {
     let capabilities = lacked.to_capabilities();
-    Fault::new(Reason::MissingCapability, format!("the server needs a capability that the client did not declare: {capabilities}"))
-        .data(format!(r#""requiredCapabilities":{capabilities}"#))
+    Fault::new(
+        Reason::MissingCapability,
+        format!("the server needs a capability that the client did not declare: {capabilities}"),
+    )
+    .data(format!(r#""requiredCapabilities":{capabilities}"#))
 }
 
 /// The specification's statuses win, whoever produced the error.
 fn modern_status(code: Option<i64>) -> u16 {
-    let fixed = [Reason::UnknownMethod, Reason::HeaderMismatch, Reason::MissingCapability, Reason::UnsupportedRevision];
-    fixed.iter().find(|reason| code == Some(reason.code().into())).map_or(200, |reason| reason.status())
+    let fixed = [
+        Reason::UnknownMethod,
+        Reason::HeaderMismatch,
+        Reason::MissingCapability,
+        Reason::UnsupportedRevision,
+    ];
+    fixed
+        .iter()
+        .find(|reason| code == Some(reason.code().into()))
+        .map_or(200, |reason| reason.status())
 }
