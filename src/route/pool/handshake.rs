@@ -24,6 +24,8 @@ pub(super) struct Handshake {
     /// The probe's result, held until `initialize` has been refused.
     discovered: Option<Greeting>,
     refusal: Option<String>,
+    /// The reason of the refusal that counts, if that is one of standpipe's own errors.
+    told: Option<Reason>,
     /// When to stop waiting for the probe.
     patience: Option<Instant>,
     report_at: Option<Instant>,
@@ -49,6 +51,13 @@ impl Handshake {
     fn may_fall_back(&self) -> bool {
         self.patience.is_some() || self.initialize != Step::Unsent
     }
+}
+
+/// The reason in an error that a relay wrote. One with a code of the protocol's own is about our
+/// handshake, and would mislead a client about its call.
+fn own_reason(error: Raw) -> Option<Reason> {
+    let reason = Reason::parse(&error.get("data")?.get("reason")?.unquoted()?)?;
+    Some(if (-31999..0).contains(&reason.code()) { reason } else { Reason::Unavailable })
 }
 
 /// What a reply, or silence, leads to.
@@ -107,7 +116,8 @@ impl Pool {
             }
             Next::Ready(greeting) => self.ready(index, Arc::new(greeting), cx),
             Next::Fail(cause) => {
-                self.failed_start(index, cause, false, cx);
+                let told = shake.told;
+                self.failed_start(index, cause, told, false, cx);
                 self.reconcile(cx);
             }
         }
@@ -122,14 +132,13 @@ impl Pool {
         }
         let answer =
             reply.get(Field::Result).ok_or_else(|| reply.get(Field::Error).unwrap_or(Raw(b"{}")));
-        if let Err(error) = answer
-            && error
-                .get("data")
-                .and_then(|data| data.get("reason"))
-                .is_some_and(|r| r.is(Reason::Unauthorized.as_str()))
-        {
-            self.failed_start(index, text::complaint(error), true, cx);
+        let told = answer.err().and_then(own_reason);
+        if let (Err(error), Some(Reason::Unauthorized)) = (answer, told) {
+            self.failed_start(index, text::complaint(error), told, true, cx);
             return self.reconcile(cx);
+        }
+        if !probe || pinned {
+            shake.told = told;
         }
         let next = if probe {
             shake.probed(answer, pinned)

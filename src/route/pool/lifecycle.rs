@@ -19,8 +19,6 @@ const MAX_BACKOFF: Duration = Duration::from_secs(30);
 const DEMAND_BACKOFF: Duration = Duration::from_secs(1);
 /// A child that lived this long was not part of a crash loop.
 const STABLE: Duration = Duration::from_secs(10);
-/// `idle` for the children of one `env-from-header` user, where it is not set.
-const TENANT_IDLE: Duration = Duration::from_secs(10 * 60);
 /// EX_NOPERM: starting it again will not help.
 const EXIT_UNAUTHORIZED: i32 = 77;
 
@@ -91,14 +89,16 @@ impl Pool {
     /// Starts and stops children until there are as many as are wanted, and hands out the calls
     /// that wait.
     pub(super) fn reconcile(&mut self, cx: &mut Cx) {
-        let idle = self.served.spec.idle.or(self.tenant.as_ref().map(|_| TENANT_IDLE));
+        let spec = &self.served.spec;
+        let idle = spec.idle.or(self.tenant.as_ref().map(|_| spec.session_idle));
+        let setting = if spec.idle.is_some() { "idle" } else { "session-idle" };
         if let Some(idle) = idle.filter(|_| self.life.awake) {
             if self.idle_since().is_none() {
                 self.life.last_used = cx.now;
             }
             if cx.is_due(self.life.last_used + idle) {
                 log::info!(
-                    "server {:?}: stopping after {} unused (idle)",
+                    "server {:?}: stopping after {} unused ({setting})",
                     self.name(),
                     humantime::format_duration(idle)
                 );
@@ -256,14 +256,17 @@ impl Pool {
                 self.end_child(index, &self.fault(Reason::ChildExited, &cause), cx);
                 self.back_off(cause, cx);
             }
-            _ => self.failed_start(index, cause, hopeless, cx),
+            _ => self.failed_start(index, cause, None, hopeless, cx),
         }
     }
 
+    /// `told` is the reason, where the child is a relay that gave one. It has tried the remote for
+    /// us, so the calls that wait hear of it at once.
     pub(super) fn failed_start(
         &mut self,
         index: usize,
         cause: String,
+        told: Option<Reason>,
         hopeless: bool,
         cx: &mut Cx,
     ) {
@@ -281,10 +284,17 @@ impl Pool {
         } else {
             log::warn!("server {:?}: cannot start: {cause}", self.name());
         }
-        let fault = self.fault(Reason::Unavailable, format_args!("cannot start: {cause}"));
+        // A remote's 401 or 404 would tell our own client to log in, or that its session has ended.
+        let fault = self
+            .fault(told.unwrap_or(Reason::Unavailable), format_args!("cannot start: {cause}"))
+            .status(Reason::Unavailable.status());
+        let given_up = match told {
+            Some(_) => self.least_busy().is_none(),
+            None => self.life.is_dormant() && self.running() == 0,
+        };
         if let Some(owner) = owner {
             self.refuse_queued(|waiting| waiting.job.asker.owner == owner, &fault, cx);
-        } else if self.is_shared() && self.life.is_dormant() && self.running() == 0 {
+        } else if self.is_shared() && given_up {
             self.refuse_queued(|_| true, &fault, cx);
         }
         self.back_off(cause, cx);
