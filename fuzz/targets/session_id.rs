@@ -9,8 +9,6 @@ mod access;
 mod mcp;
 #[path = "../../src/route/session_id.rs"]
 mod session_id;
-#[path = "../../src/access/text.rs"]
-mod text;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/wire/mod.rs"]
 mod wire;
@@ -18,8 +16,6 @@ mod wire;
 use access::Seal;
 use mcp::{Abilities, Revision};
 use session_id::{home, mint, open};
-// The seal finds these in its parent.
-use text::{hex, without_bom};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let &[home_loop, revision, abilities, place, ref text @ ..] = input else { return };
@@ -48,3 +44,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert_eq!(seal.open(bound_to, &altered).is_some(), altered == id);
     }
 });
+
+// The seal names these two in its parent, for the secret's file, which this target never opens.
+fn hex(_: &[u8]) -> String {
+    unreachable!()
+}
+
+fn without_bom(_: &[u8]) -> &[u8] {
+    unreachable!()
+}
