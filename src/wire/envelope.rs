@@ -27,6 +27,8 @@
 
 use std::collections::HashSet;
 
+use super::http::{is_token_byte, is_value_byte, phrase};
+
 #[cfg(test)]
 mod tests;
 
@@ -179,7 +181,7 @@ impl Response {
         if !(100..=999).contains(&self.status) {
             return Err(Error::StatusLine);
         }
-        let phrase = super::http::phrase(self.status);
+        let phrase = phrase(self.status);
         self.headers.render_after(format!("HTTP/1.1 {} {phrase}", self.status))
     }
 
@@ -227,12 +229,11 @@ fn header(line: &[u8]) -> Option<(&str, &[u8])> {
 }
 
 fn is_token(word: &[u8]) -> bool {
-    let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
-    !word.is_empty() && word.iter().all(allowed)
+    !word.is_empty() && word.iter().copied().all(is_token_byte)
 }
 
 fn is_value(value: &[u8]) -> bool {
-    value.iter().all(|&byte| byte == b'\t' || !byte.is_ascii_control())
+    value.iter().copied().all(is_value_byte)
 }
 
 fn is_absolute(url: &str) -> bool {

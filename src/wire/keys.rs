@@ -66,10 +66,14 @@ pub fn read(table: Table, key: &[u8]) -> Reading {
 }
 
 /// Whether a child that took a lookalike for this member would get past a check of ours.
-pub fn is_guarded(field: Field) -> bool {
+pub const fn is_guarded(field: Field) -> bool {
     use Field::*;
     matches!(field, Jsonrpc | Id | Method | Params | Result | Error)
         || matches!(field, Name | Meta | Token | ProgressToken)
+}
+
+pub const fn guards_any(table: Table) -> bool {
+    matches!(table, [(_, field), rest @ ..] if is_guarded(*field) || guards_any(rest))
 }
 
 /// Unicode's simple case folding, as far as it leads to ASCII.

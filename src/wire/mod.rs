@@ -4,6 +4,7 @@
 pub mod envelope;
 pub mod http;
 mod keys;
+mod lanes;
 mod lines;
 mod message;
 mod raw;

@@ -114,11 +114,14 @@ levels! {
 
 /// Reads the object whose brace is at `at`.
 fn object<L: Level>(bytes: &mut [u8], at: usize, fields: &mut Fields) -> Step {
-    let (mut at, first) = token(bytes, at + 1);
-    if first == b'}' {
+    let (mut at, mut opener) = token(bytes, at + 1);
+    if opener == b'}' {
         return Ok(at + 1);
     }
     loop {
+        if opener != b'"' {
+            return fail(bytes, at, Cause::Key);
+        }
         let (after_key, field) = routed_key::<L>(bytes, at, fields)?;
         let after_colon = colon(bytes, after_key)?;
         let (start, first) = token(bytes, after_colon);
@@ -142,7 +145,7 @@ fn object<L: Level>(bytes: &mut [u8], at: usize, fields: &mut Fields) -> Step {
             fields.meta_members += 1;
         }
         match token(bytes, end) {
-            (comma, b',') => (at, _) = token(bytes, comma + 1),
+            (comma, b',') => (at, opener) = token(bytes, comma + 1),
             (brace, b'}') => return Ok(brace + 1),
             (other, _) => return fail(bytes, other, Cause::Comma),
         }
@@ -155,11 +158,17 @@ fn routed_key<L: Level>(
     at: usize,
     fields: &mut Fields,
 ) -> Result<(usize, Option<Field>), ScanError> {
-    let Some([b'"', rest @ ..]) = bytes.get(at..) else { return fail(bytes, at, Cause::Key) };
+    let rest = &bytes[at + 1..];
     for &(name, field) in L::KEYS {
         if rest.get(name.len()) == Some(&b'"') && rest.starts_with(name.as_bytes()) {
             return Ok((at + name.len() + 2, Some(field)));
         }
+    }
+    // With no lookalike to fear, only an escape could make this a key of ours.
+    if const { !keys::guards_any(L::KEYS) }
+        && let Some(end) = string::short::<true>(bytes, at + 1)
+    {
+        return Ok((end, None));
     }
     let end = text(bytes, at)?;
     let key = &bytes[at + 1..end - 1];
@@ -246,6 +255,9 @@ fn key(bytes: &mut [u8], at: usize) -> Step {
 
 #[inline(always)]
 fn colon(bytes: &mut [u8], at: usize) -> Step {
+    if bytes.get(at) == Some(&b':') {
+        return Ok(at + 1);
+    }
     match token(bytes, at) {
         (at, b':') => Ok(at + 1),
         (at, _) => fail(bytes, at, Cause::Colon),
@@ -285,10 +297,17 @@ fn digits(bytes: &[u8], start: usize) -> Step {
 
 /// The next byte that is not space, and its index; 0 at the end. Blanks line breaks on the way.
 #[inline(always)]
-fn token(bytes: &mut [u8], mut at: usize) -> (usize, u8) {
+fn token(bytes: &mut [u8], at: usize) -> (usize, u8) {
+    if let Some(&byte @ b'!'..) = bytes.get(at) {
+        return (at, byte);
+    }
+    past_space(bytes, at)
+}
+
+#[cold]
+fn past_space(bytes: &mut [u8], mut at: usize) -> (usize, u8) {
     while let Some(byte) = bytes.get_mut(at) {
         match *byte {
-            b'!'.. => return (at, *byte),
             b' ' | b'\t' => {}
             b'\r' | b'\n' => *byte = b' ',
             _ => return (at, *byte),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use wide::u8x16;
 
+use super::lanes::is;
 use super::{Raw, Splice};
 
 /// Appends an event. `data` has no CR or LF, and is JSON if it is not ASCII.
@@ -48,7 +49,6 @@ fn find_separator(data: &[u8], mut at: usize) -> Option<usize> {
     at += memchr::memchr2(0xe2, 0xc2, &data[at..])?;
     while let Some(window) = data[at..].first_chunk::<18>() {
         let lanes = |offset: usize| u8x16::new(std::array::from_fn(|i| window[offset + i]));
-        let is = |lanes: u8x16, byte: u8| lanes.simd_eq(u8x16::splat(byte));
         let long = is(lanes(0), 0xe2) & is(lanes(2) | u8x16::splat(1), 0xa9);
         let found = (long | is(lanes(0), 0xc2) & is(lanes(1), 0x85)).to_bitmask();
         if found != 0 {

@@ -1,21 +1,26 @@
 //! Crosses JSON strings, where nearly all the bytes of a large message are, with vector
 //! instructions. UTF-8 is not checked here.
 
+use std::num::NonZeroU16;
+
 use wide::u8x16;
+
+use super::lanes::{is, letter, within};
 
 /// The index after the closing quote of the string whose text begins at `at`. With `CHECK`,
 /// a control character or a bad escape is an error at its index; without, only running out is.
 #[inline(always)]
 pub fn end<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usize> {
-    // Most strings are short and have no escape.
-    if let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
-        let lanes = u8x16::new(*chunk);
-        let stops = stops::<CHECK>(lanes).to_bitmask();
-        if stops & stops.wrapping_neg() & is(lanes, b'"').to_bitmask() != 0 {
-            return Ok(at + stops.trailing_zeros() as usize + 1);
-        }
-    }
-    longer::<CHECK>(bytes, at)
+    short::<CHECK>(bytes, at).map_or_else(|| longer::<CHECK>(bytes, at), Ok)
+}
+
+/// The same for a string of under 16 bytes with no escape, as most are.
+#[inline(always)]
+pub fn short<const CHECK: bool>(bytes: &[u8], at: usize) -> Option<usize> {
+    let chunk = bytes.get(at..)?.first_chunk()?;
+    let stops = NonZeroU16::new(stops::<CHECK>(u8x16::new(*chunk)).to_bitmask() as u16)?;
+    let len = stops.trailing_zeros() as usize;
+    (chunk[len] == b'"').then_some(at + len + 1)
 }
 
 #[inline(never)]
@@ -58,17 +63,6 @@ fn past_plain_blocks<const CHECK: bool>(mut rest: &[u8]) -> &[u8] {
         rest = after;
     }
     rest
-}
-
-#[inline(always)]
-fn is(lanes: u8x16, byte: u8) -> u8x16 {
-    lanes.simd_eq(u8x16::splat(byte))
-}
-
-#[inline(always)]
-fn within(lanes: u8x16, low: u8, high: u8) -> u8x16 {
-    let offset = lanes - u8x16::splat(low);
-    offset.min(u8x16::splat(high - low)).simd_eq(offset)
 }
 
 /// Flipping this bit moves the quote next to the control characters, so one test finds both.
@@ -179,8 +173,7 @@ fn escapes_hold(block: Block, mut letters: u64, bytes: &[u8]) -> bool {
     if letters == 0 {
         return true;
     }
-    let hex = block
-        .mask(|lanes| within(lanes, b'0', b'9') | within(lanes | u8x16::splat(0x20), b'a', b'f'));
+    let hex = block.mask(|lanes| within(lanes, b'0', b'9') | letter(lanes, b'f'));
     letters &= !(block.mask(|lanes| is(lanes, b'u')) & hex >> 1 & hex >> 2 & hex >> 3 & hex >> 4);
     // Left are the rare letters, and a `\u` whose digits reach into the next block.
     while letters != 0 {

@@ -1,7 +1,7 @@
 //! Decodes a chunked body in place. Lines must end in CRLF: parsers that disagree about a bare
 //! LF here are how requests get smuggled.
 
-use super::{HttpError, MAX_HEAD, refuse};
+use super::{HttpError, MAX_HEAD, is_value_byte, refuse};
 
 /// The most bytes in a chunk's size line, extensions included.
 const MAX_SIZE_LINE: usize = 4096;
@@ -89,7 +89,7 @@ impl Chunked {
             self.size = self.size << 4 | u64::from(digit);
             return Ok(Size);
         }
-        let is_text = byte == b'\t' || !byte.is_ascii_control();
+        let is_text = is_value_byte(byte);
         Ok(match (self.state, byte) {
             (Size | AfterSize, b' ' | b'\t') => AfterSize,
             (Size | AfterSize, b';') => Extension,

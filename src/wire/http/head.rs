@@ -1,12 +1,12 @@
 //! A request's head: where its parts lie, and how its body is framed. Nothing is allocated, and
 //! no policy is applied: whether a Host is needed or welcome is for `access` to say.
 
-use std::mem::MaybeUninit;
-
+use super::syntax::{self, RequestLine, Stop};
 use super::{HttpError, MAX_HEAD, refuse};
 use crate::wire::{Raw, Span};
 
 const MAX_HEADERS: usize = 256;
+const KNOWN: usize = Header::McpName as usize + 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -57,7 +57,7 @@ pub struct Head {
     pub forwarded: bool,
     path: Span,
     /// No value ends at 0, so that stands for an absent one.
-    known: [Span; Header::McpName as usize + 1],
+    known: [Span; KNOWN],
 }
 
 impl Head {
@@ -69,19 +69,10 @@ impl Head {
         if buf.iter().take(5).take_while(|byte| matches!(byte, b'\r' | b'\n')).count() == 5 {
             return refuse(400, "blank lines come before the request line");
         }
-        if seen == 0 || has_blank_line(&buf[seen.min(buf.len()).saturating_sub(2)..]) {
-            let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
-            let mut request = httparse::Request::new(&mut []);
-            match request.parse_with_uninit_headers(buf, &mut headers) {
-                Ok(httparse::Status::Complete(len)) => return read(buf, &request, len).map(Some),
-                Ok(httparse::Status::Partial) => {}
-                Err(error) => return explain(buf, error),
-            }
+        if seen != 0 && !has_blank_line(&buf[seen.min(buf.len()).saturating_sub(2)..]) {
+            return stopped(buf, Stop::Partial);
         }
-        if buf.len() == MAX_HEAD {
-            return refuse(431, "the request's head is larger than 64 KiB");
-        }
-        Ok(None)
+        read(buf)
     }
 
     /// A header's value. Of several `Accept` lines it is the first: see [`Head::headers`].
@@ -96,10 +87,11 @@ impl Head {
         &self,
         buf: &'b [u8],
     ) -> impl Iterator<Item = (&'b str, &'b [u8])> + use<'b> {
-        let lines = buf[self.target.end as usize..self.len].split(|&byte| byte == b'\n');
-        lines.skip(1).filter_map(|line| {
-            let (name, value) = line.split_at(memchr::memchr(b':', line)?);
-            Some((str::from_utf8(name).ok()?, value[1..].trim_ascii()))
+        let mut rest = &buf[..self.len];
+        let _ = syntax::request_line(&mut rest);
+        std::iter::from_fn(move || {
+            let (name, value) = syntax::header(&mut rest).ok()??;
+            Some((str::from_utf8(name).ok()?, value))
         })
     }
 
@@ -108,7 +100,8 @@ impl Head {
     pub fn path<'b>(&self, buf: &'b [u8]) -> &'b str {
         match self.path.of(buf) {
             b"" => "/",
-            path => str::from_utf8(path).unwrap_or_default(),
+            // On a few bytes this is cheaper than `from_utf8`.
+            path => path.utf8_chunks().next().map_or("", |chunk| chunk.valid()),
         }
     }
 
@@ -125,59 +118,57 @@ fn has_blank_line(bytes: &[u8]) -> bool {
 }
 
 #[cold]
-fn explain<T>(buf: &[u8], error: httparse::Error) -> Result<T, HttpError> {
-    use httparse::Error::*;
-    let version = buf.split(|&byte| byte == b' ').nth(2).unwrap_or_default();
-    match error {
-        TooManyHeaders => refuse(431, "the request has more than 256 headers"),
-        HeaderName => refuse(400, "a header's name is malformed, or its line is folded"),
-        HeaderValue => refuse(400, "a header's value has a control character"),
-        Version if version.starts_with(b"HTTP/") => refuse(505, "only HTTP/1.1 and 1.0 are served"),
-        Token if buf.starts_with(&[0x16, 3]) => refuse(400, "this port serves http, not https"),
-        _ => refuse(400, "the request line is malformed"),
+fn stopped(buf: &[u8], stop: Stop) -> Result<Option<Head>, HttpError> {
+    match stop {
+        Stop::Partial if buf.len() < MAX_HEAD => Ok(None),
+        Stop::Partial => refuse(431, "the request's head is larger than 64 KiB"),
+        Stop::Name => refuse(400, "a header's name is malformed, or its line is folded"),
+        Stop::Value => refuse(400, "a header's value has a control character"),
+        Stop::Version => refuse(505, "only HTTP/1.1 and 1.0 are served"),
+        _ if buf.starts_with(&[0x16, 3]) => refuse(400, "this port serves http, not https"),
+        Stop::RequestLine => refuse(400, "the request line is malformed"),
     }
 }
 
-fn read(buf: &[u8], request: &httparse::Request, len: usize) -> Result<Head, HttpError> {
+fn read(buf: &[u8]) -> Result<Option<Head>, HttpError> {
     let span = |part: &[u8]| {
         let start = part.as_ptr().addr() - buf.as_ptr().addr();
         Span { start: start as u32, end: (start + part.len()) as u32 }
     };
-    let (Some(method), Some(target)) = (request.method, request.path) else {
-        return refuse(400, "the request line is malformed");
+    let mut rest = buf;
+    let RequestLine { method, target, http11 } = match syntax::request_line(&mut rest) {
+        Ok(line) => line,
+        Err(stop) => return stopped(buf, stop),
     };
-    let Some((authority, path)) = split_target(method, target.as_bytes()) else {
+    let verb = match method {
+        b"POST" => Verb::Post,
+        b"GET" => Verb::Get,
+        b"HEAD" => Verb::Head,
+        b"DELETE" => Verb::Delete,
+        b"OPTIONS" => Verb::Options,
+        _ => Verb::Other,
+    };
+    let Some((authority, path)) = split_target(verb, target) else {
         return refuse(400, "the request's target is neither a path nor an http URL");
     };
-    let target = span(target.as_bytes());
-    let mut head = Head {
-        verb: match method {
-            "POST" => Verb::Post,
-            "GET" => Verb::Get,
-            "HEAD" => Verb::Head,
-            "DELETE" => Verb::Delete,
-            "OPTIONS" => Verb::Options,
-            _ => Verb::Other,
-        },
-        // httparse gives the commonest methods as constants, which have no place in `buf`.
-        method: Span { start: target.start - 1 - method.len() as u32, end: target.start - 1 },
-        target,
-        len,
-        framing: Framing::Length(0),
-        http11: request.version == Some(1),
-        keep_alive: false,
-        expect_continue: false,
-        forwarded: false,
-        path: span(path),
-        known: Default::default(),
-    };
-    let (mut framing, mut close, mut keep) = (None, false, head.http11);
-    for &httparse::Header { name, value } in &*request.headers {
-        match role(name.as_bytes()) {
-            Role::Known(header) => match head.get(buf, header) {
-                None => head.known[header as usize] = span(value),
-                Some(first) if first == value || header == Header::Accept => {}
-                Some(_) => return refuse(400, given_twice(header)),
+    let mut known = [Span::default(); KNOWN];
+    let (mut framing, mut close, mut keep) = (None, false, http11);
+    let (mut expect_continue, mut forwarded, mut count) = (false, false, 0);
+    loop {
+        let (name, value) = match syntax::header(&mut rest) {
+            Ok(Some(header)) => header,
+            Ok(None) => break,
+            Err(stop) => return stopped(buf, stop),
+        };
+        count += 1;
+        if count > MAX_HEADERS {
+            return refuse(431, "the request has more than 256 headers");
+        }
+        match role(name) {
+            Role::Known(header) => match &mut known[header as usize] {
+                first if first.end == 0 => *first = span(value),
+                first if first.of(buf) == value || header == Header::Accept => {}
+                _ => return refuse(400, given_twice(header)),
             },
             Role::Length | Role::Coding if framing.is_some() => {
                 return refuse(400, "more than one Content-Length or Transfer-Encoding is given");
@@ -189,41 +180,53 @@ fn read(buf: &[u8], request: &httparse::Request, len: usize) -> Result<Head, Htt
                 }
                 None => return refuse(400, "Content-Length is not a number"),
             },
-            Role::Coding if !head.http11 => return refuse(400, "HTTP/1.0 has no chunked bodies"),
+            Role::Coding if !http11 => return refuse(400, "HTTP/1.0 has no chunked bodies"),
             Role::Coding if value.eq_ignore_ascii_case(b"chunked") => {
                 framing = Some(Framing::Chunked);
             }
+            Role::Coding if value.is_empty() => {
+                return refuse(400, "Transfer-Encoding is empty, or its line is folded");
+            }
             Role::Coding => return refuse(501, "the only Transfer-Encoding served is chunked"),
+            Role::Connection if value == b"keep-alive" => keep = true,
             Role::Connection => {
                 for option in value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii) {
                     close |= option.eq_ignore_ascii_case(b"close");
                     keep |= option.eq_ignore_ascii_case(b"keep-alive");
                 }
             }
-            Role::Expect if value.eq_ignore_ascii_case(b"100-continue") => {
-                head.expect_continue = head.http11;
-            }
+            Role::Expect if value.eq_ignore_ascii_case(b"100-continue") => expect_continue = http11,
             Role::Expect if value.is_empty() => {}
             Role::Expect => return refuse(417, "the only Expect served is 100-continue"),
-            Role::Forwarded => head.forwarded = true,
+            Role::Forwarded => forwarded = true,
             Role::None => {}
         }
     }
-    head.framing = framing.unwrap_or(Framing::Length(0));
-    head.keep_alive = keep && !close;
     if let Some(authority) = authority {
         // RFC 9112, 3.2.2: the target's host stands in for the header.
-        head.known[Header::Host as usize] = span(authority);
+        known[Header::Host as usize] = span(authority);
     }
-    Ok(head)
+    Ok(Some(Head {
+        verb,
+        method: span(method),
+        target: span(target),
+        len: buf.len() - rest.len(),
+        framing: framing.unwrap_or(Framing::Length(0)),
+        http11,
+        keep_alive: keep && !close,
+        expect_continue,
+        forwarded,
+        path: span(path),
+        known,
+    }))
 }
 
 /// The authority, if the target is in absolute form, and the path. No other text passes for a
 /// path: put after an upstream's URL, it could change the host.
-fn split_target<'b>(method: &str, target: &'b [u8]) -> Option<(Option<&'b [u8]>, &'b [u8])> {
+fn split_target(verb: Verb, target: &[u8]) -> Option<(Option<&[u8]>, &[u8])> {
     let until = |text: &[u8], end| text.iter().position(|&byte| byte == end).unwrap_or(text.len());
     let before_query = &target[..until(target, b'?')];
-    if target.starts_with(b"/") || target == b"*" && method == "OPTIONS" {
+    if target.starts_with(b"/") || target == b"*" && verb == Verb::Options {
         return Some((None, before_query));
     }
     let rest = [&b"http://"[..], b"https://"].into_iter().find_map(|scheme| {
@@ -245,7 +248,7 @@ enum Role {
     None,
 }
 
-#[inline]
+#[inline(always)]
 fn role(name: &[u8]) -> Role {
     // A name is a token, in which only a letter's other case differs from it by this bit alone.
     #[inline(always)]

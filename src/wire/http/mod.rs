@@ -3,9 +3,11 @@
 
 mod chunked;
 mod head;
+mod syntax;
 
 pub use chunked::Chunked;
 pub use head::{Framing, Head, Header, Verb};
+pub(super) use syntax::{is_token_byte, is_value_byte};
 
 /// The most bytes in a request's head, or in its trailers.
 pub const MAX_HEAD: usize = 64 * 1024;

@@ -1,3 +1,4 @@
+use super::head_oracle::agrees_with_httparse;
 use crate::wire::http::{Chunked, Framing, Head, Header, HttpError, MAX_HEAD, Verb, phrase};
 
 /// The head of `request`, which must be the same when it arrives a byte at a time.
@@ -26,6 +27,28 @@ const KNOWN: [(Header, &str); 11] = [
     (Header::McpMethod, "Mcp-Method"),
     (Header::McpName, "Mcp-Name"),
 ];
+
+#[test]
+fn any_byte_at_any_place_is_read_as_httparse_reads_it() {
+    let head = "POST /a?é HTTP/1.1\r\nA-Name-Past-Sixteen-Bytes: a value past sixteen bytes\r\n\
+        B: c\r\nX1:\t d \nE: \r\nF: g\r\n\r\n";
+    let (mut accepted, mut refused) = (0, 0);
+    // With no body after them, the last lines lie in no whole chunk.
+    for request in [head.to_owned(), format!("{head}{:16}", "")].map(String::into_bytes) {
+        for at in 0..head.len() {
+            let (before, after) = request.split_at(at);
+            assert_eq!(Head::parse(before, 0), Ok(None));
+            agrees_with_httparse(&[before, &after[1..]].concat());
+            for byte in 0..=255 {
+                for after in [after, &after[1..]] {
+                    let ok = agrees_with_httparse(&[before, &[byte], after].concat());
+                    *(if ok { &mut accepted } else { &mut refused }) += 1;
+                }
+            }
+        }
+    }
+    assert!(accepted > 10_000 && refused > 10_000, "{accepted} {refused}");
+}
 
 #[test]
 fn known_headers_are_found_in_any_case_and_under_no_other_name() {

@@ -1,4 +1,5 @@
 mod generate;
+mod head_oracle;
 mod http;
 mod oracle;
 mod raw;

@@ -1,0 +1,20 @@
+//! Tests on 16 bytes at once. Each gives all ones in the lanes where it holds.
+
+use wide::u8x16;
+
+#[inline(always)]
+pub fn is(lanes: u8x16, byte: u8) -> u8x16 {
+    lanes.simd_eq(u8x16::splat(byte))
+}
+
+#[inline(always)]
+pub fn within(lanes: u8x16, low: u8, high: u8) -> u8x16 {
+    let offset = lanes - u8x16::splat(low);
+    offset.min(u8x16::splat(high - low)).simd_eq(offset)
+}
+
+/// Whether a lane is a letter from `a` to `last`, in either case.
+#[inline(always)]
+pub fn letter(lanes: u8x16, last: u8) -> u8x16 {
+    within(lanes | u8x16::splat(0x20), b'a', last)
+}
