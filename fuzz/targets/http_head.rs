@@ -1,6 +1,9 @@
-//! A request's head reads the same however it arrives, and agrees with its own list of headers.
+//! A request's head reads as httparse reads it, however it arrives, and what is noted of it agrees
+//! with its list of headers.
 #![no_main]
 
+#[path = "../../src/wire/tests/head_oracle.rs"]
+mod oracle;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/wire/mod.rs"]
 mod wire;
@@ -14,6 +17,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn check(buf: &[u8]) {
+    oracle::agrees_with_httparse(buf);
     let slowly = (1..=buf.len()).find_map(|len| Head::parse(&buf[..len], len - 1).transpose());
     let head = match Head::parse(buf, 0) {
         Ok(Some(head)) => head,
@@ -23,8 +27,6 @@ fn check(buf: &[u8]) {
     };
     assert_eq!(slowly, Some(Ok(head.clone())));
 
-    let line = [head.method.of(buf), b" ", head.target.of(buf), b" HTTP/1."].concat();
-    assert!(buf.trim_ascii_start().starts_with(&line));
     let target = str::from_utf8(head.target.of(buf)).unwrap();
     let (before, query) = target.split_once('?').unwrap_or((target, ""));
     assert_eq!(head.query(buf), query);

@@ -19,7 +19,8 @@ use session_id::{home, mint, open};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let &[home_loop, revision, abilities, place, ref text @ ..] = input else { return };
-    let (seal, now) = (Seal::new(b"secret"), 1_000_000);
+    // libFuzzer learns the ids that are compared below, and would replay one under a fixed secret.
+    let (seal, now) = (Seal::new(input), 1_000_000);
     let bound_to: &[&[u8]] = &[b"server", b"caller"];
 
     assert_eq!(open(&seal, bound_to, text, now), None);
