@@ -5,13 +5,17 @@
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getpid, getrlimit, setrlimit};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
 
 /// Raises the soft limit on descriptors as far as is allowed, and returns it.
 pub fn raise_descriptor_limit() -> u64 {
@@ -29,6 +33,32 @@ pub fn raise_descriptor_limit() -> u64 {
 /// Grows a pipe to 1 MiB. A user's pipe memory is limited, and a refusal costs only speed.
 pub fn grow_pipe(pipe: BorrowedFd) {
     let _ = rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20);
+}
+
+/// A descriptor that becomes readable at a time. A poll that has a timeout of its own sets and
+/// clears a kernel timer each time that it sleeps.
+pub struct Timer(OwnedFd);
+
+impl Timer {
+    pub fn new() -> io::Result<Timer> {
+        let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
+        Ok(Timer(timerfd_create(TimerfdClockId::Monotonic, flags)?))
+    }
+
+    /// Replaces any earlier setting.
+    pub fn set(&self, wait: Duration) {
+        // Zero would turn it off.
+        let wait = wait.clamp(Duration::from_nanos(1), Duration::from_secs(u32::MAX.into()));
+        let it_value = Timespec { tv_sec: wait.as_secs() as _, tv_nsec: wait.subsec_nanos() as _ };
+        let once = Itimerspec { it_interval: Timespec::default(), it_value };
+        let _ = timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &once);
+    }
+}
+
+impl AsFd for Timer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
 }
 
 /// Gives the heap's free pages back to the system.
@@ -169,8 +199,6 @@ fn clock(id: libc::clockid_t) -> Duration {
 
 #[cfg(test)]
 mod tests {
-    use std::os::fd::AsFd;
-
     use super::*;
 
     #[test]

@@ -1,4 +1,4 @@
-//! A whole response that a gate gives in place of letting a request in.
+//! A whole response that is given in place of letting a request in.
 
 use crate::mcp::{Fault, Reason};
 
@@ -13,24 +13,24 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub(super) fn empty() -> Answer {
-        Answer { status: 204, headers: Vec::new(), body: Vec::new(), reason: Reason::Ok }
+    pub fn empty(status: u16) -> Answer {
+        Answer { status, headers: Vec::new(), body: Vec::new(), reason: Reason::Ok }
     }
 
     pub(super) fn json(body: Vec<u8>) -> Answer {
-        Answer { status: 200, body, ..Answer::empty() }.header("Content-Type", "application/json")
+        Answer { body, ..Answer::empty(200) }.header("Content-Type", "application/json")
     }
 
-    pub(super) fn refusal(fault: Fault) -> Answer {
+    pub fn refusal(fault: Fault) -> Answer {
         log::debug!("refused a request: {} ({})", fault.message, fault.reason);
         Answer { status: fault.status, reason: fault.reason, ..Answer::json(fault.render(None)) }
     }
 
-    pub(super) fn forbidden(message: impl Into<String>) -> Answer {
+    pub fn forbidden(message: impl Into<String>) -> Answer {
         Answer::refusal(Fault::new(Reason::Forbidden, message))
     }
 
-    pub(super) fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Answer {
+    pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Answer {
         for piece in [name.as_bytes(), b": ", value.as_ref(), b"\r\n"] {
             self.headers.extend_from_slice(piece);
         }

@@ -21,7 +21,7 @@ pub(super) fn preflight(knock: &Knock) -> Option<Answer> {
         let found = knock.head.headers(knock.buf).find(|(n, _)| n.eq_ignore_ascii_case(wanted));
         found.map(|(_, value)| value).filter(|value| !value.iter().any(u8::is_ascii_control))
     };
-    let mut answer = Answer::empty()
+    let mut answer = Answer::empty(204)
         .header("Access-Control-Allow-Methods", asked("access-control-request-method")?)
         .header("Access-Control-Max-Age", "600");
     if let Some(names) = asked("access-control-request-headers") {

@@ -39,6 +39,22 @@ pub struct Pass<'a> {
     pub credential: Option<&'static str>,
 }
 
+impl Pass<'_> {
+    /// The lower-case names of the headers that hold the token which let the caller in. No child
+    /// may see them.
+    pub fn spent_headers(&self, head: &Head, buf: &[u8]) -> Vec<&'static str> {
+        let sent = |header| head.get(buf, header).map(|value| bearer(value).unwrap_or(value));
+        let token = match self.credential {
+            Some("authorization") => sent(Header::Authorization).map(Into::into),
+            Some(_) => sent(Header::ApiKey).map(Into::into),
+            None => (!self.token_prefix.is_empty()).then(|| path::token(self.token_prefix)),
+        };
+        let headers = [("authorization", Header::Authorization), ("x-api-key", Header::ApiKey)];
+        let holds_it = |&(_, header): &(_, _)| token.is_some() && sent(header) == token.as_deref();
+        headers.into_iter().filter(holds_it).map(|(name, _)| name).collect()
+    }
+}
+
 /// One loop's view of the policy. Its callers are its own copies, so that loops never write to
 /// one reference count.
 pub struct Gate {

@@ -21,6 +21,7 @@ pub use answer::Answer;
 pub use caller::Caller;
 pub use gate::{Gate, Knock, Pass};
 pub use guard::Guard;
+pub use path::split_server;
 pub use seal::{Seal, random};
 
 /// A file's bytes, less the byte-order mark that some editors put first.

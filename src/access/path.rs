@@ -37,7 +37,7 @@ pub(super) fn token(prefix: &str) -> Cow<'_, [u8]> {
 }
 
 /// `/servers/NAME`, or nothing, and the rest with no trailing slash.
-pub(super) fn split_server(path: &str) -> (&str, &str) {
+pub fn split_server(path: &str) -> (&str, &str) {
     let path = path.strip_suffix('/').unwrap_or(path);
     let in_slug = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
     match path.strip_prefix("/servers/").and_then(|rest| rest.split('/').next()) {

@@ -22,7 +22,7 @@ pub(super) fn load(cert: &Path, key: &Path) -> Result<Arc<ServerConfig>, String>
     let key = PrivateKeyDer::from_pem_slice(super::without_bom(&key))
         .map_err(|_| format!("{key_flag}: not an unencrypted private key in PEM"))?;
 
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))

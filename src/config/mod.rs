@@ -16,4 +16,3 @@ pub mod units;
 pub use environment::Environment;
 pub use load::{Error, Flags, Loaded, Source};
 pub use model::*;
-pub use name::slug;

@@ -1,10 +1,25 @@
-//! The main thread.
+//! The main thread: it starts the loops, spawns and reaps for them, and answers signals.
 
 mod process;
+mod spawner;
+mod start;
 
-pub use process::*;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use mio::{Events, Poll};
+pub use process::{Exit, Processes, find_program, warden};
+use signal_hook::consts::{SIGCHLD, SIGHUP};
+use spawner::Spawner;
 
 use crate::config::Config;
+use crate::reactor::{Errand, Letter, Shared};
+use crate::route::Plan;
+use crate::{observe, sys};
+
+/// After a signal, how long stdout has to take the last replies.
+const OUTPUT_WAIT: Duration = Duration::from_secs(1);
 
 /// Why `serve` could not run.
 pub enum Failure {
@@ -12,6 +27,179 @@ pub enum Failure {
     Unavailable(String),
 }
 
-pub fn serve(_: Config, _: &dyn Fn() -> Result<Config, String>, _: Vec<u8>) -> Result<(), Failure> {
-    Err(Failure::Unavailable("this build cannot serve".into()))
+/// Serves until a signal or the end of stdin. `preface` is what has been read from stdin already.
+pub fn serve(
+    config: Config,
+    reload: &dyn Fn() -> Result<Config, String>,
+    preface: Vec<u8>,
+) -> Result<(), Failure> {
+    let (mut supervisor, threads) = start::start(config, preface)?;
+    sys::notify("READY=1");
+    supervisor.run(reload);
+    supervisor.tell_all(|| Letter::Exit);
+    threads.into_iter().for_each(|thread| drop(thread.join()));
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Serving,
+    /// With the loops that are not yet quiet.
+    Draining(usize),
+    /// With the loops that have not yet stopped.
+    Stopping(usize),
+}
+
+struct Supervisor {
+    poll: Poll,
+    signals: start::Signals,
+    errands: Receiver<Errand>,
+    shared: Arc<Shared>,
+    plan: Arc<Plan>,
+    spawner: Spawner,
+    stage: Stage,
+    /// When the stage is cut short. The end of stdin sets none: each call has its own timeout.
+    deadline: Option<Instant>,
+    signalled: bool,
+    output_open: bool,
+}
+
+impl Supervisor {
+    fn run(&mut self, reload: &dyn Fn() -> Result<Config, String>) {
+        let (mut events, mut wake) = (Events::with_capacity(4), None::<Instant>);
+        while !(self.stage == Stage::Stopping(0) && self.spawner.is_empty() && !self.output_open) {
+            // With a valid poll, the only error is an interruption.
+            let _ = self
+                .poll
+                .poll(&mut events, wake.map(|at| at.saturating_duration_since(Instant::now())));
+            for signal in self.signals.pending() {
+                match signal {
+                    SIGCHLD => self.spawner.reap(),
+                    SIGHUP => self.reload(reload),
+                    _ => self.interrupt(),
+                }
+            }
+            self.shared.main.has_rung();
+            // Only those that are here now, so that a stream of them keeps no signal waiting.
+            for _ in 0..self.errands.len() {
+                self.errands.try_recv().into_iter().for_each(|errand| self.errand(errand));
+            }
+            if self.deadline.take_if(|at| *at <= Instant::now()).is_some() {
+                self.cut_short();
+            }
+            wake = self.spawner.tick().into_iter().chain(self.deadline).min();
+        }
+    }
+
+    fn errand(&mut self, errand: Errand) {
+        match (errand, self.stage) {
+            (Errand::Spawn(child, server, tenant), _) => {
+                self.spawner.request(child, server, tenant)
+            }
+            (Errand::Started(child), _) => self.spawner.started(child),
+            (Errand::Stop(child), _) => self.spawner.stop(child),
+            (Errand::Kill(child), _) => self.spawner.kill(child),
+            (Errand::Quiet, Stage::Draining(1)) => self.stop(),
+            (Errand::Quiet, Stage::Draining(left)) => self.stage = Stage::Draining(left - 1),
+            (Errand::Stopped, Stage::Stopping(left)) => self.stage = Stage::Stopping(left - 1),
+            (Errand::Quiet | Errand::Stopped, _) => {}
+            (Errand::InputEnded, _) => self.drain(),
+            (Errand::OutputEnded, _) => {
+                self.output_open = false;
+                self.stop();
+            }
+        }
+    }
+
+    fn tell_all(&self, letter: impl Fn() -> Letter) {
+        self.shared.loops.iter().for_each(|mailbox| mailbox.send(letter()));
+    }
+
+    fn interrupt(&mut self) {
+        if std::mem::replace(&mut self.signalled, true) {
+            log::warn!("stopping now");
+            self.stop();
+            return self.spawner.kill_all();
+        }
+        log::info!("stopping once calls in flight have finished; a second signal stops at once");
+        let stopping = matches!(self.stage, Stage::Stopping(_));
+        self.deadline = Some(
+            Instant::now() + if stopping { OUTPUT_WAIT } else { self.plan.config.drain_timeout },
+        );
+        self.drain();
+    }
+
+    fn cut_short(&mut self) {
+        if let Stage::Stopping(_) = self.stage {
+            self.output_open = false;
+        } else {
+            let limit = humantime::format_duration(self.plan.config.drain_timeout);
+            log::warn!("ending the calls that are still in flight after {limit} (drain-timeout)");
+            self.stop();
+        }
+    }
+
+    fn drain(&mut self) {
+        if self.stage == Stage::Serving {
+            sys::notify("STOPPING=1");
+            self.stage = Stage::Draining(self.shared.loops.len());
+            self.tell_all(|| Letter::Drain);
+        }
+    }
+
+    fn stop(&mut self) {
+        if !matches!(self.stage, Stage::Stopping(_)) {
+            self.stage = Stage::Stopping(self.shared.loops.len());
+            self.deadline = self.signalled.then(|| Instant::now() + OUTPUT_WAIT);
+            self.tell_all(|| Letter::Stop);
+        }
+    }
+
+    fn reload(&mut self, reload: &dyn Fn() -> Result<Config, String>) {
+        if self.stage != Stage::Serving {
+            return;
+        }
+        sys::notify("RELOADING=1");
+        match reload().and_then(|config| self.shared.guard.reload(&config).map(|()| config)) {
+            Ok(config) => self.adopt(config),
+            Err(cause) => log::error!("reload failed: {cause}; nothing has changed"),
+        }
+        sys::notify("READY=1");
+    }
+
+    fn adopt(&mut self, mut config: Config) {
+        let old = self.plan.clone();
+        let Config { listen, threads, log_format, access, .. } = &old.config;
+        for (setting, changed) in [
+            ("listen", config.listen != *listen),
+            ("threads", config.threads != *threads),
+            ("log-format", config.log_format != *log_format),
+            (
+                "session-secret-file",
+                config.access.session_secret_file != access.session_secret_file,
+            ),
+        ] {
+            if changed {
+                log::warn!("a change to {setting} takes effect at the next start");
+            }
+        }
+        (config.listen, config.threads, config.log_format) =
+            (listen.clone(), *threads, *log_format);
+        config.access.session_secret_file = access.session_secret_file.clone();
+        observe::log::init(config.log_level, config.log_format);
+
+        self.plan = Arc::new(Plan::new(config, Some(&old)));
+        self.tell_all(|| Letter::Reload(self.plan.clone()));
+        let count = |plan: &Plan, test: &dyn Fn(&crate::route::Served) -> bool| {
+            plan.servers.iter().filter(|served| test(served)).count()
+        };
+        let added = count(&self.plan, &|served| old.at(served.slot).is_none());
+        let kept =
+            count(&self.plan, &|served| old.at(served.slot).is_some_and(|was| was.id == served.id));
+        let removed = count(&old, &|served| self.plan.at(served.slot).is_none());
+        let changed = self.plan.servers.len() - added - kept;
+        log::info!(
+            "reloaded: {added} added, {changed} changed, {removed} removed, {kept} untouched"
+        );
+    }
 }

@@ -10,7 +10,7 @@ mod server;
 use serde_json::Value;
 
 pub use access::ACCESS;
-pub use draft::{Draft, Remote};
+pub use draft::Draft;
 pub use gateway::{GATEWAY, LOGGING};
 pub use given::Given;
 pub use server::{ENTRY, SERVER};

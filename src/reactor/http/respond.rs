@@ -1,0 +1,121 @@
+//! Writing responses. A sink names one exchange, so what comes late for it reaches nobody.
+
+use std::io::IoSlice;
+
+use smallvec::SmallVec;
+
+use super::conn::Exchange;
+use super::{Phase, Step};
+use crate::access::Answer;
+use crate::front::Manner;
+use crate::mcp::Reason;
+use crate::reactor::io::Key;
+use crate::reactor::{Ends, Source};
+use crate::route::{Out, Sink};
+use crate::wire::Splice;
+
+/// A reply of this size is written from where it lies, not copied behind its head.
+const LARGE_REPLY: usize = 8 * 1024;
+
+impl Ends {
+    #[inline]
+    pub(super) fn exchange(&mut self, sink: Sink) -> Option<(&mut Exchange, &Manner)> {
+        let (_, conn) = self.conns.under(sink.0)?;
+        match &mut conn.phase {
+            Phase::Exchange(exchange) if exchange.sink == sink => Some((exchange, &conn.manner)),
+            _ => None,
+        }
+    }
+
+    /// Gives a whole response that is not the router's.
+    pub(in crate::reactor) fn answer(&mut self, key: Key, answer: &Answer) -> Step {
+        if answer.reason != Reason::Ok {
+            *self.refused.entry(answer.reason).or_default() += 1;
+        }
+        let Some(conn) = self.conns.get(key) else { return Step::Wait };
+        conn.write(&mut self.buffers, self.now, |manner, out| manner.answer(out, answer));
+        if conn.finish(self.now) { Step::Again } else { Step::Wait }
+    }
+
+    #[inline]
+    pub(in crate::reactor) fn respond(&mut self, sink: Sink, out: Out) {
+        let Some((exchange, manner)) = self.exchange(sink) else { return };
+        let shared = exchange.shared;
+        match out {
+            Out::Reply { status, session, body }
+                if !exchange.streaming && (manner.json || status != 200) =>
+            {
+                self.reply(sink, status, session, body);
+            }
+            Out::Reply { session, body, .. } => {
+                self.stream(sink, session, !shared, |manner, out| {
+                    manner.event(out, "message", body)
+                });
+            }
+            Out::Event(body) => {
+                self.stream(sink, None, false, |manner, out| manner.event(out, "message", body))
+            }
+            Out::End(why) => self.stream(sink, None, true, |manner, out| {
+                if let Some(why) = why.filter(|_| shared) {
+                    manner.event(out, "error", &Splice::new(&why.render(None)));
+                }
+            }),
+        }
+    }
+
+    #[inline]
+    fn reply(&mut self, sink: Sink, status: u16, session: Option<&str>, body: &Splice) {
+        let Some((key, conn)) = self.conns.under(sink.0) else { return };
+        let mut out = self.buffers.take();
+        conn.manner.json_head(&mut out, status, session, body.len());
+        if body.len() < LARGE_REPLY {
+            body.write_to(&mut out);
+            conn.send(&[IoSlice::new(&out)], &mut self.buffers, self.now);
+        } else {
+            let slices: SmallVec<[_; 32]> =
+                [&out[..]].into_iter().chain(body.pieces()).map(IoSlice::new).collect();
+            conn.send(&slices, &mut self.buffers, self.now);
+        }
+        self.buffers.give(&mut out);
+        if conn.finish(self.now) {
+            self.again.push(Source::Conn(key));
+        }
+    }
+
+    /// Writes on the exchange's event stream, opening it first if need be, and ending it if this
+    /// is the `last`. A client that is too far behind is dropped, so that it holds up no child.
+    pub(super) fn stream(
+        &mut self,
+        sink: Sink,
+        session: Option<&str>,
+        last: bool,
+        write: impl FnOnce(&Manner, &mut Vec<u8>),
+    ) {
+        let Some((exchange, _)) = self.exchange(sink) else { return };
+        let opened = std::mem::replace(&mut exchange.streaming, true);
+        let Some((key, conn)) = self.conns.under(sink.0).filter(|(_, conn)| !conn.broken) else {
+            return;
+        };
+        if conn.output.len() > self.max_backlog {
+            log::warn!(
+                "dropped a client that is {} bytes behind on its stream (max-message)",
+                conn.output.len()
+            );
+            conn.socket.abort();
+            conn.broken = true;
+        }
+        conn.since = self.now;
+        conn.write(&mut self.buffers, self.now, |manner, out| {
+            if !opened {
+                manner.open_stream(out, session);
+            }
+            write(manner, out);
+            if last {
+                manner.end_stream(out);
+            }
+        });
+        if (last && conn.finish(self.now)) || conn.broken {
+            self.again.push(Source::Conn(key));
+        }
+    }
+}

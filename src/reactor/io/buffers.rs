@@ -1,0 +1,114 @@
+//! One loop's spare buffers. Nothing that is idle holds a buffer, and a warm loop allocates none.
+
+const SMALL: usize = 32 * 1024;
+/// A buffer past this size is handed out only to those who need one.
+const LARGE: usize = 256 * 1024;
+/// Small buffers that are kept however idle the loop is.
+const RESERVE: usize = 4;
+
+#[derive(Default)]
+pub struct Buffers {
+    small: Stack,
+    large: Stack,
+}
+
+#[derive(Default)]
+struct Stack {
+    spare: Vec<Vec<u8>>,
+    /// How many at the bottom have lain there since the last trim.
+    unused: usize,
+}
+
+impl Stack {
+    #[inline]
+    fn pop(&mut self) -> Option<Vec<u8>> {
+        let buf = self.spare.pop();
+        self.unused = self.unused.min(self.spare.len());
+        buf
+    }
+
+    fn trim(&mut self, reserve: usize) -> bool {
+        let surplus = self.unused.min(self.spare.len().saturating_sub(reserve));
+        self.spare.drain(..surplus);
+        self.unused = self.spare.len();
+        surplus > 0
+    }
+}
+
+impl Buffers {
+    #[inline]
+    pub fn take(&mut self) -> Vec<u8> {
+        self.small.pop().unwrap_or_else(|| Vec::with_capacity(SMALL))
+    }
+
+    /// Takes back what `buf` has, and leaves it with no capacity.
+    #[inline]
+    pub fn give(&mut self, buf: &mut Vec<u8>) {
+        let mut buf = std::mem::take(buf);
+        buf.clear();
+        match buf.capacity() {
+            ..SMALL => {}
+            SMALL..=LARGE => self.small.spare.push(buf),
+            _ => self.large.spare.push(buf),
+        }
+    }
+
+    /// Makes room in `buf` for at least `more` bytes.
+    #[inline]
+    pub fn reserve(&mut self, buf: &mut Vec<u8>, more: usize) {
+        if buf.capacity() == 0 {
+            *buf = self.take();
+        }
+        if buf.capacity() - buf.len() < more {
+            self.grow(buf, more);
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, buf: &mut Vec<u8>, more: usize) {
+        let size = (buf.len() + more).max(2 * buf.capacity());
+        if size > LARGE && buf.capacity() <= LARGE {
+            let mut large = self.large.pop().unwrap_or_default();
+            large.reserve_exact(size);
+            large.extend_from_slice(buf);
+            self.give(&mut std::mem::replace(buf, large));
+        } else {
+            buf.reserve_exact(size - buf.len());
+        }
+    }
+
+    #[inline]
+    pub fn has_surplus(&self) -> bool {
+        self.small.spare.len() > RESERVE || !self.large.spare.is_empty()
+    }
+
+    /// Frees the buffers that nothing has needed since the last trim.
+    pub fn trim(&mut self) {
+        if self.small.trim(RESERVE) | self.large.trim(0) {
+            crate::sys::release_memory();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_buffer_is_reused_while_it_is_needed_and_then_freed() {
+        let (mut buffers, mut buf) = (Buffers::default(), b"kept".to_vec());
+        buffers.reserve(&mut buf, 1 << 20);
+        assert!(buf == b"kept" && buf.capacity() > 1 << 20);
+        let address = buf.as_ptr();
+        for _ in 0..3 {
+            buffers.give(&mut buf);
+            buffers.trim();
+            assert!(buffers.take().capacity() <= LARGE);
+            buffers.reserve(&mut buf, 1 << 20);
+            assert_eq!(buf.as_ptr(), address);
+        }
+        buffers.give(&mut buf);
+        (0..2).for_each(|_| buffers.trim());
+        assert!(!buffers.has_surplus());
+    }
+}

@@ -1,0 +1,48 @@
+//! What an event is about, and how that is packed into mio's token.
+
+use mio::Token;
+
+use super::io::Key;
+use crate::route::Id;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    Conn(Key),
+    /// The pipes of a child.
+    Stdin(Id),
+    Stdout(Id),
+    Stderr(Id),
+    Listeners,
+    Alarm,
+    Letters,
+}
+
+impl Source {
+    pub fn token(self) -> Token {
+        let (kind, name) = match self {
+            Source::Conn(key) => (0, key),
+            Source::Stdin(child) => (1, child),
+            Source::Stdout(child) => (2, child),
+            Source::Stderr(child) => (3, child),
+            Source::Listeners => (4, 0),
+            Source::Alarm => (5, 0),
+            Source::Letters => return super::Mailbox::<()>::TOKEN,
+        };
+        Token((name as usize) << 3 | kind)
+    }
+
+    #[inline]
+    pub fn of(Token(token): Token) -> Source {
+        const { assert!(usize::BITS == 64, "a token must hold a key") };
+        let name = (token >> 3) as u64;
+        match token & 7 {
+            0 => Source::Conn(name),
+            1 => Source::Stdin(name),
+            2 => Source::Stdout(name),
+            3 => Source::Stderr(name),
+            4 => Source::Listeners,
+            5 => Source::Alarm,
+            _ => Source::Letters,
+        }
+    }
+}

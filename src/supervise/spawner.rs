@@ -1,0 +1,119 @@
+//! Spawns children for the loops, a few at a time, and tells each loop when its own have gone.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::process::{Pipes, Processes};
+use crate::config::Server;
+use crate::reactor::{Letter, Shared};
+use crate::route::{Departure, Id, Tenant};
+
+/// A child that has not shaken hands by then is probably waiting, not working.
+const START_TURN: Duration = Duration::from_secs(1);
+
+pub struct Spawner {
+    processes: Processes,
+    shared: Arc<Shared>,
+    pids: HashMap<Id, u32>,
+    waiting: VecDeque<(Id, Arc<Server>, Tenant)>,
+    /// Each with the end of its turn, in order.
+    starting: Vec<(Id, Instant)>,
+    at_once: usize,
+}
+
+impl Spawner {
+    pub fn new(processes: Processes, shared: Arc<Shared>) -> Spawner {
+        let at_once =
+            2 * std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
+        Spawner {
+            processes,
+            shared,
+            pids: HashMap::default(),
+            waiting: VecDeque::new(),
+            starting: Vec::new(),
+            at_once,
+        }
+    }
+
+    pub fn request(&mut self, child: Id, server: Arc<Server>, tenant: Tenant) {
+        if server.envelope {
+            self.spawn(child, &server, &tenant);
+        } else {
+            self.waiting.push_back((child, server, tenant));
+        }
+    }
+
+    fn spawn(&mut self, child: Id, server: &Server, tenant: &Tenant) -> bool {
+        let letter = match self.processes.spawn(
+            child,
+            &server.launch,
+            tenant.as_deref().unwrap_or_default(),
+        ) {
+            Ok(Pipes { pid, stdin, stdout, stderr }) => {
+                self.pids.insert(child, pid);
+                Letter::Spawned { child, pid, pipes: [stdin, stdout, stderr] }
+            }
+            Err(error) => Letter::Departed(child, Departure::NotStarted(error.to_string())),
+        };
+        self.tell(child, letter);
+        self.pids.contains_key(&child)
+    }
+
+    fn tell(&self, child: Id, letter: Letter) {
+        self.shared.loops[(child % self.shared.loops.len() as u64) as usize].send(letter);
+    }
+
+    pub fn started(&mut self, child: Id) {
+        self.starting.retain(|&(starting, _)| starting != child);
+    }
+
+    pub fn stop(&mut self, child: Id) {
+        self.processes.stop(child, Instant::now());
+        if let Some(place) = self.waiting.iter().position(|&(waiting, ..)| waiting == child) {
+            self.waiting.remove(place);
+            self.tell(
+                child,
+                Letter::Departed(child, Departure::NotStarted("it was stopped".into())),
+            );
+        }
+    }
+
+    pub fn kill(&mut self, child: Id) {
+        self.processes.kill(child);
+    }
+
+    pub fn kill_all(&mut self) {
+        self.processes.kill_all();
+    }
+
+    pub fn reap(&mut self) {
+        for (child, exit) in self.processes.reap() {
+            self.started(child);
+            let how = format!("pid {}, {exit}", self.pids.remove(&child).unwrap_or(0));
+            self.tell(child, Letter::Departed(child, Departure::Exited { code: exit.code, how }));
+        }
+    }
+
+    /// Does what is due, and returns when it must next be called.
+    pub fn tick(&mut self) -> Option<Instant> {
+        let now = Instant::now();
+        self.starting.retain(|&(_, until)| until > now);
+        while self.starting.len() < self.at_once
+            && let Some((child, server, tenant)) = self.waiting.pop_front()
+        {
+            if self.spawn(child, &server, &tenant) {
+                self.starting.push((child, now + START_TURN));
+            }
+        }
+        let turn =
+            self.starting.first().filter(|_| !self.waiting.is_empty()).map(|&(_, until)| until);
+        self.processes.tick(now).into_iter().chain(turn).min()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.processes.is_empty()
+    }
+}

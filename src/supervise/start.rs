@@ -1,0 +1,159 @@
+//! Start-up. All that can fail is done before any loop runs, so a failure leaves no child.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::thread::{Builder, JoinHandle};
+use std::time::{Instant, SystemTime};
+
+use mio::unix::SourceFd;
+use mio::{Interest, Poll, Token};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
+
+use super::process::{Processes, find_program};
+use super::{Failure, Spawner, Stage, Supervisor};
+use crate::access::{self, Guard, Seal};
+use crate::config::{Config, Listen, Mode};
+use crate::reactor::{Listener, Loop, Mailbox, Shared};
+use crate::route::{Common, Plan, Router};
+use crate::sys;
+
+pub type Signals = SignalDelivery<UnixStream, SignalOnly>;
+
+pub(super) fn start(
+    config: Config,
+    preface: Vec<u8>,
+) -> Result<(Supervisor, Vec<JoinHandle<()>>), Failure> {
+    sys::tune_allocator();
+    sys::raise_descriptor_limit();
+    let guard = Guard::new(&config).map_err(Failure::Config)?;
+    let seal = match config.listen[..] {
+        // No session outlives its stdin, so no secret is kept.
+        [] => Seal::new(&access::random::<32>()),
+        _ => Seal::load(config.access.session_secret_file.as_deref()).map_err(Failure::Config)?,
+    };
+    if let Some(lone) = config.servers.first().filter(|_| !config.merged) {
+        find_program(&lone.launch).map_err(|error| Failure::Unavailable(error.to_string()))?;
+    }
+    let bind = |address| {
+        Listener::bind(address).map_err(|error| {
+            Failure::Unavailable(format!("cannot listen on {}: {error} (listen)", show(address)))
+        })
+    };
+    let listeners = config.listen.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
+    let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.clone()).collect();
+
+    let (supervisor, mut loops) = assemble(config, guard, seal, listeners).map_err(|error| {
+        Failure::Unavailable(format!("cannot set up the loops (threads, ulimit -n): {error}"))
+    })?;
+    let no_thread = |error| {
+        Failure::Unavailable(format!("cannot start a thread (threads, ulimit -u): {error}"))
+    };
+    let threads =
+        (0..loops.len()).map(start_thread).collect::<io::Result<Vec<_>>>().map_err(no_thread)?;
+    if supervisor.plan.config.stdio {
+        loops[0].serve_stdio(preface).map_err(no_thread)?;
+    }
+    announce(&supervisor.plan.config, &addresses);
+    let run = |(each, (gate, thread)): (Loop, (crossbeam_channel::Sender<Loop>, _))| {
+        let _ = gate.send(each);
+        thread
+    };
+    Ok((supervisor, loops.into_iter().zip(threads).map(run).collect()))
+}
+
+/// A thread that waits to be given its loop.
+fn start_thread(number: usize) -> io::Result<(crossbeam_channel::Sender<Loop>, JoinHandle<()>)> {
+    let (sender, receiver) = crossbeam_channel::bounded(1);
+    let thread = Builder::new()
+        .name(format!("loop {number}"))
+        .spawn(move || receiver.recv().into_iter().for_each(Loop::run))?;
+    Ok((sender, thread))
+}
+
+fn assemble(
+    config: Config,
+    guard: Arc<Guard>,
+    seal: Seal,
+    listeners: Vec<Listener>,
+) -> io::Result<(Supervisor, Vec<Loop>)> {
+    let poll = Poll::new()?;
+    let (reader, writer) = UnixStream::pair()?;
+    poll.registry().register(
+        &mut SourceFd(&std::os::fd::AsRawFd::as_raw_fd(&reader)),
+        Token(0),
+        Interest::READABLE,
+    )?;
+    let signals =
+        Signals::with_pipe(reader, writer, SignalOnly, [SIGCHLD, SIGHUP, SIGINT, SIGTERM])?;
+    let (main, errands) = Mailbox::new(&poll)?;
+
+    let polls = (0..config.threads).map(|_| Poll::new()).collect::<io::Result<Vec<_>>>()?;
+    let (mailboxes, letters): (Vec<_>, Vec<_>) =
+        polls.iter().map(Mailbox::new).collect::<io::Result<_>>()?;
+    let shared = Shared::new(mailboxes, main, guard);
+    let common = Arc::new(Common::new(seal, u64::from_ne_bytes(access::random()), config.threads));
+    let plan = Arc::new(Plan::new(config, None));
+    let epoch = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+    let mut loops = Vec::new();
+    for (me, (poll, letters)) in polls.into_iter().zip(letters).enumerate() {
+        loops.push(Loop::new(
+            me,
+            poll,
+            letters,
+            Router::new(me, plan.clone(), common.clone(), epoch),
+            shared.clone(),
+        )?);
+    }
+    listeners.into_iter().try_for_each(|listener| loops[0].listen(listener))?;
+
+    let (spawner, output_open) =
+        (Spawner::new(Processes::new()?, shared.clone()), plan.config.stdio);
+    let (stage, deadline, signalled) = (Stage::Serving, None, false);
+    Ok((
+        Supervisor {
+            poll,
+            signals,
+            errands,
+            shared,
+            plan,
+            spawner,
+            stage,
+            deadline,
+            signalled,
+            output_open,
+        },
+        loops,
+    ))
+}
+
+fn show(address: &Listen) -> String {
+    match address {
+        Listen::Tcp(address) => address.to_string(),
+        Listen::Unix(path) => format!("unix:{}", path.display()),
+    }
+}
+
+fn announce(config: &Config, addresses: &[Listen]) {
+    let scheme = if config.access.tls.is_some() { "https" } else { "http" };
+    let path = if !config.merged && config.servers.iter().all(|lone| lone.envelope) {
+        "/"
+    } else {
+        "/mcp"
+    };
+    for address in addresses {
+        match address {
+            Listen::Tcp(_) => log::info!("listening on {scheme}://{}{path}", show(address)),
+            Listen::Unix(_) => log::info!("listening on {}", show(address)),
+        }
+    }
+    let is_shared =
+        |server: &Arc<crate::config::Server>| server.mode == Mode::Shared && !server.envelope;
+    if !addresses.is_empty() && config.servers.iter().any(is_shared) {
+        log::info!(
+            "in shared mode all clients share a child's state and directory; --mode session gives each its own"
+        );
+    }
+}
