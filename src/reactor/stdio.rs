@@ -196,7 +196,7 @@ impl Blocking {
         loop {
             match call() {
                 Err(Errno::AGAIN) => {
-                    drop(rustix::event::poll(&mut [PollFd::new(&self.0, until)], None))
+                    let _ = rustix::event::poll(&mut [PollFd::new(&self.0, until)], None);
                 }
                 result => return Ok(result?),
             }
