@@ -235,7 +235,9 @@ impl Desk {
             (To::Stream(_) | To::Nobody, _) => {}
         }
         self.record(call, response.map_or(0, |(body, _)| body.len()), outcome, cx);
-        if let Some(owner) = call.session.filter(|_| call.transport == Transport::Sse) {
+        if let Some(owner) =
+            call.session.filter(|_| matches!(call.to, To::Stream(_) | To::Batch(_)))
+        {
             self.close_if_finished(owner, cx);
         }
     }

@@ -304,6 +304,7 @@ impl Catalog {
         }
         slot.failure = failure;
         if slot.failure.is_some() {
+            cx.after(spec.session_idle);
             return Some(false);
         }
         let list = List::new(kind, spec, fetch.pages.iter().flat_map(|page| Raw(page).elements()));
@@ -355,10 +356,24 @@ impl Catalog {
         }
     }
 
-    /// Drops the lists of a pool, and gives up on their fetches.
+    /// Drops the lists of a pool, unless one is being fetched, which will make the pool anew.
     pub fn forget_pool(&mut self, pool: &PoolKey) {
         self.shelves.retain(|key, shelf| {
             key.0 != *pool || shelf.slots.iter().any(|slot| slot.fetch.is_some())
+        });
+    }
+
+    /// Drops the lists of tenants whose last fetch failed `session-idle` ago. They may have no pool,
+    /// whose end would do that.
+    pub fn expire(&mut self, cx: &mut Cx) {
+        self.shelves.retain(|key, shelf| {
+            let idle = shelf.served.spec.session_idle;
+            let newest = shelf.slots.iter().max_by_key(|slot| slot.last.map(|(_, at)| at));
+            let failed = newest.filter(|slot| slot.failure.is_some()).and_then(|slot| slot.last);
+            key.0.tenant.is_none()
+                || key.1.is_some()
+                || shelf.slots.iter().any(|slot| slot.fetch.is_some())
+                || failed.is_none_or(|(_, at)| !cx.is_due(at + idle))
         });
     }
 
@@ -377,7 +392,8 @@ impl Catalog {
 
     #[cfg(test)]
     pub fn unfinished(&self) -> usize {
-        self.requests.len() + self.shelves.keys().filter(|key| key.1.is_some()).count()
+        self.requests.len()
+            + self.shelves.keys().filter(|key| key.1.is_some() || key.0.tenant.is_some()).count()
     }
 }
 

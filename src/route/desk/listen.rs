@@ -1,12 +1,16 @@
 //! Subscriptions as the desk keeps them: modern listeners, and the resources of any session.
 
+use std::sync::Arc;
+
 use super::catalog::Reader;
+use super::merged::is_visible;
 use super::notices::Lists;
 use super::sessions::Session;
 use super::steer::Target;
 use super::{Call, Desk, MERGED, To, order};
 use crate::mcp::{Abilities, Fault, Method, Reason, Revision, Transport};
 use crate::route::mail::{Address, Asker, Order, PoolKey, Token};
+use crate::route::plan::Served;
 use crate::route::port::{Cx, Id, Out};
 use crate::route::text::{self, SUBSCRIPTION_ID};
 use crate::wire::{Field, Message, Raw, Splice, quote};
@@ -14,6 +18,8 @@ use crate::wire::{Field, Message, Raw, Splice, quote};
 /// For one session or listener.
 const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_URI: usize = 8 * 1024;
+/// On one `sse` or `stdio` stream. Over HTTP each takes a connection.
+const MAX_LISTENERS: usize = 256;
 
 pub(super) struct Listen {
     /// The client's id for its request, which tags every notification.
@@ -49,6 +55,15 @@ impl Desk {
         };
         if self.draining {
             return self.refuse(id, call, &super::stopping(), cx);
+        }
+        let parent = call.session.and_then(|parent| self.sessions.get(&parent));
+        if parent.is_some_and(|parent| parent.in_flight.len() >= parent.calls + MAX_LISTENERS) {
+            let cause = format!("{MAX_LISTENERS} listens are open on this stream");
+            return self.refuse(id, call, &Fault::new(Reason::Overloaded, cause), cx);
+        }
+        let is_shown = |served: &Arc<Served>| is_visible(served, &call.identity, call.revision);
+        if call.slot != MERGED && !self.plan.at(call.slot).is_some_and(is_shown) {
+            return self.refuse(id, call, &super::reloaded_away(), cx);
         }
         let Some(filter) = kept
             .request
@@ -191,8 +206,7 @@ impl Desk {
             session.profile.as_ref().map_or(Revision::MODERN, |profile| profile.revision);
         for served in slots.into_iter().filter_map(|slot| self.plan.at(slot)) {
             let target = Target::new(served, &session.identity, true, cx).ok();
-            let Some(target) =
-                target.filter(|_| super::merged::is_visible(served, &session.identity, revision))
+            let Some(target) = target.filter(|_| is_visible(served, &session.identity, revision))
             else {
                 continue;
             };

@@ -169,6 +169,7 @@ impl Desk {
 
     pub fn tick(&mut self, cx: &mut Cx) {
         self.expire_sessions(cx);
+        self.catalog.expire(cx);
         self.release_held(cx);
     }
 
@@ -195,6 +196,7 @@ impl Desk {
             }
         }
         self.held.clear();
+        self.catalog = catalog::Catalog::default();
         for owner in self.sessions.keys().copied().collect::<Vec<_>>() {
             self.end_session(owner, Some(&stopping()), cx);
         }
@@ -234,6 +236,10 @@ impl Desk {
             ("fetches", self.catalog.unfinished()),
         ]
     }
+}
+
+fn reloaded_away() -> Fault {
+    Fault::new(Reason::Unavailable, "a reload removed the server, or closed it to this caller")
 }
 
 fn stopping() -> Fault {

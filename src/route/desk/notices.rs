@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::merged::is_visible;
 use super::sessions::Session;
 use super::{Desk, MERGED};
-use crate::mcp::{Fault, Method, Reason, Revision, Transport};
+use crate::mcp::{Method, Revision, Transport};
 use crate::route::mail::{Change, PoolKey};
 use crate::route::plan::{Plan, Served, Tenant};
 use crate::route::port::{Cx, Id};
@@ -117,11 +117,8 @@ impl Desk {
             if session.slot != MERGED
                 && !plan.at(session.slot).is_some_and(|served| session.sees(served))
             {
-                let why = Fault::new(
-                    Reason::Unavailable,
-                    "a reload removed the server, or closed it to this caller",
-                );
-                if session.transport == Transport::Sse && session.calls > 0 {
+                let why = super::reloaded_away();
+                if session.transport != Transport::Http && session.calls > 0 {
                     session.closing = Some(Box::new(why));
                 } else {
                     self.end_session(owner, Some(&why), cx);

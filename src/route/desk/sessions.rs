@@ -433,7 +433,11 @@ impl Desk {
         let mut expired = Vec::new();
         for (&owner, session) in &self.sessions {
             let since = if session.is_idle() { session.last_used } else { cx.now };
-            if cx.is_due(since + self.idle_limit(session.slot)) && session.is_idle() {
+            let limit = self.idle_limit(session.slot);
+            if since + limit > cx.now {
+                // A little late, so that one pass over all sessions ends many.
+                cx.wake((since + limit).max(cx.now + limit / 64));
+            } else if session.is_idle() {
                 expired.push(owner);
             }
         }

@@ -174,8 +174,14 @@ impl Desk {
             .plan
             .at(call.slot)
             .filter(|served| served.admits(&call.identity.caller) && !served.spec.envelope);
-        let served = served
-            .ok_or_else(|| Fault::new(Reason::Unavailable, "the server was removed by a reload"))?;
+        let served = served.ok_or_else(super::reloaded_away)?;
+        if served.spec.mode == Mode::Session && !reader.asker.in_session {
+            // The call was held while a reload changed the mode.
+            let cause = "the server now needs a session (mode session)";
+            return Err(Fault::new(Reason::Unavailable, cause));
+        }
+        // Before the list is fetched, which would start a child for a caller without the header.
+        let target = Target::new(served, &call.identity, reader.asker.in_session, cx)?;
         if call.method == Method::ToolsCall {
             let filter = &served.spec.tools;
             if !filter.is_open()
@@ -198,6 +204,6 @@ impl Desk {
                 }
             }
         }
-        Target::new(served, &call.identity, reader.asker.in_session, cx).map(Step::Send)
+        Ok(Step::Send(target))
     }
 }

@@ -15,7 +15,7 @@ const MAX_ROUNDS: u8 = 64;
 /// The pause before retrying a call that asked for nothing.
 const PAUSE: Duration = Duration::from_millis(250);
 
-/// A call between two rounds. No child has it.
+/// A call between two rounds. Its child is ready, and does not have it.
 pub(super) struct Asking {
     pub call: Call,
     child: Id,
@@ -140,17 +140,7 @@ impl Pool {
         let Some(Asking { call, child, state, answers, .. }) = self.asking.remove(&waiter) else {
             return;
         };
-        let Some(index) =
-            self.index_of(child).filter(|&index| self.children[index].greeting().is_some())
-        else {
-            return call.fail(
-                &self.fault(
-                    Reason::ChildExited,
-                    "the child ended while the call waited for answers",
-                ),
-                cx,
-            );
-        };
+        let Some(index) = self.index_of(child) else { return };
         let answers: Vec<_> =
             answers.iter().map(|(key, answer)| (key.as_str(), &answer[..])).collect();
         let answers = (!answers.is_empty()).then(|| text::object(&answers));
@@ -175,6 +165,12 @@ impl Pool {
                 cx,
             );
         }
+    }
+
+    /// The child that could take up these calls is gone.
+    pub(super) fn fail_asking_of(&mut self, child: Id, fault: &Fault, cx: &mut Cx) {
+        let lost = self.asking.extract_if(|_, asking| asking.child == child);
+        lost.for_each(|(_, asking)| asking.fail(fault, cx));
     }
 
     pub(super) fn tick_asking(&mut self, cx: &mut Cx) {

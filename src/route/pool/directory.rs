@@ -134,51 +134,47 @@ impl Pools {
         if self.stopped {
             return Err(Fault::new(Reason::Draining, "standpipe is stopping"));
         }
-        if !self.pools.contains_key(key) {
+        if key.tenant.is_some() || !self.pools.contains_key(key) {
             self.open_tenant(key, cx)?;
         }
-        if key.tenant.is_some() {
-            self.share_out(key);
-        }
         Ok(())
     }
 
+    /// A tenant's pool that is new, or on its way out, needs room under `max-children`.
     fn open_tenant(&mut self, key: &PoolKey, cx: &mut Cx) -> Result<(), Fault> {
-        let Some(served) = self.plans.iter().find_map(|plan| plan.with_id(key.server)).cloned()
-        else {
-            return Err(Fault::new(
-                Reason::Unavailable,
-                "the server was removed or changed by a reload",
-            ));
-        };
-        let spec = &served.spec;
-        let pool =
-            Pool::new(served.clone(), key.tenant.clone(), spec.pool.min(spec.max_children), cx.now);
-        let others = || self.pools.iter().filter(|(other, _)| other.server == key.server);
-        if others().map(|(_, pool)| pool.claim()).sum::<usize>() + pool.claim() > spec.max_children
-        {
-            let idle = others()
-                .filter_map(|(key, pool)| Some((pool.idle_since()?, key)))
-                .min_by_key(|&(at, _)| at);
-            let Some(idle) = idle.map(|(_, key)| key.clone()) else {
-                let cause =
-                    format_args!("all {} children are in use (max-children)", spec.max_children);
-                return Err(pool.fault(Reason::Overloaded, cause));
-            };
-            self.with(&idle, cx, Pool::evict);
+        if !self.pools.get(key).is_some_and(|pool| pool.life.awake) {
+            let served = self.plans.iter().find_map(|plan| plan.with_id(key.server)).cloned();
+            let cause = "the server was removed or changed by a reload";
+            let served = served.ok_or_else(|| Fault::new(Reason::Unavailable, cause))?;
+            let (size, most) = (served.spec.pool, served.spec.max_children);
+            let pool = Pool::new(served, key.tenant.clone(), size.min(most), cx.now);
+            if self.taken_by_others(key) + pool.claim() > most {
+                let idle =
+                    self.others(key).filter_map(|(key, pool)| Some((pool.idle_since()?, key)));
+                let Some(idle) = idle.min_by_key(|&(at, _)| at).map(|(_, key)| key.clone()) else {
+                    let cause = format_args!("all {most} children are in use (max-children)");
+                    return Err(pool.fault(Reason::Overloaded, cause));
+                };
+                self.with(&idle, cx, Pool::evict);
+            }
+            self.pools.entry(key.clone()).or_insert_with(|| Box::new(pool));
         }
-        self.pools.insert(key.clone(), Box::new(pool));
+        // Only a session's first call reads this, and only in session mode.
+        if self.pools.get(key).is_some_and(|pool| !pool.is_shared()) {
+            let taken = self.taken_by_others(key);
+            self.pools.entry(key.clone()).and_modify(|pool| pool.life.taken_by_others = taken);
+        }
         Ok(())
     }
 
-    /// Tells a tenant's pool how much of `max-children` the server's other tenants have.
-    fn share_out(&mut self, key: &PoolKey) {
-        let others =
-            self.pools.iter().filter(|(other, _)| other.server == key.server && *other != key);
-        let taken = others.map(|(_, pool)| pool.claim()).sum();
-        if let Some(pool) = self.pools.get_mut(key) {
-            pool.life.taken_by_others = taken;
-        }
+    /// The pools of the same server's other tenants.
+    fn others(&self, key: &PoolKey) -> impl Iterator<Item = (&PoolKey, &Pool)> {
+        let all = self.pools.iter().map(|(other, pool)| (other, &**pool));
+        all.filter(move |(other, _)| other.server == key.server && *other != key)
+    }
+
+    fn taken_by_others(&self, key: &PoolKey) -> usize {
+        self.others(key).map(|(_, pool)| pool.claim()).sum()
     }
 
     pub fn report(&self, report: &mut Report, now: Instant) {

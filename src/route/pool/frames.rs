@@ -35,8 +35,9 @@ impl Pool {
                     let fault = self
                         .fault(Reason::BadReply, format_args!("the reply is not valid: {error}"));
                     log::warn!("{}", fault.message);
+                    self.rule_out(index, wire, cx);
                     self.take_call(index, wire).inspect(|call| call.fail(&fault, cx));
-                    self.answered(index, wire, cx);
+                    self.answered(cx);
                 }
                 None => self.noise(line),
             },
@@ -97,6 +98,9 @@ impl Pool {
             Stage::Ready(greeting) => (child.id, greeting.clone()),
             _ => return self.greeted(index, wire, answer, cx),
         };
+        if !child.questions.is_empty() {
+            self.rule_out(index, wire, cx);
+        }
         match self.take_call(index, wire) {
             Some(call) => match call.state {
                 State::Live(_) => {
@@ -109,15 +113,12 @@ impl Pool {
             None if self.listen_ended(index, wire, answer.span(Field::Error).is_none(), cx) => {}
             None => self.stray(answer),
         }
-        self.answered(index, wire, cx);
+        self.answered(cx);
     }
 
     /// What the end of a call sets free.
     #[inline]
-    fn answered(&mut self, index: usize, wire: Id, cx: &mut Cx) {
-        if !self.children[index].questions.is_empty() {
-            self.rule_out(index, wire, cx);
-        }
+    fn answered(&mut self, cx: &mut Cx) {
         if !self.is_shared() || self.life.is_retired() {
             self.reconcile(cx);
         } else if self.queued > 0 {

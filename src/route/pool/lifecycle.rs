@@ -102,8 +102,11 @@ impl Pool {
                     self.name(),
                     humantime::format_duration(idle)
                 );
-                self.life.awake = false;
+                (self.life.awake, self.life.settled) = (false, true);
             }
+        }
+        if self.life.awake {
+            self.place_queued(cx);
         }
         if self.life.retired && !self.has_work() && self.parked.is_empty() {
             self.life.awake = false;
@@ -111,7 +114,6 @@ impl Pool {
         if !self.life.awake {
             return (0..self.children.len()).for_each(|index| self.stop_child(index, cx));
         }
-        self.place_queued(cx);
         let unasked = !self.life.is_dormant() && !self.life.retired;
         if self.is_shared() {
             let wanted = if unasked { self.size } else { usize::from(self.queued > 0) };
@@ -190,6 +192,7 @@ impl Pool {
             return;
         }
         self.withdraw_questions(index, cx);
+        self.fail_asking_of(self.children[index].id, fault, cx);
         let child = &mut self.children[index];
         child.stage = Stage::Stopping;
         (child.load, child.members, child.relisten) = (0, 0, None);
@@ -209,6 +212,9 @@ impl Pool {
     pub fn departed(&mut self, child: Id, how: Departure, cx: &mut Cx) {
         let Some(index) = self.index_of(child) else { return };
         let reaped = matches!(how, Departure::Exited { .. } | Departure::NotStarted(_));
+        if self.idle_since().is_none() {
+            self.life.last_used = cx.now;
+        }
         if !self.children[index].is_stopping() {
             self.lose(index, how, cx);
         }
@@ -245,7 +251,7 @@ impl Pool {
                     "server {:?}: {cause} at server/discover; trying initialize",
                     self.name()
                 );
-                self.life.skip_probe = true;
+                (self.life.skip_probe, self.life.known) = (true, None);
                 self.stop_child(index, cx);
             }
             Stage::Ready(_) | Stage::Spare if stable || child.greeting().is_some() => {
@@ -338,7 +344,6 @@ impl Pool {
         let fault = Fault::new(Reason::Draining, "standpipe is stopping");
         (0..self.children.len()).for_each(|index| self.end_child(index, &fault, cx));
         self.refuse_queued(|_| true, &fault, cx);
-        self.asking.drain().for_each(|(_, asking)| asking.call.fail(&fault, cx));
         self.parked.clear();
         self.members.clear();
         (self.life.awake, self.life.retired) = (false, true);

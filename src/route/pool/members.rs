@@ -343,8 +343,8 @@ impl Pool {
             let fault =
                 self.fault(Reason::Unavailable, "the session ended before its child was ready");
             self.refuse_queued(|waiting| waiting.job.asker.owner == owner, &fault, cx);
-            self.reconcile(cx);
         }
+        self.reconcile(cx);
     }
 
     /// Stops the children whose sessions have ended, once they have finished their calls.

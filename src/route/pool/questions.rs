@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::calls::id_of;
-use super::{Pool, State, event};
+use super::{Call, Pool, State, event};
 use crate::mcp::{Abilities, Fault, Method, Reason, Revision, lower};
 use crate::route::port::{Cx, Id};
 use crate::route::text;
@@ -186,7 +186,14 @@ impl Pool {
     }
 
     /// The child has answered `wire`, so that call caused none of the questions that still wait.
+    /// That does not follow if it was told to give the call up: it may leave a question behind.
     pub(super) fn rule_out(&mut self, index: usize, wire: Id, cx: &mut Cx) {
+        let finished = |call: &Call| call.state != State::Abandoned || call.internal;
+        if !self.children[index].calls.get(&wire).is_some_and(finished) {
+            return;
+        }
+        // After a stall the reply can come before the tick, and be the child's own timeout.
+        self.expire_questions(index, cx);
         let narrowed = self.take_questions(index, |question| {
             let at = question.candidates.iter().position(|&(candidate, _)| candidate == wire);
             at.map(|at| question.candidates.swap_remove(at)).is_some()

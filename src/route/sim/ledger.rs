@@ -1,0 +1,221 @@
+//! What was sent and what came of it, kept apart from the router, and the invariants.
+//!
+//! A request carries its nonce as `~N~`, and so does all that a child says about it. What a child
+//! says also carries the child's number as `^N^`.
+
+use std::collections::BTreeSet;
+
+use super::Seen;
+use crate::mcp::{Method, Reason};
+use crate::route::{Id, Tenant, text};
+use crate::wire::{Field, Message, Raw};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Invariant {
+    /// Every accepted call ends exactly once.
+    EndsOnce,
+    /// No message reaches anyone but its owner.
+    OwnerOnly,
+    /// No call is written twice.
+    WrittenOnce,
+    /// Every table is empty at the end, and no child is left that nobody needs.
+    NothingLeft,
+    /// What is written is JSON, and a child gets it in its own era.
+    WellFormed,
+    /// Once the faults stop, every server serves again.
+    Recovers,
+    NoPanic,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Breach(pub Invariant, pub String);
+
+/// A request. Its index is its nonce.
+pub struct Call {
+    pub client: usize,
+    pub pipe: usize,
+    pub id: String,
+    pub method: Method,
+    pub name: String,
+    /// The request of which this is a retry, or else itself.
+    pub root: usize,
+    pub modern: bool,
+    pub batched: bool,
+    /// Its client waits for it.
+    pub open: bool,
+    /// It may end with no response.
+    pub cancelled: bool,
+    pub succeeded: bool,
+}
+
+/// An exchange or a stream. Its index is its sink.
+pub struct Pipe {
+    pub client: usize,
+    pub home: usize,
+    /// What `Router::gone` takes.
+    pub id: Id,
+    pub is_stream: bool,
+    pub left: bool,
+    pub ended: bool,
+}
+
+impl Pipe {
+    pub fn is_open(&self) -> bool {
+        !self.left && !self.ended
+    }
+}
+
+/// Whom a child may serve.
+pub struct Remit {
+    pub tenant: Tenant,
+    pub exclusive: bool,
+    pub client: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub calls: Vec<Call>,
+    pub pipes: Vec<Pipe>,
+    pub remits: Vec<Remit>,
+    /// For each client, the value of its `env-from-header` header.
+    pub keys: Vec<Option<String>>,
+    /// Each client with each URI that it has ever asked to watch.
+    pub watched: BTreeSet<(usize, String)>,
+    /// Each nonce that a child was given, with the `requestState` that made it a new round.
+    written: BTreeSet<(usize, Vec<u8>)>,
+    pub seen: Seen,
+    pub breach: Option<Breach>,
+}
+
+fn marks(bytes: &[u8], mark: u8) -> impl Iterator<Item = usize> {
+    let mut at = memchr::memchr_iter(mark, bytes);
+    std::iter::from_fn(move || Raw(&bytes[at.next()? + 1..at.next()?]).as_u64().map(|n| n as usize))
+}
+
+pub fn nonces(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    marks(bytes, b'~')
+}
+
+/// Tokens collide on purpose.
+pub fn progress_token(root: usize) -> u64 {
+    root as u64 % 3
+}
+
+impl Ledger {
+    pub fn note(&mut self, what: &'static str) {
+        *self.seen.entry(what).or_default() += 1;
+    }
+
+    pub fn check(&mut self, holds: bool, invariant: Invariant, what: &str, bytes: &[u8]) {
+        if !holds && self.breach.is_none() {
+            let bytes = String::from_utf8_lossy(bytes);
+            self.breach = Some(Breach(invariant, format!("{what}: {bytes}")));
+        }
+    }
+
+    fn may_meet(&self, child: usize, client: usize) -> bool {
+        let remit = &self.remits[child];
+        remit.client.is_none_or(|own| own == client)
+            && remit.tenant.as_ref().is_none_or(|env| Some(&env[0].1) == self.keys[client].as_ref())
+    }
+
+    /// A child was written this request.
+    pub fn written(&mut self, child: usize, request: Message) {
+        let Some(nonce) = request.get(Field::Arguments).and_then(|args| nonces(args.0).next())
+        else {
+            return;
+        };
+        let round = request.get(Field::RequestState).map_or(Vec::new(), |state| state.0.to_vec());
+        let Call { client, root, .. } = self.calls[nonce];
+        let first = self.written.insert((nonce, round));
+        self.check(first, Invariant::WrittenOnce, "written again", request.bytes);
+        let own = self.may_meet(child, client)
+            && nonces(request.bytes).all(|other| self.calls[other].root == root);
+        self.check(own, Invariant::OwnerOnly, "a child got another's call", request.bytes);
+        self.remits[child].client = Some(client).filter(|_| self.remits[child].exclusive);
+    }
+
+    /// What holds for all that a client is sent.
+    pub fn delivered(&mut self, pipe: usize, bytes: &[u8]) {
+        let Pipe { client, ended, .. } = self.pipes[pipe];
+        let own = nonces(bytes).all(|nonce| self.calls[nonce].client == client)
+            && marks(bytes, b'^').all(|child| self.may_meet(child, client));
+        self.check(own, Invariant::OwnerOnly, "a client got another's message", bytes);
+        self.check(!ended, Invariant::EndsOnce, "sent after the end", bytes);
+    }
+
+    fn waiting(&self, pipe: usize) -> impl Iterator<Item = (usize, &Call)> {
+        self.calls.iter().enumerate().filter(move |(_, call)| call.open && call.pipe == pipe)
+    }
+
+    /// Ends the call that `reply` answers, and gives its nonce.
+    pub fn replied(&mut self, pipe: usize, reply: Raw) -> Option<usize> {
+        let id = reply.get("id").map(|id| id.0);
+        let found = self.waiting(pipe).find(|(_, call)| Some(call.id.as_bytes()) == id);
+        let found = found.map(|(nonce, call)| (nonce, call.root));
+        let expected = found.is_some() || self.pipes[pipe].left;
+        self.check(expected, Invariant::EndsOnce, "a reply to no call", reply.0);
+        let (nonce, root) = found?;
+        let result = reply.get("result");
+        let mut about = nonces(reply.0).peekable();
+        let own =
+            (about.peek().is_some() || result.is_none() || !self.calls[nonce].method.may_ask())
+                && about.all(|other| self.calls[other].root == root);
+        let asks = result.and_then(|result| result.get("requestState")).is_some();
+        self.check(own || asks, Invariant::OwnerOnly, "another call's reply", reply.0);
+        (self.calls[nonce].open, self.calls[nonce].succeeded) = (false, result.is_some());
+        self.note(result.map_or_else(|| reason_of(reply), |_| "result"));
+        Some(nonce)
+    }
+
+    /// The router has said its last on this pipe.
+    pub fn ended(&mut self, pipe: usize) {
+        let lost = self.waiting(pipe).find(|(_, call)| !call.cancelled).map(|(nonce, _)| nonce);
+        let which = format!("{lost:?} on sink {pipe}");
+        self.check(lost.is_none(), Invariant::EndsOnce, "no response", which.as_bytes());
+        self.pipes[pipe].ended = true;
+        self.give_up(pipe);
+    }
+
+    pub fn give_up(&mut self, pipe: usize) {
+        self.calls.iter_mut().filter(|call| call.pipe == pipe).for_each(|call| call.open = false);
+    }
+
+    /// A notification or a question.
+    pub fn event(&mut self, pipe: usize, event: Message) {
+        let Pipe { client, left, .. } = self.pipes[pipe];
+        let root = nonces(event.bytes).next().map(|nonce| self.calls[nonce].root);
+        let is_waiting =
+            |which: &dyn Fn(&Call) -> bool| left || self.waiting(pipe).any(|(_, call)| which(call));
+        // A modern client owns nothing but its requests.
+        let mut own = root
+            .is_none_or(|root| !self.calls[root].modern || is_waiting(&|call| call.root == root))
+            && event.get(Field::SubscriptionId).is_none_or(|tag| {
+                is_waiting(&|call| call.method == Method::Listen && call.id.as_bytes() == tag.0)
+            });
+        let kind = match text::method_of(event) {
+            Some(Method::Progress) => {
+                own &= event.get(Field::Token).and_then(Raw::as_u64) == root.map(progress_token);
+                "progress"
+            }
+            Some(Method::ResourceUpdated) => {
+                let uri = event.get(Field::Uri).and_then(Raw::text).unwrap_or_default();
+                own &= self.watched.contains(&(client, uri.into_owned()));
+                "update"
+            }
+            Some(Method::Log) => "log",
+            Some(Method::Acknowledged) => "listen",
+            Some(Method::Cancelled) => "withdrawal",
+            _ if event.span(Field::Id).is_some() => "question",
+            _ => "list change",
+        };
+        self.check(own, Invariant::OwnerOnly, "an event that is not the client's", event.bytes);
+        self.note(kind);
+    }
+}
+
+/// The word for an error response.
+pub fn reason_of(response: Raw) -> &'static str {
+    let word = || response.get("error")?.get("data")?.get("reason")?.unquoted();
+    word().and_then(|word| Reason::parse(&word)).unwrap_or(Reason::Error).as_str()
+}

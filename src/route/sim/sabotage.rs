@@ -1,0 +1,70 @@
+//! Faults put between a router and the world, to show that each invariant can fail.
+
+use super::ledger::{Invariant, Ledger, nonces};
+use super::world::{Action, Sent};
+use crate::route::Mail;
+use crate::route::mail::Order;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Sabotage {
+    LoseReplies,
+    RepeatReplies,
+    /// A result goes to another exchange that waits under the same id.
+    SwapReplies,
+    /// Progress, log messages and questions go to another client.
+    LeakEvents,
+    RepeatCalls,
+    /// Pools on other loops never hear that a session has ended.
+    LoseFarewells,
+    /// Children are never stopped.
+    SpareChildren,
+}
+
+impl Sabotage {
+    pub const ALL: [(Sabotage, Invariant); 7] = [
+        (Sabotage::LoseReplies, Invariant::EndsOnce),
+        (Sabotage::RepeatReplies, Invariant::EndsOnce),
+        (Sabotage::SwapReplies, Invariant::OwnerOnly),
+        (Sabotage::LeakEvents, Invariant::OwnerOnly),
+        (Sabotage::RepeatCalls, Invariant::WrittenOnce),
+        (Sabotage::LoseFarewells, Invariant::NothingLeft),
+        (Sabotage::SpareChildren, Invariant::NothingLeft),
+    ];
+
+    /// What happens in place of `action`.
+    pub fn apply(self, action: Action, ledger: &Ledger) -> Vec<Action> {
+        let is_marked = |body: &[u8]| nonces(body).next().is_some();
+        match (self, action) {
+            (Sabotage::LoseReplies, Action::Client(_, Sent::Reply(body, _)))
+                if is_marked(&body) =>
+            {
+                vec![]
+            }
+            (Sabotage::RepeatReplies, Action::Client(sink, sent @ Sent::Reply(..))) => {
+                vec![Action::Client(sink, sent.clone()), Action::Client(sink, sent)]
+            }
+            (Sabotage::SwapReplies, Action::Client(sink, Sent::Reply(body, session)))
+                if is_marked(&body) =>
+            {
+                let own = ledger.calls.iter().find(|call| call.open && call.pipe == sink);
+                let twin = ledger.calls.iter().find(|call| {
+                    call.open && call.pipe != sink && own.is_some_and(|own| own.id == call.id)
+                });
+                let sink = twin.map_or(sink, |call| call.pipe);
+                vec![Action::Client(sink, Sent::Reply(body, session))]
+            }
+            (Sabotage::LeakEvents, Action::Client(sink, Sent::Event(body))) if is_marked(&body) => {
+                let client = ledger.pipes[sink].client;
+                let other =
+                    ledger.pipes.iter().position(|pipe| pipe.is_open() && pipe.client != client);
+                vec![Action::Client(other.unwrap_or(sink), Sent::Event(body))]
+            }
+            (Sabotage::RepeatCalls, Action::Write(child, frame)) if is_marked(&frame) => {
+                vec![Action::Write(child, frame.clone()), Action::Write(child, frame)]
+            }
+            (Sabotage::LoseFarewells, Action::Mail(_, Mail::Order(_, Order::Leave { .. })))
+            | (Sabotage::SpareChildren, Action::Stop(_)) => vec![],
+            (_, action) => vec![action],
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! One schedule: a storm of random events, and then a calm in which everything must come to rest.
+
+use std::time::Duration;
+
+use super::Seen;
+use super::ledger::{Breach, Invariant};
+use super::setup::{LONGEST_IDLE, LONGEST_TIMEOUT, pick};
+use super::world::World;
+use crate::mcp::Method;
+
+/// More events than this, with no client acting, are a loop that never ends.
+const MAX_EVENTS: usize = 5000;
+
+impl World {
+    pub fn play(mut self) -> Result<Seen, Breach> {
+        self.storm();
+        self.calm = true;
+        self.mischief = None;
+        if !self.one_in(8) {
+            self.finish_calls();
+            self.recover();
+            self.empty();
+        }
+        self.stop();
+        self.ledger.breach.map_or(Ok(self.ledger.seen), Err)
+    }
+
+    fn storm(&mut self) {
+        let crowd = self.rng.usize(1..=6);
+        let reloads = pick(&mut self.rng, &[0, 1, 1, 4]);
+        for _ in 0..pick(&mut self.rng, &[40, 120, 120, 400]) {
+            match self.rng.u32(..100) {
+                _ if self.ledger.breach.is_some() => return,
+                0..38 => self.some_user_acts(crowd),
+                38..64 => self.some_child_acts(),
+                64..76 => drop(self.deliver()),
+                76..82 => while self.deliver() {},
+                82..87 => while self.tick() {},
+                87..92 => self.settle(false),
+                92..95 => {
+                    let most = pick(&mut self.rng, &[10, 10, 300, 300, 3_000, 8_000, 40_000]);
+                    self.now += Duration::from_millis(self.rng.u64(..most));
+                }
+                95 => self.now = self.now.max(self.next_wake().unwrap_or(self.now)),
+                roll if roll - 96 < reloads => self.reload(),
+                _ => self.some_child_acts(),
+            }
+        }
+    }
+
+    /// Runs until only time or a client can make anything happen. Children leave the calls of
+    /// clients for later, unless `thorough`.
+    fn settle(&mut self, thorough: bool) {
+        for _ in 0..MAX_EVENTS {
+            if !(self.deliver() || self.tick() || self.some_child_works(thorough)) {
+                return;
+            }
+        }
+        self.ledger.check(false, Invariant::Recovers, "the routers never rest", b"");
+    }
+
+    /// Lets time pass, from one tick that is asked for to the next, until nothing is `amiss`.
+    fn wait(&mut self, most: Duration, invariant: Invariant, amiss: fn(&World) -> Option<String>) {
+        let end = self.now + most;
+        while self.ledger.breach.is_none() {
+            self.settle(true);
+            let Some(what) = amiss(self) else { return };
+            match self.next_wake().filter(|&at| at <= end) {
+                Some(at) => self.now = at,
+                None => self.ledger.check(false, invariant, "in the end", what.as_bytes()),
+            }
+        }
+    }
+
+    fn unanswered(&self) -> Option<String> {
+        let mut calls = self.ledger.calls.iter();
+        let nonce = calls.position(|c| c.open && !c.cancelled && c.method != Method::Listen)?;
+        Some(format!("call {nonce} has no response"))
+    }
+
+    /// Hung children stay hung and clients answer nothing, and yet every call ends.
+    fn finish_calls(&mut self) {
+        self.say(format_args!("calm"), b"");
+        self.wait(LONGEST_TIMEOUT * 8, Invariant::EndsOnce, World::unanswered);
+    }
+
+    fn leftovers(&self) -> Option<String> {
+        let tables: Vec<_> = self.routers.iter().flat_map(|router| router.leftovers()).collect();
+        (!tables.is_empty()).then(|| format!("{tables:?}"))
+    }
+
+    /// The clients leave. Most of them, like real ones, do not delete their sessions.
+    fn empty(&mut self) {
+        (0..self.users.len()).for_each(|user| self.leave(user));
+        self.wait(LONGEST_IDLE * 3, Invariant::NothingLeft, |world| {
+            let idle = world.children.iter().find(|child| {
+                let remit = &world.ledger.remits[child.number];
+                let current = world.plan.named(&child.server.slug);
+                current.is_none_or(|served| served.spec != child.server)
+                    || remit.client.is_some()
+                    || remit.tenant.is_some()
+            });
+            world.leftovers().or(idle.map(|child| format!("child {} still runs", child.id)))
+        });
+    }
+
+    /// With the old clients gone and the hung children awake, a new client of each server is served.
+    fn recover(&mut self) {
+        self.children.iter_mut().for_each(|child| child.hung = false);
+        self.empty();
+        self.now += LONGEST_TIMEOUT;
+        for slot in self.plan.servers.iter().map(|served| served.slot).collect::<Vec<_>>() {
+            self.settle(true);
+            let (user, first) = (self.newcomer(slot), self.ledger.calls.len());
+            for _ in 0..2 {
+                self.plain_call(user);
+                self.wait(LONGEST_TIMEOUT, Invariant::EndsOnce, World::unanswered);
+            }
+            let served = self.ledger.calls[first..].iter().all(|call| call.succeeded);
+            self.ledger.check(served, Invariant::Recovers, "a new client was refused", b"");
+            self.leave(user);
+        }
+    }
+
+    /// The loops drain and stop one by one, with mail still under way.
+    fn stop(&mut self) {
+        self.say(format_args!("stopping"), b"");
+        for stop in [false, true] {
+            for home in 0..self.routers.len() {
+                self.on(home, |router, now, out| match stop {
+                    true => router.stop(now, out),
+                    false => router.drain(now, out),
+                });
+                self.deliver();
+                self.some_child_acts();
+            }
+        }
+        self.wait(Duration::ZERO, Invariant::EndsOnce, |world| {
+            let pipe = world.ledger.pipes.iter().position(|pipe| pipe.is_open())?;
+            Some(format!("sink {pipe} is open"))
+        });
+        self.wait(Duration::ZERO, Invariant::NothingLeft, |world| {
+            let child = world.children.first().map(|child| format!("child {} runs", child.id));
+            world.leftovers().or(child)
+        });
+    }
+}

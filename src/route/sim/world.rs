@@ -1,0 +1,224 @@
+//! The routers, the mail between them and the clock: what the reactor is to the real ones.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use fastrand::Rng;
+
+use super::child::Child;
+use super::client::User;
+use super::ledger::{Invariant, Ledger, Remit};
+use super::sabotage::Sabotage;
+use super::setup;
+use crate::access::Seal;
+use crate::config::{Mode, Server};
+use crate::route::{Common, Id, Mail, Out, Outbox, Plan, Router, Sink, Tenant};
+use crate::wire::{Parcel, Splice};
+
+#[derive(Clone)]
+pub enum Sent {
+    /// With the id of the session that it starts.
+    Reply(Vec<u8>, Option<String>),
+    Event(Vec<u8>),
+    End,
+}
+
+pub enum Action {
+    Client(usize, Sent),
+    Write(Id, Vec<u8>),
+    Spawn(Id, Arc<Server>, Tenant),
+    Stop(Id),
+    Mail(usize, Mail),
+}
+
+impl Outbox for Vec<Action> {
+    fn client(&mut self, sink: Sink, out: Out<'_>) {
+        let sent = match out {
+            Out::Reply { body, session, .. } => Sent::Reply(body.to_vec(), session.map(Into::into)),
+            Out::Event(body) => Sent::Event(body.to_vec()),
+            Out::End(_) => Sent::End,
+        };
+        self.push(Action::Client(sink.0 as usize, sent));
+    }
+
+    fn child(&mut self, child: Id, frame: &Splice<'_>) {
+        self.push(Action::Write(child, frame.to_vec()));
+    }
+
+    fn spawn(&mut self, child: Id, server: &Arc<Server>, tenant: &Tenant) {
+        self.push(Action::Spawn(child, server.clone(), tenant.clone()));
+    }
+
+    fn started(&mut self, _: Id) {}
+
+    fn stop(&mut self, child: Id) {
+        self.push(Action::Stop(child));
+    }
+
+    fn mail(&mut self, to: usize, mail: Mail) {
+        self.push(Action::Mail(to, mail));
+    }
+}
+
+pub struct World {
+    pub rng: Rng,
+    start: Instant,
+    pub now: Instant,
+    pub plan: Arc<Plan>,
+    pub routers: Vec<Router>,
+    /// A queue for each pair of loops.
+    mail: Vec<VecDeque<Mail>>,
+    /// Those that have not been reaped.
+    pub children: Vec<Child>,
+    pub users: Vec<User>,
+    pub ledger: Ledger,
+    /// Children misbehave once in this many chances, or never.
+    pub mischief: Option<u32>,
+    /// Children do nothing but reply.
+    pub calm: bool,
+    sabotage: Option<Sabotage>,
+    trace: bool,
+}
+
+impl World {
+    pub fn new(seed: u64, sabotage: Option<Sabotage>, trace: bool) -> World {
+        let mut rng = Rng::with_seed(seed);
+        let plan = Arc::new(Plan::new(setup::config(&mut rng), None));
+        let (loops, now) = (plan.config.threads, Instant::now());
+        let common = Arc::new(Common::new(Seal::new(b"secret"), seed, loops));
+        let router = |me| Router::new(me, plan.clone(), common.clone(), (now, 1 << 30));
+        let world = World {
+            mischief: setup::pick(&mut rng, &[None, Some(60), Some(60), Some(15), Some(4)]),
+            rng,
+            start: now,
+            now,
+            routers: (0..loops).map(router).collect(),
+            plan,
+            mail: (0..loops * loops).map(|_| VecDeque::new()).collect(),
+            children: Vec::new(),
+            users: Vec::new(),
+            ledger: Ledger::default(),
+            calm: false,
+            sabotage,
+            trace,
+        };
+        world.say_plan();
+        world
+    }
+
+    pub fn say(&self, what: std::fmt::Arguments, bytes: &[u8]) {
+        if self.trace && self.ledger.breach.is_none() {
+            let at = (self.now - self.start).as_secs_f64();
+            println!("{at:9.3} {what} {}", String::from_utf8_lossy(bytes));
+        }
+    }
+
+    fn say_plan(&self) {
+        self.say(format_args!("plan for {} loops", self.routers.len()), b"");
+        for served in &self.plan.servers {
+            let Server { name, mode, pool, max_in_flight, max_children, timeout, .. } =
+                &*served.spec;
+            let Server { launch, lazy, idle, env_from_header: env, .. } = &*served.spec;
+            let limits = (pool, max_in_flight, max_children, timeout, lazy, idle);
+            self.say(
+                format_args!("  {name}: {:?} {mode:?} {limits:?} {env:?}", launch.program),
+                b"",
+            );
+        }
+    }
+
+    pub fn one_in(&mut self, n: u32) -> bool {
+        setup::one_in(&mut self.rng, n)
+    }
+
+    /// Gives one router an event, and carries out what it asks for.
+    pub fn on<T>(
+        &mut self,
+        home: usize,
+        event: impl FnOnce(&mut Router, Instant, &mut dyn Outbox) -> T,
+    ) -> T {
+        let mut actions = Vec::new();
+        let value = event(&mut self.routers[home], self.now, &mut actions);
+        for action in actions {
+            match self.sabotage {
+                Some(sabotage) => {
+                    let instead = sabotage.apply(action, &self.ledger);
+                    instead.into_iter().for_each(|action| self.carry_out(home, action));
+                }
+                None => self.carry_out(home, action),
+            }
+        }
+        value
+    }
+
+    fn carry_out(&mut self, home: usize, action: Action) {
+        match action {
+            Action::Client(pipe, sent) => self.receive(pipe, sent),
+            Action::Write(id, frame) => {
+                self.say(format_args!("child {id} <-"), &frame);
+                let index = self.children.iter().position(|child| child.id == id);
+                self.ledger.check(index.is_some(), Invariant::WellFormed, "no such child", &frame);
+                if let Some((index, frame)) = index.zip(self.scan(frame)) {
+                    self.children[index].read(frame.message(), self.now, &mut self.ledger);
+                }
+            }
+            Action::Spawn(id, server, tenant) => {
+                let number = self.ledger.remits.len();
+                self.say(format_args!("child {id} is ^{number}^ of {}", server.name), b"");
+                let fits = tenant.is_some() != server.env_from_header.is_empty();
+                self.ledger.check(fits, Invariant::OwnerOnly, "a child of no tenant", b"");
+                let exclusive = server.mode == Mode::Session;
+                self.ledger.remits.push(Remit { tenant, exclusive, client: None });
+                self.children.push(Child::new(id, number, home, server));
+            }
+            Action::Stop(id) => {
+                self.say(format_args!("child {id} is told to stop"), b"");
+                self.children.iter_mut().filter(|c| c.id == id).for_each(|c| c.stopping = true);
+            }
+            Action::Mail(to, mail) => self.mail[home * self.routers.len() + to].push_back(mail),
+        }
+    }
+
+    pub fn scan(&mut self, bytes: Vec<u8>) -> Option<Parcel> {
+        let parcel = Parcel::scan(bytes.clone()).ok();
+        self.ledger.check(parcel.is_some(), Invariant::WellFormed, "not JSON", &bytes);
+        parcel
+    }
+
+    /// Delivers the oldest mail of some queue. False if there is none.
+    pub fn deliver(&mut self) -> bool {
+        let (first, count) = (self.rng.usize(..self.mail.len()), self.mail.len());
+        let mut queues = (first..first + count).map(|queue| queue % count);
+        let Some((queue, mail)) = queues.find_map(|at| Some((at, self.mail[at].pop_front()?)))
+        else {
+            return false;
+        };
+        let (from, to) = (queue / self.routers.len(), queue % self.routers.len());
+        self.say(format_args!("mail {from} -> {to}"), b"");
+        self.on(to, |router, now, out| router.mail(mail, now, out));
+        true
+    }
+
+    /// Ticks a router that has asked for it. False if none has.
+    pub fn tick(&mut self) -> bool {
+        let is_due = |router: &Router| router.wake_at().is_some_and(|at| at <= self.now);
+        let Some(home) = self.routers.iter().position(is_due) else { return false };
+        self.say(format_args!("tick {home}"), b"");
+        self.on(home, |router, now, out| router.tick(now, out));
+        true
+    }
+
+    pub fn next_wake(&self) -> Option<Instant> {
+        self.routers.iter().filter_map(Router::wake_at).min()
+    }
+
+    pub fn reload(&mut self) {
+        let config = setup::edited(&self.plan.config, &mut self.rng);
+        self.plan = Arc::new(Plan::new(config, Some(&self.plan)));
+        self.say_plan();
+        self.ledger.note("reload");
+        let plan = self.plan.clone();
+        self.on(0, |router, now, out| router.reload(plan, now, out));
+    }
+}
