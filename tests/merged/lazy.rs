@@ -41,7 +41,9 @@ fn a_merged_list_does_not_wake_an_idle_server() {
     assert_eq!(client.tool_names(), ["a__x"]);
     let children = gateway.sandbox.started();
     children.iter().copied().for_each(wait_gone);
-    assert_eq!(client.tool_names(), ["a__x"]);
+    for client in [client].into_iter().chain(clients(&gateway)).chain(clients(&gateway)) {
+        assert_eq!(client.tool_names(), ["a__x"]);
+    }
     assert_eq!(gateway.sandbox.started(), children);
 }
 

@@ -83,9 +83,8 @@ fn a_list_is_kept_until_its_server_says_that_it_changed() {
         client.tool_names();
     }
     let fetches = || gateway.sandbox.received("tools/list").len();
-    let before = fetches();
-    all.iter().for_each(|client| drop(client.tool_names()));
-    assert_eq!(fetches(), before);
+    all.iter().cycle().take(30).for_each(|client| drop(client.tool_names()));
+    assert!(fetches() <= 2 * LOOPS, "{}", fetches());
 
     for server in ["a", "b"] {
         all[0].call(&format!("{server}__change"), json!({"list": "tools", "add": "new"}));
@@ -94,7 +93,7 @@ fn a_list_is_kept_until_its_server_says_that_it_changed() {
             assert!(client.tool_names().contains(&format!("{server}__new")));
         }
     }
-    assert_eq!(fetches(), before + 2);
+    assert!(fetches() <= 4 * LOOPS, "{}", fetches());
 }
 
 #[test]
@@ -132,13 +131,13 @@ fn a_list_is_fetched_again_after_its_ttl_and_is_private() {
     let fetches = |server: &str| {
         gateway.sandbox.frames("tools/list").iter().filter(|entry| entry.name == server).count()
     };
-    wait_until("three fetches", || {
+    wait_until("more fetches than loops", || {
         let result = client.result("tools/list", json!({}));
         assert_eq!(result["cacheScope"], "private");
         assert!(result["ttlMs"].as_u64().unwrap() <= 50, "{result}");
-        fetches("brief") >= 3
+        fetches("brief") > 2 * LOOPS
     });
-    assert_eq!(fetches("long"), 1);
+    assert!((1..=LOOPS).contains(&fetches("long")), "{}", fetches("long"));
 }
 
 #[test]

@@ -14,6 +14,8 @@ mod routes;
 
 use support::*;
 
+/// Calls cross between them, and each fetches a list for itself.
+const LOOPS: usize = 2;
 const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 
 /// A server's name, its child's arguments, and further keys of its entry.
@@ -53,12 +55,12 @@ fn write(sandbox: &Sandbox, servers: &[Server]) -> String {
     sandbox.write("mcp.json", json!({"mcpServers": servers.iter().map(entry).collect::<Value>()}))
 }
 
-/// A gateway that listens, and whose servers may still be starting. It has two loops, so that
-/// calls cross between them.
+/// A gateway that listens, and whose servers may still be starting.
 fn launch(flags: &[&str], servers: &[Server]) -> Gateway {
     let sandbox = Sandbox::new();
     let file = write(&sandbox, servers);
-    sandbox.launch(sandbox.serve_command(&[&["--config", &file, "--threads", "2"], flags].concat()))
+    let own = ["--config", &file, "--threads", &LOOPS.to_string()];
+    sandbox.launch(sandbox.serve_command(&[&own, flags].concat()))
 }
 
 fn serve(servers: &[Server]) -> Gateway {

@@ -73,8 +73,7 @@ fn an_update_reaches_only_its_subscribers() {
         subscribers.iter().for_each(|client| client.listen(&[&uri]));
         bystander.listen(&[&other_uri]);
         for (server, uri) in [(server, &uri), (other, &other_uri)] {
-            let about = || bystander.text(&format!("{server}__about"), json!({}));
-            wait_until("the subscription", || about().contains(uri));
+            assert_eq!(gateway.sandbox.wait_frame(uri).name, server);
             bystander.call(&format!("{server}__update"), json!({"uri": uri}));
         }
         let update =
