@@ -1,8 +1,31 @@
 //! Reads a JSON Web Key Set. Each key fixes the algorithms that it verifies, so a token cannot
 //! choose `none`, or HMAC with a public key for its secret.
 
-use jsonwebtoken::{Algorithm, DecodingKey};
+use aws_lc_rs::signature::{self, RsaParameters, RsaPublicKeyComponents};
+use aws_lc_rs::signature::{UnparsedPublicKey, VerificationAlgorithm};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::Deserialize;
+
+const RSA: [(&str, &RsaParameters); 6] = [
+    ("RS256", &signature::RSA_PKCS1_2048_8192_SHA256),
+    ("RS384", &signature::RSA_PKCS1_2048_8192_SHA384),
+    ("RS512", &signature::RSA_PKCS1_2048_8192_SHA512),
+    ("PS256", &signature::RSA_PSS_2048_8192_SHA256),
+    ("PS384", &signature::RSA_PSS_2048_8192_SHA384),
+    ("PS512", &signature::RSA_PSS_2048_8192_SHA512),
+];
+
+/// Each algorithm with the one curve that it is for.
+const CURVES: [(&str, &str, &dyn VerificationAlgorithm); 3] = [
+    ("ES256", "P-256", &signature::ECDSA_P256_SHA256_FIXED),
+    ("ES384", "P-384", &signature::ECDSA_P384_SHA384_FIXED),
+    ("EdDSA", "Ed25519", &signature::ED25519),
+];
+
+pub(super) fn is_accepted(algorithm: &str) -> bool {
+    RSA.iter().any(|known| known.0 == algorithm) || CURVES.iter().any(|known| known.0 == algorithm)
+}
 
 #[derive(Deserialize)]
 struct Set {
@@ -26,8 +49,12 @@ struct Jwk {
 
 pub(super) struct Key {
     jwk: Jwk,
-    algorithms: Vec<Algorithm>,
-    public: DecodingKey,
+    public: Public,
+}
+
+enum Public {
+    Rsa(RsaPublicKeyComponents<Vec<u8>>),
+    Curve(&'static str, UnparsedPublicKey<Vec<u8>>),
 }
 
 impl PartialEq for Key {
@@ -38,37 +65,43 @@ impl PartialEq for Key {
 
 impl Key {
     fn new(jwk: Jwk) -> Option<Key> {
-        use Algorithm::*;
-        let [n, e, x, y] = [&jwk.n, &jwk.e, &jwk.x, &jwk.y].map(|part| part.trim_end_matches('='));
-        let (mut algorithms, public) = match (jwk.kty.as_str(), jwk.crv.as_str()) {
-            ("RSA", _) => {
-                let public = DecodingKey::from_rsa_components(n, e);
-                (vec![RS256, RS384, RS512, PS256, PS384, PS512], public)
-            }
-            ("EC", "P-256") => (vec![ES256], DecodingKey::from_ec_components(x, y)),
-            ("EC", "P-384") => (vec![ES384], DecodingKey::from_ec_components(x, y)),
-            ("OKP", "Ed25519") => (vec![EdDSA], DecodingKey::from_ed_components(x)),
+        let bytes = |part: &str| {
+            URL_SAFE_NO_PAD.decode(part.trim_end_matches('=')).ok().filter(|part| !part.is_empty())
+        };
+        // Some issuers write a number with a leading zero.
+        let number = |part| Some(bytes(part)?.into_iter().skip_while(|&byte| byte == 0).collect());
+        let on_curve = |point| {
+            let &(name, _, algorithm) = CURVES.iter().find(|known| known.1 == jwk.crv)?;
+            Some(Public::Curve(name, UnparsedPublicKey::new(algorithm, point)))
+        };
+        let public = match jwk.kty.as_str() {
+            "RSA" => Public::Rsa(RsaPublicKeyComponents { n: number(&jwk.n)?, e: number(&jwk.e)? }),
+            // The uncompressed form of SEC 1.
+            "EC" => on_curve([vec![4], bytes(&jwk.x)?, bytes(&jwk.y)?].concat())?,
+            "OKP" => on_curve(bytes(&jwk.x)?)?,
             _ => return None,
         };
-        if let Some(only) = &jwk.alg {
-            algorithms.retain(|algorithm| only.parse().ok() == Some(*algorithm));
-        }
         let signs = jwk.r#use.as_ref().is_none_or(|purpose| purpose == "sig")
-            && jwk.key_ops.as_ref().is_none_or(|list| list.iter().any(|op| op == "verify"));
-        let usable = signs && !algorithms.is_empty() && !(n.is_empty() && x.is_empty());
-        usable.then_some(Key { jwk, algorithms, public: public.ok()? })
+            && jwk.key_ops.as_ref().is_none_or(|list| list.iter().any(|op| op == "verify"))
+            && jwk.alg.as_deref().is_none_or(is_accepted);
+        signs.then_some(Key { jwk, public })
     }
 
-    /// Whether a token with this header may have been signed by this key.
-    pub(super) fn fits(&self, algorithm: Algorithm, id: Option<&str>) -> bool {
-        let ids = self.jwk.kid.as_deref().zip(id);
-        self.algorithms.contains(&algorithm) && ids.is_none_or(|(own, id)| own == id)
+    /// Whether a token's header allows this key.
+    pub(super) fn fits(&self, algorithm: &str, id: Option<&str>) -> bool {
+        self.jwk.alg.as_ref().is_none_or(|only| only == algorithm)
+            && self.jwk.kid.as_deref().zip(id).is_none_or(|(own, id)| own == id)
     }
 
-    /// `algorithm` must be one that `fits`.
-    pub(super) fn verifies(&self, algorithm: Algorithm, message: &str, signature: &str) -> bool {
-        jsonwebtoken::crypto::verify(signature, message.as_bytes(), &self.public, algorithm)
-            .unwrap_or(false)
+    pub(super) fn verifies(&self, algorithm: &str, message: &[u8], signature: &[u8]) -> bool {
+        match &self.public {
+            Public::Rsa(key) => RSA.iter().any(|&(name, parameters)| {
+                name == algorithm && key.verify(parameters, message, signature).is_ok()
+            }),
+            Public::Curve(name, key) => {
+                *name == algorithm && key.verify(message, signature).is_ok()
+            }
+        }
     }
 }
 

@@ -9,10 +9,10 @@ use foldhash::HashMap;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::Caller;
 use super::answer::Denial;
 use super::oauth::Resource;
 use super::tokens::Digest;
+use super::{Caller, jwks};
 
 /// How far ahead of ours an issuer's clock may be. Expiry gets no such grace.
 const SKEW: Duration = Duration::from_secs(60);
@@ -137,12 +137,15 @@ fn signed_claims(resource: &Resource, token: &str) -> Result<Claims, Denial> {
     if header.crit.is_some() {
         return Err(Denial::Invalid("the token has a critical extension"));
     }
-    let algorithm = header.alg.parse().ok().filter(|_| !header.alg.starts_with("HS"));
-    let algorithm = algorithm.ok_or(Denial::Invalid("the token's algorithm is not accepted"))?;
+    let algorithm = header.alg.as_str();
+    if !jwks::is_accepted(algorithm) {
+        return Err(Denial::Invalid("the token's algorithm is not accepted"));
+    }
+    let signature = URL_SAFE_NO_PAD.decode(signature).map_err(|_| Denial::WRONG)?;
 
     let keys = resource.keyring.keys();
     let mut fitting = keys.iter().filter(|key| key.fits(algorithm, header.kid.as_deref()));
-    if fitting.any(|key| key.verifies(algorithm, message, signature)) {
+    if fitting.any(|key| key.verifies(algorithm, message.as_bytes(), &signature)) {
         return decode(claims);
     }
     // The issuer may have a new key, even under an id that we know.

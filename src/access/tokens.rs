@@ -4,6 +4,7 @@
 
 use std::collections::hash_map::Entry;
 
+use aws_lc_rs::digest::SHA256;
 use foldhash::HashMap;
 
 use super::Caller;
@@ -16,7 +17,7 @@ const SHORT: usize = 16;
 
 pub(super) fn digest(token: &[u8]) -> Digest {
     let mut digest = Digest::default();
-    digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, token).as_ref());
+    digest.copy_from_slice(aws_lc_rs::digest::digest(&SHA256, token).as_ref());
     digest
 }
 

@@ -1,6 +1,6 @@
 //! Names on the merged endpoint, and which server's resource a URI looks like.
 
-use ring::digest::{SHA256, digest};
+use aws_lc_rs::digest::{SHA256, digest};
 
 /// Clients put a prefix of their own before a name, and models take 64 characters in all.
 const MAX_NAME: usize = 48;

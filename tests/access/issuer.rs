@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::UNIX_EPOCH;
 
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 use base64::Engine;
 use parking_lot::Mutex;
-use ring::rand::SystemRandom;
-use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 
 use crate::*;
 
@@ -39,9 +39,7 @@ pub struct Signer {
 
 impl Signer {
     pub fn new(id: &'static str) -> Signer {
-        let (algorithm, random) = (&ECDSA_P256_SHA256_FIXED_SIGNING, SystemRandom::new());
-        let stored = EcdsaKeyPair::generate_pkcs8(algorithm, &random).unwrap();
-        Signer { id, pair: EcdsaKeyPair::from_pkcs8(algorithm, stored.as_ref(), &random).unwrap() }
+        Signer { id, pair: EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap() }
     }
 
     pub fn public(&self) -> &[u8] {

@@ -1,6 +1,7 @@
 //! What makes a JWT good.
 
-use ring::signature::{Ed25519KeyPair, KeyPair};
+use aws_lc_rs::hmac;
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 
 use crate::issuer::*;
 use crate::*;
@@ -63,8 +64,8 @@ fn a_token_cannot_choose_how_it_is_checked() {
         assert_invalid(&gateway, &format!("{}.", with(json!({"alg": name}))), "algorithm");
     }
     let message = with(json!({"alg": "HS256", "kid": "one"}));
-    let public_as_secret = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, signer.public());
-    let tag = base64(ring::hmac::sign(&public_as_secret, message.as_bytes()));
+    let public_as_secret = hmac::Key::new(hmac::HMAC_SHA256, signer.public());
+    let tag = base64(hmac::sign(&public_as_secret, message.as_bytes()));
     assert_invalid(&gateway, &format!("{message}.{tag}"), "algorithm");
 
     let stranger = Signer::new("one");
