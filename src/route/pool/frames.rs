@@ -177,7 +177,9 @@ impl Pool {
         let level = params
             .and_then(|params| Level::parse(&params.get("level")?.unquoted()?))
             .unwrap_or(Level::Info);
-        let mut calls = child.calls.values();
+        // Our `logging/setLevel` goes just ahead of a call, and holds nothing of any client's.
+        let mut calls =
+            child.calls.values().filter(|call| !(call.internal && call.method == Method::SetLevel));
         let owner = child.owner.or_else(|| {
             let first = calls.next()?.asker.owner;
             calls.all(|call| call.asker.owner == first).then_some(first)

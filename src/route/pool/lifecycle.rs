@@ -260,6 +260,7 @@ impl Pool {
                 self.life.failed_starts =
                     if hopeless { MAX_FAILED_STARTS } else { self.life.failed_starts };
                 self.end_child(index, &self.fault(Reason::ChildExited, &cause), cx);
+                self.least_busy().inspect(|&sibling| self.renew_watches(sibling, cx));
                 self.back_off(cause, cx);
             }
             _ => self.failed_start(index, cause, None, hopeless, cx),
@@ -355,7 +356,15 @@ impl Pool {
 
     /// Since when nothing has needed its children, if that is so.
     pub(super) fn idle_since(&self) -> Option<Instant> {
+        // Subscribers hold no watch while their child is being replaced.
+        let is_adrift = || {
+            self.is_shared()
+                && !self.life.is_dormant()
+                && self.least_busy().is_none()
+                && self.members.values().any(|member| !member.uris.is_empty())
+        };
         let in_use = self.has_work()
+            || is_adrift()
             || !self.parked.is_empty()
             || self.children.iter().any(|child| !child.watches.is_empty())
             || (!self.is_shared() && self.members.values().any(|member| member.streaming));

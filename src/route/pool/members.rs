@@ -113,7 +113,7 @@ impl Pool {
         }
     }
 
-    /// Gives a new child the subscriptions of members that have lost theirs.
+    /// Gives a ready child the subscriptions of members that have lost theirs.
     pub(super) fn renew_watches(&mut self, index: usize, cx: &mut Cx) {
         if let Some(owner) = self.children[index].owner {
             return self.watch_for(owner, index, cx);

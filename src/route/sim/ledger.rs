@@ -22,7 +22,9 @@ pub enum Invariant {
     NothingLeft,
     /// What is written is JSON, and a child gets it in its own era.
     WellFormed,
-    /// Once the faults stop, every server serves again.
+    /// No more children run than `pool` or `max-children` allows.
+    WithinLimits,
+    /// Once the faults stop, every server serves again and every subscriber hears of updates.
     Recovers,
     NoPanic,
 }
@@ -81,6 +83,8 @@ pub struct Ledger {
     pub keys: Vec<Option<String>>,
     /// Each client with each URI that it has ever asked to watch.
     pub watched: BTreeSet<(usize, String)>,
+    /// The same for each update that was delivered.
+    pub updated: BTreeSet<(usize, String)>,
     /// Each nonce that a child was given, with the `requestState` that made it a new round.
     written: BTreeSet<(usize, Vec<u8>)>,
     pub seen: Seen,
@@ -181,6 +185,20 @@ impl Ledger {
         self.calls.iter_mut().filter(|call| call.pipe == pipe).for_each(|call| call.open = false);
     }
 
+    /// Whether this subscription took hold, and its client has had a stream for it ever since.
+    pub fn is_subscribed(&self, call: &Call) -> bool {
+        let mut same = self.calls.iter().filter(|c| c.client == call.client && c.name == call.name);
+        let mut streams = self.pipes[..=call.pipe].iter().filter(|pipe| pipe.is_stream);
+        match call.method {
+            Method::Listen => call.succeeded && call.open,
+            Method::Subscribe => {
+                same.all(|c| c.method.may_ask() || c.method == call.method && c.succeeded)
+                    && streams.any(|pipe| pipe.client == call.client && pipe.is_open())
+            }
+            _ => false,
+        }
+    }
+
     /// A notification or a question.
     pub fn event(&mut self, pipe: usize, event: Message) {
         let Pipe { client, left, .. } = self.pipes[pipe];
@@ -200,11 +218,20 @@ impl Ledger {
             }
             Some(Method::ResourceUpdated) => {
                 let uri = event.get(Field::Uri).and_then(Raw::text).unwrap_or_default();
-                own &= self.watched.contains(&(client, uri.into_owned()));
+                let watch = (client, uri.into_owned());
+                own &= self.watched.contains(&watch);
+                self.updated.insert(watch);
                 "update"
             }
             Some(Method::Log) => "log",
-            Some(Method::Acknowledged) => "listen",
+            Some(Method::Acknowledged) => {
+                let tag = event.get(Field::SubscriptionId).map(|tag| tag.0);
+                let listen = self.waiting(pipe).find(|(_, call)| Some(call.id.as_bytes()) == tag);
+                if let Some((nonce, _)) = listen {
+                    self.calls[nonce].succeeded = true;
+                }
+                "listen"
+            }
             Some(Method::Cancelled) => "withdrawal",
             _ if event.span(Field::Id).is_some() => "question",
             _ => "list change",

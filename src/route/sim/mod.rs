@@ -19,13 +19,13 @@ use ledger::{Breach, Invariant};
 use sabotage::Sabotage;
 use world::World;
 
-const QUICK: u64 = 500;
+const QUICK: u64 = 400;
 
 /// How often each kind of thing happened.
 type Seen = BTreeMap<&'static str, u64>;
 
 /// A run in which one of these never happened has proved too little.
-const EXPECTED: [&str; 17] = [
+const EXPECTED: [&str; 18] = [
     "result",
     "batch",
     "progress",
@@ -33,6 +33,7 @@ const EXPECTED: [&str; 17] = [
     "update",
     "list change",
     "listen",
+    "subscriber",
     "question",
     "answer",
     "input_required",

@@ -1,12 +1,15 @@
 //! One schedule: a storm of random events, and then a calm in which everything must come to rest.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Seen;
 use super::ledger::{Breach, Invariant};
 use super::setup::{LONGEST_IDLE, LONGEST_TIMEOUT, pick};
 use super::world::World;
+use crate::config::Mode;
 use crate::mcp::Method;
+use crate::route::{Router, Served};
 
 /// More events than this, with no client acting, are a loop that never ends.
 const MAX_EVENTS: usize = 5000;
@@ -18,6 +21,9 @@ impl World {
         self.mischief = None;
         if !self.one_in(8) {
             self.finish_calls();
+            self.children.iter_mut().for_each(|child| child.hung = false);
+            self.hear_updates();
+            self.empty();
             self.recover();
             self.empty();
         }
@@ -84,6 +90,46 @@ impl World {
         self.wait(LONGEST_TIMEOUT * 8, Invariant::EndsOnce, World::unanswered);
     }
 
+    /// A subscription to a shared server outlives crashes and reloads, unless the server is parked.
+    fn hear_updates(&mut self) {
+        self.ledger.updated.clear();
+        if self.unheard().is_none() {
+            return;
+        }
+        self.ledger.note("subscriber");
+        let end = self.now + LONGEST_TIMEOUT;
+        self.settle(true);
+        while let Some(at) =
+            self.next_wake().filter(|&at| at <= end && self.ledger.breach.is_none())
+        {
+            self.now = at;
+            self.settle(true);
+        }
+        self.update_all();
+        self.wait(Duration::ZERO, Invariant::Recovers, World::unheard);
+    }
+
+    fn unheard(&self) -> Option<String> {
+        let is_owed = |served: &Arc<Served>| {
+            let is_parked = |router: &Router| {
+                router
+                    .report(self.now)
+                    .servers
+                    .get(&served.spec.slug)
+                    .is_some_and(|server| server.parked)
+            };
+            served.spec.mode == Mode::Shared
+                && served.spec.env_from_header.is_empty()
+                && !self.routers.iter().any(is_parked)
+        };
+        let nonce = self.ledger.calls.iter().position(|call| {
+            self.ledger.is_subscribed(call)
+                && !self.ledger.updated.contains(&(call.client, call.name.clone()))
+                && self.plan.at(self.users[call.client].slot).is_some_and(is_owed)
+        })?;
+        Some(format!("the subscription of call {nonce} is lost"))
+    }
+
     fn leftovers(&self) -> Option<String> {
         let tables: Vec<_> = self.routers.iter().flat_map(|router| router.leftovers()).collect();
         (!tables.is_empty()).then(|| format!("{tables:?}"))
@@ -104,12 +150,14 @@ impl World {
         });
     }
 
-    /// With the old clients gone and the hung children awake, a new client of each server is served.
+    /// With the old clients gone, a new one is served on each endpoint.
     fn recover(&mut self) {
-        self.children.iter_mut().for_each(|child| child.hung = false);
-        self.empty();
         self.now += LONGEST_TIMEOUT;
-        for slot in self.plan.servers.iter().map(|served| served.slot).collect::<Vec<_>>() {
+        // With no queue, a merged call may find no room beside the fetch of a list that it caused.
+        let shortest_queue = self.plan.servers.iter().map(|served| served.spec.max_queue).min();
+        let merged = (shortest_queue > Some(0)).then_some(0);
+        let slots = self.plan.servers.iter().map(|served| served.slot).chain(merged);
+        for slot in slots.collect::<Vec<_>>() {
             self.settle(true);
             let (user, first) = (self.newcomer(slot), self.ledger.calls.len());
             for _ in 0..2 {

@@ -169,6 +169,13 @@ impl World {
                 let fits = tenant.is_some() != server.env_from_header.is_empty();
                 self.ledger.check(fits, Invariant::OwnerOnly, "a child of no tenant", b"");
                 let exclusive = server.mode == Mode::Session;
+                let most = match exclusive || tenant.is_some() {
+                    true => server.max_children,
+                    false => server.pool,
+                };
+                let others = self.children.iter().filter(|c| Arc::ptr_eq(&c.server, &server));
+                let within = others.filter(|child| !child.stopping).count() < most;
+                self.ledger.check(within, Invariant::WithinLimits, "one child too many", b"");
                 self.ledger.remits.push(Remit { tenant, exclusive, client: None });
                 self.children.push(Child::new(id, number, home, server));
             }

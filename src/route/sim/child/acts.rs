@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::Child;
 use crate::mcp::{Fault, Method, Reason};
-use crate::route::Departure;
 use crate::route::sim::setup::pick;
 use crate::route::sim::world::World;
+use crate::route::{Departure, Id};
 
 const LINGER: Duration = Duration::from_secs(29);
 const PATIENCE: Duration = Duration::from_secs(6);
@@ -156,19 +156,27 @@ impl World {
                 self.children[child].watches.retain(|watch| watch.1 != Some(listen));
                 self.write(child, format!(r#"{{"jsonrpc":"2.0","id":{listen},"result":{{}}}}"#));
             }
-            (Some((uri, listen)), _) => {
-                let meta = listen.map_or(String::new(), |id| {
-                    format!(r#","_meta":{{"io.modelcontextprotocol/subscriptionId":{id}}}"#)
-                });
-                self.notify(
-                    child,
-                    Method::ResourceUpdated,
-                    &format!(r#""uri":"{uri}",{tag}{meta}"#),
-                );
-            }
+            (Some((uri, listen)), _) => self.update(child, &uri, listen),
             (None, 0) => self.notify(child, Method::ToolsChanged, ""),
             (None, 1) => self.notify(child, Method::Log, &format!(r#""level":"error",{tag}"#)),
             (None, _) => {}
+        }
+    }
+
+    fn update(&mut self, child: usize, uri: &str, listen: Option<Id>) {
+        let meta = listen.map_or(String::new(), |id| {
+            format!(r#","_meta":{{"io.modelcontextprotocol/subscriptionId":{id}}}"#)
+        });
+        let params = format!(r#""uri":"{uri}","data":"^{}^"{meta}"#, self.children[child].number);
+        self.notify(child, Method::ResourceUpdated, &params);
+    }
+
+    /// Every resource that any child watches changes.
+    pub fn update_all(&mut self) {
+        for child in 0..self.children.len() {
+            for (uri, listen) in self.children[child].watches.clone() {
+                self.update(child, &uri, listen);
+            }
         }
     }
 

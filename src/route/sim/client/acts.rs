@@ -173,8 +173,8 @@ impl World {
         let filter = format!(
             r#","notifications":{{"toolsListChanged":true,"resourceSubscriptions":["{uri}"]}}"#
         );
-        self.ledger.watched.insert((user, uri));
-        self.call(user, request(Method::Listen, "", &filter));
+        self.ledger.watched.insert((user, uri.clone()));
+        self.call(user, request(Method::Listen, &uri, &filter));
     }
 
     fn open_stream(&mut self, user: usize) {

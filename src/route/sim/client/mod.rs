@@ -2,8 +2,9 @@
 
 mod acts;
 
-use super::ledger::{Call, Pipe, nonces, progress_token};
+use super::ledger::{Call, Invariant, Pipe, nonces, progress_token};
 use super::world::{Sent, World};
+use crate::config::Mode;
 use crate::mcp::{Fault, Method, Revision, Transport};
 use crate::route::{Accepted, Client, Identity, Mirror, Outbox, Router, Sink, session_id};
 use crate::wire::{Field, Parcel, Raw};
@@ -11,7 +12,7 @@ use crate::wire::{Field, Parcel, Raw};
 /// One client, for the life of at most one session.
 pub struct User {
     identity: Identity,
-    slot: usize,
+    pub slot: usize,
     transport: Transport,
     revision: Revision,
     capabilities: &'static str,
@@ -218,6 +219,17 @@ impl World {
     }
 
     fn take_reply(&mut self, pipe: usize, reply: Raw) {
+        let complaint = reply.get("error").and_then(|error| error.get("message")?.text());
+        let denied = complaint.as_ref().and_then(|complaint| {
+            self.plan.named(complaint.strip_prefix("unknown tool: ")?.strip_suffix("__t")?)
+        });
+        let User { identity, revision, .. } = &self.users[self.ledger.pipes[pipe].client];
+        let wronged = denied.filter(|_| self.plan.generation == 1).is_some_and(|served| {
+            served.admits(&identity.caller)
+                && served.tenant(identity).is_ok()
+                && (served.spec.mode == Mode::Shared || !revision.is_modern())
+        });
+        self.ledger.check(!wronged, Invariant::Recovers, "a real tool was denied", reply.0);
         let Some((nonce, result)) = self.ledger.replied(pipe, reply).zip(reply.get("result"))
         else {
             return;
