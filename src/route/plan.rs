@@ -1,10 +1,11 @@
 //! One generation of the configuration, with each server placed on its loops. Immutable, but for
-//! the health that each pool publishes.
+//! the health that each pool publishes and the lists that each server last gave.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use super::Map;
+use super::desk::LastLists;
 use super::naming;
 use crate::access::Caller;
 use crate::config::{Config, Mode, Server};
@@ -82,6 +83,7 @@ pub struct Served {
     pub slot: usize,
     pub spec: Arc<Server>,
     pub shards: Vec<Shard>,
+    pub(super) last_lists: LastLists,
     turn: AtomicUsize,
 }
 
@@ -204,7 +206,8 @@ impl Plan {
             self.slugs.len() - 1
         });
         self.last_id += 1;
-        Arc::new(Served { id: self.last_id, slot, spec, shards, turn: AtomicUsize::new(0) })
+        let (last_lists, turn) = Default::default();
+        Arc::new(Served { id: self.last_id, slot, spec, shards, last_lists, turn })
     }
 
     fn index(&mut self) {

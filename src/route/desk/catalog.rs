@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::shelf::{Entry, Kind, List};
+use super::shelf::{Entry, Kind, LastList, List};
 use super::{Desk, ParamHeaders, order};
 use crate::config::Mode;
 use crate::mcp::{Abilities, Fault, Method, Reason, Revision};
@@ -61,7 +61,7 @@ struct Shelf {
 
 #[derive(Default)]
 struct Slot {
-    list: Option<List>,
+    list: Option<Arc<List>>,
     /// The first id and the end of the last fetch, and why it failed if it did. Ids order events
     /// where the clock cannot.
     last: Option<(Id, Instant)>,
@@ -97,7 +97,21 @@ fn key_of(served: &Served, reader: &Reader) -> Key {
     (pool, (served.spec.mode == Mode::Session).then_some(reader.asker.owner))
 }
 
+/// Whether every client sees the same lists, on whichever loop it is.
+fn is_common(key: &Key) -> bool {
+    key.0.tenant.is_none() && key.1.is_none()
+}
+
 impl Slot {
+    /// Takes the list that another loop fetched last.
+    fn borrow(&mut self, served: &Served, kind: Kind, now: Instant) {
+        let Some(last) = served.last_lists.0.lock()[kind as usize].clone() else { return };
+        if !self.list.as_ref().is_some_and(|own| Arc::ptr_eq(own, &last.list)) {
+            (self.list, self.expires, self.stale) = (Some(last.list), last.expires, last.stale);
+            self.last.get_or_insert((0, now));
+        }
+    }
+
     /// Whether the reader should have a newer list than this. `rest` is how long a list is left
     /// alone, whatever its `ttlMs`.
     fn is_outdated(&self, reader: &Reader, rest: Duration, now: Instant) -> bool {
@@ -123,7 +137,7 @@ impl Catalog {
     }
 
     pub fn list(&self, served: &Served, reader: &Reader, kind: Kind) -> Option<&List> {
-        self.shelves.get(&key_of(served, reader))?.slots[kind as usize].list.as_ref()
+        self.shelves.get(&key_of(served, reader))?.slots[kind as usize].list.as_deref()
     }
 
     pub fn mark_shown(&mut self, served: &Arc<Served>, reader: &Reader, kind: Kind) {
@@ -140,7 +154,11 @@ impl Catalog {
         cx: &mut Cx,
     ) -> bool {
         let key = key_of(served, reader);
-        if !self.slot(&key, served, reader, kind).is_outdated(reader, Duration::ZERO, cx.now) {
+        let slot = self.slot(&key, served, reader, kind);
+        if is_common(&key) && !served.has_child() {
+            slot.borrow(served, kind, cx.now);
+        }
+        if !slot.is_outdated(reader, Duration::ZERO, cx.now) {
             return true;
         }
         self.fetch(&key, kind, cx);
@@ -308,15 +326,22 @@ impl Catalog {
             return Some(false);
         }
         let list = List::new(kind, spec, fetch.pages.iter().flat_map(|page| Raw(page).elements()));
-        let old = slot.list.iter().flat_map(List::entries);
+        let old = slot.list.iter().flat_map(|list| list.entries());
         let differs = old.map(|entry| &entry.json).ne(list.entries().map(|entry| &entry.json));
         slot.expires = fetch.ttl.and_then(|ttl| cx.now.checked_add(Duration::from_millis(ttl)));
-        (slot.list, slot.stale) = (Some(list), fetch.overtaken);
+        let last = LastList { list: Arc::new(list), expires: slot.expires, stale: fetch.overtaken };
+        (slot.list, slot.stale) = (Some(last.list.clone()), last.stale);
+        if is_common(key) {
+            shelf.served.last_lists.0.lock()[kind as usize] = Some(last);
+        }
         Some(differs && std::mem::take(&mut slot.shown))
     }
 
     /// The child says that these lists have changed. Its notice tells the clients.
-    pub fn outdate(&mut self, key: &Key, notice: Method) {
+    pub fn outdate(&mut self, served: &Served, key: &Key, notice: Method) {
+        for kind in Kind::ALL.into_iter().filter(|kind| is_common(key) && kind.notice() == notice) {
+            served.last_lists.0.lock()[kind as usize].iter_mut().for_each(|last| last.stale = true);
+        }
         let slots = self
             .shelves
             .get_mut(key)

@@ -194,7 +194,13 @@ impl Desk {
             self.sessions.get(&reader.asker.owner).filter(|_| call.method == Method::Unsubscribe);
         let subscribed =
             session.and_then(|session| self.plan.at(*session.uris.get(&*uri)?)).cloned();
-        let mut owner = subscribed.or_else(|| self.owner_of(&uri, reader, true));
+        // Until every list is here, a better owner may be among those that are not.
+        let is_known = |served: &Arc<Served>| {
+            Kind::RESOURCES.iter().all(|&kind| self.catalog.list(served, reader, kind).is_some())
+        };
+        let all_known = self.visible(reader.identity, reader.asker.revision).all(is_known);
+        let mut owner =
+            subscribed.or_else(|| self.owner_of(&uri, reader, true).filter(|_| all_known));
         if owner.is_none() {
             if !self.has_resources(reader, cx) {
                 return Ok(Step::Wait);

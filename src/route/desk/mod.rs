@@ -19,6 +19,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use sessions::Common;
+pub(super) use shelf::LastLists;
 
 use super::Map;
 use super::mail::{Address, Asker, Mail, News, Order, Token};

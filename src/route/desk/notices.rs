@@ -67,7 +67,7 @@ impl Desk {
         let key = (PoolKey { server: served.id, tenant: tenant.clone() }, owner);
         match change {
             Change::List(notice) => {
-                self.catalog.outdate(&key, notice);
+                self.catalog.outdate(served, &key, notice);
                 self.notify(served, tenant, owner, notice, true, cx);
             }
             Change::Ready => {

@@ -2,6 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use crate::config::Server;
 use crate::mcp::{Method, mirror};
@@ -69,6 +72,18 @@ pub(super) struct List {
     entries: Vec<Entry>,
     by_name: HashMap<Vec<u8>, usize, foldhash::fast::RandomState>,
     by_shown: HashMap<Vec<u8>, usize, foldhash::fast::RandomState>,
+}
+
+/// The newest lists that any loop has fetched from a shared pool. A loop takes one while the
+/// server has no child, so that its clients neither lose the tools nor wake an idle server.
+#[derive(Default)]
+pub struct LastLists(pub(super) Mutex<[Option<LastList>; 4]>);
+
+#[derive(Clone)]
+pub(super) struct LastList {
+    pub list: Arc<List>,
+    pub expires: Option<Instant>,
+    pub stale: bool,
 }
 
 impl List {
