@@ -1,33 +1,71 @@
-//! `standpipe manual`: a man page, with its generated parts made afresh.
+//! `standpipe manual`: prints or installs the man pages, with their generated parts made afresh.
 //!
-//! The pages in `man/` are written by hand, but for what lies between `.\" BEGIN name` and
+//! The pages in `man/` are prose, but for what lies between `.\" BEGIN name` and
 //! `.\" END`. `UPDATE_MANUAL=1 cargo test --test cli manual` rewrites those parts.
 
 use std::fmt::Write;
+use std::path::{Path, PathBuf};
 
-use clap::{Arg, ArgMatches, Command};
+use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 
-use super::{Exit, flags, print};
+use super::{Exit, IO_ERROR, UNAVAILABLE, flags, print};
 use crate::config::settings::{self, Draft, Form, Setting};
 use crate::mcp::Reason;
 
 const PAGES: &[(&str, &str)] = &[
     ("standpipe.1", include_str!("../../man/standpipe.1")),
     ("standpipe.5", include_str!("../../man/standpipe.5")),
+    ("standpipe-delegate.1", include_str!("../../man/standpipe-delegate.1")),
+    ("standpipe-envelope.7", include_str!("../../man/standpipe-envelope.7")),
 ];
 
 pub fn command() -> Command {
     let names: Vec<_> = PAGES.iter().map(|(name, _)| *name).collect();
     let page = Arg::new("page").value_name("PAGE").default_value(names[0]).value_parser(names);
+    let install = Arg::new("install")
+        .long("install")
+        .value_name("DIR")
+        .num_args(0..=1)
+        .value_parser(value_parser!(PathBuf))
+        .value_hint(ValueHint::DirPath)
+        .conflicts_with("page");
     Command::new("manual")
-        .about("Print a page of the manual, to save or to pipe to man -l -")
+        .about("Print a man page, to pipe to man -l -, or install them all")
         .arg(page.help("The page"))
+        .arg(install.help(
+            "Write every page under DIR, in man1, man5 and man7. With no DIR, use share/man beside \
+             the directory of this program, where man looks if that directory is on PATH",
+        ))
 }
 
 pub fn run(matches: &ArgMatches) -> Result<(), Exit> {
+    if matches.contains_id("install") {
+        return install(&matches.get_one("install").cloned().map_or_else(beside_program, Ok)?);
+    }
     let wanted = matches.get_one::<String>("page").map(String::as_str);
     let page = PAGES.iter().find(|(name, _)| Some(*name) == wanted).unwrap_or(&PAGES[0]);
     print(&refreshed(page.1))
+}
+
+fn beside_program() -> Result<PathBuf, Exit> {
+    let program = std::env::current_exe().map_err(|error| {
+        Exit::new(UNAVAILABLE, format!("cannot find the executable: {error}; give --install a DIR"))
+    })?;
+    Ok(program.ancestors().nth(2).unwrap_or(Path::new("/")).join("share/man"))
+}
+
+fn install(root: &Path) -> Result<(), Exit> {
+    for (name, page) in PAGES {
+        let directory = root.join(format!("man{}", &name[name.len() - 1..]));
+        let path = directory.join(name);
+        std::fs::create_dir_all(directory)
+            .and_then(|()| std::fs::write(&path, refreshed(page)))
+            .map_err(|error| {
+                Exit::new(IO_ERROR, format!("cannot write {}: {error} (--install)", path.display()))
+            })?;
+        print(&format!("{}\n", path.display()))?;
+    }
+    Ok(())
 }
 
 fn refreshed(page: &str) -> String {
@@ -91,15 +129,18 @@ fn arguments(verb: &Command) -> impl Iterator<Item = &Arg> {
 }
 
 fn argument(arg: &Arg, out: &mut String) {
-    let flags = arg.get_short().map(|c| format!("-{c},")).into_iter();
+    let flags = arg.get_short().map(|c| format!("-{c}")).into_iter();
     let flags = flags.chain(arg.get_long().map(|long| format!("--{long}")));
     let flags: Vec<_> = flags.chain(arg.is_last_set().then(|| "--".to_owned())).collect();
     let values = arg.get_num_args().filter(|range| range.takes_values());
     let value = arg.get_value_names().and_then(<[_]>::first).filter(|_| values.is_some());
     let more = if values.is_some_and(|range| range.max_values() > 1) { " ..." } else { "" };
-    let mut head: Vec<_> = flags.iter().map(|flag| format!("\\fB{}\\fR", escape(flag))).collect();
+    let flags: Vec<_> = flags.iter().map(|flag| format!("\\fB{}\\fR", escape(flag))).collect();
+    let mut head = vec![flags.join(", ")];
     if let Some(value) = value.filter(|_| !arg.is_require_equals_set()) {
-        head.push(format!("\\fI{}\\fR{more}", escape(value)));
+        let value = format!("\\fI{}\\fR{more}", escape(value));
+        let optional = values.is_some_and(|range| range.min_values() == 0);
+        head.push(if optional { format!("[{value}]") } else { value });
     }
 
     let help = arg.get_long_help().or(arg.get_help()).map(ToString::to_string);
@@ -114,7 +155,7 @@ fn argument(arg: &Arg, out: &mut String) {
             let _ = write!(help, " Default: {}.", default.to_string_lossy());
         }
     }
-    item(&head.join(" "), &help, out);
+    item(head.join(" ").trim_start(), &help, out);
 }
 
 fn reason(reason: Reason, out: &mut String) {

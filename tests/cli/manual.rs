@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::process::Command;
 
 use crate::support::*;
 
@@ -31,6 +32,40 @@ fn the_pages_are_not_stale() {
             "man/{page} is stale: run UPDATE_MANUAL=1 cargo test --test cli manual"
         );
     }
+}
+
+#[test]
+fn every_page_is_printed_and_installed() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.dir().join("bin/standpipe");
+    std::fs::create_dir(sandbox.dir().join("bin")).unwrap();
+    // Not copied here: a process that another test forks meanwhile would hold it open for writing.
+    let copied = Command::new("cp").arg(env!("CARGO_BIN_EXE_standpipe")).arg(&program).status();
+    assert!(copied.unwrap().success());
+    for args in [&["manual", "--install"][..], &["manual", "--install", "my pages"]] {
+        let ran = Command::new(&program).args(args).current_dir(sandbox.dir()).output().unwrap();
+        assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+    }
+    for page in Path::new(env!("CARGO_MANIFEST_DIR")).join("man").read_dir().unwrap() {
+        let name = page.unwrap().file_name().into_string().unwrap();
+        let (title, section) = name.rsplit_once('.').unwrap();
+        let printed = output(&["manual", &name]);
+        let heading = format!(".TH {} {section} ", title.to_uppercase());
+        assert_contains(printed.replace("\\-", "-"), &heading);
+        for root in ["share/man", "my pages"] {
+            let path = sandbox.dir().join(format!("{root}/man{section}/{name}"));
+            assert!(std::fs::read_to_string(path).unwrap() == printed, "{root} {name}");
+        }
+    }
+}
+
+#[test]
+fn a_page_that_cannot_be_installed_is_named() {
+    let sandbox = Sandbox::new();
+    let file = sandbox.write("file", "");
+    let ran = sandbox.command(&["manual", "--install", &file]).output().unwrap();
+    assert_eq!(ran.status.code(), Some(74));
+    assert_contains(String::from_utf8_lossy(&ran.stderr), "file/man1/standpipe.1: Not a directory");
 }
 
 #[test]
