@@ -30,6 +30,7 @@ fn every_format_gives_the_same_servers_in_the_order_written() {
         ("p.code-workspace", json!({"settings": {"mcp": {"servers": servers}}}).to_string()),
         (".cursor/mcp.json", saved),
         (".codex/config.toml", toml.to_string()),
+        ("cr.toml", toml.replace('\n', "\r")),
         ("CONFIG.TOML", format!("\u{feff}{}", toml.replace('\n', "\r\n"))),
     ] {
         assert_eq!(project.resolve(name, content, &[]), expected, "{name}");

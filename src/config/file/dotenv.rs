@@ -5,7 +5,6 @@ use crate::config::units;
 /// The variables in order, or the number of the line that is wrong, and why.
 pub fn parse(text: &str) -> Result<Vec<(String, String)>, (usize, &'static str)> {
     let mut variables = Vec::new();
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut lines = text.lines().zip(1..);
     while let Some((line, number)) = lines.next() {
         let line = line.trim_start();
@@ -71,7 +70,7 @@ mod tests {
 
     #[test]
     fn values_are_read_as_people_write_them() {
-        let text = "# note\r\n\r\nexport A = 1 # why\r\nB=p#ss=w\rC='a \\n $B'\nD=\"x\\n\\\"y\" # z\n\
+        let text = "# note\r\n\r\nexport A = 1 # why\r\nB=p#ss=w\nC='a \\n $B'\nD=\"x\\n\\\"y\" # z\n\
                     E=\"two\r\nlines\"\nF=\n";
         let expected = [
             ("A", "1"),

@@ -106,7 +106,9 @@ impl<'a> Expander<'a> {
             }
             (None, None) if name == variable && self.deferred.contains(variable) => Ok(None),
             (None, None) if variable == "CLAUDE_PROJECT_DIR" => Ok(lossy(self.project.as_os_str())),
-            (None, None) => Err(format!("variable {variable} is not set")),
+            (None, None) => Err(format!(
+                "variable {variable} is not set; if the child is to expand it, write $${{{variable}}}"
+            )),
         }
     }
 

@@ -221,6 +221,7 @@ fn project(path: &Path, environment: &Environment) -> PathBuf {
     directory.canonicalize().unwrap_or(directory)
 }
 
+/// With no byte-order mark, and every line end a line feed.
 fn read_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let name = path.display();
@@ -231,5 +232,5 @@ fn read_text(path: &Path) -> Result<String, String> {
         return Err(format!("{name} is larger than {}MiB", LARGEST >> 20));
     }
     let text = String::from_utf8(bytes).map_err(|_| format!("{name} is not UTF-8: save it so"))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }

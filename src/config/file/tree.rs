@@ -94,6 +94,12 @@ pub fn syntax_error(text: &str, flaw: &Flaw, is_toml: bool) -> String {
         " (the line has curly quotes)"
     } else if whole_line.contains(['\u{a0}', '\u{200b}']) {
         " (the line has a no-break or zero-width space)"
+    } else if !is_toml && text.trim_start().starts_with('"') {
+        " (put { and } around the whole file)"
+    } else if flaw.text.contains("escape") {
+        " (write \\\\ for a backslash)"
+    } else if after.starts_with(char::is_alphabetic) && !is_toml {
+        " (a key or a word needs double quotes)"
     } else {
         ""
     };
