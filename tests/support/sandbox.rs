@@ -19,6 +19,14 @@ pub fn child_program() -> &'static str {
             let mut cargo = Command::new(env!("CARGO"));
             cargo.args(["build", "--quiet", "--example", "scripted-child"]).current_dir(root);
             cargo.args(profile.ends_with("release").then_some("--release"));
+            // Build scripts watch these, and would rebuild their crates now and at the next `cargo test`.
+            let ours =
+                |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+            for (name, _) in std::env::vars_os() {
+                if name.to_str().is_some_and(ours) {
+                    cargo.env_remove(name);
+                }
+            }
             let built = cargo.output().unwrap();
             assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
         }
