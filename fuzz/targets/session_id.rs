@@ -36,8 +36,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert_eq!(open(&seal, bound_to, &id, now), client);
     assert_eq!(home(&id, 256), usize::from(home_loop));
 
-    let (server, caller) = text.split_at(usize::from(place).min(text.len()));
-    assert!([server, caller] == bound_to || seal.open(&[server, caller], &id).is_none());
+    for both in [text, b"servercaller"] {
+        let (server, caller) = both.split_at(usize::from(place).min(both.len()));
+        assert_eq!(seal.open(&[server, caller], &id).is_some(), [server, caller] == bound_to);
+    }
 
     let at = usize::from(place) % (id.len() + 1);
     let overwritten = [&id[..at], text, id.get(at + text.len()..).unwrap_or_default()].concat();
