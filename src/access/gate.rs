@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use super::answer::Denial;
 use super::caller::Proof;
 use super::guard::Policy;
+use super::recent::Recent;
 use super::tokens::{self, Digest};
 use super::{Answer, Caller, Guard, cors, jwt, oauth, path, rate};
 use crate::mcp::{Fault, Reason};
@@ -62,6 +63,7 @@ pub struct Gate {
     policy: Arc<Policy>,
     anonymous: Arc<Caller>,
     holders: HashMap<Digest, Arc<Caller>>,
+    recent: Recent,
     verified: jwt::Cache,
     /// The last Host that was allowed, which the next request nearly always repeats.
     known_host: Vec<u8>,
@@ -74,6 +76,7 @@ impl Gate {
             guard,
             anonymous: Caller::anonymous(),
             holders: HashMap::default(),
+            recent: Recent::default(),
             verified: jwt::Cache::default(),
             known_host: b"localhost".to_vec(),
         }
@@ -122,6 +125,7 @@ impl Gate {
         }
     }
 
+    /// Forgets every token that was remembered under the old policy.
     fn follow_reload(&mut self) {
         if self.guard.generation() > self.policy.generation {
             *self = Gate::new(self.guard.clone());
@@ -178,19 +182,18 @@ impl Gate {
         path: &str,
     ) -> Result<(Arc<Caller>, Option<&'static str>), Denial> {
         if !token_prefix.is_empty() {
-            let holder = self.holder(tokens::digest(&path::token(token_prefix)));
-            return Ok((holder.ok_or(Denial::WRONG)?, None));
+            let holder = self.holder(&path::token(token_prefix));
+            return Ok((holder.map_err(|_| Denial::WRONG)?, None));
         }
         // Either header may be meant for a child, so one that fails does not decide alone.
         let mut denial = Denial::Missing;
         if let Some(token) = knock.head.get(knock.buf, Header::Authorization).and_then(bearer) {
-            let digest = tokens::digest(token);
-            let found = match (self.holder(digest), &self.policy.oauth) {
-                (Some(caller), _) => Ok(caller),
-                (None, Some(resource)) => {
+            let found = match (self.holder(token), &self.policy.oauth) {
+                (Ok(caller), _) => Ok(caller),
+                (Err(digest), Some(resource)) => {
                     self.verified.caller(resource, token, digest, path::split_server(path).0)
                 }
-                (None, None) => Err(Denial::WRONG),
+                (Err(_), None) => Err(Denial::WRONG),
             };
             match found {
                 Ok(caller) => return Ok((caller, Some("authorization"))),
@@ -198,19 +201,26 @@ impl Gate {
             }
         }
         let Some(token) = knock.head.get(knock.buf, Header::ApiKey) else { return Err(denial) };
-        match (self.holder(tokens::digest(token)), denial) {
+        match (self.holder(token).ok(), denial) {
             (Some(caller), _) => Ok((caller, Some("x-api-key"))),
             (None, Denial::Missing) => Err(Denial::WRONG),
             (None, _) => Err(denial),
         }
     }
 
-    fn holder(&mut self, digest: Digest) -> Option<Arc<Caller>> {
-        if let Some(caller) = self.holders.get(&digest) {
-            return Some(caller.clone());
-        }
-        let caller = Arc::new(self.policy.tokens.get(&digest)?.clone());
-        Some(self.holders.entry(digest).or_insert(caller).clone())
+    /// Who holds this fixed token, or else its digest.
+    #[inline]
+    fn holder(&mut self, token: &[u8]) -> Result<Arc<Caller>, Digest> {
+        self.recent.get(token).cloned().map_or_else(|| self.holder_by_digest(token), Ok)
+    }
+
+    #[inline(never)]
+    fn holder_by_digest(&mut self, token: &[u8]) -> Result<Arc<Caller>, Digest> {
+        let digest = tokens::digest(token);
+        let known = self.policy.tokens.get(&digest).ok_or(digest)?;
+        let caller = self.holders.entry(digest).or_insert_with(|| Arc::new(known.clone()));
+        self.recent.insert(token, caller);
+        Ok(caller.clone())
     }
 
     /// Counts the request against its caller or, with none, against its address.
@@ -234,7 +244,7 @@ fn is_read(knock: &Knock) -> bool {
 
 fn bearer(value: &[u8]) -> Option<&[u8]> {
     let (scheme, token) = value.split_at_checked("Bearer ".len())?;
-    scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
+    (scheme == b"Bearer " || scheme.eq_ignore_ascii_case(b"Bearer ")).then(|| token.trim_ascii())
 }
 
 fn not_allowed(header: &str, value: &[u8], flag: &str) -> Answer {

@@ -12,6 +12,7 @@ mod keyring;
 mod oauth;
 mod path;
 mod rate;
+mod recent;
 mod seal;
 mod sites;
 mod tls;

@@ -38,7 +38,7 @@ pub(super) fn load(access: &Access) -> Result<Tokens, String> {
 
 fn parse(text: &str) -> Result<Tokens, String> {
     let mut tokens = Tokens::default();
-    for (number, line) in (1..).zip(text.lines()) {
+    for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
         let place = format!("line {number}");
         // Files joined with `cat` have a byte-order mark on more lines than the first.
         let words = split(line.trim_start_matches('\u{feff}'));
@@ -113,6 +113,7 @@ mod tests {
         for text in [
             "ann a+/b==\nc2Vj==\n",
             "\u{feff}ann a+/b==\r\nc2Vj==",
+            "ann a+/b==\rc2Vj==\r",
             "  ann\ta+/b==  #laptop\nc2Vj== # the build\n\n# bob gone\n",
             "ann\u{a0}a+/b==\n\u{feff}c2Vj==\nann a+/b==\n",
         ] {
