@@ -180,4 +180,34 @@ for (const [name, startProxy] of Object.entries(proxies)) {
     t.diagnostic(`${counts.reduce((sum, count) => sum + count)} calls`);
     for (const client of clients) await assertStays(client, "two");
   });
+
+  test(`${name} loses no call on an idle connection to a replica that is slow to stop`, async (t) => {
+    const { base, one } = await cluster(t, startProxy);
+    const { one: client } = await onEachReplica(t, "modern", base);
+    const [stopping, done] = ["stopping", "done"].map((gate) => `${name}-${gate}`);
+    const steps = [
+      ["progress", {}],
+      ["hold", { gate: join(scratch, stopping) }],
+      // Past the second in which a stopping replica still takes calls.
+      ["progress", { ms: 1500 }],
+      ["hold", { gate: join(scratch, done) }],
+      ["echo", { text: "finished" }],
+    ];
+    let reports = 0;
+    const long = client.text("script", { steps }, { onprogress: () => reports++ });
+    await until("the long call to start", () => reports === 1);
+    assert.equal(await client.replica(), "one");
+
+    const stopped = one.stop();
+    try {
+      await until("the replica to drain", () => one.log.includes("stopping"));
+      write(stopping, "");
+      await until("the long call to go on", () => reports === 2);
+      assert.equal(await client.replica(), "two");
+    } finally {
+      write(done, "");
+      assert.equal(await long, "finished");
+    }
+    assert.equal(await stopped, 0);
+  });
 }
