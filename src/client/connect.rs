@@ -8,10 +8,14 @@ use std::sync::Arc;
 use super::relay::Settings;
 use super::{ConnectArgs, Stop};
 use crate::config::{Config, Mode, Server};
+use crate::front;
 use crate::mcp::Method;
 use crate::observe::log;
 use crate::supervise::{self, Failure};
-use crate::wire::{Field, Parcel};
+use crate::wire::{Field, Fields};
+
+/// Each call in flight has a thread and a connection of its own.
+const MAX_IN_FLIGHT: usize = 128;
 
 pub fn connect(args: ConnectArgs) -> ExitCode {
     super::exit("standpipe", run(args))
@@ -31,6 +35,9 @@ fn run(args: ConnectArgs) -> Result<(), Stop> {
     // In a session of its own the remote sees the client's own handshake, and can ask for roots.
     server.mode = if opens_a_session(&preface) { Mode::Session } else { Mode::Shared };
     server.timeout = args.timeout;
+    server.max_in_flight = MAX_IN_FLIGHT;
+    // The one client may pipe in a whole file of calls, and has nobody to crowd out.
+    server.max_queue = usize::MAX / 2;
     server.max_message = args.max_message;
     let mut config = Config::new(vec![Arc::new(server)]);
     config.listen.clear();
@@ -69,7 +76,9 @@ fn read_preface(limit: usize) -> std::io::Result<Vec<u8>> {
 
 fn opens_a_session(preface: &[u8]) -> bool {
     let line = preface.trim_ascii_start().split(|&byte| byte == b'\n').next().unwrap_or_default();
-    Parcel::scan(line.to_vec()).is_ok_and(|parcel| {
-        parcel.message().get(Field::Method).is_some_and(|name| name.is(Method::Initialize.as_str()))
+    // Only a legacy client pings, and it may do so first.
+    let opens = [Method::Initialize, Method::Ping].map(Method::as_str);
+    front::scan(&mut line.to_vec(), &mut Fields::default()).is_ok_and(|message| {
+        message.get(Field::Method).is_some_and(|name| opens.iter().any(|known| name.is(known)))
     })
 }

@@ -1,13 +1,16 @@
 //! The front on standpipe's own stdin and stdout. These may be files, which cannot be polled, or a
 //! terminal, whose flags are the shell's too. So a thread blocks on each.
 
+mod outline;
+
 use std::io::{self, BufRead, BufReader, Cursor, Read, Write};
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::thread::Builder;
 
 use crossbeam_channel::{Receiver, Sender};
+use outline::Outline;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
@@ -24,11 +27,16 @@ const WINDOW: usize = 256;
 const MAX_BACKLOGS: usize = 8;
 
 pub struct Stdio {
-    writer: Sender<Item>,
-    backlog: Arc<AtomicUsize>,
+    /// The only strong reference that lasts: dropping it ends the writer.
+    output: Arc<Output>,
     slot: usize,
     identity: Identity,
-    session: Option<(Id, Arc<str>)>,
+    session: (Id, Arc<str>),
+}
+
+struct Output {
+    writer: Sender<Item>,
+    backlog: Arc<AtomicUsize>,
 }
 
 enum Item {
@@ -56,7 +64,7 @@ impl Loop {
         let session = self
             .router
             .open_session(&client(slot, &identity, None), self.ends.now, &mut self.ends)
-            .ok();
+            .map_err(|fault| io::Error::other(fault.message))?;
 
         let ((writer, items), (debits, credits)) =
             (crossbeam_channel::unbounded(), crossbeam_channel::bounded(WINDOW));
@@ -68,21 +76,22 @@ impl Loop {
             }
             shared.main.send(Errand::OutputEnded);
         })?;
-        let shared = self.ends.shared.clone();
+        let output = Arc::new(Output { writer, backlog });
+        let (shared, refusals) = (self.ends.shared.clone(), Arc::downgrade(&output));
         Builder::new().name("stdin".into()).spawn(move || {
-            if let Err(error) = read_lines(preface, limit, &debits, &shared, me) {
+            if let Err(error) = read_lines(preface, limit, &debits, &refusals, &shared, me) {
                 log::warn!("cannot read stdin: {error}");
             }
             shared.loops[me].send(Letter::Line(None));
         })?;
-        self.ends.stdio = Some(Stdio { writer, backlog, slot, identity, session });
+        self.ends.stdio = Some(Stdio { output, slot, identity, session });
         Ok(())
     }
 
     pub(super) fn line(&mut self, line: Option<Result<Parcel, Fault>>) {
         let Some(stdio) = &self.ends.stdio else { return };
         let (slot, identity, now) = (stdio.slot, stdio.identity.clone(), self.ends.now);
-        let Some((owner, session)) = stdio.session.clone() else { return };
+        let (owner, session) = stdio.session.clone();
         let refusal = match line {
             None => {
                 self.router.silenced(owner, now, &mut self.ends);
@@ -100,13 +109,18 @@ impl Loop {
             }
         };
         if let Some(stdio) = &self.ends.stdio {
-            refusal.into_iter().for_each(|refusal| stdio.write(refusal));
-            let _ = stdio.writer.send(Item::Credit);
+            stdio.output.settle(refusal);
         }
     }
 }
 
-impl Stdio {
+impl Output {
+    /// Ends the work on one line of input.
+    fn settle(&self, refusal: Option<Vec<u8>>) {
+        refusal.into_iter().for_each(|refusal| self.write(refusal));
+        let _ = self.writer.send(Item::Credit);
+    }
+
     fn write(&self, mut line: Vec<u8>) {
         line.push(b'\n');
         self.backlog.fetch_add(line.len(), Relaxed);
@@ -116,9 +130,9 @@ impl Stdio {
 
 impl Ends {
     pub(super) fn write_stdout(&mut self, out: Out) {
-        let Some(stdio) = &self.stdio else { return };
+        let Some(Stdio { output, .. }) = &self.stdio else { return };
         match out {
-            Out::Event(_) if stdio.backlog.load(Relaxed) > MAX_BACKLOGS * self.max_backlog => {
+            Out::Event(_) if output.backlog.load(Relaxed) > MAX_BACKLOGS * self.max_backlog => {
                 log::warn!("stopping: nothing reads stdout (max-message)");
                 self.stdio = None;
                 self.errand(Errand::OutputEnded);
@@ -126,7 +140,7 @@ impl Ends {
             Out::Reply { body, .. } | Out::Event(body) => {
                 let mut line = Vec::with_capacity(body.len() + 1);
                 body.write_to(&mut line);
-                stdio.write(line);
+                output.write(line);
             }
             Out::End(_) => self.stdio = None,
         }
@@ -137,6 +151,7 @@ fn read_lines(
     preface: Vec<u8>,
     limit: usize,
     debits: &Sender<()>,
+    output: &Weak<Output>,
     shared: &Shared,
     home: usize,
 ) -> io::Result<()> {
@@ -144,27 +159,60 @@ fn read_lines(
         64 * 1024,
         Cursor::new(preface).chain(Blocking(rustix::stdio::stdin())),
     );
-    loop {
-        let mut line = Vec::new();
-        if input.by_ref().take(limit as u64 + 2).read_until(b'\n', &mut line)? == 0 {
-            return Ok(());
-        }
-        let whole = line.ends_with(b"\n") || line.len() <= limit;
-        let line = if !whole || line.trim_ascii_end().len() > limit {
-            if !whole {
-                input.skip_until(b'\n')?;
-            }
-            Err(front::too_large(limit))
-        } else if line.trim_ascii().is_empty() {
-            continue;
-        } else {
-            front::scan(&mut line, &mut Fields::default()).map(|message| message.to_parcel())
-        };
+    while let Some(line) = read_line(&mut input, limit)? {
         if debits.send(()).is_err() {
-            return Ok(());
+            break;
         }
+        let mut line = match line {
+            Line::Whole(line) => line,
+            Line::TooLong(outline) => {
+                let message = outline.as_ref().map(Parcel::message);
+                let id = message.and_then(|message| message.get(Field::Id)).map(|id| id.0);
+                let error = front::too_large(limit).render(id);
+                // An answer's error goes in its place, to whoever asked.
+                if id.is_none() || message.and_then(front::own_id).is_some() {
+                    output.upgrade().inspect(|output| output.settle(Some(error)));
+                    continue;
+                }
+                error
+            }
+        };
+        let line = front::scan(&mut line, &mut Fields::default()).map(|found| found.to_parcel());
         shared.loops[home].send(Letter::Line(Some(line)));
     }
+    Ok(())
+}
+
+enum Line {
+    Whole(Vec<u8>),
+    /// With its outline, if that is a message.
+    TooLong(Option<Parcel>),
+}
+
+/// The next line that is not blank.
+fn read_line(input: &mut impl BufRead, limit: usize) -> io::Result<Option<Line>> {
+    // With room for CRLF.
+    let room = limit.saturating_add(2);
+    let mut read = |piece: &mut Vec<u8>| {
+        piece.clear();
+        input.by_ref().take(room as u64).read_until(b'\n', piece)
+    };
+    let goes_on = |piece: &[u8]| piece.len() == room && !piece.ends_with(b"\n");
+    let mut line = Vec::new();
+    while read(&mut line)? > 0 {
+        if goes_on(&line) || line.trim_ascii_end().len() > limit {
+            let mut outline = Outline::default();
+            outline.feed(&line);
+            while goes_on(&line) {
+                read(&mut line)?;
+                outline.feed(&line);
+            }
+            return Ok(Some(Line::TooLong(outline.message())));
+        } else if !line.trim_ascii().is_empty() {
+            return Ok(Some(Line::Whole(line)));
+        }
+    }
+    Ok(None)
 }
 
 fn write_lines(

@@ -71,7 +71,7 @@ fn notifications_flow() {
     each_way(|remote, client| {
         let uri = "test://scripted/readme";
         client.listen(&[uri]);
-        wait_until("the subscription", || client.about()["subscribed"].to_string().contains(uri));
+        remote.sandbox.wait_frame(uri);
         client.call("update", json!({"uri": uri}));
         assert_eq!(
             wait_notification(client, "notifications/resources/updated")["params"]["uri"],
@@ -130,10 +130,35 @@ fn input_that_ends_at_once_is_still_answered() {
 #[test]
 fn a_legacy_remote_sees_the_clients_own_handshake_and_can_ask_for_roots() {
     let remote = Gateway::start(&["--mode", "session"], &[]);
-    let client = connect(&remote.sandbox, LEGACY, &[&remote.url("/mcp")]);
-    assert_eq!(client.about()["hello"], client.initialize_params());
-    let roots = answer_to(&json!({"method": "roots/list"}));
-    assert_eq!(parsed(&client.call("ask", json!({"kind": "roots"}))), json!([roots]));
+    let ping = json!({"jsonrpc": "2.0", "id": "first", "method": "ping"});
+    for start in [String::new(), "\u{feff}".into(), format!("{ping}\n")] {
+        let process = spawn(&remote.sandbox, &[&remote.url("/mcp")], &[]);
+        process.write(&start);
+        if start.contains("ping") {
+            assert_contains(process.read_line().unwrap(), "first");
+        }
+        let client = Client::stdio(process, LEGACY, all_capabilities());
+        assert_eq!(client.about()["hello"], client.initialize_params());
+        let roots = answer_to(&json!({"method": "roots/list"}));
+        assert_eq!(parsed(&client.call("ask", json!({"kind": "roots"}))), json!([roots]));
+    }
+}
+
+#[test]
+fn a_file_of_more_calls_than_a_gateway_queues_is_answered_in_full() {
+    const CALLS: usize = 5500;
+    let remote = Gateway::start(&[], &[]);
+    let client = Client::new(Via::Stdio, MODERN, json!({}));
+    let line =
+        |n: usize| format!("{}\n", client.tool_message("echo", json!({"text": n.to_string()})));
+    let mut command = remote.sandbox.command(&["connect", &remote.url("/mcp")]);
+    let calls = remote.sandbox.write("calls", (0..CALLS).map(line).collect::<String>());
+    let output = command.stdin(std::fs::File::open(calls).unwrap()).output().unwrap();
+    let replies = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    let mut echoed: Vec<usize> =
+        replies.map(|reply| text(&reply.unwrap()).parse().unwrap()).collect();
+    echoed.sort_unstable();
+    assert!(output.status.success() && echoed.into_iter().eq(0..CALLS));
 }
 
 #[test]

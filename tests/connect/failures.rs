@@ -168,6 +168,21 @@ fn a_reply_past_max_message_fails_only_its_call() {
 }
 
 #[test]
+fn a_request_or_an_answer_past_max_message_fails_under_its_own_id() {
+    let remote = Gateway::start(&["--mode", "session"], &[]);
+    let client = connect(&remote.sandbox, LEGACY, &[&remote.url("/mcp"), "--max-message", "64KiB"]);
+    let params = json!({"name": "echo", "arguments": {"id": 1, "text": "\"}".repeat(100_000)}});
+    let request = json!({"jsonrpc": "2.0", "method": "tools/call", "params": params, "id": "last"});
+    client.process().write(format!("{request}\n"));
+    let reply = client.read().unwrap();
+    assert_eq!((&reply["id"], reason(&reply)), (&json!("last"), "too_large".into()));
+
+    let mut call = client.start_tool("ask", json!({"kind": "sampling"}));
+    client.answer(&call.next().unwrap(), params);
+    assert_contains(&parsed(&call.reply())[0]["error"], "max-message");
+}
+
+#[test]
 fn bad_arguments_are_named_before_any_input_is_read() {
     let (_held, address) = closed_port();
     let (sandbox, url) = (Sandbox::new(), format!("https://{address}/mcp"));

@@ -34,6 +34,36 @@ fn tls_trusts_a_private_authority_only_when_told() {
 }
 
 #[test]
+fn the_wrong_scheme_is_named() {
+    let ((secure, url, _), plain) = (tls_gateway(), Gateway::start(&[], &[]));
+    for (url, advice) in [
+        (url.replace("https:", "http:"), "begin with https://"),
+        (plain.url("/mcp").replace("http:", "https:"), "begin with http://"),
+    ] {
+        assert_contains(first_reply(&spawn(&secure.sandbox, &[&url], &[]), LEGACY), advice);
+    }
+}
+
+#[test]
+fn a_self_signed_certificate_is_trusted_unless_it_is_an_authoritys() {
+    use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
+    for (is_ca, expected) in [
+        (IsCa::ExplicitNoCa, "serverInfo"),
+        (IsCa::Ca(BasicConstraints::Unconstrained), "CA:FALSE"),
+    ] {
+        let (sandbox, key) = (Sandbox::new(), KeyPair::generate().unwrap());
+        let mut params = CertificateParams::new(["127.0.0.1".to_string()]).unwrap();
+        params.is_ca = is_ca;
+        let cert = sandbox.write("cert.pem", params.self_signed(&key).unwrap().pem());
+        let flags =
+            ["--tls-cert", &cert, "--tls-key", &sandbox.write("key.pem", key.serialize_pem())];
+        let remote = sandbox.launch(sandbox.serve_child_command(&flags, &[]));
+        let args = [&format!("https://{}/mcp", remote.host()), "--ca-file", &cert];
+        assert_contains(first_reply(&spawn(&sandbox, &args, &[]), LEGACY), expected);
+    }
+}
+
+#[test]
 fn the_proxy_for_the_urls_scheme_is_used() {
     let remote = Gateway::start(&["--allow-host", "remote.invalid", "--no-auth"], &[]);
     let host = remote.host();

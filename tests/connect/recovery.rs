@@ -133,7 +133,7 @@ fn a_replaced_remote_fails_the_call_in_flight_and_takes_up_the_rest() {
         let url = format!("http://{}{path}", wire.address);
         let client = connect(&old.sandbox, LEGACY, &["--transport", transport, &url]);
         client.listen(&[uri]);
-        wait_until("the subscription", || client.about()["subscribed"].to_string().contains(uri));
+        old.sandbox.wait_frame(uri);
         let call = client.hold("cut");
         old.sandbox.wait_held("cut");
 
@@ -142,7 +142,7 @@ fn a_replaced_remote_fails_the_call_in_flight_and_takes_up_the_rest() {
         // No call prompts this: the stream's loss alone must.
         wait_notification(&client, "notifications/tools/list_changed");
         assert_eq!(client.about()["name"], "new");
-        wait_until("its renewal", || client.about()["subscribed"].to_string().contains(uri));
+        new.sandbox.wait_frame(uri);
         client.call("update", json!({"uri": uri}));
         wait_notification(&client, "notifications/resources/updated");
         assert!(new.sandbox.frames("\"cut\"").is_empty());

@@ -128,3 +128,11 @@ fn a_child_that_answers_and_exits_before_any_request_still_serves() {
     wait_gone(pid_in(&sandbox, "pid"));
     (0..5).for_each(|_| assert_eq!(gateway.get("/").text(), "static"));
 }
+
+#[test]
+fn a_child_that_keeps_failing_before_any_request_is_shown_as_waiting() {
+    let gateway = serve(&Sandbox::new(), &[], "exit 3");
+    let server = || gateway.status()["servers"][0].clone();
+    wait_until("the back-off", || server()["state"] == "waiting");
+    assert_contains(&server()["last_error"], "exit status 3");
+}

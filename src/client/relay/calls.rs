@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
 
+use super::HEAD_WAIT;
 use crate::client::web::Abort;
 use crate::mcp::{Fault, Method};
 use crate::wire::{Field, Parcel};
@@ -15,6 +17,8 @@ use crate::wire::{Field, Parcel};
 pub struct Calls {
     table: Mutex<HashMap<Vec<u8>, Waiting>>,
     next_own: AtomicU64,
+    /// Recent subscriptions: each one's `begun`, and until when calls wait for that.
+    opening: Mutex<Vec<(Abort, Instant)>>,
 }
 
 struct Waiting {
@@ -31,6 +35,8 @@ pub struct Call<'a> {
     pub request: Parcel,
     pub reply: Receiver<Result<Parcel, Fault>>,
     pub abort: Abort,
+    /// For a subscription. Fired once the remote has acknowledged it, or has failed to.
+    pub begun: Option<Abort>,
 }
 
 impl Calls {
@@ -41,7 +47,23 @@ impl Calls {
         let mut table = self.table.lock();
         let Entry::Vacant(slot) = table.entry(id.to_vec()) else { return None };
         slot.insert(Waiting { reply: sender, abort: abort.clone(), method });
-        Some(Call { calls: self, id: id.to_vec(), method, request, reply, abort })
+        let begun = (method == Method::Listen).then(Abort::new);
+        if let Some(begun) = &begun {
+            self.opening.lock().push((begun.clone(), Instant::now() + HEAD_WAIT));
+        }
+        Some(Call { calls: self, id: id.to_vec(), method, request, reply, abort, begun })
+    }
+
+    /// Keeps the order of stdin: a call that overtook a subscription would cause changes unseen.
+    pub fn await_subscriptions(&self) {
+        let opening = {
+            let mut opening = self.opening.lock();
+            opening.retain(|(begun, until)| !begun.is_fired() && *until > Instant::now());
+            opening.clone()
+        };
+        for (begun, until) in opening {
+            begun.pause(until.saturating_duration_since(Instant::now()));
+        }
     }
 
     /// A call that the relay makes for itself. Its id is a string, and the gateway's are numbers.

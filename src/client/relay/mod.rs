@@ -35,6 +35,9 @@ pub const WHICH_TRANSPORT: &str = "standpipe/transport";
 
 /// The limit on an exchange that no caller times: a notification, a renewal, a DELETE.
 const CHORE_TIME: Duration = Duration::from_secs(30);
+/// How long later messages wait for a stream to open. Some servers send no head until they have
+/// an event.
+const HEAD_WAIT: Duration = Duration::from_secs(1);
 
 struct Relay {
     remote: Remote,

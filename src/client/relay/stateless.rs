@@ -8,6 +8,7 @@ use super::calls::{Call, method_of};
 use super::events::{Cursor, Events};
 use super::miss::{self, Miss};
 use super::{Relay, announce};
+use crate::client::web::Abort;
 use crate::mcp::mirror::{self, Params};
 use crate::mcp::{Method, Reason, Transport};
 use crate::wire::envelope::Headers;
@@ -42,6 +43,7 @@ impl Relay {
         if call.method == Method::Listen {
             return self.listen(call);
         }
+        self.calls.await_subscriptions();
         let headers = self.mirrored(&call.request);
         let outcome = self.post_stateless(call, headers.clone());
         // The remote refused the call unrun, and its schema may want headers that we have not seen.
@@ -117,6 +119,7 @@ impl Relay {
         let mut acknowledged = false;
         loop {
             let ended = self.listen_once(call, &mut cursor, &mut acknowledged);
+            call.begun.iter().for_each(Abort::fire);
             let transient = ended.as_ref().is_err_and(|miss| !matches!(miss.status, Some(..429)));
             if !(acknowledged || transient) || !cursor.pause(&call.abort) {
                 return ended;
@@ -150,6 +153,7 @@ impl Relay {
                     self.receive_event(&event, None);
                 }
             }
+            call.begun.iter().for_each(Abort::fire);
             if let Ok(settled) = call.reply.try_recv() {
                 return Ok(settled?);
             }

@@ -2,21 +2,18 @@
 //! `sse`. Each has a thread, which reopens it, and makes the session again if that is lost.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
 
 use super::events::{Cursor, Events};
 use super::miss::Miss;
 use super::session::Session;
-use super::{CHORE_TIME, Relay};
+use super::{CHORE_TIME, HEAD_WAIT, Relay};
 use crate::client::note;
 use crate::client::web::Abort;
 use crate::mcp::Reason;
 use crate::wire::envelope::Headers;
 
-/// Some servers send no head until they have an event.
-const HEAD_WAIT: Duration = Duration::from_secs(1);
 const MAX_REFUSALS: u32 = 3;
 
 impl Relay {

@@ -3,9 +3,10 @@
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rustls::CertificateError;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use ureq::config::{AutoHeaderValue, Config};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
@@ -18,7 +19,6 @@ use crate::wire::envelope::{MAX_HEAD, Request, Response};
 /// Node and uvicorn close an idle connection after 5 s. A request that crossed that close could
 /// not be repeated, so we give the connection up first.
 const MAX_IDLE: Duration = Duration::from_secs(4);
-const MAX_KEPT: usize = 32;
 
 #[derive(Default)]
 pub struct Timeouts {
@@ -32,8 +32,11 @@ pub struct Timeouts {
 pub struct Direct {
     config: Config,
     /// An agent can only cut all of its connections, so each exchange borrows one for itself.
-    kept: Arc<Mutex<Vec<Agent>>>,
+    kept: Kept,
 }
+
+/// Agents that are not in use, each with when it was given back, oldest first.
+type Kept = Arc<Mutex<Vec<(Agent, Instant)>>>;
 
 impl Direct {
     pub fn new(url: &Url, ca_file: Option<&Path>, timeouts: Timeouts) -> Result<Direct, String> {
@@ -76,7 +79,8 @@ impl Direct {
             request.headers.iter().fold(start, |built, (name, value)| built.header(name, value));
         let request = built.body(body).map_err(|error| Failure::unsent(error.to_string()))?;
 
-        let agent = self.kept.lock().pop().unwrap_or_else(|| self.config.new_agent());
+        let agent = self.kept.lock().pop();
+        let agent = agent.map_or_else(|| self.config.new_agent(), |(agent, _)| agent);
         let cut = agent.clone();
         let loan = Loan { hook: abort.hook(|| cut.shutdown()), agent, kept: self.kept.clone() };
         let (parts, body) = loan.agent.run(request).map_err(explain)?.into_parts();
@@ -91,15 +95,16 @@ impl Direct {
 struct Loan {
     hook: Hook,
     agent: Agent,
-    kept: Arc<Mutex<Vec<Agent>>>,
+    kept: Kept,
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
         let usable = self.hook.disarm();
         let mut kept = self.kept.lock();
-        if usable && kept.len() < MAX_KEPT {
-            kept.push(self.agent.clone());
+        kept.retain(|(_, since)| since.elapsed() < MAX_IDLE);
+        if usable {
+            kept.push((self.agent.clone(), Instant::now()));
         }
     }
 }
@@ -154,10 +159,12 @@ fn explain(error: ureq::Error) -> Failure {
             let tls = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
             let text = error.to_string();
             match (tls, error.kind()) {
-                (Some(rustls::Error::InvalidCertificate(cause)), _) => Failure::unsent(format!(
-                    "its certificate is not trusted: {cause} (name a private authority with \
-                     --ca-file or SSL_CERT_FILE)"
-                )),
+                (Some(rustls::Error::InvalidCertificate(cause)), _) => {
+                    Failure::unsent(format!("its certificate is not trusted: {}", distrust(cause)))
+                }
+                (Some(rustls::Error::InvalidMessage(_)), _) => {
+                    Failure::broken("its reply is not TLS; should the URL begin with http://?")
+                }
                 (Some(_), _) => Failure::broken(format!("TLS failed: {text}")),
                 (_, ErrorKind::ConnectionRefused) => Failure::unsent("connection refused"),
                 (_, ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => {
@@ -177,6 +184,24 @@ fn explain(error: ureq::Error) -> Failure {
         | Error::Tls(_) => Failure::unsent(error.to_string()),
         // Its text quotes the URL.
         Error::BadUri(_) => Failure::unsent("the URL is not valid"),
+        Error::Protocol(cause) if cause.to_string().contains("HTTP version") => {
+            Failure::broken("its reply is not HTTP/1; should the URL begin with https://?")
+        }
         other => Failure::broken(other.to_string()),
+    }
+}
+
+fn distrust(cause: &CertificateError) -> String {
+    match cause {
+        CertificateError::UnknownIssuer => {
+            "its issuer is unknown; name a private authority with --ca-file or SSL_CERT_FILE".into()
+        }
+        // What `openssl req -x509` makes by default. rustls has no variant for it.
+        CertificateError::Other(other) if format!("{other:?}").contains("CaUsedAsEndEntity") => {
+            "it is an authority's, which no server may use; make a self-signed one with \
+             basicConstraints=CA:FALSE"
+                .into()
+        }
+        other => other.to_string(),
     }
 }

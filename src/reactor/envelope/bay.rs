@@ -173,6 +173,10 @@ impl Envelopes {
                 row.children.push(ChildReport { pid, state, in_flight, uptime });
                 row.in_flight += in_flight;
             }
+            if bay.children == 0 && bay.retry_at > ends.now {
+                let (state, uptime) = (ChildState::Waiting, Duration::ZERO);
+                row.children.push(ChildReport { pid: None, state, in_flight: 0, uptime });
+            }
             row.queued += bay.waiting.len();
             row.restarts += bay.restarts;
             row.last_error = row.last_error.take().or(bay.last_error.clone());
