@@ -132,9 +132,10 @@ impl Loop {
         let Some(seat) = Seat::take(&self.ends.shared, plan.config.max_connections) else {
             return true;
         };
-        let Ok(tls) = self.ends.shared.guard.tls().map(ServerConnection::new).transpose() else {
-            return true;
-        };
+        let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok()).map(|peer| peer.ip());
+        // A Unix socket never leaves the machine, and its clients expect no TLS.
+        let tls = peer.and_then(|_| self.ends.shared.guard.tls());
+        let Ok(tls) = tls.map(ServerConnection::new).transpose() else { return true };
         let home = if tls.is_some() {
             // A handshake is work that any loop can share.
             self.turn = self.turn.wrapping_add(1);
@@ -142,7 +143,6 @@ impl Loop {
         } else {
             front::any_home(plan, &mut self.turn)
         };
-        let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok()).map(|peer| peer.ip());
         let conn =
             Conn::new(Socket::new(fd, tls), peer, listener.is_loopback(), seat, self.ends.now);
         if home == self.ends.me {
