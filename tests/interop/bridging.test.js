@@ -30,11 +30,12 @@ for (const era of ["legacy", "modern"]) {
         await client.setLoggingLevel("info");
       }
 
-      const progress = [];
-      const onprogress = (report) => progress.push(report.progress);
-      await kind.callTool(client, { name: "test_tool_with_progress" }, { onprogress });
-      // On a busy machine the last reports can be read with the result, and the SDK drops those.
-      assert.deepEqual(progress, [0, 50, 100].slice(0, Math.max(progress.length, 1)));
+      const progressToken = "the client's own";
+      await client.callTool({ name: "test_tool_with_progress", _meta: { progressToken } });
+      assert.deepEqual(
+        await heard("notifications/progress", 3),
+        [0, 50, 100].map((progress) => ({ progressToken, progress, total: 100 })),
+      );
 
       await client.callTool({ name: "test_tool_with_logging", _meta });
       const logs = await heard("notifications/message", 3);

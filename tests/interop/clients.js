@@ -35,7 +35,6 @@ const version1 = {
     client.setRequestHandler(types1.ElicitRequestSchema, fillIn);
     return client;
   },
-  callTool: (client, params, options) => client.callTool(params, undefined, options),
 };
 
 export const version2 = (options) => ({
@@ -46,7 +45,6 @@ export const version2 = (options) => ({
     client.setRequestHandler("elicitation/create", fillIn);
     return client;
   },
-  callTool: (client, params, options) => client.callTool(params, options),
 });
 
 export const byEra = {
@@ -78,16 +76,20 @@ export async function connected(kind, [front, target], use) {
   const client = kind.create();
   const changes = new EventEmitter();
   const notifications = [];
-  client.fallbackNotificationHandler = async (notification) => {
-    notifications.push(notification);
-    changes.emit("change");
-  };
   async function heard(method, count = 1) {
     const matching = () => notifications.filter((notification) => notification.method === method);
     await until(changes, () => matching().length >= count);
     return matching().map(({ params }) => params);
   }
-  await client.connect(new kind.transports[front](target));
+  const transport = new kind.transports[front](target);
+  await client.connect(transport);
+  // Below the client, which drops progress that it reads together with the result.
+  const deliver = transport.onmessage;
+  transport.onmessage = (message, extra) => {
+    deliver(message, extra);
+    notifications.push(message);
+    changes.emit("change");
+  };
   try {
     return await use(client, heard);
   } finally {

@@ -63,8 +63,13 @@ for (const [revision, count, era, mode] of [
   });
 }
 
-// The reasons are in standpipe-protocol(7), under CONFORMANCE.
-const unbridgeable = {};
+// Each scenario's one complaint. The reasons are in standpipe-protocol(7), under CONFORMANCE.
+const unbridgeable = {
+  "input-required-result-basic-elicitation": ["sep-2322-elicitation-incomplete"],
+  "input-required-result-basic-list-roots": ["sep-2322-list-roots-incomplete"],
+  "input-required-result-multiple-input-requests": ["sep-2322-multiple-inputs-incomplete"],
+  "input-required-result-ignore-extra-params": ["sep-2322-ignore-unexpected-params"],
+};
 
 test("2026-07-28 conforms in front of a legacy child, as far as a bridge can", async (t) => {
   const args = ["--", ...fixture("legacy")];
@@ -81,4 +86,12 @@ test("2026-07-28 conforms in front of a legacy child, as far as a bridge can", a
       assert.deepEqual(ids, unbridgeable[scenario] ?? [], found.join("\n"));
     });
   }
+});
+
+test("the manual names the scenarios that no bridge passes, and no others", () => {
+  const page = readFileSync(join(here, "../../man/standpipe-protocol.7"), "utf8");
+  const section = page.replaceAll("\\-", "-").split(".SH CONFORMANCE")[1];
+  const named = section.match(/(?<=^\.TP\n\.B )\S+/gm);
+  assert.deepEqual(named.toSorted(), Object.keys(unbridgeable).toSorted());
+  assert.match(section, new RegExp(`2026-07-28 +legacy +shared +${37 - named.length} of 37`));
 });

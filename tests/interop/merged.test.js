@@ -11,7 +11,8 @@ const names = ["everything", "filesystem", "memory", "time", "modern"];
 const config = join(scratch, "claude_desktop_config.json");
 const entry = ({ command: [command, ...args], env }) => ({ command, args, env, cwd: here });
 const mcpServers = Object.fromEntries(names.map((name) => [name, entry(servers[name])]));
-writeFileSync(config, JSON.stringify({ mcpServers }));
+// On a busy machine five servers can take longer to start than a list waits by default.
+writeFileSync(config, JSON.stringify({ mcpServers, standpipe: { "list-wait": "1m" } }));
 
 const prefixed = (server, item) =>
   item.name ? { ...item, name: `${server}__${item.name}` } : item;

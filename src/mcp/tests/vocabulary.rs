@@ -27,6 +27,26 @@ fn the_matrix_answers_every_revision_and_transport() {
 }
 
 #[test]
+fn the_manual_shows_the_matrix() {
+    let page = include_str!("../../../man/standpipe-protocol.7").replace("\\-", "-");
+    let lines = page.lines().skip_while(|line| !line.starts_with("revision  "));
+    let shown: Vec<Vec<_>> = lines
+        .take_while(|line| *line != ".EE")
+        .map(|line| line.split_whitespace().collect())
+        .collect();
+
+    let row = |name, cell: &dyn Fn(Transport) -> &'static str| -> Vec<_> {
+        [name].into_iter().chain(Transport::ALL.iter().copied().map(cell)).collect()
+    };
+    let mut expected = vec![row("revision", &Transport::as_str)];
+    for revision in Revision::ALL.iter().copied().map(Some).chain([None]) {
+        let cell = |transport| if allows(revision, transport) { "yes" } else { "no" };
+        expected.push(row(revision.map_or("unknown", Revision::as_str), &cell));
+    }
+    assert_eq!(shown, expected);
+}
+
+#[test]
 fn an_unknown_revision_allows_nothing() {
     for revision in ["", "2024-10-07", "2027-01-01", "2025-11-25 ", "draft"] {
         for &transport in Transport::ALL {
