@@ -23,6 +23,8 @@ pub(super) fn load(cert: &Path, key: &Path) -> Result<Arc<ServerConfig>, String>
         .map_err(|_| format!("{key_flag}: not an unencrypted private key in PEM"))?;
 
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    // The first random byte seeds the generator, which would stall a loop at its first handshake.
+    let _ = provider.secure_random.fill(&mut [0]);
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))

@@ -125,9 +125,9 @@ fn a_missing_scope_is_a_403_that_lists_them_all() {
 }
 
 #[test]
-fn rsa_and_ed25519_keys_are_found_among_others() {
-    // Signed by Node.js, good until 2200.
-    let rsa: Value = serde_json::from_str(include_str!("stored/rsa.json")).unwrap();
+fn every_algorithm_finds_its_key_among_others() {
+    // Signed by Node.js, good until 2200. The modulus has the leading zero that some issuers write.
+    let stored: Value = serde_json::from_str(include_str!("stored/signed.json")).unwrap();
     let edwards = Ed25519KeyPair::from_seed_unchecked(&[7; 32]).unwrap();
     let for_encryption = Signer::new("enc");
     let mut encryption_key = for_encryption.jwk();
@@ -136,15 +136,20 @@ fn rsa_and_ed25519_keys_are_found_among_others() {
         encryption_key,
         {"kty": "oct", "k": "c2VjcmV0"},
         {"kty": "unheard-of", "kid": 5},
-        rsa["key"],
+        stored["rsa"],
+        stored["p384"],
         {"kty": "OKP", "crv": "Ed25519", "x": base64(edwards.public_key())},
     ]});
     let sandbox = Sandbox::new();
     sandbox.write("jwks.json", format!("\u{feff}{keys:#}\r\n"));
     let gateway = sandbox.serve_child(&oauth_flags("jwks.json", &[]), &[]);
 
-    for algorithm in ["RS256", "PS256"] {
-        gateway.bearer(rsa["tokens"][algorithm].as_str().unwrap()).legacy().assert_served();
+    for algorithm in ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES384"] {
+        let token = stored["tokens"][algorithm].as_str().unwrap();
+        gateway.bearer(token).legacy().assert_served();
+        let signature = token.rsplit('.').next().unwrap();
+        let other = unsigned(json!({"alg": algorithm}), json!({"sub": "bob"}));
+        assert_invalid(&gateway, &format!("{other}.{signature}"), "signature");
     }
     let message = unsigned(json!({"alg": "EdDSA"}), json!({}));
     let token = format!("{message}.{}", base64(edwards.sign(message.as_bytes())));

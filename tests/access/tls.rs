@@ -86,6 +86,12 @@ fn small_and_large_calls_cross_both_versions() {
 }
 
 #[test]
+fn a_unix_socket_stays_plain() {
+    let (gateway, _) = start(&["--listen", "unix:socket"]);
+    gateway.modern().assert_served();
+}
+
+#[test]
 fn a_session_and_its_stream_work_from_every_loop() {
     let (gateway, identity) = start(&["--threads", "4"]);
     let hello = identity.connect(&gateway).send(&initialize(&gateway));

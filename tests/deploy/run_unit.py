@@ -23,7 +23,7 @@ manager.bind(str(scratch / "notify"))
 manager.settimeout(60)
 
 
-def expect(state):
+def expect(state: str) -> None:
     while state not in manager.recv(4096).decode().splitlines():
         pass
     print(state)
