@@ -103,12 +103,27 @@ fn a_listen_hears_every_child_of_the_pool() {
         let (mut call, _) =
             listen(&client, json!(1), json!({"resourceSubscriptions": ["test://a"]}));
         let script = steps(json!([["hold", {"gate": "a"}], ["update", {"uri": "test://a"}]]));
-        let _calls = [(); 3].map(|()| client.start_tool("script", script.clone()));
+        let calls = [(); 3].map(|()| client.start_tool("script", script.clone()));
         gateway.wait_status("in_flight", 3);
         gateway.sandbox.open("a");
         for _ in 0..3 {
             assert_eq!(heard(&mut call)["params"]["uri"], "test://a");
         }
+        calls.into_iter().for_each(|call| drop(call.reply()));
+
+        let subscribed = |count| {
+            let mut requests = gateway.sandbox.frames("test://a");
+            requests.retain(|entry| entry.message()["method"] != "tools/call");
+            requests.len() == count
+        };
+        assert!(subscribed(3));
+        signal(gateway.sandbox.started()[0], Signal::KILL);
+        wait_until("the new child to be subscribed", || subscribed(4));
+        drop(call);
+        let ended = |method| gateway.sandbox.received(method).len() == 3;
+        wait_until("every subscription to end", || {
+            ended("resources/unsubscribe") || ended(CANCELLED)
+        });
     });
 }
 

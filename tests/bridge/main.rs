@@ -15,6 +15,7 @@ mod session_mode;
 mod sse;
 mod stateless;
 mod stdio;
+mod tour;
 
 use support::*;
 

@@ -185,9 +185,8 @@ fn a_call_that_fails_for_want_of_a_capability_is_400_and_names_it() {
 }
 
 #[test]
-fn answers_with_no_state_are_cut_and_the_call_is_new() {
+fn answers_with_no_state_make_a_new_call() {
     let gateway = with_child(LEGACY, &[]);
     let params = json!({"name": "echo", "arguments": {"text": "new"}, "inputResponses": {"a": {"action": "accept"}}});
     assert_eq!(text(&gateway.modern().request("tools/call", params)), "new");
-    assert!(gateway.sandbox.frames("inputResponses").is_empty());
 }

@@ -1,15 +1,27 @@
 //! Out of descriptors, and out of processes.
 
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 
-use rustix::process::{Pid, Resource, Rlimit, geteuid, getrlimit, prlimit};
+use rustix::process::{Gid, Pid, Resource, Rlimit, Uid, geteuid, getrlimit, prlimit};
+use rustix::thread::{set_thread_gid, set_thread_uid};
 
 use super::*;
 
-/// Sets a running gateway's soft limit, and gives the one before.
+/// Sets a running gateway's soft limit, and gives the one before. It does so as the gateway's own
+/// user, since root in a container may not set another's limits.
 fn limit(gateway: &Gateway, resource: Resource, current: Option<u64>) -> Option<u64> {
+    let owner = gateway.sandbox.dir().metadata().unwrap();
+    let (uid, gid) = (Uid::from_raw(owner.uid()), Gid::from_raw(owner.gid()));
     let pid = Pid::from_raw(gateway.process.pid() as i32);
-    prlimit(pid, resource, Rlimit { current, ..getrlimit(resource) }).unwrap().current
+    let set = move || {
+        if geteuid() != uid {
+            // These change the calling thread alone.
+            set_thread_gid(gid).and_then(|()| set_thread_uid(uid)).unwrap();
+        }
+        prlimit(pid, resource, Rlimit { current, ..getrlimit(resource) }).unwrap().current
+    };
+    std::thread::spawn(set).join().unwrap()
 }
 
 fn descriptors(gateway: &Gateway) -> usize {
@@ -94,7 +106,7 @@ fn unprivileged(sandbox: &Sandbox) -> Command {
 }
 
 #[test]
-#[ignore = "as root, needs the right to become another user and to set its limits"]
+#[ignore = "as root, needs the right to become another user"]
 fn a_child_that_cannot_restart_for_want_of_processes_does_so_later() {
     let sandbox = Sandbox::new();
     let gateway = sandbox.launch(unprivileged(&sandbox)).ready();

@@ -31,23 +31,25 @@ fn a_signal_finishes_calls_in_flight_then_ends_every_child_and_exits_0() {
 
 #[test]
 fn while_draining_a_new_call_is_refused_but_queued_calls_and_answers_go_through() {
-    each(&["--max-in-flight", "1"], &[], |gateway| {
+    each(&["--max-in-flight", "1", "--max-queue", "1"], &[], |gateway| {
         let client = gateway.legacy();
         let mut call = client.start_tool("ask", json!({"kind": "sampling"}));
         let question = call.next().unwrap();
         let queued = client.start_tool("echo", json!({"text": "queued"}));
         gateway.wait_status("queued", 1);
-        let kept = [(); 2].map(|()| gateway.get("/healthz").into_conn());
+        let mut kept: Vec<_> = (0..80).map(|_| gateway.get("/healthz").into_conn()).collect();
         gateway.process.signal(Signal::TERM);
         wait_draining(gateway);
-        let [mut for_call, for_answer] = kept;
-        let _ = for_call.try_write(echo(&client, "too late").bytes());
-        if let Some(response) = for_call.try_response() {
-            refused(response, 503, "draining");
-        }
+        // For a moment an open connection may still bring a call, which here finds the queue full.
+        wait_until("calls to be refused", || {
+            let mut response = kept.pop().unwrap().send(&echo(&client, "too late"));
+            response.assert_status(503);
+            assert_eq!(response.header("connection"), Some("close"));
+            reason(&response.json()) == "draining"
+        });
         let answer =
             json!({"jsonrpc": "2.0", "id": question["id"], "result": answer_to(&question)});
-        assert_eq!(for_answer.send(&client.post(answer)).status, 202);
+        assert_eq!(kept.pop().unwrap().send(&client.post(answer)).status, 202);
         assert_eq!(parsed(&call.reply())[0]["model"], "m");
         assert_eq!(text(&queued.reply()), "queued");
         assert!(gateway.process.wait().success());

@@ -117,7 +117,9 @@ impl Client {
             let mut call = self.start("subscriptions/listen", json!({"notifications": filter}));
             let first = call.next().unwrap();
             assert_eq!(first["method"], "notifications/subscriptions/acknowledged", "{first}");
-            *self.stream.lock() = call.response;
+            if self.via == Via::Http {
+                *self.stream.lock() = call.response;
+            }
             return;
         }
         if self.via == Via::Http {

@@ -86,12 +86,16 @@ impl Client {
     /// A client of a process that serves on its stdin and stdout.
     #[track_caller]
     pub fn stdio(process: Process, revision: &str, capabilities: Value) -> Client {
+        Client::open_stdio(process, revision, capabilities).shake_hands()
+    }
+
+    /// The same, before it has shaken hands.
+    pub fn open_stdio(process: Process, revision: &str, capabilities: Value) -> Client {
         Client { process: Some(process), ..Client::new(Via::Stdio, revision, capabilities) }
-            .shake_hands()
     }
 
     #[track_caller]
-    fn shake_hands(mut self) -> Client {
+    pub fn shake_hands(mut self) -> Client {
         if self.is_modern() {
             return self;
         }
