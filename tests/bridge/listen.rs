@@ -97,34 +97,40 @@ fn closing_a_listen_unsubscribes_a_legacy_child() {
 
 #[test]
 fn a_listen_hears_every_child_of_the_pool() {
-    each_era(&["--pool", "3", "--max-in-flight", "1"], |gateway| {
-        gateway.process.wait_log_count(" ready (", 3);
-        let client = gateway.modern();
-        let (mut call, _) =
-            listen(&client, json!(1), json!({"resourceSubscriptions": ["test://a"]}));
-        let script = steps(json!([["hold", {"gate": "a"}], ["update", {"uri": "test://a"}]]));
-        let calls = [(); 3].map(|()| client.start_tool("script", script.clone()));
-        gateway.wait_status("in_flight", 3);
-        gateway.sandbox.open("a");
-        for _ in 0..3 {
-            assert_eq!(heard(&mut call)["params"]["uri"], "test://a");
-        }
-        calls.into_iter().for_each(|call| drop(call.reply()));
+    // One loop has all the children, or each loop has one.
+    in_parallel(
+        [(LEGACY, "1"), (LEGACY, "3"), (MODERN, "1"), (MODERN, "3")],
+        |(child, threads)| {
+            let gateway =
+                Gateway::start(&["--pool", "3", "--threads", threads], &["--revision", child]);
+            gateway.process.wait_log_count(" ready (", 3);
+            let client = gateway.modern();
+            let (mut call, _) =
+                listen(&client, json!(1), json!({"resourceSubscriptions": ["test://a"]}));
+            let subscribed = |count| {
+                let mut requests = gateway.sandbox.frames("test://a");
+                requests.retain(|entry| entry.message()["method"] != "tools/call");
+                requests.len() == count
+            };
+            wait_until("every child to be subscribed", || subscribed(3));
+            let sessions = [(); 3].map(|()| gateway.legacy());
+            let mut children = sessions.each_ref().map(Client::child_pid);
+            children.sort();
+            assert!(children[0] < children[1] && children[1] < children[2], "{children:?}");
+            for session in sessions {
+                session.call("update", json!({"uri": "test://a"}));
+                assert_eq!(heard(&mut call)["params"]["uri"], "test://a");
+            }
 
-        let subscribed = |count| {
-            let mut requests = gateway.sandbox.frames("test://a");
-            requests.retain(|entry| entry.message()["method"] != "tools/call");
-            requests.len() == count
-        };
-        assert!(subscribed(3));
-        signal(gateway.sandbox.started()[0], Signal::KILL);
-        wait_until("the new child to be subscribed", || subscribed(4));
-        drop(call);
-        let ended = |method| gateway.sandbox.received(method).len() == 3;
-        wait_until("every subscription to end", || {
-            ended("resources/unsubscribe") || ended(CANCELLED)
-        });
-    });
+            signal(gateway.sandbox.started()[0], Signal::KILL);
+            wait_until("the new child to be subscribed", || subscribed(4));
+            drop(call);
+            let ended = |method| gateway.sandbox.received(method).len() == 3;
+            wait_until("every subscription to end", || {
+                ended("resources/unsubscribe") || ended(CANCELLED)
+            });
+        },
+    );
 }
 
 #[test]
