@@ -6,6 +6,7 @@
 //! both are on one loop.
 
 mod desk;
+mod lists;
 mod mail;
 mod naming;
 mod plan;

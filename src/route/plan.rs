@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use super::Map;
-use super::desk::LastLists;
+use super::lists::LastLists;
 use super::naming;
 use crate::access::Caller;
 use crate::config::{Config, Mode, Server};

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::calls::Params;
 use super::catalog::{Found, Reader};
-use super::shelf::Kind;
 use super::steer::{Step, Target, unknown};
 use super::{Call, Desk};
 use crate::config::Mode;
 use crate::mcp::{Fault, Greeting, Method, Reason, Revision, lower};
+use crate::route::lists::Kind;
 use crate::route::plan::{Identity, Served};
 use crate::route::port::Cx;
 use crate::route::{naming, text};
@@ -19,7 +19,7 @@ use crate::wire::{Field, Message, Raw, quote};
 #[inline]
 pub(super) fn is_visible(served: &Served, identity: &Identity, revision: Revision) -> bool {
     !served.spec.envelope
-        && !(revision.is_modern() && served.spec.mode == Mode::Session)
+        && (served.spec.mode == Mode::Shared || !revision.is_modern())
         && served.admits(&identity.caller)
         && served.tenant(identity).is_ok()
 }

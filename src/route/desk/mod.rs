@@ -6,20 +6,22 @@
 mod admit;
 mod batch;
 mod calls;
+mod cancel;
 mod catalog;
+mod common;
 mod listen;
 mod merged;
+mod negotiate;
 mod notices;
 mod sealed;
 mod sessions;
-mod shelf;
 mod steer;
+mod streams;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use sessions::Common;
-pub(super) use shelf::LastLists;
+pub use common::Common;
 
 use super::Map;
 use super::mail::{Address, Asker, Mail, News, Order, Token};

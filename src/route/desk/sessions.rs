@@ -1,72 +1,21 @@
-//! Sessions and their streams: making, finding, taking up, evicting and ending them.
+//! Sessions: making, finding, taking up, evicting and ending them.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::listen::Listen;
 use super::notices::Lists;
-use super::{Client, Desk, MERGED, order, stopping};
-use crate::access::Seal;
+use super::{Client, Desk, MERGED, order};
 use crate::config::Mode;
 use crate::mcp::{Fault, Level, Reason, Transport};
 use crate::route::mail::{Address, Mail, News, Order, Profile, Token};
 use crate::route::plan::Identity;
 use crate::route::port::{Cx, Id, Out, Sink};
 use crate::route::session_id;
-use crate::wire::Splice;
-
-/// The newest stream gets the session's messages; past this many the oldest is closed.
-const MAX_STREAMS: usize = 8;
-/// What a session with no stream keeps for the next one.
-const MAX_BACKLOG: usize = 64;
-const MAX_BACKLOG_BYTES: usize = 1 << 20;
-/// How many deleted ids are remembered.
-const MAX_DELETED: usize = 1 << 18;
-
-/// What the desks of all loops share. None of it is touched on the path of a call.
-pub struct Common {
-    pub(super) seal: Seal,
-    /// Tells this process from an earlier one, and from a replica.
-    pub boot: u64,
-    sessions: AtomicUsize,
-    /// For each loop, its sessions that have no stream and so might be evicted.
-    streamless: Vec<AtomicUsize>,
-    deleted: Mutex<(HashSet<u64>, VecDeque<u64>)>,
-}
-
-impl Common {
-    pub fn new(seal: Seal, boot: u64, loops: usize) -> Common {
-        let streamless = (0..loops).map(|_| AtomicUsize::new(0)).collect();
-        Common { seal, boot, sessions: AtomicUsize::new(0), streamless, deleted: Mutex::default() }
-    }
-
-    fn remember_deleted(&self, id: &[u8]) {
-        let (set, order) = &mut *self.deleted.lock();
-        if set.insert(digest(id)) {
-            order.push_back(digest(id));
-        }
-        if order.len() > MAX_DELETED {
-            order.pop_front().map(|oldest| set.remove(&oldest));
-        }
-    }
-
-    #[cfg(test)]
-    pub(super) fn counted(&self) -> usize {
-        self.streamless
-            .iter()
-            .fold(self.sessions.load(Relaxed), |sum, count| sum.saturating_add(count.load(Relaxed)))
-    }
-}
-
-/// Only ids that we signed are digested, so nobody can choose a collision.
-fn digest(id: &[u8]) -> u64 {
-    std::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), id)
-}
 
 /// A legacy client's session, the stream of an `sse` or `stdio` client, or a modern listener.
 pub(super) struct Session {
@@ -78,7 +27,7 @@ pub(super) struct Session {
     pub profile: Option<Arc<Profile>>,
     pub level: Option<Level>,
     pub streams: SmallVec<[Sink; 2]>,
-    backlog: Vec<Vec<u8>>,
+    pub backlog: Vec<Vec<u8>>,
     /// The lists that changed while it had no stream.
     pub missed: Lists,
     pub calls: usize,
@@ -139,36 +88,7 @@ impl Session {
         }
     }
 
-    /// Sends a message on its stream, or keeps it for the next.
-    pub fn push(&mut self, body: Vec<u8>, cx: &mut Cx) {
-        if let Some(&sink) = self.streams.last() {
-            return cx.out.client(sink, Out::Event(&Splice::new(&body)));
-        }
-        let bytes = self.backlog.iter().map(Vec::len).sum::<usize>() + body.len();
-        if self.backlog.len() < MAX_BACKLOG
-            && bytes <= MAX_BACKLOG_BYTES
-            && !self.backlog.contains(&body)
-        {
-            self.backlog.push(body);
-        }
-    }
-
-    /// Sends what was kept. A call's stream takes only questions, which cannot wait for a client
-    /// that never opens a stream of its own.
-    #[inline]
-    pub fn flush_backlog(&mut self, sink: Sink, cx: &mut Cx) {
-        if self.backlog.is_empty() {
-            return;
-        }
-        let all = self.is_streaming();
-        for body in
-            self.backlog.extract_if(.., |body| all || crate::wire::Raw(body).get("id").is_some())
-        {
-            cx.out.client(sink, Out::Event(&Splice::new(&body)));
-        }
-    }
-
-    fn tell_pools(&self, owner: Id, cx: &mut Cx) {
+    pub(super) fn tell_pools(&self, owner: Id, cx: &mut Cx) {
         for address in &self.pools {
             order(
                 address,
@@ -221,9 +141,7 @@ impl Desk {
 
     fn take_up(&mut self, client: &Client, id: &[u8], cx: &mut Cx) -> Result<Option<Id>, Fault> {
         let known = session_id::open(&self.common.seal, &self.binding(client), id, cx.unix());
-        let known = known.filter(|_| {
-            self.is_resumable(client) && !self.common.deleted.lock().0.contains(&digest(id))
-        });
+        let known = known.filter(|_| self.is_resumable(client) && !self.common.was_deleted(id));
         let Some((revision, abilities)) = known else { return Ok(None) };
         self.insert_session(
             client,
@@ -294,77 +212,6 @@ impl Desk {
         idle.truncate(idle.len().div_ceil(64));
         idle.iter().for_each(|&(_, owner)| self.end_session(owner, None, cx));
         !idle.is_empty()
-    }
-
-    pub fn open_session(&mut self, client: &Client, cx: &mut Cx) -> Result<(Id, Arc<str>), Fault> {
-        if self.draining {
-            return Err(stopping());
-        }
-        let owner = self.create_session(client, None, cx)?;
-        self.attach(owner, client.sink, cx);
-        Ok((
-            owner,
-            self.sessions.get(&owner).and_then(|session| session.id.clone()).unwrap_or_default(),
-        ))
-    }
-
-    pub fn open_stream(&mut self, client: &Client, cx: &mut Cx) -> Result<Id, Fault> {
-        if self.draining {
-            return Err(stopping());
-        }
-        let owner = self.find_session(client, cx)?;
-        self.attach(owner, client.sink, cx);
-        Ok(owner)
-    }
-
-    fn attach(&mut self, owner: Id, sink: Sink, cx: &mut Cx) {
-        let Some(session) = self.sessions.get_mut(&owner) else { return };
-        session.streams.push(sink);
-        if session.streams.len() == 1 {
-            self.common.streamless[cx.post.me].fetch_sub(1, Relaxed);
-            session.tell_pools(owner, cx);
-        } else if session.streams.len() > MAX_STREAMS {
-            cx.out.client(session.streams.remove(0), Out::End(None));
-        }
-        session.flush_backlog(sink, cx);
-        std::mem::take(&mut session.missed).notices().for_each(|notice| session.notify(notice, cx));
-    }
-
-    pub(super) fn stream_closed(&mut self, owner: Id, sink: Sink, cx: &mut Cx) {
-        let Some(session) =
-            self.sessions.get_mut(&owner).filter(|session| session.streams.contains(&sink))
-        else {
-            return;
-        };
-        if session.listen.is_some() {
-            return self.forget_listener(owner, cx);
-        }
-        if session.transport != Transport::Http {
-            self.cancel_all_of(owner, None, cx);
-            return self.end_session(owner, None, cx);
-        }
-        session.streams.retain(|&mut open| open != sink);
-        session.last_used = cx.now;
-        if !session.is_streaming() {
-            self.common.streamless[cx.post.me].fetch_add(1, Relaxed);
-            session.tell_pools(owner, cx);
-        }
-    }
-
-    /// Ends a session's streams. An `http` session outlives them, and a `stdio` one keeps its
-    /// stream until standpipe stops.
-    pub(super) fn end_streams(&mut self, owner: Id, why: &Fault, cx: &mut Cx) {
-        let Some(session) = self.sessions.get(&owner) else { return };
-        match session.transport {
-            Transport::Http => {
-                for sink in session.streams.clone() {
-                    cx.out.client(sink, Out::End(Some(why)));
-                    self.stream_closed(owner, sink, cx);
-                }
-            }
-            Transport::Stdio if session.listen.is_none() => {}
-            _ => self.end_session(owner, Some(why), cx),
-        }
     }
 
     pub fn delete_session(&mut self, client: &Client, cx: &mut Cx) -> Result<(), Fault> {

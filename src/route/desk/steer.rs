@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::admit::level_of;
 use super::calls::Params;
 use super::catalog::{Found, Reader};
+use super::negotiate::level_of;
 use super::{Call, Desk, MERGED};
 use crate::config::Mode;
 use crate::mcp::{Fault, Method, Reason};

@@ -136,7 +136,7 @@ impl Pool {
             Method::ResourceUpdated => self.updated(index, message, cx),
             Method::Cancelled => match message.get(Field::RequestId) {
                 Some(id) if child.is_modern() => {
-                    drop(id.as_u64().map(|wire| self.listen_ended(index, wire, true, cx)))
+                    id.as_u64().map(|wire| self.listen_ended(index, wire, true, cx));
                 }
                 Some(id) => self.question_cancelled(index, id, cx),
                 None => {}

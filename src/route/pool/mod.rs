@@ -5,21 +5,25 @@
 
 mod asking;
 mod calls;
+mod departure;
 mod directory;
 mod frames;
 mod handshake;
+mod health;
 mod lifecycle;
 mod members;
 mod parked;
 mod questions;
+mod queue;
 mod translate;
+mod watches;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use departure::Departure;
 pub use directory::Pools;
-pub use lifecycle::Departure;
 
 use super::Map;
 use super::mail::{Asker, Change, Ending, Job, Mail, News, Order, Profile, Token};
@@ -66,7 +70,7 @@ struct Child {
     queue: VecDeque<Waiting>,
     members: usize,
     questions: Vec<questions::Question>,
-    watches: BTreeMap<String, members::Watch>,
+    watches: BTreeMap<String, watches::Watch>,
     /// A modern child's `subscriptions/listen` for list changes.
     listen: Option<Id>,
     /// When to reopen the listens that it closed.

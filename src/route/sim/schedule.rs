@@ -65,6 +65,15 @@ impl World {
         self.ledger.check(false, Invariant::Recovers, "the routers never rest", b"");
     }
 
+    fn pass(&mut self, time: Duration) {
+        let end = self.now + time;
+        while self.now < end && self.ledger.breach.is_none() {
+            self.settle(true);
+            self.now = self.next_wake().map_or(end, |at| at.min(end));
+        }
+        self.settle(true);
+    }
+
     /// Lets time pass, from one tick that is asked for to the next, until nothing is `amiss`.
     fn wait(&mut self, most: Duration, invariant: Invariant, amiss: fn(&World) -> Option<String>) {
         let end = self.now + most;
@@ -97,14 +106,7 @@ impl World {
             return;
         }
         self.ledger.note("subscriber");
-        let end = self.now + LONGEST_TIMEOUT;
-        self.settle(true);
-        while let Some(at) =
-            self.next_wake().filter(|&at| at <= end && self.ledger.breach.is_none())
-        {
-            self.now = at;
-            self.settle(true);
-        }
+        self.pass(LONGEST_TIMEOUT);
         self.update_all();
         self.wait(Duration::ZERO, Invariant::Recovers, World::unheard);
     }
@@ -152,13 +154,17 @@ impl World {
 
     /// With the old clients gone, a new one is served on each endpoint.
     fn recover(&mut self) {
-        self.now += LONGEST_TIMEOUT;
+        self.pass(LONGEST_TIMEOUT);
+        let down =
+            self.plan.servers.iter().any(|served| {
+                served.spec.required && served.spec.idle.is_none() && !served.is_ready()
+            });
+        self.ledger.check(!down, Invariant::Recovers, "a required server is down", b"");
         // With no queue, a merged call may find no room beside the fetch of a list that it caused.
         let shortest_queue = self.plan.servers.iter().map(|served| served.spec.max_queue).min();
         let merged = (shortest_queue > Some(0)).then_some(0);
         let slots = self.plan.servers.iter().map(|served| served.slot).chain(merged);
         for slot in slots.collect::<Vec<_>>() {
-            self.settle(true);
             let (user, first) = (self.newcomer(slot), self.ledger.calls.len());
             for _ in 0..2 {
                 self.plain_call(user);

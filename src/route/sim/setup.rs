@@ -37,6 +37,7 @@ fn server(name: &str, rng: &mut Rng) -> Arc<Server> {
     server.session_idle = pick(rng, &[Duration::from_secs(20), LONGEST_IDLE, LONGEST_IDLE]);
     server.child_revision = one_in(rng, 6).then_some(revision);
     server.lazy = one_in(rng, 5);
+    server.required = one_in(rng, 3);
     server.idle = one_in(rng, 5).then_some(Duration::from_secs(8));
     server.allow_callers = one_in(rng, 10).then(|| vec!["ada".into()]);
     if one_in(rng, 6) {

@@ -72,7 +72,7 @@ impl World {
             let revision = if self.one_in(4) { Revision::MODERN } else { revision };
             self.add_user(identity, slot, transport, revision)
         });
-        let User { gone, initialized, ref questions, ref retries, .. } = self.users[user];
+        let User { gone, initialized, revision, ref questions, ref retries, .. } = self.users[user];
         let (asked, may_retry) = (!questions.is_empty(), !retries.is_empty());
         let waits = self.ledger.calls.iter().any(|call| call.client == user && call.open);
         match self.rng.u32(..100) {
@@ -86,10 +86,8 @@ impl World {
             12..60 if may_retry => self.retry(user),
             12..72 => self.plain_call(user),
             72..76 => self.pry(user),
-            roll if self.users[user].revision.is_modern() => match roll {
-                76..88 => self.listen(user),
-                _ => self.other_call(user),
-            },
+            76..88 if revision.is_modern() => self.listen(user),
+            _ if revision.is_modern() => self.other_call(user),
             76..81 => self.open_stream(user),
             81..88 => self.subscribe(user),
             88..93 => self.batch(user),

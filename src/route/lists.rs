@@ -1,4 +1,4 @@
-//! One server's list of tools, prompts, resources or templates, as the desk keeps it.
+//! One server's list of tools, prompts, resources or templates.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::naming;
 use crate::config::Server;
 use crate::mcp::{Method, mirror};
-use crate::route::naming;
 use crate::wire::{Raw, quote};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub enum Kind {
     Tools,
     Prompts,
     Resources,
@@ -57,7 +57,7 @@ impl Kind {
     }
 }
 
-pub(super) struct Entry {
+pub struct Entry {
     /// The child's name or URI for it, and the same as the child spelled it.
     pub name: String,
     pub own: Arc<[u8]>,
@@ -68,7 +68,7 @@ pub(super) struct Entry {
 }
 
 #[derive(Default)]
-pub(super) struct List {
+pub struct List {
     entries: Vec<Entry>,
     by_name: HashMap<Vec<u8>, usize, foldhash::fast::RandomState>,
     by_shown: HashMap<Vec<u8>, usize, foldhash::fast::RandomState>,
@@ -77,10 +77,10 @@ pub(super) struct List {
 /// The newest lists that any loop has fetched from a shared pool. A loop takes one while the
 /// server has no child, so that its clients neither lose the tools nor wake an idle server.
 #[derive(Default)]
-pub struct LastLists(pub(super) Mutex<[Option<LastList>; 4]>);
+pub struct LastLists(pub Mutex<[Option<LastList>; 4]>);
 
 #[derive(Clone)]
-pub(super) struct LastList {
+pub struct LastList {
     pub list: Arc<List>,
     pub expires: Option<Instant>,
     pub stale: bool,
