@@ -12,14 +12,18 @@ mod setup;
 mod world;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::panic::catch_unwind;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
 
 use ledger::{Breach, Invariant};
 use sabotage::Sabotage;
 use world::World;
 
 const QUICK: u64 = 400;
+/// A run stops after this many schedules have failed.
+const MAX_BREACHES: usize = 10;
 
 /// How often each kind of thing happened.
 type Seen = BTreeMap<&'static str, u64>;
@@ -55,40 +59,44 @@ fn run(seed: u64, sabotage: Option<Sabotage>, trace: bool) -> Result<Seen, Breac
     played.unwrap_or_else(|_| Err(Breach(Invariant::NoPanic, "see the panic above".into())))
 }
 
-/// Runs the seeds that `next` hands out. After a breach it hands out no more.
-fn run_share(next: &AtomicU64, end: u64, trace: bool) -> Result<Seen, String> {
-    let mut all = Seen::new();
-    for seed in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&n| n < end) {
-        let seen = run(seed, None, trace).map_err(|Breach(invariant, what)| {
-            next.store(end, Relaxed);
-            let again = format!("SIM_SEED={seed} cargo test --lib every_schedule");
-            format!("{invariant:?} does not hold: {what}\nRepeat it with: {again}")
-        })?;
-        seen.into_iter().for_each(|(what, count)| *all.entry(what).or_default() += count);
-    }
-    Ok(all)
+#[derive(Default)]
+struct Tally {
+    seen: Seen,
+    breaches: BTreeMap<u64, Breach>,
+}
+
+/// Runs the seeds on all cores.
+fn run_all(seeds: Range<u64>, trace: bool) -> Tally {
+    let (seeds, tally) = (Mutex::new(seeds), Mutex::new(Tally::default()));
+    let next = || seeds.lock().next().filter(|_| tally.lock().breaches.len() < MAX_BREACHES);
+    let work = || {
+        for seed in std::iter::from_fn(next) {
+            let (outcome, mut tally) = (run(seed, None, trace), tally.lock());
+            match outcome {
+                Ok(seen) => {
+                    seen.iter().for_each(|(what, n)| *tally.seen.entry(what).or_default() += n)
+                }
+                Err(breach) => drop(tally.breaches.insert(seed, breach)),
+            }
+        }
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    tally.into_inner()
 }
 
 #[test]
 fn every_schedule_keeps_the_invariants() {
-    if let Some(seed) = setting("SIM_SEED") {
-        run_share(&AtomicU64::new(seed), seed + 1, true).unwrap_or_else(|why| panic!("{why}"));
-        return;
+    let (only, count) = (setting("SIM_SEED"), setting("SIM_SCHEDULES").unwrap_or(QUICK));
+    let Tally { seen, breaches } = run_all(only.map_or(0..count, |n| n..n + 1), only.is_some());
+    for (seed, Breach(invariant, what)) in &breaches {
+        println!("{invariant:?} does not hold: {what}");
+        println!("  repeat it with: SIM_SEED={seed} cargo test --lib every_schedule");
     }
-    let (next, end) = (AtomicU64::new(0), setting("SIM_SCHEDULES").unwrap_or(QUICK));
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let mut all = Seen::new();
-    std::thread::scope(|scope| {
-        let shares: Vec<_> =
-            (0..threads).map(|_| scope.spawn(|| run_share(&next, end, false))).collect();
-        for share in shares {
-            let seen = share.join().unwrap().unwrap_or_else(|why| panic!("{why}"));
-            seen.into_iter().for_each(|(what, count)| *all.entry(what).or_default() += count);
-        }
-    });
-    println!("{end} schedules: {all:#?}");
-    for what in EXPECTED {
-        assert!(all.contains_key(what), "no {what} in {end} schedules");
+    assert!(breaches.is_empty(), "seeds {:?} fail", breaches.keys());
+    println!("{seen:?}");
+    for what in EXPECTED.iter().filter(|_| only.is_none()) {
+        assert!(seen.contains_key(what), "no {what} in {count} schedules");
     }
 }
 
