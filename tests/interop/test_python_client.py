@@ -18,6 +18,8 @@ HERE = Path(__file__).parent.resolve()
 STANDPIPE = os.environ.get("STANDPIPE", str(HERE / "../../target/debug/standpipe"))
 SERVERS = (HERE / "servers.json").read_text()
 MODERN = "2026-07-28"
+# What this client declares. The everything server chooses its tools by them.
+CAPABILITIES = ["--capabilities", "sampling,elicitation,elicitation-url"]
 
 pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore::mcp.MCPDeprecationWarning")]
 
@@ -61,7 +63,7 @@ def serving(args, env):
 
 @pytest.fixture(scope="module")
 def origin(server):
-    with serving(["--", *server.spec["command"]], server.env) as origin:
+    with serving([*CAPABILITIES, "--", *server.spec["command"]], server.env) as origin:
         yield origin
 
 
@@ -141,7 +143,7 @@ async def test_results_through_standpipe_equal_those_given_directly(server, orig
     target = {
         "http": lambda: f"{origin}/mcp",
         "sse": lambda: sse_client(f"{origin}/sse"),
-        "stdio": lambda: server.by_command(STANDPIPE, "serve", "--stdio", "--"),
+        "stdio": lambda: server.by_command(STANDPIPE, "serve", "--stdio", *CAPABILITIES, "--"),
     }[front]()
     async with connect(target, mode) as client:
         era = "modern" if client.protocol_version == MODERN else "legacy"
