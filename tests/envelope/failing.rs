@@ -33,12 +33,13 @@ fn silence_gives_504_and_the_child_is_killed() {
     let gateway = serve(
         &sandbox,
         &["--timeout", "1s"],
-        "trap '' TERM; read -r line; sleep 600 & echo $! >pid; wait",
+        "trap '' TERM; sleep 600 & echo $! >pid; wait",
     );
+    let grandchild = pid_in(&sandbox, "pid");
     let mut response = gateway.get("/");
     response.assert_status(504);
     assert_contains(response.text(), "timeout");
-    wait_gone(pid_in(&sandbox, "pid"));
+    wait_gone(grandchild);
 }
 
 #[test]
@@ -46,8 +47,10 @@ fn a_child_that_fails_in_mid_body_aborts_the_response() {
     for failure in ["exit 1", "kill -9 $$", "exec >&-; sleep 0.1; exit 1", "sleep 600"] {
         let sandbox = Sandbox::new();
         let head = r"printf 'HTTP/1.1 200 OK\nContent-Length: 4\n\nhalf'";
-        let script = format!("cat >/dev/null; {head}; {}; {failure}", gate(&sandbox, "go"));
-        let gateway = serve(&sandbox, &["--timeout", "3s"], &script);
+        let script = format!("{head}; echo $$ >pid; cat >/dev/null; {}; {failure}", gate(&sandbox, "go"));
+        let timeout = if failure == "sleep 600" { "2s" } else { "10m" };
+        let gateway = serve(&sandbox, &["--timeout", timeout], &script);
+        pid_in(&sandbox, "pid");
         let mut response = gateway.get("/");
         assert_eq!(response.piece().unwrap(), b"half");
         sandbox.open("go");
