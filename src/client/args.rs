@@ -38,7 +38,7 @@ pub struct ConnectArgs {
     pub remote: RemoteArgs,
 
     /// How long a call may be silent; progress resets it
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     pub timeout: Duration,
 
     /// The largest message, in either direction
@@ -58,7 +58,7 @@ pub struct TargetArgs {
     pub remote: RemoteArgs,
 
     /// How long the server may be silent; progress resets it
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     pub timeout: Duration,
 
     /// The command that starts a stdio server

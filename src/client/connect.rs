@@ -35,6 +35,8 @@ fn run(args: ConnectArgs) -> Result<(), Stop> {
     // In a session of its own the remote sees the client's own handshake, and can ask for roots.
     server.mode = if opens_a_session(&preface) { Mode::Session } else { Mode::Shared };
     server.timeout = args.timeout;
+    // No second session will come, so no spare relay is wanted.
+    server.max_children = 1;
     server.max_in_flight = MAX_IN_FLIGHT;
     // The one client may pipe in a whole file of calls, and has nobody to crowd out.
     server.max_queue = usize::MAX / 2;

@@ -151,15 +151,15 @@ impl Response {
         Ok(Some((Response { status, keep_alive, framing }, used)))
     }
 
-    pub fn body(&mut self, data: &[u8], out: &mut Vec<u8>) {
+    /// Writes what precedes `data` to `out`, and gives what follows that: `data` is not copied.
+    pub fn body<'a>(&self, data: &'a [u8], out: &mut Vec<u8>) -> [&'a [u8]; 2] {
         match self.framing {
             Framing::Chunked if !data.is_empty() => {
                 let _ = write!(out, "{:x}\r\n", data.len());
-                out.extend_from_slice(data);
-                out.extend_from_slice(b"\r\n");
+                [data, b"\r\n"]
             }
-            Framing::UntilClose => out.extend_from_slice(data),
-            Framing::Chunked | Framing::HeadOnly(_) => {}
+            Framing::UntilClose => [data, b""],
+            Framing::Chunked | Framing::HeadOnly(_) => [b"", b""],
         }
     }
 
@@ -223,8 +223,9 @@ mod tests {
             let (so_far, ended) = (&output[..len], len == output.len());
             let started =
                 Response::start(so_far, len - 1, ended, &request, extra.as_bytes(), &mut out)?;
-            if let Some((mut response, used)) = started {
-                response.body(&output[used..], &mut out);
+            if let Some((response, used)) = started {
+                let rest = response.body(&output[used..], &mut out);
+                out.extend(rest.concat());
                 let mut last = Vec::new();
                 let kept = response.finish(&mut last);
                 return Ok((

@@ -30,11 +30,8 @@ fn a_bad_head_gives_502_and_is_quoted_nowhere() {
 #[test]
 fn silence_gives_504_and_the_child_is_killed() {
     let sandbox = Sandbox::new();
-    let gateway = serve(
-        &sandbox,
-        &["--timeout", "1s"],
-        "trap '' TERM; sleep 600 & echo $! >pid; wait",
-    );
+    let gateway =
+        serve(&sandbox, &["--timeout", "1s"], "trap '' TERM; sleep 600 & echo $! >pid; wait");
     let grandchild = pid_in(&sandbox, "pid");
     let mut response = gateway.get("/");
     response.assert_status(504);
@@ -47,7 +44,8 @@ fn a_child_that_fails_in_mid_body_aborts_the_response() {
     for failure in ["exit 1", "kill -9 $$", "exec >&-; sleep 0.1; exit 1", "sleep 600"] {
         let sandbox = Sandbox::new();
         let head = r"printf 'HTTP/1.1 200 OK\nContent-Length: 4\n\nhalf'";
-        let script = format!("{head}; echo $$ >pid; cat >/dev/null; {}; {failure}", gate(&sandbox, "go"));
+        let script =
+            format!("{head}; echo $$ >pid; cat >/dev/null; {}; {failure}", gate(&sandbox, "go"));
         let timeout = if failure == "sleep 600" { "2s" } else { "10m" };
         let gateway = serve(&sandbox, &["--timeout", timeout], &script);
         pid_in(&sandbox, "pid");

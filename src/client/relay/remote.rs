@@ -139,10 +139,10 @@ impl Remote {
     pub fn quote(&self, text: &str) -> String {
         let values =
             self.headers.iter().map(|(_, value)| String::from_utf8_lossy(value).into_owned());
-        let ours: Vec<String> = values.chain([self.url.expose()]).collect();
-        let words =
-            ours.iter().flat_map(|text| text.split([' ', '/', '?', '&', '=', ';', ':', '@']));
-        let secrets = words.filter(|word| word.len() >= 6);
+        let ours: Vec<String> = values.collect();
+        let words = ours.iter().flat_map(|text| text.split([' ', '&', '=', ';', ':']));
+        let secrets =
+            words.chain(self.url.secrets()).filter(|word| word.len() >= 6 && *word != "Bearer");
         let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "***"));
         crate::client::printable(text.trim()).chars().take(200).collect()
     }

@@ -26,6 +26,17 @@ impl Url {
         self.0.to_string()
     }
 
+    /// The parts that may be a token: all but the host, and the plain words of the path.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        let is_word = |segment: &&str| {
+            segment.len() < 16 && segment.bytes().all(|c| c.is_ascii_lowercase() || c == b'-')
+        };
+        let user = self.0.authority().and_then(|all| all.as_str().rsplit_once('@'));
+        let user = user.into_iter().flat_map(|(user, _)| user.split(':'));
+        let query = self.0.query().into_iter().flat_map(|query| query.split(['&', '=', ';']));
+        user.chain(self.0.path().split('/').filter(move |segment| !is_word(segment))).chain(query)
+    }
+
     pub fn is_https(&self) -> bool {
         self.0.scheme_str() == Some("https")
     }
@@ -93,6 +104,16 @@ mod tests {
         ] {
             assert_eq!(base.join(reference).unwrap().expose(), expected);
         }
+    }
+
+    #[test]
+    fn the_host_and_plain_words_are_not_secrets() {
+        let url =
+            Url::parse("http://me:pw@127.0.0.1/servers/my-db/aB3/abcdefghijklmnop?k=v").unwrap();
+        assert_eq!(
+            url.secrets().collect::<Vec<_>>(),
+            ["me", "pw", "aB3", "abcdefghijklmnop", "k", "v"]
+        );
     }
 
     #[test]

@@ -159,47 +159,44 @@ impl Passage {
         buffers: &mut Buffers,
         now: Instant,
     ) -> Result<(), Fault> {
-        let (mut piece, mut out) = (Vec::new(), buffers.take());
+        let (mut piece, mut before) = (Vec::new(), buffers.take());
         buffers.reserve(&mut piece, self.bytes_out.clamp(1, PIECE));
         child.read(&mut piece);
         let ended = child.stdout.is_none() || (exited && !child.readable);
-        let relayed = self.relay(&piece, ended, conn, &mut out);
-        if !out.is_empty() {
-            conn.send(&[IoSlice::new(&out)], buffers, now);
+        let used = self.read_head(&piece, ended, conn, &mut before);
+        if let (Ok(used), Some(response)) = (&used, &self.response) {
+            self.bytes_out += piece.len() - used;
+            let [data, after] = response.body(&piece[*used..], &mut before);
+            if !before.is_empty() || !data.is_empty() {
+                conn.send(&[&before[..], data, after].map(IoSlice::new), buffers, now);
+            }
         }
-        buffers.give(&mut out);
+        buffers.give(&mut before);
         buffers.give(&mut piece);
-        relayed
+        used.map(drop)
     }
 
-    fn relay(
+    /// Gives how much of `piece` belongs to the child's head. The client's is written to `out`.
+    fn read_head(
         &mut self,
         piece: &[u8],
         ended: bool,
         conn: &Conn,
         out: &mut Vec<u8>,
-    ) -> Result<(), Fault> {
-        if let Some(response) = &mut self.response {
-            self.bytes_out += piece.len();
-            response.body(piece, out);
-            return Ok(());
+    ) -> Result<usize, Fault> {
+        if self.response.is_some() {
+            return Ok(0);
         }
         let seen = self.early.len();
         self.early.extend_from_slice(piece);
         self.request.head.keep_alive &= conn.manner.keep_alive;
-        let Some((response, used)) = Response::start(
-            &self.early,
-            seen,
-            ended,
-            &self.request.head,
-            &conn.manner.headers,
-            out,
-        )?
+        let (request, extra) = (&self.request.head, &conn.manner.headers);
+        let Some((response, used)) =
+            Response::start(&self.early, seen, ended, request, extra, out)?
         else {
-            return Ok(());
+            return Ok(piece.len());
         };
-        self.response = Some(response);
-        let early = std::mem::take(&mut self.early);
-        self.relay(&early[used..], ended, conn, out)
+        (self.response, self.early) = (Some(response), Vec::new());
+        Ok(used - seen)
     }
 }
