@@ -210,7 +210,7 @@ impl Desk {
             else {
                 continue;
             };
-            let uris = session
+            let uris: Vec<_> = session
                 .uris
                 .iter()
                 .filter(|&(_, &slot)| slot == served.slot)
@@ -227,12 +227,14 @@ impl Desk {
                 streaming,
                 profile,
             };
-            let address = Address {
-                home: target.home,
-                pool: PoolKey { server: target.server, tenant: target.tenant },
-            };
-            session.note_pool(&address);
-            order(&address, Order::Watch { asker, uris }, cx);
+            // A modern client's calls go to any child, so its listen watches them all.
+            let homes = served.shards.iter().map(|shard| shard.home);
+            for home in homes.filter(|&home| revision.is_modern() || home == target.home) {
+                let pool = PoolKey { server: target.server, tenant: target.tenant.clone() };
+                let address = Address { home, pool };
+                session.note_pool(&address);
+                order(&address, Order::Watch { asker: asker.clone(), uris: uris.clone() }, cx);
+            }
         }
     }
 

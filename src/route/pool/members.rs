@@ -26,6 +26,7 @@ impl Pool {
             child: None,
             profile: asker.profile.clone(),
             uris: BTreeSet::new(),
+            everywhere: asker.revision.is_modern(),
             level,
             streaming,
             silent: false,
@@ -132,11 +133,11 @@ impl Pool {
 
     /// The session has ended. Calls that it still has are left to finish.
     pub(super) fn leave(&mut self, owner: Id, cx: &mut Cx) {
-        let index = self.child_of(owner);
-        let member = self.members.remove(&owner);
-        if let Some((index, member)) = index.zip(member) {
+        if let Some(index) = self.child_of(owner) {
             self.children[index].members -= 1;
-            for uri in &member.uris {
+        }
+        for uri in &self.members.remove(&owner).map(|member| member.uris).unwrap_or_default() {
+            for index in 0..self.children.len() {
                 if self.children[index].watches.contains_key(uri)
                     && self.unwatch(index, owner, uri, cx)
                     && self.is_shared()

@@ -112,6 +112,8 @@ struct Member {
     child: Option<Id>,
     profile: Option<Arc<Profile>>,
     uris: BTreeSet<String>,
+    /// A modern client's listen, which watches every child.
+    everywhere: bool,
     level: Option<Level>,
     streaming: bool,
     silent: bool,

@@ -58,6 +58,10 @@ impl Pool {
         for owner in adrift.map(|(&owner, _)| owner).collect::<Vec<_>>() {
             self.bind(owner, index, cx);
         }
+        let listeners = self.members.iter().filter(|(_, member)| member.everywhere);
+        for owner in listeners.map(|(&owner, _)| owner).collect::<Vec<_>>() {
+            self.watch_for(owner, index, cx);
+        }
     }
 
     pub(super) fn watch_all(&mut self, asker: &Asker, uris: Vec<String>, cx: &mut Cx) {
@@ -71,6 +75,9 @@ impl Pool {
                 (None, None) if !self.is_shared() => drop(self.own_child(asker.owner, cx)),
                 (None, None) => {}
             }
+        }
+        if asker.revision.is_modern() {
+            (0..self.children.len()).for_each(|index| self.watch_for(asker.owner, index, cx));
         }
         self.reconcile(cx);
     }

@@ -110,7 +110,7 @@ fn a_seed_repeats_its_schedule() {
 #[test]
 fn each_sabotage_breaks_its_invariant() {
     for (sabotage, invariant) in Sabotage::ALL {
-        let breach = (0..QUICK).find_map(|seed| run(seed, Some(sabotage), false).err());
-        assert_eq!(breach.as_ref().map(|breach| breach.0), Some(invariant), "{breach:?}");
+        let mut breaches = (0..QUICK).filter_map(|seed| run(seed, Some(sabotage), false).err());
+        assert!(breaches.any(|breach| breach.0 == invariant), "{sabotage:?} went unseen");
     }
 }

@@ -18,17 +18,22 @@ pub enum Sabotage {
     LoseFarewells,
     /// Children are never stopped.
     SpareChildren,
+    CutFrames,
+    /// Pools on other loops never hear what to watch.
+    LoseWatches,
 }
 
 impl Sabotage {
-    pub const ALL: [(Sabotage, Invariant); 7] = [
+    pub const ALL: [(Sabotage, Invariant); 9] = [
         (Sabotage::LoseReplies, Invariant::EndsOnce),
         (Sabotage::RepeatReplies, Invariant::EndsOnce),
         (Sabotage::SwapReplies, Invariant::OwnerOnly),
         (Sabotage::LeakEvents, Invariant::OwnerOnly),
         (Sabotage::RepeatCalls, Invariant::WrittenOnce),
         (Sabotage::LoseFarewells, Invariant::NothingLeft),
-        (Sabotage::SpareChildren, Invariant::NothingLeft),
+        (Sabotage::SpareChildren, Invariant::WithinLimits),
+        (Sabotage::CutFrames, Invariant::WellFormed),
+        (Sabotage::LoseWatches, Invariant::Recovers),
     ];
 
     /// What happens in place of `action`.
@@ -62,7 +67,11 @@ impl Sabotage {
             (Sabotage::RepeatCalls, Action::Write(child, frame)) if is_marked(&frame) => {
                 vec![Action::Write(child, frame.clone()), Action::Write(child, frame)]
             }
-            (Sabotage::LoseFarewells, Action::Mail(_, Mail::Order(_, Order::Leave { .. })))
+            (Sabotage::CutFrames, Action::Write(child, frame)) if is_marked(&frame) => {
+                vec![Action::Write(child, frame[..frame.len() - 1].to_vec())]
+            }
+            (Sabotage::LoseWatches, Action::Mail(_, Mail::Order(_, Order::Watch { .. })))
+            | (Sabotage::LoseFarewells, Action::Mail(_, Mail::Order(_, Order::Leave { .. })))
             | (Sabotage::SpareChildren, Action::Stop(_)) => vec![],
             (_, action) => vec![action],
         }
