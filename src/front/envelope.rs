@@ -3,54 +3,15 @@
 
 use std::io::Write;
 
-use crate::access::{Knock, Pass};
-use crate::config::Server;
 use crate::mcp::{Fault, Reason};
-use crate::route::Plan;
 use crate::wire::envelope::{self, Headers, MAX_HEAD};
 use crate::wire::http;
 
 /// `curl -i` prints interim heads such as `100 Continue` before the real one.
 const MAX_INTERIM: usize = 8;
 
-/// What the child reads first. `rest` is the path, less `/servers/NAME`.
-pub(super) fn opening(
-    plan: &Plan,
-    server: &Server,
-    knock: &Knock,
-    pass: &Pass,
-    rest: &str,
-) -> Result<Vec<u8>, Fault> {
-    let Knock { head, buf, .. } = *knock;
-    let invalid = |message| Err(Fault::new(Reason::InvalidRequest, message));
-    let mut url = match (&server.upstream, &plan.config.access.public_url) {
-        _ if !pass.path.starts_with('/') => return invalid("the target must be a path"),
-        (Some(_), _) if climbs(rest) => {
-            return invalid("a path with .. could leave the upstream's own (upstream)");
-        }
-        (Some(upstream), _) => format!("{}{rest}", upstream.trim_end_matches('/')),
-        (None, Some(public)) => format!("{public}{}", pass.path),
-        (None, None) => {
-            let host =
-                String::from_utf8_lossy(head.get(buf, http::Header::Host).unwrap_or(b"localhost"));
-            format!("{}://{host}{}", if knock.tls { "https" } else { "http" }, pass.path)
-        }
-    };
-    if !head.query(buf).is_empty() {
-        url = format!("{url}?{}", head.query(buf));
-    }
-    Ok(request_head(head, buf, &url, server.upstream.is_some(), &pass.spent_headers(head, buf)))
-}
-
-/// Whether a segment is `..`, in any spelling that a server is known to resolve.
-fn climbs(path: &str) -> bool {
-    let plain =
-        path.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").replace("%5c", "/");
-    plain.split(['/', '\\', ';']).any(|segment| segment == "..")
-}
-
 /// `dropped` names the headers that carry the caller's credentials.
-fn request_head(
+pub fn request_head(
     head: &http::Head,
     buf: &[u8],
     url: &str,
@@ -253,16 +214,6 @@ mod tests {
             render("http://u/a b", true),
             b"PUT http://u/a%20b HTTP/1.1\r\nZ: 1\r\na: 3\r\n\r\n"
         );
-    }
-
-    #[test]
-    fn a_path_climbs_however_its_dots_are_spelled() {
-        assert!(
-            ["/..", "/a/../b", "/%2E%2e/", "/.%2e%2Fb", "/..;x/b", "/..\\b"]
-                .into_iter()
-                .all(climbs)
-        );
-        assert!(!["/a..b", "/...", "/./a", "/a%2eb"].into_iter().any(climbs));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 pub mod envelope;
 mod home;
 mod manner;
+mod opening;
 mod pages;
 mod request;
 mod routes;

@@ -35,7 +35,7 @@ impl Request {
             (Route::Sse, _) => messages_path(plan, &pass, &place).into_bytes(),
             (Route::Envelope, Some(served)) => {
                 let rest = &pass.path[place.base.len()..];
-                super::envelope::opening(plan, &served.spec, knock, &pass, rest)
+                super::opening::opening(plan, &served.spec, knock, &pass, rest)
                     .map_err(Answer::refusal)?
             }
             _ => Vec::new(),
