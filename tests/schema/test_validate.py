@@ -55,6 +55,10 @@ CASES = {
         record("2025-11-25", "child", method="ping"),
         record(MODERN, "child", method="ping"),
     ),
+    "a method that the tasks extension dropped": (
+        record(MODERN, "child", method="tasks/get"),
+        record(MODERN, "child", method="tasks/list"),
+    ),
     "a request to a modern client": (
         record("2025-11-25", method="roots/list"),
         record(MODERN, method="roots/list"),

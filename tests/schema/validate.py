@@ -21,6 +21,8 @@ Json = dict[str, Any]
 MODERN = "2026-07-28"
 # Results that are not named after their request.
 RESULTS = {"tasks/result": "Result", "tasks/list": "ListTasksResult"}
+# Methods that left the modern schema for an extension.
+EXTENDED = {"tasks/get", "tasks/cancel"}
 ERRORS = {
     -32020: "HeaderMismatchError",
     -32021: "MissingRequiredClientCapabilityError",
@@ -72,6 +74,8 @@ def faults(record: Json, schemas: dict[str, Schema]) -> Iterator[str]:
             yield "a request to a modern client"
         if method in schema.methods:
             yield from schema.faults(schema.methods[method], message)
+        elif revision == MODERN and method in EXTENDED:
+            pass
         elif any(method in other.methods for other in schemas.values()):
             yield f"{method} is not in this revision"
     elif "result" in message:
