@@ -46,7 +46,7 @@ pub enum Health {
     /// A ready child has no call.
     Vacant,
     Busy,
-    /// Busy with calls slow enough that crossing to another loop is worth its cost.
+    /// Full, or busy with calls slow enough that crossing to another loop is worth its cost.
     Slow,
 }
 

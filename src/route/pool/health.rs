@@ -18,6 +18,7 @@ impl Pool {
             // With one shard nobody chooses, so nothing is written as calls come and go.
             Some(_) if self.served.shards.len() == 1 => Health::Busy,
             Some(0) => Health::Vacant,
+            Some(load) if load >= self.served.spec.max_in_flight => Health::Slow,
             Some(_) if self.life.slow || self.queued > 0 => Health::Slow,
             Some(_) => Health::Busy,
             None if !self.life.settled => Health::Starting,

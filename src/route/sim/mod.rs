@@ -1,7 +1,8 @@
 //! A seeded simulation of whole routers on a virtual clock. One seed is one schedule: a
 //! configuration, and the order in which clients, children, mail, time and reloads act.
 //!
-//! `SIM_SCHEDULES` sets how many are run. `SIM_SEED` runs one and prints each of its events.
+//! `SIM_SCHEDULES` sets how many are run. `SIM_SEED` sets the first, and by itself runs only that
+//! one and prints each of its events.
 
 mod child;
 mod client;
@@ -87,15 +88,17 @@ fn run_all(seeds: Range<u64>, trace: bool) -> Tally {
 
 #[test]
 fn every_schedule_keeps_the_invariants() {
-    let (only, count) = (setting("SIM_SEED"), setting("SIM_SCHEDULES").unwrap_or(QUICK));
-    let Tally { seen, breaches } = run_all(only.map_or(0..count, |n| n..n + 1), only.is_some());
+    let first = setting("SIM_SEED");
+    let count = setting("SIM_SCHEDULES").unwrap_or(if first.is_some() { 1 } else { QUICK });
+    let first = first.unwrap_or(0);
+    let Tally { seen, breaches } = run_all(first..first + count, count == 1);
     for (seed, Breach(invariant, what)) in &breaches {
         println!("{invariant:?} does not hold: {what}");
         println!("  repeat it with: SIM_SEED={seed} cargo test --lib every_schedule");
     }
     assert!(breaches.is_empty(), "seeds {:?} fail", breaches.keys());
     println!("{seen:?}");
-    for what in EXPECTED.iter().filter(|_| only.is_none()) {
+    for what in EXPECTED.iter().filter(|_| count >= QUICK) {
         assert!(seen.contains_key(what), "no {what} in {count} schedules");
     }
 }

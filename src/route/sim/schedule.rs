@@ -96,7 +96,26 @@ impl World {
     /// Hung children stay hung and clients answer nothing, and yet every call ends.
     fn finish_calls(&mut self) {
         self.say(format_args!("calm"), b"");
+        self.settle(true);
+        self.tick_early();
         self.wait(LONGEST_TIMEOUT * 8, Invariant::EndsOnce, World::unanswered);
+    }
+
+    /// A call that times out at a tick which no router asked for would have ended late, or never.
+    fn tick_early(&mut self) {
+        let timeouts = |world: &World| world.ledger.seen.get("timeout").copied();
+        let before = timeouts(self);
+        self.now = self.next_wake().unwrap_or(self.now + LONGEST_IDLE) - Duration::from_nanos(1);
+        for home in 0..self.routers.len() {
+            self.on(home, |router, now, out| router.tick(now, out));
+        }
+        while self.deliver() {}
+        self.ledger.check(
+            timeouts(self) == before,
+            Invariant::EndsOnce,
+            "a deadline had no tick",
+            b"",
+        );
     }
 
     /// A subscription to a shared server outlives crashes and reloads, unless the server is parked.
