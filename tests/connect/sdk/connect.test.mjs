@@ -50,7 +50,7 @@ for (const { command, transport, plain } of remotes) {
 
     for (const kind of clients) {
       await t.test(kind.name, () =>
-        connected(kind, place, async (client) => {
+        connected(kind, place, async (client, heard) => {
           const numbers = [...Array(20).keys()];
           const sums = await Promise.all(numbers.map((number) => add(client, number, 100)));
           assert.deepEqual(sums, numbers.map((number) => `${number + 100}`));
@@ -59,10 +59,10 @@ for (const { command, transport, plain } of remotes) {
           if (plain) return;
 
           assert.equal(textOf(await client.callTool({ name: "greet" })), "Hello, Ada");
-          const reports = [];
-          const onprogress = ({ progress }) => reports.push(progress);
-          assert.equal(textOf(await kind.callTool(client, { name: "count" }, { onprogress })), "counted");
-          assert.deepEqual(reports, [1]);
+          const count = { name: "count", _meta: { progressToken: "mine" } };
+          assert.equal(textOf(await client.callTool(count)), "counted");
+          const reports = await heard("notifications/progress");
+          assert.deepEqual(reports.map((report) => [report.progressToken, report.progress]), [["mine", 1]]);
         }),
       );
     }
