@@ -118,11 +118,14 @@ fn a_prompt_may_ask_too() {
 }
 
 #[test]
-fn a_state_with_no_question_is_retried_at_once_but_not_for_ever() {
+fn a_state_with_no_question_is_retried_and_no_call_goes_round_for_ever() {
     let gateway = with_child(MODERN, &[]);
     let client = gateway.legacy();
     assert_eq!(client.text("ask", json!({"kinds": [], "rounds": 3})), "[]");
-    assert!(client.call("ask", json!({"kinds": [], "rounds": 1_000_000}))["error"].is_object());
+    let (asked, reply) =
+        client.converse("tools/call", ask(json!({"kind": "roots", "rounds": 1000})));
+    assert!(reply["error"].is_object(), "{reply}");
+    assert_eq!(asked.len(), 64);
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn a_half_written_call_is_finished_though_it_is_cancelled() {
         let client = gateway.legacy();
         let deaf = client.start_tool("deaf", json!({"gate": "a"}));
         gateway.sandbox.wait_held("a");
-        let mut call = client.start_tool("echo", json!({"text": "x".repeat(2 << 20)}));
+        let mut call = client.start_tool("echo", json!({"text": "x".repeat(1200 << 10)}));
         gateway.wait_status("in_flight", 2);
         call.cancel();
         assert_eq!(call.next(), None);

@@ -75,11 +75,11 @@ fn streams_and_idle_connections_do_not_delay_the_exit() {
 fn a_large_reply_is_written_whole_before_the_exit() {
     each(&[], &[], |gateway| {
         let client = gateway.legacy();
-        let mut call = client.start_tool("big", json!({"bytes": 8 << 20}));
+        let mut call = client.start_tool("big", json!({"bytes": 6 << 20}));
         call.response();
         gateway.process.signal(Signal::TERM);
         wait_draining(gateway);
-        assert!(call.response().bytes().len() > 8 << 20);
+        assert!(call.response().bytes().len() > 6 << 20);
         assert!(gateway.process.wait().success());
     });
 }

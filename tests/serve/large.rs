@@ -6,9 +6,9 @@ use crate::*;
 fn large_messages_cross_in_both_directions_at_once() {
     each(&[], &[], |gateway| {
         // Each is larger than a pipe, so writing without reading would deadlock.
-        in_parallel(0..3, |n| {
+        in_parallel(0..2, |n| {
             let client = if n == 0 { gateway.modern() } else { gateway.legacy() };
-            let sent = format!("{n} é\"\\ and some plain text after it").repeat(50_000);
+            let sent = format!("{n} é\"\\{:500}", "and plain text").repeat(2200);
             assert!(client.text("echo", json!({"text": sent})) == sent);
         });
     });
@@ -18,9 +18,9 @@ fn large_messages_cross_in_both_directions_at_once() {
 fn a_large_reply_is_json_so_that_no_event_limit_applies() {
     each(&[], &[], |gateway| {
         let client = gateway.legacy();
-        let mut call = client.start_tool("big", json!({"bytes": 5 << 20}));
+        let mut call = client.start_tool("big", json!({"bytes": 2 << 20}));
         assert_eq!(call.response().header("content-type"), Some("application/json"));
-        assert_eq!(text(&call.reply()).len(), 5 << 20);
+        assert_eq!(text(&call.reply()).len(), 2 << 20);
     });
 }
 

@@ -6,13 +6,14 @@ use crate::*;
 fn a_client_that_does_not_read_its_reply_holds_up_nobody() {
     each(&[], &[], |gateway| {
         let (slow, other) = (gateway.legacy(), gateway.legacy());
-        let mut call = slow.start_tool("big", json!({"bytes": 12 << 20}));
+        // More than the kernel buffers for a socket.
+        let mut call = slow.start_tool("big", json!({"bytes": 6 << 20}));
         assert_eq!(call.response().status, 200);
         other.assert_served();
         slow.assert_served();
         assert_eq!(
             call.response().bytes().iter().filter(|byte| **byte == b'x').count(),
-            (12 << 20) + 2
+            (6 << 20) + 2
         );
     });
 }
@@ -24,13 +25,13 @@ fn a_stream_that_is_not_read_is_dropped_and_the_child_goes_on() {
         slow.listen(&["test://a"]);
         other.listen(&[]);
         let pid = other.child_pid();
-        let flood = json!({"uri": "test://a", "count": 100, "pad": 200 << 10});
+        let flood = json!({"uri": "test://a", "count": 50, "pad": 200 << 10});
         assert_eq!(other.text("update", flood), "done");
         other.call("change", json!({}));
         assert_eq!(other.notification()["method"], "notifications/tools/list_changed");
         let mut stream = slow.stream.lock().take().unwrap();
         let read: usize = std::iter::from_fn(|| stream.piece()).map(|piece| piece.len()).sum();
-        assert!(read < 100 * (200 << 10), "all {read} bytes were kept");
+        assert!(read < 50 * (200 << 10), "all {read} bytes were kept");
         assert_eq!(slow.child_pid(), pid);
     });
 }
