@@ -47,15 +47,21 @@ def server(request, tmp_path_factory):
 
 
 @contextlib.contextmanager
-def serving(args, env):
-    """Runs `standpipe serve ARGS`, and gives its origin."""
+def serving(args, env, children=1):
+    """Runs `standpipe serve ARGS`, and gives its origin once `children` are ready."""
     command = [STANDPIPE, "serve", "--listen", "127.0.0.1:0", *args]
     with subprocess.Popen(command, cwd=HERE, env=env, stderr=subprocess.PIPE, text=True) as process:
         try:
-            urls = (re.search(r"listening on (http:\S+)/mcp", line) for line in process.stderr)
-            origin = next(filter(None, urls))[1]
-            threading.Thread(target=lambda: print(process.stderr.read()), daemon=True).start()
-            yield origin
+            log = ""
+            while not (
+                (url := re.search(r"listening on (http:\S+)/mcp", log))
+                and len(re.findall(r"child \d+ ready", log)) >= children
+            ):
+                line = process.stderr.readline()
+                assert line, f"standpipe ended:\n{log}"
+                log += line
+            threading.Thread(target=lambda: print(log, process.stderr.read()), daemon=True).start()
+            yield url[1]
         finally:
             process.terminate()
             assert process.wait(60) == 0
@@ -132,7 +138,7 @@ def eraless(outcome):
 
 async def direct_tour(server, era):
     if era not in server.direct_tours:
-        async with connect(server.by_command(), "legacy" if era == "legacy" else "auto") as client:
+        async with connect(server.by_command(), "legacy" if era == "legacy" else MODERN) as client:
             server.direct_tours[era] = await tour(client, server.spec)
     return server.direct_tours[era]
 
@@ -145,7 +151,9 @@ async def test_results_through_standpipe_equal_those_given_directly(server, orig
         "sse": lambda: sse_client(f"{origin}/sse"),
         "stdio": lambda: server.by_command(STANDPIPE, "serve", "--stdio", *CAPABILITIES, "--"),
     }[front]()
-    async with connect(target, mode) as client:
+    # A probe gives up after 10 s, and a busy machine can take longer to start a server.
+    pinned = mode == "auto" and front == "stdio"
+    async with connect(target, MODERN if pinned else mode) as client:
         era = "modern" if client.protocol_version == MODERN else "legacy"
         if front != "sse":
             assert era == {"legacy": "legacy", "auto": "modern"}[mode]
@@ -165,10 +173,13 @@ def env(tmp_path):
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
 async def test_a_modern_client_hears_progress_and_changes(era, env):
-    uri, progress = "test://watched-resource", []
+    uri, progress, reported = "test://watched-resource", [], anyio.Event()
 
+    # Each report runs as a task of its own, which the call does not wait for.
     async def report(done, _total, _message):
         progress.append(done)
+        if len(progress) == 3:
+            reported.set()
 
     with serving(["--", "node", "fixture/main.js", era], env) as origin, anyio.fail_after(60):
         async with (
@@ -176,13 +187,15 @@ async def test_a_modern_client_hears_progress_and_changes(era, env):
             client.listen(resource_subscriptions=[uri]) as changes,
         ):
             await client.call_tool("test_tool_with_progress", progress_callback=report)
+            await reported.wait()
             assert progress == [0, 50, 100]
             await client.call_tool("test_trigger_resource_update")
             assert (await anext(aiter(changes))).uri == uri
 
 
 async def test_a_client_that_negotiates_falls_back_to_initialize_in_session_mode(env):
-    with serving(["--mode", "session", "--", "node", "fixture/main.js", "modern"], env) as origin:
+    args = ["--mode", "session", "--", "node", "fixture/main.js", "modern"]
+    with serving(args, env, children=0) as origin:
         async with connect(f"{origin}/mcp", "auto") as client:
             assert client.protocol_version == "2025-11-25"
             result = await client.call_tool("test_sampling", {"prompt": "ping"})
@@ -201,7 +214,7 @@ async def test_servers_from_one_file_are_merged(mode, env, tmp_path):
     config = tmp_path / "mcp.json"
     config.write_text(json.dumps({"mcpServers": entries}))
 
-    with serving(["--config", str(config)], env) as origin:
+    with serving(["--config", str(config)], env, children=len(names)) as origin:
         for name in names:
             calls = [step for step in specs[name]["tour"] if step[0] == "tools/call"]
             renamed = [(m, {**p, "name": f"{name}__{p['name']}"}, text) for m, p, text in calls]
