@@ -284,17 +284,17 @@ impl Catalog {
         });
     }
 
-    /// Drops the lists of tenants whose last fetch failed `session-idle` ago. They may have no pool,
+    /// Drops the lists of tenants for whom a fetch failed `session-idle` ago. They may have no pool,
     /// whose end would do that.
     pub fn expire(&mut self, cx: &mut Cx) {
         self.shelves.retain(|key, shelf| {
             let idle = shelf.served.spec.session_idle;
-            let newest = shelf.slots.iter().max_by_key(|slot| slot.last.map(|(_, at)| at));
-            let failed = newest.filter(|slot| slot.failure.is_some()).and_then(|slot| slot.last);
+            let failed = shelf.slots.iter().filter(|slot| slot.failure.is_some());
+            let failed = failed.filter_map(|slot| slot.last).map(|(_, at)| at).max();
             key.0.tenant.is_none()
                 || key.1.is_some()
                 || shelf.slots.iter().any(|slot| slot.fetch.is_some())
-                || failed.is_none_or(|(_, at)| !cx.is_due(at + idle))
+                || failed.is_none_or(|at| !cx.is_due(at + idle))
         });
     }
 
