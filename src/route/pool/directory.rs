@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::parked::spent_state;
 use super::{Pool, refuse};
 use crate::mcp::{Fault, Reason};
 use crate::observe::Report;
 use crate::route::Map;
-use crate::route::mail::{Change, Job, Order, PoolKey};
+use crate::route::mail::{Change, Job, Order, PoolKey, Resume};
 use crate::route::plan::Plan;
 use crate::route::port::{Cx, Id};
 use crate::wire::{Field, Message};
@@ -112,7 +113,13 @@ impl Pools {
     }
 
     pub fn call(&mut self, key: &PoolKey, job: Job, request: Message, cx: &mut Cx) {
-        match self.open(key, cx) {
+        // A parked call is in a pool that exists, or nowhere.
+        let opened = match job.resume {
+            Some(Resume::Parked(_)) if self.pools.contains_key(key) => Ok(()),
+            Some(Resume::Parked(_)) => Err(spent_state()),
+            _ => self.open(key, cx),
+        };
+        match opened {
             Ok(()) => self.with(key, cx, |pool, cx| pool.call(job, request, cx)),
             Err(fault) => {
                 refuse(job.id, request.get(Field::Id).map_or(b"null", |id| id.0), &fault, cx)

@@ -92,6 +92,10 @@ impl Pool {
             self.life.awake = false;
         }
         if !self.life.awake {
+            if self.tenant.is_some() {
+                // Its share of `max-children` is given up, and must be claimed anew.
+                self.members.clear();
+            }
             return (0..self.children.len()).for_each(|index| self.stop_child(index, cx));
         }
         // No call will come to wake a required server: load balancers avoid us while it is down.
@@ -241,12 +245,20 @@ impl Pool {
         (self.life.awake && !in_use).then_some(self.life.last_used)
     }
 
+    /// In session mode, the children that are spoken for. One that is finishing the calls of a
+    /// session that has ended counts only among tenants: elsewhere the next session waits for it.
+    pub(super) fn seats(&self) -> usize {
+        let is_orphan =
+            |child: &&Child| self.tenant.is_some() && child.members == 0 && !child.is_stopping();
+        self.members.len() + self.children.iter().filter(is_orphan).count()
+    }
+
     /// Its share of `max-children`, for a tenant's pool.
     pub(super) fn claim(&self) -> usize {
         match (self.life.awake || self.children.is_empty(), self.is_shared()) {
             (false, _) => 0,
             (true, true) => self.size,
-            (true, false) => self.members.len().max(1),
+            (true, false) => self.seats().max(1),
         }
     }
 }

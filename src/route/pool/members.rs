@@ -17,7 +17,7 @@ impl Pool {
             return Ok(member.child.and_then(|child| self.index_of(child)));
         }
         if !self.is_shared()
-            && self.members.len() + self.life.taken_by_others >= self.served.spec.max_children
+            && self.seats() + self.life.taken_by_others >= self.served.spec.max_children
         {
             self.evict_member(cx)?;
         }

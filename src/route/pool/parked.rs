@@ -23,6 +23,10 @@ pub(super) struct Parked {
     finished: Option<(Arc<Greeting>, Call, Parcel)>,
 }
 
+pub(super) fn spent_state() -> Fault {
+    Fault::new(Reason::InvalidParams, "requestState has expired or has been used")
+}
+
 impl Pool {
     pub(super) fn can_park(&self) -> bool {
         self.parked.len() < MAX_PARKED
@@ -85,9 +89,7 @@ impl Pool {
     /// The retry of a parked call. Each `requestState` works once.
     pub(super) fn resume(&mut self, round: Id, job: Job, retry: Message, cx: &mut Cx) {
         let Some(parked) = self.parked.remove(&round) else {
-            let fault =
-                Fault::new(Reason::InvalidParams, "requestState has expired or has been used");
-            return refuse(job.id, id_of(retry), &fault, cx);
+            return refuse(job.id, id_of(retry), &spent_state(), cx);
         };
         let take_over = |call: &mut Call| {
             call.state = State::Live(job.id);

@@ -103,6 +103,19 @@ fn every_schedule_keeps_the_invariants() {
     }
 }
 
+/// Cases that a quick run is too short to meet. A change to how schedules are drawn loses them.
+#[test]
+fn rare_schedules_keep_the_invariants() {
+    for (seed, case) in [
+        (62552, "a tenant's lists outlive its pool"),
+        (137870, "a tenant's session needs a child at max-children"),
+        (159814, "a tenant's child is replaced at max-children"),
+        (180588, "a parked call is retried after a reload took env-from-header away"),
+    ] {
+        assert_eq!(run(seed, None, false).err(), None, "{case}");
+    }
+}
+
 #[test]
 fn a_seed_repeats_its_schedule() {
     for seed in 0..10 {
