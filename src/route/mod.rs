@@ -24,7 +24,7 @@ use std::time::Instant;
 use desk::Desk;
 pub use desk::{Accepted, Client, Common, Mirror};
 pub use mail::Mail;
-pub use plan::{Identity, Plan, Served, Tenant};
+pub use plan::{Health, Identity, Plan, Served, Tenant};
 pub use pool::Departure;
 use pool::Pools;
 use port::{Cx, Post};

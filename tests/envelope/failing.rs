@@ -131,9 +131,16 @@ fn a_child_that_answers_and_exits_before_any_request_still_serves() {
 }
 
 #[test]
-fn a_child_that_keeps_failing_before_any_request_is_shown_as_waiting() {
-    let gateway = serve(&Sandbox::new(), &[], "exit 3");
+fn a_child_that_keeps_failing_before_any_request_is_unready_until_one_lasts() {
+    let sandbox = Sandbox::new();
+    let script = format!("[ -e '{}' ] || exit 3; cat >/dev/null; {OK}", sandbox.path("mended"));
+    let gateway = sandbox.launch(sandbox.serve_command(&["--envelope", "--", "sh", "-c", &script]));
+    wait_until("/readyz to fail", || gateway.get("/readyz").status == 503);
     let server = || gateway.status()["servers"][0].clone();
     wait_until("the back-off", || server()["state"] == "waiting");
     assert_contains(&server()["last_error"], "exit status 3");
+
+    sandbox.open("mended");
+    wait_until("/readyz to recover with no request", || gateway.get("/readyz").status == 200);
+    gateway.get("/").assert_status(200);
 }

@@ -9,10 +9,12 @@ use crate::mcp::{Fault, Reason};
 use crate::observe::{ChildReport, ChildState, Report};
 use crate::reactor::io::Key;
 use crate::reactor::{Ends, Errand, Loop, Source};
-use crate::route::{Departure, Id, Outbox, Served, Tenant};
+use crate::route::{Departure, Health, Id, Outbox, Served, Tenant};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
+/// A delegate has no handshake, so one that has lived this long counts as started.
+const SETTLED: Duration = Duration::from_secs(1);
 
 pub struct Bay {
     served: Arc<Served>,
@@ -26,6 +28,8 @@ pub struct Bay {
     streak: u32,
     restarts: u64,
     retry_at: Instant,
+    /// A spare failed to start, and no child has settled or answered since.
+    failing: bool,
     last_error: Option<String>,
     /// A reload replaced the server.
     retired: bool,
@@ -78,6 +82,7 @@ impl Envelopes {
             Some(fault) => bay.last_error = Some(fault.message.clone()),
             None => bay.streak = 0,
         }
+        bay.failing &= passage.response.is_none();
         match passage.child {
             Some(child) => self.dismiss(child, ends),
             None => bay.waiting.retain(|&waiting| waiting != key),
@@ -149,6 +154,12 @@ impl Envelopes {
             self.delegates.insert(id, delegate);
             bay.spares.push_back(id);
         }
+        let has_settled = |id: &Id| {
+            let runs = ends.children.get(id).is_some_and(|child| child.pid.is_some());
+            self.delegates.get(id).is_some_and(|spare| ends.is_due(spare.born + SETTLED) && runs)
+        };
+        bay.failing = bay.failing && wanted > 0 && !bay.spares.iter().any(has_settled);
+        bay.served.shards[0].publish(if bay.failing { Health::Down } else { Health::Asleep });
         let surplus = bay.spares.split_off(wanted.min(bay.spares.len()));
         surplus.into_iter().for_each(|id| self.dismiss(id, ends));
         if self.bays.get(&server).is_some_and(|bay| bay.retired && bay.children == 0) {
@@ -202,6 +213,7 @@ impl Loop {
                 streak: 0,
                 restarts: 0,
                 retry_at: now,
+                failing: false,
                 last_error: None,
                 retired: false,
             });
@@ -226,6 +238,7 @@ impl Loop {
             let cause = super::passage::cause(&how);
             log::warn!("server {:?}: before any request, {cause}", bay.served.spec.name);
             bay.spares.retain(|&spare| spare != id);
+            bay.failing = child.pid.is_none() || self.ends.now < delegate.born + SETTLED;
             bay.retry_at =
                 self.ends.now + (FIRST_BACKOFF * (1 << bay.streak.min(16))).min(MAX_BACKOFF);
             (bay.streak, bay.restarts, bay.last_error) =
