@@ -9,8 +9,9 @@ use super::emit::{self, Client};
 use super::mask::{self, MASK};
 use super::{Exit, flags, load, print};
 use crate::access::Guard;
+use crate::client::vet_remote;
 use crate::config::settings::{self, Draft};
-use crate::config::{Loaded, Server};
+use crate::config::{Launch, Loaded};
 use crate::supervise::find_program;
 
 pub fn command() -> Command {
@@ -37,7 +38,7 @@ pub fn command() -> Command {
 pub fn run(matches: &ArgMatches) -> Result<(), Exit> {
     let (_, environment, mut loaded) = load(matches)?;
     Guard::new(&loaded.config).map_err(Exit::config)?;
-    loaded.warnings.extend(loaded.config.servers.iter().flat_map(|server| advice(server)));
+    loaded.warnings.extend(loaded.drafts.iter().flat_map(advice));
     for warning in &loaded.warnings {
         log::warn!("{warning}");
     }
@@ -50,9 +51,15 @@ pub fn run(matches: &ArgMatches) -> Result<(), Exit> {
     })
 }
 
-fn advice(server: &Server) -> Vec<String> {
+fn advice(Draft { server, remote, .. }: &Draft) -> Vec<String> {
     let launch = &server.launch;
     let mut advice: Vec<_> = find_program(launch).err().iter().map(ToString::to_string).collect();
+    if let Some(url) = &remote.url {
+        advice.extend(vet_remote(url, remote.ca_file.as_deref()).err());
+        let via = remote.via.as_ref().map(|via| Launch { program: via.into(), ..launch.clone() });
+        advice
+            .extend(via.and_then(|via| find_program(&via).err()).map(|why| format!("{why} (via)")));
+    }
     let has = |word: &str| launch.args.iter().any(|arg| arg == word);
     let runs = |engine: &str| Path::new(&launch.program).ends_with(engine) || has(engine);
     if (runs("docker") || runs("podman")) && has("run") && !has("--init") && !has("--init=true") {

@@ -8,6 +8,7 @@ mod relay;
 mod shell;
 mod web;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 pub use args::{CallArgs, ConnectArgs, ProbeArgs, StatusArgs};
@@ -15,6 +16,12 @@ pub use connect::connect;
 pub use delegate::delegate;
 pub use relay::relay;
 pub use shell::{call, probe, status};
+
+/// What a relay would refuse in this URL or CA file.
+pub fn vet_remote(url: &str, ca_file: Option<&Path>) -> Result<(), String> {
+    web::Url::parse(url)?;
+    ca_file.map(web::read_roots).transpose().map(drop)
+}
 
 /// Why a verb gave up, which decides its exit status.
 enum Stop {

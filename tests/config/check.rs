@@ -40,6 +40,27 @@ fn it_warns_of_a_missing_program_and_of_docker_without_init() {
 }
 
 #[test]
+fn it_warns_of_a_remote_that_no_relay_could_reach() {
+    let file = json!({"mcpServers": {
+        "a": {"url": "https://mcp.test:99999/mcp"},
+        "b": {"url": "https://mcp.test/mcp", "ca-file": "gone.pem"},
+        "c": {"url": "https://mcp.test/mcp", "via": "no-such-delegate"},
+        "d": {"url": "https://mcp.test/mcp", "via": "sh"},
+    }});
+    let warnings = Project::new(&[]).resolve("mcp.json", file, &[])["warnings"].clone();
+    assert_eq!(warnings.as_array().unwrap().len(), 3, "{warnings}");
+    for (index, cause) in ["port", "(ca-file)", "(via)"].into_iter().enumerate() {
+        assert_contains(&warnings[index], cause);
+    }
+}
+
+#[test]
+fn an_empty_cwd_is_the_project() {
+    let project = Project::new(&[]);
+    assert_eq!(project.server(json!({"command": "sh", "cwd": ""}))["cwd"], project.real(""));
+}
+
+#[test]
 fn it_refuses_what_serve_would() {
     let project = Project::new(&[]);
     let file = |own: Value| json!({"standpipe": own, "mcpServers": {}});

@@ -205,3 +205,26 @@ fn bad_arguments_are_named_before_any_input_is_read() {
         assert!(!process.log().contains(TOKEN));
     }
 }
+
+#[test]
+fn a_login_in_the_url_is_sent_unescaped_and_never_quoted() {
+    let (remote, sandbox) = (Mock::legacy(false), Sandbox::new());
+    let client =
+        connect(&sandbox, LEGACY, &[&format!("http://ann:p%40ss%@{}/mcp", remote.address)]);
+    let (call, exchange) = (client.start_tool("any", json!({})), remote.next());
+    let logins = exchange.seen.headers.iter().filter(|(name, _)| name == "authorization");
+    // ann:p@ss%
+    assert_eq!(logins.map(|(_, value)| value).collect::<Vec<_>>(), ["Basic YW5uOnBAc3Ml"]);
+    exchange.respond(403, "", "not Basic YW5uOnBAc3Ml");
+    assert_contains(call.reply(), "(not Basic ***)");
+}
+
+#[test]
+fn a_byte_order_mark_does_not_lose_a_reply() {
+    let (remote, sandbox) = (Mock::legacy(false), Sandbox::new());
+    let client = connect(&sandbox, LEGACY, &[&remote.url("/mcp")]);
+    let (call, exchange) = (client.start_tool("any", json!({})), remote.next());
+    let reply = exchange.reply_to_it(text_result("read"));
+    exchange.respond(200, JSON, format!("\u{feff}{reply}"));
+    assert_eq!(text(&call.reply()), "read");
+}

@@ -1,4 +1,4 @@
-//! A remote that a test plays by hand, and a wire to a real one that a test can cut.
+//! A remote that a test plays, and a wire to a real one that a test can cut.
 
 // The tests of the delegate and of the shell verbs use parts of this too.
 #![allow(dead_code)]

@@ -8,7 +8,13 @@ use crate::{connect, wait_notification};
 fn a_lost_session_is_made_again_with_its_subscriptions() {
     let unknown =
         r#"{"jsonrpc":"2.0","error":{"code":-32000,"message":"No valid session ID"},"id":null}"#;
-    for (status, headers, body) in [(404, "", ""), (400, JSON, unknown)] {
+    let (answer, restarted) = (
+        unknown.replace("null", "7"),
+        unknown.replace("No valid session ID", "Server not initialized"),
+    );
+    for (status, headers, body) in
+        [(404, "", ""), (400, JSON, unknown), (400, JSON, &answer), (400, JSON, &restarted)]
+    {
         let (remote, sandbox) = (Mock::legacy(false), Sandbox::new());
         let client = connect(&sandbox, LEGACY, &[&remote.url("/mcp")]);
         client.listen(&["test://kept", "test://dropped"]);
@@ -35,6 +41,23 @@ fn a_lost_session_is_made_again_with_its_subscriptions() {
         assert_eq!(client.process().finish().code, Some(0));
         assert_eq!(in_s2("DELETE").count(), 1);
     }
+}
+
+#[test]
+fn a_call_that_got_an_error_of_its_own_is_not_sent_again() {
+    let (remote, sandbox) = (Mock::legacy(false), Sandbox::new());
+    let client = connect(&sandbox, LEGACY, &[&remote.url("/mcp")]);
+    for (status, message) in [(400, "the browser session crashed"), (404, "no such page")] {
+        let (call, exchange) = (client.start_tool("any", json!({})), remote.next());
+        let (id, error) =
+            (&exchange.seen.message()["id"], json!({"code": -32603, "message": message}));
+        exchange.respond(status, JSON, json!({"jsonrpc": "2.0", "id": id, "error": error}));
+        assert_contains(call.reply(), message);
+    }
+    assert_eq!(remote.seen("tools/call").len(), 2);
+    // Any 404 still ends the session.
+    let _call = client.start_tool("any", json!({}));
+    assert_eq!(remote.next().seen.header("mcp-session-id"), Some("s2"));
 }
 
 #[test]

@@ -77,8 +77,9 @@ impl Relay {
         let body = reply.read_up_to(self.remote.max_message);
         let body = body.map_err(|error| miss::cut(&self.remote, error))?;
         let body = body.ok_or_else(|| miss::too_large(&self.remote))?;
-        if body.trim_ascii_start().starts_with(b"{") || body.trim_ascii_start().starts_with(b"[") {
-            self.receive(&body, session);
+        let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii_start();
+        if matches!(json, [b'{' | b'[', ..]) {
+            self.receive(json, session);
         }
         match call.reply.try_recv() {
             Ok(settled) => Ok(settled?),

@@ -14,7 +14,8 @@ pub struct Miss {
     pub status: Option<u16>,
     /// The remote's own JSON-RPC error, where that says more than the status does.
     error: Option<Parcel>,
-    about_session: bool,
+    /// Whether it certainly refused the request for its session, and so did not carry it out.
+    pub about_session: bool,
 }
 
 impl From<Fault> for Miss {
@@ -37,14 +38,9 @@ impl Miss {
         self.error.as_ref().and_then(code) == Some(reason.code().into())
     }
 
-    /// Whether the remote does not know the session, and so has not carried the request out. The
-    /// specification says 404; servers written from the TypeScript SDK's examples say 400.
+    /// Whether the remote does not know the session, if the request had one.
     pub fn lost_session(&self) -> bool {
-        match self.status {
-            Some(404) => !self.is(Reason::UnknownMethod),
-            Some(400) => self.about_session,
-            _ => false,
-        }
+        (self.about_session || self.status == Some(404)) && !self.is(Reason::UnknownMethod)
     }
 
     /// Whether a refused POST may mean that the remote speaks only `sse`.
@@ -89,6 +85,9 @@ pub fn describe(remote: &Remote, reply: &Reply, body: Vec<u8>) -> Miss {
     let said =
         error.as_ref().and_then(|error| error.message().get(Field::Error)?.get("message")?.text());
     let said = said.map_or(plain, |said| said.into_owned());
+    let id = error.as_ref().and_then(|error| error.message().get(Field::Id));
+    // The gateway's ids are numbers. An error that has one comes from whoever read the call.
+    let answers_call = id.and_then(Raw::as_u64).is_some();
 
     let mut cause = format!("HTTP {status} {}", http::phrase(status)).trim_end().to_owned();
     if html {
@@ -97,6 +96,7 @@ pub fn describe(remote: &Remote, reply: &Reply, body: Vec<u8>) -> Miss {
         cause += &format!(" ({})", remote.quote(&said));
     }
     let (reason, advice) = match status {
+        200..300 if error.is_some() => (Reason::BadReply, ""),
         200..300 => (Reason::BadReply, ": that is not an MCP reply; check the URL"),
         300..400 => (Reason::BadReply, ": give the URL that it redirects to"),
         401 => (
@@ -105,6 +105,7 @@ pub fn describe(remote: &Remote, reply: &Reply, body: Vec<u8>) -> Miss {
              server's \"headers\", then restart or reload",
         ),
         403 => (Reason::Forbidden, ""),
+        404 if answers_call => (Reason::NotFound, ""),
         404 | 405 => (Reason::NotFound, ": check the URL's path"),
         408 | 504 => (Reason::Timeout, ""),
         413 => (Reason::TooLarge, ""),
@@ -124,9 +125,24 @@ pub fn describe(remote: &Remote, reply: &Reply, body: Vec<u8>) -> Miss {
     Miss {
         fault: remote.fault(reason, cause).data(data),
         status: Some(status),
-        about_session: error.is_none() && !html && said.to_ascii_lowercase().contains("session"),
+        about_session: match status {
+            404 => !answers_call || said.to_ascii_lowercase().contains("session"),
+            400 => error.is_none() && !html && disowns_session(&said, answers_call),
+            _ => false,
+        },
         error,
     }
+}
+
+/// The specification says 404 for an unknown session; servers written from the TypeScript SDK say
+/// 400. An error with the call's own id may be a tool's, about a session of another kind, and
+/// sending that call again would run it twice: so there the words must be plain.
+fn disowns_session(said: &str, answers_call: bool) -> bool {
+    let said = said.to_ascii_lowercase().replace(['-', '_'], " ");
+    let plain = ["mcp session id", "valid session id", "unknown session", "session not found"];
+    let likely = ["session", "server not initialized"];
+    let phrases = if answers_call { &plain[..] } else { &likely[..] };
+    phrases.iter().any(|phrase| said.contains(phrase))
 }
 
 fn code(error: &Parcel) -> Option<i64> {

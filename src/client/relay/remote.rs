@@ -44,12 +44,16 @@ impl Remote {
                 Web::Direct(Box::new(direct.map_err(Stop::Config)?))
             }
         };
+        let mut headers: Headers = settings.headers.iter().cloned().collect();
+        if let Some(login) = url.basic_login().filter(|_| headers.get("authorization").is_none()) {
+            headers.push("Authorization", login);
+        }
         Ok(Remote {
             origin: url.origin(),
             url,
             forced: settings.transport.as_ref().map(named).transpose()?,
             max_message: settings.max_message.unwrap_or(1 << 30),
-            headers: settings.headers.iter().cloned().collect(),
+            headers,
             web,
         })
     }

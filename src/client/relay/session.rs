@@ -66,6 +66,9 @@ impl Relay {
         let reply = match self.ask(&session, call) {
             Err(miss) if session.is_lost(&miss) => {
                 session.end.fire();
+                if !miss.about_session {
+                    return Err(miss);
+                }
                 self.ask(&self.live_session(&call.abort)?, call)
             }
             outcome => outcome,

@@ -120,7 +120,7 @@ impl Read for Body {
     }
 }
 
-fn read_roots(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+pub fn read_roots(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     let roots =
         CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     match roots {

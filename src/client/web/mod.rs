@@ -10,7 +10,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 pub use abort::Abort;
-pub use direct::{Direct, Timeouts};
+pub use direct::{Direct, Timeouts, read_roots};
 pub use url::Url;
 
 use crate::wire::envelope::{Request, Response};

@@ -1,5 +1,7 @@
 //! An http or https URL. Any part but its origin may hold a token, so only that is ever shown.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use ureq::http::Uri;
 
 #[derive(Clone)]
@@ -7,12 +9,22 @@ pub struct Url(Uri);
 
 impl Url {
     pub fn parse(text: &str) -> Result<Url, String> {
+        const SHAPE: &str = "the URL must start with http:// or https://, and name a host";
+        if !text.contains("://") {
+            return Err(SHAPE.into());
+        }
         let uri: Uri =
             text.trim().parse().map_err(|error| format!("the URL is not valid: {error}"))?;
-        if !matches!(uri.scheme_str(), Some("http" | "https"))
-            || uri.host().is_none_or(str::is_empty)
+        let host = uri.host().unwrap_or_default();
+        if !matches!(uri.scheme_str(), Some("http" | "https")) || host.is_empty() {
+            return Err(SHAPE.into());
+        }
+        // `Uri` takes a bad port for none, and the request would go to port 80 or 443.
+        let authority = uri.authority().map_or("", |authority| authority.as_str());
+        if uri.port_u16().is_none()
+            && authority.rsplit('@').next().is_some_and(|at| at.trim_end_matches(':') != host)
         {
-            return Err("the URL must start with http:// or https://, and name a host".into());
+            return Err("the URL's port is not a number up to 65535".into());
         }
         Ok(Url(uri))
     }
@@ -35,6 +47,21 @@ impl Url {
         let user = user.into_iter().flat_map(|(user, _)| user.split(':'));
         let query = self.0.query().into_iter().flat_map(|query| query.split(['&', '=', ';']));
         user.chain(self.0.path().split('/').filter(move |segment| !is_word(segment))).chain(query)
+    }
+
+    /// The Authorization header that a login in the URL stands for. ureq would leave its escapes.
+    pub fn basic_login(&self) -> Option<String> {
+        let (login, _) = self.0.authority()?.as_str().rsplit_once('@')?;
+        let mut parts = login.split('%');
+        let mut bytes = parts.next()?.as_bytes().to_vec();
+        for part in parts {
+            match part.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
+                Some(byte) => bytes.extend([&[byte], &part.as_bytes()[2..]].concat()),
+                None => bytes.extend([b"%", part.as_bytes()].concat()),
+            }
+        }
+        bytes.extend((!login.contains(':')).then_some(b':'));
+        Some(format!("Basic {}", STANDARD.encode(bytes)))
     }
 
     pub fn is_https(&self) -> bool {
@@ -114,6 +141,18 @@ mod tests {
             url.secrets().collect::<Vec<_>>(),
             ["me", "pw", "aB3", "abcdefghijklmnop", "k", "v"]
         );
+    }
+
+    #[test]
+    fn a_bad_port_is_refused_and_not_taken_for_the_usual_one() {
+        for text in ["http://h:99999/", "http://h:8o80/", "https://me:1@[::1]:x", "http://h:h"] {
+            assert_eq!(
+                Url::parse(text).err().unwrap(),
+                "the URL's port is not a number up to 65535"
+            );
+        }
+        assert_eq!(Url::parse("http://me:1@h:/").unwrap().origin(), "http://h");
+        assert!(Url::parse("localhost:81/mcp").err().unwrap().contains("start with http://"));
     }
 
     #[test]

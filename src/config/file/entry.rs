@@ -90,7 +90,7 @@ impl<'a> Entry<'a> {
                     "timeout {n} is ignored: with no unit it is seconds to one program and \
                      milliseconds to another; write \"{n}s\" or \"{n}ms\""
                 )));
-            } else if name != "env" {
+            } else if name != "env" && (name, node.text()) != ("cwd", Ok("")) {
                 self.with(key, |entry, node| {
                     let base = entry.expander.project;
                     keys::apply(setting, &mut entry.draft, node, &mut entry.expander, base)
