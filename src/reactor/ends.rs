@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use mio::Registry;
 
 use super::children::Child;
-use super::http::Conn;
+use super::http::{Conn, Replies};
 use super::io::{Buffers, Slots};
 use super::{Errand, Letter, Mailbox, Shared, Source, Stdio};
 use crate::config::Server;
@@ -31,6 +31,7 @@ pub struct Ends {
     pub children: HashMap<Id, Child>,
     pub stdio: Option<Stdio>,
     pub buffers: Buffers,
+    pub replies: Replies,
     /// Sources with work left, for which no event will come.
     pub again: Vec<Source>,
     /// Children with output queued in this turn.
@@ -55,6 +56,7 @@ impl Ends {
             children: HashMap::default(),
             stdio: None,
             buffers: Buffers::default(),
+            replies: Replies::default(),
             again: Vec::new(),
             unflushed: Vec::new(),
             sweep_at: None,
@@ -100,6 +102,7 @@ impl Ends {
         while let Some(child) = self.unflushed.pop() {
             self.flush_child(child);
         }
+        self.send_replies();
         while let Some(to) = self.unrung.pop() {
             self.shared.loops[to].ring();
         }

@@ -29,15 +29,18 @@ use crossbeam_channel::Receiver;
 use ends::Ends;
 use envelope::Envelopes;
 pub use listen::Listener;
-use mio::event::Event;
+
 use mio::{Events, Poll};
 pub use post::{Errand, Letter, Mailbox};
+use smallvec::SmallVec;
 use source::Source;
 pub use stdio::Stdio;
 
 use crate::access::{Gate, Guard};
 use crate::route::Router;
 
+/// Events that are taken together.
+const BATCH: usize = 32;
 /// Letters that are opened in one turn.
 const LETTER_BUDGET: usize = 1024;
 /// How long a stopping gateway takes calls on open connections. A proxy needs a moment to notice.
@@ -131,26 +134,34 @@ impl Loop {
             if self.ends.mailbox().has_rung() {
                 self.open_letters();
             }
-            for event in &events {
-                self.event(event);
-            }
+            self.events(&events);
             std::mem::swap(&mut again, &mut self.ends.again);
             again.drain(..).for_each(|source| self.attend(source));
         }
+        self.ends.flush();
     }
 
+    /// Reads a batch of requests before it serves any. A system call pushes our code out of the
+    /// processor's caches, so that costs much less than taking turns.
     #[inline]
-    fn event(&mut self, event: &Event) {
-        let source = Source::of(event.token());
-        match source {
-            Source::Conn(key) => self.ends.conn_event(key, event),
-            Source::Stdin(child) | Source::Stdout(child) => {
-                self.ends.pipe_event(child, source, event)
+    fn events(&mut self, events: &Events) {
+        let (mut events, mut batch) = (events.iter().peekable(), SmallVec::<[_; BATCH]>::new());
+        while events.peek().is_some() {
+            for event in events.by_ref().take(BATCH) {
+                let source = Source::of(event.token());
+                match source {
+                    Source::Conn(key) => self.ends.conn_event(key, event),
+                    Source::Stdin(child) | Source::Stdout(child) => {
+                        self.ends.pipe_event(child, source, event)
+                    }
+                    // They were opened as the turn began.
+                    Source::Letters => continue,
+                    _ => {}
+                }
+                batch.push(source);
             }
-            Source::Letters => return,
-            _ => {}
+            batch.drain(..).for_each(|source| self.attend(source));
         }
-        self.attend(source);
     }
 
     #[inline]
@@ -171,10 +182,10 @@ impl Loop {
 
     #[inline]
     fn end_turn(&mut self) {
+        self.ends.flush();
         if let Stage::Draining(_) = self.stage {
             self.check_quiet();
         }
-        self.ends.flush();
         self.alarm.set(self.router.wake_at(), self.ends.sweep_at, self.ends.now);
     }
 

@@ -2,7 +2,7 @@
 
 use crate::reactor::{Loop, Source};
 use crate::route::{Departure, Id};
-use crate::wire::salvage_id;
+use crate::wire::{Lines, salvage_id};
 
 /// Reads of one child in one turn.
 const BUDGET: usize = 8;
@@ -47,7 +47,14 @@ impl Loop {
         let too_large = loop {
             match lines.next(&input) {
                 Some(line) if line.len() > limit => break Some(line),
-                Some(line) => self.router.frame(id, &mut input[line], ends.now, ends),
+                Some(line) => {
+                    let end = input.len() - lines.pending(&input);
+                    ends.buffers.offer(&input, end);
+                    self.router.frame(id, &mut input[line], ends.now, ends);
+                    if ends.buffers.settle(&mut input, end) {
+                        lines = Lines::default();
+                    }
+                }
                 // The last byte may be the CR of a CRLF.
                 None => {
                     break Some(input.len() - lines.pending(&input)..input.len())
@@ -55,6 +62,7 @@ impl Loop {
                 }
             }
         };
+        ends.send_replies();
         if let Some(line) = too_large {
             let call = salvage_id(&input[line]);
             ends.buffers.give(&mut input);

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 
 use mio::Interest;
 use mio::event::Event;
-use smallvec::SmallVec;
 
 use super::io::{Buffers, Output, Pipe, Read, watch};
 use super::{Ends, Envelopes, Errand, Loop, Source};
@@ -18,7 +17,7 @@ use crate::config::Server;
 use crate::route::{Departure, Id};
 use crate::wire::{Lines, Splice};
 
-/// A frame of this size is written from where it lies, not copied and written with its turn's.
+/// A frame of this size is queued piece by piece, so that its bulk need not be copied.
 const LARGE_FRAME: usize = 16 * 1024;
 /// How long after closing a pipe a child has to exit, which says more of what went wrong.
 const EXIT_WAIT: Duration = Duration::from_secs(1);
@@ -130,15 +129,15 @@ impl Ends {
             self.unflushed.push(id);
         }
         if frame.len() < LARGE_FRAME {
-            child.output.queue(frame.len() + 1, &mut self.buffers, |out| {
+            child.output.compose(frame.len() + 1, &mut self.buffers, |out| {
                 frame.write_to(out);
                 out.push(b'\n');
             });
         } else {
-            let slices: SmallVec<[_; 32]> =
-                frame.pieces().chain([&b"\n"[..]]).map(IoSlice::new).collect();
-            child.flush(&mut self.buffers);
-            child.send(&slices, &mut self.buffers);
+            frame
+                .pieces()
+                .chain([&b"\n"[..]])
+                .for_each(|piece| child.output.queue(piece, &mut self.buffers));
         }
         if child.output.len() > MAX_UNREAD {
             let deadline = child.fed + child.server.timeout;

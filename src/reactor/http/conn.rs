@@ -48,6 +48,8 @@ pub enum Phase {
     },
     Body(Upload),
     Exchange(Exchange),
+    /// Its reply is among those that will be sent in this turn.
+    Replied,
     /// `Envelopes` has the rest.
     Envelope,
     /// Input is discarded until the client closes: closing on it would reset the last response.
@@ -159,6 +161,17 @@ impl Conn {
         Step::Again
     }
 
+    /// Reads more of a request's head.
+    #[inline]
+    pub fn fill_head(&mut self, buffers: &mut Buffers, now: Instant) -> Step {
+        let was_idle = self.input.is_empty() && !self.fresh;
+        let step = self.fill(MIN_READ, buffers);
+        if was_idle && !self.input.is_empty() {
+            self.since = now;
+        }
+        step
+    }
+
     #[inline]
     pub fn is_flushed(&self) -> bool {
         self.output.is_empty() && self.socket.is_flushed()
@@ -185,7 +198,17 @@ impl Conn {
         now: Instant,
         write: impl FnOnce(&mut Manner, &mut Vec<u8>),
     ) {
-        let mut out = buffers.take();
+        self.write_in(buffers.take(), buffers, now, write);
+    }
+
+    /// The same, in a buffer that the caller has made large enough.
+    pub fn write_in(
+        &mut self,
+        mut out: Vec<u8>,
+        buffers: &mut Buffers,
+        now: Instant,
+        write: impl FnOnce(&mut Manner, &mut Vec<u8>),
+    ) {
         write(&mut self.manner, &mut out);
         if !out.is_empty() {
             self.send(&[IoSlice::new(&out)], buffers, now);

@@ -38,7 +38,7 @@ fn deadline(conn: &Conn, config: &Config) -> Option<(Instant, Expiry)> {
         Phase::Exchange(exchange) if exchange.may_stream => {
             (conn.since + config.keepalive, Expiry::KeepAlive)
         }
-        Phase::Exchange(_) | Phase::Envelope => return None,
+        Phase::Exchange(_) | Phase::Replied | Phase::Envelope => return None,
         Phase::Closing { .. } => {
             ((conn.since + config.body_timeout).min(conn.wrote + LINGER), Expiry::Unused)
         }
@@ -85,7 +85,7 @@ impl Loop {
         match (expiry, &conn.phase) {
             (Expiry::KeepAlive, Phase::Exchange(exchange)) => {
                 let sink = exchange.sink;
-                return self.ends.stream(sink, None, false, |manner, out| manner.comment(out));
+                return self.ends.stream(sink, None, 0, false, |manner, out| manner.comment(out));
             }
             (Expiry::KeepAlive, _) => return,
             (Expiry::Unused, _) => {}

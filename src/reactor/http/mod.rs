@@ -12,6 +12,7 @@ pub use conn::{Conn, Phase};
 pub use deadlines::too_slow;
 use mio::Interest;
 use mio::event::Event;
+pub use respond::Replies;
 pub use seat::Seat;
 pub use survey::Survey;
 
@@ -29,6 +30,7 @@ pub enum Step {
 }
 
 impl Ends {
+    /// Notes what the event says, and reads a new request if one has come.
     #[inline]
     pub(super) fn conn_event(&mut self, key: Key, event: &Event) {
         let Some(conn) = self.conns.get(key) else { return };
@@ -39,6 +41,9 @@ impl Ends {
         conn.broken |= event.is_write_closed() && matches!(conn.phase, Phase::Exchange(_));
         if !conn.is_flushed() && event.is_writable() {
             conn.flush(&mut self.buffers, self.now);
+        }
+        if matches!(conn.phase, Phase::Head { .. }) && conn.input.is_empty() && conn.is_flushed() {
+            conn.broken |= matches!(conn.fill_head(&mut self.buffers, self.now), Step::Close);
         }
     }
 
@@ -71,7 +76,7 @@ impl Loop {
                 Phase::Head { .. } => self.read_head(key),
                 Phase::Body(_) => self.read_body(key),
                 Phase::Exchange(exchange) if conn.hung_up && !exchange.patient => Step::Close,
-                Phase::Exchange(_) => Step::Wait,
+                Phase::Exchange(_) | Phase::Replied => Step::Wait,
                 Phase::Envelope => self.pump(key),
                 Phase::Closing { .. } => conn.linger(&mut self.ends.buffers, self.ends.now),
             };

@@ -22,12 +22,9 @@ impl Loop {
         };
         let Phase::Head { seen } = conn.phase else { return Step::Again };
         if conn.unread().len() == seen {
-            match conn.fill(MIN_READ, &mut self.ends.buffers) {
+            match conn.fill_head(&mut self.ends.buffers, self.ends.now) {
                 Step::Again if conn.unread().len() > seen => {}
                 step => return step,
-            }
-            if seen == 0 && !conn.fresh {
-                conn.since = self.ends.now;
             }
         }
         let buf = &conn.input[conn.start..];

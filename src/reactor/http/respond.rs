@@ -16,6 +16,19 @@ use crate::wire::Splice;
 
 /// A reply of this size is written from where it lies, not copied behind its head.
 const LARGE_REPLY: usize = 8 * 1024;
+/// Smaller replies are gathered, up to this much, and then sent one after another.
+const MAX_GATHERED: usize = 32 * 1024;
+/// Room for a head and an event's own lines.
+const FRAMING: usize = 1024;
+
+/// Small replies that wait to be sent. A system call pushes our code out of the processor's
+/// caches, so composing many and then sending them costs much less than taking turns.
+#[derive(Default)]
+pub struct Replies {
+    bytes: Vec<u8>,
+    /// Whose each is, and where it ends.
+    ends: Vec<(Key, usize)>,
+}
 
 impl Ends {
     #[inline]
@@ -48,14 +61,14 @@ impl Ends {
                 self.reply(sink, status, session, body);
             }
             Out::Reply { session, body, .. } => {
-                self.stream(sink, session, !shared, |manner, out| {
+                self.stream(sink, session, body.len(), !shared, |manner, out| {
                     manner.event(out, "message", body)
                 });
             }
-            Out::Event(body) => {
-                self.stream(sink, None, false, |manner, out| manner.event(out, "message", body))
-            }
-            Out::End(why) => self.stream(sink, None, true, |manner, out| {
+            Out::Event(body) => self.stream(sink, None, body.len(), false, |manner, out| {
+                manner.event(out, "message", body)
+            }),
+            Out::End(why) => self.stream(sink, None, 0, true, |manner, out| {
                 if let Some(why) = why.filter(|_| shared) {
                     manner.event(out, "error", &Splice::new(&why.render(None)));
                 }
@@ -66,20 +79,47 @@ impl Ends {
     #[inline]
     fn reply(&mut self, sink: Sink, status: u16, session: Option<&str>, body: &Splice) {
         let Some((key, conn)) = self.conns.under(sink.0) else { return };
-        let mut out = self.buffers.take();
-        conn.manner.json_head(&mut out, status, session, body.len());
         if body.len() < LARGE_REPLY {
-            body.write_to(&mut out);
-            conn.send(&[IoSlice::new(&out)], &mut self.buffers, self.now);
-        } else {
-            let slices: SmallVec<[_; 32]> =
-                [&out[..]].into_iter().chain(body.pieces()).map(IoSlice::new).collect();
-            conn.send(&slices, &mut self.buffers, self.now);
+            let Replies { bytes, ends } = &mut self.replies;
+            conn.manner.json_head(bytes, status, session, body.len());
+            body.write_to(bytes);
+            ends.push((key, bytes.len()));
+            conn.phase = Phase::Replied;
+            if bytes.len() > MAX_GATHERED {
+                self.send_replies();
+            }
+            return;
         }
-        self.buffers.give(&mut out);
+        let mut head = self.buffers.take();
+        conn.manner.json_head(&mut head, status, session, body.len());
+        let slices: SmallVec<[_; 32]> =
+            [&head[..]].into_iter().chain(body.pieces()).map(IoSlice::new).collect();
+        conn.send(&slices, &mut self.buffers, self.now);
+        drop(slices);
+        self.buffers.give(&mut head);
         if conn.finish(self.now) {
             self.again.push(Source::Conn(key));
         }
+    }
+
+    #[inline]
+    pub(in crate::reactor) fn send_replies(&mut self) {
+        let mut start = 0;
+        for &(key, end) in &self.replies.ends {
+            if let Some(conn) = self.conns.get(key) {
+                conn.send(
+                    &[IoSlice::new(&self.replies.bytes[start..end])],
+                    &mut self.buffers,
+                    self.now,
+                );
+                if conn.finish(self.now) {
+                    self.again.push(Source::Conn(key));
+                }
+            }
+            start = end;
+        }
+        self.replies.ends.clear();
+        self.replies.bytes.clear();
     }
 
     /// Writes on the exchange's event stream, opening it first if need be, and ending it if this
@@ -88,6 +128,7 @@ impl Ends {
         &mut self,
         sink: Sink,
         session: Option<&str>,
+        size: usize,
         last: bool,
         write: impl FnOnce(&Manner, &mut Vec<u8>),
     ) {
@@ -105,7 +146,9 @@ impl Ends {
             conn.broken = true;
         }
         conn.since = self.now;
-        conn.write(&mut self.buffers, self.now, |manner, out| {
+        let mut out = Vec::new();
+        self.buffers.reserve(&mut out, size + FRAMING);
+        conn.write_in(out, &mut self.buffers, self.now, |manner, out| {
             if !opened {
                 manner.open_stream(out, session);
             }

@@ -19,16 +19,18 @@ impl Loop {
         let Some(conn) = self.ends.conns.get(key) else { return Step::Wait };
         (conn.phase, conn.since) = (Phase::Exchange(Exchange::new(sink)), self.ends.now);
         let mut input = std::mem::take(&mut conn.input);
-        let (head, body) = input[conn.start..conn.start + len].split_at_mut(request.head.len);
         let start = std::mem::take(&mut conn.start);
+        self.ends.buffers.offer(&input, start + len);
+        let (head, body) = input[start..start + len].split_at_mut(request.head.len);
 
         let answer = match (request.route, request.head.verb) {
             (Route::Mcp | Route::Messages, Verb::Post) => self.post(sink, request, head, body),
             _ => self.serve_bodiless(sink, request, head),
         };
+        let used = if self.ends.buffers.settle(&mut input, start + len) { 0 } else { start + len };
         let Some(conn) = self.ends.conns.get(key) else { return Step::Wait };
-        (conn.input, conn.start) = (input, start);
-        conn.consume(len, &mut self.ends.buffers);
+        conn.input = input;
+        conn.consume(used, &mut self.ends.buffers);
         match answer {
             Some(answer) => self.ends.answer(key, &answer),
             None if matches!(conn.phase, Phase::Exchange(_)) && !conn.hung_up && !conn.broken => {
@@ -158,7 +160,7 @@ impl Loop {
         let (exchange, _) = self.ends.exchange(sink)?;
         (exchange.id, exchange.may_stream, exchange.shared) = (Some(id), true, endpoint.is_some());
         exchange.opener = Some(request.identity.caller.clone());
-        self.ends.stream(sink, None, false, |manner, out| {
+        self.ends.stream(sink, None, 0, false, |manner, out| {
             if let Some(endpoint) = endpoint {
                 manner.event(out, "endpoint", &crate::wire::Splice::new(endpoint));
             }

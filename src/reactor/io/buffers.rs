@@ -10,6 +10,7 @@ const RESERVE: usize = 4;
 pub struct Buffers {
     small: Stack,
     large: Stack,
+    pub(super) offer: super::loan::Offer,
 }
 
 #[derive(Default)]

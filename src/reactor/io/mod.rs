@@ -1,6 +1,7 @@
 //! Descriptors and buffers, with no knowledge of what passes through them.
 
 mod buffers;
+mod loan;
 mod output;
 mod pipe;
 mod slots;

@@ -2,18 +2,47 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::loan::Lent;
 use super::{Buffers, Outlet};
+
+/// Chunks in one write.
+const MAX_SLICES: usize = 64;
 
 #[derive(Default)]
 pub struct Output {
     /// None is empty.
-    chunks: VecDeque<Vec<u8>>,
+    chunks: VecDeque<Chunk>,
     /// How much of the first has been written.
     sent: usize,
     len: usize,
+}
+
+enum Chunk {
+    Own(Vec<u8>),
+    Lent(Lent, Range<usize>),
+}
+
+impl Chunk {
+    /// `None` while a loan is not settled.
+    #[inline]
+    fn bytes(&self) -> Option<&[u8]> {
+        match self {
+            Chunk::Own(bytes) => Some(bytes),
+            Chunk::Lent(lent, place) => lent.get().map(|buf| &buf[place.clone()]),
+        }
+    }
+
+    #[inline]
+    fn release(self, buffers: &mut Buffers) {
+        match self {
+            Chunk::Own(mut bytes) => buffers.give(&mut bytes),
+            Chunk::Lent(lent, _) => buffers.repay(lent),
+        }
+    }
 }
 
 impl Output {
@@ -27,20 +56,32 @@ impl Output {
 
     /// Queues the `len` bytes that `write` appends.
     #[inline]
-    pub fn queue(&mut self, len: usize, buffers: &mut Buffers, write: impl FnOnce(&mut Vec<u8>)) {
+    pub fn compose(&mut self, len: usize, buffers: &mut Buffers, write: impl FnOnce(&mut Vec<u8>)) {
         self.len += len;
-        match self.chunks.back_mut().filter(|last| last.capacity() - last.len() >= len) {
-            Some(last) => write(last),
-            None => {
+        match self.chunks.back_mut() {
+            Some(Chunk::Own(last)) if last.capacity() - last.len() >= len => write(last),
+            _ => {
                 let mut chunk = Vec::new();
                 buffers.reserve(&mut chunk, len);
                 write(&mut chunk);
-                self.chunks.push_back(chunk);
+                self.chunks.push_back(Chunk::Own(chunk));
             }
         }
     }
 
-    /// Writes at once if nothing waits, and copies only what the outlet does not take.
+    /// Queues a copy, unless the bytes can be borrowed where they lie.
+    pub fn queue(&mut self, bytes: &[u8], buffers: &mut Buffers) {
+        if bytes.is_empty() {
+            return;
+        }
+        let Some((lent, place)) = buffers.borrow(bytes) else {
+            return self.compose(bytes.len(), buffers, |chunk| chunk.extend_from_slice(bytes));
+        };
+        self.len += bytes.len();
+        self.chunks.push_back(Chunk::Lent(lent, place));
+    }
+
+    /// Writes at once if nothing waits, and queues what the outlet does not take.
     #[inline]
     pub fn send(
         &mut self,
@@ -48,15 +89,12 @@ impl Output {
         outlet: &mut impl Outlet,
         buffers: &mut Buffers,
     ) -> io::Result<()> {
-        let taken = if self.is_empty() { outlet.write(slices)? } else { 0 };
-        let left = slices.iter().map(|slice| slice.len()).sum::<usize>() - taken;
-        if left > 0 {
-            self.queue(left, buffers, |chunk| {
-                slices.iter().fold(taken, |skip, slice| {
-                    chunk.extend_from_slice(slice.get(skip..).unwrap_or_default());
-                    skip.saturating_sub(slice.len())
-                });
-            });
+        let mut taken = if self.is_empty() { outlet.write(slices)? } else { 0 };
+        for slice in slices {
+            if taken < slice.len() {
+                self.queue(&slice[taken..], buffers);
+            }
+            taken = taken.saturating_sub(slice.len());
         }
         Ok(())
     }
@@ -65,22 +103,29 @@ impl Output {
     #[inline]
     pub fn flush(&mut self, outlet: &mut impl Outlet, buffers: &mut Buffers) -> io::Result<bool> {
         let before = self.len;
-        while !self.is_empty() {
-            let mut slices: SmallVec<[_; 16]> =
-                self.chunks.iter().take(16).map(|chunk| IoSlice::new(chunk)).collect();
-            slices[0].advance(self.sent);
+        loop {
+            let mut slices = SmallVec::<[_; MAX_SLICES]>::new();
+            slices.extend(
+                self.chunks.iter().take(MAX_SLICES).map_while(Chunk::bytes).map(IoSlice::new),
+            );
+            let Some(first) = slices.first_mut() else { break };
+            first.advance(self.sent);
             let offered: usize = slices.iter().map(|slice| slice.len()).sum();
             let taken = outlet.write(&slices)?;
             drop(slices);
             self.len -= taken;
             self.sent += taken;
-            while let Some(chunk) = self.chunks.front_mut().filter(|chunk| chunk.len() <= self.sent)
+            while let Some(len) = self
+                .chunks
+                .front()
+                .and_then(Chunk::bytes)
+                .map(<[u8]>::len)
+                .filter(|&len| len <= self.sent)
             {
-                self.sent -= chunk.len();
-                buffers.give(chunk);
-                self.chunks.pop_front();
+                self.sent -= len;
+                self.chunks.pop_front().into_iter().for_each(|chunk| chunk.release(buffers));
             }
-            if taken < offered {
+            if taken < offered || self.is_empty() {
                 break;
             }
         }
@@ -88,8 +133,7 @@ impl Output {
     }
 
     pub fn clear(&mut self, buffers: &mut Buffers) {
-        self.chunks.iter_mut().for_each(|chunk| buffers.give(chunk));
-        *self = Output::default();
+        std::mem::take(self).chunks.into_iter().for_each(|chunk| chunk.release(buffers));
     }
 }
 
@@ -135,5 +179,30 @@ mod tests {
         outlet.room = usize::MAX;
         output.flush(&mut outlet, &mut buffers).unwrap();
         assert!(outlet.taken == all);
+    }
+
+    #[test]
+    fn a_large_piece_is_borrowed_and_its_reader_keeps_what_followed() {
+        let (mut output, mut buffers) = (Output::default(), Buffers::default());
+        let mut outlet = Narrow { room: usize::MAX, taken: Vec::new() };
+        let message: Vec<u8> = (0..100_000u32).map(|at| at as u8).collect();
+        let mut input = [&message[..], b"next"].concat();
+        let address = input.as_ptr();
+        buffers.offer(&input, message.len());
+        [b"id", &input[7..message.len()], b"\n"]
+            .iter()
+            .for_each(|piece| output.queue(piece, &mut buffers));
+        output.flush(&mut outlet, &mut buffers).unwrap();
+        assert_eq!(outlet.taken, b"id", "nothing passes a loan that is not settled");
+
+        assert!(buffers.settle(&mut input, message.len()));
+        assert_eq!(input, b"next");
+        output.flush(&mut outlet, &mut buffers).unwrap();
+        assert!(outlet.taken == [b"id", &message[7..], b"\n"].concat());
+        assert!(
+            [buffers.take(), buffers.take(), buffers.take()]
+                .iter()
+                .any(|buf| buf.as_ptr() == address)
+        );
     }
 }
