@@ -91,9 +91,7 @@ impl Loop {
 
     pub(super) fn accept(&mut self) {
         for index in 0..self.listeners.all.len() {
-            if (0..BUDGET).all(|_| self.accept_one(index))
-                && !self.ends.again.contains(&Source::Listeners)
-            {
+            if (0..BUDGET).all(|_| self.accept_one(index)) {
                 self.ends.again.push(Source::Listeners);
             }
         }

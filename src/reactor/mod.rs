@@ -136,6 +136,8 @@ impl Loop {
             }
             self.events(&events);
             std::mem::swap(&mut again, &mut self.ends.again);
+            again.sort_unstable();
+            again.dedup();
             again.drain(..).for_each(|source| self.attend(source));
         }
         self.ends.flush();

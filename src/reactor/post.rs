@@ -53,6 +53,8 @@ pub enum Errand {
     InputEnded,
     /// Nothing more will be written to stdout.
     OutputEnded,
+    /// Replies were lost, for this cause. `OutputEnded` follows.
+    OutputFailed(String),
 }
 
 /// The sending end of a thread's channel, with the means to wake it.

@@ -5,7 +5,7 @@ use mio::Token;
 use super::io::Key;
 use crate::route::Id;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
     Conn(Key),
     /// The pipes of a child.

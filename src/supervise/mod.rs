@@ -18,8 +18,11 @@ use crate::reactor::{Errand, Letter, Shared};
 use crate::route::Plan;
 use crate::{observe, sys};
 
-/// After a signal, how long stdout has to take the last replies.
+/// After a signal, how long stdout has to take the last replies, and a killed child to go.
 const OUTPUT_WAIT: Duration = Duration::from_secs(1);
+
+/// Time enough to close a child's stdin, and to send it TERM and then KILL.
+const CHILD_WAIT: Duration = Duration::from_secs(10);
 
 /// Why `serve` could not run.
 pub enum Failure {
@@ -38,7 +41,7 @@ pub fn serve(
     supervisor.run(reload);
     supervisor.tell_all(|| Letter::Exit);
     threads.into_iter().for_each(|thread| drop(thread.join()));
-    Ok(())
+    supervisor.failure.take().map_or(Ok(()), |cause| Err(Failure::Unavailable(cause)))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,6 +65,9 @@ struct Supervisor {
     deadline: Option<Instant>,
     signalled: bool,
     output_open: bool,
+    /// When to exit even though a child lives on, as one that is stuck in the kernel does.
+    give_up: Option<Instant>,
+    failure: Option<String>,
 }
 
 impl Supervisor {
@@ -87,7 +93,10 @@ impl Supervisor {
             if self.deadline.take_if(|at| *at <= Instant::now()).is_some() {
                 self.cut_short();
             }
-            wake = self.spawner.tick().into_iter().chain(self.deadline).min();
+            if self.give_up.take_if(|at| *at <= Instant::now()).is_some() {
+                self.spawner.abandon();
+            }
+            wake = [self.spawner.tick(), self.deadline, self.give_up].into_iter().flatten().min();
         }
     }
 
@@ -103,6 +112,7 @@ impl Supervisor {
             (Errand::Quiet, Stage::Draining(left)) => self.stage = Stage::Draining(left - 1),
             (Errand::Stopped, Stage::Stopping(left)) => self.stage = Stage::Stopping(left - 1),
             (Errand::Quiet | Errand::Stopped, _) => {}
+            (Errand::OutputFailed(cause), _) => self.failure = Some(cause),
             (Errand::InputEnded, _) => self.drain(),
             (Errand::OutputEnded, _) => {
                 self.output_open = false;
@@ -119,6 +129,7 @@ impl Supervisor {
         if std::mem::replace(&mut self.signalled, true) {
             log::warn!("stopping now");
             self.stop();
+            self.give_up = Some(Instant::now() + OUTPUT_WAIT);
             return self.spawner.kill_all();
         }
         log::info!("stopping once calls in flight have finished; a second signal stops at once");
@@ -151,6 +162,7 @@ impl Supervisor {
         if !matches!(self.stage, Stage::Stopping(_)) {
             self.stage = Stage::Stopping(self.shared.loops.len());
             self.deadline = self.signalled.then(|| Instant::now() + OUTPUT_WAIT);
+            self.give_up = Some(Instant::now() + CHILD_WAIT);
             self.tell_all(|| Letter::Stop);
         }
     }

@@ -113,7 +113,15 @@ impl Spawner {
         self.processes.tick(now).into_iter().chain(turn).min()
     }
 
+    /// Waits no longer for the children that are left.
+    pub fn abandon(&mut self) {
+        self.processes.kill_all();
+        for (_, pid) in self.pids.drain() {
+            log::warn!("child {pid} has not ended, although it was killed");
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.processes.is_empty()
+        self.pids.is_empty()
     }
 }

@@ -124,6 +124,8 @@ fn assemble(
             deadline,
             signalled,
             output_open,
+            give_up: None,
+            failure: None,
         },
         loops,
     ))

@@ -5,6 +5,8 @@ use std::ops::Range;
 /// A position in the caller's buffer. Each byte is looked at once, however the input is split.
 #[derive(Debug, Default)]
 pub struct Lines {
+    /// How many bytes at the front of the buffer are not input.
+    lead: usize,
     /// Where the unfinished line begins.
     start: usize,
     /// How far it is known to have no line feed.
@@ -12,6 +14,10 @@ pub struct Lines {
 }
 
 impl Lines {
+    pub fn after(lead: usize) -> Lines {
+        Lines { lead, start: lead, searched: lead }
+    }
+
     /// The next whole line, less its LF or CRLF.
     #[inline]
     pub fn next(&mut self, buf: &[u8]) -> Option<Range<usize>> {
@@ -32,8 +38,8 @@ impl Lines {
 
     /// Drops the lines that were returned from the front of `buf`.
     pub fn compact(&mut self, buf: &mut Vec<u8>) {
-        buf.drain(..self.start);
-        self.searched -= self.start;
-        self.start = 0;
+        buf.drain(self.lead..self.start);
+        self.searched -= self.start - self.lead;
+        self.start = self.lead;
     }
 }

@@ -1,8 +1,9 @@
 //! Reading a child's stdout, and giving its frames to the router where they lie.
 
+use crate::reactor::io::LEAD;
 use crate::reactor::{Loop, Source};
 use crate::route::{Departure, Id};
-use crate::wire::{Lines, salvage_id};
+use crate::wire::{Fields, Lines, salvage_id, scan};
 
 /// Reads of one child in one turn.
 const BUDGET: usize = 8;
@@ -23,9 +24,10 @@ impl Loop {
         let Some(child) = self.ends.children.get_mut(&id) else { return };
         child.readable = true;
         let _ = (0..LAST_BUDGET).all(|_| self.read_once(id));
-        if let Some(mut last) =
-            self.ends.children.get_mut(&id).map(|child| std::mem::take(&mut child.input))
-        {
+        let Some(child) = self.ends.children.get_mut(&id) else { return };
+        let mut last = std::mem::take(&mut child.input);
+        // A reply that was cut short fails for the exit, and not as a bad one.
+        if scan(&mut last, &mut Fields::default()).is_ok() || salvage_id(&last).is_none() {
             self.router.frame(id, &mut last, self.ends.now, &mut self.ends);
         }
     }
@@ -37,9 +39,9 @@ impl Loop {
         let Some(child) = ends.children.get_mut(&id).filter(|child| child.readable) else {
             return false;
         };
-        let (mut input, mut lines) =
-            (std::mem::take(&mut child.input), std::mem::take(&mut child.lines));
-        ends.buffers.reserve(&mut input, MIN_READ);
+        let mut input = std::mem::take(&mut child.input);
+        let mut lines = std::mem::replace(&mut child.lines, Lines::after(LEAD));
+        ends.buffers.reserve_input(&mut input, MIN_READ);
         child.read(&mut input);
         let (limit, more, closed) =
             (child.server.max_message, child.readable, child.stdout.is_none());
@@ -52,7 +54,7 @@ impl Loop {
                     ends.buffers.offer(&input, end);
                     self.router.frame(id, &mut input[line], ends.now, ends);
                     if ends.buffers.settle(&mut input, end) {
-                        lines = Lines::default();
+                        lines = Lines::after(LEAD);
                     }
                 }
                 // The last byte may be the CR of a CRLF.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use mio::Interest;
 use mio::event::Event;
 
-use super::io::{Buffers, Output, Pipe, Read, watch};
+use super::io::{Buffers, LEAD, Output, Pipe, Read, watch};
 use super::{Ends, Envelopes, Errand, Loop, Source};
 use crate::config::Server;
 use crate::route::{Departure, Id};
@@ -60,7 +60,7 @@ impl Child {
             readable: false,
             hung_up: false,
             input: Vec::new(),
-            lines: Lines::default(),
+            lines: Lines::after(LEAD),
             complaint: Vec::new(),
             closed_at: None,
             stopping: false,

@@ -8,9 +8,9 @@ use std::time::Instant;
 use super::{Seat, Step};
 use crate::access::Caller;
 use crate::front::{Manner, Request};
-use crate::reactor::io::{Buffers, Output, Read, Socket};
+use crate::reactor::io::{Buffers, LEAD, Output, Read, Socket};
 use crate::route::{Id, Sink};
-use crate::wire::http::Chunked;
+use crate::wire::http::{Chunked, LastHead};
 
 pub const MIN_READ: usize = 4096;
 
@@ -21,6 +21,7 @@ pub struct Conn {
     pub seat: Seat,
     pub phase: Phase,
     pub manner: Manner,
+    pub last_head: LastHead,
     /// It has capacity only while bytes from `start` on are unread.
     pub input: Vec<u8>,
     pub start: usize,
@@ -111,6 +112,7 @@ impl Conn {
             seat,
             phase: Phase::Head { seen: 0 },
             manner: Manner::default(),
+            last_head: LastHead::default(),
             input: Vec::new(),
             start: 0,
             output: Output::default(),
@@ -146,10 +148,11 @@ impl Conn {
         } else if !self.readable {
             return Step::Wait;
         }
-        if self.start > 0 {
-            self.input.drain(..std::mem::take(&mut self.start));
+        if self.start > LEAD {
+            self.input.drain(LEAD..self.start);
         }
-        buffers.reserve(&mut self.input, room);
+        self.start = LEAD;
+        buffers.reserve_input(&mut self.input, room);
         match self.socket.read(&mut self.input) {
             Ok(Read::More) => {}
             // The end follows, and has had its event.

@@ -7,7 +7,7 @@ use crate::front::{self, Manner, Request, Route};
 use crate::mcp::{Fault, Reason};
 use crate::reactor::io::{Key, unwatch};
 use crate::reactor::{Letter, Loop, Stage};
-use crate::wire::http::{Chunked, Framing, Head};
+use crate::wire::http::{Chunked, Framing};
 
 /// Decoding chunks moves the bytes behind them, so only this many may be pipelined there.
 const MAX_BEHIND_CHUNKS: usize = 256 * 1024;
@@ -28,7 +28,7 @@ impl Loop {
             }
         }
         let buf = &conn.input[conn.start..];
-        let head = match Head::parse(buf, seen) {
+        let head = match conn.last_head.parse(buf, seen) {
             Ok(Some(head)) => head,
             Ok(None) => {
                 conn.phase = Phase::Head { seen: buf.len() };

@@ -5,7 +5,7 @@ use super::{Phase, Step};
 use crate::access::Answer;
 use crate::front::{self, Page, Request, Route};
 use crate::mcp::{Fault, Method, Reason, Transport};
-use crate::reactor::io::Key;
+use crate::reactor::io::{Key, LEAD};
 use crate::reactor::{Loop, Stage};
 use crate::route::{Accepted, Client, Id, Mirror, Sink};
 use crate::wire::http::{Header, Verb};
@@ -27,7 +27,8 @@ impl Loop {
             (Route::Mcp | Route::Messages, Verb::Post) => self.post(sink, request, head, body),
             _ => self.serve_bodiless(sink, request, head),
         };
-        let used = if self.ends.buffers.settle(&mut input, start + len) { 0 } else { start + len };
+        let used =
+            if self.ends.buffers.settle(&mut input, start + len) { LEAD } else { start + len };
         let Some(conn) = self.ends.conns.get(key) else { return Step::Wait };
         conn.input = input;
         conn.consume(used, &mut self.ends.buffers);

@@ -5,6 +5,9 @@ const SMALL: usize = 32 * 1024;
 const LARGE: usize = 256 * 1024;
 /// Small buffers that are kept however idle the loop is.
 const RESERVE: usize = 4;
+/// Input begins this far into its buffer. malloc puts a large one 16 bytes into a page, and there
+/// the kernel's copy runs at a third of its speed on AMD's Zen 3.
+pub const LEAD: usize = 64;
 
 #[derive(Default)]
 pub struct Buffers {
@@ -63,6 +66,16 @@ impl Buffers {
         if buf.capacity() - buf.len() < more {
             self.grow(buf, more);
         }
+    }
+
+    /// The same for a buffer of input, which gets its lead of spaces if it is new.
+    #[inline]
+    pub fn reserve_input(&mut self, buf: &mut Vec<u8>, more: usize) {
+        if buf.is_empty() {
+            self.reserve(buf, LEAD + more);
+            buf.extend_from_slice(&[b' '; LEAD]);
+        }
+        self.reserve(buf, more);
     }
 
     #[cold]

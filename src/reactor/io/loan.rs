@@ -42,7 +42,8 @@ impl Buffers {
             .then(|| (lent.get_or_insert_default().clone(), place))
     }
 
-    /// Ends the offer. True means that `buf` was lent, and now holds only what came after `end`.
+    /// Ends the offer. True means that `buf` was lent, and now holds only a lead and what came
+    /// after `end`.
     #[inline]
     pub fn settle(&mut self, buf: &mut Vec<u8>, end: usize) -> bool {
         if end < MIN_LOAN {
@@ -50,7 +51,7 @@ impl Buffers {
         }
         let Some(lent) = std::mem::take(&mut self.offer).lent else { return false };
         let mut rest = Vec::new();
-        self.reserve(&mut rest, buf.len() - end);
+        self.reserve_input(&mut rest, buf.len() - end);
         rest.extend_from_slice(&buf[end..]);
         lent.get_or_init(|| std::mem::replace(buf, rest));
         self.repay(lent);

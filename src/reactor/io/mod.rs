@@ -10,7 +10,7 @@ mod socket;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd};
 
-pub use buffers::Buffers;
+pub use buffers::{Buffers, LEAD};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 pub use output::Output;

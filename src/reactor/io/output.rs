@@ -196,7 +196,7 @@ mod tests {
         assert_eq!(outlet.taken, b"id", "nothing passes a loan that is not settled");
 
         assert!(buffers.settle(&mut input, message.len()));
-        assert_eq!(input, b"next");
+        assert_eq!(input.trim_ascii_start(), b"next");
         output.flush(&mut outlet, &mut buffers).unwrap();
         assert!(outlet.taken == [b"id", &message[7..], b"\n"].concat());
         assert!(

@@ -56,6 +56,8 @@ pub struct Head {
     /// There is a `Forwarded` or an `X-Forwarded-*` header.
     pub forwarded: bool,
     path: Span,
+    /// The value of Content-Length. It ends at 0 if there is none.
+    pub(super) length: Span,
     /// No value ends at 0, so that stands for an absent one.
     known: [Span; KNOWN],
 }
@@ -151,7 +153,7 @@ fn read(buf: &[u8]) -> Result<Option<Head>, HttpError> {
     let Some((authority, path)) = split_target(verb, target) else {
         return refuse(400, "the request's target is neither a path nor an http URL");
     };
-    let mut known = [Span::default(); KNOWN];
+    let (mut known, mut length) = ([Span::default(); KNOWN], Span::default());
     let (mut framing, mut close, mut keep) = (None, false, http11);
     let (mut expect_continue, mut forwarded, mut count) = (false, false, 0);
     loop {
@@ -174,7 +176,7 @@ fn read(buf: &[u8]) -> Result<Option<Head>, HttpError> {
                 return refuse(400, "more than one Content-Length or Transfer-Encoding is given");
             }
             Role::Length => match Raw(value).as_u64().filter(|length| length >> 60 == 0) {
-                Some(length) => framing = Some(Framing::Length(length)),
+                Some(count) => (framing, length) = (Some(Framing::Length(count)), span(value)),
                 None if !value.is_empty() && value.iter().all(u8::is_ascii_digit) => {
                     return refuse(413, "Content-Length is too large");
                 }
@@ -217,6 +219,7 @@ fn read(buf: &[u8]) -> Result<Option<Head>, HttpError> {
         expect_continue,
         forwarded,
         path: span(path),
+        length,
         known,
     }))
 }

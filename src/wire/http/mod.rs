@@ -3,10 +3,12 @@
 
 mod chunked;
 mod head;
+mod repeat;
 mod syntax;
 
 pub use chunked::Chunked;
 pub use head::{Framing, Head, Header, Verb};
+pub use repeat::LastHead;
 pub(super) use syntax::{is_token_byte, is_value_byte};
 
 /// The most bytes in a request's head, or in its trailers.

@@ -1,0 +1,77 @@
+//! A client's heads on one connection nearly always differ only in Content-Length. Comparing one
+//! with the last costs a tenth of parsing it, and gives the same result.
+
+use super::{Framing, Head, HttpError};
+use crate::wire::Raw;
+
+/// A longer head is not remembered.
+const MAX_KEPT: usize = 2048;
+
+#[derive(Default)]
+pub struct LastHead {
+    head: Option<Head>,
+    bytes: Vec<u8>,
+}
+
+impl LastHead {
+    /// The same as [`Head::parse`].
+    #[inline]
+    pub fn parse(&mut self, buf: &[u8], seen: usize) -> Result<Option<Head>, HttpError> {
+        if seen == 0
+            && let Some(head) = self.repeated(buf)
+        {
+            return Ok(Some(head));
+        }
+        let parsed = Head::parse(buf, seen)?;
+        if let Some(head) =
+            parsed.as_ref().filter(|head| head.length.end != 0 && head.len <= MAX_KEPT)
+        {
+            self.head = Some(head.clone());
+            buf[..head.len].clone_into(&mut self.bytes);
+        }
+        Ok(parsed)
+    }
+
+    #[inline]
+    fn repeated(&self, buf: &[u8]) -> Option<Head> {
+        let last = self.head.as_ref()?;
+        let (buf, place) =
+            (buf.get(..last.len)?, last.length.start as usize..last.length.end as usize);
+        let length = Raw(&buf[place.clone()]).as_u64().filter(|length| length >> 60 == 0)?;
+        // A proxy's connection carries many callers' tokens, so the time must not tell where two differ.
+        let differences = |a: &[u8], b: &[u8]| a.iter().zip(b).fold(0, |sum, (a, b)| sum | (a ^ b));
+        let before = differences(&buf[..place.start], &self.bytes);
+        let after = differences(&buf[place.end..], &self.bytes[place.end..]);
+        (before | after == 0).then(|| {
+            let mut head = last.clone();
+            head.framing = Framing::Length(length);
+            head
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whatever_byte_changes_the_result_is_that_of_parsing_afresh() {
+        let first =
+            b"POST /mcp HTTP/1.1\r\nHost: h\r\nContent-Length: 120\r\nX-API-Key: k\r\n\r\n{}";
+        for (at, byte) in (0..first.len()).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+            let (mut last, mut next) = (LastHead::default(), *first);
+            next[at] = byte;
+            for buf in [&first[..], &next, &next[..at], &next, first] {
+                assert_eq!(last.parse(buf, 0), Head::parse(buf, 0), "{}", buf.escape_ascii());
+            }
+        }
+    }
+
+    #[test]
+    fn another_length_is_a_repeat() {
+        let mut last = LastHead::default();
+        last.parse(b"POST / HTTP/1.1\r\nContent-Length: 12\r\n\r\n", 0).unwrap();
+        let head = last.repeated(b"POST / HTTP/1.1\r\nContent-Length: 97\r\n\r\n").unwrap();
+        assert_eq!(head.framing, Framing::Length(97));
+    }
+}
