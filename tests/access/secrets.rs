@@ -71,6 +71,24 @@ fn an_envelope_child_sees_no_token_however_it_was_sent() {
 }
 
 #[test]
+fn a_refusal_that_quotes_a_users_credential_reaches_only_that_user() {
+    let script = r#"while read -r line; do
+        id=${line#*'"id":'}
+        printf '{"jsonrpc":"2.0","id":%s,"error":{"code":1,"message":"bad key %s"}}\n' \
+            "${id%%,*}" "$KEY"
+    done"#;
+    let flags = ["--token-file", "tokens", "--env-from-header", "X-Key=KEY", "--", "sh", "-c"];
+    let gateway = with_tokens().serve(&[&flags[..], &[script]].concat());
+    let told = initialize(&gateway.bearer(ANN).header("X-Key", USER)).send().text();
+    assert_contains(told, &format!("bad key {USER}"));
+    let status = gateway.bearer(BOB).get("/status").text();
+    assert_none_in("/status", &status, &[USER]);
+    assert_contains(status, "failed its handshake");
+    assert!(gateway.stop().success());
+    assert_none_in("the log", &gateway.log(), &[USER]);
+}
+
+#[test]
 fn no_secret_is_in_a_log_an_error_a_metric_or_the_status() {
     for (format, in_path) in [("text", &["--token-in-path"][..]), ("json", &[])] {
         let (sandbox, signer) = (with_tokens(), Signer::new("one"));

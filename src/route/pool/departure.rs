@@ -81,16 +81,35 @@ impl Pool {
                 self.least_busy().inspect(|&sibling| self.renew_watches(sibling, cx));
                 self.back_off(cause, cx);
             }
-            _ => self.failed_start(index, cause, None, hopeless, cx),
+            _ => self.give_up_start(index, cause.clone(), &cause, None, hopeless, cx),
         }
     }
 
-    /// `told` is the reason, where the child is a relay that gave one. It has tried the remote for
-    /// us, so the calls that wait hear of it at once.
+    /// A handshake failed. `words` quote the child, and a tenant's child may quote its credential,
+    /// so those stay out of the log and of `/status`, which other callers read.
     pub(super) fn failed_start(
         &mut self,
         index: usize,
+        words: String,
+        told: Option<Reason>,
+        hopeless: bool,
+        cx: &mut Cx,
+    ) {
+        let cause = match self.tenant {
+            Some(_) => "a user's child failed its handshake; only that user is told why".into(),
+            None => words.clone(),
+        };
+        self.give_up_start(index, cause, &words, told, hopeless, cx);
+    }
+
+    /// `cause` is for the operator, and `words` for the pool's callers. `told` is the reason, where
+    /// the child is a relay that gave one. It has tried the remote for us, so the calls that wait
+    /// hear of it at once.
+    fn give_up_start(
+        &mut self,
+        index: usize,
         cause: String,
+        words: &str,
         told: Option<Reason>,
         hopeless: bool,
         cx: &mut Cx,
@@ -111,7 +130,7 @@ impl Pool {
         }
         // A remote's 401 or 404 would tell our own client to log in, or that its session has ended.
         let fault = self
-            .fault(told.unwrap_or(Reason::Unavailable), format_args!("cannot start: {cause}"))
+            .fault(told.unwrap_or(Reason::Unavailable), format_args!("cannot start: {words}"))
             .status(Reason::Unavailable.status());
         let given_up = match told {
             Some(_) => self.least_busy().is_none(),
