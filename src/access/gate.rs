@@ -99,6 +99,9 @@ impl Gate {
         self.check_host(knock)?;
 
         let Some(origin) = knock.head.get(knock.buf, Header::Origin) else {
+            if is_read(knock) && !health {
+                self.check_site(knock)?;
+            }
             return self.admit(knock, path, health, now);
         };
         if !self.policy.sites.allows_origin(origin) {
@@ -144,6 +147,23 @@ impl Gate {
             host.clone_into(&mut self.known_host);
         }
         Ok(())
+    }
+
+    /// A page's image, frame or link makes a GET with no Origin, which would open a session or run
+    /// an envelope's child. Where a token is needed, the page has none.
+    fn check_site(&self, knock: &Knock) -> Result<(), Answer> {
+        let Policy { authenticates, no_auth, sites, .. } = &*self.policy;
+        let is_foreign = |(name, value): (&str, &[u8])| {
+            name.eq_ignore_ascii_case("sec-fetch-site") && value == b"cross-site"
+        };
+        let is_open = *authenticates || *no_auth || sites.any_origin;
+        if is_open || !knock.head.headers(knock.buf).any(is_foreign) {
+            return Ok(());
+        }
+        Err(Answer::forbidden(
+            "a page on another site made this request and sent no Origin; open the address \
+             directly, or call it with CORS from an allowed origin (--allow-origin)",
+        ))
     }
 
     fn admit<'a>(

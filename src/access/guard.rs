@@ -41,6 +41,7 @@ pub(super) struct Policy {
 impl Guard {
     pub fn new(config: &Config) -> Result<Arc<Guard>, String> {
         let policy = Policy::new(&config.access, &config.listen, None)?;
+        policy.warn_of_unknown_callers(config);
         Ok(Arc::new(Guard {
             listeners: config.listen.clone(),
             generation: AtomicU64::new(policy.generation),
@@ -55,6 +56,7 @@ impl Guard {
             return Err("--tls-cert: turning TLS on or off needs a restart".into());
         }
         let policy = Arc::new(Policy::new(&config.access, &self.listeners, Some(&old))?);
+        policy.warn_of_unknown_callers(config);
         let generation = policy.generation;
         *self.policy.lock() = policy;
         self.generation.store(generation, Ordering::Release);
@@ -99,7 +101,7 @@ impl Policy {
             }
             _ => {}
         }
-        if !authenticates && access.allow_origin.iter().any(|origin| origin == "*") {
+        if !authenticates && sites.any_origin {
             log::warn!("any web page can call the servers (--allow-origin '*' with no token)");
         }
 
@@ -130,6 +132,23 @@ impl Policy {
             oauth: Resource::new(access, old.and_then(|old| old.oauth.as_ref()))?,
             limiter,
         })
+    }
+
+    /// Without `--jwks` every caller is known, so a misspelt name can be told from a stranger's.
+    /// An entry is given by its place, since it may be a token written where its name belongs.
+    fn warn_of_unknown_callers(&self, config: &Config) {
+        for server in config.servers.iter().filter(|_| self.oauth.is_none()) {
+            for (place, entry) in (1..).zip(server.allow_callers.iter().flatten()) {
+                let entry = std::slice::from_ref(entry);
+                if !self.tokens.values().any(|caller| caller.is_among(entry)) {
+                    log::warn!(
+                        "server {:?}: entry {place} of allow-callers admits nobody: it is not a \
+                         NAME in --token-file, and there is no --jwks",
+                        server.name
+                    );
+                }
+            }
+        }
     }
 }
 

@@ -91,7 +91,7 @@ pub(super) struct Sites {
     hosts: Vec<Pattern>,
     /// Each with its scheme.
     origins: Vec<(String, Pattern)>,
-    any_origin: bool,
+    pub any_origin: bool,
     null_origin: bool,
 }
 

@@ -26,7 +26,7 @@ pub(super) fn load(access: &Access) -> Result<Tokens, String> {
     if let Some(path) = &access.token_file {
         let place = format!("--token-file {}", path.display());
         let text = std::fs::read_to_string(path).map_err(|error| format!("{place}: {error}"))?;
-        tokens = parse(&text).map_err(|error| format!("{place}: {error}"))?;
+        tokens = parse(&text, &place)?;
     }
     if let Some(token) = &access.token {
         let digest = admit(token.trim(), "STANDPIPE_TOKEN")?;
@@ -36,16 +36,19 @@ pub(super) fn load(access: &Access) -> Result<Tokens, String> {
     Ok(tokens)
 }
 
-fn parse(text: &str) -> Result<Tokens, String> {
+fn parse(text: &str, file: &str) -> Result<Tokens, String> {
     let mut tokens = Tokens::default();
     for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
-        let place = format!("line {number}");
+        let place = format!("{file}: line {number}");
         // Files joined with `cat` have a byte-order mark on more lines than the first.
         let words = split(line.trim_start_matches('\u{feff}'));
         let Some((name, token)) = words.map_err(|cause| format!("{place}: {cause}"))? else {
             continue;
         };
         let digest = admit(token, &place)?;
+        if name.is_none() && token.len() < SHORT {
+            log::warn!("{place}: a word alone is a token, even if it was meant as a name");
+        }
         let caller = match name {
             Some(name) => Caller::with_named_token(name, digest),
             None => Caller::with_bare_token(format!("token-{number}"), digest),
@@ -93,7 +96,7 @@ fn admit(token: &str, place: &str) -> Result<Digest, String> {
         return Err(format!("{place}: the token is in quotes; remove them"));
     }
     if token.len() < SHORT {
-        log::warn!("a token of under {SHORT} characters can be guessed ({place})");
+        log::warn!("{place}: a token of under {SHORT} characters can be guessed");
     }
     Ok(digest(token.as_bytes()))
 }
@@ -103,7 +106,7 @@ mod tests {
     use super::*;
 
     fn names(text: &str, tokens: &[&str]) -> Vec<String> {
-        let table = parse(text).unwrap();
+        let table = parse(text, "file").unwrap();
         assert_eq!(table.len(), tokens.len());
         tokens.iter().map(|token| table[&digest(token.as_bytes())].name().into()).collect()
     }
@@ -141,8 +144,11 @@ mod tests {
             ("group:ops hush", "group:"),
             ("ann hush-first", "another caller"),
         ] {
-            let error = parse(&format!("bob hush-first\n{line}\n")).err().unwrap();
-            assert!(error.starts_with("line 2: ") && error.contains(cause), "{line}: {error}");
+            let error = parse(&format!("bob hush-first\n{line}\n"), "file").err().unwrap();
+            assert!(
+                error.starts_with("file: line 2: ") && error.contains(cause),
+                "{line}: {error}"
+            );
             assert!(!error.contains("hush"), "{error}");
         }
     }

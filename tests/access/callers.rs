@@ -196,3 +196,15 @@ fn a_reload_applies_a_new_list_to_open_sessions() {
     refused(echo(&own, "late").send(), 403, "forbidden");
     gateway.bearer(BOB).at("/servers/private").legacy().assert_served();
 }
+
+#[test]
+fn an_entry_that_admits_nobody_is_reported_and_not_quoted() {
+    let sandbox = with_tokens();
+    let servers = json!({"hr": {"allow-callers": ["ann", BOB, "group:ops"]}});
+    let config = write_servers(&sandbox, servers);
+    let gateway = sandbox.serve(&["--token-file", "tokens", "--config", &config]);
+    let log = gateway.log();
+    let reported = [1, 2, 3].map(|place| log.contains(&format!("entry {place} of allow-callers")));
+    assert_eq!(reported, [false, true, true], "{log}");
+    assert!(!log.contains(BOB), "{log}");
+}

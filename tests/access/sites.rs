@@ -58,6 +58,25 @@ fn another_origin_is_refused_on_every_route_even_with_a_token() {
 }
 
 #[test]
+fn another_sites_image_or_link_reaches_no_unguarded_server() {
+    let script = r"cat >/dev/null; printf 'HTTP/1.1 200 OK\n\n'";
+    let serve = |flags: &[&str]| {
+        with_tokens().serve(&[flags, &["--envelope", "--", "sh", "-c", script]].concat())
+    };
+    let from = |endpoint: &Endpoint, site| endpoint.header("Sec-Fetch-Site", site);
+    let (envelope, mcp) = (serve(&[]), Gateway::start(&[], &[]));
+    for (gateway, path) in [(&envelope, "/run"), (&mcp, "/sse")] {
+        let page = from(gateway, "cross-site");
+        assert_contains(refused(page.get(path), 403, "forbidden"), "--allow-origin");
+        assert_eq!(page.header("Origin", "http://localhost").get(path).status, 200);
+        assert_eq!(from(gateway, "none").get(path).status, 200);
+    }
+    for flags in [&["--no-auth"][..], &["--allow-origin", "*"], &["--token-file", "tokens"]] {
+        assert_eq!(from(&serve(flags).bearer(ANN), "cross-site").get("/run").status, 200);
+    }
+}
+
+#[test]
 fn a_preflight_needs_no_token() {
     let gateway = guarded(&["--allow-origin", "https://app.example/"], &[]);
     let names = "authorization,content-type,mcp-param-region";

@@ -194,3 +194,12 @@ fn a_broken_file_changes_nothing_and_an_empty_one_admits_nobody() {
     assert_eq!(gateway.bearer(ANN).get("/status").status, 401);
     assert_eq!(gateway.get("/status").status, 401);
 }
+
+#[test]
+fn a_name_that_has_lost_its_token_is_reported_with_its_file_and_line() {
+    let sandbox = Sandbox::new();
+    sandbox.write("tokens", format!("{ANN}\nbob \n"));
+    let log = sandbox.serve_child(&["--token-file", "tokens"], &[]).log();
+    assert_contains(&log, "tokens: line 2: a word alone is a token");
+    assert!(!log.contains("line 1"), "{log}");
+}
