@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use mio::Registry;
 
-use super::children::Child;
+use super::children::{Child, MAX_UNREAD};
 use super::http::{Conn, Replies};
 use super::io::{Buffers, Slots};
 use super::{Errand, Letter, Mailbox, Shared, Source, Stdio};
@@ -132,6 +132,10 @@ impl Outbox for Ends {
     fn spawn(&mut self, child: Id, server: &Arc<Server>, tenant: &Tenant) {
         self.children.insert(child, Child::new(server.clone(), self.now));
         self.errand(Errand::Spawn(child, server.clone(), tenant.clone()));
+    }
+
+    fn is_behind(&self, child: Id) -> bool {
+        self.children.get(&child).is_some_and(|child| child.output.len() > MAX_UNREAD)
     }
 
     fn started(&mut self, child: Id) {

@@ -33,6 +33,8 @@ pub trait Outbox {
     fn client(&mut self, sink: Sink, out: Out<'_>);
     /// Writes one frame, which has no newline yet.
     fn child(&mut self, child: Id, frame: &Splice<'_>);
+    /// Whether so much waits for the child to read it that nothing avoidable may be added.
+    fn is_behind(&self, child: Id) -> bool;
     /// Answered by `spawned` or `exited`.
     fn spawn(&mut self, child: Id, server: &Arc<Server>, tenant: &Tenant);
     /// The child has finished starting, so that another may start.

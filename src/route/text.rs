@@ -62,8 +62,13 @@ pub fn parcel(bytes: Vec<u8>) -> Result<Parcel, Fault> {
     Parcel::scan(bytes).map_err(|error| Fault::new(Reason::InvalidRequest, error.to_string()))
 }
 
+#[inline]
 pub fn method_of(message: Message) -> Option<Method> {
-    let name = message.get(Field::Method)?.unquoted()?;
+    let name = message.get(Field::Method)?;
+    if name.0 == br#""tools/call""# {
+        return Some(Method::ToolsCall);
+    }
+    let name = name.unquoted()?;
     Some(Method::parse(&name).unwrap_or(Method::Other))
 }
 

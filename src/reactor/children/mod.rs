@@ -22,7 +22,7 @@ const LARGE_FRAME: usize = 16 * 1024;
 /// How long after closing a pipe a child has to exit, which says more of what went wrong.
 const EXIT_WAIT: Duration = Duration::from_secs(1);
 /// A child is given up when this much waits for it, and it has read nothing for `timeout`.
-const MAX_UNREAD: usize = 64 << 20;
+pub const MAX_UNREAD: usize = 64 << 20;
 
 pub struct Child {
     server: Arc<Server>,

@@ -35,8 +35,21 @@ pub(super) fn check_shape(message: Message) -> Result<Option<Method>, Fault> {
         _ if !message.get(Field::Params).is_none_or(|p| p.is_object() || p.is_null()) => {
             Err(invalid("params must be an object"))
         }
+        // As a call it would reach the child unchecked, and could name another client's call.
+        (_, Some(method))
+            if method != Method::ToolsCall
+                && message.span(Field::Id).is_some()
+                && is_notification(message) =>
+        {
+            Err(invalid("a notification has no id"))
+        }
         (_, method) => Ok(method),
     }
+}
+
+fn is_notification(message: Message) -> bool {
+    let method = message.get(Field::Method).and_then(Raw::unquoted);
+    method.is_some_and(|method| method.starts_with(b"notifications/"))
 }
 
 #[inline]
@@ -173,25 +186,37 @@ impl Desk {
 
     /// A session's answer or notification. Only the pools that it has called can have use for it.
     fn tell(&mut self, owner: Id, method: Option<Method>, message: Message, cx: &mut Cx) {
-        let is_notification = || {
-            message
-                .get(Field::Method)
-                .and_then(Raw::unquoted)
-                .is_some_and(|m| m.starts_with(b"notifications/"))
-        };
         match method {
             Some(Method::Cancelled) => {
                 message.get(Field::RequestId).inspect(|&id| self.cancel_by_id(owner, id, cx));
             }
             Some(Method::Initialized) => {}
             // A request without an id would slip past the tool filter.
-            Some(_) if !is_notification() => {}
+            Some(_) if !is_notification(message) => {}
             _ => {
                 let message = message.to_parcel();
                 for address in self.sessions.get(&owner).iter().flat_map(|session| &session.pools) {
                     order(address, Order::Tell { owner, message: message.clone() }, cx);
                 }
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_notification_with_an_id_is_refused() {
+        let shape = |members: &str| {
+            let text = format!(r#"{{"jsonrpc":"2.0",{members}}}"#);
+            check_shape(text::parcel(text.into_bytes()).unwrap().message())
+        };
+        assert_eq!(shape(r#""method":"notifications/cancelled""#), Ok(Some(Method::Cancelled)));
+        for method in ["notifications/cancelled", r"notifications\/progress", "notifications/x"] {
+            let refusal = invalid("a notification has no id");
+            assert_eq!(shape(&format!(r#""id":7,"method":"{method}""#)), Err(refusal));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Call, Pool, State, refuse, reply};
+use super::{Call, Pool, Stage, State, refuse, reply};
 use crate::mcp::{Abilities, Fault, Greeting, Method, Reason, Revision};
 use crate::route::mail::{Asker, Ending, Job, Resume, Token};
 use crate::route::port::{Cx, Id};
@@ -87,7 +87,13 @@ impl Pool {
         if !matches!(job.method, Method::ToolsCall) && self.intercept(index, &job, request, cx) {
             return;
         }
-        let modern_child = self.children[index].is_modern();
+        // Calls that were given up take no room, so `max-in-flight` does not bound what they queue.
+        let child = &self.children[index];
+        if child.calls.len() > child.load && cx.out.is_behind(child.id) {
+            let fault = self.fault(Reason::Overloaded, "the child is not reading its input");
+            return refuse(job.id, id_of(request), &fault, cx);
+        }
+        let modern_child = child.is_modern();
         let bridged = modern_child && !job.asker.revision.is_modern();
         let keep = if bridged { job.method.may_ask() } else { job.method == Method::Subscribe };
         // To a modern client we are the server, and a legacy child would ignore the member.
@@ -242,10 +248,22 @@ impl Pool {
 
     pub(super) fn expire_calls(&mut self, cx: &mut Cx) {
         for waiting in self.take_queued(|waiting| cx.is_due(waiting.deadline)) {
+            let own = self.child_of(waiting.job.asker.owner);
+            let is_greeting =
+                |index: usize| matches!(self.children[index].stage, Stage::Greeting(_));
+            let silent = own.map_or_else(
+                || {
+                    self.is_shared()
+                        && self.least_busy().is_none()
+                        && (0..self.children.len()).any(is_greeting)
+                },
+                is_greeting,
+            );
+            let awaited = if silent { "reply to the handshake" } else { "child was free" };
             refuse(
                 waiting.job.id,
                 id_of(waiting.request.message()),
-                &self.timeout_fault("child was free"),
+                &self.timeout_fault(awaited),
                 cx,
             );
         }
@@ -263,7 +281,13 @@ impl Pool {
                     .filter(|call| call.state != State::Abandoned)
                 {
                     Some(call) => {
-                        let fault = self.timeout_fault("reply");
+                        let mut questions = self.children[index].questions.iter();
+                        let asked = questions.any(|q| q.owner == Some(call.asker.owner));
+                        let fault = self.timeout_fault(if asked {
+                            "answer from the client"
+                        } else {
+                            "reply"
+                        });
                         log::warn!("{}", fault.message);
                         call.fail(&fault, cx);
                         self.abandon(index, wire, Reason::Timeout, cx);

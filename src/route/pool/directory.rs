@@ -24,6 +24,15 @@ pub struct Pools {
     stopped: bool,
 }
 
+impl Pool {
+    /// Publishes its health, and tells whether the directory has something to note.
+    #[inline]
+    fn after_event(&self, me: usize) -> bool {
+        self.publish(me);
+        !self.roll.is_empty() || self.is_finished()
+    }
+}
+
 impl Pools {
     pub fn new(me: usize, plan: Arc<Plan>, now: Instant) -> Pools {
         let (pools, by_child, restarts) = Default::default();
@@ -83,8 +92,7 @@ impl Pools {
     fn with(&mut self, key: &PoolKey, cx: &mut Cx, run: impl FnOnce(&mut Pool, &mut Cx)) {
         let Some(pool) = self.pools.get_mut(key) else { return };
         run(pool, cx);
-        pool.publish(self.me);
-        if !pool.roll.is_empty() || pool.is_finished() {
+        if pool.after_event(self.me) {
             self.note(key, cx);
         }
     }
@@ -113,6 +121,17 @@ impl Pools {
     }
 
     pub fn call(&mut self, key: &PoolKey, job: Job, request: Message, cx: &mut Cx) {
+        // Most calls are for a pool that is always there, and need one look for it.
+        if key.tenant.is_none()
+            && !self.stopped
+            && let Some(pool) = self.pools.get_mut(key)
+        {
+            pool.call(job, request, cx);
+            if pool.after_event(self.me) {
+                self.note(key, cx);
+            }
+            return;
+        }
         // A parked call is in a pool that exists, or nowhere.
         let opened = match job.resume {
             Some(Resume::Parked(_)) if self.pools.contains_key(key) => Ok(()),

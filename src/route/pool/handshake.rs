@@ -26,6 +26,8 @@ pub(super) struct Handshake {
     refusal: Option<String>,
     /// The reason of the refusal that counts, if that is one of standpipe's own errors.
     told: Option<Reason>,
+    /// The child found fault with the params of `initialize`.
+    bad_params: bool,
     /// When to stop waiting for the probe.
     patience: Option<Instant>,
     report_at: Option<Instant>,
@@ -115,6 +117,13 @@ impl Pool {
                 cx.write(child.id, &handshake::initialize(id, &params));
             }
             Next::Ready(greeting) => self.ready(index, Arc::new(greeting), cx),
+            // The params were one client's own, which says nothing of the server's health.
+            Next::Fail(cause) if shake.bad_params && child.owner.is_some() => {
+                let (owner, fault) = (child.owner, self.fault(Reason::InvalidParams, cause));
+                self.refuse_queued(|waiting| Some(waiting.job.asker.owner) == owner, &fault, cx);
+                self.stop_child(index, cx);
+                self.reconcile(cx);
+            }
             Next::Fail(cause) => {
                 let told = shake.told;
                 self.failed_start(index, cause, told, false, cx);
@@ -137,6 +146,8 @@ impl Pool {
             self.failed_start(index, text::complaint(error), told, true, cx);
             return self.reconcile(cx);
         }
+        let code = reply.get(Field::Code).and_then(Raw::as_i64);
+        shake.bad_params |= !probe && code == Some(Reason::InvalidParams.code().into());
         if !probe || pinned {
             shake.told = told;
         }

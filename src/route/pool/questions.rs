@@ -110,6 +110,9 @@ impl Pool {
             (None, Some(call)) if !call.asker.in_session || self.can_answer(call.asker.owner) => {
                 (call.asker.owner, call.asker.revision, call.asker.abilities)
             }
+            (_, call) if call.is_some() || child.owner.is_some() => {
+                return question.refuse(id, &client_gone(), cx);
+            }
             _ => {
                 return question.refuse(
                     id,
@@ -220,7 +223,7 @@ impl Pool {
             Method::Other => true,
             _ => false,
         };
-        if passes {
+        if passes && !cx.out.is_behind(child.id) {
             cx.write(child.id, message.bytes);
         }
     }
@@ -280,11 +283,7 @@ impl Pool {
     pub(super) fn refuse_questions_of(&mut self, index: usize, owner: Id, cx: &mut Cx) {
         for question in self.take_questions(index, |question| question.owner == Some(owner)) {
             question.withdraw(Reason::Cancelled, self, cx);
-            question.refuse(
-                self.children[index].id,
-                &Fault::new(Reason::Unavailable, "the client has gone"),
-                cx,
-            );
+            question.refuse(self.children[index].id, &client_gone(), cx);
         }
     }
 
@@ -292,13 +291,20 @@ impl Pool {
         for question in self.take_questions(index, |question| cx.is_due(question.deadline)) {
             let fault = match question.owner {
                 Some(_) => self.timeout_fault("answer from the client"),
-                None => uncertain("calls of several clients could have caused it"),
+                None => uncertain(
+                    "calls of several clients could have caused it, counting those cancelled or \
+                     timed out in the last 30s",
+                ),
             };
             log::warn!("server {:?}: {} refused: {}", self.name(), question.method, fault.message);
             question.withdraw(Reason::Timeout, self, cx);
             question.refuse(self.children[index].id, &fault, cx);
         }
     }
+}
+
+fn client_gone() -> Fault {
+    Fault::new(Reason::Unavailable, "the client has gone")
 }
 
 fn uncertain(why: &str) -> Fault {

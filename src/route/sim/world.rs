@@ -50,6 +50,10 @@ impl Outbox for Vec<Action> {
         self.push(Action::Spawn(child, server.clone(), tenant.clone()));
     }
 
+    fn is_behind(&self, _: Id) -> bool {
+        false
+    }
+
     fn started(&mut self, _: Id) {}
 
     fn stop(&mut self, child: Id) {
