@@ -17,8 +17,8 @@
 //! 4. The reply's frame is scanned, the client's id is spliced back, and head and body leave in
 //!    one write.
 //!
-//! Each layer imports only from those before it: `wire`, `mcp`, `config`, `observe`, `access`,
-//! `route`, `front`, `reactor`, `supervise`, `client`, `cli`.
+//! Each layer imports only from those before it: `sys`, `wire`, `mcp`, `config`, `observe`,
+//! `access`, `route`, `front`, `reactor`, `supervise`, `client`, `cli`.
 //!
 //! The library's one stable interface is [`envelope`].
 

@@ -41,6 +41,10 @@ impl Exit {
 }
 
 pub fn main() -> ExitCode {
+    // It lives as long as the gateway, so it does not pay in memory for the command line's tables.
+    if std::env::args_os().nth(1).is_some_and(|verb| verb == "warden") {
+        return supervise::warden();
+    }
     let matches = match command().try_get_matches() {
         Ok(matches) => matches,
         Err(error) => return refuse(&error),
@@ -55,7 +59,7 @@ pub fn main() -> ExitCode {
         Some(("completions", matches)) => completions(matches),
         Some(("manual", matches)) => manual::run(matches),
         Some(("relay", _)) => return client::relay(),
-        Some(("warden", _)) => return supervise::warden(),
+
         _ => unreachable!("clap requires one of the verbs"),
     };
     observe::log::flush();
@@ -97,7 +101,6 @@ fn command() -> Command {
             completions,
             manual::command(),
             Command::new("relay").hide(true),
-            Command::new("warden").hide(true),
         ])
 }
 

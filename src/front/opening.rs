@@ -40,7 +40,7 @@ pub(super) fn opening(
 fn climbs(path: &str) -> bool {
     let plain =
         path.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").replace("%5c", "/");
-    plain.split(['/', '\\', ';']).any(|segment| segment == "..")
+    plain.split(['/', '\\', ';', '#']).any(|segment| segment == "..")
 }
 
 #[cfg(test)]
@@ -50,7 +50,7 @@ mod tests {
     #[test]
     fn a_path_climbs_however_its_dots_are_spelled() {
         assert!(
-            ["/..", "/a/../b", "/%2E%2e/", "/.%2e%2Fb", "/..;x/b", "/..\\b"]
+            ["/..", "/a/../b", "/%2E%2e/", "/.%2e%2Fb", "/..;x/b", "/..#x", "/..\\b"]
                 .into_iter()
                 .all(climbs)
         );

@@ -71,8 +71,14 @@ impl Loop {
         let backlog = Arc::new(AtomicUsize::new(0));
         let (shared, unwritten) = (self.ends.shared.clone(), backlog.clone());
         Builder::new().name("stdout".into()).spawn(move || {
-            if let Err(error) = write_lines(&items, &credits, &unwritten) {
-                log::info!("stopping: cannot write to stdout: {error}");
+            match write_lines(&items, &credits, &unwritten) {
+                Ok(()) => {}
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                    log::info!("stopping: stdout has been closed")
+                }
+                Err(error) => shared
+                    .main
+                    .send(Errand::OutputFailed(format!("cannot write to stdout: {error}"))),
             }
             shared.main.send(Errand::OutputEnded);
         })?;

@@ -135,3 +135,13 @@ fn stdio_and_a_listener_share_the_child() {
     let pid = gateway.legacy().child_pid();
     assert_eq!(Client::stdio(gateway.process, MODERN, json!({})).child_pid(), pid);
 }
+
+#[test]
+fn replies_that_cannot_be_written_are_a_failure() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.serve_child_command(&["--stdio"], &[]);
+    command.stdin(File::open(sandbox.write("in", conversation("\n"))).unwrap());
+    let ran = command.stdout(File::create("/dev/full").unwrap()).output().unwrap();
+    assert_eq!(ran.status.code(), Some(69));
+    assert_contains(String::from_utf8_lossy(&ran.stderr).as_ref(), "cannot write to stdout");
+}

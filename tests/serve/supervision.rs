@@ -195,3 +195,12 @@ fn a_child_that_closes_its_stdout_but_lives_is_replaced() {
     client.assert_served();
     wait_gone(shell as u32);
 }
+
+#[test]
+fn a_child_that_dies_in_the_middle_of_its_reply_has_exited() {
+    each(&[], &[], |gateway| {
+        let half = r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":[{"text":"ab"#;
+        let script = steps(json!([["raw", {"text": half}], ["crash", {}]]));
+        assert_eq!(reason(&gateway.legacy().call("script", script)), "child_exited");
+    });
+}

@@ -51,8 +51,12 @@ def loops(bench: Bench) -> Result:
         sessions = session_plan(bench, gateway.target, sessions=63)
         entries.append(under_load(bench, gateway, sessions, f"{gateway.name}, mixed", rotate=True))
         take_turns(bench, entries)
-    least, _, default, *_ = entries
-    goals = [versus("cpu", default, least, 1.35), versus("rate", default, least, 0.8, "≥")]
+    least, _, default, _, mixed = entries
+    goals = [
+        versus(figure, ours, least, limit, sign)
+        for ours in (default, mixed)
+        for figure, limit, sign in [("cpu", 1.35, "≤"), ("rate", 0.8, "≥")]
+    ]
     return Result([medians(entries)], goals)
 
 

@@ -51,6 +51,9 @@ def counts(bench: Bench) -> Result:
                 dump = Path(f"{file}.{part}").read_text(errors="replace")
                 case = f"{name}, {connections} connection{'s' if connections > 1 else ''}"
                 instructions, allocations = _totals(dump)
+                if name == "nginx" and allocations == 0:
+                    # It allocates for every request, so this shows that a count of 0 means 0.
+                    raise Failure("callgrind's dump names no allocator")
                 each = [number(instructions / calls), f"{system_calls / calls:.2f}"]
                 rows.append([case, *each, f"{allocations / calls:.2f}"])
                 if name == ours:

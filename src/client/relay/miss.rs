@@ -101,8 +101,8 @@ pub fn describe(remote: &Remote, reply: &Reply, body: Vec<u8>) -> Miss {
         300..400 => (Reason::BadReply, ": give the URL that it redirects to"),
         401 => (
             Reason::Unauthorized,
-            ": give a valid token, with --header 'Authorization: Bearer ${TOKEN}' or in the \
-             server's \"headers\", then restart or reload",
+            ": give a valid token, with --header 'Authorization: Bearer ${TOKEN}', or in a \
+             config file's \"headers\" and reload",
         ),
         403 => (Reason::Forbidden, ""),
         404 if answers_call => (Reason::NotFound, ""),
