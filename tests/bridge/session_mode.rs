@@ -195,3 +195,15 @@ fn a_session_does_not_outlive_a_restart_of_standpipe() {
     client.endpoint = Some(second.endpoint.clone());
     assert_eq!(client.start_tool("echo", json!({})).outcome().0, 404);
 }
+
+#[test]
+fn one_clients_malformed_initialize_does_not_park_the_server() {
+    let gateway = start(&[], &[]);
+    let client = Client::open(&gateway, Via::Http, LEGACY, json!({}));
+    for _ in 0..6 {
+        let hello = client.message("initialize", json!({"protocolVersion": LEGACY}));
+        assert!(client.post(hello).send().json()["error"].is_object());
+    }
+    assert_eq!(gateway.get("/readyz").status, 200);
+    gateway.legacy().assert_served();
+}

@@ -192,6 +192,9 @@ fn answer(call: &Call) -> Outcome {
     let uri = params["uri"].as_str().unwrap_or_default();
     let instructions = format!("How to use {}.", OPTIONS.name);
     match (call.method.as_str(), is_modern()) {
+        ("initialize", false) if !params["capabilities"].is_object() => {
+            return Err(error(-32602, "initialize lacks capabilities"));
+        }
         ("initialize", false) => {
             STATE.lock().hello = params.clone();
             return Ok(json!({

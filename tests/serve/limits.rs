@@ -117,3 +117,21 @@ fn past_max_connections_a_new_one_gets_503_until_one_closes() {
         wait_until("a free place", || echo(&client, "a").send().status == 200);
     });
 }
+
+#[test]
+fn notifications_do_not_pile_up_for_a_child_that_is_not_reading() {
+    let gateway = Gateway::start(&[], &[]);
+    let client = gateway.legacy();
+    let deaf = client.start_tool("deaf", json!({"gate": "a"}));
+    gateway.sandbox.wait_held("a");
+    // Space costs the child little to read, and counts like any other byte.
+    let pad = " ".repeat(24 << 20);
+    for number in 0..4 {
+        let notice = format!(r#"{{"jsonrpc":"2.0",{pad}"method":"notifications/n{number}"}}"#);
+        assert_eq!(client.post(notice).send().status, 202);
+    }
+    gateway.sandbox.open("a");
+    deaf.reply();
+    client.assert_served();
+    assert_eq!(gateway.sandbox.frames("notifications/n").len(), 3);
+}
