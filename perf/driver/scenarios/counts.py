@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from ..bench import CACHE, Bench, output, progress, tool
+from ..bench import CACHE, Bench, Failure, output, progress, tool
 from ..client import SMALL, plan, session_plan
 from ..contestants import floor, nginx, standpipe
 from ..gateway import Gateway
