@@ -105,6 +105,27 @@ fn a_listen_is_cancelled_by_notification_and_does_not_delay_the_exit() {
 }
 
 #[test]
+fn the_stream_carries_256_listens_and_a_cancel_makes_room() {
+    let sandbox = Sandbox::new();
+    let client = Client::stdio(stdio_process(&sandbox, &[], &[]), MODERN, json!({}));
+    let listen = || {
+        client.start("subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}))
+    };
+    let acknowledged = || {
+        let mut call = listen();
+        assert_eq!(call.next().unwrap()["params"]["_meta"][meta_key("subscriptionId")], call.id);
+        call
+    };
+    let mut open: Vec<_> = (0..256).map(|_| acknowledged()).collect();
+    let refusal = listen().reply();
+    assert_eq!(reason(&refusal), "overloaded");
+    assert_contains(&refusal, "256 listens");
+    client.assert_served();
+    open[0].cancel();
+    acknowledged();
+}
+
+#[test]
 fn a_question_that_can_no_longer_be_answered_does_not_delay_the_exit() {
     in_parallel([LEGACY, MODERN], |revision| {
         let sandbox = Sandbox::new();

@@ -135,3 +135,28 @@ fn notifications_do_not_pile_up_for_a_child_that_is_not_reading() {
     client.assert_served();
     assert_eq!(gateway.sandbox.frames("notifications/n").len(), 3);
 }
+
+#[test]
+fn cancelled_calls_do_not_pile_up_for_a_child_that_is_not_reading() {
+    let gateway = Gateway::start(&[], &[]);
+    let client = gateway.legacy();
+    let deaf = client.start_tool("deaf", json!({"gate": "a"}));
+    gateway.sandbox.wait_held("a");
+    let pad = " ".repeat(24 << 20);
+    for id in 1001..=1003 {
+        let params = format!(r#"{{"name":"echo",{pad}"arguments":{{"text":"given up"}}}}"#);
+        let call =
+            format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{params}}}"#);
+        let _waiting = client.post(call).start();
+        gateway.wait_status("in_flight", 2);
+        client.notify("notifications/cancelled", json!({"requestId": id}));
+        gateway.wait_status("in_flight", 1);
+    }
+    let one_more = client.tool_message("echo", json!({"text": "refused"}));
+    assert_overloaded(client.post(one_more).send(), "the child is not reading its input");
+    gateway.sandbox.open("a");
+    deaf.reply();
+    wait_until("the child has read them", || gateway.sandbox.frames("given up").len() == 3);
+    client.assert_served();
+    assert!(gateway.sandbox.frames("refused").is_empty());
+}
