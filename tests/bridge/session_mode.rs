@@ -197,12 +197,14 @@ fn a_session_does_not_outlive_a_restart_of_standpipe() {
 }
 
 #[test]
-fn one_clients_malformed_initialize_does_not_park_the_server() {
+fn one_clients_refused_initialize_does_not_park_the_server() {
     let gateway = start(&[], &[]);
     let client = Client::open(&gateway, Via::Http, LEGACY, json!({}));
+    let mut params = client.initialize_params();
+    params["clientInfo"]["name"] = json!("");
     for _ in 0..6 {
-        let hello = client.message("initialize", json!({"protocolVersion": LEGACY}));
-        assert!(client.post(hello).send().json()["error"].is_object());
+        let hello = client.message("initialize", params.clone());
+        assert_contains(&client.post(hello).send().json()["error"], "the client has no name");
     }
     assert_eq!(gateway.get("/readyz").status, 200);
     gateway.legacy().assert_served();

@@ -144,7 +144,7 @@ fn unsupported(requested: &Value, supported: &str) -> Stop {
     Stop::Error(json!({"code": -32022, "message": "Unsupported protocol version", "data": data}))
 }
 
-/// Refuses what a strict server of this era would. The first request settles the era for good.
+/// Refuses what a strict server of this era would. The first request admitted settles the era.
 fn admit(call: &Call) -> Result<(), Stop> {
     let (meta, opening) = (&call.params["_meta"], call.method == "initialize");
     let mut state = STATE.lock();
@@ -170,6 +170,10 @@ fn admit(call: &Call) -> Result<(), Stop> {
         });
     } else if opening == state.revision.is_some() {
         return Err(error(-32600, "initialize must come first, and once"));
+    } else if opening && !call.params["capabilities"].is_object() {
+        return Err(error(-32602, "initialize lacks capabilities"));
+    } else if opening && call.params["clientInfo"]["name"] == "" {
+        return Err(error(-32602, "the client has no name"));
     } else if [VERSION, CAPABILITIES, CLIENT, LOG_LEVEL].iter().any(|key| meta.get(key).is_some()) {
         return Err(error(-32600, "modern _meta on a legacy connection"));
     }
@@ -192,9 +196,6 @@ fn answer(call: &Call) -> Outcome {
     let uri = params["uri"].as_str().unwrap_or_default();
     let instructions = format!("How to use {}.", OPTIONS.name);
     match (call.method.as_str(), is_modern()) {
-        ("initialize", false) if !params["capabilities"].is_object() => {
-            return Err(error(-32602, "initialize lacks capabilities"));
-        }
         ("initialize", false) => {
             STATE.lock().hello = params.clone();
             return Ok(json!({
