@@ -13,7 +13,7 @@ fn listen<'a>(client: &'a Client, id: Value, filter: Value) -> (Pending<'a>, Val
 }
 
 #[track_caller]
-fn heard(listen: &mut Pending) -> Value {
+pub fn heard(listen: &mut Pending) -> Value {
     let message = listen.next().unwrap();
     assert_eq!(message["params"]["_meta"][meta_key("subscriptionId")], listen.id, "{message}");
     message

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 
+use crate::listen::heard;
 use crate::*;
 
 /// A whole legacy conversation, as a file would hold it.
@@ -86,16 +87,21 @@ fn calls_run_concurrently_and_outlive_a_crash() {
     client.assert_served();
 }
 
+fn start_listen(client: &Client) -> Pending<'_> {
+    client.start("subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}))
+}
+
+fn acknowledged_listen(client: &Client) -> Pending<'_> {
+    let mut call = start_listen(client);
+    heard(&mut call);
+    call
+}
+
 #[test]
 fn a_listen_is_cancelled_by_notification_and_does_not_delay_the_exit() {
     let sandbox = Sandbox::new();
     let client = Client::stdio(stdio_process(&sandbox, &[], &[]), MODERN, json!({}));
-    let [mut first, second] = [(); 2].map(|()| {
-        let mut call = client
-            .start("subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
-        assert_eq!(call.next().unwrap()["params"]["_meta"][meta_key("subscriptionId")], call.id);
-        call
-    });
+    let [mut first, second] = [(); 2].map(|()| acknowledged_listen(&client));
     first.cancel();
     for _ in 0..2 {
         client.call("change", json!({}));
@@ -108,21 +114,13 @@ fn a_listen_is_cancelled_by_notification_and_does_not_delay_the_exit() {
 fn the_stream_carries_256_listens_and_a_cancel_makes_room() {
     let sandbox = Sandbox::new();
     let client = Client::stdio(stdio_process(&sandbox, &[], &[]), MODERN, json!({}));
-    let listen = || {
-        client.start("subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}))
-    };
-    let acknowledged = || {
-        let mut call = listen();
-        assert_eq!(call.next().unwrap()["params"]["_meta"][meta_key("subscriptionId")], call.id);
-        call
-    };
-    let mut open: Vec<_> = (0..256).map(|_| acknowledged()).collect();
-    let refusal = listen().reply();
+    let mut open: Vec<_> = (0..256).map(|_| acknowledged_listen(&client)).collect();
+    let refusal = start_listen(&client).reply();
     assert_eq!(reason(&refusal), "overloaded");
     assert_contains(&refusal, "256 listens");
     client.assert_served();
     open[0].cancel();
-    acknowledged();
+    acknowledged_listen(&client);
 }
 
 #[test]

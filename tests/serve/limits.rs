@@ -118,17 +118,20 @@ fn past_max_connections_a_new_one_gets_503_until_one_closes() {
     });
 }
 
+/// The message at 24 MiB. Space costs the child little to read, and counts like any other byte.
+fn padded(message: &Value) -> String {
+    message.to_string().replacen(',', &format!(",{}", " ".repeat(24 << 20)), 1)
+}
+
 #[test]
 fn notifications_do_not_pile_up_for_a_child_that_is_not_reading() {
     let gateway = Gateway::start(&[], &[]);
     let client = gateway.legacy();
     let deaf = client.start_tool("deaf", json!({"gate": "a"}));
     gateway.sandbox.wait_held("a");
-    // Space costs the child little to read, and counts like any other byte.
-    let pad = " ".repeat(24 << 20);
     for number in 0..4 {
-        let notice = format!(r#"{{"jsonrpc":"2.0",{pad}"method":"notifications/n{number}"}}"#);
-        assert_eq!(client.post(notice).send().status, 202);
+        let notice = json!({"jsonrpc": "2.0", "method": format!("notifications/n{number}")});
+        assert_eq!(client.post(padded(&notice)).send().status, 202);
     }
     gateway.sandbox.open("a");
     deaf.reply();
@@ -142,14 +145,11 @@ fn cancelled_calls_do_not_pile_up_for_a_child_that_is_not_reading() {
     let client = gateway.legacy();
     let deaf = client.start_tool("deaf", json!({"gate": "a"}));
     gateway.sandbox.wait_held("a");
-    let pad = " ".repeat(24 << 20);
-    for id in 1001..=1003 {
-        let params = format!(r#"{{"name":"echo",{pad}"arguments":{{"text":"given up"}}}}"#);
-        let call =
-            format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{params}}}"#);
-        let _waiting = client.post(call).start();
+    for _ in 0..3 {
+        let call = client.tool_message("echo", json!({"text": "given up"}));
+        let _waiting = client.post(padded(&call)).start();
         gateway.wait_status("in_flight", 2);
-        client.notify("notifications/cancelled", json!({"requestId": id}));
+        client.notify("notifications/cancelled", json!({"requestId": call["id"]}));
         gateway.wait_status("in_flight", 1);
     }
     let one_more = client.tool_message("echo", json!({"text": "refused"}));
