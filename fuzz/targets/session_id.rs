@@ -2,7 +2,7 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../src/access/seal.rs"]
+#[path = "../../src/access/signer.rs"]
 mod access;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/mcp/mod.rs"]
@@ -13,14 +13,14 @@ mod session_id;
 #[path = "../../src/wire/mod.rs"]
 mod wire;
 
-use access::Seal;
-use mcp::{Abilities, Revision};
+use access::Signer;
+use mcp::{Capabilities, Revision};
 use session_id::{home, mint, open};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let &[home_loop, revision, abilities, place, ref text @ ..] = input else { return };
     // libFuzzer learns the ids that are compared below, and would replay one under a fixed secret.
-    let (seal, now) = (Seal::new(input), 1_000_000);
+    let (seal, now) = (Signer::new(input), 1_000_000);
     let bound_to: &[&[u8]] = &[b"server", b"caller"];
 
     assert_eq!(open(&seal, bound_to, text, now), None);
@@ -31,7 +31,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert_eq!(seal.open(bound_to, signed.as_bytes()).as_deref(), Some(text));
     assert!(open(&seal, bound_to, signed.as_bytes(), now).is_none() || text[0] == 1);
 
-    let client = Revision::ALL.get(usize::from(revision)).map(|&each| (each, Abilities(abilities)));
+    let client =
+        Revision::ALL.get(usize::from(revision)).map(|&each| (each, Capabilities(abilities)));
     let id = mint(&seal, bound_to, home_loop.into(), client, now).into_bytes();
     assert_eq!(open(&seal, bound_to, &id, now), client);
     assert_eq!(home(&id, 256), usize::from(home_loop));

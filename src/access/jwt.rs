@@ -9,8 +9,8 @@ use foldhash::HashMap;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::answer::Denial;
 use super::oauth::Resource;
+use super::response::Denial;
 use super::tokens::Digest;
 use super::{Caller, jwks};
 

@@ -1,29 +1,29 @@
-//! Who may call. One shared [`Guard`] holds the policy, and each loop asks its own [`Gate`] once
+//! Who may call. One shared [`AccessPolicy`] holds the policy, and each loop asks its own [`Authorizer`] once
 //! a request. A gate does no I/O and waits for nothing, and no message here quotes a secret.
 
-mod answer;
+mod authorizer;
 mod caller;
 mod cors;
-mod gate;
-mod guard;
 mod jwks;
 mod jwt;
 mod keyring;
 mod oauth;
 mod path;
+mod policy;
 mod rate;
 mod recent;
-mod seal;
+mod response;
+mod signer;
 mod sites;
 mod tls;
 mod tokens;
 
-pub use answer::Answer;
+pub use authorizer::{Authorized, Authorizer, RequestInfo};
 pub use caller::Caller;
-pub use gate::{Gate, Knock, Pass};
-pub use guard::Guard;
 pub use path::split_server;
-pub use seal::{Seal, random};
+pub use policy::AccessPolicy;
+pub use response::HttpResponse;
+pub use signer::{Signer, random};
 
 /// A file's bytes, less the byte-order mark that some editors put first.
 fn without_bom(bytes: &[u8]) -> &[u8] {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::keyring::Keyring;
 use super::sites::{Authority, Url};
-use super::{Answer, Knock, path};
+use super::{HttpResponse, RequestInfo, path};
 use crate::config::Access;
 use crate::wire::http::Header;
 
@@ -77,7 +77,7 @@ impl Resource {
     }
 
     /// The parameters of `WWW-Authenticate` that tell a client how to get a token for `path`.
-    pub(super) fn challenge(&self, knock: &Knock, path: &str) -> String {
+    pub(super) fn challenge(&self, knock: &RequestInfo, path: &str) -> String {
         let (endpoint, route) = match path::split_server(path) {
             (endpoint, route @ ("/mcp" | "/sse")) => (endpoint, route),
             (endpoint, "/messages") => (endpoint, "/sse"),
@@ -94,7 +94,7 @@ impl Resource {
 
     /// The document at `METADATA` followed by `path`. Any server name gets one, so that nobody
     /// learns here which exist.
-    pub(super) fn metadata(&self, knock: &Knock, path: &str) -> Option<Answer> {
+    pub(super) fn metadata(&self, knock: &RequestInfo, path: &str) -> Option<HttpResponse> {
         let (origin, prefix) = self.base(knock);
         let path = if path == prefix { "" } else { path::without_prefix(path, prefix) };
         let (endpoint, route @ ("" | "/mcp" | "/sse")) = path::split_server(path) else {
@@ -108,11 +108,11 @@ impl Resource {
         if !self.scopes.is_empty() {
             document["scopes_supported"] = self.scopes.clone().into();
         }
-        Some(Answer::json(document.to_string().into_bytes()))
+        Some(HttpResponse::json(document.to_string().into_bytes()))
     }
 
     /// Our origin and path prefix, as this client sees them.
-    fn base(&self, knock: &Knock) -> (String, &str) {
+    fn base(&self, knock: &RequestInfo) -> (String, &str) {
         if let Some(url) = self.public_url.as_deref().and_then(Url::parse) {
             return (url.origin.into(), url.path);
         }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::emit::{self, Client};
 use super::mask::{self, MASK};
 use super::{Exit, flags, load, print};
-use crate::access::Guard;
+use crate::access::AccessPolicy;
 use crate::client::vet_remote;
 use crate::config::settings::{self, Draft};
 use crate::config::{Launch, Loaded};
@@ -37,7 +37,7 @@ pub fn command() -> Command {
 
 pub fn run(matches: &ArgMatches) -> Result<(), Exit> {
     let (_, environment, mut loaded) = load(matches)?;
-    Guard::new(&loaded.config).map_err(Exit::config)?;
+    AccessPolicy::new(&loaded.config).map_err(Exit::config)?;
     loaded.warnings.extend(loaded.drafts.iter().flat_map(advice));
     for warning in &loaded.warnings {
         log::warn!("{warning}");

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::name::{prefix, slug};
 use super::{Access, Config, Launch, Listen, LogFormat, Mode, Server, ToolFilter};
-use crate::mcp::{Abilities, Transport};
+use crate::mcp::{Capabilities, Transport};
 
 pub const MAX_THREADS: usize = 256;
 const MAX_MESSAGE: usize = 32 << 20;
@@ -56,7 +56,7 @@ impl Server {
             max_message: MAX_MESSAGE,
             timeout: Duration::from_secs(5 * 60),
             session_idle: SESSION_IDLE,
-            capabilities: Abilities::SAMPLING.with(Abilities::ELICIT_FORM),
+            capabilities: Capabilities::SAMPLING.with(Capabilities::ELICIT_FORM),
             child_revision: None,
             lazy: false,
             idle: None,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::mcp::{Abilities, Revision, Transport};
+use crate::mcp::{Capabilities, Revision, Transport};
 
 /// Everything that `serve` needs. No `Debug`: it holds secrets.
 #[derive(Clone, PartialEq)]
@@ -98,7 +98,7 @@ pub struct Server {
     pub timeout: Duration,
     pub session_idle: Duration,
     /// What is declared to a shared legacy child.
-    pub capabilities: Abilities,
+    pub capabilities: Capabilities,
     pub child_revision: Option<Revision>,
     pub lazy: bool,
     pub idle: Option<Duration>,

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::access::Answer;
+use crate::access::HttpResponse;
 use crate::wire::http::{self, Head, Header, Verb};
 use crate::wire::{Splice, sse};
 
@@ -46,7 +46,7 @@ impl Manner {
         self.end_head(out, session);
     }
 
-    pub fn answer(&self, out: &mut Vec<u8>, answer: &Answer) {
+    pub fn answer(&self, out: &mut Vec<u8>, answer: &HttpResponse) {
         status_line(out, answer.status);
         out.extend_from_slice(&answer.headers);
         if answer.status != 204 {

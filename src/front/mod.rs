@@ -14,13 +14,13 @@ pub use pages::{Page, readiness};
 pub use request::{Request, own_id, scan};
 pub use routes::Route;
 
-use crate::access::Answer;
+use crate::access::HttpResponse;
 use crate::mcp::{Fault, Reason};
 use crate::wire::http::HttpError;
 
 /// `id` is the request's own, where it could be read.
-pub fn refusal(fault: Fault, id: Option<&[u8]>) -> Answer {
-    let answer = Answer { body: fault.render(id), ..Answer::refusal(fault) };
+pub fn refusal(fault: Fault, id: Option<&[u8]>) -> HttpResponse {
+    let answer = HttpResponse { body: fault.render(id), ..HttpResponse::refusal(fault) };
     if answer.status == 503 { answer.header("Retry-After", "1") } else { answer }
 }
 

@@ -1,7 +1,7 @@
 //! Where an envelope's request is aimed: at its own URL, or at the upstream's.
 
 use super::envelope::request_head;
-use crate::access::{Knock, Pass};
+use crate::access::{Authorized, RequestInfo};
 use crate::config::Server;
 use crate::mcp::{Fault, Reason};
 use crate::route::Plan;
@@ -11,11 +11,11 @@ use crate::wire::http;
 pub(super) fn opening(
     plan: &Plan,
     server: &Server,
-    knock: &Knock,
-    pass: &Pass,
+    knock: &RequestInfo,
+    pass: &Authorized,
     rest: &str,
 ) -> Result<Vec<u8>, Fault> {
-    let Knock { head, buf, .. } = *knock;
+    let RequestInfo { head, buf, .. } = *knock;
     let invalid = |message| Err(Fault::new(Reason::InvalidRequest, message));
     let mut url = match (&server.upstream, &plan.config.access.public_url) {
         _ if !pass.path.starts_with('/') => return invalid("the target must be a path"),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Route;
-use crate::access::{Answer, Caller};
+use crate::access::{Caller, HttpResponse};
 use crate::mcp::{Fault, Reason};
 use crate::observe::Report;
 use crate::route::Plan;
@@ -15,7 +15,7 @@ pub struct Page {
 }
 
 impl Page {
-    pub fn render(&self, plan: &Plan, mut report: Report) -> Answer {
+    pub fn render(&self, plan: &Plan, mut report: Report) -> HttpResponse {
         let visible = |slug: &str| {
             slug.is_empty() || plan.named(slug).is_some_and(|served| served.admits(&self.caller))
         };
@@ -28,7 +28,7 @@ impl Page {
 }
 
 /// `/healthz`, `/readyz` or a server's own. Anyone may ask, so it gives no detail.
-pub fn readiness(plan: &Plan, route: Route, slot: usize, draining: bool) -> Answer {
+pub fn readiness(plan: &Plan, route: Route, slot: usize, draining: bool) -> HttpResponse {
     let ready = plan.at(slot).map_or_else(|| plan.readiness().is_ok(), |served| served.is_ready());
     if route == Route::Healthz || (ready && !draining) {
         return page("text/plain", "ok\n".into());
@@ -42,10 +42,10 @@ pub fn readiness(plan: &Plan, route: Route, slot: usize, draining: bool) -> Answ
         _ => Fault::new(Reason::Unavailable, "the server has no ready child; see /status"),
     };
     // Not being ready is the answer to the question, not a refusal of it.
-    Answer { reason: Reason::Ok, ..super::refusal(fault.status(503), None) }
+    HttpResponse { reason: Reason::Ok, ..super::refusal(fault.status(503), None) }
 }
 
-fn page(content_type: &str, body: String) -> Answer {
-    let answer = Answer { body: body.into_bytes(), ..Answer::empty(200) };
+fn page(content_type: &str, body: String) -> HttpResponse {
+    let answer = HttpResponse { body: body.into_bytes(), ..HttpResponse::empty(200) };
     answer.header("Content-Type", content_type).header("Cache-Control", "no-store")
 }

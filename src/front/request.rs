@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::routes::{self, Place, Route};
-use crate::access::{Answer, Knock, Pass};
+use crate::access::{Authorized, HttpResponse, RequestInfo};
 use crate::mcp::{Fault, Reason, Transport};
 use crate::route::{Identity, Plan, trim};
 use crate::wire::http::{Framing, Head, Header, MAX_HEAD, Verb};
@@ -24,8 +24,12 @@ pub struct Request {
 
 impl Request {
     #[inline]
-    pub fn admit(plan: &Plan, knock: &Knock, pass: Pass) -> Result<Request, Answer> {
-        let Knock { head, buf, .. } = *knock;
+    pub fn admit(
+        plan: &Plan,
+        knock: &RequestInfo,
+        pass: Authorized,
+    ) -> Result<Request, HttpResponse> {
+        let RequestInfo { head, buf, .. } = *knock;
         let sessions = plan.config.transports.contains(&Transport::Http);
         let has_session = sessions && head.get(buf, Header::SessionId).is_some();
         let place = routes::resolve(plan, head.verb, pass.path, has_session)?;
@@ -36,19 +40,19 @@ impl Request {
             (Route::Envelope, Some(served)) => {
                 let rest = &pass.path[place.base.len()..];
                 super::opening::opening(plan, &served.spec, knock, &pass, rest)
-                    .map_err(Answer::refusal)?
+                    .map_err(HttpResponse::refusal)?
             }
             _ => Vec::new(),
         };
         let identity = Identity { caller: pass.caller, credentials };
         if let Some(served) = place.served.filter(|_| !place.route.is_health()) {
             if !served.admits(&identity.caller) {
-                return Err(Answer::forbidden(
+                return Err(HttpResponse::forbidden(
                     "this server is closed to the caller (allow-callers)",
                 ));
             }
             if let Err(header) = served.tenant(&identity) {
-                return Err(Answer::forbidden(format!(
+                return Err(HttpResponse::forbidden(format!(
                     "this server needs the header {header}, apart from standpipe's own token (env-from-header)"
                 )));
             }
@@ -62,12 +66,12 @@ impl Request {
             {
                 let fault =
                     Fault::new(Reason::InvalidRequest, "send the body with no Content-Encoding");
-                return Err(Answer::refusal(fault.status(415)));
+                return Err(HttpResponse::refusal(fault.status(415)));
             }
             _ => place.served.map_or(plan.config.max_message, |served| served.spec.max_message),
         };
         if matches!(head.framing, Framing::Length(length) if length > limit as u64) {
-            return Err(Answer::refusal(super::too_large(limit)));
+            return Err(HttpResponse::refusal(super::too_large(limit)));
         }
         let slot = place.served.map_or(0, |served| served.slot);
         Ok(Request {
@@ -104,7 +108,11 @@ impl Request {
 }
 
 /// The values of the headers that `env-from-header` names. A header given twice has none.
-fn credentials(plan: &Plan, knock: &Knock, pass: &Pass) -> Option<Arc<[(String, String)]>> {
+fn credentials(
+    plan: &Plan,
+    knock: &RequestInfo,
+    pass: &Authorized,
+) -> Option<Arc<[(String, String)]>> {
     let spent = pass.spent_headers(knock.head, knock.buf);
     let wanted = plan.credential_headers.iter().filter(|name| !spent.contains(&name.as_str()));
     let found = wanted.filter_map(|wanted| {
@@ -118,7 +126,7 @@ fn credentials(plan: &Plan, knock: &Knock, pass: &Pass) -> Option<Arc<[(String, 
 }
 
 /// A path, not a URL: clients refuse an endpoint whose origin is not the one that they came by.
-fn messages_path(plan: &Plan, pass: &Pass, place: &Place) -> String {
+fn messages_path(plan: &Plan, pass: &Authorized, place: &Place) -> String {
     let public = plan.config.access.public_url.as_deref().unwrap_or_default();
     let prefix = public.match_indices('/').nth(2).map_or("", |(at, _)| &public[at..]);
     format!("{prefix}{}{}/messages?sessionId=", pass.token_prefix, place.base)

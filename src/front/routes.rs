@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::access::{Answer, split_server};
+use crate::access::{HttpResponse, split_server};
 use crate::mcp::{Fault, Reason, Transport};
 use crate::route::{Plan, Served};
 use crate::wire::http::Verb;
@@ -55,9 +55,9 @@ pub fn resolve<'a>(
     verb: Verb,
     path: &'a str,
     has_session: bool,
-) -> Result<Place<'a>, Answer> {
-    let place =
-        locate(plan, path).map_err(|cause| Answer::refusal(Fault::new(Reason::NotFound, cause)))?;
+) -> Result<Place<'a>, HttpResponse> {
+    let place = locate(plan, path)
+        .map_err(|cause| HttpResponse::refusal(Fault::new(Reason::NotFound, cause)))?;
     let Some(allow) = place.route.excludes(verb, has_session) else { return Ok(place) };
     let hint = match place.route {
         Route::Mcp if !has_session => {
@@ -67,7 +67,7 @@ pub fn resolve<'a>(
         _ => "",
     };
     let fault = Fault::new(Reason::InvalidRequest, format!("this route takes {allow}{hint}"));
-    Err(Answer::refusal(fault.status(405)).header("Allow", allow))
+    Err(HttpResponse::refusal(fault.status(405)).header("Allow", allow))
 }
 
 /// The error never quotes the path, which may hold a token.

@@ -1,7 +1,7 @@
 //! What standpipe sends when it is the client. Frames come without their newline.
 
 use super::rewrite::Changes;
-use super::{Abilities, Method, Revision, TASKS_EXTENSION};
+use super::{Capabilities, Method, Revision, TASKS_EXTENSION};
 use crate::wire::Raw;
 
 /// standpipe as an `Implementation`.
@@ -10,7 +10,7 @@ pub(super) const IDENTITY: &str =
 
 /// The probe that tells a server's era.
 pub fn discover(id: u64) -> Vec<u8> {
-    let meta = modern_meta(Raw(&initialize_params(Revision::NEWEST_LEGACY, Abilities::NONE)));
+    let meta = modern_meta(Raw(&initialize_params(Revision::NEWEST_LEGACY, Capabilities::NONE)));
     request(id, Method::Discover, &[br#"{"_meta":{"#, &meta[..], b"}}"].concat())
 }
 
@@ -18,8 +18,8 @@ pub fn initialize(id: u64, params: &[u8]) -> Vec<u8> {
     request(id, Method::Initialize, params)
 }
 
-pub fn initialize_params(revision: Revision, abilities: Abilities) -> Vec<u8> {
-    let capabilities = abilities.to_capabilities();
+pub fn initialize_params(revision: Revision, abilities: Capabilities) -> Vec<u8> {
+    let capabilities = abilities.to_json();
     format!(r#"{{"protocolVersion":"{revision}","capabilities":{capabilities},"clientInfo":{IDENTITY}}}"#)
         .into_bytes()
 }

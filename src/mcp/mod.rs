@@ -1,9 +1,8 @@
 //! The protocol's vocabulary, and translation between its revisions. Pure.
 
-mod abilities;
+mod capabilities;
 mod content;
 mod fault;
-mod greeting;
 pub mod handshake;
 mod level;
 pub mod lower;
@@ -13,16 +12,17 @@ mod question;
 mod reason;
 mod revision;
 mod rewrite;
+mod server_info;
 #[cfg(test)]
 mod tests;
 
-pub use abilities::Abilities;
+pub use capabilities::Capabilities;
 pub use fault::Fault;
-pub use greeting::Greeting;
 pub use level::Level;
 pub use method::Method;
 pub use reason::Reason;
 pub use revision::{Revision, Transport, allows};
+pub use server_info::ServerInfo;
 
 /// The key in a modern result's `_meta` that names the server.
 const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";

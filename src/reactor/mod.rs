@@ -36,7 +36,7 @@ use smallvec::SmallVec;
 use source::Source;
 pub use stdio::Stdio;
 
-use crate::access::{Gate, Guard};
+use crate::access::{AccessPolicy, Authorizer};
 use crate::route::Router;
 
 /// Events that are taken together.
@@ -50,7 +50,7 @@ const DRAIN_GRACE: Duration = Duration::from_secs(1);
 pub struct Shared {
     pub loops: Vec<Mailbox<Letter>>,
     pub main: Mailbox<Errand>,
-    pub guard: Arc<Guard>,
+    pub guard: Arc<AccessPolicy>,
     started: Instant,
     /// Those within `max-connections`, and those that are open only to be refused.
     connections: [AtomicUsize; 2],
@@ -60,7 +60,7 @@ impl Shared {
     pub fn new(
         loops: Vec<Mailbox<Letter>>,
         main: Mailbox<Errand>,
-        guard: Arc<Guard>,
+        guard: Arc<AccessPolicy>,
     ) -> Arc<Shared> {
         Arc::new(Shared {
             loops,
@@ -87,7 +87,7 @@ pub struct Loop {
     letters: Receiver<Letter>,
     alarm: Alarm,
     router: Router,
-    gate: Gate,
+    gate: Authorizer,
     ends: Ends,
     envelopes: Envelopes,
     listeners: listen::Listeners,
@@ -108,7 +108,7 @@ impl Loop {
     ) -> std::io::Result<Loop> {
         Ok(Loop {
             alarm: Alarm::new(poll.registry())?,
-            gate: Gate::new(shared.guard.clone()),
+            gate: Authorizer::new(shared.guard.clone()),
             ends: Ends::new(me, poll.registry().try_clone()?, shared),
             envelopes: Envelopes::default(),
             listeners: listen::Listeners::default(),

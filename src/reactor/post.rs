@@ -12,7 +12,7 @@ use super::http::{Conn, Survey};
 use crate::config::Server;
 use crate::mcp::Fault;
 use crate::route::{Departure, Id, Mail, Plan, Tenant};
-use crate::wire::Parcel;
+use crate::wire::OwnedMessage;
 
 /// To a loop.
 pub enum Letter {
@@ -21,7 +21,7 @@ pub enum Letter {
     Connection(Box<Conn>),
     Survey(Box<Survey>),
     /// A line of stdin, or its end.
-    Line(Option<Result<Parcel, Fault>>),
+    Line(Option<Result<OwnedMessage, Fault>>),
     /// With our ends of its stdin, stdout and stderr.
     Spawned {
         child: Id,

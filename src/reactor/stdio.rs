@@ -19,7 +19,7 @@ use crate::access::Caller;
 use crate::front;
 use crate::mcp::{Fault, Transport};
 use crate::route::{Client, Id, Identity, Out, Sink};
-use crate::wire::{Field, Fields, Parcel};
+use crate::wire::{Field, Fields, OwnedMessage};
 
 /// How many lines the reader may be ahead of the writer.
 const WINDOW: usize = 256;
@@ -94,7 +94,7 @@ impl Loop {
         Ok(())
     }
 
-    pub(super) fn line(&mut self, line: Option<Result<Parcel, Fault>>) {
+    pub(super) fn line(&mut self, line: Option<Result<OwnedMessage, Fault>>) {
         let Some(stdio) = &self.ends.stdio else { return };
         let (slot, identity, now) = (stdio.slot, stdio.identity.clone(), self.ends.now);
         let (owner, session) = stdio.session.clone();
@@ -172,7 +172,7 @@ fn read_lines(
         let mut line = match line {
             Line::Whole(line) => line,
             Line::TooLong(outline) => {
-                let message = outline.as_ref().map(Parcel::message);
+                let message = outline.as_ref().map(OwnedMessage::message);
                 let id = message.and_then(|message| message.get(Field::Id)).map(|id| id.0);
                 let error = front::too_large(limit).render(id);
                 // An answer's error goes in its place, to whoever asked.
@@ -183,7 +183,8 @@ fn read_lines(
                 error
             }
         };
-        let line = front::scan(&mut line, &mut Fields::default()).map(|found| found.to_parcel());
+        let line =
+            front::scan(&mut line, &mut Fields::default()).map(|found| found.to_owned_message());
         shared.loops[home].send(Letter::Line(Some(line)));
     }
     Ok(())
@@ -192,7 +193,7 @@ fn read_lines(
 enum Line {
     Whole(Vec<u8>),
     /// With its outline, if that is a message.
-    TooLong(Option<Parcel>),
+    TooLong(Option<OwnedMessage>),
 }
 
 /// The next line that is not blank.

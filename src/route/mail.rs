@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use super::plan::{Plan, Served, Tenant};
 use super::port::Id;
-use crate::mcp::{Abilities, Level, Method, Reason, Revision, handshake};
-use crate::wire::{Parcel, Raw};
+use crate::mcp::{Capabilities, Level, Method, Reason, Revision, handshake};
+use crate::wire::{OwnedMessage, Raw};
 
 /// A JSON-RPC id or progress token, as its sender spelled it. A quoted UUID fits inline.
 pub type Token = SmallVec<[u8; 40]>;
@@ -28,7 +28,7 @@ pub struct Address {
 /// What a legacy client said in `initialize`.
 pub struct Profile {
     pub revision: Revision,
-    pub abilities: Abilities,
+    pub abilities: Capabilities,
     /// For a child of its own.
     pub params: Vec<u8>,
     /// The same as members of `_meta`, for a modern child.
@@ -38,7 +38,7 @@ pub struct Profile {
 impl Profile {
     pub fn new(revision: Revision, params: Raw) -> Arc<Profile> {
         let abilities =
-            params.get("capabilities").map_or(Abilities::NONE, Abilities::from_capabilities);
+            params.get("capabilities").map_or(Capabilities::NONE, Capabilities::from_json);
         Arc::new(Profile {
             revision,
             abilities,
@@ -48,7 +48,7 @@ impl Profile {
     }
 
     /// For a client of which only this much is known.
-    pub fn plain(revision: Revision, abilities: Abilities) -> Arc<Profile> {
+    pub fn plain(revision: Revision, abilities: Capabilities) -> Arc<Profile> {
         Profile::new(revision, Raw(&handshake::initialize_params(revision, abilities)))
     }
 }
@@ -60,7 +60,7 @@ pub struct Asker {
     pub owner: Id,
     pub in_session: bool,
     pub revision: Revision,
-    pub abilities: Abilities,
+    pub abilities: Capabilities,
     pub level: Option<Level>,
     /// Its session has an open stream.
     pub streaming: bool,
@@ -90,14 +90,14 @@ pub struct Job {
 
 /// From a desk to a pool.
 pub enum Order {
-    Call(Job, Parcel),
+    Call(Job, OwnedMessage),
     Cancel {
         call: Id,
     },
     /// A session's answer or notification.
     Tell {
         owner: Id,
-        message: Parcel,
+        message: OwnedMessage,
     },
     Update {
         owner: Id,
@@ -144,7 +144,7 @@ pub enum News {
     },
     Updated {
         owner: Id,
-        notice: Parcel,
+        notice: OwnedMessage,
     },
     /// `owner` is set for a child that serves only that session.
     Changed {

@@ -7,8 +7,8 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use crate::access::{Seal, random};
-use crate::mcp::{Abilities, Revision};
+use crate::access::{Signer, random};
+use crate::mcp::{Capabilities, Revision};
 
 const FORMAT: u8 = 1;
 /// How long after its `initialize` a session that is no longer in memory can be taken up.
@@ -16,10 +16,10 @@ const LIFE_SECONDS: u64 = 90 * 24 * 60 * 60;
 
 /// Makes an id. `client` is `None` for a session that lives and dies with its child or stream.
 pub fn mint(
-    seal: &Seal,
+    seal: &Signer,
     bound_to: &[&[u8]],
     home: usize,
-    client: Option<(Revision, Abilities)>,
+    client: Option<(Revision, Capabilities)>,
     unix: u64,
 ) -> String {
     let (revision, abilities) =
@@ -33,16 +33,16 @@ pub fn mint(
 
 /// What is needed to take the session up, if the id is ours, this caller's and still good.
 pub fn open(
-    seal: &Seal,
+    seal: &Signer,
     bound_to: &[&[u8]],
     id: &[u8],
     unix: u64,
-) -> Option<(Revision, Abilities)> {
+) -> Option<(Revision, Capabilities)> {
     let payload = seal.open(bound_to, id)?;
     let (&[format, _, revision, abilities], rest) = payload.split_first_chunk()?;
     let expiry = u64::from_be_bytes(*rest.first_chunk()?);
     let revision = *Revision::ALL.get(usize::from(revision).checked_sub(1)?)?;
-    (format == FORMAT && unix < expiry).then_some((revision, Abilities(abilities)))
+    (format == FORMAT && unix < expiry).then_some((revision, Capabilities(abilities)))
 }
 
 /// The loop that holds the session. The id has not been checked: this only chooses who checks it.
@@ -57,12 +57,12 @@ pub fn home(id: &[u8], loops: usize) -> usize {
 mod tests {
     use super::*;
 
-    const CLIENT: Option<(Revision, Abilities)> =
-        Some((Revision::V2025_06_18, Abilities::SAMPLING));
+    const CLIENT: Option<(Revision, Capabilities)> =
+        Some((Revision::V2025_06_18, Capabilities::SAMPLING));
 
     #[test]
     fn an_id_opens_for_its_own_binding_until_it_expires() {
-        let seal = Seal::new(b"secret");
+        let seal = Signer::new(b"secret");
         let id = mint(&seal, &[b"ada"], 5, CLIENT, 1000).into_bytes();
         assert_eq!(open(&seal, &[b"ada"], &id, 1000 + LIFE_SECONDS - 1), CLIENT);
         assert_eq!(open(&seal, &[b"ada"], &id, 1000 + LIFE_SECONDS), None);
@@ -72,7 +72,7 @@ mod tests {
 
     #[test]
     fn a_session_tied_to_its_child_is_never_taken_up() {
-        let seal = Seal::new(b"secret");
+        let seal = Signer::new(b"secret");
         assert_eq!(open(&seal, &[], mint(&seal, &[], 0, None, 0).as_bytes(), 0), None);
     }
 }

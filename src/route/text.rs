@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::mcp::{Fault, Method, Reason};
-use crate::wire::{Field, Message, Parcel, Raw};
+use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
 
@@ -54,12 +54,12 @@ pub fn rewrite(
     message: Message,
     part: &str,
     changes: &[(&str, Option<&[u8]>)],
-) -> Result<Parcel, Fault> {
+) -> Result<OwnedMessage, Fault> {
     parcel(edit(message.bytes, part, changes))
 }
 
-pub fn parcel(bytes: Vec<u8>) -> Result<Parcel, Fault> {
-    Parcel::scan(bytes).map_err(|error| Fault::new(Reason::InvalidRequest, error.to_string()))
+pub fn parcel(bytes: Vec<u8>) -> Result<OwnedMessage, Fault> {
+    OwnedMessage::scan(bytes).map_err(|error| Fault::new(Reason::InvalidRequest, error.to_string()))
 }
 
 #[inline]

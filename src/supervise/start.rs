@@ -14,7 +14,7 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::process::{Processes, find_program};
 use super::{Failure, Spawner, Stage, Supervisor};
-use crate::access::{self, Guard, Seal};
+use crate::access::{self, AccessPolicy, Signer};
 use crate::config::{Config, Listen, Mode};
 use crate::reactor::{Listener, Loop, Mailbox, Shared};
 use crate::route::{Common, Plan, Router};
@@ -28,11 +28,11 @@ pub(super) fn start(
 ) -> Result<(Supervisor, Vec<JoinHandle<()>>), Failure> {
     sys::tune_allocator();
     sys::raise_descriptor_limit();
-    let guard = Guard::new(&config).map_err(Failure::Config)?;
+    let guard = AccessPolicy::new(&config).map_err(Failure::Config)?;
     let seal = match config.listen[..] {
         // No session outlives its stdin, so no secret is kept.
-        [] => Seal::new(&access::random::<32>()),
-        _ => Seal::load(config.access.session_secret_file.as_deref()).map_err(Failure::Config)?,
+        [] => Signer::new(&access::random::<32>()),
+        _ => Signer::load(config.access.session_secret_file.as_deref()).map_err(Failure::Config)?,
     };
     if let Some(lone) = config.servers.first().filter(|_| !config.merged) {
         find_program(&lone.launch).map_err(|error| Failure::Unavailable(error.to_string()))?;
@@ -75,8 +75,8 @@ fn start_thread(number: usize) -> io::Result<(crossbeam_channel::Sender<Loop>, J
 
 fn assemble(
     config: Config,
-    guard: Arc<Guard>,
-    seal: Seal,
+    guard: Arc<AccessPolicy>,
+    seal: Signer,
     listeners: Vec<Listener>,
 ) -> io::Result<(Supervisor, Vec<Loop>)> {
     let poll = Poll::new()?;

@@ -99,20 +99,20 @@ impl<'a> Message<'a> {
         self.span(field).map(|span| Raw(span.of(self.bytes)))
     }
 
-    pub fn to_parcel(self) -> Parcel {
-        Parcel(Arc::new((self.bytes.to_vec(), self.fields.clone())))
+    pub fn to_owned_message(self) -> OwnedMessage {
+        OwnedMessage(Arc::new((self.bytes.to_vec(), self.fields.clone())))
     }
 }
 
 /// An owned, scanned message. Clones share the bytes.
 #[derive(Clone, Debug)]
-pub struct Parcel(Arc<(Vec<u8>, Fields)>);
+pub struct OwnedMessage(Arc<(Vec<u8>, Fields)>);
 
-impl Parcel {
-    pub fn scan(mut bytes: Vec<u8>) -> Result<Parcel, ScanError> {
+impl OwnedMessage {
+    pub fn scan(mut bytes: Vec<u8>) -> Result<OwnedMessage, ScanError> {
         let mut fields = Fields::default();
         scan(&mut bytes, &mut fields)?;
-        Ok(Parcel(Arc::new((bytes, fields))))
+        Ok(OwnedMessage(Arc::new((bytes, fields))))
     }
 
     pub fn message(&self) -> Message<'_> {

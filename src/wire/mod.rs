@@ -18,7 +18,7 @@ mod tests;
 mod unescape;
 
 pub use lines::Lines;
-pub use message::{Field, Fields, Message, Parcel, Span};
+pub use message::{Field, Fields, Message, OwnedMessage, Span};
 pub use raw::{Raw, quote};
 pub use salvage::salvage_id;
 pub use scan::{ScanError, scan};

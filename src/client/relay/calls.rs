@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::HEAD_WAIT;
 use crate::client::web::Abort;
 use crate::mcp::{Fault, Method};
-use crate::wire::{Field, Parcel};
+use crate::wire::{Field, OwnedMessage};
 
 #[derive(Default)]
 pub struct Calls {
@@ -22,7 +22,7 @@ pub struct Calls {
 }
 
 struct Waiting {
-    reply: Sender<Result<Parcel, Fault>>,
+    reply: Sender<Result<OwnedMessage, Fault>>,
     abort: Abort,
     method: Method,
 }
@@ -32,8 +32,8 @@ pub struct Call<'a> {
     calls: &'a Calls,
     pub id: Vec<u8>,
     pub method: Method,
-    pub request: Parcel,
-    pub reply: Receiver<Result<Parcel, Fault>>,
+    pub request: OwnedMessage,
+    pub reply: Receiver<Result<OwnedMessage, Fault>>,
     pub abort: Abort,
     /// For a subscription. Fired once the remote has acknowledged it, or has failed to.
     pub begun: Option<Abort>,
@@ -41,7 +41,7 @@ pub struct Call<'a> {
 
 impl Calls {
     /// `None` if a call with this id is in flight.
-    pub fn open(&self, id: &[u8], request: Parcel, abort: Abort) -> Option<Call<'_>> {
+    pub fn open(&self, id: &[u8], request: OwnedMessage, abort: Abort) -> Option<Call<'_>> {
         let method = method_of(&request).unwrap_or(Method::Other);
         let (sender, reply) = bounded(1);
         let mut table = self.table.lock();
@@ -70,13 +70,13 @@ impl Calls {
     pub fn open_own(&self, method: Method, params: &[u8], abort: &Abort) -> Call<'_> {
         let id = format!(r#""relay-{}""#, self.next_own.fetch_add(1, Ordering::Relaxed));
         let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#);
-        let request = Parcel::scan([start.as_bytes(), params, b"}"].concat());
+        let request = OwnedMessage::scan([start.as_bytes(), params, b"}"].concat());
         let request = request.expect("the params come from a scanned message");
         self.open(id.as_bytes(), request, abort.clone()).expect("the id is new")
     }
 
     /// Hands over a call's reply. A second one, or one that nobody waits for, is dropped.
-    pub fn settle(&self, id: &[u8], reply: Result<Parcel, Fault>) {
+    pub fn settle(&self, id: &[u8], reply: Result<OwnedMessage, Fault>) {
         if let Some(waiting) = self.table.lock().get(id) {
             let _ = waiting.reply.try_send(reply);
         }
@@ -105,7 +105,7 @@ impl Drop for Call<'_> {
 }
 
 /// `None` for a response.
-pub fn method_of(parcel: &Parcel) -> Option<Method> {
+pub fn method_of(parcel: &OwnedMessage) -> Option<Method> {
     let name = parcel.message().get(Field::Method)?;
     Some(name.unquoted().and_then(|name| Method::parse(&name)).unwrap_or(Method::Other))
 }

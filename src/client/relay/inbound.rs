@@ -12,7 +12,7 @@ use crate::client::note;
 use crate::client::web::{Abort, Reply};
 use crate::mcp::{Method, Reason};
 use crate::wire::sse::Event;
-use crate::wire::{Field, Parcel, Raw, Splice, salvage_id};
+use crate::wire::{Field, OwnedMessage, Raw, Splice, salvage_id};
 
 /// How often in a row the resuming of a call's stream may fail to connect.
 const MAX_RESUME_FAILURES: u32 = 5;
@@ -27,13 +27,13 @@ pub struct Questions {
 
 impl Questions {
     /// The session that asked, and the answer with that session's id.
-    pub fn answer(&mut self, answer: &Parcel) -> Option<(Arc<Session>, Vec<u8>)> {
+    pub fn answer(&mut self, answer: &OwnedMessage) -> Option<(Arc<Session>, Vec<u8>)> {
         let (session, id) = self.open.remove(&answer.message().get(Field::Id)?.as_u64()?)?;
         Some((session, with(answer, Field::Id, &id)))
     }
 
     /// Rewrites a question, or the cancelling of one. `None` is for nobody.
-    fn relabel(&mut self, message: &Parcel, session: &Arc<Session>) -> Option<Vec<u8>> {
+    fn relabel(&mut self, message: &OwnedMessage, session: &Arc<Session>) -> Option<Vec<u8>> {
         if let Some(id) = message.message().get(Field::Id) {
             self.next += 1;
             self.open.insert(self.next, (session.clone(), id.0.to_vec()));
@@ -49,7 +49,7 @@ impl Questions {
     }
 }
 
-fn with(parcel: &Parcel, field: Field, value: &[u8]) -> Vec<u8> {
+fn with(parcel: &OwnedMessage, field: Field, value: &[u8]) -> Vec<u8> {
     let message = parcel.message();
     let mut splice = Splice::new(message.bytes);
     if let Some(span) = message.span(field) {
@@ -65,7 +65,7 @@ impl Relay {
         call: &Call,
         session: Option<&Arc<Session>>,
         post: impl FnOnce(&Abort) -> Result<Reply, Miss>,
-    ) -> Result<Parcel, Miss> {
+    ) -> Result<OwnedMessage, Miss> {
         // The response may outlive the call, and be cut without the call's other work being cut.
         let abort = Abort::new();
         let linked = abort.clone();
@@ -94,7 +94,7 @@ impl Relay {
         call: &Call,
         session: Option<&Arc<Session>>,
         abort: &Abort,
-    ) -> Result<Parcel, Miss> {
+    ) -> Result<OwnedMessage, Miss> {
         let mut cursor = Cursor::default();
         let mut events = Events::new(reply, &self.remote);
         loop {
@@ -140,7 +140,7 @@ impl Relay {
     }
 
     fn receive(&self, bytes: &[u8], session: Option<&Arc<Session>>) {
-        let parcel = match Parcel::scan(bytes.trim_ascii().to_vec()) {
+        let parcel = match OwnedMessage::scan(bytes.trim_ascii().to_vec()) {
             Ok(parcel) => parcel,
             Err(error) => {
                 let fault =

@@ -3,7 +3,7 @@
 use super::remote::Remote;
 use crate::client::web::{Failure, Reply};
 use crate::mcp::{Fault, Reason};
-use crate::wire::{Field, Parcel, Raw, http};
+use crate::wire::{Field, OwnedMessage, Raw, http};
 
 const MAX_ERROR_BODY: usize = 64 * 1024;
 
@@ -13,7 +13,7 @@ pub struct Miss {
     /// The HTTP status, if the remote gave one.
     pub status: Option<u16>,
     /// The remote's own JSON-RPC error, where that says more than the status does.
-    error: Option<Parcel>,
+    error: Option<OwnedMessage>,
     /// Whether it certainly refused the request for its session, and so did not carry it out.
     pub about_session: bool,
 }
@@ -81,7 +81,7 @@ pub fn describe(remote: &Remote, reply: &Reply, body: Vec<u8>) -> Miss {
     let status = reply.head.status;
     let plain = String::from_utf8_lossy(&body[..body.len().min(MAX_ERROR_BODY)]).into_owned();
     let html = reply.has_type("text/html") || plain.trim_start().starts_with('<');
-    let error = Parcel::scan(body).ok().filter(|parcel| code(parcel).is_some());
+    let error = OwnedMessage::scan(body).ok().filter(|parcel| code(parcel).is_some());
     let said =
         error.as_ref().and_then(|error| error.message().get(Field::Error)?.get("message")?.text());
     let said = said.map_or(plain, |said| said.into_owned());
@@ -145,12 +145,12 @@ fn disowns_session(said: &str, answers_call: bool) -> bool {
     phrases.iter().any(|phrase| said.contains(phrase))
 }
 
-fn code(error: &Parcel) -> Option<i64> {
+fn code(error: &OwnedMessage) -> Option<i64> {
     error.message().get(Field::Code)?.as_i64()
 }
 
 /// Whether an error is about the call itself, as those of 2026-07-28 are, and not about HTTP.
-fn is_the_protocols(error: &Parcel) -> bool {
+fn is_the_protocols(error: &OwnedMessage) -> bool {
     use Reason::*;
     let reasons =
         [UnknownMethod, InvalidParams, HeaderMismatch, MissingCapability, UnsupportedRevision];

@@ -28,7 +28,7 @@ pub use self::settings::{Settings, VARIABLE};
 use super::web::Abort;
 use super::{Stop, note};
 use crate::mcp::{Fault, Method, Reason, Transport};
-use crate::wire::{Field, Parcel};
+use crate::wire::{Field, OwnedMessage};
 
 /// Answered by the relay itself, so that `probe` can say which transport was found.
 pub const WHICH_TRANSPORT: &str = "standpipe/transport";
@@ -67,7 +67,7 @@ fn run() -> Result<(), Stop> {
     thread::scope(|scope| {
         let lines = io::stdin().lock().split(b'\n').map_while(Result::ok);
         for line in lines.filter(|line| !line.trim_ascii().is_empty()) {
-            match Parcel::scan(line) {
+            match OwnedMessage::scan(line) {
                 Ok(parcel) => relay.dispatch(parcel, scope),
                 Err(error) => {
                     emit(&Fault::new(Reason::InvalidJson, error.to_string()).render(None))
@@ -83,7 +83,11 @@ fn run() -> Result<(), Stop> {
 }
 
 impl Relay {
-    fn dispatch<'scope>(self: &'scope Arc<Self>, parcel: Parcel, scope: &'scope Scope<'scope, '_>) {
+    fn dispatch<'scope>(
+        self: &'scope Arc<Self>,
+        parcel: OwnedMessage,
+        scope: &'scope Scope<'scope, '_>,
+    ) {
         let id = parcel.message().get(Field::Id).map(|id| id.0.to_vec());
         let method = method_of(&parcel);
         let work: Box<dyn FnOnce() + Send> = match (method, &id) {
@@ -144,7 +148,7 @@ impl Relay {
         }
     }
 
-    fn notify(&self, method: Method, notification: &Parcel) {
+    fn notify(&self, method: Method, notification: &OwnedMessage) {
         let (remote, body) = (&self.remote, notification.message().bytes);
         if let Some(session) = self.current_session() {
             self.tell(&session, body);
@@ -166,7 +170,7 @@ impl Relay {
     }
 }
 
-fn is_modern(message: &Parcel) -> bool {
+fn is_modern(message: &OwnedMessage) -> bool {
     method_of(message) != Some(Method::Initialize)
         && message.message().get(Field::ProtocolVersion).is_some()
 }

@@ -13,7 +13,7 @@ use crate::client::note;
 use crate::client::web::{Abort, Url};
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::wire::envelope::Headers;
-use crate::wire::{Field, Parcel, Raw};
+use crate::wire::{Field, OwnedMessage, Raw};
 
 pub struct Session {
     /// Where messages are posted, if the transport is `sse`.
@@ -58,7 +58,7 @@ pub struct Established {
 }
 
 impl Relay {
-    pub(super) fn call_in_session(self: &Arc<Self>, call: &Call) -> Result<Parcel, Miss> {
+    pub(super) fn call_in_session(self: &Arc<Self>, call: &Call) -> Result<OwnedMessage, Miss> {
         if call.method == Method::Initialize {
             return self.initialize(call);
         }
@@ -77,7 +77,7 @@ impl Relay {
         Ok(reply)
     }
 
-    fn initialize(self: &Arc<Self>, call: &Call) -> Result<Parcel, Miss> {
+    fn initialize(self: &Arc<Self>, call: &Call) -> Result<OwnedMessage, Miss> {
         let (session, reply) = self.shake_hands(call, self.remote.forced)?;
         if reply.message().get(Field::Result).is_some() {
             let params =
@@ -95,7 +95,7 @@ impl Relay {
         self: &Arc<Self>,
         call: &Call,
         transport: Option<Transport>,
-    ) -> Result<(Arc<Session>, Parcel), Miss> {
+    ) -> Result<(Arc<Session>, OwnedMessage), Miss> {
         let session = match transport {
             Some(Transport::HttpStateless) => {
                 let cause = "the http-stateless transport has no initialize (transport)";
@@ -126,7 +126,7 @@ impl Relay {
         Ok((session, outcome?))
     }
 
-    fn ask(&self, session: &Arc<Session>, call: &Call) -> Result<Parcel, Miss> {
+    fn ask(&self, session: &Arc<Session>, call: &Call) -> Result<OwnedMessage, Miss> {
         let body = call.request.message().bytes;
         if session.endpoint.is_none() {
             return self.exchange(call, Some(session), |abort| {
@@ -217,7 +217,7 @@ impl Relay {
         Ok(())
     }
 
-    fn remember(&self, call: &Call, reply: &Parcel) {
+    fn remember(&self, call: &Call, reply: &OwnedMessage) {
         let request = call.request.message();
         let standing =
             matches!(call.method, Method::SetLevel | Method::Subscribe | Method::Unsubscribe);

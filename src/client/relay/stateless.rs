@@ -12,7 +12,7 @@ use crate::client::web::Abort;
 use crate::mcp::mirror::{self, Params};
 use crate::mcp::{Method, Reason, Transport};
 use crate::wire::envelope::Headers;
-use crate::wire::{Field, Parcel, Raw};
+use crate::wire::{Field, OwnedMessage, Raw};
 
 const MAX_PAGES: usize = 1000;
 
@@ -21,7 +21,7 @@ const MAX_PAGES: usize = 1000;
 pub struct Tools(Mutex<HashMap<String, Params>>);
 
 impl Tools {
-    fn learn(&self, list: &Parcel) {
+    fn learn(&self, list: &OwnedMessage) {
         let tools = list.message().get(Field::Result).and_then(|result| result.get("tools"));
         let mut known = self.0.lock();
         for tool in tools.into_iter().flat_map(Raw::elements) {
@@ -35,7 +35,7 @@ impl Tools {
 }
 
 impl Relay {
-    pub(super) fn call_stateless(&self, call: &Call) -> Result<Parcel, Miss> {
+    pub(super) fn call_stateless(&self, call: &Call) -> Result<OwnedMessage, Miss> {
         if self.remote.forced == Some(Transport::Sse) {
             let cause = "the sse transport needs initialize (transport)";
             return Err(self.remote.fault(Reason::UnknownMethod, cause).into());
@@ -59,7 +59,7 @@ impl Relay {
         outcome
     }
 
-    fn post_stateless(&self, call: &Call, headers: Headers) -> Result<Parcel, Miss> {
+    fn post_stateless(&self, call: &Call, headers: Headers) -> Result<OwnedMessage, Miss> {
         let body = call.request.message().bytes;
         let reply = self.exchange(call, None, |abort| {
             self.remote.post(&self.remote.url, headers, body, abort)
@@ -70,7 +70,7 @@ impl Relay {
         Ok(reply)
     }
 
-    pub(super) fn mirrored(&self, request: &Parcel) -> Headers {
+    pub(super) fn mirrored(&self, request: &OwnedMessage) -> Headers {
         let (message, method) = (request.message(), method_of(request));
         let text = |field| message.get(field)?.text();
         let name = method.and_then(mirror::named_field).and_then(text);
@@ -114,7 +114,7 @@ impl Relay {
 
     /// Keeps a subscription open until it is cancelled. Once it has been acknowledged, the remote's
     /// ending it is hidden from the gateway, which sees one unbroken stream.
-    fn listen(&self, call: &Call) -> Result<Parcel, Miss> {
+    fn listen(&self, call: &Call) -> Result<OwnedMessage, Miss> {
         let mut cursor = Cursor::default();
         let mut acknowledged = false;
         loop {
@@ -132,7 +132,7 @@ impl Relay {
         call: &Call,
         cursor: &mut Cursor,
         acknowledged: &mut bool,
-    ) -> Result<Parcel, Miss> {
+    ) -> Result<OwnedMessage, Miss> {
         let (remote, request) = (&self.remote, call.request.message());
         let reply =
             remote.post(&remote.url, self.mirrored(&call.request), request.bytes, &call.abort)?;
@@ -142,7 +142,7 @@ impl Relay {
         let mut events = Events::new(reply, remote);
         loop {
             let event = events.next(cursor, remote)?;
-            let parcel = Parcel::scan(event.data.clone()).ok();
+            let parcel = OwnedMessage::scan(event.data.clone()).ok();
             match parcel.as_ref().and_then(|parcel| Some((method_of(parcel)?, parcel))) {
                 Some((Method::Cancelled, _)) => {}
                 Some((Method::Acknowledged, again)) if *acknowledged => {
@@ -162,7 +162,7 @@ impl Relay {
 }
 
 /// Any list may have changed while the subscription was down.
-fn announce_missed(acknowledgement: &Parcel, id: &[u8]) {
+fn announce_missed(acknowledgement: &OwnedMessage, id: &[u8]) {
     let filter =
         acknowledgement.message().get(Field::Params).and_then(|params| params.get("notifications"));
     let id = String::from_utf8_lossy(id);

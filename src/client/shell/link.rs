@@ -13,13 +13,13 @@ use signal_hook::iterator::Signals;
 use crate::client::{Stop, note};
 use crate::config::Launch;
 use crate::supervise::{Exit, Processes};
-use crate::wire::{Parcel, salvage_id};
+use crate::wire::{OwnedMessage, salvage_id};
 
 /// How often the child's exit is looked for. End of file is not enough: a grandchild may hold the pipe.
 const POLL: Duration = Duration::from_millis(10);
 
 pub enum Heard {
-    Message(Parcel),
+    Message(OwnedMessage),
     /// The reply with this id is not valid, for this cause.
     Invalid(u64, String),
     Silence,
@@ -81,7 +81,7 @@ impl Link {
                 self.child.stdout = None;
                 continue;
             };
-            match (Parcel::scan(line.trim_ascii().to_vec()), &line) {
+            match (OwnedMessage::scan(line.trim_ascii().to_vec()), &line) {
                 (Ok(parcel), _) => return Ok(Heard::Message(parcel)),
                 (Err(_), line) if line.trim_ascii().is_empty() => {}
                 (Err(error), line) => match salvage_id(line) {

@@ -11,8 +11,8 @@ use crate::client::relay::Settings;
 use crate::client::{Stop, note};
 use crate::config::Launch;
 use crate::config::units::show_duration;
-use crate::mcp::{Abilities, Fault, Greeting, Method, Reason, Revision, handshake};
-use crate::wire::{Field, Message, Parcel, Raw};
+use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, ServerInfo, handshake};
+use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 /// How long `server/discover` may go unanswered before `initialize` follows it.
 const PROBE_WAIT: Duration = Duration::from_secs(3);
@@ -29,13 +29,13 @@ pub struct Peer {
 
 /// The result of the handshake, as read and as the server wrote it.
 pub struct Hello {
-    pub greeting: Greeting,
+    pub greeting: ServerInfo,
     pub result: Vec<u8>,
 }
 
 /// What ends a wait for a reply.
 enum Turn {
-    Reply(u64, Parcel),
+    Reply(u64, OwnedMessage),
     Silence,
     Exited(Stop),
 }
@@ -54,7 +54,7 @@ impl Peer {
             other => other,
         })?;
         if hello.greeting.revision.is_modern() {
-            let params = handshake::initialize_params(Revision::NEWEST_LEGACY, Abilities::NONE);
+            let params = handshake::initialize_params(Revision::NEWEST_LEGACY, Capabilities::NONE);
             peer.meta = Some([b"{", &handshake::modern_meta(Raw(&params))[..], b"}"].concat());
         } else {
             peer.link.send(br#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#.to_vec());
@@ -79,7 +79,7 @@ impl Peer {
             .and_then(|reply| handshake::pick(listed_revisions(reply.message())?));
         let revision =
             listed.filter(|revision| !revision.is_modern()).unwrap_or(Revision::NEWEST_LEGACY);
-        let params = handshake::initialize_params(revision, Abilities::NONE);
+        let params = handshake::initialize_params(revision, Capabilities::NONE);
         self.link.send(handshake::initialize(INITIALIZE, &params));
 
         // A slow server reads both requests, and its reply to `initialize` decides.
@@ -89,7 +89,7 @@ impl Peer {
                 Turn::Reply(INITIALIZE, reply) => {
                     match result_of(Method::Initialize.as_str(), &reply) {
                         Ok(result) => {
-                            let greeting = Greeting::from_initialize(Raw(&result))
+                            let greeting = ServerInfo::from_initialize(Raw(&result))
                                 .map_err(Stop::Unavailable)?;
                             return Ok(Hello { greeting, result });
                         }
@@ -220,10 +220,10 @@ impl Peer {
     }
 }
 
-fn modern_hello(discovered: &Parcel) -> Option<Hello> {
+fn modern_hello(discovered: &OwnedMessage) -> Option<Hello> {
     let result = discovered.message().get(Field::Result)?;
     let greeting =
-        Greeting::from_discover(result).ok().filter(|greeting| greeting.revision.is_modern())?;
+        ServerInfo::from_discover(result).ok().filter(|greeting| greeting.revision.is_modern())?;
     Some(Hello { greeting, result: result.0.to_vec() })
 }
 
@@ -241,7 +241,7 @@ fn answer(method: Raw, id: Raw) -> Vec<u8> {
     Fault::new(Reason::UnknownMethod, "standpipe call answers no questions").render(Some(id.0))
 }
 
-fn result_of(method: &str, reply: &Parcel) -> Result<Vec<u8>, Stop> {
+fn result_of(method: &str, reply: &OwnedMessage) -> Result<Vec<u8>, Stop> {
     let Some(error) = reply.message().get(Field::Error) else {
         let result = reply.message().get(Field::Result).map(|result| result.0.to_vec());
         return result

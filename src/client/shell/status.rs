@@ -9,7 +9,7 @@ use super::{items, print, show, table};
 use crate::client::web::{Abort, Direct, Timeouts, USER_AGENT, Url};
 use crate::client::{StatusArgs, Stop, exit, note, printable};
 use crate::wire::envelope::{Headers, Request, Response};
-use crate::wire::{Parcel, Raw};
+use crate::wire::{OwnedMessage, Raw};
 
 const WAIT: Duration = Duration::from_secs(10);
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -74,7 +74,7 @@ fn status_url(text: &str) -> Result<Url, String> {
     url.join(&format!("{base}/status"))
 }
 
-fn fetch(source: &Source, headers: &Headers) -> Result<Parcel, String> {
+fn fetch(source: &Source, headers: &Headers) -> Result<OwnedMessage, String> {
     let (place, fetched) = match source {
         Source::Web(url, direct) => (url.origin(), over_the_network(url, direct, headers)),
         Source::Unix(path) => {
@@ -82,7 +82,7 @@ fn fetch(source: &Source, headers: &Headers) -> Result<Parcel, String> {
         }
     };
     let (status, body) = fetched.map_err(|cause| format!("cannot reach {place}: {cause}"))?;
-    let parsed = Parcel::scan(body.trim_ascii().to_vec()).ok();
+    let parsed = OwnedMessage::scan(body.trim_ascii().to_vec()).ok();
     let member = |key| Raw(parsed.as_ref()?.message().bytes).get(key);
     match (status, member("servers").and(parsed.clone()), member("error")) {
         (401, ..) => Err(format!("{place}: HTTP 401: set STANDPIPE_TOKEN to a valid token")),

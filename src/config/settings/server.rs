@@ -7,7 +7,7 @@ use super::access::show_path;
 use super::{Draft, Given, Setting};
 use crate::config::units::{self, show_duration, show_size};
 use crate::config::{Mode, name};
-use crate::mcp::{Abilities, Revision, Transport};
+use crate::mcp::{Capabilities, Revision, Transport};
 
 /// Flags, and keys of an entry.
 pub static SERVER: &[Setting<Draft>] = &[
@@ -82,12 +82,12 @@ pub static SERVER: &[Setting<Draft>] = &[
                elicitation-url, or none. Roots are never declared.",
         set: |d, v| {
             let chosen = v.choices(CAPABILITIES)?;
-            d.server.capabilities = chosen.into_iter().fold(Abilities::NONE, Abilities::with);
+            d.server.capabilities = chosen.into_iter().fold(Capabilities::NONE, Capabilities::with);
             Ok(())
         },
         get: |d| {
             let has = |abilities| match abilities {
-                Abilities::NONE => d.server.capabilities == Abilities::NONE,
+                Capabilities::NONE => d.server.capabilities == Capabilities::NONE,
                 _ => d.server.capabilities.contains(abilities),
             };
             CAPABILITIES.iter().filter(|(_, each)| has(*each)).map(|(word, _)| *word).collect()
@@ -265,12 +265,12 @@ pub static ENTRY: &[Setting<Draft>] = &[
     },
 ];
 
-const CAPABILITIES: &[(&str, Abilities)] = &[
-    ("sampling", Abilities::SAMPLING),
-    ("sampling-tools", Abilities::SAMPLING.with(Abilities::SAMPLING_TOOLS)),
-    ("elicitation", Abilities::ELICIT_FORM),
-    ("elicitation-url", Abilities::ELICIT_URL),
-    ("none", Abilities::NONE),
+const CAPABILITIES: &[(&str, Capabilities)] = &[
+    ("sampling", Capabilities::SAMPLING),
+    ("sampling-tools", Capabilities::SAMPLING.with(Capabilities::SAMPLING_TOOLS)),
+    ("elicitation", Capabilities::ELICIT_FORM),
+    ("elicitation-url", Capabilities::ELICIT_URL),
+    ("none", Capabilities::NONE),
 ];
 
 fn headers(given: &Given) -> Result<Vec<(String, String)>, String> {

@@ -2,10 +2,10 @@ use serde_json::{Value, json};
 
 use super::parsed;
 use crate::mcp::Revision::{self, *};
-use crate::mcp::{Abilities, Greeting, handshake};
+use crate::mcp::{Capabilities, ServerInfo, handshake};
 use crate::wire::Raw;
 
-fn legacy() -> Greeting {
+fn legacy() -> ServerInfo {
     let result = json!({
         "protocolVersion": "2025-11-25",
         "capabilities": {"tools": {"listChanged": false}, "resources": {"subscribe": true}, "tasks": {"list": {}}},
@@ -13,10 +13,10 @@ fn legacy() -> Greeting {
         "instructions": "Be kind.",
         "_meta": {"example/key": 1},
     });
-    Greeting::from_initialize(Raw(result.to_string().as_bytes())).unwrap()
+    ServerInfo::from_initialize(Raw(result.to_string().as_bytes())).unwrap()
 }
 
-fn modern() -> Greeting {
+fn modern() -> ServerInfo {
     let result = json!({
         "resultType": "complete", "ttlMs": 9000, "cacheScope": "public",
         "supportedVersions": ["2031-01-01", "2025-11-25", "2026-07-28"],
@@ -24,7 +24,7 @@ fn modern() -> Greeting {
         "_meta": {"io.modelcontextprotocol/serverInfo": {"name": "new", "version": "2"}},
         "unknown": [1],
     });
-    Greeting::from_discover(Raw(result.to_string().as_bytes())).unwrap()
+    ServerInfo::from_discover(Raw(result.to_string().as_bytes())).unwrap()
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn tasks_are_offered_only_where_they_work() {
 fn a_capability_that_is_false_or_absent_is_not_offered() {
     assert!(legacy().has(&["tools"]) && legacy().has(&["resources", "subscribe"]));
     assert!(!legacy().has(&["tools", "listChanged"]) && !legacy().has(&["prompts", "listChanged"]));
-    assert!(Greeting::merged().has(&["resources", "subscribe"]));
+    assert!(ServerInfo::merged().has(&["resources", "subscribe"]));
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn results_name_the_server_briefly() {
 #[test]
 fn a_child_that_says_the_least_still_gives_a_valid_greeting() {
     let greeting =
-        Greeting::from_discover(Raw(br#"{"supportedVersions":["2026-07-28"]}"#)).unwrap();
+        ServerInfo::from_discover(Raw(br#"{"supportedVersions":["2026-07-28"]}"#)).unwrap();
     assert_eq!(
         parsed(greeting.initialize_result(V2025_06_18, false)),
         json!({
@@ -102,16 +102,16 @@ fn a_child_that_says_the_least_still_gives_a_valid_greeting() {
 #[test]
 fn an_unknown_revision_fails_with_both_lists() {
     for error in [
-        Greeting::from_initialize(Raw(br#"{"protocolVersion":"2031-01-01"}"#)).unwrap_err(),
-        Greeting::from_discover(Raw(br#"{"supportedVersions":["2031-01-01"]}"#)).unwrap_err(),
+        ServerInfo::from_initialize(Raw(br#"{"protocolVersion":"2031-01-01"}"#)).unwrap_err(),
+        ServerInfo::from_discover(Raw(br#"{"supportedVersions":["2031-01-01"]}"#)).unwrap_err(),
     ] {
         assert!(
             error.contains("2031-01-01") && error.contains(r#""2026-07-28","2025-11-25""#),
             "{error}"
         );
     }
-    assert!(Greeting::from_initialize(Raw(b"null")).is_err());
-    assert!(Greeting::from_initialize(Raw(br#"{"protocolVersion":"2026-07-28"}"#)).is_err());
+    assert!(ServerInfo::from_initialize(Raw(b"null")).is_err());
+    assert!(ServerInfo::from_initialize(Raw(br#"{"protocolVersion":"2026-07-28"}"#)).is_err());
     assert_eq!(
         handshake::pick(Raw(br#"[7,"2024-11-05","2025-06-18","2031-01-01"]"#)),
         Some(V2025_06_18)
@@ -129,7 +129,7 @@ fn standpipe_opens_either_era_in_its_own_name() {
             "io.modelcontextprotocol/clientInfo": identity,
         }}})
     );
-    let params = handshake::initialize_params(V2025_11_25, Abilities::ELICIT_FORM);
+    let params = handshake::initialize_params(V2025_11_25, Capabilities::ELICIT_FORM);
     assert_eq!(
         parsed(handshake::initialize(2, &params)),
         json!({"jsonrpc": "2.0", "id": 2, "method": "initialize", "params": {

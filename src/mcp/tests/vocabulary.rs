@@ -3,7 +3,7 @@ use std::collections::HashSet;
 use serde_json::json;
 
 use super::parsed;
-use crate::mcp::{Abilities, Fault, Method, Reason, Revision, Transport, allows};
+use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, Transport, allows};
 use crate::wire::Raw;
 
 #[test]
@@ -99,24 +99,24 @@ fn a_fault_keeps_its_text_as_text_and_omits_an_id_that_it_lacks() {
 #[test]
 fn capabilities_of_every_revision_are_read() {
     for (capabilities, expected) in [
-        ("{}", Abilities::NONE),
-        ("null", Abilities::NONE),
-        (r#"{"sampling":null,"elicitation":false,"roots":[]}"#, Abilities::NONE),
+        ("{}", Capabilities::NONE),
+        ("null", Capabilities::NONE),
+        (r#"{"sampling":null,"elicitation":false,"roots":[]}"#, Capabilities::NONE),
         (
             r#"{"sampling":{},"roots":{"listChanged":true}}"#,
-            Abilities::SAMPLING.with(Abilities::ROOTS),
+            Capabilities::SAMPLING.with(Capabilities::ROOTS),
         ),
-        (r#"{"sampling":{"tools":{}}}"#, Abilities::SAMPLING.with(Abilities::SAMPLING_TOOLS)),
-        (r#"{"elicitation":{}}"#, Abilities::ELICIT_FORM),
-        (r#"{"elicitation":{"form":{},"url":null}}"#, Abilities::ELICIT_FORM),
-        (r#"{"elicitation":{"url":{}}}"#, Abilities::ELICIT_URL),
+        (r#"{"sampling":{"tools":{}}}"#, Capabilities::SAMPLING.with(Capabilities::SAMPLING_TOOLS)),
+        (r#"{"elicitation":{}}"#, Capabilities::ELICIT_FORM),
+        (r#"{"elicitation":{"form":{},"url":null}}"#, Capabilities::ELICIT_FORM),
+        (r#"{"elicitation":{"url":{}}}"#, Capabilities::ELICIT_URL),
         (
             r#"{"elicitation":{"url":{},"form":{}}}"#,
-            Abilities::ELICIT_URL.with(Abilities::ELICIT_FORM),
+            Capabilities::ELICIT_URL.with(Capabilities::ELICIT_FORM),
         ),
     ] {
         assert_eq!(
-            Abilities::from_capabilities(Raw(capabilities.as_bytes())),
+            Capabilities::from_json(Raw(capabilities.as_bytes())),
             expected,
             "{capabilities}"
         );
@@ -125,25 +125,26 @@ fn capabilities_of_every_revision_are_read() {
 
 #[test]
 fn every_set_of_abilities_survives_being_declared() {
-    let possible = |set: &Abilities| {
-        set.contains(Abilities::SAMPLING) || !set.contains(Abilities::SAMPLING_TOOLS)
+    let possible = |set: &Capabilities| {
+        set.contains(Capabilities::SAMPLING) || !set.contains(Capabilities::SAMPLING_TOOLS)
     };
-    for set in (0..32).map(Abilities).filter(possible) {
-        let declared = set.to_capabilities();
+    for set in (0..32).map(Capabilities).filter(possible) {
+        let declared = set.to_json();
         assert!(parsed(&declared).is_object());
-        assert_eq!(Abilities::from_capabilities(Raw(declared.as_bytes())), set);
+        assert_eq!(Capabilities::from_json(Raw(declared.as_bytes())), set);
     }
 }
 
 #[test]
 fn a_question_needs_the_ability_for_its_mode() {
-    let needs = |method, params: &str| Abilities::needed_for(method, Some(Raw(params.as_bytes())));
-    let with_tools = Abilities::SAMPLING.with(Abilities::SAMPLING_TOOLS);
-    assert_eq!(needs(Method::Sampling, r#"{"tools":null}"#), Some(Abilities::SAMPLING));
+    let needs =
+        |method, params: &str| Capabilities::needed_for(method, Some(Raw(params.as_bytes())));
+    let with_tools = Capabilities::SAMPLING.with(Capabilities::SAMPLING_TOOLS);
+    assert_eq!(needs(Method::Sampling, r#"{"tools":null}"#), Some(Capabilities::SAMPLING));
     assert_eq!(needs(Method::Sampling, r#"{"tools":[]}"#), Some(with_tools));
     assert_eq!(needs(Method::Sampling, r#"{"toolChoice":{}}"#), Some(with_tools));
-    assert_eq!(needs(Method::Elicitation, "{}"), Some(Abilities::ELICIT_FORM));
-    assert_eq!(needs(Method::Elicitation, r#"{"mode":"url"}"#), Some(Abilities::ELICIT_URL));
-    assert_eq!(Abilities::needed_for(Method::Roots, None), Some(Abilities::ROOTS));
-    assert_eq!(Abilities::needed_for(Method::Ping, None), None);
+    assert_eq!(needs(Method::Elicitation, "{}"), Some(Capabilities::ELICIT_FORM));
+    assert_eq!(needs(Method::Elicitation, r#"{"mode":"url"}"#), Some(Capabilities::ELICIT_URL));
+    assert_eq!(Capabilities::needed_for(Method::Roots, None), Some(Capabilities::ROOTS));
+    assert_eq!(Capabilities::needed_for(Method::Ping, None), None);
 }

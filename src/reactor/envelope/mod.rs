@@ -140,7 +140,8 @@ impl Loop {
             (Err(fault), None) => {
                 let answer = front::refusal(fault, None);
                 // It has been counted as a call.
-                self.ends.answer(key, &crate::access::Answer { reason: Reason::Ok, ..answer });
+                self.ends
+                    .answer(key, &crate::access::HttpResponse { reason: Reason::Ok, ..answer });
             }
             _ => {
                 conn.socket.abort();

@@ -2,7 +2,7 @@
 
 use super::conn::{MIN_READ, Upload};
 use super::{Conn, Phase, Step};
-use crate::access::{Answer, Knock};
+use crate::access::{HttpResponse, RequestInfo};
 use crate::front::{self, Manner, Request, Route};
 use crate::mcp::{Fault, Reason};
 use crate::reactor::io::{Key, unwatch};
@@ -49,7 +49,7 @@ impl Loop {
         };
 
         let plan = self.router.plan();
-        let knock = Knock {
+        let knock = RequestInfo {
             head: &head,
             buf,
             peer: conn.peer,
@@ -171,7 +171,7 @@ impl Conn {
     }
 }
 
-fn crowded(most: usize) -> Answer {
+fn crowded(most: usize) -> HttpResponse {
     front::refusal(
         Fault::new(
             Reason::Overloaded,

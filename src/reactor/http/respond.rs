@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::conn::Exchange;
 use super::{Phase, Step};
-use crate::access::Answer;
+use crate::access::HttpResponse;
 use crate::front::Manner;
 use crate::mcp::Reason;
 use crate::reactor::io::Key;
@@ -41,7 +41,7 @@ impl Ends {
     }
 
     /// Gives a whole response that is not the router's.
-    pub(in crate::reactor) fn answer(&mut self, key: Key, answer: &Answer) -> Step {
+    pub(in crate::reactor) fn answer(&mut self, key: Key, answer: &HttpResponse) -> Step {
         if answer.reason != Reason::Ok {
             *self.refused.entry(answer.reason).or_default() += 1;
         }

@@ -2,7 +2,7 @@
 
 use super::conn::Exchange;
 use super::{Phase, Step};
-use crate::access::Answer;
+use crate::access::HttpResponse;
 use crate::front::{self, Page, Request, Route};
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::reactor::io::{Key, LEAD};
@@ -48,7 +48,7 @@ impl Loop {
         request: &Request,
         head: &[u8],
         body: &mut [u8],
-    ) -> Option<Answer> {
+    ) -> Option<HttpResponse> {
         let mut fields = Fields::default();
         let message = match front::scan(body, &mut fields) {
             Ok(message) => message,
@@ -88,7 +88,7 @@ impl Loop {
                 self.ends.exchange(sink)?.0.id = Some(id);
                 None
             }
-            Ok(_) => Some(Answer::empty(202)),
+            Ok(_) => Some(HttpResponse::empty(202)),
             Err(fault) => Some(front::refusal(fault, front::own_id(message))),
         }
     }
@@ -110,7 +110,12 @@ impl Loop {
         self.router.message(client, message, self.ends.now, &mut self.ends)
     }
 
-    fn serve_bodiless(&mut self, sink: Sink, request: &Request, head: &[u8]) -> Option<Answer> {
+    fn serve_bodiless(
+        &mut self,
+        sink: Sink,
+        request: &Request,
+        head: &[u8],
+    ) -> Option<HttpResponse> {
         let (client, now) = (client(sink, request, head), self.ends.now);
         let served = match request.route {
             Route::Healthz | Route::Readyz => {
@@ -145,7 +150,7 @@ impl Loop {
             _ => self
                 .router
                 .delete_session(&client, now, &mut self.ends)
-                .map(|()| Some(Answer::empty(200))),
+                .map(|()| Some(HttpResponse::empty(200))),
         };
         served.unwrap_or_else(|fault| Some(front::refusal(fault, None)))
     }
@@ -157,7 +162,7 @@ impl Loop {
         id: Id,
         request: &Request,
         endpoint: Option<&[u8]>,
-    ) -> Option<Answer> {
+    ) -> Option<HttpResponse> {
         let (exchange, _) = self.ends.exchange(sink)?;
         (exchange.id, exchange.may_stream, exchange.shared) = (Some(id), true, endpoint.is_some());
         exchange.opener = Some(request.identity.caller.clone());

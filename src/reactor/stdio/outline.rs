@@ -1,6 +1,6 @@
 //! The top level of a line that is too long to keep, so that its refusal can carry its id.
 
-use crate::wire::Parcel;
+use crate::wire::OwnedMessage;
 
 /// An outline is cut here, and is then no message.
 const MAX_LEN: usize = 4096;
@@ -32,8 +32,8 @@ impl Outline {
         }
     }
 
-    pub fn message(self) -> Option<Parcel> {
-        Parcel::scan(self.kept).ok().filter(|parcel| !parcel.message().fields.batch)
+    pub fn message(self) -> Option<OwnedMessage> {
+        OwnedMessage::scan(self.kept).ok().filter(|parcel| !parcel.message().fields.batch)
     }
 }
 

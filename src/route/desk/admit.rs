@@ -194,7 +194,7 @@ impl Desk {
             // A request without an id would slip past the tool filter.
             Some(_) if !is_notification(message) => {}
             _ => {
-                let message = message.to_parcel();
+                let message = message.to_owned_message();
                 for address in self.sessions.get(&owner).iter().flat_map(|session| &session.pools) {
                     order(address, Order::Tell { owner, message: message.clone() }, cx);
                 }

@@ -8,7 +8,7 @@ use crate::route::mail::{Address, Asker, Ending, Job, Order, PoolKey};
 use crate::route::pool::Pools;
 use crate::route::port::{Cx, Id, Out};
 use crate::route::text;
-use crate::wire::{Message, Parcel, Raw, Splice};
+use crate::wire::{Message, OwnedMessage, Raw, Splice};
 
 /// Calls that wait for a list, on one loop.
 const MAX_HELD: usize = 4096;
@@ -46,8 +46,11 @@ impl Desk {
         let step = self.steer(id, &mut call, &asker, request, params, cx);
         if matches!(step, Ok(Step::Wait)) || call.method == Method::Listen {
             let params = params.map(|params| params());
-            call.kept =
-                Some(Box::new(Kept { request: request.to_parcel(), asker: asker.clone(), params }));
+            call.kept = Some(Box::new(Kept {
+                request: request.to_owned_message(),
+                asker: asker.clone(),
+                params,
+            }));
         }
         match step {
             Ok(Step::Send(target)) => self.send(id, call, asker, request, target, pools, cx),
@@ -102,12 +105,12 @@ impl Desk {
             Some(pools) => pools.call(
                 &address.pool,
                 job,
-                rewritten.as_ref().map_or(request, Parcel::message),
+                rewritten.as_ref().map_or(request, OwnedMessage::message),
                 cx,
             ),
             None => order(
                 &address,
-                Order::Call(job, rewritten.unwrap_or_else(|| request.to_parcel())),
+                Order::Call(job, rewritten.unwrap_or_else(|| request.to_owned_message())),
                 cx,
             ),
         }

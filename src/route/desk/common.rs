@@ -1,6 +1,6 @@
 //! What the desks of all loops share. None of it is touched on the path of a call.
 
-use crate::access::Seal;
+use crate::access::Signer;
 use parking_lot::Mutex;
 use std::collections::{HashSet, VecDeque};
 use std::sync::atomic::AtomicUsize;
@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicUsize;
 /// How many deleted ids are remembered.
 const MAX_DELETED: usize = 1 << 18;
 pub struct Common {
-    pub(super) seal: Seal,
+    pub(super) seal: Signer,
     /// Tells this process from an earlier one, and from a replica.
     pub boot: u64,
     pub(super) sessions: AtomicUsize,
@@ -18,7 +18,7 @@ pub struct Common {
 }
 
 impl Common {
-    pub fn new(seal: Seal, boot: u64, loops: usize) -> Common {
+    pub fn new(seal: Signer, boot: u64, loops: usize) -> Common {
         let streamless = (0..loops).map(|_| AtomicUsize::new(0)).collect();
         Common { seal, boot, sessions: AtomicUsize::new(0), streamless, deleted: Mutex::default() }
     }

@@ -8,7 +8,7 @@ use super::notices::Lists;
 use super::sessions::Session;
 use super::steer::Target;
 use super::{Call, Desk, MERGED, To, order};
-use crate::mcp::{Abilities, Fault, Method, Reason, Revision, Transport};
+use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, Transport};
 use crate::route::mail::{Address, Asker, Order, PoolKey, Token};
 use crate::route::plan::Served;
 use crate::route::port::{Cx, Id, Out};
@@ -222,7 +222,7 @@ impl Desk {
                 owner,
                 in_session: true,
                 revision,
-                abilities: Abilities::NONE,
+                abilities: Capabilities::NONE,
                 level,
                 streaming,
                 profile,

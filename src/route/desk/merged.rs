@@ -8,7 +8,7 @@ use super::catalog::{Found, Reader};
 use super::steer::{Step, Target, unknown};
 use super::{Call, Desk};
 use crate::config::Mode;
-use crate::mcp::{Fault, Greeting, Method, Reason, Revision, lower};
+use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo, lower};
 use crate::route::lists::Kind;
 use crate::route::plan::{Identity, Served};
 use crate::route::port::Cx;
@@ -54,13 +54,13 @@ impl Desk {
             }
             Method::Complete => self.completion(call, reader, request, cx),
             Method::Initialize => {
-                Ok(Step::Answer(Greeting::merged().initialize_result(call.revision, false)))
+                Ok(Step::Answer(ServerInfo::merged().initialize_result(call.revision, false)))
             }
             Method::Listen if names_resources(request) && !self.has_resources(reader, cx) => {
                 Ok(Step::Wait)
             }
             Method::Discover | Method::Listen => {
-                Ok(Step::Answer(Greeting::merged().discover_result(&[Revision::MODERN])))
+                Ok(Step::Answer(ServerInfo::merged().discover_result(&[Revision::MODERN])))
             }
             method => match Kind::listed_by(method) {
                 Some(kind) => self.list(kind, reader, request, cx),
@@ -275,7 +275,7 @@ impl Desk {
             entries.filter(|entry| seen.insert(&entry.shown)).map(|entry| &entry.json[..]),
         );
         Ok(Step::Answer(if revision.is_modern() {
-            let meta = [b"{", Greeting::merged().server_info_member(), b"}"].concat();
+            let meta = [b"{", ServerInfo::merged().server_info_member(), b"}"].concat();
             let hints: [(&str, &[u8]); 3] =
                 [("resultType", b"\"complete\""), ("ttlMs", b"0"), ("cacheScope", b"\"private\"")];
             text::object(&[&hints[..], &[("_meta", &meta), (kind.member(), &items)]].concat())

@@ -30,7 +30,7 @@ use super::port::{Cx, Id, Sink};
 use crate::config::Mode;
 use crate::mcp::{Fault, Method, Reason, Revision, Transport};
 use crate::observe::{Counters, Report, ServerReport};
-use crate::wire::{Parcel, Splice};
+use crate::wire::{OwnedMessage, Splice};
 
 /// The slot of the merged endpoint.
 const MERGED: usize = 0;
@@ -109,7 +109,7 @@ struct Call {
 }
 
 struct Kept {
-    request: Parcel,
+    request: OwnedMessage,
     asker: Asker,
     params: Option<ParamHeaders>,
 }

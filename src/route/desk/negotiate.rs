@@ -3,7 +3,7 @@
 use super::admit::invalid;
 use super::{Client, Desk, MERGED};
 use crate::config::Mode;
-use crate::mcp::{Abilities, Fault, Level, Method, Reason, Revision, Transport, allows, mirror};
+use crate::mcp::{Capabilities, Fault, Level, Method, Reason, Revision, Transport, allows, mirror};
 use crate::route::mail::{Asker, Profile};
 use crate::route::port::{Cx, Id};
 use crate::route::text;
@@ -107,9 +107,9 @@ impl Desk {
         }
         let level = message.get(Field::LogLevel).map(level_of).transpose()?;
         let abilities = if capabilities.is_empty() {
-            Abilities::NONE
+            Capabilities::NONE
         } else {
-            Abilities::from_capabilities(capabilities)
+            Capabilities::from_json(capabilities)
         };
         Ok(Asker {
             owner: id,
@@ -153,7 +153,7 @@ impl Desk {
             revision: profile.map_or(Revision::NEWEST_LEGACY, |profile| profile.revision),
             abilities: profile
                 .filter(|_| reachable)
-                .map_or(Abilities::NONE, |profile| profile.abilities),
+                .map_or(Capabilities::NONE, |profile| profile.abilities),
             level: session.level,
             streaming,
             profile: profile.cloned(),

@@ -12,7 +12,7 @@ use crate::route::mail::{Asker, Resume};
 use crate::route::plan::{Identity, Served, Tenant};
 use crate::route::port::{Cx, Id};
 use crate::route::text;
-use crate::wire::{Field, Message, Parcel, Raw};
+use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 pub(super) enum Step {
     Send(Target),
@@ -30,7 +30,7 @@ pub(super) struct Target {
     pub rename: Option<Arc<[u8]>>,
     pub resume: Option<Resume>,
     /// The request, where more than a splice had to change.
-    pub rewritten: Option<Parcel>,
+    pub rewritten: Option<OwnedMessage>,
 }
 
 impl Target {
@@ -65,7 +65,7 @@ impl Target {
         changes: &[(&str, Option<&[u8]>)],
     ) -> Result<(), Fault> {
         self.rewritten = Some(text::rewrite(
-            self.rewritten.as_ref().map_or(request, Parcel::message),
+            self.rewritten.as_ref().map_or(request, OwnedMessage::message),
             "params",
             changes,
         )?);

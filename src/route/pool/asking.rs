@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::translate::missing_capability;
 use super::{Call, Pool};
-use crate::mcp::{Abilities, Fault, Method, Reason, Revision, lower};
+use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, lower};
 use crate::route::port::{Cx, Id};
 use crate::route::text;
 use crate::wire::{Field, Message, Raw};
@@ -90,7 +90,7 @@ impl Pool {
                 .and_then(|name| Method::parse(&name.unquoted()?))
                 .unwrap_or(Method::Other);
             let params = request.get("params");
-            match Abilities::needed_for(method, params) {
+            match Capabilities::needed_for(method, params) {
                 None => Err(self.fault(Reason::BadReply, "it asked for input of an unknown kind")),
                 Some(needed) if !call.asker.abilities.contains(needed) => {
                     Err(missing_capability(needed).code(Reason::InvalidRequest.code()))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Call, Pool, Stage, State, refuse, reply};
-use crate::mcp::{Abilities, Fault, Greeting, Method, Reason, Revision};
+use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, ServerInfo};
 use crate::route::mail::{Asker, Ending, Job, Resume, Token};
 use crate::route::port::{Cx, Id};
 use crate::route::text;
@@ -73,7 +73,7 @@ impl Pool {
 
     /// `subscriptions/listen` gets what `server/discover` does, for the desk to make its
     /// acknowledgement from. The desk adds the revisions that it serves.
-    fn answer_greeting(&self, greeting: &Greeting, job: &Job, request: Message, cx: &mut Cx) {
+    fn answer_greeting(&self, greeting: &ServerInfo, job: &Job, request: Message, cx: &mut Cx) {
         let result = match job.method {
             Method::Initialize => greeting.initialize_result(job.asker.revision, !self.is_shared()),
             _ => greeting.discover_result(&[Revision::MODERN]),
@@ -117,8 +117,8 @@ impl Pool {
             id: Token::from_slice(id_of(request)),
             progress: request.get(Field::ProgressToken).map(|token| Token::from_slice(token.0)),
             deadline: cx.now,
-            lacked: Abilities::NONE,
-            request: keep.then(|| request.to_parcel()),
+            lacked: Capabilities::NONE,
+            request: keep.then(|| request.to_owned_message()),
             rename: job.rename,
             rounds: 0,
         };
@@ -160,7 +160,7 @@ impl Pool {
     /// so it counts as another owner's call until it is answered.
     pub(super) fn request(&mut self, index: usize, method: Method, params: &[u8], cx: &mut Cx) {
         let wire = cx.id();
-        let (revision, abilities) = (Revision::NEWEST_LEGACY, Abilities::NONE);
+        let (revision, abilities) = (Revision::NEWEST_LEGACY, Capabilities::NONE);
         let call = Call {
             state: State::Abandoned,
             method,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Pool, Stage};
-use crate::mcp::{Greeting, Method, Reason, Revision, handshake};
+use crate::mcp::{Method, Reason, Revision, ServerInfo, handshake};
 use crate::route::mail::Change;
 use crate::route::port::{Cx, Id};
 use crate::route::text;
@@ -22,7 +22,7 @@ pub(super) struct Handshake {
     probe: Step,
     initialize: Step,
     /// The probe's result, held until `initialize` has been refused.
-    discovered: Option<Greeting>,
+    discovered: Option<ServerInfo>,
     refusal: Option<String>,
     /// The reason of the refusal that counts, if that is one of standpipe's own errors.
     told: Option<Reason>,
@@ -67,7 +67,7 @@ enum Next {
     Wait,
     Probe,
     Initialize(Option<Revision>),
-    Ready(Greeting),
+    Ready(ServerInfo),
     Fail(String),
 }
 
@@ -175,11 +175,11 @@ impl Pool {
         }
     }
 
-    fn ready(&mut self, index: usize, greeting: Arc<Greeting>, cx: &mut Cx) {
+    fn ready(&mut self, index: usize, greeting: Arc<ServerInfo>, cx: &mut Cx) {
         let child = &mut self.children[index];
         child.stage = Stage::Ready(greeting.clone());
         let (id, owner, pid) = (child.id, child.owner, child.pid.unwrap_or(0));
-        let Greeting { name, version, revision, .. } = &*greeting;
+        let ServerInfo { name, version, revision, .. } = &*greeting;
         log::info!("server {:?}: child {pid} ready ({name} {version}, {revision})", self.name());
         if !revision.is_modern() {
             cx.write(id, &text::notification(Method::Initialized, None));
@@ -199,7 +199,7 @@ impl Handshake {
     fn probed(&mut self, answer: Result<Raw, Raw>, pinned: bool) -> Next {
         (self.probe, self.patience) = (Step::Answered, None);
         let mut offered = None;
-        let complaint = match answer.map(Greeting::from_discover) {
+        let complaint = match answer.map(ServerInfo::from_discover) {
             Ok(Ok(greeting)) if greeting.revision.is_modern() => {
                 if !matches!(self.initialize, Step::Sent(_)) {
                     return Next::Ready(greeting);
@@ -242,7 +242,7 @@ impl Handshake {
         self.initialize = Step::Answered;
         let refusal = match answer {
             Ok(result) => {
-                return Greeting::from_initialize(result).map_or_else(Next::Fail, Next::Ready);
+                return ServerInfo::from_initialize(result).map_or_else(Next::Fail, Next::Ready);
             }
             Err(error) => format!("initialize was refused: {}", text::complaint(error)),
         };

@@ -30,8 +30,8 @@ use super::mail::{Asker, Change, Ending, Job, Mail, News, Order, Profile, Token}
 use super::plan::{Served, Tenant};
 use super::port::{Cx, Id};
 use crate::config::Mode;
-use crate::mcp::{Abilities, Fault, Greeting, Level, Method, Reason};
-use crate::wire::Parcel;
+use crate::mcp::{Capabilities, Fault, Level, Method, Reason, ServerInfo};
+use crate::wire::OwnedMessage;
 
 pub struct Pool {
     served: Arc<Served>,
@@ -48,7 +48,7 @@ pub struct Pool {
     /// By the desk's id for the call.
     asking: Map<Id, asking::Asking>,
     /// From the last child that became ready.
-    greeting: Option<Arc<Greeting>>,
+    greeting: Option<Arc<ServerInfo>>,
     life: lifecycle::Life,
     /// Children started (true) and gone (false), for the directory to note.
     roll: Vec<(Id, bool)>,
@@ -86,12 +86,12 @@ enum Stage {
     /// Running and not yet spoken to, for the next session.
     Spare,
     Greeting(Box<handshake::Handshake>),
-    Ready(Arc<Greeting>),
+    Ready(Arc<ServerInfo>),
     Stopping,
 }
 
 impl Child {
-    fn greeting(&self) -> Option<&Arc<Greeting>> {
+    fn greeting(&self) -> Option<&Arc<ServerInfo>> {
         match &self.stage {
             Stage::Ready(greeting) => Some(greeting),
             _ => None,
@@ -122,7 +122,7 @@ struct Member {
 
 struct Waiting {
     job: Job,
-    request: Parcel,
+    request: OwnedMessage,
     deadline: Instant,
 }
 
@@ -138,9 +138,9 @@ struct Call {
     /// When it times out or, once abandoned, is forgotten.
     deadline: Instant,
     /// What the child asked for and the client could not give.
-    lacked: Abilities,
+    lacked: Capabilities,
     /// Kept only where the reply may need it: for a retry, or to undo a subscription.
-    request: Option<Parcel>,
+    request: Option<OwnedMessage>,
     rename: Option<Arc<[u8]>>,
     rounds: u8,
 }

@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use super::calls::id_of;
 use super::{Call, Pool, State, refuse, reply};
-use crate::mcp::{Fault, Greeting, Reason};
+use crate::mcp::{Fault, Reason, ServerInfo};
 use crate::route::mail::{Asker, Ending, Job, Resume, Token};
 use crate::route::port::{Cx, Id};
 use crate::route::text;
-use crate::wire::{Field, Message, Parcel, quote};
+use crate::wire::{Field, Message, OwnedMessage, quote};
 
 /// Parked calls, for each pool.
 const MAX_PARKED: usize = 256;
@@ -20,7 +20,7 @@ pub(super) struct Parked {
     wire: Id,
     deadline: Instant,
     /// The child's reply, if it did not wait for the answers.
-    finished: Option<(Arc<Greeting>, Call, Parcel)>,
+    finished: Option<(Arc<ServerInfo>, Call, OwnedMessage)>,
 }
 
 pub(super) fn spent_state() -> Fault {
@@ -73,7 +73,7 @@ impl Pool {
     pub(super) fn keep_reply(
         &mut self,
         round: Id,
-        greeting: Arc<Greeting>,
+        greeting: Arc<ServerInfo>,
         call: Call,
         answer: Message,
     ) {
@@ -82,7 +82,7 @@ impl Pool {
             self.take_questions(index, |question| question.owner == Some(call.asker.owner));
         }
         if let Some(parked) = self.parked.get_mut(&round) {
-            parked.finished = Some((greeting, call, answer.to_parcel()));
+            parked.finished = Some((greeting, call, answer.to_owned_message()));
         }
     }
 

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::calls::id_of;
 use super::{Call, Pool, State, event};
-use crate::mcp::{Abilities, Fault, Method, Reason, Revision, lower};
+use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, lower};
 use crate::route::port::{Cx, Id};
 use crate::route::text;
-use crate::wire::{Field, Message, Parcel, Raw};
+use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 /// How long a question waits for all but one of its candidates to be answered.
 const UNCERTAIN: Duration = Duration::from_secs(5);
@@ -19,7 +19,7 @@ pub(super) struct Question {
     /// The id that the client sees.
     pub id: Id,
     pub method: Method,
-    pub request: Parcel,
+    pub request: OwnedMessage,
     /// The calls that the child had not answered when it asked, each with its owner. Only the
     /// child's reply removes one.
     candidates: Vec<(Id, Id)>,
@@ -63,7 +63,7 @@ impl Pool {
         let question = Question {
             id,
             method,
-            request: request.to_parcel(),
+            request: request.to_owned_message(),
             candidates,
             owner: None,
             via: None,
@@ -121,8 +121,10 @@ impl Pool {
                 );
             }
         };
-        let needed =
-            Abilities::needed_for(question.method, question.request.message().get(Field::Params));
+        let needed = Capabilities::needed_for(
+            question.method,
+            question.request.message().get(Field::Params),
+        );
         let can_carry = !revision.is_modern()
             || (needed.is_some() && call.is_some_and(|call| call.method.may_ask()));
         let lacked = needed.filter(|&needed| !abilities.contains(needed));

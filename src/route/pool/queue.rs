@@ -27,7 +27,7 @@ impl Pool {
             return refuse(job.id, id_of(request), &fault, cx);
         }
         let waiting =
-            Waiting { job, request: request.to_parcel(), deadline: cx.after(spec.timeout) };
+            Waiting { job, request: request.to_owned_message(), deadline: cx.after(spec.timeout) };
         self.queued += 1;
         match bound {
             Some(index) => self.children[index].queue.push_back(waiting),

@@ -4,12 +4,12 @@
 use std::time::Duration;
 
 use super::{Call, Pool, State, reply};
-use crate::mcp::{Abilities, Fault, Greeting, Level, Method, Reason, lower};
+use crate::mcp::{Capabilities, Fault, Level, Method, Reason, ServerInfo, lower};
 use crate::route::desk::Desk;
 use crate::route::mail::{Ending, Resume};
 use crate::route::port::{Cx, Id};
 use crate::route::text;
-use crate::wire::{Field, Message, Parcel, Raw, Span, Splice};
+use crate::wire::{Field, Message, OwnedMessage, Raw, Span, Splice};
 
 /// The members of `_meta` that carry what `initialize` did.
 const ERA_FIELDS: [Field; 4] =
@@ -75,7 +75,7 @@ impl Pool {
     pub(super) fn finish(
         &mut self,
         child: Id,
-        greeting: &Greeting,
+        greeting: &ServerInfo,
         call: Call,
         answer: Message,
         desk: Option<&mut Desk>,
@@ -85,9 +85,9 @@ impl Pool {
         self.life.slow = cx.now + self.served.spec.timeout > call.deadline + SLOW_CALL;
         let filtered =
             (call.method == Method::ToolsList).then(|| self.filter_tools(answer)).flatten();
-        let answer = filtered.as_ref().map_or(answer, Parcel::message);
+        let answer = filtered.as_ref().map_or(answer, OwnedMessage::message);
         let (from, to) = (greeting.revision, call.asker.revision);
-        if call.lacked != Abilities::NONE && to.is_modern() && has_failed(answer) {
+        if call.lacked != Capabilities::NONE && to.is_modern() && has_failed(answer) {
             return super::refuse(waiter, &call.id, &missing_capability(call.lacked), cx);
         }
         let mut ending = Ending::OK;
@@ -151,7 +151,7 @@ impl Pool {
         }
     }
 
-    fn filter_tools(&self, answer: Message) -> Option<Parcel> {
+    fn filter_tools(&self, answer: Message) -> Option<OwnedMessage> {
         let filter = Some(&self.served.spec.tools).filter(|filter| !filter.is_open())?;
         let tools = answer.get(Field::Result)?.get("tools")?;
         let permitted = |tool: &Raw| {
@@ -219,7 +219,7 @@ fn comma_before(object: Raw) -> &'static [u8] {
 
 /// Gives a legacy result the members that a modern client expects.
 #[inline]
-fn raise<'a>(body: &mut Splice<'a>, answer: Message, method: Method, greeting: &'a Greeting) {
+fn raise<'a>(body: &mut Splice<'a>, answer: Message, method: Method, greeting: &'a ServerInfo) {
     let Some(span) =
         answer.span(Field::Result).filter(|span| Raw(span.of(answer.bytes)).is_object())
     else {
@@ -259,8 +259,8 @@ fn has_failed(answer: Message) -> bool {
     answer.get(Field::Result).is_none_or(|result| result.get("isError").is_some_and(Raw::is_true))
 }
 
-pub(super) fn missing_capability(lacked: Abilities) -> Fault {
-    let capabilities = lacked.to_capabilities();
+pub(super) fn missing_capability(lacked: Capabilities) -> Fault {
+    let capabilities = lacked.to_json();
     Fault::new(
         Reason::MissingCapability,
         format!("the server needs a capability that the client did not declare: {capabilities}"),

@@ -1,7 +1,7 @@
 //! The resources that members subscribe to, and what a child is asked to watch for them.
 
 use super::{Call, Pool};
-use crate::mcp::{Abilities, Fault, Method, Reason, Revision};
+use crate::mcp::{Capabilities, Fault, Method, Reason, Revision};
 use crate::route::mail::{Asker, Job, Mail, News, Profile};
 use crate::route::port::{Cx, Id};
 use crate::route::text;
@@ -29,8 +29,8 @@ fn watch_filter(uri: &str) -> String {
 
 fn open_listen(child: Id, filter: &str, cx: &mut Cx) -> Id {
     let id = cx.id();
-    let meta =
-        [b"{", &Profile::plain(Revision::NEWEST_LEGACY, Abilities::NONE).meta[..], b"}"].concat();
+    let meta = [b"{", &Profile::plain(Revision::NEWEST_LEGACY, Capabilities::NONE).meta[..], b"}"]
+        .concat();
     let params =
         text::object(&[("_meta", &meta), ("notifications", format!("{{{filter}}}").as_bytes())]);
     cx.write(child, &text::request(id, Method::Listen, &params));
@@ -177,7 +177,7 @@ impl Pool {
         for owner in owners {
             cx.send(
                 cx.loop_of(owner),
-                Mail::News(News::Updated { owner, notice: notice.to_parcel() }),
+                Mail::News(News::Updated { owner, notice: notice.to_owned_message() }),
             );
         }
     }

@@ -11,10 +11,10 @@ use super::client::User;
 use super::ledger::{Invariant, Ledger, Remit};
 use super::sabotage::Sabotage;
 use super::setup;
-use crate::access::Seal;
+use crate::access::Signer;
 use crate::config::{Mode, Server};
 use crate::route::{Common, Id, Mail, Out, Outbox, Plan, Router, Sink, Tenant};
-use crate::wire::{Parcel, Splice};
+use crate::wire::{OwnedMessage, Splice};
 
 #[derive(Clone)]
 pub enum Sent {
@@ -90,7 +90,7 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let plan = Arc::new(Plan::new(setup::config(&mut rng), None));
         let (loops, now) = (plan.config.threads, Instant::now());
-        let common = Arc::new(Common::new(Seal::new(b"secret"), seed, loops));
+        let common = Arc::new(Common::new(Signer::new(b"secret"), seed, loops));
         let router = |me| Router::new(me, plan.clone(), common.clone(), (now, 1 << 30));
         let world = World {
             mischief: setup::pick(&mut rng, &[None, Some(60), Some(60), Some(15), Some(4)]),
@@ -191,8 +191,8 @@ impl World {
         }
     }
 
-    pub fn scan(&mut self, bytes: Vec<u8>) -> Option<Parcel> {
-        let parcel = Parcel::scan(bytes.clone()).ok();
+    pub fn scan(&mut self, bytes: Vec<u8>) -> Option<OwnedMessage> {
+        let parcel = OwnedMessage::scan(bytes.clone()).ok();
         self.ledger.check(parcel.is_some(), Invariant::WellFormed, "not JSON", &bytes);
         parcel
     }

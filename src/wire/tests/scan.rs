@@ -3,10 +3,10 @@ use fastrand::Rng;
 use super::generate;
 use super::oracle::{PATHS, agrees_with_serde};
 use crate::wire::http::Chunked;
-use crate::wire::{Field, Fields, Lines, Parcel, Raw, ScanError, salvage_id, scan};
+use crate::wire::{Field, Fields, Lines, OwnedMessage, Raw, ScanError, salvage_id, scan};
 
-fn parcel(json: impl AsRef<[u8]>) -> Result<Parcel, ScanError> {
-    Parcel::scan(json.as_ref().to_vec())
+fn parcel(json: impl AsRef<[u8]>) -> Result<OwnedMessage, ScanError> {
+    OwnedMessage::scan(json.as_ref().to_vec())
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn the_id_may_come_last_and_nested_ids_are_not_it() {
         parcel("{\"result\":{\"id\":1,\"a\":[{\"id\":2}]},\r\n\"\\u0069d\" : \"x\" }").unwrap();
     assert_eq!(parcel.message().get(Field::Id), Some(Raw(b"\"x\"")));
     assert_eq!(parcel.message().get(Field::Method), None);
-    let copy = parcel.message().to_parcel();
+    let copy = parcel.message().to_owned_message();
     assert_eq!(copy.message().bytes, br#"{"result":{"id":1,"a":[{"id":2}]},  "\u0069d" : "x" }"#);
     assert_eq!(copy.message().span(Field::Id), parcel.message().span(Field::Id));
 }

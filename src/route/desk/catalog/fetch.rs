@@ -1,7 +1,7 @@
 //! Fetching one list from its pool, page by page.
 
 use super::{Catalog, Fetch, Key, Shelf, is_common};
-use crate::mcp::{Abilities, Reason, Revision};
+use crate::mcp::{Capabilities, Reason, Revision};
 use crate::route::desk::{Desk, order};
 use crate::route::lists::{Kind, LastList, List};
 use crate::route::mail::{Address, Asker, Job, Order, Profile};
@@ -40,7 +40,7 @@ impl Catalog {
         let params = Raw(b"{}").edit(&[("cursor", cursor.map(|cursor| cursor.0))]);
         let Ok(request) = text::parcel(text::request(id, kind.method(), &params)) else { return };
         let asker = asker.clone().unwrap_or_else(|| {
-            let (revision, abilities) = (Revision::NEWEST_LEGACY, Abilities::NONE);
+            let (revision, abilities) = (Revision::NEWEST_LEGACY, Capabilities::NONE);
             // Some servers choose their tools by the capabilities declared to them.
             let profile = Some(Profile::plain(revision, served.spec.capabilities));
             Asker {

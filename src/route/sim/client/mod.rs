@@ -7,7 +7,7 @@ use super::world::{Sent, World};
 use crate::config::Mode;
 use crate::mcp::{Fault, Method, Revision, Transport};
 use crate::route::{Accepted, Client, Identity, Mirror, Outbox, Router, Sink, session_id};
-use crate::wire::{Field, Parcel, Raw};
+use crate::wire::{Field, OwnedMessage, Raw};
 
 /// One client, for the life of at most one session.
 pub struct User {
@@ -110,7 +110,7 @@ impl World {
     fn post(&mut self, pipe: usize, first: usize, body: String) {
         let user = self.ledger.pipes[pipe].client;
         self.say(format_args!("client {user}, sink {pipe} ->"), body.as_bytes());
-        let parcel = Parcel::scan(body.into_bytes()).unwrap();
+        let parcel = OwnedMessage::scan(body.into_bytes()).unwrap();
         let call = (first < self.ledger.calls.len()).then_some(first);
         let accepted = self.front(pipe, call, |router, client, now, out| {
             router.message(client, parcel.message(), now, out)

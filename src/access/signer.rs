@@ -20,22 +20,22 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-pub struct Seal(hmac::Key);
+pub struct Signer(hmac::Key);
 
-impl Seal {
-    pub fn new(secret: &[u8]) -> Seal {
-        Seal(hmac::Key::new(hmac::HMAC_SHA256, secret))
+impl Signer {
+    pub fn new(secret: &[u8]) -> Signer {
+        Signer(hmac::Key::new(hmac::HMAC_SHA256, secret))
     }
 
     /// Reads the secret, making it if the file is missing. With no file given it lives in the
     /// user's state directory or, where there is none to write to, in memory.
-    pub fn load(file: Option<&Path>) -> Result<Seal, String> {
+    pub fn load(file: Option<&Path>) -> Result<Signer, String> {
         let path = file.map(Path::to_owned).or_else(default_file);
         let name = path.as_ref().map_or(String::new(), |path| format!(" {}", path.display()));
         let found = path.ok_or_else(|| io::Error::other("there is no home directory"));
         match found.and_then(|path| read_or_make(&path)) {
             Ok(bytes) => match super::without_bom(&bytes).trim_ascii() {
-                secret if secret.len() >= MIN_SECRET => Ok(Seal::new(secret)),
+                secret if secret.len() >= MIN_SECRET => Ok(Signer::new(secret)),
                 _ => Err(format!(
                     "--session-secret-file{name}: the secret is shorter than {MIN_SECRET} bytes; \
                      remove the file to have one made"
@@ -47,7 +47,7 @@ impl Seal {
                     "cannot keep the session secret{name}: {error}; sessions will not outlive \
                      this process (--session-secret-file)"
                 );
-                Ok(Seal::new(&random::<32>()))
+                Ok(Signer::new(&random::<32>()))
             }
         }
     }
@@ -119,17 +119,17 @@ mod tests {
 
     #[test]
     fn a_value_opens_only_with_its_secret_and_bindings() {
-        let seal = Seal::new(b"one");
+        let seal = Signer::new(b"one");
         let text = seal.sign(&[b"ab", b"c"], b"payload").into_bytes();
         assert_eq!(seal.open(&[b"ab", b"c"], &text).unwrap(), b"payload");
         assert_eq!(seal.open(&[b"a", b"bc"], &text), None);
         assert_eq!(seal.open(&[b"ab"], &text), None);
-        assert_eq!(Seal::new(b"two").open(&[b"ab", b"c"], &text), None);
+        assert_eq!(Signer::new(b"two").open(&[b"ab", b"c"], &text), None);
     }
 
     #[test]
     fn a_value_has_one_spelling() {
-        let seal = Seal::new(b"one");
+        let seal = Signer::new(b"one");
         let text = seal.sign(&[], b"abc").into_bytes();
         for at in 0..text.len() {
             assert_eq!(seal.open(&[], &text[..at]), None);
@@ -150,7 +150,7 @@ mod tests {
         let signed = std::thread::scope(|scope| {
             let sign = || {
                 start.wait();
-                Seal::load(Some(&path)).unwrap().sign(&[], b"")
+                Signer::load(Some(&path)).unwrap().sign(&[], b"")
             };
             [(); 8].map(|()| scope.spawn(sign)).map(|thread| thread.join().unwrap())
         });
@@ -163,9 +163,9 @@ mod tests {
     fn a_secret_is_the_same_however_an_editor_saved_it() {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, "\u{feff}0123456789abcdef\r\n").unwrap();
-        let loaded = Seal::load(Some(file.path())).unwrap();
-        assert_eq!(loaded.sign(&[], b""), Seal::new(b"0123456789abcdef").sign(&[], b""));
+        let loaded = Signer::load(Some(file.path())).unwrap();
+        assert_eq!(loaded.sign(&[], b""), Signer::new(b"0123456789abcdef").sign(&[], b""));
         fs::write(&file, "short\n").unwrap();
-        assert!(Seal::load(Some(file.path())).err().unwrap().contains("shorter than 16"));
+        assert!(Signer::load(Some(file.path())).err().unwrap().contains("shorter than 16"));
     }
 }

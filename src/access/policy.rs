@@ -15,7 +15,7 @@ use super::tls;
 use super::tokens::{self, Tokens};
 use crate::config::{Access, Config, Listen};
 
-pub struct Guard {
+pub struct AccessPolicy {
     /// As at start-up: a reload leaves the sockets as they are, whatever the file now says.
     listeners: Vec<Listen>,
     policy: Mutex<Arc<Policy>>,
@@ -38,11 +38,11 @@ pub(super) struct Policy {
     tls: Option<Arc<ServerConfig>>,
 }
 
-impl Guard {
-    pub fn new(config: &Config) -> Result<Arc<Guard>, String> {
+impl AccessPolicy {
+    pub fn new(config: &Config) -> Result<Arc<AccessPolicy>, String> {
         let policy = Policy::new(&config.access, &config.listen, None)?;
         policy.warn_of_unknown_callers(config);
-        Ok(Arc::new(Guard {
+        Ok(Arc::new(AccessPolicy {
             listeners: config.listen.clone(),
             generation: AtomicU64::new(policy.generation),
             policy: Mutex::new(Arc::new(policy)),

@@ -7,17 +7,17 @@ use std::time::{Instant, SystemTime};
 
 use foldhash::HashMap;
 
-use super::answer::Denial;
 use super::caller::Proof;
-use super::guard::Policy;
+use super::policy::Policy;
 use super::recent::Recent;
+use super::response::Denial;
 use super::tokens::{self, Digest};
-use super::{Answer, Caller, Guard, cors, jwt, oauth, path, rate};
+use super::{AccessPolicy, Caller, HttpResponse, cors, jwt, oauth, path, rate};
 use crate::mcp::{Fault, Reason};
 use crate::wire::http::{Head, Header, Verb};
 
 /// A request's head, and how it came.
-pub struct Knock<'a> {
+pub struct RequestInfo<'a> {
     pub head: &'a Head,
     pub buf: &'a [u8],
     /// `None` on a Unix socket.
@@ -28,7 +28,7 @@ pub struct Knock<'a> {
 }
 
 /// A request that is let in.
-pub struct Pass<'a> {
+pub struct Authorized<'a> {
     pub caller: Arc<Caller>,
     /// Less `/t/TOKEN` and the public URL's prefix.
     pub path: &'a str,
@@ -40,7 +40,7 @@ pub struct Pass<'a> {
     pub credential: Option<&'static str>,
 }
 
-impl Pass<'_> {
+impl Authorized<'_> {
     /// The lower-case names of the headers that hold the token which let the caller in. No child
     /// may see them.
     pub fn spent_headers(&self, head: &Head, buf: &[u8]) -> Vec<&'static str> {
@@ -58,8 +58,8 @@ impl Pass<'_> {
 
 /// One loop's view of the policy. Its callers are its own copies, so that loops never write to
 /// one reference count.
-pub struct Gate {
-    guard: Arc<Guard>,
+pub struct Authorizer {
+    guard: Arc<AccessPolicy>,
     policy: Arc<Policy>,
     anonymous: Arc<Caller>,
     holders: HashMap<Digest, Arc<Caller>>,
@@ -69,9 +69,9 @@ pub struct Gate {
     known_host: Vec<u8>,
 }
 
-impl Gate {
-    pub fn new(guard: Arc<Guard>) -> Gate {
-        Gate {
+impl Authorizer {
+    pub fn new(guard: Arc<AccessPolicy>) -> Authorizer {
+        Authorizer {
             policy: guard.current(),
             guard,
             anonymous: Caller::anonymous(),
@@ -82,7 +82,11 @@ impl Gate {
         }
     }
 
-    pub fn check<'a>(&mut self, knock: &Knock<'a>, now: Instant) -> Result<Pass<'a>, Answer> {
+    pub fn check<'a>(
+        &mut self,
+        knock: &RequestInfo<'a>,
+        now: Instant,
+    ) -> Result<Authorized<'a>, HttpResponse> {
         self.follow_reload();
         let mut path = knock.head.path(knock.buf);
         if !self.policy.prefix.is_empty() {
@@ -90,7 +94,7 @@ impl Gate {
         }
         let health = is_read(knock) && path::is_health(path);
         if knock.head.forwarded && !(self.policy.authenticates || self.policy.no_auth || health) {
-            return Err(Answer::forbidden(
+            return Err(HttpResponse::forbidden(
                 "this request came through a proxy or tunnel, and standpipe has no \
                  authentication; start it with --token-file, STANDPIPE_TOKEN or --jwks, or else \
                  --no-auth",
@@ -109,8 +113,10 @@ impl Gate {
         }
         let headers = cors::headers(origin);
         match cors::preflight(knock).map_or_else(|| self.admit(knock, path, health, now), Err) {
-            Ok(pass) => Ok(Pass { headers, ..pass }),
-            Err(answer) => Err(Answer { headers: [answer.headers, headers].concat(), ..answer }),
+            Ok(pass) => Ok(Authorized { headers, ..pass }),
+            Err(answer) => {
+                Err(HttpResponse { headers: [answer.headers, headers].concat(), ..answer })
+            }
         }
     }
 
@@ -131,12 +137,12 @@ impl Gate {
     /// Forgets every token that was remembered under the old policy.
     fn follow_reload(&mut self) {
         if self.guard.generation() > self.policy.generation {
-            *self = Gate::new(self.guard.clone());
+            *self = Authorizer::new(self.guard.clone());
         }
     }
 
     /// DNS rebinding needs a browser, and a browser always sends Host.
-    fn check_host(&mut self, knock: &Knock) -> Result<(), Answer> {
+    fn check_host(&mut self, knock: &RequestInfo) -> Result<(), HttpResponse> {
         if let Some(host) = knock.head.get(knock.buf, Header::Host)
             && knock.loopback
             && host != self.known_host
@@ -151,7 +157,7 @@ impl Gate {
 
     /// A page's image, frame or link makes a GET with no Origin, which would open a session or run
     /// an envelope's child. Where a token is needed, the page has none.
-    fn check_site(&self, knock: &Knock) -> Result<(), Answer> {
+    fn check_site(&self, knock: &RequestInfo) -> Result<(), HttpResponse> {
         let Policy { authenticates, no_auth, sites, .. } = &*self.policy;
         let is_foreign = |(name, value): (&str, &[u8])| {
             name.eq_ignore_ascii_case("sec-fetch-site") && value == b"cross-site"
@@ -160,7 +166,7 @@ impl Gate {
         if is_open || !knock.head.headers(knock.buf).any(is_foreign) {
             return Ok(());
         }
-        Err(Answer::forbidden(
+        Err(HttpResponse::forbidden(
             "a page on another site made this request and sent no Origin; open the address \
              directly, or call it with CORS from an allowed origin (--allow-origin)",
         ))
@@ -168,11 +174,11 @@ impl Gate {
 
     fn admit<'a>(
         &mut self,
-        knock: &Knock<'a>,
+        knock: &RequestInfo<'a>,
         path: &'a str,
         health: bool,
         now: Instant,
-    ) -> Result<Pass<'a>, Answer> {
+    ) -> Result<Authorized<'a>, HttpResponse> {
         let (token_prefix, path) =
             if self.policy.token_in_path { path::split_token(path) } else { ("", path) };
         let (caller, credential) = if health {
@@ -183,7 +189,7 @@ impl Gate {
         } else if let Some(route) = path.strip_prefix(oauth::METADATA).filter(|_| is_read(knock)) {
             let found = self.policy.oauth.as_ref().and_then(|own| own.metadata(knock, route));
             let missing = || Fault::new(Reason::NotFound, "no OAuth metadata is here (--jwks)");
-            return Err(found.unwrap_or_else(|| Answer::refusal(missing())));
+            return Err(found.unwrap_or_else(|| HttpResponse::refusal(missing())));
         } else {
             let known = self.identify(knock, token_prefix, path);
             self.charge(knock, known.as_ref().ok().map(|(caller, _)| &**caller), now)?;
@@ -191,13 +197,13 @@ impl Gate {
                 denial.answer(self.policy.oauth.as_ref().map(|own| own.challenge(knock, path)))
             })?
         };
-        Ok(Pass { caller, path, token_prefix, headers: Vec::new(), credential })
+        Ok(Authorized { caller, path, token_prefix, headers: Vec::new(), credential })
     }
 
     /// The caller, and the header that proved it.
     fn identify(
         &mut self,
-        knock: &Knock,
+        knock: &RequestInfo,
         token_prefix: &str,
         path: &str,
     ) -> Result<(Arc<Caller>, Option<&'static str>), Denial> {
@@ -244,7 +250,12 @@ impl Gate {
     }
 
     /// Counts the request against its caller or, with none, against its address.
-    fn charge(&self, knock: &Knock, caller: Option<&Caller>, now: Instant) -> Result<(), Answer> {
+    fn charge(
+        &self,
+        knock: &RequestInfo,
+        caller: Option<&Caller>,
+        now: Instant,
+    ) -> Result<(), HttpResponse> {
         let Some(limiter) = &self.policy.limiter else { return Ok(()) };
         let admitted = match caller {
             Some(caller) => limiter.admits(caller.key(), now),
@@ -254,11 +265,12 @@ impl Gate {
             return Ok(());
         }
         let message = format!("more than {} requests a second (--rate)", limiter.per_second);
-        Err(Answer::refusal(Fault::new(Reason::RateLimited, message)).header("Retry-After", "1"))
+        Err(HttpResponse::refusal(Fault::new(Reason::RateLimited, message))
+            .header("Retry-After", "1"))
     }
 }
 
-fn is_read(knock: &Knock) -> bool {
+fn is_read(knock: &RequestInfo) -> bool {
     matches!(knock.head.verb, Verb::Get | Verb::Head)
 }
 
@@ -267,7 +279,7 @@ fn bearer(value: &[u8]) -> Option<&[u8]> {
     (scheme == b"Bearer " || scheme.eq_ignore_ascii_case(b"Bearer ")).then(|| token.trim_ascii())
 }
 
-fn not_allowed(header: &str, value: &[u8], flag: &str) -> Answer {
+fn not_allowed(header: &str, value: &[u8], flag: &str) -> HttpResponse {
     let shown = value[..value.len().min(256)].escape_ascii();
-    Answer::forbidden(format!("{header} \"{shown}\" is not allowed ({flag})"))
+    HttpResponse::forbidden(format!("{header} \"{shown}\" is not allowed ({flag})"))
 }

@@ -5,26 +5,26 @@ use crate::wire::Raw;
 
 /// A set of client capabilities. The bits are stored in session ids, so they never change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Abilities(pub u8);
+pub struct Capabilities(pub u8);
 
-impl Abilities {
-    pub const NONE: Abilities = Abilities(0);
-    pub const SAMPLING: Abilities = Abilities(1);
-    pub const SAMPLING_TOOLS: Abilities = Abilities(2);
-    pub const ELICIT_FORM: Abilities = Abilities(4);
-    pub const ELICIT_URL: Abilities = Abilities(8);
-    pub const ROOTS: Abilities = Abilities(16);
+impl Capabilities {
+    pub const NONE: Capabilities = Capabilities(0);
+    pub const SAMPLING: Capabilities = Capabilities(1);
+    pub const SAMPLING_TOOLS: Capabilities = Capabilities(2);
+    pub const ELICIT_FORM: Capabilities = Capabilities(4);
+    pub const ELICIT_URL: Capabilities = Capabilities(8);
+    pub const ROOTS: Capabilities = Capabilities(16);
 
-    pub const fn with(self, other: Abilities) -> Abilities {
-        Abilities(self.0 | other.0)
+    pub const fn with(self, other: Capabilities) -> Capabilities {
+        Capabilities(self.0 | other.0)
     }
 
-    pub fn contains(self, other: Abilities) -> bool {
+    pub fn contains(self, other: Capabilities) -> bool {
         self.0 & other.0 == other.0
     }
 
     /// Reads a `ClientCapabilities` object of any revision.
-    pub fn from_capabilities(caps: Raw) -> Abilities {
+    pub fn from_json(caps: Raw) -> Capabilities {
         let offers = |value: Raw, key| value.get(key).is_some_and(Raw::is_object);
         let mut bits = 0;
         for (key, value) in caps.members().filter(|(_, value)| value.is_object()) {
@@ -45,11 +45,11 @@ impl Abilities {
                 bits |= Self::ROOTS.0;
             }
         }
-        Abilities(bits)
+        Capabilities(bits)
     }
 
     /// A `ClientCapabilities` object that every revision can read.
-    pub fn to_capabilities(self) -> String {
+    pub fn to_json(self) -> String {
         let sampling = match (self.contains(Self::SAMPLING), self.contains(Self::SAMPLING_TOOLS)) {
             (_, true) => Some(r#""sampling":{"tools":{}}"#),
             (true, false) => Some(r#""sampling":{}"#),
@@ -69,7 +69,7 @@ impl Abilities {
     }
 
     /// What a client needs to answer this request. `None` if it is not one of the three questions.
-    pub fn needed_for(method: Method, params: Option<Raw>) -> Option<Abilities> {
+    pub fn needed_for(method: Method, params: Option<Raw>) -> Option<Capabilities> {
         let param = |key| params?.get(key).filter(|value| !value.is_null());
         Some(match method {
             Method::Sampling if param("tools").or(param("toolChoice")).is_some() => {

@@ -3,7 +3,7 @@
 use crate::mcp::{Fault, Reason};
 
 /// A refusal, a preflight or OAuth metadata.
-pub struct Answer {
+pub struct HttpResponse {
     pub status: u16,
     /// Lines ending in CRLF, with Content-Type if there is a body.
     pub headers: Vec<u8>,
@@ -12,25 +12,29 @@ pub struct Answer {
     pub reason: Reason,
 }
 
-impl Answer {
-    pub fn empty(status: u16) -> Answer {
-        Answer { status, headers: Vec::new(), body: Vec::new(), reason: Reason::Ok }
+impl HttpResponse {
+    pub fn empty(status: u16) -> HttpResponse {
+        HttpResponse { status, headers: Vec::new(), body: Vec::new(), reason: Reason::Ok }
     }
 
-    pub(super) fn json(body: Vec<u8>) -> Answer {
-        Answer { body, ..Answer::empty(200) }.header("Content-Type", "application/json")
+    pub(super) fn json(body: Vec<u8>) -> HttpResponse {
+        HttpResponse { body, ..HttpResponse::empty(200) }.header("Content-Type", "application/json")
     }
 
-    pub fn refusal(fault: Fault) -> Answer {
+    pub fn refusal(fault: Fault) -> HttpResponse {
         log::debug!("refused a request: {} ({})", fault.message, fault.reason);
-        Answer { status: fault.status, reason: fault.reason, ..Answer::json(fault.render(None)) }
+        HttpResponse {
+            status: fault.status,
+            reason: fault.reason,
+            ..HttpResponse::json(fault.render(None))
+        }
     }
 
-    pub fn forbidden(message: impl Into<String>) -> Answer {
-        Answer::refusal(Fault::new(Reason::Forbidden, message))
+    pub fn forbidden(message: impl Into<String>) -> HttpResponse {
+        HttpResponse::refusal(Fault::new(Reason::Forbidden, message))
     }
 
-    pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Answer {
+    pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> HttpResponse {
         for piece in [name.as_bytes(), b": ", value.as_ref(), b"\r\n"] {
             self.headers.extend_from_slice(piece);
         }
@@ -52,7 +56,7 @@ impl Denial {
     pub(super) const WRONG: Denial = Denial::Invalid("the token is not valid");
 
     /// The refusal, with the challenge of RFC 6750. `oauth` is that challenge's other parameters.
-    pub(super) fn answer(self, oauth: Option<String>) -> Answer {
+    pub(super) fn answer(self, oauth: Option<String>) -> HttpResponse {
         let (reason, code, message) = match self {
             Denial::Missing => (
                 Reason::Unauthorized,
@@ -66,7 +70,7 @@ impl Denial {
             // Not 401, which would make the client throw away a token that may well be good.
             Denial::NoKeys => {
                 let fault = Fault::new(Reason::Unavailable, "the keys of --jwks have not arrived");
-                return Answer::refusal(fault.status(503)).header("Retry-After", "3");
+                return HttpResponse::refusal(fault.status(503)).header("Retry-After", "3");
             }
         };
         let mut challenge =
@@ -74,6 +78,6 @@ impl Denial {
         if let Some(code) = code {
             challenge += &format!(r#", error="{code}", error_description="{message}""#);
         }
-        Answer::refusal(Fault::new(reason, message)).header("WWW-Authenticate", challenge)
+        HttpResponse::refusal(Fault::new(reason, message)).header("WWW-Authenticate", challenge)
     }
 }

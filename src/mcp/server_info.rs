@@ -5,7 +5,7 @@ use super::{Revision, SERVER_INFO, TASKS_EXTENSION, handshake};
 use crate::wire::{Raw, quote};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Greeting {
+pub struct ServerInfo {
     pub revision: Revision,
     pub name: String,
     pub version: String,
@@ -16,37 +16,37 @@ pub struct Greeting {
     rest: Vec<u8>,
 }
 
-impl Greeting {
-    pub fn from_initialize(result: Raw) -> Result<Greeting, String> {
+impl ServerInfo {
+    pub fn from_initialize(result: Raw) -> Result<ServerInfo, String> {
         let offered = result.get("protocolVersion");
         let revision = offered.and_then(|offered| Revision::parse(&offered.unquoted()?));
         match revision.filter(|revision| !revision.is_modern()) {
-            Some(revision) => Ok(Greeting::new(revision, result)),
+            Some(revision) => Ok(ServerInfo::new(revision, result)),
             None => Err(no_common_revision("initialize", offered)),
         }
     }
 
     /// The revision comes out legacy if the server lists no other.
-    pub fn from_discover(result: Raw) -> Result<Greeting, String> {
+    pub fn from_discover(result: Raw) -> Result<ServerInfo, String> {
         let offered = result.get("supportedVersions");
         match offered.and_then(handshake::pick) {
-            Some(revision) => Ok(Greeting::new(revision, result)),
+            Some(revision) => Ok(ServerInfo::new(revision, result)),
             None => Err(no_common_revision("server/discover", offered)),
         }
     }
 
     /// standpipe's own, on the merged endpoint. It offers everything, as a reload may add any server.
-    pub fn merged() -> Greeting {
+    pub fn merged() -> ServerInfo {
         let capabilities = concat!(
             r#"{"tools":{"listChanged":true},"prompts":{"listChanged":true},"#,
             r#""resources":{"listChanged":true,"subscribe":true},"completions":{},"logging":{}}"#
         );
         let result =
             format!(r#"{{"capabilities":{capabilities},"serverInfo":{}}}"#, handshake::IDENTITY);
-        Greeting::new(Revision::MODERN, Raw(result.as_bytes()))
+        ServerInfo::new(Revision::MODERN, Raw(result.as_bytes()))
     }
 
-    fn new(revision: Revision, result: Raw) -> Greeting {
+    fn new(revision: Revision, result: Raw) -> ServerInfo {
         fn object(value: Option<Raw>) -> Raw {
             value.filter(|value| value.is_object()).unwrap_or(Raw(b"{}"))
         }
@@ -70,7 +70,7 @@ impl Greeting {
         rest.cut(&["protocolVersion", "capabilities", "serverInfo"]);
         rest.cut(&["supportedVersions", "resultType", "ttlMs", "cacheScope"]);
         rest.cut_within("_meta", SERVER_INFO);
-        Greeting {
+        ServerInfo {
             revision,
             name,
             version,
