@@ -4,7 +4,7 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../src/front/envelope.rs"]
+#[path = "../../src/front/envelope/heads.rs"]
 mod front;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/mcp/mod.rs"]

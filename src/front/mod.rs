@@ -1,35 +1,47 @@
-//! What an HTTP request means, and how its response is written. Pure: `reactor` brings the bytes.
+//! The client transports. Each turns its requests into `route` events, and says how what comes back
+//! is written. Nothing here does I/O: `reactor` brings the bytes, and takes them away.
 
 pub mod envelope;
-mod home;
-mod manner;
-mod opening;
-mod pages;
-mod request;
-mod routes;
+mod gateway;
+pub mod http;
+mod message;
+mod sse;
+pub mod stdio;
+mod streamable;
 
-pub use home::{any_home, home};
-pub use manner::Manner;
-pub use pages::{Page, readiness};
-pub use request::{Request, own_id, scan};
-pub use routes::Route;
+pub use gateway::{ClientIo, Gateway};
+pub use message::scan;
 
 use crate::access::HttpResponse;
-use crate::mcp::{Fault, Reason};
-use crate::wire::http::HttpError;
+use crate::route::Sink;
+use http::{Page, Request, Route};
 
-/// `id` is the request's own, where it could be read.
-pub fn refusal(fault: Fault, id: Option<&[u8]>) -> HttpResponse {
-    let answer = HttpResponse { body: fault.render(id), ..HttpResponse::refusal(fault) };
-    if answer.status == 503 { answer.header("Retry-After", "1") } else { answer }
+/// What an HTTP request leads to.
+pub enum Served {
+    Respond(HttpResponse),
+    /// The response comes through the request's exchange, or has already come.
+    Pending,
+    /// The page must be rendered from a report of every loop.
+    Stats(Page),
 }
 
-pub fn malformed(error: HttpError) -> Fault {
-    let reason =
-        if matches!(error.status, 413 | 431) { Reason::TooLarge } else { Reason::InvalidRequest };
-    Fault::new(reason, error.message).status(error.status)
-}
-
-pub fn too_large(limit: usize) -> Fault {
-    Fault::new(Reason::TooLarge, format!("the message is longer than {limit} bytes (max-message)"))
+/// Gives a whole HTTP request to its transport. An envelope's is streamed, and never comes here.
+#[inline]
+pub fn serve(gateway: &mut Gateway, sink: Sink, request: &Request, bytes: &mut [u8]) -> Served {
+    let (head, body) = bytes.split_at_mut(request.head.len);
+    let response = match request.route {
+        Route::Mcp => streamable::serve(gateway, sink, request, head, body),
+        Route::Sse => sse::open(gateway, sink, request, head),
+        Route::Messages => Some(sse::post(gateway, sink, request, head, body)),
+        Route::Metrics | Route::Status => {
+            if let Some(exchange) = gateway.io.exchange(sink) {
+                exchange.outlives_input = true;
+            }
+            return Served::Stats(Page::new(request));
+        }
+        Route::Healthz | Route::Readyz | Route::Envelope => {
+            Some(http::readiness(gateway.router.plan(), request, gateway.draining))
+        }
+    };
+    response.map_or(Served::Pending, Served::Respond)
 }

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use mio::{Interest, Registry};
 
-use super::Source;
 use super::io::watch;
+use super::source::Source;
 use crate::sys::Timer;
 
 const MIN_REST: Duration = Duration::from_millis(5);
-/// A sweep that seems long may only have been descheduled.
+/// Bounded, because a sweep that seems long may only have been descheduled.
 const MAX_REST: Duration = Duration::from_millis(500);
 
 pub struct Alarm {
@@ -27,7 +27,7 @@ impl Alarm {
         Ok(Alarm { timer, due: None, not_before: Instant::now() })
     }
 
-    /// Sees that it rings at the earlier deadline, or soon after.
+    /// Makes it ring at the earlier deadline or soon after, unless it is set for an earlier one.
     #[inline]
     pub fn set(&mut self, one: Option<Instant>, other: Option<Instant>, now: Instant) {
         for at in [one, other].into_iter().flatten() {

@@ -1,7 +1,6 @@
-//! Listening sockets. One loop accepts, and hands each connection to a loop that has children.
+//! Listening sockets. One loop has them all, and accepts for the others.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -10,21 +9,23 @@ use std::time::{Duration, Instant};
 use mio::Interest;
 use mio::net::{TcpListener, UnixListener, UnixStream};
 use rustix::io::Errno;
-use rustix::net::{self, SocketFlags};
+use rustix::net;
 use rustls::ServerConnection;
 
-use super::http::{Conn, Seat};
-use super::io::{Socket, watch};
-use super::{Letter, Loop, Source};
+use super::conn::{Conn, ConnPermit};
+use super::io::Socket;
+use super::messages::Shared;
+use super::source::Source;
+use super::turn::Turn;
 use crate::config::Listen;
-use crate::front;
+use crate::sys;
 
-/// Connections accepted in one turn, from each listener.
+/// How many connections are accepted in one turn, from each listener.
 const BUDGET: usize = 64;
 /// The kernel lowers it to `somaxconn`.
 const BACKLOG: i32 = 65_535;
 const RETRY: Duration = Duration::from_millis(100);
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Listener {
     fd: OwnedFd,
@@ -55,6 +56,19 @@ impl Listener {
         Ok(listener)
     }
 
+    /// `None` for a connection that was lost, or that is too far past `max-connections`.
+    fn accept(&self, shared: &Shared, most: usize, now: Instant) -> Result<Option<Conn>, Errno> {
+        let (fd, peer) = match sys::accept(&self.fd) {
+            Err(Errno::INTR | Errno::CONNABORTED) => return Ok(None),
+            accepted => accepted?,
+        };
+        let Some(permit) = ConnPermit::take(&shared.connections, most) else { return Ok(None) };
+        // A Unix socket never leaves the machine, and its clients expect no TLS.
+        let tls = peer.and_then(|_| shared.access.tls());
+        let Ok(tls) = tls.map(ServerConnection::new).transpose() else { return Ok(None) };
+        Ok(Some(Conn::new(Socket::new(fd, tls), peer, self.is_loopback(), permit, now)))
+    }
+
     fn is_loopback(&self) -> bool {
         !matches!(self.address, Listen::Tcp(address) if !address.ip().to_canonical().is_loopback())
     }
@@ -77,92 +91,65 @@ impl Drop for Listener {
 #[derive(Default)]
 pub struct Listeners {
     all: Vec<Listener>,
-    /// No event will come for the connections that are already waiting.
+    /// When to try again after a failure. No event will come for the connections that wait.
     retry_at: Option<Instant>,
-    complained: Option<Instant>,
+    warned_at: Option<Instant>,
 }
 
-impl Loop {
-    pub fn listen(&mut self, listener: Listener) -> io::Result<()> {
-        watch(&self.ends.registry, &listener.fd, Source::Listeners.token(), Interest::READABLE)?;
-        self.listeners.all.push(listener);
+impl Listeners {
+    pub fn add(&mut self, listener: Listener, turn: &Turn) -> io::Result<()> {
+        turn.watch(&listener.fd, Source::Listeners, Interest::READABLE)?;
+        self.all.push(listener);
         Ok(())
     }
 
-    pub(super) fn accept(&mut self) {
-        for index in 0..self.listeners.all.len() {
-            if (0..BUDGET).all(|_| self.accept_one(index)) {
-                self.ends.again.push(Source::Listeners);
+    pub fn is_retry_due(&mut self, turn: &mut Turn) -> bool {
+        self.retry_at.take_if(|at| turn.is_due(*at)).is_some()
+    }
+
+    /// The connections that wait, up to one turn's budget. `most` is `max-connections`.
+    pub fn accept(&mut self, shared: &Shared, most: usize, turn: &mut Turn) -> Vec<Conn> {
+        self.accept_up_to(BUDGET, shared, most, turn)
+    }
+
+    /// Stops listening. The clients in the backlog believe that they are connected, so they are
+    /// accepted first.
+    pub fn close(&mut self, shared: &Shared, most: usize, turn: &mut Turn) -> Vec<Conn> {
+        let last = self.accept_up_to(BACKLOG as usize, shared, most, turn);
+        self.all.clear();
+        last
+    }
+
+    fn accept_up_to(
+        &mut self,
+        budget: usize,
+        shared: &Shared,
+        most: usize,
+        turn: &mut Turn,
+    ) -> Vec<Conn> {
+        let (mut conns, mut failure) = (Vec::new(), None);
+        for listener in &self.all {
+            let accept = |_| listener.accept(shared, most, turn.now).map(|conn| conns.extend(conn));
+            match (0..budget).try_for_each(accept) {
+                Ok(()) => turn.revisit(Source::Listeners),
+                Err(Errno::AGAIN) => {}
+                Err(errno) => failure = Some(errno),
             }
         }
+        failure.into_iter().for_each(|errno| self.retry_later(errno, turn));
+        conns
     }
 
-    pub(super) fn retry_accept(&mut self) {
-        if self.listeners.retry_at.take_if(|at| self.ends.is_due(*at)).is_some() {
-            self.accept();
-        }
-    }
-
-    /// The clients in the backlog believe that they are connected, so they are served.
-    pub(super) fn close_listeners(&mut self) {
-        for index in 0..self.listeners.all.len() {
-            let _ = (0..BACKLOG).all(|_| self.accept_one(index));
-        }
-        self.listeners.all.clear();
-    }
-
-    /// Tells whether there may be more.
-    fn accept_one(&mut self, index: usize) -> bool {
-        let listener = &self.listeners.all[index];
-        let (fd, peer) = match net::acceptfrom_with(
-            &listener.fd,
-            SocketFlags::NONBLOCK | SocketFlags::CLOEXEC,
-        ) {
-            Ok(accepted) => accepted,
-            Err(Errno::AGAIN) => return false,
-            Err(Errno::INTR | Errno::CONNABORTED) => return true,
-            Err(errno) => {
-                self.cannot_accept(errno);
-                return false;
-            }
-        };
-        let plan = self.router.plan();
-        let Some(seat) = Seat::take(&self.ends.shared, plan.config.max_connections) else {
-            return true;
-        };
-        let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok()).map(|peer| peer.ip());
-        // A Unix socket never leaves the machine, and its clients expect no TLS.
-        let tls = peer.and_then(|_| self.ends.shared.guard.tls());
-        let Ok(tls) = tls.map(ServerConnection::new).transpose() else { return true };
-        let home = if tls.is_some() {
-            // A handshake is work that any loop can share.
-            self.turn = self.turn.wrapping_add(1);
-            self.turn % plan.config.threads
-        } else {
-            front::any_home(plan, &mut self.turn)
-        };
-        let conn =
-            Conn::new(Socket::new(fd, tls), peer, listener.is_loopback(), seat, self.ends.now);
-        if home == self.ends.me {
-            self.adopt(conn);
-        } else {
-            self.ends.post(home, Letter::Connection(conn));
-        }
-        true
-    }
-
-    fn cannot_accept(&mut self, errno: Errno) {
-        let now = self.ends.now;
-        if self.listeners.complained.is_none_or(|at| now > at + COMPLAINT_INTERVAL) {
-            self.listeners.complained = Some(now);
-            let advice = if matches!(errno, Errno::MFILE | Errno::NFILE) {
-                "out of file descriptors (ulimit -n): "
-            } else {
-                ""
+    fn retry_later(&mut self, errno: Errno, turn: &mut Turn) {
+        if self.warned_at.is_none_or(|at| turn.now > at + WARNING_INTERVAL) {
+            self.warned_at = Some(turn.now);
+            let advice = match errno {
+                Errno::MFILE | Errno::NFILE => "out of file descriptors (ulimit -n): ",
+                _ => "",
             };
             log::warn!("new connections must wait: {advice}{errno}");
         }
-        self.listeners.retry_at = Some(now + RETRY);
-        self.ends.sweep_by(now + RETRY);
+        self.retry_at = Some(turn.now + RETRY);
+        turn.sweep_by(turn.now + RETRY);
     }
 }

@@ -3,30 +3,30 @@
 use mio::Token;
 
 use super::io::Key;
-use crate::route::Id;
+use crate::route::{ChildId, Id};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
     Conn(Key),
     /// The pipes of a child.
-    Stdin(Id),
-    Stdout(Id),
-    Stderr(Id),
+    Stdin(ChildId),
+    Stdout(ChildId),
+    Stderr(ChildId),
     Listeners,
     Alarm,
-    Letters,
+    Messages,
 }
 
 impl Source {
     pub fn token(self) -> Token {
         let (kind, name) = match self {
             Source::Conn(key) => (0, key),
-            Source::Stdin(child) => (1, child),
-            Source::Stdout(child) => (2, child),
-            Source::Stderr(child) => (3, child),
+            Source::Stdin(child) => (1, child.number()),
+            Source::Stdout(child) => (2, child.number()),
+            Source::Stderr(child) => (3, child.number()),
             Source::Listeners => (4, 0),
             Source::Alarm => (5, 0),
-            Source::Letters => return super::Mailbox::<()>::TOKEN,
+            Source::Messages => (6, 0),
         };
         Token((name as usize) << 3 | kind)
     }
@@ -37,12 +37,12 @@ impl Source {
         let name = (token >> 3) as u64;
         match token & 7 {
             0 => Source::Conn(name),
-            1 => Source::Stdin(name),
-            2 => Source::Stdout(name),
-            3 => Source::Stderr(name),
+            1 => Source::Stdin(Id::from_number(name)),
+            2 => Source::Stdout(Id::from_number(name)),
+            3 => Source::Stderr(Id::from_number(name)),
             4 => Source::Listeners,
             5 => Source::Alarm,
-            _ => Source::Letters,
+            _ => Source::Messages,
         }
     }
 }

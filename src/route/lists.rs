@@ -12,26 +12,27 @@ use crate::mcp::{Method, mirror};
 use crate::wire::{Raw, quote};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum ListKind {
     Tools,
     Prompts,
     Resources,
     Templates,
 }
 
-impl Kind {
-    pub const ALL: [Kind; 4] = [Kind::Tools, Kind::Prompts, Kind::Resources, Kind::Templates];
-    pub const RESOURCES: [Kind; 2] = [Kind::Resources, Kind::Templates];
+impl ListKind {
+    pub const ALL: [ListKind; 4] =
+        [ListKind::Tools, ListKind::Prompts, ListKind::Resources, ListKind::Templates];
+    pub const RESOURCES: [ListKind; 2] = [ListKind::Resources, ListKind::Templates];
 
     /// The request that lists it, the result's member, an entry's key and the change notice.
-    fn words(self) -> (Method, &'static str, &'static str, Method) {
+    fn names(self) -> (Method, &'static str, &'static str, Method) {
         match self {
-            Kind::Tools => (Method::ToolsList, "tools", "name", Method::ToolsChanged),
-            Kind::Prompts => (Method::PromptsList, "prompts", "name", Method::PromptsChanged),
-            Kind::Resources => {
+            ListKind::Tools => (Method::ToolsList, "tools", "name", Method::ToolsChanged),
+            ListKind::Prompts => (Method::PromptsList, "prompts", "name", Method::PromptsChanged),
+            ListKind::Resources => {
                 (Method::ResourcesList, "resources", "uri", Method::ResourcesChanged)
             }
-            Kind::Templates => (
+            ListKind::Templates => (
                 Method::TemplatesList,
                 "resourceTemplates",
                 "uriTemplate",
@@ -40,29 +41,31 @@ impl Kind {
         }
     }
 
-    pub fn listed_by(method: Method) -> Option<Kind> {
-        Kind::ALL.into_iter().find(|kind| kind.method() == method)
+    pub fn listed_by(method: Method) -> Option<ListKind> {
+        ListKind::ALL.into_iter().find(|kind| kind.method() == method)
     }
 
     pub fn method(self) -> Method {
-        self.words().0
+        self.names().0
     }
 
     pub fn member(self) -> &'static str {
-        self.words().1
+        self.names().1
     }
 
     pub fn notice(self) -> Method {
-        self.words().3
+        self.names().3
     }
 }
 
 pub struct Entry {
-    /// The child's name or URI for it, and the same as the child spelled it.
+    /// The child's name or URI for it.
     pub name: String,
+    /// The same as a JSON string, exactly as the child spelled it.
     pub own: Arc<[u8]>,
-    /// Its name on the merged endpoint, and the entry under that name.
+    /// Its name on the merged endpoint.
     pub shown: String,
+    /// The whole entry, under the name `shown`.
     pub json: Vec<u8>,
     pub params: mirror::Params,
 }
@@ -77,7 +80,21 @@ pub struct List {
 /// The newest lists that any loop has fetched from a shared pool. A loop takes one while the
 /// server has no child, so that its clients neither lose the tools nor wake an idle server.
 #[derive(Default)]
-pub struct LastLists(pub Mutex<[Option<LastList>; 4]>);
+pub struct LastLists(Mutex<[Option<LastList>; 4]>);
+
+impl LastLists {
+    pub fn get(&self, kind: ListKind) -> Option<LastList> {
+        self.0.lock()[kind as usize].clone()
+    }
+
+    pub fn set(&self, kind: ListKind, list: LastList) {
+        self.0.lock()[kind as usize] = Some(list);
+    }
+
+    pub fn mark_stale(&self, kind: ListKind) {
+        self.0.lock()[kind as usize].iter_mut().for_each(|last| last.stale = true);
+    }
+}
 
 #[derive(Clone)]
 pub struct LastList {
@@ -88,8 +105,8 @@ pub struct LastList {
 
 impl List {
     /// Makes a list of the entries that a child gave.
-    pub fn new<'a>(kind: Kind, server: &Server, items: impl Iterator<Item = Raw<'a>>) -> List {
-        let key = kind.words().2;
+    pub fn new<'a>(kind: ListKind, server: &Server, items: impl Iterator<Item = Raw<'a>>) -> List {
+        let key = kind.names().2;
         let mut named: Vec<_> =
             items.filter_map(|item| Some((item, item.get(key)?, item.get(key)?.text()?))).collect();
         let mut list = List::default();
@@ -134,7 +151,7 @@ impl List {
         self.entries.iter()
     }
 
-    /// By its merged name, or by the child's own.
+    /// Finds an entry by its merged name or, if not `merged`, by the child's own.
     #[inline]
     pub fn get(&self, name: &[u8], merged: bool) -> Option<&Entry> {
         let index = if merged { &self.by_shown } else { &self.by_name };

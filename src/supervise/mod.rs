@@ -14,7 +14,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP};
 use spawner::Spawner;
 
 use crate::config::Config;
-use crate::reactor::{Errand, Letter, Shared};
+use crate::reactor::{LoopMsg, Shared, SupervisorMsg};
 use crate::route::Plan;
 use crate::{observe, sys};
 
@@ -39,7 +39,7 @@ pub fn serve(
     let (mut supervisor, threads) = start::start(config, preface)?;
     sys::notify("READY=1");
     supervisor.run(reload);
-    supervisor.tell_all(|| Letter::Exit);
+    supervisor.tell_all(|| LoopMsg::Exit);
     threads.into_iter().for_each(|thread| drop(thread.join()));
     supervisor.failure.take().map_or(Ok(()), |cause| Err(Failure::Unavailable(cause)))
 }
@@ -56,7 +56,7 @@ enum Stage {
 struct Supervisor {
     poll: Poll,
     signals: start::Signals,
-    errands: Receiver<Errand>,
+    messages: Receiver<SupervisorMsg>,
     shared: Arc<Shared>,
     plan: Arc<Plan>,
     spawner: Spawner,
@@ -85,10 +85,10 @@ impl Supervisor {
                     _ => self.interrupt(),
                 }
             }
-            self.shared.main.has_rung();
+            self.shared.supervisor.was_woken();
             // Only those that are here now, so that a stream of them keeps no signal waiting.
-            for _ in 0..self.errands.len() {
-                self.errands.try_recv().into_iter().for_each(|errand| self.errand(errand));
+            for _ in 0..self.messages.len() {
+                self.messages.try_recv().into_iter().for_each(|message| self.receive(message));
             }
             if self.deadline.take_if(|at| *at <= Instant::now()).is_some() {
                 self.cut_short();
@@ -100,29 +100,31 @@ impl Supervisor {
         }
     }
 
-    fn errand(&mut self, errand: Errand) {
-        match (errand, self.stage) {
-            (Errand::Spawn(child, server, tenant), _) => {
-                self.spawner.request(child, server, tenant)
+    fn receive(&mut self, message: SupervisorMsg) {
+        match (message, self.stage) {
+            (SupervisorMsg::Spawn(child, server, env), _) => {
+                self.spawner.request(child, server, env)
             }
-            (Errand::Started(child), _) => self.spawner.started(child),
-            (Errand::Stop(child), _) => self.spawner.stop(child),
-            (Errand::Kill(child), _) => self.spawner.kill(child),
-            (Errand::Quiet, Stage::Draining(1)) => self.stop(),
-            (Errand::Quiet, Stage::Draining(left)) => self.stage = Stage::Draining(left - 1),
-            (Errand::Stopped, Stage::Stopping(left)) => self.stage = Stage::Stopping(left - 1),
-            (Errand::Quiet | Errand::Stopped, _) => {}
-            (Errand::OutputFailed(cause), _) => self.failure = Some(cause),
-            (Errand::InputEnded, _) => self.drain(),
-            (Errand::OutputEnded, _) => {
+            (SupervisorMsg::Ready(child), _) => self.spawner.ready(child),
+            (SupervisorMsg::Stop(child), _) => self.spawner.stop(child),
+            (SupervisorMsg::Kill(child), _) => self.spawner.kill(child),
+            (SupervisorMsg::Quiet, Stage::Draining(1)) => self.stop(),
+            (SupervisorMsg::Quiet, Stage::Draining(left)) => self.stage = Stage::Draining(left - 1),
+            (SupervisorMsg::Stopped, Stage::Stopping(left)) => {
+                self.stage = Stage::Stopping(left - 1)
+            }
+            (SupervisorMsg::Quiet | SupervisorMsg::Stopped, _) => {}
+            (SupervisorMsg::OutputFailed(cause), _) => self.failure = Some(cause),
+            (SupervisorMsg::InputEnded, _) => self.drain(),
+            (SupervisorMsg::OutputEnded, _) => {
                 self.output_open = false;
                 self.stop();
             }
         }
     }
 
-    fn tell_all(&self, letter: impl Fn() -> Letter) {
-        self.shared.loops.iter().for_each(|mailbox| mailbox.send(letter()));
+    fn tell_all(&self, message: impl Fn() -> LoopMsg) {
+        self.shared.loops.iter().for_each(|mailbox| mailbox.send(message()));
     }
 
     fn interrupt(&mut self) {
@@ -154,7 +156,7 @@ impl Supervisor {
         if self.stage == Stage::Serving {
             sys::notify("STOPPING=1");
             self.stage = Stage::Draining(self.shared.loops.len());
-            self.tell_all(|| Letter::Drain);
+            self.tell_all(|| LoopMsg::Drain);
         }
     }
 
@@ -163,7 +165,7 @@ impl Supervisor {
             self.stage = Stage::Stopping(self.shared.loops.len());
             self.deadline = self.signalled.then(|| Instant::now() + OUTPUT_WAIT);
             self.give_up = Some(Instant::now() + CHILD_WAIT);
-            self.tell_all(|| Letter::Stop);
+            self.tell_all(|| LoopMsg::Stop);
         }
     }
 
@@ -172,7 +174,7 @@ impl Supervisor {
             return;
         }
         sys::notify("RELOADING=1");
-        match reload().and_then(|config| self.shared.guard.reload(&config).map(|()| config)) {
+        match reload().and_then(|config| self.shared.access.reload(&config).map(|()| config)) {
             Ok(config) => self.adopt(config),
             Err(cause) => log::error!("reload failed: {cause}; nothing has changed"),
         }
@@ -201,15 +203,16 @@ impl Supervisor {
         observe::log::init(config.log_level, config.log_format);
 
         self.plan = Arc::new(Plan::new(config, Some(&old)));
-        self.tell_all(|| Letter::Reload(self.plan.clone()));
-        let count = |plan: &Plan, test: &dyn Fn(&crate::route::Served) -> bool| {
-            plan.servers.iter().filter(|served| test(served)).count()
+        self.tell_all(|| LoopMsg::Reload(self.plan.clone()));
+        let count = |plan: &Plan, test: &dyn Fn(&crate::route::Backend) -> bool| {
+            plan.backends.iter().filter(|backend| test(backend)).count()
         };
-        let added = count(&self.plan, &|served| old.at(served.slot).is_none());
-        let kept =
-            count(&self.plan, &|served| old.at(served.slot).is_some_and(|was| was.id == served.id));
-        let removed = count(&old, &|served| self.plan.at(served.slot).is_none());
-        let changed = self.plan.servers.len() - added - kept;
+        let added = count(&self.plan, &|backend| old.backend(backend.endpoint).is_none());
+        let kept = count(&self.plan, &|backend| {
+            old.backend(backend.endpoint).is_some_and(|was| was.id == backend.id)
+        });
+        let removed = count(&old, &|backend| self.plan.backend(backend.endpoint).is_none());
+        let changed = self.plan.backends.len() - added - kept;
         log::info!(
             "reloaded: {added} added, {changed} changed, {removed} removed, {kept} untouched"
         );

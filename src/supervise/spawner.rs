@@ -8,8 +8,8 @@ use foldhash::HashMap;
 
 use super::process::{Pipes, Processes};
 use crate::config::Server;
-use crate::reactor::{Letter, Shared};
-use crate::route::{Departure, Id, Tenant};
+use crate::reactor::{LoopMsg, Shared};
+use crate::route::{ChildId, Departure, Id, TenantEnv};
 
 /// A child that has not shaken hands by then is probably waiting, not working.
 const START_TURN: Duration = Duration::from_secs(1);
@@ -17,10 +17,10 @@ const START_TURN: Duration = Duration::from_secs(1);
 pub struct Spawner {
     processes: Processes,
     shared: Arc<Shared>,
-    pids: HashMap<Id, u32>,
-    waiting: VecDeque<(Id, Arc<Server>, Tenant)>,
+    pids: HashMap<ChildId, u32>,
+    waiting: VecDeque<(ChildId, Arc<Server>, TenantEnv)>,
     /// Each with the end of its turn, in order.
-    starting: Vec<(Id, Instant)>,
+    starting: Vec<(ChildId, Instant)>,
     at_once: usize,
 }
 
@@ -38,51 +38,51 @@ impl Spawner {
         }
     }
 
-    pub fn request(&mut self, child: Id, server: Arc<Server>, tenant: Tenant) {
+    pub fn request(&mut self, child: ChildId, server: Arc<Server>, env: TenantEnv) {
         if server.envelope {
-            self.spawn(child, &server, &tenant);
+            self.spawn(child, &server, &env);
         } else {
-            self.waiting.push_back((child, server, tenant));
+            self.waiting.push_back((child, server, env));
         }
     }
 
-    fn spawn(&mut self, child: Id, server: &Server, tenant: &Tenant) -> bool {
-        let letter = match self.processes.spawn(
-            child,
+    fn spawn(&mut self, child: ChildId, server: &Server, env: &TenantEnv) -> bool {
+        let message = match self.processes.spawn(
+            child.number(),
             &server.launch,
-            tenant.as_deref().unwrap_or_default(),
+            env.as_deref().unwrap_or_default(),
         ) {
             Ok(Pipes { pid, stdin, stdout, stderr }) => {
                 self.pids.insert(child, pid);
-                Letter::Spawned { child, pid, pipes: [stdin, stdout, stderr] }
+                LoopMsg::Spawned(child, pid, [stdin, stdout, stderr])
             }
-            Err(error) => Letter::Departed(child, Departure::NotStarted(error.to_string())),
+            Err(error) => LoopMsg::Departed(child, Departure::NotStarted(error.to_string())),
         };
-        self.tell(child, letter);
+        self.tell(child, message);
         self.pids.contains_key(&child)
     }
 
-    fn tell(&self, child: Id, letter: Letter) {
-        self.shared.loops[(child % self.shared.loops.len() as u64) as usize].send(letter);
+    fn tell(&self, child: ChildId, message: LoopMsg) {
+        self.shared.loops[child.loop_id(self.shared.loops.len())].send(message);
     }
 
-    pub fn started(&mut self, child: Id) {
+    pub fn ready(&mut self, child: ChildId) {
         self.starting.retain(|&(starting, _)| starting != child);
     }
 
-    pub fn stop(&mut self, child: Id) {
-        self.processes.stop(child, Instant::now());
+    pub fn stop(&mut self, child: ChildId) {
+        self.processes.stop(child.number(), Instant::now());
         if let Some(place) = self.waiting.iter().position(|&(waiting, ..)| waiting == child) {
             self.waiting.remove(place);
             self.tell(
                 child,
-                Letter::Departed(child, Departure::NotStarted("it was stopped".into())),
+                LoopMsg::Departed(child, Departure::NotStarted("it was stopped".into())),
             );
         }
     }
 
-    pub fn kill(&mut self, child: Id) {
-        self.processes.kill(child);
+    pub fn kill(&mut self, child: ChildId) {
+        self.processes.kill(child.number());
     }
 
     pub fn kill_all(&mut self) {
@@ -90,10 +90,11 @@ impl Spawner {
     }
 
     pub fn reap(&mut self) {
-        for (child, exit) in self.processes.reap() {
-            self.started(child);
+        for (number, exit) in self.processes.reap() {
+            let child = ChildId::from_number(number);
+            self.ready(child);
             let how = format!("pid {}, {exit}", self.pids.remove(&child).unwrap_or(0));
-            self.tell(child, Letter::Departed(child, Departure::Exited { code: exit.code, how }));
+            self.tell(child, LoopMsg::Departed(child, Departure::Exited { code: exit.code, how }));
         }
     }
 
@@ -102,9 +103,9 @@ impl Spawner {
         let now = Instant::now();
         self.starting.retain(|&(_, until)| until > now);
         while self.starting.len() < self.at_once
-            && let Some((child, server, tenant)) = self.waiting.pop_front()
+            && let Some((child, server, env)) = self.waiting.pop_front()
         {
-            if self.spawn(child, &server, &tenant) {
+            if self.spawn(child, &server, &env) {
                 self.starting.push((child, now + START_TURN));
             }
         }

@@ -17,7 +17,7 @@ use super::{Failure, Spawner, Stage, Supervisor};
 use crate::access::{self, AccessPolicy, Signer};
 use crate::config::{Config, Listen, Mode};
 use crate::reactor::{Listener, Loop, Mailbox, Shared};
-use crate::route::{Common, Plan, Router};
+use crate::route::{Plan, Router, SharedState};
 use crate::sys;
 
 pub type Signals = SignalDelivery<UnixStream, SignalOnly>;
@@ -28,8 +28,8 @@ pub(super) fn start(
 ) -> Result<(Supervisor, Vec<JoinHandle<()>>), Failure> {
     sys::tune_allocator();
     sys::raise_descriptor_limit();
-    let guard = AccessPolicy::new(&config).map_err(Failure::Config)?;
-    let seal = match config.listen[..] {
+    let policy = AccessPolicy::new(&config).map_err(Failure::Config)?;
+    let signer = match config.listen[..] {
         // No session outlives its stdin, so no secret is kept.
         [] => Signer::new(&access::random::<32>()),
         _ => Signer::load(config.access.session_secret_file.as_deref()).map_err(Failure::Config)?,
@@ -45,7 +45,7 @@ pub(super) fn start(
     let listeners = config.listen.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
     let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.clone()).collect();
 
-    let (supervisor, mut loops) = assemble(config, guard, seal, listeners).map_err(|error| {
+    let (supervisor, mut loops) = assemble(config, policy, signer, listeners).map_err(|error| {
         Failure::Unavailable(format!("cannot set up the loops (threads, ulimit -n): {error}"))
     })?;
     let no_thread = |error| {
@@ -57,8 +57,8 @@ pub(super) fn start(
         loops[0].serve_stdio(preface).map_err(no_thread)?;
     }
     announce(&supervisor.plan.config, &addresses);
-    let run = |(each, (gate, thread)): (Loop, (crossbeam_channel::Sender<Loop>, _))| {
-        let _ = gate.send(each);
+    let run = |(each, (sender, thread)): (Loop, (crossbeam_channel::Sender<Loop>, _))| {
+        let _ = sender.send(each);
         thread
     };
     Ok((supervisor, loops.into_iter().zip(threads).map(run).collect()))
@@ -75,8 +75,8 @@ fn start_thread(number: usize) -> io::Result<(crossbeam_channel::Sender<Loop>, J
 
 fn assemble(
     config: Config,
-    guard: Arc<AccessPolicy>,
-    seal: Signer,
+    policy: Arc<AccessPolicy>,
+    signer: Signer,
     listeners: Vec<Listener>,
 ) -> io::Result<(Supervisor, Vec<Loop>)> {
     let poll = Poll::new()?;
@@ -88,22 +88,23 @@ fn assemble(
     )?;
     let signals =
         Signals::with_pipe(reader, writer, SignalOnly, [SIGCHLD, SIGHUP, SIGINT, SIGTERM])?;
-    let (main, errands) = Mailbox::new(&poll)?;
+    let (main, messages) = Mailbox::new(&poll)?;
 
     let polls = (0..config.threads).map(|_| Poll::new()).collect::<io::Result<Vec<_>>>()?;
-    let (mailboxes, letters): (Vec<_>, Vec<_>) =
+    let (mailboxes, receivers): (Vec<_>, Vec<_>) =
         polls.iter().map(Mailbox::new).collect::<io::Result<_>>()?;
-    let shared = Shared::new(mailboxes, main, guard);
-    let common = Arc::new(Common::new(seal, u64::from_ne_bytes(access::random()), config.threads));
+    let shared = Shared::new(mailboxes, main, policy);
+    let state =
+        Arc::new(SharedState::new(signer, u64::from_ne_bytes(access::random()), config.threads));
     let plan = Arc::new(Plan::new(config, None));
     let epoch = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
     let mut loops = Vec::new();
-    for (me, (poll, letters)) in polls.into_iter().zip(letters).enumerate() {
+    for (loop_id, (poll, receivers)) in polls.into_iter().zip(receivers).enumerate() {
         loops.push(Loop::new(
-            me,
+            loop_id,
             poll,
-            letters,
-            Router::new(me, plan.clone(), common.clone(), epoch),
+            receivers,
+            Router::new(loop_id, plan.clone(), state.clone(), epoch),
             shared.clone(),
         )?);
     }
@@ -116,7 +117,7 @@ fn assemble(
         Supervisor {
             poll,
             signals,
-            errands,
+            messages,
             shared,
             plan,
             spawner,

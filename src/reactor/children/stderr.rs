@@ -1,59 +1,50 @@
 //! A child's stderr, which is always drained, and logged under its server's name.
 
-use super::Child;
-use crate::reactor::io::Read;
-use crate::reactor::{Ends, Source};
-use crate::route::Id;
+use crate::reactor::io::{Buffers, Pipe, Read};
 
 /// A longer line is logged in pieces.
 const MAX_LINE: usize = 8 * 1024;
 /// Enough reads to empty a pipe.
 const LAST_BUDGET: usize = 64;
 
-impl Ends {
-    pub(in crate::reactor) fn read_stderr(&mut self, id: Id) {
-        if self.read_stderr_once(id) {
-            self.again.push(Source::Stderr(id));
-        }
+#[derive(Default)]
+pub struct StderrLog {
+    pipe: Option<Pipe>,
+    unfinished: Vec<u8>,
+}
+
+impl StderrLog {
+    pub fn new(pipe: Pipe) -> StderrLog {
+        StderrLog { pipe: Some(pipe), unfinished: Vec::new() }
     }
 
-    pub(super) fn read_last_stderr(&mut self, id: Id) {
-        let _ = (0..LAST_BUDGET).all(|_| self.read_stderr_once(id));
-        if let Some(child) = self.children.get(&id) {
-            child.log(&child.complaint);
-        }
-    }
-
-    /// Tells whether there may be more.
-    fn read_stderr_once(&mut self, id: Id) -> bool {
-        let Some(child) = self.children.get_mut(&id) else { return false };
-        let Some(stderr) = &mut child.stderr else { return false };
-        let mut text = self.buffers.take();
-        text.extend(std::mem::take(&mut child.complaint));
-        let read = stderr.read(&mut text);
+    /// Reads once. Returns whether there may be more.
+    pub fn read(&mut self, server: &str, buffers: &mut Buffers) -> bool {
+        let Some(pipe) = &mut self.pipe else { return false };
+        let mut text = buffers.take();
+        text.extend(std::mem::take(&mut self.unfinished));
+        let read = pipe.read(&mut text);
         let whole = memchr::memrchr(b'\n', &text).map_or(0, |last| last + 1);
         let (lines, rest) = text.split_at(whole + (text.len() - whole) / MAX_LINE * MAX_LINE);
-        lines
-            .split(|&byte| byte == b'\n')
-            .flat_map(|line| line.chunks(MAX_LINE))
-            .for_each(|line| child.log(line));
-        child.complaint = rest.to_vec();
-        self.buffers.give(&mut text);
+        let lines = lines.split(|&byte| byte == b'\n').flat_map(|line| line.chunks(MAX_LINE));
+        lines.for_each(|line| log_line(server, line));
+        self.unfinished = rest.to_vec();
+        buffers.give(&mut text);
         if read == Read::End {
-            child.stderr = None;
+            self.pipe = None;
         }
         read == Read::More
     }
+
+    /// Logs all that a child wrote before it exited.
+    pub fn finish(mut self, server: &str, buffers: &mut Buffers) {
+        let _ = (0..LAST_BUDGET).all(|_| self.read(server, buffers));
+        log_line(server, &self.unfinished);
+    }
 }
 
-impl Child {
-    fn log(&self, line: &[u8]) {
-        if !line.trim_ascii().is_empty() {
-            log::info!(
-                "server {:?}: stderr: {}",
-                self.server.name,
-                String::from_utf8_lossy(line.trim_ascii_end())
-            );
-        }
+fn log_line(server: &str, line: &[u8]) {
+    if !line.trim_ascii().is_empty() {
+        log::info!("server {server:?}: stderr: {}", String::from_utf8_lossy(line.trim_ascii_end()));
     }
 }

@@ -1,5 +1,10 @@
 //! One loop's spare buffers. Nothing that is idle holds a buffer, and a warm loop allocates none.
 
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use super::shared_buf::{MIN_SHARE, Offer, SharedBuf};
+
 const SMALL: usize = 32 * 1024;
 /// A buffer past this size is handed out only to those who need one.
 const LARGE: usize = 256 * 1024;
@@ -13,13 +18,13 @@ pub const LEAD: usize = 64;
 pub struct Buffers {
     small: Stack,
     large: Stack,
-    pub(super) offer: super::loan::Offer,
+    offer: Offer,
 }
 
 #[derive(Default)]
 struct Stack {
     spare: Vec<Vec<u8>>,
-    /// How many at the bottom have lain there since the last trim.
+    /// How many at the bottom have not been taken since the last trim.
     unused: usize,
 }
 
@@ -88,6 +93,39 @@ impl Buffers {
             self.give(&mut std::mem::replace(buf, large));
         } else {
             buf.reserve_exact(size - buf.len());
+        }
+    }
+
+    /// Lets outputs share the bytes of `buf` before `end`. [`Buffers::end_offer`] must follow before
+    /// `buf` changes its length.
+    #[inline]
+    pub fn offer(&mut self, buf: &Vec<u8>, end: usize) {
+        if end >= MIN_SHARE {
+            self.offer = Offer::new(buf, end);
+        }
+    }
+
+    pub(super) fn share(&mut self, bytes: &[u8]) -> Option<(SharedBuf, Range<usize>)> {
+        self.offer.share(bytes)
+    }
+
+    /// True means that `buf` was shared, and now holds only a lead and what came after `end`.
+    #[inline]
+    pub fn end_offer(&mut self, buf: &mut Vec<u8>, end: usize) -> bool {
+        let offer = (end >= MIN_SHARE).then(|| std::mem::take(&mut self.offer));
+        let Some(shared) = offer.and_then(Offer::end) else { return false };
+        let mut rest = Vec::new();
+        self.reserve_input(&mut rest, buf.len() - end);
+        rest.extend_from_slice(&buf[end..]);
+        shared.get_or_init(|| std::mem::replace(buf, rest));
+        self.give_shared(shared);
+        true
+    }
+
+    /// Takes a shared buffer back, if this was its last share.
+    pub(super) fn give_shared(&mut self, shared: SharedBuf) {
+        if let Some(mut buf) = Arc::into_inner(shared).and_then(OnceLock::into_inner) {
+            self.give(&mut buf);
         }
     }
 

@@ -6,15 +6,16 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::loan::Lent;
-use super::{Buffers, Outlet};
+use super::buffers::Buffers;
+use super::shared_buf::SharedBuf;
+use super::transfer::Destination;
 
-/// Chunks in one write.
+/// The most chunks in one write.
 const MAX_SLICES: usize = 64;
 
 #[derive(Default)]
 pub struct Output {
-    /// None is empty.
+    /// No chunk is empty.
     chunks: VecDeque<Chunk>,
     /// How much of the first has been written.
     sent: usize,
@@ -23,16 +24,16 @@ pub struct Output {
 
 enum Chunk {
     Own(Vec<u8>),
-    Lent(Lent, Range<usize>),
+    Shared(SharedBuf, Range<usize>),
 }
 
 impl Chunk {
-    /// `None` while a loan is not settled.
+    /// `None` while the offer is open.
     #[inline]
     fn bytes(&self) -> Option<&[u8]> {
         match self {
             Chunk::Own(bytes) => Some(bytes),
-            Chunk::Lent(lent, place) => lent.get().map(|buf| &buf[place.clone()]),
+            Chunk::Shared(shared, range) => shared.get().map(|buf| &buf[range.clone()]),
         }
     }
 
@@ -40,7 +41,7 @@ impl Chunk {
     fn release(self, buffers: &mut Buffers) {
         match self {
             Chunk::Own(mut bytes) => buffers.give(&mut bytes),
-            Chunk::Lent(lent, _) => buffers.repay(lent),
+            Chunk::Shared(shared, _) => buffers.give_shared(shared),
         }
     }
 }
@@ -69,27 +70,27 @@ impl Output {
         }
     }
 
-    /// Queues a copy, unless the bytes can be borrowed where they lie.
+    /// Queues a copy, unless the bytes can be shared where they lie.
     pub fn queue(&mut self, bytes: &[u8], buffers: &mut Buffers) {
         if bytes.is_empty() {
             return;
         }
-        let Some((lent, place)) = buffers.borrow(bytes) else {
+        let Some((shared, range)) = buffers.share(bytes) else {
             return self.compose(bytes.len(), buffers, |chunk| chunk.extend_from_slice(bytes));
         };
         self.len += bytes.len();
-        self.chunks.push_back(Chunk::Lent(lent, place));
+        self.chunks.push_back(Chunk::Shared(shared, range));
     }
 
-    /// Writes at once if nothing waits, and queues what the outlet does not take.
+    /// Writes at once if nothing waits, and queues what the destination does not take.
     #[inline]
     pub fn send(
         &mut self,
         slices: &[IoSlice],
-        outlet: &mut impl Outlet,
+        destination: &mut impl Destination,
         buffers: &mut Buffers,
     ) -> io::Result<()> {
-        let mut taken = if self.is_empty() { outlet.write(slices)? } else { 0 };
+        let mut taken = if self.is_empty() { destination.write(slices)? } else { 0 };
         for slice in slices {
             if taken < slice.len() {
                 self.queue(&slice[taken..], buffers);
@@ -99,9 +100,13 @@ impl Output {
         Ok(())
     }
 
-    /// Writes until nothing is left or the outlet is full. Tells whether it took anything.
+    /// Writes until nothing is left or the destination is full. Returns whether it took anything.
     #[inline]
-    pub fn flush(&mut self, outlet: &mut impl Outlet, buffers: &mut Buffers) -> io::Result<bool> {
+    pub fn flush(
+        &mut self,
+        destination: &mut impl Destination,
+        buffers: &mut Buffers,
+    ) -> io::Result<bool> {
         let before = self.len;
         loop {
             let mut slices = SmallVec::<[_; MAX_SLICES]>::new();
@@ -111,7 +116,7 @@ impl Output {
             let Some(first) = slices.first_mut() else { break };
             first.advance(self.sent);
             let offered: usize = slices.iter().map(|slice| slice.len()).sum();
-            let taken = outlet.write(&slices)?;
+            let taken = destination.write(&slices)?;
             drop(slices);
             self.len -= taken;
             self.sent += taken;
@@ -147,7 +152,7 @@ mod tests {
         taken: Vec<u8>,
     }
 
-    impl Outlet for Narrow {
+    impl Destination for Narrow {
         fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
             let before = self.taken.len();
             self.taken.extend(slices.iter().flat_map(|slice| slice.iter()).take(self.room));
@@ -157,34 +162,34 @@ mod tests {
     }
 
     #[test]
-    fn bytes_leave_whole_and_in_order_however_the_outlet_stalls() {
+    fn bytes_leave_whole_and_in_order_however_the_destination_stalls() {
         let mut random = fastrand::Rng::with_seed(7);
         let (mut output, mut buffers, mut all) =
             (Output::default(), Buffers::default(), Vec::new());
-        let mut outlet = Narrow { room: 0, taken: Vec::new() };
+        let mut destination = Narrow { room: 0, taken: Vec::new() };
         for _ in 0..200 {
             let pieces = [(); 3].map(|()| vec![random.u8(..); 1 << random.usize(..17)]);
             all.extend(pieces.concat());
             output
                 .send(
                     &pieces.each_ref().map(|piece| IoSlice::new(piece)),
-                    &mut outlet,
+                    &mut destination,
                     &mut buffers,
                 )
                 .unwrap();
-            outlet.room = random.usize(..60_000);
-            output.flush(&mut outlet, &mut buffers).unwrap();
-            assert_eq!(output.len(), all.len() - outlet.taken.len());
+            destination.room = random.usize(..60_000);
+            output.flush(&mut destination, &mut buffers).unwrap();
+            assert_eq!(output.len(), all.len() - destination.taken.len());
         }
-        outlet.room = usize::MAX;
-        output.flush(&mut outlet, &mut buffers).unwrap();
-        assert!(outlet.taken == all);
+        destination.room = usize::MAX;
+        output.flush(&mut destination, &mut buffers).unwrap();
+        assert!(destination.taken == all);
     }
 
     #[test]
-    fn a_large_piece_is_borrowed_and_its_reader_keeps_what_followed() {
+    fn a_large_piece_is_shared_and_its_reader_keeps_what_followed() {
         let (mut output, mut buffers) = (Output::default(), Buffers::default());
-        let mut outlet = Narrow { room: usize::MAX, taken: Vec::new() };
+        let mut destination = Narrow { room: usize::MAX, taken: Vec::new() };
         let message: Vec<u8> = (0..100_000u32).map(|at| at as u8).collect();
         let mut input = [&message[..], b"next"].concat();
         let address = input.as_ptr();
@@ -192,13 +197,16 @@ mod tests {
         [b"id", &input[7..message.len()], b"\n"]
             .iter()
             .for_each(|piece| output.queue(piece, &mut buffers));
-        output.flush(&mut outlet, &mut buffers).unwrap();
-        assert_eq!(outlet.taken, b"id", "nothing passes a loan that is not settled");
+        output.flush(&mut destination, &mut buffers).unwrap();
+        assert_eq!(
+            destination.taken, b"id",
+            "nothing passes a shared piece while its offer is open"
+        );
 
-        assert!(buffers.settle(&mut input, message.len()));
+        assert!(buffers.end_offer(&mut input, message.len()));
         assert_eq!(input.trim_ascii_start(), b"next");
-        output.flush(&mut outlet, &mut buffers).unwrap();
-        assert!(outlet.taken == [b"id", &message[7..], b"\n"].concat());
+        output.flush(&mut destination, &mut buffers).unwrap();
+        assert!(destination.taken == [b"id", &message[7..], b"\n"].concat());
         assert!(
             [buffers.take(), buffers.take(), buffers.take()]
                 .iter()

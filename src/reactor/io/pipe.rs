@@ -2,28 +2,21 @@
 
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::buffer::spare_capacity;
 use rustix::io::retry_on_intr;
 
-use super::{Outlet, Read, written};
-
-/// What a pipe holds until it is grown.
-const SIZE: usize = 64 * 1024;
-/// Once a user's pipes hold 64 MiB, the kernel makes every new one tiny.
-const MAX_GROWN: usize = 24;
-
-static GROWN: AtomicUsize = AtomicUsize::new(0);
+use super::transfer::{Destination, Read, written};
+use crate::sys::{self, GrownPipe, PIPE_SIZE};
 
 pub struct Pipe {
     fd: OwnedFd,
-    grown: bool,
+    grown: Option<GrownPipe>,
 }
 
 impl Pipe {
     pub fn new(fd: OwnedFd) -> Pipe {
-        Pipe { fd, grown: false }
+        Pipe { fd, grown: None }
     }
 
     /// Appends to `buf`, which must have spare capacity.
@@ -31,8 +24,8 @@ impl Pipe {
     pub fn read(&mut self, buf: &mut Vec<u8>) -> Read {
         let room = buf.capacity() - buf.len();
         let result = retry_on_intr(|| rustix::io::read(&self.fd, spare_capacity(buf)));
-        if !self.grown && buf.len() >= SIZE {
-            self.grow();
+        if self.grown.is_none() && buf.len() >= PIPE_SIZE {
+            self.grown = sys::grow_pipe(self.fd.as_fd());
         }
         Read::of(result, room).unwrap_or(Read::End)
     }
@@ -40,31 +33,14 @@ impl Pipe {
     pub fn is_empty(&self) -> bool {
         rustix::io::ioctl_fionread(&self.fd).unwrap_or(0) == 0
     }
-
-    #[cold]
-    fn grow(&mut self) {
-        self.grown = GROWN
-            .fetch_update(Relaxed, Relaxed, |count| (count < MAX_GROWN).then_some(count + 1))
-            .is_ok();
-        if self.grown {
-            crate::sys::grow_pipe(self.fd.as_fd());
-        }
-    }
 }
 
-impl Drop for Pipe {
-    fn drop(&mut self) {
-        if self.grown {
-            GROWN.fetch_sub(1, Relaxed);
-        }
-    }
-}
-
-impl Outlet for Pipe {
+impl Destination for Pipe {
     #[inline]
     fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
-        if !self.grown && slices.iter().map(|slice| slice.len()).sum::<usize>() > SIZE {
-            self.grow();
+        if self.grown.is_none() && slices.iter().map(|slice| slice.len()).sum::<usize>() > PIPE_SIZE
+        {
+            self.grown = sys::grow_pipe(self.fd.as_fd());
         }
         written(retry_on_intr(|| match slices {
             [only] => rustix::io::write(&self.fd, only),

@@ -1,6 +1,6 @@
 //! A table whose keys are never reused, so that a late event or reply finds nothing.
 
-/// An index, under a serial number. It fits in 61 bits.
+/// An index in its low bits, and a serial number above them. It fits in 61 bits.
 pub type Key = u64;
 
 const INDEX_BITS: u32 = 24;
@@ -24,17 +24,16 @@ fn index(key: Key) -> usize {
 }
 
 impl<T> Slots<T> {
-    pub fn insert(&mut self, value: Box<T>) -> Key {
+    pub fn insert(&mut self, value: Box<T>) -> (Key, &mut T) {
         let index = self.free.pop().unwrap_or_else(|| {
             self.entries.push(None);
             self.entries.len() - 1
         });
         let key = self.alias(index as Key);
-        self.entries[index] = Some((key, value));
-        key
+        (key, &mut self.entries[index].insert((key, value)).1)
     }
 
-    /// A new name for the slot of `key`, which only [`Slots::under`] takes.
+    /// A new name for the slot of `key`, which only [`Slots::occupant`] takes.
     #[inline]
     pub fn alias(&mut self, key: Key) -> Key {
         self.serial = (self.serial + 1) & ((1 << SERIAL_BITS) - 1);
@@ -43,12 +42,12 @@ impl<T> Slots<T> {
 
     #[inline]
     pub fn get(&mut self, key: Key) -> Option<&mut T> {
-        self.under(key).filter(|&(own, _)| own == key).map(|(_, value)| value)
+        self.occupant(key).filter(|&(own, _)| own == key).map(|(_, value)| value)
     }
 
     /// Whatever is now in the slot of `alias`, with its key.
     #[inline]
-    pub fn under(&mut self, alias: Key) -> Option<(Key, &mut T)> {
+    pub fn occupant(&mut self, alias: Key) -> Option<(Key, &mut T)> {
         self.entries.get_mut(index(alias))?.as_mut().map(|(key, value)| (*key, &mut **value))
     }
 
@@ -58,8 +57,8 @@ impl<T> Slots<T> {
         Some(value)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Key, &T)> {
-        self.entries.iter().flatten().map(|(key, value)| (*key, &**value))
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Key, &mut T)> {
+        self.entries.iter_mut().flatten().map(|(key, value)| (*key, &mut **value))
     }
 
     pub fn len(&self) -> usize {
@@ -74,11 +73,11 @@ mod tests {
     #[test]
     fn an_old_key_does_not_open_a_reused_slot() {
         let mut slots = Slots::default();
-        let old = slots.insert(Box::new("old"));
+        let old = slots.insert(Box::new("old")).0;
         assert_eq!(slots.remove(old), Some(Box::new("old")));
-        let new = slots.insert(Box::new("new"));
+        let new = slots.insert(Box::new("new")).0;
         assert_eq!((index(old), slots.get(old)), (index(new), None));
         assert_eq!((slots.remove(old), slots.len()), (None, 1));
-        assert_eq!(slots.under(old), Some((new, &mut "new")));
+        assert_eq!(slots.occupant(old), Some((new, &mut "new")));
     }
 }

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown};
+use rustix::net::{self, RecvFlags, Shutdown};
 use rustls::ServerConnection;
 
-use super::{Outlet, Read, written};
+use super::transfer::{Destination, Read, written};
+use crate::sys;
 
 pub struct Socket {
     fd: OwnedFd,
@@ -31,7 +32,7 @@ impl Socket {
     pub fn read(&mut self, buf: &mut Vec<u8>) -> io::Result<Read> {
         if let Some(tls) = &mut self.tls {
             let read = decrypt(tls, &self.fd, buf);
-            // The handshake's next flight, or an alert.
+            // Reading may have queued the handshake's next flight, or an alert.
             return self.flush().and(read);
         }
         let room = buf.capacity() - buf.len();
@@ -66,7 +67,7 @@ impl Socket {
     }
 }
 
-impl Outlet for Socket {
+impl Destination for Socket {
     #[inline]
     fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
         match &mut self.tls {
@@ -82,7 +83,7 @@ impl AsFd for Socket {
     }
 }
 
-/// Left to itself, rustls reads 4 KiB at a time.
+/// We read the socket ourselves, since rustls would read only 4 KiB at a time.
 #[inline(never)]
 fn decrypt(tls: &mut ServerConnection, fd: &OwnedFd, buf: &mut Vec<u8>) -> io::Result<Read> {
     let mut space = [MaybeUninit::uninit(); 64 * 1024];
@@ -137,15 +138,7 @@ impl Write for Plain<'_> {
 
     #[inline]
     fn write_vectored(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
-        written(retry_on_intr(|| match slices {
-            [only] => net::send(self.0, only, SendFlags::NOSIGNAL),
-            _ => net::sendmsg(
-                self.0,
-                slices,
-                &mut SendAncillaryBuffer::default(),
-                SendFlags::NOSIGNAL,
-            ),
-        }))
+        written(retry_on_intr(|| sys::send(self.0, slices)))
     }
 
     fn flush(&mut self) -> io::Result<()> {

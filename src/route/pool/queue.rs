@@ -1,125 +1,105 @@
-//! Choosing a child, and the calls that wait for one to have room.
+//! The calls that wait for a child to be ready or to have room.
 
-use super::calls::id_of;
-use super::{Pool, Waiting, refuse};
-use crate::mcp::{Fault, Reason};
-use crate::route::mail::Job;
-use crate::route::port::Cx;
-use crate::wire::Message;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
 
-impl Pool {
-    pub(super) fn enqueue(
+use crate::mcp::Fault;
+use crate::route::context::Cx;
+use crate::route::ids::{ChildId, Owner};
+use crate::route::messages::PoolCall;
+use crate::wire::OwnedMessage;
+
+pub struct Waiting {
+    pub call: PoolCall,
+    pub request: OwnedMessage,
+    /// When it times out. All wait equally long, so this also orders them by age.
+    pub deadline: Instant,
+}
+
+impl Waiting {
+    pub fn owner(&self) -> Owner {
+        self.call.client.owner
+    }
+
+    pub fn refuse(&self, fault: &Fault, cx: &mut Cx) {
+        cx.send_refusal(self.call.id, self.request.message(), fault);
+    }
+}
+
+#[derive(Default)]
+pub struct WaitQueue {
+    /// The calls that any child may take.
+    unbound: VecDeque<Waiting>,
+    /// The calls of sessions that stay with a child.
+    bound: BTreeMap<ChildId, VecDeque<Waiting>>,
+    len: usize,
+}
+
+impl WaitQueue {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether a call waits for `child` or, with `None`, for any child.
+    #[inline]
+    pub fn has_calls_for(&self, child: Option<ChildId>) -> bool {
+        let line = || child.map_or(Some(&self.unbound), |child| self.bound.get(&child));
+        self.len > 0 && line().is_some_and(|line| !line.is_empty())
+    }
+
+    pub fn has_unbound_call_of(&self, owner: Owner) -> bool {
+        self.unbound.iter().any(|waiting| waiting.owner() == owner)
+    }
+
+    pub fn push(&mut self, child: Option<ChildId>, waiting: Waiting) {
+        self.len += 1;
+        child.map_or(&mut self.unbound, |id| self.bound.entry(id).or_default()).push_back(waiting);
+    }
+
+    /// The oldest call that can start now, and its child. `has_room` says which children can take
+    /// their own sessions' calls, and `free` is the child for a call that may go to any.
+    pub fn pop(
         &mut self,
-        bound: Option<usize>,
-        job: Job,
-        request: Message,
-        cx: &mut Cx,
-    ) {
-        let spec = &self.served.spec;
-        let starting =
-            !self.children.iter().any(|child| child.greeting().is_some()) || !self.is_shared();
-        // With a queue of none, a server that starts on demand still needs one call to start it.
-        if self.queued >= spec.max_queue.max(usize::from(starting)) && !job.internal {
-            let fault = self.fault(
-                Reason::Overloaded,
-                format_args!("{} calls are waiting (max-queue)", self.queued),
-            );
-            return refuse(job.id, id_of(request), &fault, cx);
-        }
-        let waiting =
-            Waiting { job, request: request.to_owned_message(), deadline: cx.after(spec.timeout) };
-        self.queued += 1;
-        match bound {
-            Some(index) => self.children[index].queue.push_back(waiting),
-            None => {
-                self.queue.push_back(waiting);
-                self.life.awake = true;
-                self.reconcile(cx);
-            }
-        }
+        has_room: impl Fn(ChildId) -> bool,
+        free: Option<ChildId>,
+    ) -> Option<(ChildId, Waiting)> {
+        let lines = self.bound.iter_mut().map(|(&child, line)| (child, line));
+        let lines = lines.filter(|(child, line)| !line.is_empty() && has_room(*child));
+        let unbound = free.filter(|_| !self.unbound.is_empty()).zip(Some(&mut self.unbound));
+        let (child, line) = lines.chain(unbound).min_by_key(|(_, line)| line[0].deadline)?;
+        self.len -= 1;
+        Some((child, line.pop_front()?))
     }
 
-    pub(super) fn has_room(&self, index: usize) -> bool {
-        let child = &self.children[index];
-        child.greeting().is_some() && child.load < self.served.spec.max_in_flight
+    /// Takes out the calls that may go to any child.
+    pub fn take_unbound(&mut self) -> VecDeque<Waiting> {
+        self.len -= self.unbound.len();
+        std::mem::take(&mut self.unbound)
     }
 
-    /// The ready shared child with the fewest calls, and then the fewest sessions.
-    pub(super) fn least_busy(&self) -> Option<usize> {
-        let ready = self
-            .children
-            .iter()
-            .enumerate()
-            .filter(|(_, c)| c.greeting().is_some() && c.owner.is_none());
-        ready.min_by_key(|(_, child)| (child.load, child.members)).map(|(index, _)| index)
+    /// The child is gone. The calls that waited for it go first to any other.
+    pub fn unbind(&mut self, child: ChildId) {
+        let line = self.bound.remove(&child).unwrap_or_default();
+        line.into_iter().rev().for_each(|waiting| self.unbound.push_front(waiting));
     }
 
-    pub(super) fn bind_and_write(&mut self, index: usize, job: Job, request: Message, cx: &mut Cx) {
-        if job.asker.in_session {
-            self.bind(job.asker.owner, index, cx);
-        }
-        self.write(index, job, request, cx);
-    }
-
-    /// Gives waiting calls to the children that have room, oldest first.
-    pub(super) fn place_queued(&mut self, cx: &mut Cx) {
-        if !self.is_shared() {
-            for waiting in std::mem::take(&mut self.queue) {
-                match self.own_child(waiting.job.asker.owner, cx) {
-                    Some(index) => self.children[index].queue.push_back(waiting),
-                    None => self.queue.push_back(waiting),
-                }
-            }
-        }
-        while self.queued > 0 {
-            let heads = self.children.iter().enumerate().filter(|&(index, _)| self.has_room(index));
-            let own = heads
-                .filter_map(|(index, child)| Some((child.queue.front()?.deadline, index)))
-                .min();
-            let free = self.least_busy().filter(|&index| self.has_room(index));
-            let any =
-                self.queue.front().zip(free).map(|(waiting, index)| (waiting.deadline, index));
-            let (index, waiting) = match (own, any) {
-                (Some(own), any) if any.is_none_or(|any| own.0 <= any.0) => {
-                    (own.1, self.children[own.1].queue.pop_front())
-                }
-                (_, Some((_, index))) => (index, self.queue.pop_front()),
-                _ => break,
-            };
-            let Some(waiting) = waiting else { break };
-            match self.child_of(waiting.job.asker.owner).filter(|_| waiting.job.asker.in_session) {
-                Some(bound) if bound != index => self.children[bound].queue.push_back(waiting),
-                _ => {
-                    self.queued -= 1;
-                    self.bind_and_write(index, waiting.job, waiting.request.message(), cx);
-                }
-            }
-        }
-    }
-
-    /// Takes out the waiting calls that `which` picks.
-    pub(super) fn take_queued(&mut self, mut which: impl FnMut(&Waiting) -> bool) -> Vec<Waiting> {
+    /// Takes out the calls that `which` picks.
+    pub fn take(&mut self, mut which: impl FnMut(&Waiting) -> bool) -> Vec<Waiting> {
         let mut taken = Vec::new();
-        for queue in self.children.iter_mut().map(|child| &mut child.queue).chain([&mut self.queue])
-        {
-            if queue.iter().any(&mut which) {
-                let (picked, kept): (Vec<_>, Vec<_>) = queue.drain(..).partition(&mut which);
-                queue.extend(kept);
+        for line in self.bound.values_mut().chain([&mut self.unbound]) {
+            if line.iter().any(&mut which) {
+                let (picked, kept): (Vec<_>, Vec<_>) = line.drain(..).partition(&mut which);
+                line.extend(kept);
                 taken.extend(picked);
             }
         }
-        self.queued -= taken.len();
+        self.len -= taken.len();
         taken
     }
 
-    pub(super) fn refuse_queued(
-        &mut self,
-        which: impl FnMut(&Waiting) -> bool,
-        fault: &Fault,
-        cx: &mut Cx,
-    ) {
-        for waiting in self.take_queued(which) {
-            refuse(waiting.job.id, id_of(waiting.request.message()), fault, cx);
-        }
+    /// Refuses the calls of `owner`, or with `None` all of them.
+    pub fn refuse(&mut self, owner: Option<Owner>, fault: &Fault, cx: &mut Cx) {
+        let refused = self.take(|waiting| owner.is_none_or(|owner| owner == waiting.owner()));
+        refused.iter().for_each(|waiting| waiting.refuse(fault, cx));
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::Seen;
 use crate::mcp::{Method, Reason};
-use crate::route::{Id, Tenant, text};
+use crate::route::{Handle, TenantEnv, jsonrpc};
 use crate::wire::{Field, Message, Raw};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,9 +53,8 @@ pub struct Call {
 /// An exchange or a stream. Its index is its sink.
 pub struct Pipe {
     pub client: usize,
-    pub home: usize,
-    /// What `Router::gone` takes.
-    pub id: Id,
+    pub loop_id: usize,
+    pub handle: Option<Handle>,
     pub is_stream: bool,
     pub left: bool,
     pub ended: bool,
@@ -68,8 +67,8 @@ impl Pipe {
 }
 
 /// Whom a child may serve.
-pub struct Remit {
-    pub tenant: Tenant,
+pub struct ChildScope {
+    pub tenant: TenantEnv,
     pub exclusive: bool,
     pub client: Option<usize>,
 }
@@ -78,7 +77,7 @@ pub struct Remit {
 pub struct Ledger {
     pub calls: Vec<Call>,
     pub pipes: Vec<Pipe>,
-    pub remits: Vec<Remit>,
+    pub scopes: Vec<ChildScope>,
     /// For each client, the value of its `env-from-header` header.
     pub keys: Vec<Option<String>>,
     /// Each client with each URI that it has ever asked to watch.
@@ -118,9 +117,9 @@ impl Ledger {
     }
 
     fn may_meet(&self, child: usize, client: usize) -> bool {
-        let remit = &self.remits[child];
-        remit.client.is_none_or(|own| own == client)
-            && remit.tenant.as_ref().is_none_or(|env| Some(&env[0].1) == self.keys[client].as_ref())
+        let scope = &self.scopes[child];
+        scope.client.is_none_or(|own| own == client)
+            && scope.tenant.as_ref().is_none_or(|env| Some(&env[0].1) == self.keys[client].as_ref())
     }
 
     /// A child was written this request.
@@ -136,7 +135,7 @@ impl Ledger {
         let own = self.may_meet(child, client)
             && nonces(request.bytes).all(|other| self.calls[other].root == root);
         self.check(own, Invariant::OwnerOnly, "a child got another's call", request.bytes);
-        self.remits[child].client = Some(client).filter(|_| self.remits[child].exclusive);
+        self.scopes[child].client = Some(client).filter(|_| self.scopes[child].exclusive);
     }
 
     /// What holds for all that a client is sent.
@@ -211,7 +210,7 @@ impl Ledger {
             && event.get(Field::SubscriptionId).is_none_or(|tag| {
                 is_waiting(&|call| call.method == Method::Listen && call.id.as_bytes() == tag.0)
             });
-        let kind = match text::method_of(event) {
+        let kind = match jsonrpc::method_of(event) {
             Some(Method::Progress) => {
                 own &= event.get(Field::Token).and_then(Raw::as_u64) == root.map(progress_token);
                 "progress"

@@ -6,6 +6,7 @@
 
 mod child;
 mod client;
+mod envelope;
 mod ledger;
 mod sabotage;
 mod schedule;
@@ -56,7 +57,10 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 fn run(seed: u64, sabotage: Option<Sabotage>, trace: bool) -> Result<Seen, Breach> {
-    let played = catch_unwind(|| World::new(seed, sabotage, trace).play());
+    let played = catch_unwind(|| {
+        let seen = World::new(seed, sabotage, trace).play()?;
+        envelope::play(seed, sabotage).map(|()| seen)
+    });
     played.unwrap_or_else(|_| Err(Breach(Invariant::NoPanic, "see the panic above".into())))
 }
 

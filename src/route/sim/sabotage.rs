@@ -2,8 +2,8 @@
 
 use super::ledger::{Invariant, Ledger, nonces};
 use super::world::{Action, Sent};
-use crate::route::Mail;
-use crate::route::mail::Order;
+use crate::route::RouterMsg;
+use crate::route::messages::ToPool;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Sabotage {
@@ -15,31 +15,35 @@ pub enum Sabotage {
     LeakEvents,
     RepeatCalls,
     /// Pools on other loops never hear that a session has ended.
-    LoseFarewells,
+    LoseLeaves,
     /// Children are never stopped.
     SpareChildren,
     CutFrames,
     /// Pools on other loops never hear what to watch.
     LoseWatches,
+    /// An envelope's child is given two requests.
+    RepeatAssignments,
 }
 
 impl Sabotage {
-    pub const ALL: [(Sabotage, Invariant); 9] = [
+    pub const ALL: [(Sabotage, Invariant); 10] = [
         (Sabotage::LoseReplies, Invariant::EndsOnce),
         (Sabotage::RepeatReplies, Invariant::EndsOnce),
         (Sabotage::SwapReplies, Invariant::OwnerOnly),
         (Sabotage::LeakEvents, Invariant::OwnerOnly),
         (Sabotage::RepeatCalls, Invariant::WrittenOnce),
-        (Sabotage::LoseFarewells, Invariant::NothingLeft),
+        (Sabotage::LoseLeaves, Invariant::NothingLeft),
         (Sabotage::SpareChildren, Invariant::WithinLimits),
         (Sabotage::CutFrames, Invariant::WellFormed),
         (Sabotage::LoseWatches, Invariant::Recovers),
+        (Sabotage::RepeatAssignments, Invariant::WrittenOnce),
     ];
 
     /// What happens in place of `action`.
-    pub fn apply(self, action: Action, ledger: &Ledger) -> Vec<Action> {
+    pub fn apply(sabotage: Option<Sabotage>, action: Action, ledger: &Ledger) -> Vec<Action> {
+        let Some(sabotage) = sabotage else { return vec![action] };
         let is_marked = |body: &[u8]| nonces(body).next().is_some();
-        match (self, action) {
+        match (sabotage, action) {
             (Sabotage::LoseReplies, Action::Client(_, Sent::Reply(body, _)))
                 if is_marked(&body) =>
             {
@@ -67,11 +71,17 @@ impl Sabotage {
             (Sabotage::RepeatCalls, Action::Write(child, frame)) if is_marked(&frame) => {
                 vec![Action::Write(child, frame.clone()), Action::Write(child, frame)]
             }
+            (Sabotage::RepeatAssignments, Action::Assign(child, sink)) => {
+                vec![Action::Assign(child, sink), Action::Assign(child, sink)]
+            }
             (Sabotage::CutFrames, Action::Write(child, frame)) if is_marked(&frame) => {
                 vec![Action::Write(child, frame[..frame.len() - 1].to_vec())]
             }
-            (Sabotage::LoseWatches, Action::Mail(_, Mail::Order(_, Order::Watch { .. })))
-            | (Sabotage::LoseFarewells, Action::Mail(_, Mail::Order(_, Order::Leave { .. })))
+            (
+                Sabotage::LoseWatches,
+                Action::Message(_, RouterMsg::ToPool(_, ToPool::Watch { .. })),
+            )
+            | (Sabotage::LoseLeaves, Action::Message(_, RouterMsg::ToPool(_, ToPool::Leave(_))))
             | (Sabotage::SpareChildren, Action::Stop(_)) => vec![],
             (_, action) => vec![action],
         }

@@ -9,7 +9,7 @@ use super::setup::{LONGEST_IDLE, LONGEST_TIMEOUT, pick};
 use super::world::World;
 use crate::config::Mode;
 use crate::mcp::Method;
-use crate::route::{Router, Served};
+use crate::route::{Backend, EndpointId, Router};
 
 /// More events than this, with no client acting, are a loop that never ends.
 const MAX_EVENTS: usize = 5000;
@@ -106,8 +106,8 @@ impl World {
         let timeouts = |world: &World| world.ledger.seen.get("timeout").copied();
         let before = timeouts(self);
         self.now = self.next_wake().unwrap_or(self.now + LONGEST_IDLE) - Duration::from_nanos(1);
-        for home in 0..self.routers.len() {
-            self.on(home, |router, now, out| router.tick(now, out));
+        for loop_id in 0..self.routers.len() {
+            self.on(loop_id, |router, now, out| router.tick(now, out));
         }
         while self.deliver() {}
         self.ledger.check(
@@ -131,22 +131,22 @@ impl World {
     }
 
     fn unheard(&self) -> Option<String> {
-        let is_owed = |served: &Arc<Served>| {
+        let is_owed = |backend: &Arc<Backend>| {
             let is_parked = |router: &Router| {
                 router
                     .report(self.now)
                     .servers
-                    .get(&served.spec.slug)
+                    .get(&backend.spec.slug)
                     .is_some_and(|server| server.parked)
             };
-            served.spec.mode == Mode::Shared
-                && served.spec.env_from_header.is_empty()
+            backend.spec.mode == Mode::Shared
+                && backend.spec.env_from_header.is_empty()
                 && !self.routers.iter().any(is_parked)
         };
         let nonce = self.ledger.calls.iter().position(|call| {
             self.ledger.is_subscribed(call)
                 && !self.ledger.updated.contains(&(call.client, call.name.clone()))
-                && self.plan.at(self.users[call.client].slot).is_some_and(is_owed)
+                && self.plan.backend(self.users[call.client].endpoint).is_some_and(is_owed)
         })?;
         Some(format!("the subscription of call {nonce} is lost"))
     }
@@ -161,11 +161,11 @@ impl World {
         (0..self.users.len()).for_each(|user| self.leave(user));
         self.wait(LONGEST_IDLE * 3, Invariant::NothingLeft, |world| {
             let idle = world.children.iter().find(|child| {
-                let remit = &world.ledger.remits[child.number];
+                let scope = &world.ledger.scopes[child.number];
                 let current = world.plan.named(&child.server.slug);
-                current.is_none_or(|served| served.spec != child.server)
-                    || remit.client.is_some()
-                    || remit.tenant.is_some()
+                current.is_none_or(|backend| backend.spec != child.server)
+                    || scope.client.is_some()
+                    || scope.tenant.is_some()
             });
             world.leftovers().or(idle.map(|child| format!("child {} still runs", child.id)))
         });
@@ -174,23 +174,22 @@ impl World {
     /// With the old clients gone, a new one is served on each endpoint.
     fn recover(&mut self) {
         self.pass(LONGEST_TIMEOUT);
-        let down =
-            self.plan.servers.iter().any(|served| {
-                served.spec.required && served.spec.idle.is_none() && !served.is_ready()
-            });
+        let down = self.plan.backends.iter().any(|backend| {
+            backend.spec.required && backend.spec.idle.is_none() && !backend.is_ready()
+        });
         self.ledger.check(!down, Invariant::Recovers, "a required server is down", b"");
         // With no queue, a merged call may find no room beside the fetch of a list that it caused.
-        let shortest_queue = self.plan.servers.iter().map(|served| served.spec.max_queue).min();
-        let merged = (shortest_queue > Some(0)).then_some(0);
-        let slots = self.plan.servers.iter().map(|served| served.slot).chain(merged);
-        for slot in slots.collect::<Vec<_>>() {
-            let (user, first) = (self.newcomer(slot), self.ledger.calls.len());
+        let shortest_queue = self.plan.backends.iter().map(|backend| backend.spec.max_queue).min();
+        let merged = (shortest_queue > Some(0)).then_some(EndpointId::MERGED);
+        let endpoints = self.plan.backends.iter().map(|backend| backend.endpoint).chain(merged);
+        for endpoint in endpoints.collect::<Vec<_>>() {
+            let (user, first) = (self.newcomer(endpoint), self.ledger.calls.len());
             for _ in 0..2 {
                 self.plain_call(user);
                 self.wait(LONGEST_TIMEOUT, Invariant::EndsOnce, World::unanswered);
             }
-            let served = self.ledger.calls[first..].iter().all(|call| call.succeeded);
-            self.ledger.check(served, Invariant::Recovers, "a new client was refused", b"");
+            let succeeded = self.ledger.calls[first..].iter().all(|call| call.succeeded);
+            self.ledger.check(succeeded, Invariant::Recovers, "a new client was refused", b"");
             self.leave(user);
         }
     }
@@ -199,8 +198,8 @@ impl World {
     fn stop(&mut self) {
         self.say(format_args!("stopping"), b"");
         for stop in [false, true] {
-            for home in 0..self.routers.len() {
-                self.on(home, |router, now, out| match stop {
+            for loop_id in 0..self.routers.len() {
+                self.on(loop_id, |router, now, out| match stop {
                     true => router.stop(now, out),
                     false => router.drain(now, out),
                 });

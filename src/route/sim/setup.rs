@@ -24,7 +24,7 @@ pub fn one_in(rng: &mut Rng, n: u32) -> bool {
 }
 
 /// The program's name is the revision that its children speak.
-fn server(name: &str, rng: &mut Rng) -> Arc<Server> {
+pub fn server(name: &str, rng: &mut Rng) -> Arc<Server> {
     let revision = if one_in(rng, 3) { Revision::MODERN } else { pick(rng, Revision::ALL) };
     let launch = Launch { program: revision.as_str().into(), ..Launch::default() };
     let mut server = Server::new(name, launch);

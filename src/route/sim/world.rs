@@ -8,12 +8,14 @@ use fastrand::Rng;
 
 use super::child::Child;
 use super::client::User;
-use super::ledger::{Invariant, Ledger, Remit};
+use super::ledger::{ChildScope, Invariant, Ledger};
 use super::sabotage::Sabotage;
 use super::setup;
 use crate::access::Signer;
 use crate::config::{Mode, Server};
-use crate::route::{Common, Id, Mail, Out, Outbox, Plan, Router, Sink, Tenant};
+use crate::route::{
+    ChildId, Outbox, Plan, Router, RouterMsg, SharedState, Sink, Stop, TenantEnv, ToClient,
+};
 use crate::wire::{OwnedMessage, Splice};
 
 #[derive(Clone)]
@@ -26,42 +28,49 @@ pub enum Sent {
 
 pub enum Action {
     Client(usize, Sent),
-    Write(Id, Vec<u8>),
-    Spawn(Id, Arc<Server>, Tenant),
-    Stop(Id),
-    Mail(usize, Mail),
+    Write(ChildId, Vec<u8>),
+    Spawn(ChildId, Arc<Server>, TenantEnv),
+    Stop(ChildId),
+    Assign(ChildId, Sink),
+    Message(usize, RouterMsg),
 }
 
 impl Outbox for Vec<Action> {
-    fn client(&mut self, sink: Sink, out: Out<'_>) {
+    fn write_to_client(&mut self, sink: Sink, out: ToClient<'_>) {
         let sent = match out {
-            Out::Reply { body, session, .. } => Sent::Reply(body.to_vec(), session.map(Into::into)),
-            Out::Event(body) => Sent::Event(body.to_vec()),
-            Out::End(_) => Sent::End,
+            ToClient::Reply { body, session, .. } => {
+                Sent::Reply(body.to_vec(), session.map(Into::into))
+            }
+            ToClient::Event(body) => Sent::Event(body.to_vec()),
+            ToClient::End(_) => Sent::End,
         };
         self.push(Action::Client(sink.0 as usize, sent));
     }
 
-    fn child(&mut self, child: Id, frame: &Splice<'_>) {
+    fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>) {
         self.push(Action::Write(child, frame.to_vec()));
     }
 
-    fn spawn(&mut self, child: Id, server: &Arc<Server>, tenant: &Tenant) {
+    fn spawn_child(&mut self, child: ChildId, server: &Arc<Server>, tenant: &TenantEnv) {
         self.push(Action::Spawn(child, server.clone(), tenant.clone()));
     }
 
-    fn is_behind(&self, _: Id) -> bool {
+    fn is_child_behind(&self, _: ChildId) -> bool {
         false
     }
 
-    fn started(&mut self, _: Id) {}
+    fn child_ready(&mut self, _: ChildId) {}
 
-    fn stop(&mut self, child: Id) {
+    fn assign_child(&mut self, child: ChildId, sink: Sink) {
+        self.push(Action::Assign(child, sink));
+    }
+
+    fn stop_child(&mut self, child: ChildId, _: Stop) {
         self.push(Action::Stop(child));
     }
 
-    fn mail(&mut self, to: usize, mail: Mail) {
-        self.push(Action::Mail(to, mail));
+    fn send_to_loop(&mut self, to: usize, mail: RouterMsg) {
+        self.push(Action::Message(to, mail));
     }
 }
 
@@ -72,7 +81,7 @@ pub struct World {
     pub plan: Arc<Plan>,
     pub routers: Vec<Router>,
     /// A queue for each pair of loops.
-    mail: Vec<VecDeque<Mail>>,
+    mail: Vec<VecDeque<RouterMsg>>,
     /// Those that have not been reaped.
     pub children: Vec<Child>,
     pub users: Vec<User>,
@@ -90,8 +99,8 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let plan = Arc::new(Plan::new(setup::config(&mut rng), None));
         let (loops, now) = (plan.config.threads, Instant::now());
-        let common = Arc::new(Common::new(Signer::new(b"secret"), seed, loops));
-        let router = |me| Router::new(me, plan.clone(), common.clone(), (now, 1 << 30));
+        let shared = Arc::new(SharedState::new(Signer::new(b"secret"), seed, loops));
+        let router = |loop_id| Router::new(loop_id, plan.clone(), shared.clone(), (now, 1 << 30));
         let world = World {
             mischief: setup::pick(&mut rng, &[None, Some(60), Some(60), Some(15), Some(4)]),
             rng,
@@ -120,10 +129,10 @@ impl World {
 
     fn say_plan(&self) {
         self.say(format_args!("plan for {} loops", self.routers.len()), b"");
-        for served in &self.plan.servers {
+        for backend in &self.plan.backends {
             let Server { name, mode, pool, max_in_flight, max_children, timeout, .. } =
-                &*served.spec;
-            let Server { launch, lazy, idle, env_from_header: env, .. } = &*served.spec;
+                &*backend.spec;
+            let Server { launch, lazy, idle, env_from_header: env, .. } = &*backend.spec;
             let limits = (pool, max_in_flight, max_children, timeout, lazy, idle);
             self.say(
                 format_args!("  {name}: {:?} {mode:?} {limits:?} {env:?}", launch.program),
@@ -139,24 +148,19 @@ impl World {
     /// Gives one router an event, and carries out what it asks for.
     pub fn on<T>(
         &mut self,
-        home: usize,
+        loop_id: usize,
         event: impl FnOnce(&mut Router, Instant, &mut dyn Outbox) -> T,
     ) -> T {
         let mut actions = Vec::new();
-        let value = event(&mut self.routers[home], self.now, &mut actions);
+        let value = event(&mut self.routers[loop_id], self.now, &mut actions);
         for action in actions {
-            match self.sabotage {
-                Some(sabotage) => {
-                    let instead = sabotage.apply(action, &self.ledger);
-                    instead.into_iter().for_each(|action| self.carry_out(home, action));
-                }
-                None => self.carry_out(home, action),
-            }
+            let instead = Sabotage::apply(self.sabotage, action, &self.ledger);
+            instead.into_iter().for_each(|action| self.carry_out(loop_id, action));
         }
         value
     }
 
-    fn carry_out(&mut self, home: usize, action: Action) {
+    fn carry_out(&mut self, loop_id: usize, action: Action) {
         match action {
             Action::Client(pipe, sent) => self.receive(pipe, sent),
             Action::Write(id, frame) => {
@@ -168,7 +172,7 @@ impl World {
                 }
             }
             Action::Spawn(id, server, tenant) => {
-                let number = self.ledger.remits.len();
+                let number = self.ledger.scopes.len();
                 self.say(format_args!("child {id} is ^{number}^ of {}", server.name), b"");
                 let fits = tenant.is_some() != server.env_from_header.is_empty();
                 self.ledger.check(fits, Invariant::OwnerOnly, "a child of no tenant", b"");
@@ -180,21 +184,24 @@ impl World {
                 let others = self.children.iter().filter(|c| Arc::ptr_eq(&c.server, &server));
                 let within = others.filter(|child| !child.stopping).count() < most;
                 self.ledger.check(within, Invariant::WithinLimits, "one child too many", b"");
-                self.ledger.remits.push(Remit { tenant, exclusive, client: None });
-                self.children.push(Child::new(id, number, home, server));
+                self.ledger.scopes.push(ChildScope { tenant, exclusive, client: None });
+                self.children.push(Child::new(id, number, loop_id, server));
             }
+            Action::Assign(..) => unreachable!("these servers are not envelopes"),
             Action::Stop(id) => {
                 self.say(format_args!("child {id} is told to stop"), b"");
                 self.children.iter_mut().filter(|c| c.id == id).for_each(|c| c.stopping = true);
             }
-            Action::Mail(to, mail) => self.mail[home * self.routers.len() + to].push_back(mail),
+            Action::Message(to, mail) => {
+                self.mail[loop_id * self.routers.len() + to].push_back(mail)
+            }
         }
     }
 
     pub fn scan(&mut self, bytes: Vec<u8>) -> Option<OwnedMessage> {
-        let parcel = OwnedMessage::scan(bytes.clone()).ok();
-        self.ledger.check(parcel.is_some(), Invariant::WellFormed, "not JSON", &bytes);
-        parcel
+        let message = OwnedMessage::scan(bytes.clone()).ok();
+        self.ledger.check(message.is_some(), Invariant::WellFormed, "not JSON", &bytes);
+        message
     }
 
     /// Delivers the oldest mail of some queue. False if there is none.
@@ -207,16 +214,16 @@ impl World {
         };
         let (from, to) = (queue / self.routers.len(), queue % self.routers.len());
         self.say(format_args!("mail {from} -> {to}"), b"");
-        self.on(to, |router, now, out| router.mail(mail, now, out));
+        self.on(to, |router, now, out| router.receive(mail, now, out));
         true
     }
 
     /// Ticks a router that has asked for it. False if none has.
     pub fn tick(&mut self) -> bool {
         let is_due = |router: &Router| router.wake_at().is_some_and(|at| at <= self.now);
-        let Some(home) = self.routers.iter().position(is_due) else { return false };
-        self.say(format_args!("tick {home}"), b"");
-        self.on(home, |router, now, out| router.tick(now, out));
+        let Some(loop_id) = self.routers.iter().position(is_due) else { return false };
+        self.say(format_args!("tick {loop_id}"), b"");
+        self.on(loop_id, |router, now, out| router.tick(now, out));
         true
     }
 

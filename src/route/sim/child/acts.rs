@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::Child;
 use crate::mcp::{Fault, Method, Reason};
+use crate::route::Departure;
 use crate::route::sim::setup::pick;
 use crate::route::sim::world::World;
-use crate::route::{Departure, Id};
 
 const LINGER: Duration = Duration::from_secs(29);
 const PATIENCE: Duration = Duration::from_secs(6);
@@ -58,9 +58,11 @@ impl World {
     }
 
     fn write(&mut self, child: usize, line: String) {
-        let Child { id, home, .. } = self.children[child];
+        let Child { id, loop_id, .. } = self.children[child];
         self.say(format_args!("child {id} ->"), line.as_bytes());
-        self.on(home, |router, now, out| router.frame(id, &mut line.into_bytes(), now, out));
+        self.on(loop_id, |router, now, out| {
+            router.child_frame(id, &mut line.into_bytes(), now, out)
+        });
     }
 
     fn notify(&mut self, child: usize, method: Method, params: &str) {
@@ -71,9 +73,9 @@ impl World {
     }
 
     fn depart(&mut self, child: usize, how: Departure) {
-        let Child { id, home, .. } = self.children[child];
+        let Child { id, loop_id, .. } = self.children[child];
         self.say(format_args!("child {id} departs"), b"");
-        self.on(home, |router, now, out| router.departed(id, how, now, out));
+        self.on(loop_id, |router, now, out| router.child_departed(id, how, now, out));
         // What is written to it meanwhile goes nowhere.
         self.children[child].stopping = true;
     }
@@ -118,9 +120,9 @@ impl World {
         if self.misbehaves() {
             return self.exit(child);
         }
-        let Child { id, home, .. } = self.children[child];
+        let Child { id, loop_id, .. } = self.children[child];
         self.children[child].running = true;
-        self.on(home, |router, now, out| router.spawned(id, 1, now, out));
+        self.on(loop_id, |router, now, out| router.child_spawned(id, 1, now, out));
     }
 
     pub fn some_child_acts(&mut self) {
@@ -163,7 +165,7 @@ impl World {
         }
     }
 
-    fn update(&mut self, child: usize, uri: &str, listen: Option<Id>) {
+    fn update(&mut self, child: usize, uri: &str, listen: Option<u64>) {
         let meta = listen.map_or(String::new(), |id| {
             format!(r#","_meta":{{"io.modelcontextprotocol/subscriptionId":{id}}}"#)
         });

@@ -8,32 +8,32 @@ use std::time::Instant;
 use super::ledger::{Invariant, Ledger, nonces, reason_of};
 use crate::config::Server;
 use crate::mcp::{Method, Revision};
-use crate::route::{Id, text};
+use crate::route::{ChildId, jsonrpc};
 use crate::wire::{Field, Message, Raw};
 
 pub struct Child {
-    pub id: Id,
+    pub id: ChildId,
     /// Its place in the ledger.
     pub number: usize,
     pub server: Arc<Server>,
     pub hung: bool,
     pub stopping: bool,
-    home: usize,
+    loop_id: usize,
     revision: Revision,
     running: bool,
     /// The requests that it has not answered, oldest first.
     work: Vec<Work>,
     /// The URIs that it watches, each with its `subscriptions/listen` if the child is modern.
-    watches: Vec<(String, Option<Id>)>,
+    watches: Vec<(String, Option<u64>)>,
     /// Every id that it was given.
-    given: Vec<Id>,
+    given: Vec<u64>,
     last_reply: String,
     /// Numbers its questions and states, from 1 as every other child does.
     count: u64,
 }
 
 struct Work {
-    id: Id,
+    id: u64,
     method: Method,
     nonce: Option<usize>,
     token: Option<u64>,
@@ -45,13 +45,13 @@ struct Work {
 }
 
 impl Child {
-    pub fn new(id: Id, number: usize, home: usize, server: Arc<Server>) -> Child {
+    pub fn new(id: ChildId, number: usize, loop_id: usize, server: Arc<Server>) -> Child {
         Child {
             id,
             number,
             hung: false,
             stopping: false,
-            home,
+            loop_id,
             revision: Revision::parse(server.launch.program.as_encoded_bytes()).unwrap(),
             server,
             running: false,
@@ -66,7 +66,7 @@ impl Child {
     pub fn read(&mut self, frame: Message, now: Instant, ledger: &mut Ledger) {
         ledger.check(self.running, Invariant::WellFormed, "written before the spawn", frame.bytes);
         let number = |field| frame.get(field).and_then(Raw::as_u64);
-        match (text::method_of(frame), number(Field::Id)) {
+        match (jsonrpc::method_of(frame), number(Field::Id)) {
             (Some(method), Some(id)) => self.request(id, method, frame, now, ledger),
             (Some(Method::Cancelled), None) => {
                 let id = number(Field::RequestId);
@@ -84,7 +84,7 @@ impl Child {
 
     fn request(
         &mut self,
-        id: Id,
+        id: u64,
         method: Method,
         frame: Message,
         now: Instant,

@@ -5,7 +5,7 @@ use crate::mcp::{Method, Revision, Transport};
 use crate::route::sim::ledger::Pipe;
 use crate::route::sim::setup::{self, NAMES, pick};
 use crate::route::sim::world::World;
-use crate::route::{Identity, Sink};
+use crate::route::{EndpointId, Handle, Identity, Sink};
 
 const ABLE: &str = r#"{"sampling":{},"elicitation":{}}"#;
 
@@ -17,16 +17,16 @@ impl World {
     fn add_user(
         &mut self,
         identity: Identity,
-        slot: usize,
+        endpoint: EndpointId,
         transport: Transport,
         revision: Revision,
     ) -> usize {
         let user = self.users.len();
-        self.say(format_args!("client {user}: slot {slot}, {transport}, {revision}"), b"");
+        self.say(format_args!("client {user}: {endpoint:?}, {transport}, {revision}"), b"");
         self.ledger.keys.push(identity.credentials.as_ref().map(|sent| sent[0].1.clone()));
         self.users.push(User {
             identity,
-            slot,
+            endpoint,
             transport,
             revision,
             capabilities: pick(&mut self.rng, &[ABLE, ABLE, ABLE, r#"{"sampling":{}}"#, "{}"]),
@@ -45,7 +45,7 @@ impl World {
             (self.users[user].gone, self.ledger.pipes[pipe].ended) =
                 (opened.is_none(), opened.is_none());
             if let Some((id, session)) = opened {
-                self.ledger.pipes[pipe].id = id;
+                self.ledger.pipes[pipe].handle = Some(Handle::Stream(id));
                 self.users[user].session = Some(session.to_string());
                 self.users[user].stream = Some(pipe);
             }
@@ -54,9 +54,9 @@ impl World {
     }
 
     /// A client that every server admits.
-    pub fn newcomer(&mut self, slot: usize) -> usize {
+    pub fn newcomer(&mut self, endpoint: EndpointId) -> usize {
         let identity = setup::identity("ada", Some("k1"));
-        self.add_user(identity, slot, Transport::Http, Revision::NEWEST_LEGACY)
+        self.add_user(identity, endpoint, Transport::Http, Revision::NEWEST_LEGACY)
     }
 
     pub fn some_user_acts(&mut self, crowd: usize) {
@@ -65,12 +65,12 @@ impl World {
         let user = present.get(self.rng.usize(..crowd)).copied().unwrap_or_else(|| {
             use Transport::*;
             let identity = setup::any_identity(&mut self.rng);
-            let served = self.rng.choice(&self.plan.servers).map(|served| served.slot);
-            let slot = served.filter(|_| !self.one_in(3)).unwrap_or(0);
+            let own = self.rng.choice(&self.plan.backends).map(|backend| backend.endpoint);
+            let endpoint = own.filter(|_| !self.one_in(3)).unwrap_or(EndpointId::MERGED);
             let transport = pick(&mut self.rng, &[Http, Http, Http, Http, Sse, Stdio]);
             let revision = pick(&mut self.rng, Revision::ALL);
             let revision = if self.one_in(4) { Revision::MODERN } else { revision };
-            self.add_user(identity, slot, transport, revision)
+            self.add_user(identity, endpoint, transport, revision)
         });
         let User { gone, initialized, revision, ref questions, ref retries, .. } = self.users[user];
         let (asked, may_retry) = (!questions.is_empty(), !retries.is_empty());
@@ -97,14 +97,16 @@ impl World {
 
     /// The name of a server behind the client's endpoint, or of one that may have been.
     fn server_name(&mut self, user: usize) -> String {
-        match self.users[user].slot {
-            0 => self.rng.choice(&self.plan.servers).map_or(NAMES[0], |s| &s.spec.name).to_owned(),
-            slot => self.plan.slugs[slot].clone(),
+        match self.users[user].endpoint {
+            EndpointId::MERGED => {
+                self.rng.choice(&self.plan.backends).map_or(NAMES[0], |s| &s.spec.name).to_owned()
+            }
+            endpoint => self.plan.slug(endpoint).to_owned(),
         }
     }
 
     fn tool(&mut self, user: usize) -> String {
-        if self.users[user].slot == 0 {
+        if self.users[user].endpoint.is_merged() {
             format!("{}__t", self.server_name(user))
         } else {
             "t".into()
@@ -154,7 +156,7 @@ impl World {
             self.compose(pipe, request, true)
         });
         let body = format!("[{}]", parts.collect::<Vec<_>>().join(","));
-        self.post(pipe, first, body);
+        self.send(pipe, first, body);
     }
 
     fn subscribe(&mut self, user: usize) {
@@ -177,9 +179,11 @@ impl World {
 
     fn open_stream(&mut self, user: usize) {
         if let Some(pipe) = self.users[user].stream {
-            let Pipe { id, home, .. } = self.ledger.pipes[pipe];
-            if self.users[user].transport == Transport::Stdio && self.one_in(3) {
-                self.on(home, |router, now, out| router.silenced(id, now, out));
+            if let Pipe { handle: Some(Handle::Stream(id)), loop_id, .. } = self.ledger.pipes[pipe]
+                && self.users[user].transport == Transport::Stdio
+                && self.one_in(3)
+            {
+                self.on(loop_id, |router, now, out| router.input_closed(id, now, out));
             }
             return;
         }
@@ -188,7 +192,7 @@ impl World {
         match self
             .front(pipe, None, |router, client, now, out| router.open_stream(client, now, out))
         {
-            Some(id) => self.ledger.pipes[pipe].id = id,
+            Some(id) => self.ledger.pipes[pipe].handle = Some(Handle::Stream(id)),
             None => self.ledger.pipes[pipe].ended = true,
         }
     }
@@ -238,10 +242,12 @@ impl World {
     fn cancel(&mut self, user: usize) {
         let own = self.ledger.calls.iter().rev().filter(|call| call.client == user);
         let Some(id) = own.map(|call| call.id.clone()).nth(self.rng.usize(..3)) else { return };
-        let User { stream, revision, slot, transport, .. } = self.users[user];
+        let User { stream, revision, endpoint, transport, .. } = self.users[user];
         let routed = |pipe: usize| {
-            let plan = self.routers[self.ledger.pipes[pipe].home].plan();
-            slot == 0 || transport == Transport::Stdio || plan.at(slot).is_some()
+            let plan = self.routers[self.ledger.pipes[pipe].loop_id].plan();
+            endpoint.is_merged()
+                || transport == Transport::Stdio
+                || plan.backend(endpoint).is_some()
         };
         let certain = stream.is_some_and(routed);
         for call in self.ledger.calls.iter_mut().filter(|c| c.client == user && c.id == id) {
@@ -260,11 +266,14 @@ impl World {
     }
 
     fn close(&mut self, pipe: usize) {
-        let Pipe { client, home, id, .. } = self.ledger.pipes[pipe];
+        let Pipe { client, loop_id, handle, .. } = self.ledger.pipes[pipe];
         self.say(format_args!("client {client} closes sink {pipe}"), b"");
         self.ledger.pipes[pipe].left = true;
         self.ledger.give_up(pipe);
-        self.on(home, |router, now, out| router.gone(id, Sink(pipe as u64), now, out));
+        let Some(handle) = handle else { return };
+        self.on(loop_id, |router, now, out| {
+            router.client_left(handle, Sink(pipe as u64), now, out)
+        });
     }
 
     fn open_pipes(&self, user: usize) -> Vec<usize> {

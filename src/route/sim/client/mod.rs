@@ -6,13 +6,15 @@ use super::ledger::{Call, Invariant, Pipe, nonces, progress_token};
 use super::world::{Sent, World};
 use crate::config::Mode;
 use crate::mcp::{Fault, Method, Revision, Transport};
-use crate::route::{Accepted, Client, Identity, Mirror, Outbox, Router, Sink, session_id};
+use crate::route::{
+    Accepted, Client, EndpointId, Identity, Mirror, Outbox, Router, Sink, session_id,
+};
 use crate::wire::{Field, OwnedMessage, Raw};
 
 /// One client, for the life of at most one session.
 pub struct User {
     identity: Identity,
-    pub slot: usize,
+    pub endpoint: EndpointId,
     transport: Transport,
     revision: Revision,
     capabilities: &'static str,
@@ -46,11 +48,12 @@ impl World {
     fn open_pipe(&mut self, user: usize, is_stream: bool) -> usize {
         let loops = self.routers.len();
         let session = self.users[user].session.as_ref();
-        let home = match session {
-            Some(id) => session_id::home(id.as_bytes(), loops),
+        let loop_id = match session {
+            Some(id) => session_id::loop_of(id.as_bytes(), loops),
             None => self.rng.usize(..loops),
         };
-        let pipe = Pipe { client: user, home, id: 0, is_stream, left: false, ended: false };
+        let pipe =
+            Pipe { client: user, loop_id, handle: None, is_stream, left: false, ended: false };
         self.ledger.pipes.push(pipe);
         self.ledger.pipes.len() - 1
     }
@@ -72,8 +75,8 @@ impl World {
             &mut dyn Outbox,
         ) -> Result<T, Fault>,
     ) -> Option<T> {
-        let Pipe { client: user, home, .. } = self.ledger.pipes[pipe];
-        let User { slot, transport, revision, .. } = self.users[user];
+        let Pipe { client: user, loop_id, .. } = self.ledger.pipes[pipe];
+        let User { endpoint, transport, revision, .. } = self.users[user];
         let (identity, session) =
             (self.users[user].identity.clone(), self.users[user].session.clone());
         let call =
@@ -85,7 +88,7 @@ impl World {
             params: &Vec::new,
         };
         let client = Client {
-            slot,
+            endpoint,
             transport,
             identity: &identity,
             session: session.as_deref().map(str::as_bytes),
@@ -94,31 +97,33 @@ impl World {
             mirror: (transport == Transport::Http).then_some(mirror),
         };
         // A front finds its route in the plan of its own loop.
-        let plan = self.routers[home].plan();
-        if slot != 0 && plan.at(slot).is_none() && transport != Transport::Stdio
-            || slot >= plan.slugs.len()
+        let plan = self.routers[loop_id].plan();
+        if !endpoint.is_merged()
+            && plan.backend(endpoint).is_none()
+            && transport != Transport::Stdio
+            || !plan.knows(endpoint)
         {
             return None;
         }
-        let outcome = self.on(home, |router, now, out| event(router, &client, now, out));
+        let outcome = self.on(loop_id, |router, now, out| event(router, &client, now, out));
         outcome
             .inspect_err(|fault| self.say(format_args!("refused:"), fault.message.as_bytes()))
             .ok()
     }
 
     /// Sends a message, which holds the calls from nonce `first` on.
-    fn post(&mut self, pipe: usize, first: usize, body: String) {
+    fn send(&mut self, pipe: usize, first: usize, body: String) {
         let user = self.ledger.pipes[pipe].client;
         self.say(format_args!("client {user}, sink {pipe} ->"), body.as_bytes());
-        let parcel = OwnedMessage::scan(body.into_bytes()).unwrap();
+        let message = OwnedMessage::scan(body.into_bytes()).unwrap();
         let call = (first < self.ledger.calls.len()).then_some(first);
         let accepted = self.front(pipe, call, |router, client, now, out| {
-            router.message(client, parcel.message(), now, out)
+            router.client_message(client, message.message(), now, out)
         });
         let pipe = &mut self.ledger.pipes[pipe];
         match accepted {
             Some(Accepted::Pending(_)) if pipe.is_stream => {}
-            Some(Accepted::Pending(id)) => pipe.id = id,
+            Some(Accepted::Pending(handle)) => pipe.handle = Some(handle),
             Some(Accepted::Done) if call.is_some() => panic!("a call was taken for a notification"),
             _ => {
                 pipe.ended |= !pipe.is_stream;
@@ -172,13 +177,13 @@ impl World {
     fn call(&mut self, user: usize, request: Request) {
         let (pipe, first) = (self.pipe_for(user), self.ledger.calls.len());
         let body = self.compose(pipe, request, false);
-        self.post(pipe, first, body);
+        self.send(pipe, first, body);
     }
 
     /// Sends an answer or a notification.
     fn tell(&mut self, user: usize, members: &str) {
         let pipe = self.pipe_for(user);
-        self.post(pipe, self.ledger.calls.len(), format!(r#"{{"jsonrpc":"2.0",{members}}}"#));
+        self.send(pipe, self.ledger.calls.len(), format!(r#"{{"jsonrpc":"2.0",{members}}}"#));
     }
 
     pub fn receive(&mut self, pipe: usize, sent: Sent) {
@@ -224,10 +229,10 @@ impl World {
             self.plan.named(complaint.strip_prefix("unknown tool: ")?.strip_suffix("__t")?)
         });
         let User { identity, revision, .. } = &self.users[self.ledger.pipes[pipe].client];
-        let wronged = denied.filter(|_| self.plan.generation == 1).is_some_and(|served| {
-            served.admits(&identity.caller)
-                && served.tenant(identity).is_ok()
-                && (served.spec.mode == Mode::Shared || !revision.is_modern())
+        let wronged = denied.filter(|_| self.plan.generation == 1).is_some_and(|backend| {
+            backend.admits(&identity.caller)
+                && backend.missing_header(&identity.credentials).is_none()
+                && (backend.spec.mode == Mode::Shared || !revision.is_modern())
         });
         self.ledger.check(!wronged, Invariant::Recovers, "a real tool was denied", reply.0);
         let Some((nonce, result)) = self.ledger.replied(pipe, reply).zip(reply.get("result"))

@@ -1,0 +1,42 @@
+//! What a transport can reach while it handles one request.
+
+use std::time::Instant;
+
+use super::http::{Exchange, StreamItem};
+use super::message::request_id;
+use crate::mcp::Fault;
+use crate::route::{self, Accepted, Client, Outbox, Router, Sink};
+use crate::wire::{Field, Message};
+
+/// A loop's sockets and pipes: the router's outbox, and the HTTP exchanges that are open.
+pub trait ClientIo: Outbox {
+    /// `None` once the exchange has ended.
+    fn exchange(&mut self, sink: Sink) -> Option<&mut Exchange>;
+    fn write_to_stream(&mut self, sink: Sink, item: StreamItem);
+}
+
+pub struct Gateway<'a> {
+    pub router: &'a mut Router,
+    pub io: &'a mut dyn ClientIo,
+    pub now: Instant,
+    /// standpipe has been told to stop.
+    pub draining: bool,
+    /// False from a moment after that.
+    pub takes_calls: bool,
+}
+
+impl Gateway<'_> {
+    /// Gives a client's message to the router. A gateway that takes no new call still takes what
+    /// its calls in flight need: answers, notifications and retries.
+    #[inline]
+    pub fn submit(&mut self, client: &Client, message: Message) -> Result<Accepted, Fault> {
+        let is_new_call = || {
+            (message.fields.batch || request_id(message).is_some())
+                && message.span(Field::RequestState).is_none()
+        };
+        if !self.takes_calls && is_new_call() {
+            return Err(route::draining());
+        }
+        self.router.client_message(client, message, self.now, self.io)
+    }
+}

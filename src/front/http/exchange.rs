@@ -1,0 +1,131 @@
+//! A request whose response the router gives: one JSON body if that can be, or else an event stream.
+
+use std::sync::Arc;
+
+use super::request::Request;
+use super::writer::ResponseWriter;
+use crate::access::Caller;
+use crate::route::{Handle, SessionId, Sink, ToClient};
+use crate::wire::Splice;
+
+/// Its transport sets it up. The reactor only asks it what to do.
+pub struct Exchange {
+    sink: Sink,
+    /// The head of an event stream has been written.
+    streaming: bool,
+    pub(in crate::front) handle: Option<Handle>,
+    pub(in crate::front) accepts_json: bool,
+    pub(in crate::front) may_stream: bool,
+    /// It is the stream of `/sse`, on which a reply is one more event.
+    pub(in crate::front) outlives_replies: bool,
+    /// A client that stops sending may still be reading, so that does not cancel it.
+    pub(in crate::front) outlives_input: bool,
+    /// For a stream that no call bounds, who opened it.
+    pub(in crate::front) opener: Option<Arc<Caller>>,
+}
+
+pub enum StreamItem<'a> {
+    /// Only the head.
+    Open,
+    /// Where an `sse` client must post.
+    Endpoint(&'a [u8]),
+    KeepAlive,
+    Message(ToClient<'a>),
+}
+
+impl StreamItem<'_> {
+    pub fn body_len(&self) -> usize {
+        match self {
+            StreamItem::Message(ToClient::Reply { body, .. } | ToClient::Event(body)) => body.len(),
+            _ => 0,
+        }
+    }
+}
+
+impl Exchange {
+    #[inline]
+    pub fn new(sink: Sink) -> Exchange {
+        Exchange {
+            sink,
+            streaming: false,
+            handle: None,
+            accepts_json: true,
+            may_stream: false,
+            outlives_replies: false,
+            outlives_input: false,
+            opener: None,
+        }
+    }
+
+    pub(in crate::front) fn become_session_stream(
+        &mut self,
+        session: SessionId,
+        request: &Request,
+    ) {
+        (self.handle, self.may_stream) = (Some(Handle::Stream(session)), true);
+        self.opener = Some(request.identity.caller.clone());
+    }
+
+    pub fn sink(&self) -> Sink {
+        self.sink
+    }
+
+    /// What the router must be told if the client leaves.
+    pub fn handle(&self) -> Option<Handle> {
+        self.handle
+    }
+
+    /// The caller whose token must stay valid for as long as this is open.
+    pub fn opener(&self) -> Option<&Caller> {
+        self.opener.as_deref()
+    }
+
+    pub fn needs_keep_alives(&self) -> bool {
+        self.may_stream
+    }
+
+    pub fn ends_with_input(&self) -> bool {
+        !self.outlives_input
+    }
+
+    /// Whether a reply with this status goes out as a JSON body, and not as an event.
+    pub fn replies_with_json(&self, status: u16) -> bool {
+        !self.streaming && (self.accepts_json || status != 200)
+    }
+
+    /// Appends an item of its event stream to `out`, after the head if this is the first. Returns
+    /// whether the response is complete.
+    pub fn write(
+        &mut self,
+        item: &StreamItem,
+        writer: &mut ResponseWriter,
+        out: &mut Vec<u8>,
+    ) -> bool {
+        if !std::mem::replace(&mut self.streaming, true) {
+            let session = match *item {
+                StreamItem::Message(ToClient::Reply { session, .. }) => session,
+                _ => None,
+            };
+            writer.stream_head(out, session);
+        }
+        match *item {
+            StreamItem::Endpoint(path) => writer.event(out, "endpoint", &Splice::new(path)),
+            StreamItem::KeepAlive => writer.comment(out),
+            StreamItem::Message(ToClient::Reply { body, .. } | ToClient::Event(body)) => {
+                writer.event(out, "message", body);
+            }
+            StreamItem::Message(ToClient::End(Some(why))) if self.outlives_replies => {
+                writer.event(out, "error", &Splice::new(&why.render(None)));
+            }
+            StreamItem::Open | StreamItem::Message(ToClient::End(_)) => {}
+        }
+        let is_last = match item {
+            StreamItem::Message(ToClient::Reply { .. }) => !self.outlives_replies,
+            item => matches!(item, StreamItem::Message(ToClient::End(_))),
+        };
+        if is_last {
+            writer.end_stream(out);
+        }
+        is_last
+    }
+}

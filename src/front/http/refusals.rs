@@ -1,0 +1,26 @@
+//! The errors of HTTP itself, and how any error is made a response.
+
+use std::time::Duration;
+
+use crate::access::HttpResponse;
+use crate::mcp::{Fault, Reason};
+use crate::wire::http::HttpError;
+
+/// `id` is the request's own, where it could be read.
+pub fn refusal(fault: Fault, id: Option<&[u8]>) -> HttpResponse {
+    let response = HttpResponse { body: fault.render(id), ..HttpResponse::refusal(fault) };
+    if response.status == 503 { response.header("Retry-After", "1") } else { response }
+}
+
+pub fn malformed(error: HttpError) -> Fault {
+    let reason =
+        if matches!(error.status, 413 | 431) { Reason::TooLarge } else { Reason::InvalidRequest };
+    Fault::new(reason, error.message).status(error.status)
+}
+
+/// `part` is `head` or `body`.
+pub fn too_slow(part: &str, limit: Duration) -> Fault {
+    let limit = humantime::format_duration(limit);
+    let cause = format!("the request's {part} stalled for {limit} ({part}-timeout)");
+    Fault::new(Reason::SlowClient, cause)
+}

@@ -1,0 +1,132 @@
+//! A request that has been let in: where it goes, whose it is, and how much it may carry.
+
+use std::sync::Arc;
+
+use super::routes::{self, Location, Route};
+use crate::access::{Authorized, HttpResponse, RequestInfo};
+use crate::front::{envelope, message};
+use crate::mcp::{Fault, Reason, Transport};
+use crate::route::{Client, Credentials, EndpointId, Identity, Plan, Sink};
+use crate::wire::http::{Framing, Head, Header, MAX_HEAD, Verb};
+
+pub struct Request {
+    pub head: Head,
+    pub route: Route,
+    /// The merged endpoint, for the gateway's own routes too.
+    pub endpoint: EndpointId,
+    pub identity: Identity,
+    max_body: usize,
+    /// What is written first. For `Sse`, the path that its client must post to, less the session's
+    /// id. For `Envelope`, the head that its child reads.
+    pub preamble: Vec<u8>,
+    /// Whether `/mcp` has sessions, by `transports`.
+    sessions: bool,
+}
+
+impl Request {
+    #[inline]
+    pub(super) fn resolve(
+        plan: &Plan,
+        info: &RequestInfo,
+        authorized: Authorized,
+    ) -> Result<Request, HttpResponse> {
+        let RequestInfo { head, buf, .. } = *info;
+        let sessions = plan.config.transports.contains(&Transport::Http);
+        let has_session = sessions && head.get(buf, Header::SessionId).is_some();
+        let location = routes::resolve(plan, head.verb, authorized.path, has_session)?;
+        let credentials = if plan.credential_headers.is_empty() {
+            None
+        } else {
+            credentials(plan, info, &authorized)
+        };
+        let preamble = match (location.route, location.backend) {
+            (Route::Sse, _) => messages_path(plan, &authorized, &location).into_bytes(),
+            (Route::Envelope, Some(backend)) => {
+                let rest = &authorized.path[location.base.len()..];
+                envelope::child_head(plan, &backend.spec, info, &authorized, rest)
+                    .map_err(HttpResponse::refusal)?
+            }
+            _ => Vec::new(),
+        };
+        let identity = Identity { caller: authorized.caller, credentials };
+        if let Some(backend) = location.backend.filter(|_| !location.route.is_health()) {
+            if !backend.admits(&identity.caller) {
+                return Err(HttpResponse::forbidden(
+                    "this server is closed to the caller (allow-callers)",
+                ));
+            }
+            if let Some(header) = backend.missing_header(&identity.credentials) {
+                return Err(HttpResponse::forbidden(format!(
+                    "this server needs the header {header}, apart from standpipe's own token (env-from-header)"
+                )));
+            }
+        }
+        let limit = match location.route {
+            Route::Envelope => usize::MAX,
+            _ if head.verb != Verb::Post => MAX_HEAD,
+            _ if head
+                .get(buf, Header::ContentEncoding)
+                .is_some_and(|coding| !coding.eq_ignore_ascii_case(b"identity")) =>
+            {
+                let fault =
+                    Fault::new(Reason::InvalidRequest, "send the body with no Content-Encoding");
+                return Err(HttpResponse::refusal(fault.status(415)));
+            }
+            _ => {
+                location.backend.map_or(plan.config.max_message, |backend| backend.spec.max_message)
+            }
+        };
+        if matches!(head.framing, Framing::Length(length) if length > limit as u64) {
+            return Err(HttpResponse::refusal(message::too_large(limit)));
+        }
+        let endpoint = location.backend.map_or(EndpointId::MERGED, |backend| backend.endpoint);
+        let (head, route) = (head.clone(), location.route);
+        Ok(Request { head, route, endpoint, identity, max_body: limit, preamble, sessions })
+    }
+
+    /// Refuses a chunked body once it is known to have `length` bytes, if that is too many.
+    pub fn check_length(&self, length: u64) -> Result<(), Fault> {
+        if length > self.max_body as u64 { Err(message::too_large(self.max_body)) } else { Ok(()) }
+    }
+
+    /// Its sender, as the router is told of them.
+    #[inline]
+    pub fn client<'a>(&'a self, transport: Transport, sink: Sink, buf: &'a [u8]) -> Client<'a> {
+        let (endpoint, identity, session) = (self.endpoint, &self.identity, self.session(buf));
+        Client { endpoint, transport, identity, session, sink, streams: true, mirror: None }
+    }
+
+    /// The session that it names, which has not been checked.
+    #[inline]
+    pub fn session<'b>(&self, buf: &'b [u8]) -> Option<&'b [u8]> {
+        match self.route {
+            Route::Mcp if self.sessions => self.head.get(buf, Header::SessionId),
+            Route::Messages => {
+                let mut pairs = self.head.query(buf).split('&');
+                pairs.find_map(|pair| pair.strip_prefix("sessionId=")).map(str::as_bytes)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The values of the headers that `env-from-header` names. A header given twice has none.
+fn credentials(plan: &Plan, info: &RequestInfo, authorized: &Authorized) -> Credentials {
+    let spent = authorized.spent_headers(info.head, info.buf);
+    let wanted = plan.credential_headers.iter().filter(|name| !spent.contains(&name.as_str()));
+    let found = wanted.filter_map(|wanted| {
+        let mut sent =
+            info.head.headers(info.buf).filter(|(name, _)| name.eq_ignore_ascii_case(wanted));
+        let (_, value) =
+            sent.next().filter(|(_, value)| !value.is_empty() && sent.next().is_none())?;
+        Some((wanted.clone(), str::from_utf8(value).ok()?.to_owned()))
+    });
+    Some(found.collect::<Arc<[_]>>()).filter(|found| !found.is_empty())
+}
+
+/// A path, not a URL: clients refuse an endpoint whose origin is not the one that they came by.
+fn messages_path(plan: &Plan, authorized: &Authorized, location: &Location) -> String {
+    let public = plan.config.access.public_url.as_deref().unwrap_or_default();
+    let prefix = public.match_indices('/').nth(2).map_or("", |(at, _)| &public[at..]);
+    format!("{prefix}{}{}/messages?sessionId=", authorized.token_prefix, location.base)
+}

@@ -1,0 +1,128 @@
+//! The heads and framing of a response, in the HTTP version that its request used.
+
+use std::io::Write;
+
+use crate::access::HttpResponse;
+use crate::wire::http::{self, Head, Verb};
+use crate::wire::{Splice, sse};
+
+#[derive(Default)]
+pub struct ResponseWriter {
+    keep_alive: bool,
+    /// Lines that each end in CRLF.
+    cors_headers: Vec<u8>,
+    http11: bool,
+    head_only: bool,
+}
+
+impl ResponseWriter {
+    #[inline]
+    pub fn new(head: &Head) -> ResponseWriter {
+        let (keep_alive, http11, head_only) =
+            (head.keep_alive, head.http11, head.verb == Verb::Head);
+        ResponseWriter { keep_alive, cors_headers: Vec::new(), http11, head_only }
+    }
+
+    /// Whether the connection stays open after this response.
+    pub fn keeps_alive(&self) -> bool {
+        self.keep_alive
+    }
+
+    pub fn close_unless(&mut self, condition: bool) {
+        self.keep_alive &= condition;
+    }
+
+    pub fn cors_headers(&self) -> &[u8] {
+        &self.cors_headers
+    }
+
+    pub(super) fn set_cors_headers(&mut self, lines: Vec<u8>) {
+        self.cors_headers = lines;
+    }
+
+    #[inline]
+    pub fn json_head(&self, out: &mut Vec<u8>, status: u16, session: Option<&str>, length: usize) {
+        if status == 200 {
+            out.extend_from_slice(
+                b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: ",
+            );
+        } else {
+            status_line(out, status);
+            out.extend_from_slice(if status == 503 { b"Retry-After: 1\r\n" } else { b"" });
+            out.extend_from_slice(b"Content-Type: application/json\r\nContent-Length: ");
+        }
+        out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+        out.extend_from_slice(b"\r\n");
+        self.end_head(out, session);
+    }
+
+    pub fn response(&self, out: &mut Vec<u8>, response: &HttpResponse) {
+        status_line(out, response.status);
+        out.extend_from_slice(&response.headers);
+        if response.status != 204 {
+            let _ = write!(out, "Content-Length: {}\r\n", response.body.len());
+        }
+        self.end_head(out, None);
+        if !self.head_only {
+            out.extend_from_slice(&response.body);
+        }
+    }
+
+    pub(super) fn stream_head(&mut self, out: &mut Vec<u8>, session: Option<&str>) {
+        out.extend_from_slice(
+            b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\
+              Cache-Control: no-cache, no-transform\r\nX-Accel-Buffering: no\r\n",
+        );
+        if self.http11 {
+            out.extend_from_slice(b"Transfer-Encoding: chunked\r\n");
+        }
+        self.keep_alive &= self.http11;
+        self.end_head(out, session);
+    }
+
+    pub(super) fn event(&self, out: &mut Vec<u8>, name: &str, data: &Splice) {
+        self.chunk(out, |out| sse::write_event(out, name, data));
+    }
+
+    pub(super) fn comment(&self, out: &mut Vec<u8>) {
+        self.chunk(out, |out| out.extend_from_slice(b": keep-alive\n\n"));
+    }
+
+    pub(super) fn end_stream(&self, out: &mut Vec<u8>) {
+        if self.http11 {
+            out.extend_from_slice(b"0\r\n\r\n");
+        }
+    }
+
+    /// The chunk's size is filled in afterwards, so it is written with a fixed width.
+    fn chunk(&self, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+        if !self.http11 {
+            return write(out);
+        }
+        let size_line = out.len()..out.len() + 10;
+        out.resize(size_line.end, 0);
+        write(out);
+        let size = out.len() - size_line.end;
+        let _ = write!(&mut out[size_line], "{size:08x}\r\n");
+        out.extend_from_slice(b"\r\n");
+    }
+
+    #[inline]
+    fn end_head(&self, out: &mut Vec<u8>, session: Option<&str>) {
+        if let Some(session) = session {
+            let _ = write!(out, "Mcp-Session-Id: {session}\r\n");
+        }
+        if !self.cors_headers.is_empty() {
+            out.extend_from_slice(&self.cors_headers);
+        }
+        match (self.keep_alive, self.http11) {
+            (true, true) => out.extend_from_slice(b"\r\n"),
+            (true, false) => out.extend_from_slice(b"Connection: keep-alive\r\n\r\n"),
+            (false, _) => out.extend_from_slice(b"Connection: close\r\n\r\n"),
+        }
+    }
+}
+
+fn status_line(out: &mut Vec<u8>, status: u16) {
+    let _ = write!(out, "HTTP/1.1 {status} {}\r\n", http::phrase(status));
+}

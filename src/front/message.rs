@@ -1,0 +1,31 @@
+//! Reading one JSON-RPC message from a client, on any transport.
+
+use crate::mcp::{Fault, Reason};
+use crate::route::trim;
+use crate::wire::{self, Field, Fields, Message};
+
+pub fn too_large(limit: usize) -> Fault {
+    Fault::new(Reason::TooLarge, format!("the message is longer than {limit} bytes (max-message)"))
+}
+
+/// Scans a client's body or line in place.
+#[inline]
+pub fn scan<'a>(bytes: &'a mut [u8], fields: &'a mut Fields) -> Result<Message<'a>, Fault> {
+    let mark = if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+    let bytes = trim(&mut bytes[mark..]);
+    match wire::scan(bytes, fields) {
+        Ok(()) => Ok(Message { bytes, fields }),
+        Err(_) if bytes.is_empty() => Err(Fault::new(Reason::InvalidJson, "the body is empty")),
+        Err(error) => {
+            let reason =
+                if error.is_syntax() { Reason::InvalidJson } else { Reason::InvalidRequest };
+            Err(Fault::new(reason, error.to_string()))
+        }
+    }
+}
+
+/// The id of a request, if it has one that a refusal can carry.
+pub fn request_id(message: Message<'_>) -> Option<&[u8]> {
+    let id = message.get(Field::Id).filter(|id| id.is_string() || id.is_number());
+    id.filter(|_| message.span(Field::Method).is_some()).map(|id| id.0)
+}

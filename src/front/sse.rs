@@ -1,0 +1,50 @@
+//! The `sse` transport of 2024-11-05. A GET of `/sse` opens a session, and all replies come down
+//! that stream. The client posts its messages to the path that the stream's first event gives.
+
+use super::gateway::Gateway;
+use super::http::{Request, StreamItem, refusal};
+use super::message::{request_id, scan};
+use crate::access::HttpResponse;
+use crate::mcp::{Fault, Reason, Transport};
+use crate::route::Sink;
+use crate::wire::Fields;
+
+/// Returns a response only to refuse the stream.
+pub fn open(
+    gateway: &mut Gateway,
+    sink: Sink,
+    request: &Request,
+    head: &[u8],
+) -> Option<HttpResponse> {
+    let client = request.client(Transport::Sse, sink, head);
+    let (session, signed_id) = match gateway.router.open_session(&client, gateway.now, gateway.io) {
+        Ok(opened) => opened,
+        Err(fault) => return Some(refusal(fault, None)),
+    };
+    let exchange = gateway.io.exchange(sink)?;
+    exchange.become_session_stream(session, request);
+    exchange.outlives_replies = true;
+    let path = [&request.preamble, signed_id.as_bytes()].concat();
+    gateway.io.write_to_stream(sink, StreamItem::Endpoint(&path));
+    None
+}
+
+pub fn post(
+    gateway: &mut Gateway,
+    sink: Sink,
+    request: &Request,
+    head: &[u8],
+    body: &mut [u8],
+) -> HttpResponse {
+    let (client, mut fields) = (request.client(Transport::Sse, sink, head), Fields::default());
+    let message = match scan(body, &mut fields) {
+        Ok(message) => message,
+        Err(fault) => return refusal(fault, None),
+    };
+    let cause = "the URL has no sessionId; post to the endpoint that /sse gave";
+    let submitted = match client.session {
+        Some(_) => gateway.submit(&client, message),
+        None => Err(Fault::new(Reason::InvalidRequest, cause)),
+    };
+    submitted.map_or_else(|fault| refusal(fault, request_id(message)), |_| HttpResponse::empty(202))
+}

@@ -1,0 +1,241 @@
+//! Our ends of one child's pipes, from the request to spawn it until its last byte has been read.
+
+use std::io::{self, IoSlice};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mio::Interest;
+use mio::event::Event;
+
+use super::stderr::StderrLog;
+use crate::config::Server;
+use crate::reactor::io::{Buffers, LEAD, Output, Pipe, Read};
+use crate::reactor::source::Source;
+use crate::reactor::turn::Turn;
+use crate::route::ChildId;
+use crate::wire::{Lines, Splice};
+
+/// A frame of this size is queued piece by piece, so that its bulk need not be copied.
+const LARGE_FRAME: usize = 16 * 1024;
+/// How long a child has to exit after closing a pipe. Its exit status says more of what went wrong.
+const EXIT_WAIT: Duration = Duration::from_secs(1);
+/// A child is given up when this much waits for it, and it has read nothing for `timeout`.
+const MAX_UNREAD: usize = 64 << 20;
+
+pub struct ChildPipes {
+    server: Arc<Server>,
+    spawned: bool,
+    stopping: bool,
+    stdin: Option<Pipe>,
+    output: Output,
+    /// Its stdin is full.
+    blocked: bool,
+    /// When it last took input, or had none to take.
+    fed: Instant,
+    stdout: Option<Pipe>,
+    /// Its stdout may have more.
+    readable: bool,
+    hung_up: bool,
+    /// The unfinished line of its stdout.
+    input: (Vec<u8>, Lines),
+    stderr: StderrLog,
+    /// When it was seen to have closed its stdin or stdout.
+    closed_at: Option<Instant>,
+}
+
+impl ChildPipes {
+    pub(super) fn new(server: Arc<Server>, now: Instant) -> ChildPipes {
+        ChildPipes {
+            server,
+            spawned: false,
+            stopping: false,
+            stdin: None,
+            output: Output::default(),
+            blocked: false,
+            fed: now,
+            stdout: None,
+            readable: false,
+            hung_up: false,
+            input: (Vec::new(), Lines::after(LEAD)),
+            stderr: StderrLog::default(),
+            closed_at: None,
+        }
+    }
+
+    pub fn server(&self) -> &Server {
+        &self.server
+    }
+
+    pub fn is_spawned(&self) -> bool {
+        self.spawned
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.output.is_empty()
+    }
+
+    pub(super) fn is_behind(&self) -> bool {
+        self.output.len() > MAX_UNREAD
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.readable
+    }
+
+    pub fn stdout_ended(&self) -> bool {
+        self.stdout.is_none()
+    }
+
+    pub fn has_unread_stdout(&self) -> bool {
+        self.stdout.as_ref().is_some_and(|pipe| !pipe.is_empty())
+    }
+
+    /// Takes the pipes of a child that has started, and watches them.
+    pub fn attach(&mut self, id: ChildId, pipes: [OwnedFd; 3], turn: &Turn) -> io::Result<()> {
+        let [stdin, stdout, stderr] = pipes.map(Pipe::new);
+        let watched = turn
+            .watch(&stdin, Source::Stdin(id), Interest::WRITABLE)
+            .and_then(|()| turn.watch(&stdout, Source::Stdout(id), Interest::READABLE))
+            .and_then(|()| turn.watch(&stderr, Source::Stderr(id), Interest::READABLE));
+        (self.spawned, self.stdout, self.stderr) = (true, Some(stdout), StderrLog::new(stderr));
+        self.stdin = Some(stdin).filter(|_| !self.stopping);
+        watched
+    }
+
+    pub fn on_event(&mut self, source: Source, event: &Event, buffers: &mut Buffers) {
+        if let Source::Stdout(_) = source {
+            self.readable = true;
+            self.hung_up |= event.is_read_closed();
+        } else if event.is_error() {
+            self.close_stdin(buffers);
+        } else {
+            self.blocked = false;
+        }
+    }
+
+    /// The child has exited, and what it wrote last must be read whether or not an event comes.
+    pub fn note_exit(&mut self) {
+        self.readable = true;
+    }
+
+    /// Queues a frame and its newline. Returns whether nothing was queued before it.
+    #[inline]
+    pub(super) fn queue_frame(&mut self, frame: &Splice, turn: &mut Turn) -> bool {
+        if self.stdin.is_none() {
+            return false;
+        }
+        let was_empty = self.output.is_empty();
+        if was_empty {
+            self.fed = turn.now;
+        }
+        if frame.len() < LARGE_FRAME {
+            self.output.compose(frame.len() + 1, &mut turn.buffers, |out| {
+                frame.write_to(out);
+                out.push(b'\n');
+            });
+        } else {
+            let pieces = frame.pieces().chain([&b"\n"[..]]);
+            pieces.for_each(|piece| self.output.queue(piece, &mut turn.buffers));
+        }
+        if self.is_behind() {
+            turn.sweep_by(self.fed + self.server.timeout);
+        }
+        was_empty
+    }
+
+    /// Writes queued frames, and notes whether the child is still reading them.
+    #[inline]
+    pub(super) fn flush_frames(&mut self, turn: &mut Turn) {
+        if self.flush(&mut turn.buffers) {
+            self.fed = turn.now;
+        }
+        if self.stdin.is_none() {
+            self.note_closed(turn);
+        }
+    }
+
+    /// Writes at once what the pipe will take. A child that has closed its stdin gets nothing.
+    pub fn send(&mut self, slices: &[IoSlice], buffers: &mut Buffers) {
+        let Some(stdin) = &mut self.stdin else { return };
+        if self.output.send(slices, stdin, buffers).is_err() {
+            self.close_stdin(buffers);
+        }
+        self.blocked = self.has_unsent();
+    }
+
+    /// Returns whether the child took anything.
+    #[inline]
+    pub fn flush(&mut self, buffers: &mut Buffers) -> bool {
+        let Some(stdin) = self.stdin.as_mut().filter(|_| !self.blocked) else { return false };
+        let took = self.output.flush(stdin, buffers);
+        if took.is_err() {
+            self.close_stdin(buffers);
+        }
+        self.blocked = self.has_unsent();
+        took.unwrap_or(true)
+    }
+
+    pub fn close_stdin(&mut self, buffers: &mut Buffers) {
+        self.stdin = None;
+        self.output.clear(buffers);
+    }
+
+    pub fn close_stdout(&mut self) {
+        self.stdout = None;
+    }
+
+    /// Writes what it can of the last frames, and closes stdin.
+    pub fn stop(&mut self, buffers: &mut Buffers) {
+        self.flush(buffers);
+        self.close_stdin(buffers);
+        self.stopping = true;
+    }
+
+    /// Reads its stdout once.
+    #[inline]
+    pub fn read(&mut self, buf: &mut Vec<u8>) {
+        let read = self.stdout.as_mut().map_or(Read::End, |stdout| stdout.read(buf));
+        // After a hang-up the end of file is still to be read, and no new event will say so.
+        self.readable =
+            read == Read::More || (read == Read::Drained && std::mem::take(&mut self.hung_up));
+        self.hung_up &= self.readable;
+        if read == Read::End {
+            self.close_stdout();
+        }
+    }
+
+    /// Takes out the unfinished line of its stdout, to be read on from.
+    #[inline]
+    pub fn take_input(&mut self) -> (Vec<u8>, Lines) {
+        std::mem::replace(&mut self.input, (Vec::new(), Lines::after(LEAD)))
+    }
+
+    pub fn keep_input(&mut self, input: Vec<u8>, lines: Lines) {
+        self.input = (input, lines);
+    }
+
+    /// Returns whether there may be more.
+    pub fn read_stderr(&mut self, buffers: &mut Buffers) -> bool {
+        self.stderr.read(&self.server.name, buffers)
+    }
+
+    /// It has closed a pipe, and is given up unless it exits soon.
+    pub fn note_closed(&mut self, turn: &mut Turn) {
+        if !self.stopping {
+            turn.sweep_by(*self.closed_at.get_or_insert(turn.now) + EXIT_WAIT);
+        }
+    }
+
+    /// When to give up a child that lives on but cannot be spoken to.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let deaf = self.is_behind().then(|| self.fed + self.server.timeout);
+        self.closed_at.map(|at| at + EXIT_WAIT).or(deaf).filter(|_| !self.stopping)
+    }
+
+    pub(super) fn release(mut self, buffers: &mut Buffers) {
+        self.close_stdin(buffers);
+        buffers.give(&mut self.input.0);
+        self.stderr.finish(&self.server.name, buffers);
+    }
+}

@@ -1,0 +1,215 @@
+//! A client's socket with its unread input, its unsent output, and what events have said of it.
+
+use std::io::IoSlice;
+use std::time::Instant;
+
+use mio::event::Event;
+
+use crate::reactor::io::{Buffers, LEAD, Output, Read, Socket};
+use crate::reactor::turn::Turn;
+use crate::wire::http::{Chunked, HttpError};
+
+/// What a connection needs next.
+pub enum Step {
+    Again,
+    /// An event will come when there is more to do.
+    Wait,
+    Close,
+}
+
+pub struct BufferedSocket {
+    socket: Socket,
+    /// It has capacity only while bytes from `start` on are unread.
+    input: Vec<u8>,
+    start: usize,
+    output: Output,
+    /// The socket may have more input.
+    readable: bool,
+    /// The client has shut its sending half, or closed. Input may still be unread.
+    hung_up: bool,
+    /// All input has been read.
+    ended: bool,
+    broken: bool,
+    /// When the client last took output, or had none to take.
+    wrote: Instant,
+}
+
+impl BufferedSocket {
+    pub fn new(socket: Socket, wrote: Instant) -> BufferedSocket {
+        let (input, start, output, readable, hung_up, ended, broken) = Default::default();
+        BufferedSocket { socket, input, start, output, readable, hung_up, ended, broken, wrote }
+    }
+
+    pub fn raw(&self) -> &Socket {
+        &self.socket
+    }
+
+    pub fn has_hung_up(&self) -> bool {
+        self.hung_up
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.broken
+    }
+
+    /// Whether there is input to read, or a failure to act on, for which no event will come.
+    pub fn needs_attention(&self) -> bool {
+        self.readable || self.broken || !self.input.is_empty()
+    }
+
+    pub fn last_write(&self) -> Instant {
+        self.wrote
+    }
+
+    pub fn unsent(&self) -> usize {
+        self.output.len()
+    }
+
+    #[inline]
+    pub fn is_flushed(&self) -> bool {
+        self.output.is_empty() && self.socket.is_flushed()
+    }
+
+    #[inline]
+    pub fn note_event(&mut self, event: &Event) {
+        self.hung_up |= event.is_read_closed();
+        self.readable |= event.is_readable() || self.hung_up;
+        self.broken |= event.is_error();
+    }
+
+    pub fn mark_broken(&mut self) {
+        self.broken = true;
+    }
+
+    /// Gives the connection up with a reset, which no client takes for the end of a response.
+    pub fn abort(&mut self) {
+        self.socket.abort();
+        self.broken = true;
+    }
+
+    #[inline]
+    pub fn unread(&self) -> &[u8] {
+        &self.input[self.start..]
+    }
+
+    #[inline]
+    pub fn consume(&mut self, count: usize, buffers: &mut Buffers) {
+        self.start += count;
+        if self.start == self.input.len() {
+            self.start = 0;
+            buffers.give(&mut self.input);
+        }
+    }
+
+    /// Takes the input buffer out, with where its unread part starts.
+    #[inline]
+    pub fn take_input(&mut self) -> (Vec<u8>, usize) {
+        (std::mem::take(&mut self.input), std::mem::take(&mut self.start))
+    }
+
+    /// Puts the input buffer back, with its first `used` bytes read.
+    #[inline]
+    pub fn restore_input(&mut self, input: Vec<u8>, used: usize, buffers: &mut Buffers) {
+        self.input = input;
+        self.consume(used, buffers);
+    }
+
+    /// Decodes chunks in place. `decoded` counts the unread bytes that are plain, before and after.
+    /// Returns whether the last chunk has come.
+    pub fn decode(
+        &mut self,
+        chunked: &mut Chunked,
+        decoded: &mut usize,
+    ) -> Result<bool, HttpError> {
+        let mut end = self.start + *decoded;
+        let ended = chunked.decode(&mut self.input, &mut end)?;
+        *decoded = end - self.start;
+        Ok(ended)
+    }
+
+    /// Reads once, with room for `room` bytes. `Again` means that it was worth trying.
+    #[inline]
+    pub fn fill(&mut self, room: usize, buffers: &mut Buffers) -> Step {
+        if self.ended {
+            return Step::Close;
+        } else if !self.readable {
+            return Step::Wait;
+        }
+        if self.start > LEAD {
+            self.input.drain(LEAD..self.start);
+        }
+        self.start = LEAD;
+        buffers.reserve_input(&mut self.input, room);
+        match self.socket.read(&mut self.input) {
+            Ok(Read::More) => {}
+            // After a hang-up the end of input is still to be read, and no new event will say so.
+            Ok(Read::Drained) => self.readable = self.hung_up,
+            Ok(Read::End) => (self.ended, self.hung_up) = (true, true),
+            Err(_) => return Step::Close,
+        }
+        self.consume(0, buffers);
+        Step::Again
+    }
+
+    /// Writes at once what the socket will take, and queues the rest.
+    #[inline]
+    pub fn send(&mut self, slices: &[IoSlice], turn: &mut Turn) {
+        if self.is_flushed() {
+            self.wrote = turn.now;
+        }
+        self.broken =
+            self.broken || self.output.send(slices, &mut self.socket, &mut turn.buffers).is_err();
+    }
+
+    /// Sends what `compose` appends to a buffer, which has room for `size` bytes.
+    pub fn send_with<T>(
+        &mut self,
+        size: usize,
+        turn: &mut Turn,
+        compose: impl FnOnce(&mut Vec<u8>) -> T,
+    ) -> T {
+        let mut out = Vec::new();
+        turn.buffers.reserve(&mut out, size);
+        let value = compose(&mut out);
+        if !out.is_empty() {
+            self.send(&[IoSlice::new(&out)], turn);
+        }
+        turn.buffers.give(&mut out);
+        value
+    }
+
+    /// Writes queued output. Returns whether the client took any, or has had it all.
+    pub fn flush(&mut self, turn: &mut Turn) -> bool {
+        let flushed = self.socket.flush();
+        let took = flushed.and_then(|()| self.output.flush(&mut self.socket, &mut turn.buffers));
+        self.broken |= took.is_err();
+        let progressed = took.is_ok_and(|took| took || self.is_flushed());
+        if progressed {
+            self.wrote = turn.now;
+        }
+        progressed
+    }
+
+    /// Shuts our half once the last response has left, and discards input until the client closes.
+    /// Closing with input unread would reset the connection, and lose that response.
+    pub fn linger(&mut self, shut: &mut bool, room: usize, turn: &mut Turn) -> Step {
+        if self.is_flushed() && !std::mem::replace(shut, true) {
+            self.socket.finish();
+        }
+        // This cannot wait for the response to leave: a client may read nothing until it has sent all.
+        self.consume(self.unread().len(), &mut turn.buffers);
+        match self.fill(room, &mut turn.buffers) {
+            Step::Close if self.ended && !self.is_flushed() => Step::Wait,
+            Step::Again if self.is_flushed() => {
+                self.wrote = turn.now;
+                Step::Again
+            }
+            step => step,
+        }
+    }
+
+    pub fn release(&mut self, buffers: &mut Buffers) {
+        buffers.give(&mut self.input);
+        self.output.clear(buffers);
+    }
+}

@@ -1,0 +1,168 @@
+//! The connections of one loop, and the writing of responses to them. A sink names one exchange
+//! and is never reused, so what comes late for it reaches nobody.
+
+use std::collections::BTreeMap;
+use std::io::IoSlice;
+use std::time::Instant;
+
+use mio::Interest;
+
+use super::connection::Conn;
+use crate::access::HttpResponse;
+use crate::config::Config;
+use crate::front::http::StreamItem;
+use crate::mcp::Reason;
+use crate::observe::Report;
+use crate::reactor::io::{Key, Slots};
+use crate::reactor::source::Source;
+use crate::reactor::turn::Turn;
+use crate::route::{Sink, ToClient};
+
+/// A reply of this size is written from where it lies, not copied behind its head.
+const LARGE_REPLY: usize = 8 * 1024;
+/// Smaller replies are gathered, up to this much, and then sent one after another. A system call
+/// pushes our code out of the processor's caches, so that costs much less than taking turns.
+const MAX_GATHERED: usize = 32 * 1024;
+
+#[derive(Default)]
+pub struct Connections {
+    slots: Slots<Conn>,
+    /// Small replies that wait to be sent, and for each its connection and where it ends.
+    gathered: Vec<u8>,
+    gathered_ends: Vec<(Key, usize)>,
+    /// How much output may wait for a client before it is dropped.
+    max_backlog: usize,
+    refused: BTreeMap<Reason, u64>,
+}
+
+impl Connections {
+    pub fn max_backlog(&self) -> usize {
+        self.max_backlog
+    }
+
+    pub fn configure(&mut self, config: &Config) {
+        self.max_backlog = config.max_message.max(1 << 20);
+    }
+
+    pub fn insert(&mut self, conn: Box<Conn>, turn: &Turn) -> Key {
+        let (key, conn) = self.slots.insert(conn);
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        if turn.watch(conn.socket().raw(), Source::Conn(key), interest).is_err() {
+            conn.socket().mark_broken();
+        }
+        key
+    }
+
+    pub fn remove(&mut self, key: Key) -> Option<Box<Conn>> {
+        self.slots.remove(key)
+    }
+
+    #[inline]
+    pub fn get(&mut self, key: Key) -> Option<&mut Conn> {
+        self.slots.get(key)
+    }
+
+    pub fn iter(&mut self) -> impl Iterator<Item = (Key, &mut Conn)> {
+        self.slots.iter_mut()
+    }
+
+    /// Begins the exchange for a connection's whole request.
+    #[inline]
+    pub fn open_exchange(&mut self, key: Key, now: Instant) -> Option<(Sink, &mut Conn)> {
+        let sink = Sink(self.slots.alias(key));
+        let conn = self.slots.get(key)?;
+        conn.open_exchange(sink, now);
+        Some((sink, conn))
+    }
+
+    /// The connection on which this exchange is open.
+    #[inline]
+    pub fn find(&mut self, sink: Sink) -> Option<(Key, &mut Conn)> {
+        find(&mut self.slots, sink)
+    }
+
+    /// Sends a whole response that is not the router's, and counts it if it is a refusal. Returns
+    /// whether the connection has more to do.
+    pub fn respond(&mut self, key: Key, response: &HttpResponse, turn: &mut Turn) -> bool {
+        if response.reason != Reason::Ok {
+            *self.refused.entry(response.reason).or_default() += 1;
+        }
+        self.get(key).is_some_and(|conn| conn.respond(response, turn))
+    }
+
+    /// Writes what the router has for an exchange.
+    #[inline]
+    pub fn write(&mut self, sink: Sink, message: ToClient, turn: &mut Turn) {
+        let Some((key, conn)) = find(&mut self.slots, sink) else { return };
+        match message {
+            ToClient::Reply { status, session, body }
+                if conn.exchange().is_some_and(|open| open.replies_with_json(status)) =>
+            {
+                if body.len() < LARGE_REPLY {
+                    conn.gather_reply(status, session, body, &mut self.gathered);
+                    self.gathered_ends.push((key, self.gathered.len()));
+                } else if conn.send_reply(status, session, body, turn) {
+                    turn.revisit(Source::Conn(key));
+                }
+                if self.gathered.len() > MAX_GATHERED {
+                    self.send_gathered(turn);
+                }
+            }
+            message => self.write_to_stream(sink, &StreamItem::Message(message), turn),
+        }
+    }
+
+    #[inline]
+    pub fn send_gathered(&mut self, turn: &mut Turn) {
+        let mut start = 0;
+        for &(key, end) in &self.gathered_ends {
+            if let Some(conn) = self.slots.get(key) {
+                conn.socket().send(&[IoSlice::new(&self.gathered[start..end])], turn);
+                if conn.finish(turn.now) {
+                    turn.revisit(Source::Conn(key));
+                }
+            }
+            start = end;
+        }
+        self.gathered_ends.clear();
+        self.gathered.clear();
+    }
+
+    /// A client that is too far behind on its stream is dropped, so that it holds up no child.
+    pub fn write_to_stream(&mut self, sink: Sink, item: &StreamItem, turn: &mut Turn) {
+        let Some((key, conn)) = find(&mut self.slots, sink) else { return };
+        let (socket, behind) = (conn.socket(), self.max_backlog);
+        if socket.is_broken() {
+            return;
+        } else if socket.unsent() > behind {
+            let behind = socket.unsent();
+            log::warn!(
+                "dropped a client that is {behind} bytes behind on its stream (max-message)"
+            );
+            socket.abort();
+        }
+        if conn.write_to_stream(item, turn) {
+            turn.revisit(Source::Conn(key));
+        }
+    }
+
+    /// The connections whose deadlines have passed. Asks for a sweep at the next one.
+    pub fn expired(&mut self, config: &Config, turn: &mut Turn) -> Vec<Key> {
+        if self.slots.len() > 0 {
+            turn.sweep_by(turn.now + Conn::shortest_timeout(config));
+        }
+        let is_due =
+            |(_, conn): &(Key, &mut Conn)| conn.deadline(config).is_some_and(|at| turn.is_due(at));
+        self.iter().filter(is_due).map(|(key, _)| key).collect()
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        (report.connections, report.refused) = (self.slots.len(), self.refused.clone());
+    }
+}
+
+#[inline]
+fn find(slots: &mut Slots<Conn>, sink: Sink) -> Option<(Key, &mut Conn)> {
+    let (key, conn) = slots.occupant(sink.0)?;
+    (conn.exchange()?.sink() == sink).then_some((key, conn))
+}

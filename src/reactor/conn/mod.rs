@@ -1,0 +1,11 @@
+//! Clients' connections. Each carries one HTTP request at a time.
+
+mod buffered;
+mod connection;
+mod connections;
+mod permit;
+
+pub use buffered::{BufferedSocket, Step};
+pub use connection::{Conn, Progress};
+pub use connections::Connections;
+pub use permit::{ConnCounts, ConnPermit};

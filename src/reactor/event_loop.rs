@@ -1,0 +1,284 @@
+//! One event loop. It waits, and gives each event and each message to the part that it concerns.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use mio::{Events, Poll};
+use smallvec::SmallVec;
+
+use super::alarm::Alarm;
+use super::http_server::{self, HttpServer};
+use super::listen::{Listener, Listeners};
+use super::messages::{LoopMsg, Shared, SupervisorMsg};
+use super::outbox::{Io, Stage};
+use super::source::Source;
+use super::stdio::Stdout;
+use super::{envelope_server, frames};
+use crate::front::stdio;
+use crate::route::{ChildId, Departure, Router};
+
+/// How many events are read before any is served.
+const BATCH: usize = 32;
+/// How many messages are handled in one turn.
+const MESSAGE_BUDGET: usize = 1024;
+/// How long a stopping gateway takes calls on open connections. A proxy needs a moment to notice.
+const DRAIN_GRACE: Duration = Duration::from_secs(1);
+
+pub struct Loop {
+    poll: Poll,
+    messages: Receiver<LoopMsg>,
+    alarm: Alarm,
+    router: Router,
+    io: Io,
+    http: HttpServer,
+    listeners: Listeners,
+    stdio: Option<stdio::Session>,
+    /// The generation of the plan that `io` follows.
+    generation: u64,
+    exiting: bool,
+}
+
+impl Loop {
+    pub fn new(
+        loop_id: usize,
+        poll: Poll,
+        messages: Receiver<LoopMsg>,
+        router: Router,
+        shared: Arc<Shared>,
+    ) -> io::Result<Loop> {
+        let io = Io::new(loop_id, poll.registry().try_clone()?, shared);
+        let (alarm, http) = (Alarm::new(poll.registry())?, HttpServer::new(&io));
+        let (listeners, stdio, generation, exiting) = Default::default();
+        Ok(Loop { poll, messages, alarm, router, io, http, listeners, stdio, generation, exiting })
+    }
+
+    pub fn listen(&mut self, listener: Listener) -> io::Result<()> {
+        self.listeners.add(listener, &self.io.turn)
+    }
+
+    /// `preface` is what has been read from stdin already.
+    pub fn serve_stdio(&mut self, preface: Vec<u8>) -> io::Result<()> {
+        let session = stdio::Session::open(&mut self.io.gateway(&mut self.router));
+        self.stdio = Some(session.map_err(|fault| io::Error::other(fault.message))?);
+        let limit = self.router.plan().config.max_message;
+        self.io.stdout = Stdout::start(preface, limit, self.io.loop_id, &self.io.shared)?;
+        Ok(())
+    }
+
+    pub fn run(mut self) {
+        let (mut events, mut unfinished) = (Events::with_capacity(1024), Vec::new());
+        self.follow_plan();
+        while !self.exiting {
+            self.end_turn();
+            // With a valid poll, the only error is an interruption.
+            let _ = self
+                .poll
+                .poll(&mut events, self.io.turn.has_unfinished().then_some(Duration::ZERO));
+            self.io.turn.now = Instant::now();
+            // Messages come first, so that a request sent after a reload was logged meets the new plan.
+            if self.io.shared.loops[self.io.loop_id].was_woken() {
+                self.receive_messages();
+            }
+            self.handle_events(&events);
+            self.io.turn.take_unfinished(&mut unfinished);
+            unfinished.drain(..).for_each(|source| self.attend(source));
+        }
+        self.io.flush();
+    }
+
+    /// Reads a batch of requests before it serves any. A system call pushes our code out of the
+    /// processor's caches, so that costs much less than taking turns.
+    #[inline]
+    fn handle_events(&mut self, events: &Events) {
+        let (mut events, mut batch) = (events.iter().peekable(), SmallVec::<[_; BATCH]>::new());
+        while events.peek().is_some() {
+            let Io { conns, children, turn, .. } = &mut self.io;
+            for event in events.by_ref().take(BATCH) {
+                let source = Source::of(event.token());
+                match source {
+                    Source::Conn(key) => {
+                        if let Some(conn) = conns.get(key) {
+                            conn.on_event(event, turn);
+                        }
+                    }
+                    Source::Stdin(child) | Source::Stdout(child) => {
+                        if let Some(pipes) = children.get(child) {
+                            pipes.on_event(source, event, &mut turn.buffers);
+                        }
+                    }
+                    // They were received as the turn began.
+                    Source::Messages => continue,
+                    _ => {}
+                }
+                batch.push(source);
+            }
+            batch.drain(..).for_each(|source| self.attend(source));
+        }
+    }
+
+    /// Does the work that a source has ready.
+    #[inline]
+    fn attend(&mut self, source: Source) {
+        let Loop { router, io, http, .. } = self;
+        match source {
+            Source::Conn(key) => http.advance(key, router, io),
+            Source::Stdin(child) | Source::Stdout(child) if io.envelopes.has_child(child) => {
+                match io.envelopes.client_of(child) {
+                    Some(key) => http.advance(key, router, io),
+                    None => envelope_server::release_if_done(child, router, io),
+                }
+            }
+            Source::Stdin(child) => io.children.flush(child, &mut io.turn),
+            Source::Stdout(child) => frames::read_frames(child, router, io),
+            Source::Stderr(child) => {
+                if io
+                    .children
+                    .get(child)
+                    .is_some_and(|pipes| pipes.read_stderr(&mut io.turn.buffers))
+                {
+                    io.turn.revisit(source);
+                }
+            }
+            Source::Listeners => self.accept(false),
+            Source::Messages => self.receive_messages(),
+            Source::Alarm => self.sweep(),
+        }
+    }
+
+    #[inline]
+    fn end_turn(&mut self) {
+        self.io.flush();
+        if let Stage::Draining(until) = self.io.stage {
+            self.check_drained(until);
+        }
+        self.alarm.set(self.router.wake_at(), self.io.turn.end(), self.io.turn.now);
+    }
+
+    /// Accepts the connections that wait and, if these are the `last`, stops listening.
+    fn accept(&mut self, last: bool) {
+        let Loop { router, io, http, listeners, .. } = self;
+        let accept = if last { Listeners::close } else { Listeners::accept };
+        for conn in
+            accept(listeners, &io.shared, router.plan().config.max_connections, &mut io.turn)
+        {
+            http.place(Box::new(conn), router, io);
+        }
+    }
+
+    fn receive_messages(&mut self) {
+        for _ in 0..MESSAGE_BUDGET {
+            let Ok(message) = self.messages.try_recv() else { return };
+            self.receive(message);
+            if self.router.plan().generation != self.generation {
+                self.follow_plan();
+            }
+        }
+        self.io.turn.revisit(Source::Messages);
+    }
+
+    fn receive(&mut self, message: LoopMsg) {
+        let Loop { router, io, http, .. } = self;
+        let now = io.turn.now;
+        match message {
+            LoopMsg::Router(message) => router.receive(message, now, io),
+            LoopMsg::Connection(conn) => http.adopt(conn, router, io),
+            LoopMsg::Stats(request) => http_server::add_stats(request, router, io),
+            LoopMsg::Stdin(line) => self.receive_line(line),
+            LoopMsg::Spawned(child, pid, fds) => {
+                let Some(pipes) = io.children.get(child) else { return };
+                if let Err(error) = pipes.attach(child, fds, &io.turn) {
+                    let name = &pipes.server().name;
+                    log::error!("server {name:?}: cannot watch the pipes of child {pid}: {error}");
+                    io.tell_supervisor(SupervisorMsg::Kill(child));
+                }
+                router.child_spawned(child, pid, now, io);
+            }
+            LoopMsg::Departed(child, how) => self.child_departed(child, how),
+            LoopMsg::Reload(plan) => router.reload(plan, now, io),
+            LoopMsg::Drain => {
+                self.accept(true);
+                self.io.stage = Stage::Draining(now + DRAIN_GRACE);
+                self.router.drain(now, &mut self.io);
+                self.io.conns.iter().for_each(|(_, conn)| conn.parts().1.close_unless(false));
+            }
+            LoopMsg::Stop => {
+                self.accept(true);
+                self.io.stage = Stage::Drained;
+                self.router.stop(now, &mut self.io);
+                envelope_server::stop(&mut self.router, &mut self.io);
+                self.io.stdout.close();
+                self.io.tell_supervisor(SupervisorMsg::Stopped);
+            }
+            LoopMsg::Exit => self.exiting = true,
+        }
+    }
+
+    /// A line of stdin, or its end.
+    fn receive_line(&mut self, line: Option<stdio::Line>) {
+        let Some(session) = self.stdio.as_ref().filter(|_| self.io.stdout.is_open()) else {
+            return;
+        };
+        let gateway = &mut self.io.gateway(&mut self.router);
+        if let Some(line) = line {
+            let refusal = session.receive(line, gateway);
+            self.io.stdout.line_done(refusal);
+        } else {
+            session.input_closed(gateway);
+            self.io.tell_supervisor(SupervisorMsg::InputEnded);
+        }
+    }
+
+    fn child_departed(&mut self, child: ChildId, how: Departure) {
+        let Loop { router, io, .. } = self;
+        let Some(pipes) = io.children.get(child) else { return };
+        pipes.note_exit();
+        if io.envelopes.has_child(child) {
+            io.envelopes.child_exited(child, how, pipes.has_unread_stdout());
+            return self.attend(Source::Stdout(child));
+        }
+        frames::read_last_frames(child, router, io);
+        io.children.remove(child, &mut io.turn.buffers);
+        router.child_departed(child, how, io.turn.now, io);
+    }
+
+    /// The router has gone over to a new plan, which may change limits, deadlines and tokens.
+    fn follow_plan(&mut self) {
+        self.generation = self.router.plan().generation;
+        self.io.conns.configure(&self.router.plan().config);
+        self.io.turn.sweep_by(self.io.turn.now);
+        self.http.end_revoked_streams(&mut self.router, &mut self.io);
+    }
+
+    /// Tells the supervisor once no client waits for anything. New calls are taken until `until`.
+    fn check_drained(&mut self, until: Instant) {
+        let io = &mut self.io;
+        if until > io.turn.now && io.shared.connections.any() {
+            // A connection on another loop may yet bring a call here.
+            io.turn.sweep_by(until.min(io.turn.now + Duration::from_millis(50)));
+        } else if self.router.is_quiet() && !io.conns.iter().any(|(_, conn)| conn.is_busy()) {
+            io.stage = Stage::Drained;
+            io.tell_supervisor(SupervisorMsg::Quiet);
+        }
+    }
+
+    /// Acts on every deadline that has passed.
+    fn sweep(&mut self) {
+        let now = self.io.turn.now;
+        if self.router.wake_at().is_some_and(|at| at <= now) {
+            self.router.tick(now, &mut self.io);
+        }
+        if self.io.turn.begin_sweep() {
+            if self.listeners.is_retry_due(&mut self.io.turn) {
+                self.accept(false);
+            }
+            for child in self.io.children.expired(&mut self.io.turn) {
+                self.router.child_departed(child, Departure::Closed, now, &mut self.io);
+            }
+            envelope_server::sweep(&mut self.router, &mut self.io);
+            self.http.sweep(&mut self.router, &mut self.io);
+        }
+        self.alarm.rest(now);
+    }
+}

@@ -1,0 +1,142 @@
+//! A loop's tables of sockets and pipes: all that a router's actions can touch. Nothing here calls
+//! the router or removes a connection. What needs either is left for the loop to revisit.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use mio::Registry;
+
+use super::children::Children;
+use super::conn::Connections;
+use super::envelope::Envelopes;
+use super::messages::{LoopMsg, Shared, SupervisorMsg};
+use super::stdio::Stdout;
+use super::turn::Turn;
+use crate::config::Server;
+use crate::front::http::{Exchange, StreamItem};
+use crate::front::stdio::STDOUT;
+use crate::front::{ClientIo, Gateway};
+use crate::route::{ChildId, Outbox, Router, RouterMsg, Sink, Stop, TenantEnv, ToClient};
+use crate::wire::Splice;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Serving,
+    /// New calls are taken until then.
+    Draining(Instant),
+    /// No client waits for anything, or the loop has been told to stop anyway.
+    Drained,
+}
+
+/// The tables are separate fields so that they can be borrowed together. Each guards its own state.
+pub struct Io {
+    pub loop_id: usize,
+    pub shared: Arc<Shared>,
+    pub stage: Stage,
+    pub turn: Turn,
+    pub conns: Connections,
+    pub children: Children,
+    pub envelopes: Envelopes,
+    pub stdout: Stdout,
+    /// The loops that have been sent messages in this turn, and not yet woken.
+    to_wake: Vec<usize>,
+}
+
+impl Io {
+    pub fn new(loop_id: usize, registry: Registry, shared: Arc<Shared>) -> Io {
+        let (conns, children, envelopes, stdout, to_wake) = Default::default();
+        let (stage, turn) = (Stage::Serving, Turn::new(registry));
+        Io { loop_id, shared, stage, turn, conns, children, envelopes, stdout, to_wake }
+    }
+
+    pub fn takes_calls(&self) -> bool {
+        self.stage == Stage::Serving
+            || matches!(self.stage, Stage::Draining(until) if self.turn.now < until)
+    }
+
+    #[inline]
+    pub fn gateway<'a>(&'a mut self, router: &'a mut Router) -> Gateway<'a> {
+        let (draining, takes_calls) = (self.stage != Stage::Serving, self.takes_calls());
+        Gateway { router, now: self.turn.now, draining, takes_calls, io: self }
+    }
+
+    /// The other loop is woken at the end of this turn, once however much it was sent.
+    pub fn tell_loop(&mut self, loop_id: usize, message: LoopMsg) {
+        self.shared.loops[loop_id].send_quietly(message);
+        if !self.to_wake.contains(&loop_id) {
+            self.to_wake.push(loop_id);
+        }
+    }
+
+    pub fn tell_supervisor(&self, message: SupervisorMsg) {
+        self.shared.supervisor.send(message);
+    }
+
+    /// Writes what this turn has queued for children and clients, and wakes the other loops.
+    #[inline]
+    pub fn flush(&mut self) {
+        self.children.flush_all(&mut self.turn);
+        self.conns.send_gathered(&mut self.turn);
+        while let Some(loop_id) = self.to_wake.pop() {
+            self.shared.loops[loop_id].wake();
+        }
+    }
+}
+
+impl Outbox for Io {
+    fn write_to_client(&mut self, sink: Sink, message: ToClient<'_>) {
+        match sink {
+            STDOUT => self.stdout.write(message, self.conns.max_backlog(), &self.shared),
+            _ => self.conns.write(sink, message, &mut self.turn),
+        }
+    }
+
+    fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>) {
+        self.children.queue_frame(child, frame, &mut self.turn);
+    }
+
+    fn is_child_behind(&self, child: ChildId) -> bool {
+        self.children.is_behind(child)
+    }
+
+    fn spawn_child(&mut self, child: ChildId, server: &Arc<Server>, env: &TenantEnv) {
+        self.children.add(child, server.clone(), self.turn.now);
+        if server.envelope {
+            self.envelopes.add_child(child);
+        }
+        self.tell_supervisor(SupervisorMsg::Spawn(child, server.clone(), env.clone()));
+    }
+
+    fn child_ready(&mut self, child: ChildId) {
+        self.tell_supervisor(SupervisorMsg::Ready(child));
+    }
+
+    fn stop_child(&mut self, child: ChildId, how: Stop) {
+        if how == Stop::Kill {
+            if self.envelopes.dismiss(child, &mut self.turn) {
+                self.tell_supervisor(SupervisorMsg::Kill(child));
+            }
+        } else if let Some(pipes) = self.children.get(child) {
+            pipes.stop(&mut self.turn.buffers);
+            self.tell_supervisor(SupervisorMsg::Stop(child));
+        }
+    }
+
+    fn assign_child(&mut self, child: ChildId, sink: Sink) {
+        self.envelopes.assign(child, sink.0, &mut self.turn);
+    }
+
+    fn send_to_loop(&mut self, loop_id: usize, message: RouterMsg) {
+        self.tell_loop(loop_id, LoopMsg::Router(message));
+    }
+}
+
+impl ClientIo for Io {
+    fn exchange(&mut self, sink: Sink) -> Option<&mut Exchange> {
+        self.conns.find(sink)?.1.exchange()
+    }
+
+    fn write_to_stream(&mut self, sink: Sink, item: StreamItem) {
+        self.conns.write_to_stream(sink, &item, &mut self.turn);
+    }
+}

@@ -1,0 +1,89 @@
+//! What every part of a loop uses during one turn: the time, the spare buffers, and ways to ask for
+//! more attention later.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use mio::{Interest, Registry};
+
+use super::io::{Buffers, unwatch, watch};
+use super::source::Source;
+
+/// How long a spare buffer must go unused to be freed.
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Turn {
+    /// When this turn began.
+    pub now: Instant,
+    pub buffers: Buffers,
+    registry: Registry,
+    /// Sources with work left, for which no event will come.
+    unfinished: Vec<Source>,
+    sweep_at: Option<Instant>,
+    trim_at: Option<Instant>,
+}
+
+impl Turn {
+    pub fn new(registry: Registry) -> Turn {
+        let (buffers, unfinished, sweep_at, trim_at) = Default::default();
+        Turn { now: Instant::now(), buffers, registry, unfinished, sweep_at, trim_at }
+    }
+
+    pub fn watch(&self, fd: impl AsFd, source: Source, interest: Interest) -> io::Result<()> {
+        watch(&self.registry, fd, source.token(), interest)
+    }
+
+    pub fn unwatch(&self, fd: impl AsFd) {
+        unwatch(&self.registry, fd);
+    }
+
+    /// Has the loop come back to `source` without waiting for an event.
+    pub fn revisit(&mut self, source: Source) {
+        self.unfinished.push(source);
+    }
+
+    pub fn has_unfinished(&self) -> bool {
+        !self.unfinished.is_empty()
+    }
+
+    /// Moves the sources to revisit into `empty`, each once.
+    pub fn take_unfinished(&mut self, empty: &mut Vec<Source>) {
+        std::mem::swap(empty, &mut self.unfinished);
+        empty.sort_unstable();
+        empty.dedup();
+    }
+
+    /// Asks for a sweep of the loop's deadlines at `at` or soon after.
+    pub fn sweep_by(&mut self, at: Instant) {
+        self.sweep_at = Some(self.sweep_at.map_or(at, |set| set.min(at)));
+    }
+
+    /// Whether a deadline has passed. If not, there will be a sweep when it does.
+    pub fn is_due(&mut self, deadline: Instant) -> bool {
+        if deadline > self.now {
+            self.sweep_by(deadline);
+        }
+        deadline <= self.now
+    }
+
+    /// Ends the turn, and returns when the next sweep is due.
+    #[inline]
+    pub fn end(&mut self) -> Option<Instant> {
+        if self.trim_at.is_none() && self.buffers.has_surplus() {
+            self.trim_at = Some(self.now + TRIM_INTERVAL);
+            self.sweep_by(self.now + TRIM_INTERVAL);
+        }
+        self.sweep_at
+    }
+
+    /// Whether a sweep is due. If so it begins now, with the spare buffers.
+    pub fn begin_sweep(&mut self) -> bool {
+        let is_due = self.sweep_at.take_if(|at| *at <= self.now).is_some();
+        if is_due && self.trim_at.is_some_and(|at| self.is_due(at)) {
+            self.trim_at = None;
+            self.buffers.trim();
+        }
+        is_due
+    }
+}

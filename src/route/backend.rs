@@ -1,0 +1,173 @@
+//! A server as it is being served: its settings, the loops that run its children, and how busy
+//! each is. All loops share it. Only the health and the last lists ever change.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+
+use aws_lc_rs::digest::{Context, SHA256};
+
+use super::client::{Credentials, TenantEnv};
+use super::ids::{EndpointId, PoolKey, ServerId, Tenant};
+use super::lists::LastLists;
+use crate::access::Caller;
+use crate::config::{Mode, Server};
+
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
+pub enum Health {
+    /// The first start has not yet succeeded, failed or taken too long to wait for.
+    Starting,
+    Down,
+    /// No child runs, and one starts on demand.
+    Asleep,
+    /// A ready child has no call.
+    Vacant,
+    Busy,
+    /// Full, or busy with calls slow enough that crossing to another loop is worth its cost.
+    Slow,
+}
+
+/// The part of a server's pool that lives on one loop. It is aligned so that its health has a
+/// cache line of its own.
+#[repr(align(64))]
+pub struct Shard {
+    pub loop_id: usize,
+    /// How many children it keeps in shared mode.
+    pub size: usize,
+    health: AtomicU8,
+}
+
+impl Shard {
+    pub fn publish(&self, health: Health) {
+        if !self.is(health) {
+            self.health.store(health as u8, Relaxed);
+        }
+    }
+
+    fn is(&self, health: Health) -> bool {
+        self.health.load(Relaxed) == health as u8
+    }
+
+    fn is_ready(&self) -> bool {
+        self.health.load(Relaxed) >= Health::Asleep as u8
+    }
+}
+
+pub struct Backend {
+    pub id: ServerId,
+    pub endpoint: EndpointId,
+    pub spec: Arc<Server>,
+    pub shards: Vec<Shard>,
+    pub(super) last_lists: LastLists,
+    next_shard: AtomicUsize,
+}
+
+impl Backend {
+    /// Spreads the server's children over `loops` loops, beginning with `first`.
+    pub(super) fn new(
+        id: ServerId,
+        endpoint: EndpointId,
+        spec: Arc<Server>,
+        first: usize,
+        loops: usize,
+    ) -> Backend {
+        // Children that `max-children` bounds are all on one loop, which counts them.
+        let on_demand = spec.envelope || !spec.env_from_header.is_empty();
+        let count = if on_demand || spec.mode == Mode::Session { 1 } else { spec.pool.min(loops) };
+        let health = if on_demand || spec.lazy { Health::Asleep } else { Health::Starting };
+        let shard = |n: usize| Shard {
+            loop_id: (first + n) % loops,
+            size: (spec.pool + count - 1 - n) / count,
+            health: AtomicU8::new(health as u8),
+        };
+        let shards = (0..count).map(shard).collect();
+        let (last_lists, next_shard) = Default::default();
+        Backend { id, endpoint, spec, shards, last_lists, next_shard }
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.shards.iter().any(|shard| shard.is(Health::Starting))
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.shards.iter().any(Shard::is_ready)
+    }
+
+    pub fn has_child(&self) -> bool {
+        self.shards.iter().any(|shard| shard.is_ready() && !shard.is(Health::Asleep))
+    }
+
+    pub fn shard(&self, loop_id: usize) -> Option<&Shard> {
+        self.shards.iter().find(|shard| shard.loop_id == loop_id)
+    }
+
+    fn nearest_shard(&self, loop_id: usize) -> &Shard {
+        self.shard(loop_id).unwrap_or(&self.shards[loop_id % self.shards.len()])
+    }
+
+    /// The loop for a new session: each ready shard in turn.
+    pub fn loop_for_new_session(&self) -> usize {
+        let turn = self.next_shard.fetch_add(1, Relaxed);
+        let nth = |n: usize| &self.shards[(turn + n) % self.shards.len()];
+        (0..self.shards.len()).map(nth).find(|shard| shard.is_ready()).unwrap_or(nth(0)).loop_id
+    }
+
+    /// The loop whose children serve a session that lives on loop `from`. It never changes.
+    pub fn loop_for_session(&self, from: usize) -> usize {
+        self.nearest_shard(from).loop_id
+    }
+
+    /// The loop for a call that has no session and came to loop `from`.
+    pub fn loop_for_call(&self, from: usize) -> usize {
+        let near = self.nearest_shard(from);
+        if near.is_ready() && !near.is(Health::Slow) {
+            return near.loop_id;
+        }
+        let vacant = self.shards.iter().find(|shard| shard.is(Health::Vacant));
+        let ready = || std::iter::once(near).chain(&self.shards).find(|shard| shard.is_ready());
+        vacant.or_else(ready).unwrap_or(near).loop_id
+    }
+
+    /// Whether `allow-callers` lets the caller in.
+    pub fn admits(&self, caller: &Caller) -> bool {
+        self.spec.allow_callers.as_ref().is_none_or(|allow| caller.is_among(allow))
+    }
+
+    /// A header that `env-from-header` needs and the client did not send.
+    pub fn missing_header(&self, sent: &Credentials) -> Option<&str> {
+        let mut needed = self.spec.env_from_header.iter().map(|(header, _)| header.as_str());
+        needed.find(|header| value_of(header, sent).is_none())
+    }
+
+    /// The pool for a client that sent these credentials.
+    #[inline]
+    pub fn pool_key(&self, sent: &Credentials) -> PoolKey {
+        let tenant = match self.spec.env_from_header[..] {
+            [] => Tenant::Everybody,
+            _ => Tenant::Credential(self.digest(sent)),
+        };
+        PoolKey { server: self.id, tenant }
+    }
+
+    fn digest(&self, sent: &Credentials) -> [u8; 16] {
+        let mut digest = Context::new(&SHA256);
+        for (header, _) in &self.spec.env_from_header {
+            let value = value_of(header, sent).unwrap_or_default();
+            digest.update(&value.len().to_be_bytes());
+            digest.update(value.as_bytes());
+        }
+        let digest = digest.finish();
+        std::array::from_fn(|at| digest.as_ref()[at])
+    }
+
+    pub fn tenant_env(&self, sent: &Credentials) -> TenantEnv {
+        let variables = self.spec.env_from_header.iter().filter_map(|(header, variable)| {
+            Some((variable.clone(), value_of(header, sent)?.to_owned()))
+        });
+        (!self.spec.env_from_header.is_empty()).then(|| variables.collect())
+    }
+}
+
+fn value_of<'a>(header: &str, sent: &'a Credentials) -> Option<&'a str> {
+    sent.as_deref()?.iter().find(|(name, _)| name == header).map(|(_, value)| value.as_str())
+}

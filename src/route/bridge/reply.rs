@@ -1,0 +1,150 @@
+//! Splicing a child's reply for its client: the client's id, and the members of the client's era.
+
+use super::call::ChildCall;
+use super::request::{comma_before, replace};
+use crate::config::Server;
+use crate::mcp::{Capabilities, Fault, Method, Reason, ServerInfo, lower};
+use crate::route::context::{Cx, LocalFrontend};
+use crate::route::ids::ChildId;
+use crate::route::messages::{Outcome, Resume};
+use crate::route::{faults, jsonrpc};
+use crate::wire::{Field, Message, Raw, Span, Splice};
+
+const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+
+/// A modern child's `input_required` result, which a legacy client cannot be sent.
+pub struct Untranslated<'a>(pub Raw<'a>);
+
+/// Ends `call` with the child's reply. If `frontend` is the call's own, nothing is copied.
+#[inline]
+pub fn translate_reply<'a>(
+    call: &ChildCall,
+    reply: Message<'a>,
+    child: ChildId,
+    server: &ServerInfo,
+    spec: &Server,
+    frontend: Option<&mut dyn LocalFrontend>,
+    cx: &mut Cx,
+) -> Result<(), Untranslated<'a>> {
+    let (from, to) = (server.revision, call.client.revision);
+    let bad_reply = |cause: &str, cx: &mut Cx| {
+        call.fail(&faults::of_server(spec, Reason::BadReply, cause), cx);
+        Ok(())
+    };
+    if call.lacked != Capabilities::NONE && to.is_modern() && has_failed(reply) {
+        let fault = missing_capability(call.lacked);
+        cx.send_reply(call.id, fault.render(Some(&call.client_id)), Outcome::of(&fault));
+        return Ok(());
+    }
+    let mut outcome = Outcome::OK;
+    let (mut digits, lowered);
+    let mut body = Splice::new(reply.bytes);
+    replace(&mut body, reply.span(Field::Id), &call.client_id);
+    if let Some(error) = reply.get(Field::Error).filter(|error| !error.is_null()) {
+        outcome.reason = Reason::Error;
+        if let Some(code) = lower::error_code(call.method, error, from, to) {
+            digits = itoa::Buffer::new();
+            replace(&mut body, reply.span(Field::Code), digits.format(code).as_bytes());
+        } else if to.is_modern() {
+            outcome.status = modern_status(reply.get(Field::Code).and_then(Raw::as_i64));
+        }
+    } else if let Some(result) = reply.get(Field::Result) {
+        match reply.get(Field::ResultType).filter(|kind| from.is_modern() && !kind.is("complete")) {
+            Some(kind) if to.is_modern() => {
+                outcome.resume = Some(Resume::Child(child));
+                if kind.is("input_required") {
+                    outcome.reason = Reason::InputRequired;
+                }
+            }
+            Some(kind) if kind.is("input_required") => return Err(Untranslated(result)),
+            Some(kind) => {
+                let kind = jsonrpc::excerpt(kind.0);
+                return bad_reply(
+                    &format!("a result of type {kind} needs a 2026-07-28 client"),
+                    cx,
+                );
+            }
+            None if to.is_modern() && !from.is_modern() => {
+                raise(&mut body, reply, call.method, server)
+            }
+            None if !to.is_modern() && !call.internal && lower::needed(call.method, from, to) => {
+                lowered = lower::result(call.method, result, from, to);
+                if let Some(lowered) = &lowered {
+                    replace(&mut body, reply.span(Field::Result), lowered);
+                }
+            }
+            None => {}
+        }
+    } else {
+        return bad_reply("the reply has neither a result nor an error", cx);
+    }
+    match frontend.filter(|_| cx.can_call_directly(cx.loop_of(call.id))) {
+        Some(frontend) => frontend.deliver_reply(call.id, &body, outcome, cx),
+        None => cx.send_reply(call.id, body.to_vec(), outcome),
+    }
+    Ok(())
+}
+
+/// Gives a legacy result the members that a modern client expects.
+#[inline]
+fn raise<'a>(body: &mut Splice<'a>, reply: Message, method: Method, server: &'a ServerInfo) {
+    let Some(span) = reply.span(Field::Result).filter(|span| Raw(span.of(reply.bytes)).is_object())
+    else {
+        return;
+    };
+    let start = Span::at(span.start + 1);
+    let lacks = |field| reply.span(field).is_none();
+    // A member that is there already means the object is not empty, so each of these can end in a
+    // comma; only `resultType`, which comes last, may have nothing after it.
+    if method.is_cacheable() {
+        body.replace(start, if lacks(Field::TtlMs) { b"\"ttlMs\":0," } else { b"" });
+        body.replace(
+            start,
+            if lacks(Field::CacheScope) { b"\"cacheScope\":\"private\"," } else { b"" },
+        );
+    }
+    match reply.span(Field::ResultMeta).map(|span| (span, Raw(span.of(reply.bytes)))) {
+        None => [&b"\"_meta\":{"[..], server.server_info_member(), b"},"]
+            .iter()
+            .for_each(|p| body.replace(start, p)),
+        Some((span, meta)) if meta.is_object() && meta.get(SERVER_INFO).is_none() => {
+            body.replace(Span::at(span.start + 1), server.server_info_member());
+            body.replace(Span::at(span.start + 1), comma_before(meta));
+        }
+        Some(_) => {}
+    }
+    match reply.span(Field::ResultType) {
+        Some(kind) => body.replace(kind, b"\"complete\""),
+        None => {
+            body.replace(start, b"\"resultType\":\"complete\"");
+            body.replace(start, comma_before(Raw(span.of(reply.bytes))));
+        }
+    }
+}
+
+fn has_failed(reply: Message) -> bool {
+    reply.get(Field::Result).is_none_or(|result| result.get("isError").is_some_and(Raw::is_true))
+}
+
+pub(super) fn missing_capability(lacked: Capabilities) -> Fault {
+    let capabilities = lacked.to_json();
+    Fault::new(
+        Reason::MissingCapability,
+        format!("the server needs a capability that the client did not declare: {capabilities}"),
+    )
+    .data(format!(r#""requiredCapabilities":{capabilities}"#))
+}
+
+/// The HTTP status that 2026-07-28 gives an error code, whoever produced the error.
+fn modern_status(code: Option<i64>) -> u16 {
+    let fixed = [
+        Reason::UnknownMethod,
+        Reason::HeaderMismatch,
+        Reason::MissingCapability,
+        Reason::UnsupportedRevision,
+    ];
+    fixed
+        .iter()
+        .find(|reason| code == Some(reason.code().into()))
+        .map_or(200, |reason| reason.status())
+}

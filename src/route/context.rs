@@ -1,0 +1,214 @@
+//! All that a router's parts can reach while they handle one event: the time, the plan, new ids,
+//! messages to each other, and the actions that the reactor carries out.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::client::TenantEnv;
+use super::ids::{CallId, ChildId, Id, PoolAddress, PoolKey, SessionId, Sink};
+use super::jsonrpc::id_of;
+use super::messages::{Change, ListSource, Outcome, PoolCall, RouterMsg, ToFrontend, ToPool};
+use super::plan::Plan;
+use crate::config::Server;
+use crate::mcp::Fault;
+use crate::wire::{Message, Splice};
+
+pub enum ToClient<'a> {
+    /// A response. It ends an HTTP exchange; on `sse` and `stdio` it is one more message.
+    Reply { status: u16, session: Option<&'a str>, body: &'a Splice<'a> },
+    /// A notification or a question.
+    Event(&'a Splice<'a>),
+    /// The exchange or stream ends with no response.
+    End(Option<&'a Fault>),
+}
+
+/// The actions of a router. None of them calls back into it.
+pub trait Outbox {
+    fn write_to_client(&mut self, sink: Sink, message: ToClient<'_>);
+    /// Writes one frame, which has no newline yet.
+    fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>);
+    /// Whether so much waits for the child to read it that nothing avoidable may be added.
+    fn is_child_behind(&self, child: ChildId) -> bool;
+    /// Answered by `Router::child_spawned` or `Router::child_departed`.
+    fn spawn_child(&mut self, child: ChildId, server: &Arc<Server>, env: &TenantEnv);
+    /// The child has finished its handshake, so another may be spawned.
+    fn child_ready(&mut self, child: ChildId);
+    /// Answered by `Router::child_departed`.
+    fn stop_child(&mut self, child: ChildId, how: Stop);
+    /// Gives an envelope's request the child that will serve it.
+    fn assign_child(&mut self, child: ChildId, sink: Sink);
+    fn send_to_loop(&mut self, loop_id: usize, message: RouterMsg);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stop {
+    /// Close its stdin, and signal it only if it does not exit.
+    Gracefully,
+    /// Kill it with its stdin still open.
+    Kill,
+}
+
+/// The pools of this loop, as a frontend sees them. A call to one need not be copied into a message.
+pub trait LocalPools {
+    fn submit_call(&mut self, key: PoolKey, call: PoolCall, request: Message, cx: &mut Cx);
+}
+
+/// The frontend of this loop, as a pool sees it. A reply to it need not be copied into a message.
+pub trait LocalFrontend {
+    fn deliver_reply(&mut self, call: CallId, body: &Splice, outcome: Outcome, cx: &mut Cx);
+}
+
+/// What outlasts an event: the id counter, the messages for this loop and the next deadline.
+pub struct LoopState {
+    loop_id: usize,
+    loops: usize,
+    last_id: u64,
+    /// Empty whenever the router returns.
+    local: VecDeque<RouterMsg>,
+    wake_at: Option<Instant>,
+    /// One moment, on the monotonic clock and in Unix seconds.
+    epoch: (Instant, u64),
+}
+
+impl LoopState {
+    /// Ids start from a number that depends on `boot`, so that an answer meant for an earlier
+    /// process is unlikely to match a question of this one.
+    pub fn new(loop_id: usize, loops: usize, boot: u64, epoch: (Instant, u64)) -> LoopState {
+        let last_id = (boot % (1 << 16)) * loops as u64 + loop_id as u64;
+        LoopState { loop_id, loops, last_id, local: VecDeque::new(), wake_at: Some(epoch.0), epoch }
+    }
+
+    pub fn loop_id(&self) -> usize {
+        self.loop_id
+    }
+
+    #[inline]
+    pub fn next_message(&mut self) -> Option<RouterMsg> {
+        self.local.pop_front()
+    }
+
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.wake_at
+    }
+
+    /// A tick begins. Each deadline that it finds not yet due asks for the next one.
+    pub fn clear_wake(&mut self) {
+        self.wake_at = None;
+    }
+}
+
+/// The context of one event.
+pub struct Cx<'a> {
+    pub out: &'a mut dyn Outbox,
+    pub plan: &'a Arc<Plan>,
+    pub now: Instant,
+    state: &'a mut LoopState,
+}
+
+impl<'a> Cx<'a> {
+    #[inline]
+    pub fn new(
+        state: &'a mut LoopState,
+        plan: &'a Arc<Plan>,
+        now: Instant,
+        out: &'a mut dyn Outbox,
+    ) -> Cx<'a> {
+        Cx { out, plan, now, state }
+    }
+
+    pub fn loop_id(&self) -> usize {
+        self.state.loop_id
+    }
+
+    pub fn new_id<T: Id>(&mut self) -> T {
+        self.state.last_id += self.state.loops as u64;
+        T::from_number(self.state.last_id)
+    }
+
+    pub fn loop_of(&self, id: impl Id) -> usize {
+        id.loop_id(self.state.loops)
+    }
+
+    /// Asks for a tick at `at` or soon after.
+    pub fn wake(&mut self, at: Instant) {
+        if self.state.wake_at.is_none_or(|wake_at| at < wake_at) {
+            self.state.wake_at = Some(at);
+        }
+    }
+
+    /// A deadline `wait` from now. There will be a tick when it passes.
+    pub fn after(&mut self, wait: Duration) -> Instant {
+        let at = self.now + wait;
+        self.wake(at);
+        at
+    }
+
+    /// Whether a deadline has passed. If not, there will be a tick when it does.
+    pub fn is_due(&mut self, deadline: Instant) -> bool {
+        if deadline > self.now {
+            self.wake(deadline);
+        }
+        deadline <= self.now
+    }
+
+    pub fn unix_seconds(&self) -> u64 {
+        let (instant, seconds) = self.state.epoch;
+        seconds + self.now.saturating_duration_since(instant).as_secs()
+    }
+
+    pub fn write_to_child(&mut self, child: ChildId, frame: &[u8]) {
+        self.out.write_to_child(child, &Splice::new(frame));
+    }
+
+    pub fn write_event(&mut self, sink: Sink, body: &[u8]) {
+        self.out.write_to_client(sink, ToClient::Event(&Splice::new(body)));
+    }
+
+    /// Whether `loop_id` is this loop and no message waits here, which a direct call would overtake.
+    pub fn can_call_directly(&self, loop_id: usize) -> bool {
+        loop_id == self.state.loop_id && self.state.local.is_empty()
+    }
+
+    pub fn send(&mut self, loop_id: usize, message: RouterMsg) {
+        if loop_id == self.state.loop_id {
+            self.state.local.push_back(message);
+        } else {
+            self.out.send_to_loop(loop_id, message);
+        }
+    }
+
+    pub fn send_to_pool(&mut self, pool: PoolAddress, message: ToPool) {
+        self.send(pool.loop_id, RouterMsg::ToPool(pool.key, message));
+    }
+
+    /// Sends to the frontend that made `id`.
+    pub fn send_to_frontend(&mut self, id: impl Id, message: ToFrontend) {
+        self.send(self.loop_of(id), RouterMsg::ToFrontend(message));
+    }
+
+    pub fn send_reply(&mut self, call: CallId, body: Vec<u8>, outcome: Outcome) {
+        self.send_to_frontend(call, ToFrontend::Reply { call, body, outcome });
+    }
+
+    /// Ends a call that no child has been written, with the fault's own HTTP status.
+    pub fn send_refusal(&mut self, call: CallId, request: Message, fault: &Fault) {
+        self.send_reply(call, fault.render(Some(id_of(request))), Outcome::of(fault));
+    }
+
+    pub fn send_event(&mut self, call: Option<CallId>, session: Option<SessionId>, body: Vec<u8>) {
+        if let Some(loop_id) =
+            call.map(|id| self.loop_of(id)).or(session.map(|id| self.loop_of(id)))
+        {
+            self.send(loop_id, RouterMsg::ToFrontend(ToFrontend::Event { call, session, body }));
+        }
+    }
+
+    /// Tells each frontend that may have a client for these lists.
+    pub fn send_change(&mut self, source: ListSource, change: Change) {
+        let only = source.session.map(|session| self.loop_of(session));
+        for loop_id in only.map_or(0..self.state.loops, |only| only..only + 1) {
+            self.send(loop_id, RouterMsg::ToFrontend(ToFrontend::Changed(source.clone(), change)));
+        }
+    }
+}

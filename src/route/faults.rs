@@ -1,0 +1,40 @@
+//! The errors that more than one part of the router gives.
+
+use std::fmt::Display;
+
+use super::jsonrpc::excerpt;
+use crate::config::Server;
+use crate::mcp::{Fault, Reason};
+
+pub fn draining() -> Fault {
+    Fault::new(Reason::Draining, "standpipe is stopping")
+}
+
+pub fn invalid(message: &str) -> Fault {
+    Fault::new(Reason::InvalidRequest, message)
+}
+
+pub fn removed_by_reload() -> Fault {
+    Fault::new(Reason::Unavailable, "a reload removed the server, or closed it to this caller")
+}
+
+/// A filtered tool is refused in the same words as one that does not exist.
+pub fn unknown(what: &str, name: &[u8]) -> Fault {
+    Fault::new(Reason::InvalidParams, format!("unknown {what}: {}", excerpt(name))).status(200)
+}
+
+pub fn of_server(server: &Server, reason: Reason, cause: impl Display) -> Fault {
+    Fault::new(reason, format!("server {:?}: {cause}", server.name))
+}
+
+pub fn timeout(server: &Server, awaited: &str) -> Fault {
+    let timeout = humantime::format_duration(server.timeout);
+    of_server(server, Reason::Timeout, format_args!("no {awaited} in {timeout} (timeout)"))
+        .status(200)
+}
+
+pub fn no_free_child(server: &Server) -> Fault {
+    let most = server.max_children;
+    let cause = format_args!("all {most} children are in use (max-children)");
+    of_server(server, Reason::Overloaded, cause)
+}

@@ -1,0 +1,83 @@
+//! Making a call of a client's request: finding its session, and settling its revision.
+
+use super::call::{Call, ReplyTo};
+use super::input::Client;
+use super::sessions::Sessions;
+use super::{negotiate, shape};
+use crate::mcp::{Fault, Method, Reason, Revision, Transport, mirror};
+use crate::route::client::ClientContext;
+use crate::route::context::Cx;
+use crate::route::ids::BatchId;
+use crate::route::jsonrpc::{self, Token};
+use crate::wire::{Field, Message};
+
+/// Makes the call, and counts it in its session.
+///
+/// The outer `Err` refuses the request, and its front responds. The inner one is a refusal on
+/// `sse` or `stdio`, which must go down the session's stream as the call's reply.
+#[inline]
+pub fn begin_call(
+    client: &Client,
+    message: Message,
+    method: Method,
+    batch: Option<BatchId>,
+    sessions: &mut Sessions,
+    cx: &mut Cx,
+) -> Result<(Call, Result<ClientContext, Fault>), Fault> {
+    let (id, client_id) = (cx.new_id(), jsonrpc::id_of(message));
+    let over_http = client.transport == Transport::Http;
+    let modern = shape::is_modern(client, message, Some(method));
+    let mut session = match over_http && (modern || method == Method::Initialize) {
+        true => None,
+        false => Some(sessions.find(client, cx)?),
+    };
+    let mut reply_to = ReplyTo::Exchange(client.sink);
+    if let Some(session) = session.filter(|_| !over_http).and_then(|id| sessions.get(id)) {
+        if session.call_with_id(client_id).is_some() || session.listeners().contains_key(client_id)
+        {
+            let cause = "a call with this id is in flight on this stream";
+            return Err(Fault::new(Reason::DuplicateId, cause));
+        }
+        reply_to = session.shared_stream();
+    }
+    let context = match modern {
+        true => negotiate::modern(id, client, message, method, cx.plan),
+        false => negotiate::legacy(&mut session, client, message, method, sessions, cx),
+    };
+    let context = match context {
+        Err(fault) if over_http => return Err(fault),
+        context => context,
+    };
+    let call = Call {
+        id,
+        reply_to: batch.map_or(reply_to, ReplyTo::Batch),
+        endpoint: client.endpoint,
+        server: client.endpoint,
+        session,
+        client_id: Token::from_slice(client_id),
+        method,
+        name: name_in(message, method),
+        revision: context.as_ref().map_or(Revision::MODERN, |context| context.revision),
+        transport: if modern && over_http { Transport::HttpStateless } else { client.transport },
+        identity: client.identity.clone(),
+        streams: client.streams,
+        started: cx.now,
+        bytes: message.bytes.len(),
+        pool: None,
+        filter: None,
+        saved: None,
+    };
+    if let Some(session) = session.and_then(|id| sessions.get(id)) {
+        session.call_began(&call, cx);
+    }
+    Ok((call, context))
+}
+
+/// The tool, prompt, resource or task that a request names.
+#[inline]
+fn name_in(request: Message, method: Method) -> Token {
+    let is_subscription = matches!(method, Method::Subscribe | Method::Unsubscribe);
+    let field = mirror::named_field(method).or(is_subscription.then_some(Field::Uri));
+    let name = field.and_then(|field| request.get(field)?.unquoted());
+    name.map_or_else(Token::new, |name| Token::from_slice(&name))
+}

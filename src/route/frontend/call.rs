@@ -1,0 +1,79 @@
+//! The frontend's record of one call.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::input::ParamHeaders;
+use crate::config::Server;
+use crate::mcp::{Method, Revision, Transport};
+use crate::route::client::{ClientContext, Identity};
+use crate::route::ids::{BatchId, CallId, EndpointId, PoolAddress, SessionId, Sink};
+use crate::route::jsonrpc::Token;
+use crate::wire::{Message, OwnedMessage};
+
+/// A request that a client waits on.
+pub struct Call {
+    pub id: CallId,
+    pub reply_to: ReplyTo,
+    /// The endpoint that it came to.
+    pub endpoint: EndpointId,
+    /// The server that it is counted under: `endpoint`, until it is sent to a pool.
+    pub server: EndpointId,
+    pub session: Option<SessionId>,
+    pub client_id: Token,
+    pub method: Method,
+    /// The tool, prompt, resource or task that it names, decoded.
+    pub name: Token,
+    pub revision: Revision,
+    pub transport: Transport,
+    pub identity: Identity,
+    /// Whether `reply_to` can carry events.
+    pub streams: bool,
+    pub started: Instant,
+    pub bytes: usize,
+    /// Set once it has been sent to a pool.
+    pub pool: Option<PoolAddress>,
+    /// For a `tools/list`, the server whose filter its reply must pass.
+    pub filter: Option<Arc<Server>>,
+    /// Set while it waits for a list, and for a listen.
+    pub saved: Option<Box<SavedRequest>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum ReplyTo {
+    /// An HTTP exchange of its own.
+    Exchange(Sink),
+    /// The stream that all of its session's messages share.
+    Stream(Sink),
+    Batch(BatchId),
+    /// Its legacy client has left, which does not cancel it.
+    Nobody,
+}
+
+/// Gives a call's `Mcp-Param-*` headers. `None` where there are none to check.
+pub type ParamSource<'a> = Option<&'a dyn Fn() -> ParamHeaders>;
+
+/// A call with all that is needed to route it.
+pub struct Request<'a> {
+    pub call: &'a Call,
+    pub client: &'a ClientContext,
+    pub message: Message<'a>,
+    pub params: ParamSource<'a>,
+}
+
+/// The borrowed parts of a [`Request`], copied so that they outlast the event.
+pub struct SavedRequest {
+    pub client: ClientContext,
+    pub message: OwnedMessage,
+    pub params: Option<ParamHeaders>,
+}
+
+impl Request<'_> {
+    pub fn save(&self) -> Box<SavedRequest> {
+        Box::new(SavedRequest {
+            client: self.client.clone(),
+            message: self.message.to_owned_message(),
+            params: self.params.map(|params| params()),
+        })
+    }
+}

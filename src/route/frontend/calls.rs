@@ -1,0 +1,279 @@
+//! The calls that clients of this loop wait for. Each one that is accepted ends exactly once, in
+//! [`Calls::end`], where its reply is filtered, written and recorded.
+
+use super::batches::Batches;
+use super::call::{Call, ReplyTo};
+use super::policy::filter_tools;
+use super::sessions::Sessions;
+use crate::mcp::{Fault, Method, Reason, Transport};
+use crate::observe::{self, Counters, Record};
+use crate::route::context::{Cx, ToClient};
+use crate::route::ids::{CallId, EndpointId, Map, SessionId};
+use crate::route::jsonrpc::excerpt;
+use crate::route::messages::{Outcome, ToPool};
+use crate::wire::{Raw, Splice};
+
+/// How many calls may wait for a list, on one loop.
+const MAX_HELD: usize = 4096;
+
+#[derive(Default)]
+pub struct Calls {
+    all: Map<CallId, Call>,
+    /// Those that wait for a list, oldest first. The others are in a pool.
+    held: Vec<CallId>,
+    batches: Batches,
+    /// By endpoint.
+    counters: Vec<Counters>,
+}
+
+impl Calls {
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn batches(&mut self) -> &mut Batches {
+        &mut self.batches
+    }
+
+    /// Keeps a call that is being sent to a pool.
+    #[inline]
+    pub fn insert(&mut self, call: Call) {
+        self.all.insert(call.id, call);
+    }
+
+    /// Keeps a call that waits for a list, or refuses it if too many do.
+    pub fn hold(&mut self, call: Call, sessions: &mut Sessions, cx: &mut Cx) {
+        if self.held.len() >= MAX_HELD {
+            let cause = format!("{MAX_HELD} calls are waiting for a server's list");
+            return self.refuse(&call, &Fault::new(Reason::Overloaded, cause), sessions, cx);
+        }
+        self.held.push(call.id);
+        self.insert(call);
+    }
+
+    /// The held calls, which the caller must [`take`](Calls::take) and dispatch again.
+    pub fn release_held(&mut self) -> Vec<CallId> {
+        std::mem::take(&mut self.held)
+    }
+
+    /// Takes out a call that the caller must then end, or put back.
+    #[inline]
+    pub fn take(&mut self, id: CallId) -> Option<Call> {
+        self.all.remove(&id)
+    }
+
+    /// Takes out a call that has had no reply, and has its pool give it up.
+    fn withdraw(&mut self, id: CallId, cx: &mut Cx) -> Option<Call> {
+        let call = self.take(id)?;
+        match call.pool {
+            Some(pool) => cx.send_to_pool(pool, ToPool::Cancel(id)),
+            None => self.held.retain(|&held| held != id),
+        }
+        Some(call)
+    }
+
+    /// Ends a call: with a reply, or with none if it was cancelled.
+    #[inline]
+    pub fn end(
+        &mut self,
+        call: &Call,
+        reply: Option<&Splice>,
+        outcome: Outcome,
+        sessions: &mut Sessions,
+        cx: &mut Cx,
+    ) {
+        let filtered = call.filter.as_ref().and_then(|of| filter_tools(of, &reply?.to_vec()));
+        let filtered = filtered.as_deref().map(Splice::new);
+        let reply = filtered.as_ref().or(reply);
+        let mut new_session = None;
+        if let Some(session) = call.session.and_then(|id| sessions.get(id)) {
+            session.call_ended(call, cx.now);
+            if call.method == Method::Initialize && outcome.reason == Reason::Ok {
+                new_session = session.signed_id().map(|id| &**id);
+            }
+        }
+        match (call.reply_to, reply) {
+            (ReplyTo::Exchange(sink) | ReplyTo::Stream(sink), Some(body)) => {
+                let reply = ToClient::Reply { status: outcome.status, session: new_session, body };
+                cx.out.write_to_client(sink, reply);
+            }
+            (ReplyTo::Exchange(sink), None) => cx.out.write_to_client(sink, ToClient::End(None)),
+            (ReplyTo::Batch(batch), reply) => self.batches.call_ended(batch, reply, cx),
+            (ReplyTo::Stream(_) | ReplyTo::Nobody, _) => {}
+        }
+        let is_logged = cx.plan.config.access_log && call.method == Method::ToolsCall;
+        let tool = is_logged.then(|| excerpt(&call.name));
+        let record = Record {
+            server: cx.plan.slug(call.server),
+            method: call.method,
+            tool: tool.as_deref(),
+            caller: call.identity.caller.name(),
+            transport: call.transport,
+            duration: cx.now.saturating_duration_since(call.started),
+            bytes_in: call.bytes,
+            bytes_out: reply.map_or(0, Splice::len),
+            outcome: outcome.reason,
+        };
+        self.record(call.server, &record, cx);
+        let Some(session) = call.session else { return };
+        if matches!(call.reply_to, ReplyTo::Stream(_) | ReplyTo::Batch(_)) {
+            sessions.end_if_closing(session, cx);
+        }
+        if reply.is_some() && !outcome.succeeded() {
+            undo(call, session, sessions, cx);
+        }
+    }
+
+    /// Counts a call that has ended, and writes it to the access log.
+    #[inline]
+    pub fn record(&mut self, server: EndpointId, record: &Record, cx: &Cx) {
+        if self.counters.len() <= server.0 {
+            self.counters.resize(server.0 + 1, Counters::default());
+        }
+        self.counters[server.0].record(record.method, record.outcome, record.duration);
+        if cx.plan.config.access_log {
+            observe::access_log(record);
+        }
+    }
+
+    pub fn counters(&self, server: EndpointId) -> Counters {
+        self.counters.get(server.0).cloned().unwrap_or_default()
+    }
+
+    /// Ends a call with an error of ours.
+    pub fn refuse(&mut self, call: &Call, fault: &Fault, sessions: &mut Sessions, cx: &mut Cx) {
+        let mut outcome = Outcome::of(fault);
+        // A legacy client takes a 404 to mean that its session has ended.
+        if !call.revision.is_modern()
+            && matches!(fault.reason, Reason::UnknownMethod | Reason::InvalidParams)
+        {
+            outcome.status = 200;
+        }
+        let body = fault.render(Some(&call.client_id));
+        self.end(call, Some(&Splice::new(&body)), outcome, sessions, cx);
+    }
+
+    fn cancel(&mut self, id: CallId, sessions: &mut Sessions, cx: &mut Cx) {
+        if let Some(call) = self.withdraw(id, cx) {
+            self.end(
+                &call,
+                None,
+                Outcome { reason: Reason::Cancelled, ..Outcome::OK },
+                sessions,
+                cx,
+            );
+        }
+    }
+
+    /// `notifications/cancelled`. Where two calls of the session have that id, it cancels neither.
+    pub fn cancel_by_client_id(
+        &mut self,
+        from: SessionId,
+        client_id: Raw,
+        sessions: &mut Sessions,
+        cx: &mut Cx,
+    ) {
+        let Some(session) = sessions.get(from) else { return };
+        if let Some((&listener, &sink)) =
+            session.listeners().get(client_id.0).zip(session.streams().last())
+        {
+            return sessions.close_stream(listener, sink, cx);
+        }
+        let call = if session.transport() == Transport::Http {
+            let same = |id: Raw| {
+                id == client_id || (id.is_string() && id.unquoted() == client_id.unquoted())
+            };
+            let mut named = self.of_session(from).filter(|call| same(Raw(&call.client_id)));
+            named.next().filter(|_| named.next().is_none())
+        } else {
+            session.call_with_id(client_id.0).and_then(|id| self.all.get(&id))
+        };
+        if let Some(call) = call.filter(|call| call.method != Method::Initialize) {
+            self.cancel(call.id, sessions, cx);
+        }
+    }
+
+    fn of_session(&self, session: SessionId) -> impl Iterator<Item = &Call> {
+        self.all.values().filter(move |call| call.session == Some(session))
+    }
+
+    /// Ends all of a session's calls: with `fault`, or else with no reply.
+    pub fn cancel_session(
+        &mut self,
+        session: SessionId,
+        fault: Option<&Fault>,
+        sessions: &mut Sessions,
+        cx: &mut Cx,
+    ) {
+        if !sessions.get(session).is_some_and(|session| session.has_calls()) {
+            return;
+        }
+        for id in self.of_session(session).map(|call| call.id).collect::<Vec<_>>() {
+            match fault.and_then(|fault| Some((fault, self.withdraw(id, cx)?))) {
+                Some((fault, call)) => self.refuse(&call, fault, sessions, cx),
+                None => self.cancel(id, sessions, cx),
+            }
+        }
+    }
+
+    /// Closing its exchange cancels a modern call. A legacy call runs on, except `initialize`,
+    /// whose session the client can never learn of.
+    pub fn client_left(&mut self, id: CallId, sessions: &mut Sessions, cx: &mut Cx) {
+        let Some(call) = self.all.get_mut(&id) else { return };
+        call.reply_to = ReplyTo::Nobody;
+        let unborn = call.session.filter(|_| call.method == Method::Initialize);
+        if call.revision.is_modern() || unborn.is_some() {
+            self.cancel(id, sessions, cx);
+            unborn.inspect(|&session| sessions.end(session, None, cx));
+        }
+    }
+
+    pub fn refuse_all(&mut self, fault: &Fault, sessions: &mut Sessions, cx: &mut Cx) {
+        self.held.clear();
+        for call in std::mem::take(&mut self.all).into_values() {
+            self.refuse(&call, fault, sessions, cx);
+        }
+    }
+
+    /// Writes progress, a log message or a question on its call's stream, or else its session's.
+    pub fn deliver_event(
+        &self,
+        call: Option<CallId>,
+        session: Option<SessionId>,
+        body: Vec<u8>,
+        sessions: &mut Sessions,
+        cx: &mut Cx,
+    ) {
+        let waiting = call.and_then(|id| self.all.get(&id));
+        let stream = waiting.filter(|call| call.streams).map(|call| match call.reply_to {
+            ReplyTo::Batch(batch) => self.batches.reply_to(batch),
+            reply_to => reply_to,
+        });
+        if let Some(ReplyTo::Exchange(sink) | ReplyTo::Stream(sink)) = stream {
+            return cx.write_event(sink, &body);
+        }
+        let session = session.and_then(|id| sessions.get(id));
+        let Some(session) = session.filter(|session| !session.is_listener()) else { return };
+        let is =
+            |method: Method| Raw(&body).get("method").is_some_and(|name| name.is(method.as_str()));
+        // Progress for a call that has ended would only confuse its client.
+        let late = is(Method::Progress) && call.is_some() && waiting.is_none();
+        if !late && (session.is_streaming() || !(is(Method::Progress) || is(Method::Log))) {
+            session.send(body, cx);
+        }
+    }
+
+    #[cfg(test)]
+    pub fn tables(&self) -> [(&'static str, usize); 3] {
+        [("calls", self.all.len()), ("held", self.held.len()), ("batches", self.batches.len())]
+    }
+}
+
+/// Takes back what a call that failed had set up in its session.
+fn undo(call: &Call, id: SessionId, sessions: &mut Sessions, cx: &mut Cx) {
+    match (call.method, sessions.get(id)) {
+        (Method::Initialize, _) if call.transport == Transport::Http => sessions.end(id, None, cx),
+        (Method::Subscribe, Some(session)) => session.subscriptions().unsubscribe(&call.name),
+        _ => {}
+    }
+}

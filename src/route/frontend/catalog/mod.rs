@@ -1,0 +1,336 @@
+//! The servers' lists, fetched through their pools and cached until a change notification, a
+//! restart or their `ttlMs`. A server that is slow or down must neither stall nor empty them.
+
+mod cached;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cached::{CachedList, Page, REFETCH};
+
+use super::call::Request;
+use super::policy::filter_tools;
+use crate::config::Mode;
+use crate::mcp::{Fault, Method, Revision};
+use crate::route::backend::Backend;
+use crate::route::client::{ClientContext, Profile};
+use crate::route::context::Cx;
+use crate::route::ids::{CallId, Map, PoolAddress, PoolKey, SessionId};
+use crate::route::jsonrpc;
+use crate::route::lists::{Entry, List, ListKind};
+use crate::route::messages::{ListSource, PoolCall, ToPool};
+use crate::route::plan::Plan;
+use crate::wire::{Field, Raw, Splice};
+
+/// How long a list waits for a newer copy of one that we have, and how long a call waits for a
+/// list to check its headers against.
+const REFRESH_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub enum Name<'a> {
+    Merged(&'a [u8]),
+    Own(&'a [u8]),
+}
+
+pub enum Found<T> {
+    Here(T),
+    Missing,
+    Wait,
+    /// The server has never given its list, for this cause.
+    Failed(String),
+}
+
+impl Found<&Entry> {
+    #[inline]
+    fn own_name(self) -> Found<Arc<[u8]>> {
+        match self {
+            Found::Here(entry) => Found::Here(entry.own.clone()),
+            Found::Missing => Found::Missing,
+            Found::Wait => Found::Wait,
+            Found::Failed(cause) => Found::Failed(cause),
+        }
+    }
+}
+
+/// Whose lists: a pool's, or in session mode one session's.
+type Key = (PoolKey, Option<SessionId>);
+
+#[inline]
+fn key_of(backend: &Backend, request: &Request) -> Key {
+    let session = request.client.owner.session().filter(|_| backend.spec.mode == Mode::Session);
+    (backend.pool_key(&request.client.credentials), session)
+}
+
+/// Whether every client sees the same lists, on whichever loop it is.
+fn is_common((pool, session): Key) -> bool {
+    pool.is_for_everybody() && session.is_none()
+}
+
+struct Lists {
+    source: ListSource,
+    /// The client that first needed them. In session mode they are fetched as that client.
+    client: ClientContext,
+    by_kind: [CachedList; 4],
+}
+
+impl Lists {
+    /// Every page comes from one shard, whose child made the cursor.
+    fn pool(&self, cx: &Cx) -> PoolAddress {
+        let loop_id = self.source.backend.loop_for_session(cx.loop_id());
+        PoolAddress { loop_id, key: self.source.pool }
+    }
+
+    fn is_fetching(&self) -> bool {
+        self.by_kind.iter().any(|list| list.fetch_started().is_some())
+    }
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    all: Map<Key, Box<Lists>>,
+    /// The requests for pages that have had no reply.
+    requests: Map<CallId, (Key, ListKind)>,
+}
+
+impl Catalog {
+    #[inline]
+    fn cached(
+        &mut self,
+        key: Key,
+        backend: &Arc<Backend>,
+        request: &Request,
+        kind: ListKind,
+    ) -> &mut CachedList {
+        let lists = self.all.entry(key).or_insert_with(|| {
+            let source = ListSource { backend: backend.clone(), pool: key.0, session: key.1 };
+            Box::new(Lists { source, client: request.client.clone(), by_kind: Default::default() })
+        });
+        &mut lists.by_kind[kind as usize]
+    }
+
+    pub fn list(&self, backend: &Backend, request: &Request, kind: ListKind) -> Option<&List> {
+        self.all.get(&key_of(backend, request))?.by_kind[kind as usize].list()
+    }
+
+    pub fn mark_shown(&mut self, backend: &Arc<Backend>, request: &Request, kind: ListKind) {
+        self.cached(key_of(backend, request), backend, request, kind).mark_shown();
+    }
+
+    /// Fetches the list if it is out of date. False while the request should wait for that.
+    pub fn refresh(
+        &mut self,
+        backend: &Arc<Backend>,
+        request: &Request,
+        kind: ListKind,
+        wait: Duration,
+        cx: &mut Cx,
+    ) -> bool {
+        let key = key_of(backend, request);
+        let cached = self.cached(key, backend, request, kind);
+        if is_common(key) && !backend.has_child() {
+            backend.last_lists.get(kind).into_iter().for_each(|last| cached.adopt(last, cx.now));
+        }
+        if !cached.is_outdated(request.call.id, Duration::ZERO, cx.now) {
+            return true;
+        }
+        self.fetch(key, kind, cx);
+        let cached = self.cached(key, backend, request, kind);
+        let wait = if cached.list().is_some() { wait.min(REFRESH_WAIT) } else { wait };
+        let since = cached.fetch_started().unwrap_or(cx.now).min(request.call.started);
+        cached.failure().is_some() || cx.is_due(since + wait)
+    }
+
+    /// Looks a name up. A hit does not wait for a newer list; a miss does.
+    #[inline]
+    fn find(
+        &mut self,
+        backend: &Arc<Backend>,
+        request: &Request,
+        kind: ListKind,
+        name: Name,
+        cx: &mut Cx,
+    ) -> Found<&Entry> {
+        let merged = matches!(name, Name::Merged(_));
+        let (Name::Merged(name) | Name::Own(name)) = name;
+        let key = key_of(backend, request);
+        let cached = self.cached(key, backend, request, kind);
+        let hit = cached.list().is_some_and(|list| list.get(name, merged).is_some());
+        if (!hit || cached.is_stale()) && cached.is_outdated(request.call.id, REFETCH, cx.now) {
+            // On the server's own route a call can go without the list. So it waits only briefly,
+            // unless it would have to wait for a child to start anyway.
+            let optional = !merged
+                && (cached.failure().is_some() || backend.has_child() || !key.0.is_for_everybody());
+            self.fetch(key, kind, cx);
+            let started = self.cached(key, backend, request, kind).fetch_started();
+            if !hit && started.is_some_and(|at| !(optional && cx.is_due(at + REFRESH_WAIT))) {
+                return Found::Wait;
+            }
+        }
+        let cached = self.cached(key, backend, request, kind);
+        match (cached.list(), cached.failure()) {
+            (None, Some(cause)) => Found::Failed(cause.clone()),
+            (list, _) => {
+                list.and_then(|list| list.get(name, merged)).map_or(Found::Missing, Found::Here)
+            }
+        }
+    }
+
+    /// The server's own name for a merged one, as a JSON string.
+    pub fn own_name(
+        &mut self,
+        backend: &Arc<Backend>,
+        request: &Request,
+        kind: ListKind,
+        merged: &[u8],
+        cx: &mut Cx,
+    ) -> Found<Arc<[u8]>> {
+        self.find(backend, request, kind, Name::Merged(merged), cx).own_name()
+    }
+
+    /// Finds the server's own name for a tool, and checks the call's `Mcp-Param-*` headers against
+    /// its arguments.
+    #[inline]
+    pub fn check_tool(
+        &mut self,
+        backend: &Arc<Backend>,
+        request: &Request,
+        name: Name,
+        cx: &mut Cx,
+    ) -> Result<Found<Arc<[u8]>>, Fault> {
+        let found = self.find(backend, request, ListKind::Tools, name, cx);
+        if let (Found::Here(tool), Some(headers)) = (&found, request.params)
+            && !tool.params.is_empty()
+            && let Err(fault) = tool.params.check(request.message.get(Field::Arguments), &headers())
+        {
+            // The client may know a newer schema than ours.
+            let is_current = self.refresh(backend, request, ListKind::Tools, REFRESH_WAIT, cx);
+            return if is_current { Err(fault) } else { Ok(Found::Wait) };
+        }
+        Ok(found.own_name())
+    }
+
+    fn fetch(&mut self, key: Key, kind: ListKind, cx: &mut Cx) {
+        if self.all.get_mut(&key).is_some_and(|lists| lists.by_kind[kind as usize].begin_fetch(cx))
+        {
+            self.request_page(key, kind, None, cx);
+        }
+    }
+
+    fn request_page(&mut self, key: Key, kind: ListKind, cursor: Option<Raw>, cx: &mut Cx) {
+        let Some(lists) = self.all.get(&key) else { return };
+        let (id, method) = (cx.new_id(), kind.method());
+        let params = Raw(b"{}").edit(&[("cursor", cursor.map(|cursor| cursor.0))]);
+        let Ok(request) = jsonrpc::scan(jsonrpc::request(id, method, &params)) else { return };
+        let client = if key.1.is_some() {
+            lists.client.clone()
+        } else {
+            // Some servers choose their tools by the capabilities declared to them.
+            let declared = lists.source.backend.spec.capabilities;
+            let profile = Some(Profile::plain(Revision::NEWEST_LEGACY, declared));
+            let credentials = lists.client.credentials.clone();
+            ClientContext { profile, credentials, ..ClientContext::gateway(id) }
+        };
+        let call = PoolCall { id, method, client, rename: None, resume: None, internal: true };
+        cx.send_to_pool(lists.pool(cx), ToPool::Call(call, request));
+        self.requests.insert(id, (key, kind));
+    }
+
+    /// Takes in a reply, if it is to the request for a page. Where that ends a fetch, returns the
+    /// source and, if merged clients must hear that the list has changed, the notification.
+    pub fn add_page(
+        &mut self,
+        id: CallId,
+        reply: &Splice,
+        cx: &mut Cx,
+    ) -> Option<(ListSource, Option<Method>)> {
+        let (key, kind) = self.requests.remove(&id)?;
+        let lists = self.all.get_mut(&key)?;
+        let (source, reply) = (lists.source.clone(), reply.to_vec());
+        let spec = &source.backend.spec;
+        let filtered = (kind == ListKind::Tools).then(|| filter_tools(spec, &reply)).flatten();
+        let reply = filtered.unwrap_or(reply);
+        match lists.by_kind[kind as usize].add_page(kind, spec, Raw(&reply), cx.now)? {
+            Page::Next { cursor } => {
+                self.request_page(key, kind, Some(cursor), cx);
+                None
+            }
+            Page::Failed => {
+                cx.after(spec.session_idle);
+                Some((source, None))
+            }
+            Page::Last { list, announce } => {
+                if is_common(key) {
+                    source.backend.last_lists.set(kind, list);
+                }
+                Some((source, announce.then(|| kind.notice())))
+            }
+        }
+    }
+
+    /// A child has sent this `list_changed` notification.
+    pub fn list_changed(&mut self, source: &ListSource, notice: Method) {
+        let key = (source.pool, source.session);
+        for kind in ListKind::ALL.into_iter().filter(|kind| kind.notice() == notice) {
+            if is_common(key) {
+                source.backend.last_lists.mark_stale(kind);
+            }
+            self.all.entry(key).and_modify(|lists| lists.by_kind[kind as usize].changed());
+        }
+    }
+
+    pub fn mark_tools_stale(&mut self, pool: PoolKey) {
+        if let Some(lists) = self.all.get_mut(&(pool, None)) {
+            lists.by_kind[ListKind::Tools as usize].mark_stale();
+        }
+    }
+
+    /// A new child is ready. Lists that clients hold are fetched again, to see if they changed.
+    pub fn child_ready(&mut self, source: &ListSource, cx: &mut Cx) {
+        let key = (source.pool, source.session);
+        let restarted = cx.now.checked_sub(REFRESH_WAIT / 2).unwrap_or(cx.now);
+        for kind in ListKind::ALL {
+            let lists = self.all.get_mut(&key);
+            if lists.is_some_and(|lists| lists.by_kind[kind as usize].child_ready(restarted)) {
+                self.fetch(key, kind, cx);
+            }
+        }
+    }
+
+    /// Drops the lists of a pool, unless one is being fetched, which will open the pool again.
+    pub fn pool_removed(&mut self, pool: PoolKey) {
+        self.all.retain(|key, lists| key.0 != pool || lists.is_fetching());
+    }
+
+    /// Drops a session's lists, and tells the pools that they came from that it has left.
+    pub fn session_ended(&mut self, session: SessionId, cx: &mut Cx) {
+        for (_, lists) in self.all.extract_if(|key, _| key.1 == Some(session)) {
+            cx.send_to_pool(lists.pool(cx), ToPool::Leave(session));
+        }
+    }
+
+    /// Drops the lists of tenants for whom a fetch failed `session-idle` ago. Such a tenant may
+    /// have no pool, whose removal would otherwise drop them.
+    pub fn expire(&mut self, cx: &mut Cx) {
+        self.all.retain(|key, lists| {
+            let idle = lists.source.backend.spec.session_idle;
+            let failed_at = lists.by_kind.iter().filter_map(CachedList::failed_at).max();
+            key.0.is_for_everybody()
+                || key.1.is_some()
+                || lists.is_fetching()
+                || failed_at.is_none_or(|at| !cx.is_due(at + idle))
+        });
+    }
+
+    /// Drops the lists of servers that a reload has replaced. A session's own go when it ends.
+    pub fn adopt_plan(&mut self, plan: &Plan) {
+        self.all.retain(|key, lists| {
+            let current = plan.backend(lists.source.backend.endpoint);
+            key.1.is_some() || current.is_some_and(|backend| backend.id == key.0.server)
+        });
+    }
+
+    #[cfg(test)]
+    pub fn unfinished(&self) -> usize {
+        self.requests.len() + self.all.keys().filter(|&&key| !is_common(key)).count()
+    }
+}

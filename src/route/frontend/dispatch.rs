@@ -1,0 +1,109 @@
+//! Deciding where a call goes: to which server, or nowhere because the frontend can answer it.
+
+use super::call::Request;
+use super::catalog::{Catalog, Found, Name};
+use super::merged::Merged;
+use super::negotiate::parse_level;
+use super::policy::{Grant, Policy};
+use super::sessions::{Session, Sessions};
+use super::shared::SharedState;
+use super::signed;
+use super::target::{Route, Target};
+use crate::config::Mode;
+use crate::mcp::{Fault, Method, Reason};
+use crate::route::context::Cx;
+use crate::route::jsonrpc;
+use crate::wire::{Field, Raw};
+
+/// Chooses the call's server, and asks the policy whether it may go there.
+#[inline]
+pub fn route<'a>(
+    request: &Request,
+    sessions: &mut Sessions,
+    catalog: &mut Catalog,
+    shared: &SharedState,
+    cx: &mut Cx<'a>,
+) -> Result<Route<(Target, Grant<'a>)>, Fault> {
+    let Request { call, message, .. } = *request;
+    let mut target = match call.method {
+        Method::Ping => return Ok(Route::Answer(b"{}".to_vec())),
+        Method::SetLevel => {
+            let level = parse_level(jsonrpc::param(message, "level").unwrap_or(Raw(b"null")))?;
+            session_of(request, sessions).into_iter().for_each(|own| own.set_level(level, cx));
+            return Ok(Route::Answer(b"{}".to_vec()));
+        }
+        method if method.is_task() && call.revision.is_modern() => {
+            signed::open_task(request, shared, cx)?
+        }
+        _ if call.endpoint.is_merged() => {
+            match Merged::new(request, catalog, cx.plan).route(sessions, cx)? {
+                Route::Send(target) => target,
+                Route::Answer(result) => return Ok(Route::Answer(result)),
+                Route::Wait => return Ok(Route::Wait),
+            }
+        }
+        _ => Target::new(call.endpoint),
+    };
+    let grant = Policy::admit(cx.plan, request, target.server, target.rename.as_deref())?;
+    // The list is fetched only for a call that was admitted, since fetching may start a child.
+    if call.method == Method::ToolsCall && request.params.is_some() && !call.endpoint.is_merged() {
+        // A tool that the list does not show has no headers that we could check.
+        let tool = Name::Own(&call.name);
+        if let Found::Wait = catalog.check_tool(grant.backend, request, tool, cx)? {
+            return Ok(Route::Wait);
+        }
+    }
+    let has = |field| message.span(field).is_some();
+    if call.method != Method::ToolsCall || has(Field::RequestState) || has(Field::Task) {
+        prepare_tasks(request, &mut target, &grant)?;
+        if let Some(state) = message.get(Field::RequestState).filter(|state| !state.is_null()) {
+            signed::open_state(request, state, &mut target, shared, cx)?;
+        }
+        note_subscription(request, &target, sessions)?;
+    }
+    Ok(Route::Send((target, grant)))
+}
+
+fn session_of<'a>(request: &Request, sessions: &'a mut Sessions) -> Option<&'a mut Session> {
+    sessions.get(request.client.owner.session()?)
+}
+
+/// Legacy tasks are served only by a child that the client has to itself. Elsewhere their methods
+/// are refused, and a call that asks to be a task runs as a plain one.
+fn prepare_tasks(request: &Request, target: &mut Target, grant: &Grant) -> Result<(), Fault> {
+    let call = request.call;
+    if !call.endpoint.is_merged() && grant.backend.spec.mode == Mode::Session {
+        return Ok(());
+    }
+    if call.method.is_task() && !call.revision.is_modern() {
+        let cause = format!(
+            "{} is not served: any client could list a shared child's tasks; use --mode session, \
+             on the server's own route",
+            call.method
+        );
+        return Err(Fault::new(Reason::UnknownMethod, cause));
+    }
+    match request.message.span(Field::Task) {
+        Some(_) => target.edit(request.message, &[("task", None)]),
+        None => Ok(()),
+    }
+}
+
+/// The session remembers its subscriptions, so that a reload can give them to new pools.
+fn note_subscription(
+    request: &Request,
+    target: &Target,
+    sessions: &mut Sessions,
+) -> Result<(), Fault> {
+    let call = request.call;
+    match (call.method, session_of(request, sessions).map(Session::subscriptions)) {
+        (Method::Subscribe | Method::Unsubscribe, _) if call.name.is_empty() => {
+            let cause = format!("{} lacks params.uri", call.method);
+            return Err(Fault::new(Reason::InvalidParams, cause));
+        }
+        (Method::Subscribe, Some(own)) => own.subscribe(&call.name, target.server)?,
+        (Method::Unsubscribe, Some(own)) => own.unsubscribe(&call.name),
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! What a front tells the router about a message, and what it is told in return.
+
+use crate::mcp::Transport;
+use crate::route::client::Identity;
+use crate::route::ids::{BatchId, CallId, EndpointId, SessionId, Sink};
+
+/// Where a message came from.
+pub struct Client<'a> {
+    pub endpoint: EndpointId,
+    /// `Http` for both eras of `/mcp`.
+    pub transport: Transport,
+    pub identity: &'a Identity,
+    /// The signed session id that it gave, which has not been checked.
+    pub session: Option<&'a [u8]>,
+    pub sink: Sink,
+    /// Whether the sink can carry events as well as a reply.
+    pub streams: bool,
+    /// `None` where the transport has no headers.
+    pub mirror: Option<Mirror<'a>>,
+}
+
+/// The `Mcp-Param-*` headers, by lower-case name.
+pub type ParamHeaders = Vec<(String, Vec<u8>)>;
+
+/// The headers that mirror a request's body.
+#[derive(Clone, Copy)]
+pub struct Mirror<'a> {
+    pub version: Option<&'a [u8]>,
+    pub method: Option<&'a [u8]>,
+    pub name: Option<&'a [u8]>,
+    /// Called only for the few tools that have such headers.
+    pub params: &'a dyn Fn() -> ParamHeaders,
+}
+
+pub enum Accepted {
+    /// There will be no response.
+    Done,
+    /// The response goes to the sink, or has already gone.
+    Pending(Handle),
+}
+
+/// What a client waits for. If the client leaves, its front gives this to `Router::client_left`.
+#[derive(Clone, Copy)]
+pub enum Handle {
+    Call(CallId),
+    /// A `subscriptions/listen`: a call until it is acknowledged, and a listener from then on.
+    Listen(CallId),
+    Batch(BatchId),
+    Stream(SessionId),
+}

@@ -1,0 +1,427 @@
+//! The side of a router that faces clients. [`Frontend`] moves each call between its tables:
+//! [`Sessions`], [`Calls`] and the [`Catalog`]. It never touches a child, only a pool's address.
+
+mod admit;
+mod batches;
+mod call;
+mod calls;
+mod catalog;
+mod dispatch;
+mod input;
+mod listen;
+mod merged;
+mod negotiate;
+mod policy;
+mod sessions;
+mod shape;
+mod shared;
+mod signed;
+mod subscriptions;
+mod target;
+
+use std::sync::Arc;
+
+use call::{Call, ParamSource, ReplyTo, Request, SavedRequest};
+use calls::Calls;
+use catalog::Catalog;
+pub use input::{Accepted, Client, Handle, Mirror};
+use policy::Grant;
+use sessions::{Audience, Sessions};
+pub use shared::SharedState;
+use target::{Route, Target};
+
+use super::client::ClientContext;
+use super::context::{Cx, LocalFrontend, LocalPools};
+use super::ids::{BatchId, CallId, EndpointId, PoolAddress, PoolKey, SessionId, Sink};
+use super::messages::{Change, Outcome, PoolCall, ToFrontend, ToPool};
+use super::plan::Plan;
+use super::{faults, jsonrpc};
+use crate::config::Mode;
+use crate::mcp::{Fault, Method, Reason, Revision, Transport};
+use crate::observe::{Record, Report, ServerReport};
+use crate::wire::{Field, Message, OwnedMessage, Splice};
+
+pub struct Frontend {
+    shared: Arc<SharedState>,
+    sessions: Sessions,
+    calls: Calls,
+    catalog: Catalog,
+}
+
+impl Frontend {
+    pub fn new(shared: Arc<SharedState>) -> Frontend {
+        let (calls, catalog) = Default::default();
+        Frontend { sessions: Sessions::new(shared.clone()), shared, calls, catalog }
+    }
+
+    pub fn sessions(&mut self) -> &mut Sessions {
+        &mut self.sessions
+    }
+
+    /// A client's request, notification, answer or batch.
+    #[inline]
+    pub fn accept(
+        &mut self,
+        client: &Client,
+        message: Message,
+        pools: &mut dyn LocalPools,
+        cx: &mut Cx,
+    ) -> Result<Accepted, Fault> {
+        if message.fields.batch {
+            return self.accept_batch(client, message, pools, cx);
+        }
+        match (shape::check(message)?, message.span(Field::Id)) {
+            (Some(method), Some(_)) => {
+                let id = self.accept_call(client, message, method, None, Some(pools), cx)?;
+                let handle = if method == Method::Listen { Handle::Listen } else { Handle::Call };
+                Ok(Accepted::Pending(handle(id)))
+            }
+            (method, _) => self.forward(client, message, method, cx).map(|()| Accepted::Done),
+        }
+    }
+
+    fn accept_batch(
+        &mut self,
+        client: &Client,
+        batch: Message,
+        pools: &mut dyn LocalPools,
+        cx: &mut Cx,
+    ) -> Result<Accepted, Fault> {
+        let parts = batches::split(batch)?;
+        let session = self.sessions.find(client, cx)?;
+        let session = self.sessions.get(session).filter(|session| {
+            session.revision().is_some_and(|revision| revision <= Revision::V2025_03_26)
+        });
+        let cause = "a batch needs a session of 2025-03-26 or before; send one message at a time";
+        let session = session.ok_or_else(|| faults::invalid(cause))?;
+        let reply_to = match client.transport {
+            Transport::Http => ReplyTo::Exchange(client.sink),
+            _ => session.shared_stream(),
+        };
+        let as_call = |(method, part): &(Option<Method>, OwnedMessage)| {
+            method.filter(|_| part.message().span(Field::Id).is_some())
+        };
+        let (id, calls) = (cx.new_id(), parts.iter().filter_map(as_call).count());
+        if calls > 0 {
+            self.calls.batches().open(id, reply_to, calls, cx.plan.max_message(client.endpoint));
+        }
+        for part in &parts {
+            let message = part.1.message();
+            let Some(method) = as_call(part) else {
+                // A notification or an answer has no reply that could carry an error.
+                let _ = self.forward(client, message, part.0, cx);
+                continue;
+            };
+            if let Err(fault) = self.accept_call(client, message, method, Some(id), Some(pools), cx)
+            {
+                let refusal = fault.render(Some(jsonrpc::id_of(message)));
+                self.calls.batches().call_ended(id, Some(&Splice::new(&refusal)), cx);
+            }
+        }
+        Ok(if calls > 0 { Accepted::Pending(Handle::Batch(id)) } else { Accepted::Done })
+    }
+
+    /// A session's notification, or with no `method` its answer to a question. Only the pools that
+    /// it has called can have use for either.
+    fn forward(
+        &mut self,
+        client: &Client,
+        message: Message,
+        method: Option<Method>,
+        cx: &mut Cx,
+    ) -> Result<(), Fault> {
+        if client.transport == Transport::Http && shape::is_modern(client, message, method) {
+            return Ok(());
+        }
+        let id = self.sessions.find(client, cx)?;
+        match (method, message.get(Field::RequestId), self.sessions.get(id)) {
+            (Some(Method::Cancelled), Some(call), _) => {
+                self.calls.cancel_by_client_id(id, call, &mut self.sessions, cx);
+            }
+            (Some(Method::Cancelled | Method::Initialized), ..) | (.., None) => {}
+            // A request without an id would slip past the policy.
+            (Some(_), ..) if !shape::is_notification(message) => {}
+            (.., Some(session)) => {
+                let message = message.to_owned_message();
+                session.send_to_pools(|| ToPool::Forward(id, message.clone()), cx);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn accept_call(
+        &mut self,
+        client: &Client,
+        message: Message,
+        method: Method,
+        batch: Option<BatchId>,
+        pools: Option<&mut dyn LocalPools>,
+        cx: &mut Cx,
+    ) -> Result<CallId, Fault> {
+        let (call, context) =
+            admit::begin_call(client, message, method, batch, &mut self.sessions, cx)?;
+        let id = call.id;
+        let params = client.mirror.filter(|_| call.revision.is_modern()).map(|all| all.params);
+        match context {
+            Ok(context) => self.dispatch_call(call, context, message, params, pools, cx),
+            Err(fault) => self.calls.refuse(&call, &fault, &mut self.sessions, cx),
+        }
+        Ok(id)
+    }
+
+    /// Sends the call to its pool, answers it, refuses it, or holds it until a list has come.
+    #[inline]
+    fn dispatch_call(
+        &mut self,
+        mut call: Call,
+        client: ClientContext,
+        message: Message,
+        params: ParamSource,
+        pools: Option<&mut dyn LocalPools>,
+        cx: &mut Cx,
+    ) {
+        let request = Request { call: &call, client: &client, message, params };
+        let Frontend { sessions, catalog, shared, .. } = self;
+        let route = dispatch::route(&request, sessions, catalog, shared, cx);
+        if matches!(route, Ok(Route::Wait)) || call.method == Method::Listen {
+            call.saved = Some(request.save());
+        }
+        match route {
+            Ok(Route::Send(to)) => self.send_to_pool(call, client, message, to, pools, cx),
+            Ok(Route::Answer(result)) => {
+                let body = jsonrpc::result(&call.client_id, &result);
+                self.complete_call(call, &Splice::new(&body), Outcome::OK, cx);
+            }
+            Ok(Route::Wait) => self.calls.hold(call, sessions, cx),
+            Err(fault) => self.calls.refuse(&call, &fault, sessions, cx),
+        }
+    }
+
+    #[inline]
+    fn send_to_pool(
+        &mut self,
+        mut call: Call,
+        client: ClientContext,
+        message: Message,
+        (target, grant): (Target, Grant),
+        pools: Option<&mut dyn LocalPools>,
+        cx: &mut Cx,
+    ) {
+        let Target { server, rename, rewritten, pin } = target;
+        let (backend, key, session) = (grant.backend, grant.pool, client.owner.session());
+        let pool = match (pin, session) {
+            (Some(pin), _) => {
+                PoolAddress { loop_id: pin.loop_id, key: PoolKey { server: pin.server, ..key } }
+            }
+            (None, Some(_)) => PoolAddress { loop_id: backend.loop_for_session(cx.loop_id()), key },
+            (None, None) => PoolAddress { loop_id: backend.loop_for_call(cx.loop_id()), key },
+        };
+        match session.map(|id| self.sessions.get(id)) {
+            Some(Some(session)) => session.note_pool(pool),
+            // It ended while the call was held, and the pool would never hear that it has left.
+            Some(None) => {
+                let fault = Fault::new(Reason::UnknownSession, "the session has ended");
+                return self.calls.refuse(&call, &fault, &mut self.sessions, cx);
+            }
+            None => {}
+        }
+        let (id, method, resume) = (call.id, call.method, pin.map(|pin| pin.resume));
+        (call.server, call.pool) = (server, Some(pool));
+        call.filter = grant.filters_reply.then(|| backend.spec.clone());
+        self.calls.insert(call);
+        let call = PoolCall { id, method, client, rename, resume, internal: false };
+        if let Some(pools) = pools.filter(|_| cx.can_call_directly(pool.loop_id)) {
+            let message = rewritten.as_ref().map_or(message, OwnedMessage::message);
+            pools.submit_call(pool.key, call, message, cx);
+        } else {
+            let message = rewritten.unwrap_or_else(|| message.to_owned_message());
+            cx.send_to_pool(pool, ToPool::Call(call, message));
+        }
+    }
+
+    /// Dispatches the held calls again, since a list may have come or a wait run out.
+    fn retry_held(&mut self, cx: &mut Cx) {
+        for id in self.calls.release_held() {
+            let Some(mut call) = self.calls.take(id) else { continue };
+            let Some(saved) = call.saved.take() else { continue };
+            let SavedRequest { client, message, params } = *saved;
+            let params = params.map(|params| move || params.clone());
+            let params = params.as_ref().map(|params| params as _);
+            self.dispatch_call(call, client, message.message(), params, None, cx);
+        }
+    }
+
+    /// Makes the changes that a few methods need in their replies, and ends the call.
+    #[inline]
+    fn complete_call(&mut self, mut call: Call, body: &Splice, mut outcome: Outcome, cx: &mut Cx) {
+        let Frontend { sessions, catalog, calls, shared } = self;
+        let modern = call.revision.is_modern();
+        if !modern && outcome.reason == Reason::UnknownMethod {
+            // A legacy client takes a 404 to mean that its session has ended.
+            outcome.status = 200;
+        }
+        if let (Method::ToolsList, Some(pool), true) = (call.method, call.pool, modern) {
+            // The client now has a newer list than the one that its headers are checked against.
+            catalog.mark_tools_stale(pool.key);
+        }
+        let changed = match call.method {
+            _ if !modern || !outcome.succeeded() => None,
+            Method::Listen => {
+                return match listen::start(&call, &body.to_vec(), sessions, catalog, cx) {
+                    Ok(()) => {
+                        // Its exchange stays open, and now belongs to the listener.
+                        call.reply_to = ReplyTo::Nobody;
+                        calls.end(&call, None, Outcome::OK, sessions, cx)
+                    }
+                    Err(fault) => calls.refuse(&call, &fault, sessions, cx),
+                };
+            }
+            Method::Discover => {
+                let served = negotiate::revisions(cx.plan, call.endpoint, call.transport);
+                let served = Revision::list(&served);
+                let changes = [("supportedVersions", Some(served.as_bytes()))];
+                Some(jsonrpc::edit(&body.to_vec(), "result", &changes))
+            }
+            method if outcome.resume.is_some() || method.is_task() => {
+                signed::wrap_reply(&call, &body.to_vec(), outcome, shared, cx)
+            }
+            _ => None,
+        };
+        let changed = changed.as_deref().map(Splice::new);
+        calls.end(&call, Some(changed.as_ref().unwrap_or(body)), outcome, sessions, cx);
+    }
+
+    pub fn receive(&mut self, message: ToFrontend, cx: &mut Cx) {
+        let Frontend { sessions, catalog, calls, .. } = self;
+        match message {
+            ToFrontend::Reply { call, body, outcome } => {
+                self.deliver_reply(call, &Splice::new(&body), outcome, cx);
+            }
+            ToFrontend::Event { call, session, body } => {
+                calls.deliver_event(call, session, body, sessions, cx);
+            }
+            ToFrontend::ResourceUpdated(id, update) => {
+                if let Some(session) = sessions.get(id) {
+                    let update = session.subscriptions().retag(update.message());
+                    session.send(update, cx);
+                }
+            }
+            ToFrontend::Changed(source, Change::List(notice)) => {
+                catalog.list_changed(&source, notice);
+                sessions.notify(&source, notice, Audience::MergedAndDirect, cx);
+            }
+            ToFrontend::Changed(source, Change::ChildReady) => {
+                catalog.child_ready(&source, cx);
+                self.retry_held(cx);
+            }
+            ToFrontend::Changed(source, Change::PoolRemoved) => catalog.pool_removed(source.pool),
+            // A merged session goes on, and gets a new child at its next call.
+            ToFrontend::Evicted(id) => {
+                if sessions.get(id).is_some_and(|session| !session.endpoint().is_merged()) {
+                    let cause = "the idle session's child was needed (max-children)";
+                    sessions.end(id, Some(&Fault::new(Reason::Overloaded, cause)), cx);
+                }
+            }
+            ToFrontend::SessionEnded(id) => catalog.session_ended(id, cx),
+            ToFrontend::EvictIdleSessions => drop(sessions.evict_idle(cx)),
+        }
+    }
+
+    pub fn client_left(&mut self, handle: Handle, sink: Sink, cx: &mut Cx) {
+        let Frontend { sessions, calls, .. } = self;
+        match handle {
+            Handle::Call(call) => calls.client_left(call, sessions, cx),
+            Handle::Listen(call) => {
+                calls.client_left(call, sessions, cx);
+                sessions.close_stream(call.listener(), sink, cx);
+            }
+            Handle::Batch(batch) => calls.batches().client_left(batch),
+            Handle::Stream(id) => self.close_stream(id, sink, cx),
+        }
+    }
+
+    fn close_stream(&mut self, id: SessionId, sink: Sink, cx: &mut Cx) {
+        // On `sse` and `stdio`, the stream was the only way for a reply to reach the client.
+        if self.sessions.get(id).is_some_and(|session| session.transport() != Transport::Http) {
+            self.calls.cancel_session(id, None, &mut self.sessions, cx);
+        }
+        self.sessions.close_stream(id, sink, cx);
+    }
+
+    pub fn delete_session(&mut self, client: &Client, cx: &mut Cx) -> Result<(), Fault> {
+        let id = self.sessions.find(client, cx)?;
+        self.shared.revoke_id(client, cx.plan);
+        let fault = Fault::new(Reason::UnknownSession, "the session was deleted").status(200);
+        self.calls.cancel_session(id, Some(&fault), &mut self.sessions, cx);
+        self.sessions.end(id, None, cx);
+        Ok(())
+    }
+
+    /// Records a call that did not pass through the frontend: an envelope's request.
+    pub fn record(&mut self, server: EndpointId, record: &Record, cx: &Cx) {
+        self.calls.record(server, record, cx);
+    }
+
+    pub fn tick(&mut self, cx: &mut Cx) {
+        self.sessions.expire(cx);
+        self.catalog.expire(cx);
+        self.retry_held(cx);
+    }
+
+    /// Goes over from `old` to the plan in `cx`. The tick that follows retries the held calls.
+    pub fn adopt_plan(&mut self, old: &Plan, cx: &mut Cx) {
+        self.catalog.adopt_plan(cx.plan);
+        self.sessions.adopt_plan(old, cx);
+        cx.wake(cx.now);
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    pub fn stop(&mut self, cx: &mut Cx) {
+        self.calls.refuse_all(&faults::draining().status(200), &mut self.sessions, cx);
+        self.catalog = Catalog::default();
+        self.sessions.stop(cx);
+    }
+
+    /// A report with a row for each server, to which the pools add their children.
+    pub fn report(&self, plan: &Plan) -> Report {
+        let mut report = Report { sessions: self.sessions.count(), ..Report::default() };
+        if plan.config.merged {
+            let calls = self.calls.counters(EndpointId::MERGED);
+            report.servers.insert(String::new(), ServerReport { calls, ..Default::default() });
+        }
+        for backend in &plan.backends {
+            let spec = &backend.spec;
+            let mode = match spec.mode {
+                _ if spec.envelope => "envelope",
+                Mode::Shared => "shared",
+                Mode::Session => "session",
+            };
+            let (name, calls) = (spec.name.clone(), self.calls.counters(backend.endpoint));
+            let row = ServerReport { name, mode, calls, ..Default::default() };
+            report.servers.insert(spec.slug.clone(), row);
+        }
+        report
+    }
+
+    #[cfg(test)]
+    pub fn tables(&self) -> Vec<(&'static str, usize)> {
+        let fetches = [("fetches", self.catalog.unfinished())];
+        [&self.sessions.tables()[..], &self.calls.tables(), &fetches].concat()
+    }
+}
+
+impl LocalFrontend for Frontend {
+    #[inline]
+    fn deliver_reply(&mut self, id: CallId, body: &Splice, outcome: Outcome, cx: &mut Cx) {
+        if let Some(call) = self.calls.take(id) {
+            self.complete_call(call, body, outcome, cx);
+        } else if let Some((source, notice)) = self.catalog.add_page(id, body, cx) {
+            notice.inspect(|&notice| self.sessions.notify(&source, notice, Audience::Merged, cx));
+            self.retry_held(cx);
+        }
+    }
+}

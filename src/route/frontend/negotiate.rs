@@ -1,0 +1,162 @@
+//! Which revision a client is served in, and what it has said that it can do.
+
+use std::sync::Arc;
+
+use super::input::Client;
+use super::policy::Policy;
+use super::sessions::Sessions;
+use crate::config::Mode;
+use crate::mcp::{Capabilities, Fault, Level, Method, Reason, Revision, Transport, allows, mirror};
+use crate::route::client::{ClientContext, Profile};
+use crate::route::context::Cx;
+use crate::route::faults::invalid;
+use crate::route::ids::{CallId, EndpointId, Owner, SessionId};
+use crate::route::jsonrpc::excerpt;
+use crate::route::plan::Plan;
+use crate::wire::{Field, Message, Raw, quote};
+
+/// A session keeps the params of its `initialize`, so they are bounded.
+const MAX_INITIALIZE: usize = 64 * 1024;
+
+pub fn parse_level(level: Raw) -> Result<Level, Fault> {
+    level.unquoted().and_then(|level| Level::parse(&level)).ok_or_else(|| {
+        Fault::new(Reason::InvalidParams, format!("{} is not a log level", excerpt(level.0)))
+    })
+}
+
+/// Whether `revision` is served on this endpoint, over this front.
+#[inline]
+fn serves(plan: &Plan, endpoint: EndpointId, front: Transport, revision: Revision) -> bool {
+    let config = &plan.config;
+    let fits = |transport| {
+        let lenient = !config.strict_transports && transport != Transport::HttpStateless;
+        allows(Some(revision), transport) || lenient
+    };
+    let offered = |transport| config.transports.contains(&transport) && fits(transport);
+    let carried = match front {
+        Transport::Http | Transport::HttpStateless => {
+            offered(Transport::Http) || offered(Transport::HttpStateless)
+        }
+        _ => fits(front),
+    };
+    let needs_session = || plan.backend(endpoint).is_some_and(|b| b.spec.mode == Mode::Session);
+    carried && !(revision.is_modern() && needs_session())
+}
+
+pub fn revisions(plan: &Plan, endpoint: EndpointId, front: Transport) -> Vec<Revision> {
+    Revision::ALL.iter().copied().filter(|&each| serves(plan, endpoint, front, each)).collect()
+}
+
+fn unsupported(plan: &Plan, client: &Client, requested: &[u8], legacy_only: bool) -> Fault {
+    let mut served = revisions(plan, client.endpoint, client.transport);
+    served.retain(|revision| !(legacy_only && revision.is_modern()));
+    let (supported, requested) = (Revision::list(&served), excerpt(requested));
+    let is_carried = |known| serves(plan, EndpointId::MERGED, client.transport, known);
+    let why = match Revision::parse(requested.as_bytes()) {
+        None => "is not known",
+        Some(known) if served.contains(&known) => "needs initialize and a session",
+        Some(known) if known.is_modern() && (legacy_only || is_carried(known)) => {
+            "has no sessions, and a server here needs one (mode session)"
+        }
+        Some(_) => "is not served over this transport (transports, strict-transports)",
+    };
+    Fault::new(Reason::UnsupportedRevision, format!("protocol version {requested} {why}"))
+        .data(format!(r#""supported":{supported},"requested":{}"#, quote(&requested)))
+}
+
+/// A modern client describes itself in every request.
+#[inline]
+pub fn modern(
+    call: CallId,
+    client: &Client,
+    message: Message,
+    method: Method,
+    plan: &Plan,
+) -> Result<ClientContext, Fault> {
+    let missing = |key| {
+        let cause = format!("params._meta lacks io.modelcontextprotocol/{key}");
+        Fault::new(Reason::InvalidParams, cause)
+    };
+    let version = message.get(Field::ProtocolVersion).and_then(Raw::unquoted);
+    let version = version.ok_or_else(|| missing("protocolVersion"))?;
+    let capabilities = message.get(Field::ClientCapabilities).filter(|all| all.is_object());
+    let capabilities = capabilities.ok_or_else(|| missing("clientCapabilities"))?;
+    if let Some(headers) = client.mirror {
+        mirror::check(message, method, headers.version, headers.method, headers.name)?;
+    }
+    let revision = Revision::parse(&version)
+        .filter(|&r| r.is_modern() && serves(plan, client.endpoint, client.transport, r))
+        .ok_or_else(|| unsupported(plan, client, &version, false))?;
+    if method == Method::Discover && client.endpoint.is_merged() {
+        // Refusing makes a client fall back to `initialize`, after which it sees every server.
+        let mut servers = Policy::new(plan, client.identity, Revision::NEWEST_LEGACY).visible();
+        if servers.any(|backend| backend.spec.mode == Mode::Session) {
+            return Err(unsupported(plan, client, &version, true));
+        }
+    }
+    if method.is_legacy_only() {
+        let cause = format!("{method} does not exist in {revision}");
+        return Err(Fault::new(Reason::UnknownMethod, cause));
+    }
+    Ok(ClientContext {
+        owner: Owner::Call(call),
+        revision,
+        capabilities: match capabilities.is_empty() {
+            true => Capabilities::NONE,
+            false => Capabilities::from_json(capabilities),
+        },
+        level: message.get(Field::LogLevel).map(parse_level).transpose()?,
+        streaming: false,
+        profile: None,
+        credentials: client.identity.credentials.clone(),
+    })
+}
+
+/// A legacy client is described by its session. Over HTTP, `initialize` creates that and sets `id`.
+#[inline]
+pub fn legacy(
+    id: &mut Option<SessionId>,
+    client: &Client,
+    message: Message,
+    method: Method,
+    sessions: &mut Sessions,
+    cx: &mut Cx,
+) -> Result<ClientContext, Fault> {
+    let stated = client.mirror.and_then(|headers| headers.version);
+    if method == Method::Initialize {
+        let profile = initialize(client, message, cx.plan)?;
+        match id.and_then(|id| sessions.get(id)) {
+            Some(session) => session.set_profile(Some(profile)),
+            None => *id = Some(sessions.create(client, profile, cx)?),
+        }
+    } else if let Some(unknown) = stated.filter(|version| Revision::parse(version).is_none()) {
+        // A known revision that is not the session's is ignored, since real clients send them.
+        return Err(unsupported(cx.plan, client, unknown, false));
+    }
+    let session = id.and_then(|id| sessions.get(id));
+    let session = session.ok_or_else(|| invalid("the session has ended"))?;
+    if session.revision().is_none() && method != Method::Ping {
+        return Err(invalid("send initialize first"));
+    }
+    Ok(session.context(client.streams || session.is_streaming()))
+}
+
+/// Settles the revision that an `initialize` gets.
+fn initialize(client: &Client, message: Message, plan: &Plan) -> Result<Arc<Profile>, Fault> {
+    let params = message.get(Field::Params).filter(|all| all.is_object()).unwrap_or(Raw(b"{}"));
+    if params.0.len() > MAX_INITIALIZE {
+        let cause = format!("the params of initialize are longer than {MAX_INITIALIZE} bytes");
+        return Err(Fault::new(Reason::TooLarge, cause));
+    }
+    let requested = params.get("protocolVersion").and_then(Raw::unquoted).ok_or_else(|| {
+        Fault::new(Reason::InvalidParams, "initialize lacks params.protocolVersion")
+    })?;
+    let served = revisions(plan, client.endpoint, client.transport);
+    let mut served = served.into_iter().filter(|revision| !revision.is_modern());
+    let revision = match Revision::parse(&requested).filter(|revision| !revision.is_modern()) {
+        Some(known) => served.find(|&revision| revision == known),
+        None => served.next_back(),
+    };
+    let revision = revision.ok_or_else(|| unsupported(plan, client, &requested, false))?;
+    Ok(Profile::new(revision, params))
+}

@@ -1,0 +1,98 @@
+//! What a caller may see and call. No call reaches a pool but through [`Policy::admit`], and no
+//! list of tools comes back from one but through [`filter_tools`].
+
+use std::sync::Arc;
+
+use super::call::Request;
+use crate::config::{Mode, Server};
+use crate::mcp::{Fault, Method, Reason, Revision};
+use crate::route::backend::Backend;
+use crate::route::client::Identity;
+use crate::route::ids::{EndpointId, PoolKey};
+use crate::route::plan::Plan;
+use crate::route::{faults, jsonrpc};
+use crate::wire::Raw;
+
+/// The plan as it applies to one caller, speaking one revision.
+#[derive(Clone, Copy)]
+pub struct Policy<'a> {
+    plan: &'a Plan,
+    identity: &'a Identity,
+    revision: Revision,
+}
+
+/// Permission to send a call to a pool.
+pub struct Grant<'a> {
+    pub backend: &'a Arc<Backend>,
+    pub pool: PoolKey,
+    /// The reply must pass [`filter_tools`].
+    pub filters_reply: bool,
+}
+
+impl<'a> Policy<'a> {
+    pub fn new(plan: &'a Plan, identity: &'a Identity, revision: Revision) -> Policy<'a> {
+        Policy { plan, identity, revision }
+    }
+
+    #[inline]
+    pub fn sees(self, backend: &Backend) -> bool {
+        !backend.spec.envelope
+            && (backend.spec.mode == Mode::Shared || !self.revision.is_modern())
+            && backend.admits(&self.identity.caller)
+            && backend.missing_header(&self.identity.credentials).is_none()
+    }
+
+    /// The servers that make up this caller's merged endpoint.
+    pub fn visible(self) -> impl Iterator<Item = &'a Arc<Backend>> {
+        self.plan.backends.iter().filter(move |backend| self.sees(backend))
+    }
+
+    /// Decides whether a call may go to `server`. `rename` is the server's own name for a merged
+    /// tool, as a JSON string.
+    #[inline]
+    pub fn admit(
+        plan: &'a Plan,
+        request: &Request,
+        server: EndpointId,
+        rename: Option<&[u8]>,
+    ) -> Result<Grant<'a>, Fault> {
+        let (call, identity) = (request.call, &request.call.identity);
+        let is_open =
+            |found: &&Arc<Backend>| found.admits(&identity.caller) && !found.spec.envelope;
+        let backend = plan.backend(server).filter(is_open).ok_or_else(faults::removed_by_reload)?;
+        if backend.spec.mode == Mode::Session && request.client.owner.session().is_none() {
+            // The call was held while a reload changed the mode.
+            let cause = "the server now needs a session (mode session)";
+            return Err(Fault::new(Reason::Unavailable, cause));
+        }
+        if let Some(header) = backend.missing_header(&identity.credentials) {
+            let cause = format!("this server needs the header {header} (env-from-header)");
+            return Err(Fault::new(Reason::Forbidden, cause));
+        }
+        let filter = &backend.spec.tools;
+        if call.method == Method::ToolsCall && !filter.is_open() {
+            let permitted = match rename.and_then(|own| Raw(own).text()) {
+                Some(own) => filter.permits(&own),
+                None => {
+                    !call.name.is_empty() && filter.permits(&String::from_utf8_lossy(&call.name))
+                }
+            };
+            if !permitted {
+                return Err(faults::unknown("tool", &call.name));
+            }
+        }
+        let filters_reply = call.method == Method::ToolsList && !filter.is_open();
+        Ok(Grant { backend, pool: backend.pool_key(&identity.credentials), filters_reply })
+    }
+}
+
+/// A reply to `tools/list`, less the tools that the server's filter hides. `None` if there is no
+/// filter, or the reply has no tools.
+pub fn filter_tools(server: &Server, reply: &[u8]) -> Option<Vec<u8>> {
+    let filter = Some(&server.tools).filter(|filter| !filter.is_open())?;
+    let tools = Raw(reply).get("result")?.get("tools")?;
+    let permitted =
+        |tool: &Raw| tool.get("name").and_then(Raw::text).is_some_and(|name| filter.permits(&name));
+    let kept = jsonrpc::array(tools.elements().filter(permitted).map(|tool| tool.0));
+    Some(jsonrpc::edit(reply, "result", &[("tools", Some(&kept))]))
+}

@@ -1,0 +1,304 @@
+//! One session: a legacy HTTP client's, the stream of an `sse` or `stdio` client, or a listener.
+//! It counts its own calls, and knows which pools must hear when it changes or ends.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use smallvec::SmallVec;
+
+use super::streams::Streams;
+use crate::mcp::{Capabilities, Fault, Level, Method, Revision, Transport};
+use crate::route::backend::Backend;
+use crate::route::client::{ClientContext, Identity, Profile};
+use crate::route::context::{Cx, ToClient};
+use crate::route::frontend::call::{Call, ReplyTo};
+use crate::route::frontend::input::Client;
+use crate::route::frontend::policy::Policy;
+use crate::route::frontend::subscriptions::Subscriptions;
+use crate::route::ids::{CallId, EndpointId, Owner, PoolAddress, SessionId, Sink};
+use crate::route::jsonrpc::{self, Token};
+use crate::route::messages::ToPool;
+use crate::route::plan::Plan;
+use crate::wire::Splice;
+
+pub struct Session {
+    id: SessionId,
+    /// The id that its client knows. A listener has none.
+    signed_id: Option<Arc<str>>,
+    endpoint: EndpointId,
+    identity: Identity,
+    transport: Transport,
+    /// `None` until `initialize`.
+    profile: Option<Arc<Profile>>,
+    level: Option<Level>,
+    streams: Streams,
+    subscriptions: Subscriptions,
+    calls: usize,
+    /// On `sse` and `stdio`, where replies share a stream, calls and listeners by the client's id.
+    calls_by_id: BTreeMap<Token, CallId>,
+    listeners: BTreeMap<Token, SessionId>,
+    last_used: Instant,
+    /// The pools that it has called, sorted.
+    pools: SmallVec<[PoolAddress; 1]>,
+    input_closed: bool,
+    /// Set when it must end as soon as its calls have, with the cause.
+    closing: Option<Box<Fault>>,
+}
+
+impl Session {
+    pub(super) fn new(
+        id: SessionId,
+        signed_id: Option<Arc<str>>,
+        endpoint: EndpointId,
+        identity: Identity,
+        transport: Transport,
+        now: Instant,
+    ) -> Box<Session> {
+        Box::new(Session {
+            id,
+            signed_id,
+            endpoint,
+            identity,
+            transport,
+            profile: None,
+            level: None,
+            streams: Streams::default(),
+            subscriptions: Subscriptions::default(),
+            calls: 0,
+            calls_by_id: BTreeMap::new(),
+            listeners: BTreeMap::new(),
+            last_used: now,
+            pools: SmallVec::new(),
+            input_closed: false,
+            closing: None,
+        })
+    }
+
+    pub fn signed_id(&self) -> Option<&Arc<str>> {
+        self.signed_id.as_ref()
+    }
+
+    pub fn endpoint(&self) -> EndpointId {
+        self.endpoint
+    }
+
+    pub fn transport(&self) -> Transport {
+        self.transport
+    }
+
+    /// `None` until `initialize`.
+    pub fn revision(&self) -> Option<Revision> {
+        self.profile.as_ref().map(|profile| profile.revision)
+    }
+
+    pub fn streams(&self) -> &[Sink] {
+        self.streams.all()
+    }
+
+    pub fn subscriptions(&mut self) -> &mut Subscriptions {
+        &mut self.subscriptions
+    }
+
+    pub fn is_listener(&self) -> bool {
+        self.subscriptions.listen().is_some()
+    }
+
+    pub fn is_streaming(&self) -> bool {
+        !self.streams().is_empty()
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.calls > 0
+    }
+
+    pub(super) fn idle_since(&self) -> Option<Instant> {
+        (!self.has_calls() && !self.is_streaming()).then_some(self.last_used)
+    }
+
+    /// Notes a request from `client`. False if the session is not that client's.
+    #[inline]
+    pub(super) fn visit(&mut self, client: &Client, now: Instant) -> bool {
+        let is_own = self.endpoint == client.endpoint
+            && self.transport == client.transport
+            && self.identity.is(client.identity);
+        if is_own {
+            self.last_used = now;
+        }
+        is_own
+    }
+
+    /// Whether the server's lists are among those that this session reads.
+    pub(super) fn sees(&self, backend: &Backend, plan: &Plan) -> bool {
+        let revision = if self.is_listener() { Revision::MODERN } else { Revision::NEWEST_LEGACY };
+        (self.endpoint.is_merged() || self.endpoint == backend.endpoint)
+            && Policy::new(plan, &self.identity, revision).sees(backend)
+    }
+
+    pub(super) fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    pub fn set_profile(&mut self, profile: Option<Arc<Profile>>) {
+        self.profile = profile;
+    }
+
+    /// What pools are told of it. `can_ask` is whether a question has some way to the client.
+    #[inline]
+    pub fn context(&self, can_ask: bool) -> ClientContext {
+        let answering = self.profile.as_ref().filter(|_| can_ask && !self.input_closed);
+        ClientContext {
+            owner: Owner::Session(self.id),
+            revision: self.revision().unwrap_or(Revision::NEWEST_LEGACY),
+            capabilities: answering.map_or(Capabilities::NONE, |profile| profile.capabilities),
+            level: self.level,
+            streaming: self.is_streaming(),
+            profile: self.profile.clone(),
+            credentials: self.identity.credentials.clone(),
+        }
+    }
+
+    /// Where replies go on `sse` and `stdio`.
+    pub fn shared_stream(&self) -> ReplyTo {
+        self.streams().last().map_or(ReplyTo::Nobody, |&sink| ReplyTo::Stream(sink))
+    }
+
+    #[inline]
+    pub fn call_began(&mut self, call: &Call, cx: &mut Cx) {
+        self.calls += 1;
+        if self.transport != Transport::Http {
+            self.calls_by_id.insert(call.client_id.clone(), call.id);
+        } else if let (ReplyTo::Exchange(sink), true) = (call.reply_to, call.streams) {
+            self.streams.flush_backlog(sink, cx);
+        }
+    }
+
+    #[inline]
+    pub fn call_ended(&mut self, call: &Call, now: Instant) {
+        self.calls -= 1;
+        self.last_used = now;
+        if self.transport != Transport::Http {
+            self.calls_by_id.remove(&call.client_id);
+        }
+    }
+
+    pub fn call_with_id(&self, client_id: &[u8]) -> Option<CallId> {
+        self.calls_by_id.get(client_id).copied()
+    }
+
+    /// The listeners that share its stream, by the client's id.
+    pub fn listeners(&self) -> &BTreeMap<Token, SessionId> {
+        &self.listeners
+    }
+
+    pub(super) fn listeners_mut(&mut self) -> &mut BTreeMap<Token, SessionId> {
+        &mut self.listeners
+    }
+
+    #[inline]
+    pub fn note_pool(&mut self, pool: PoolAddress) {
+        let order = |known: &PoolAddress| (known.key.server, known.loop_id);
+        if let Err(at) = self.pools.binary_search_by_key(&order(&pool), order) {
+            self.pools.insert(at, pool);
+        }
+    }
+
+    pub fn send_to_pools(&self, message: impl Fn() -> ToPool, cx: &mut Cx) {
+        self.pools.iter().for_each(|&pool| cx.send_to_pool(pool, message()));
+    }
+
+    fn update_pools(&self, cx: &mut Cx) {
+        let (session, level, streaming) = (self.id, self.level, self.is_streaming());
+        self.send_to_pools(|| ToPool::Update { session, level, streaming }, cx);
+    }
+
+    pub fn set_level(&mut self, level: Level, cx: &mut Cx) {
+        self.level = Some(level);
+        self.update_pools(cx);
+    }
+
+    pub(super) fn close_input(&mut self, cx: &mut Cx) {
+        self.input_closed = true;
+        self.send_to_pools(|| ToPool::InputClosed(self.id), cx);
+    }
+
+    /// Opens a stream, and sends on it what the session missed while it had none.
+    pub(super) fn add_stream(&mut self, sink: Sink, cx: &mut Cx) {
+        self.streams.add(sink, cx);
+        if self.streams().len() == 1 {
+            self.update_pools(cx);
+        }
+        self.streams.flush_backlog(sink, cx);
+        self.subscriptions.take_missed().for_each(|notice| self.send_list_changed(notice, cx));
+    }
+
+    pub(super) fn remove_stream(&mut self, sink: Sink, cx: &mut Cx) {
+        self.streams.remove(sink);
+        self.last_used = cx.now;
+        if self.transport == Transport::Http && !self.is_streaming() {
+            self.update_pools(cx);
+        }
+    }
+
+    /// Sends a message on its stream, or keeps it for the next one.
+    pub fn send(&mut self, body: Vec<u8>, cx: &mut Cx) {
+        self.streams.send(body, cx);
+    }
+
+    pub(super) fn send_list_changed(&mut self, notice: Method, cx: &mut Cx) {
+        match self.subscriptions.listen().map(|listen| listen.list_changed(notice)) {
+            Some(Some(body)) => self.send(body, cx),
+            Some(None) => {}
+            None if self.profile.is_none() => {}
+            None if self.is_streaming() => self.send(jsonrpc::notification(notice, None), cx),
+            None => self.subscriptions.note_missed(notice),
+        }
+    }
+
+    /// Tells the pools of the servers that `which` picks what the session subscribes to.
+    pub(super) fn send_watches(&mut self, which: impl Fn(EndpointId) -> bool, cx: &mut Cx) {
+        let (plan, revision) = (cx.plan, self.revision().unwrap_or(Revision::MODERN));
+        for (server, uris) in self.subscriptions.by_server(which) {
+            let policy = Policy::new(plan, &self.identity, revision);
+            let Some(backend) = plan.backend(server).filter(|backend| policy.sees(backend)) else {
+                continue;
+            };
+            let key = backend.pool_key(&self.identity.credentials);
+            let own_loop = backend.loop_for_session(cx.loop_id());
+            // A modern client's calls go to any child, so its listener watches them all.
+            let loops = backend.shards.iter().map(|shard| shard.loop_id);
+            for loop_id in loops.filter(|&each| revision.is_modern() || each == own_loop) {
+                let (pool, uris) = (PoolAddress { loop_id, key }, uris.clone());
+                let client = ClientContext { revision, ..self.context(false) };
+                self.note_pool(pool);
+                cx.send_to_pool(pool, ToPool::Watch { session: self.id, client, uris });
+            }
+        }
+    }
+
+    pub(super) fn close_after_calls(&mut self, why: Fault) {
+        self.closing = Some(Box::new(why));
+    }
+
+    /// Why it must end now, if it was waiting only for its calls.
+    pub(super) fn take_closing(&mut self) -> Option<Box<Fault>> {
+        self.closing.take_if(|_| self.calls == 0)
+    }
+
+    /// Ends its streams, and tells its pools that it has left.
+    pub(super) fn end(&self, why: Option<&Fault>, cx: &mut Cx) {
+        for &sink in self.streams() {
+            let Some(listen) = self.subscriptions.listen() else {
+                cx.out.write_to_client(sink, ToClient::End(why));
+                continue;
+            };
+            if self.transport == Transport::Stdio {
+                cx.write_event(sink, &listen.cancellation());
+            }
+            let body = listen.last_reply();
+            let reply = ToClient::Reply { status: 200, session: None, body: &Splice::new(&body) };
+            cx.out.write_to_client(sink, reply);
+        }
+        self.send_to_pools(|| ToPool::Leave(self.id), cx);
+    }
+}

@@ -1,0 +1,63 @@
+//! A session's open streams, and the messages that it keeps while it has none.
+
+use smallvec::SmallVec;
+
+use crate::route::context::{Cx, ToClient};
+use crate::route::ids::Sink;
+use crate::wire::Raw;
+
+/// Past this many streams, the oldest is closed.
+const MAX_STREAMS: usize = 8;
+const MAX_BACKLOG: usize = 64;
+const MAX_BACKLOG_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Streams {
+    /// Oldest first. The newest gets the session's messages.
+    open: SmallVec<[Sink; 2]>,
+    backlog: Vec<Vec<u8>>,
+}
+
+impl Streams {
+    pub fn all(&self) -> &[Sink] {
+        &self.open
+    }
+
+    pub fn add(&mut self, sink: Sink, cx: &mut Cx) {
+        self.open.push(sink);
+        if self.open.len() > MAX_STREAMS {
+            cx.out.write_to_client(self.open.remove(0), ToClient::End(None));
+        }
+    }
+
+    pub fn remove(&mut self, sink: Sink) {
+        self.open.retain(|open| *open != sink);
+    }
+
+    /// Sends a message on the newest stream or, if there is none and there is room, keeps it.
+    pub fn send(&mut self, body: Vec<u8>, cx: &mut Cx) {
+        if let Some(&sink) = self.open.last() {
+            return cx.write_event(sink, &body);
+        }
+        let bytes = self.backlog.iter().map(Vec::len).sum::<usize>() + body.len();
+        if self.backlog.len() < MAX_BACKLOG
+            && bytes <= MAX_BACKLOG_BYTES
+            && !self.backlog.contains(&body)
+        {
+            self.backlog.push(body);
+        }
+    }
+
+    /// Sends what was kept. While the session has no stream, `sink` is a call's and gets only the
+    /// questions, which cannot wait for a stream that the client may never open.
+    #[inline]
+    pub fn flush_backlog(&mut self, sink: Sink, cx: &mut Cx) {
+        if self.backlog.is_empty() {
+            return;
+        }
+        let all = !self.open.is_empty();
+        for body in self.backlog.extract_if(.., |body| all || Raw(body).get("id").is_some()) {
+            cx.write_event(sink, &body);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Whether a client's message is well-formed JSON-RPC, and which era it speaks.
+
+use super::input::Client;
+use crate::mcp::{Fault, Method, Revision, Transport};
+use crate::route::faults::invalid;
+use crate::route::jsonrpc;
+use crate::wire::{Field, Message, Raw};
+
+/// The method of a well-formed request or notification, or `None` for an answer.
+#[inline]
+pub fn check(message: Message) -> Result<Option<Method>, Fault> {
+    if message.fields.lookalike {
+        return Err(invalid("a key differs only by case from one that the message is routed on"));
+    }
+    if !message.get(Field::Jsonrpc).is_some_and(|version| version.is("2.0")) {
+        return Err(invalid(r#"the message lacks "jsonrpc": "2.0""#));
+    }
+    let is_id = |id: Raw| id.is_string() || id.is_number();
+    let is_reply = message.span(Field::Result).or(message.span(Field::Error)).is_some();
+    match (message.span(Field::Method), jsonrpc::method_of(message)) {
+        (None, _) if is_reply => Ok(None),
+        (None, _) => Err(invalid("the message has no method, result or error")),
+        (Some(_), None) => Err(invalid("method must be a string")),
+        // A child could read it as the answer to a question that another client was asked.
+        _ if is_reply => Err(invalid("the message has both a method and a result or error")),
+        _ if !message.get(Field::Id).is_none_or(is_id) => {
+            Err(invalid("id must be a string or a number"))
+        }
+        _ if !message.get(Field::Params).is_none_or(|p| p.is_object() || p.is_null()) => {
+            Err(invalid("params must be an object"))
+        }
+        // As a call it would reach the child unchecked, and could name another client's call.
+        (_, Some(method))
+            if method != Method::ToolsCall
+                && message.span(Field::Id).is_some()
+                && is_notification(message) =>
+        {
+            Err(invalid("a notification has no id"))
+        }
+        (_, method) => Ok(method),
+    }
+}
+
+pub fn is_notification(message: Message) -> bool {
+    let method = message.get(Field::Method).and_then(Raw::unquoted);
+    method.is_some_and(|method| method.starts_with(b"notifications/"))
+}
+
+/// Whether the message is of 2026-07-28 or later, by its body and else by its headers.
+#[inline]
+pub fn is_modern(client: &Client, message: Message, method: Option<Method>) -> bool {
+    let has_session = client.session.is_some() && client.transport == Transport::Http;
+    match message.get(Field::ProtocolVersion) {
+        Some(version) => {
+            !has_session
+                || version
+                    .unquoted()
+                    .and_then(|v| Revision::parse(&v))
+                    .is_none_or(Revision::is_modern)
+        }
+        None if matches!(method, Some(Method::Discover | Method::Listen)) => true,
+        None => {
+            !has_session
+                && client
+                    .mirror
+                    .and_then(|m| Revision::parse(m.version?))
+                    .is_some_and(Revision::is_modern)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_notification_with_an_id_is_refused() {
+        let shape = |members: &str| {
+            let text = format!(r#"{{"jsonrpc":"2.0",{members}}}"#);
+            check(jsonrpc::scan(text.into_bytes()).unwrap().message())
+        };
+        assert_eq!(shape(r#""method":"notifications/cancelled""#), Ok(Some(Method::Cancelled)));
+        for method in ["notifications/cancelled", r"notifications\/progress", "notifications/x"] {
+            let refusal = invalid("a notification has no id");
+            assert_eq!(shape(&format!(r#""id":7,"method":"{method}""#)), Err(refusal));
+        }
+    }
+}

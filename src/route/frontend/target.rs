@@ -1,0 +1,53 @@
+//! What routing decides about a call.
+
+use std::sync::Arc;
+
+use crate::mcp::Fault;
+use crate::route::ids::{EndpointId, ServerId};
+use crate::route::jsonrpc;
+use crate::route::messages::Resume;
+use crate::wire::{Message, OwnedMessage};
+
+pub enum Route<T> {
+    Send(T),
+    /// The frontend answers the call itself, with this result.
+    Answer(Vec<u8>),
+    /// The call must wait for a list that is being fetched.
+    Wait,
+}
+
+/// The server that a call is for, and how its request must change on the way.
+pub struct Target {
+    pub server: EndpointId,
+    /// The server's own name for a merged tool or prompt, as a JSON string.
+    pub rename: Option<Arc<[u8]>>,
+    /// The request, where more than a splice had to change.
+    pub rewritten: Option<OwnedMessage>,
+    pub pin: Option<Pin>,
+}
+
+/// The child or parked call that a signed state or task id names.
+#[derive(Clone, Copy)]
+pub struct Pin {
+    /// A parked call may be in the pool of a configuration that a reload has replaced.
+    pub server: ServerId,
+    pub loop_id: usize,
+    pub resume: Resume,
+}
+
+impl Target {
+    pub fn new(server: EndpointId) -> Target {
+        Target { server, rename: None, rewritten: None, pin: None }
+    }
+
+    /// Changes members of the request's params.
+    pub fn edit(
+        &mut self,
+        request: Message,
+        changes: &[(&str, Option<&[u8]>)],
+    ) -> Result<(), Fault> {
+        let request = self.rewritten.as_ref().map_or(request, OwnedMessage::message);
+        self.rewritten = Some(jsonrpc::rewrite(request, "params", changes)?);
+        Ok(())
+    }
+}

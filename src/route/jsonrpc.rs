@@ -1,0 +1,114 @@
+//! Composing, reading and editing JSON-RPC messages. Editing copies the message, so a plain call
+//! is spliced instead.
+
+use std::fmt::Display;
+
+use crate::mcp::{Fault, Method, Reason};
+use crate::wire::{Field, Message, OwnedMessage, Raw};
+
+/// A JSON-RPC id or progress token, as its sender spelled it. A quoted UUID fits inline.
+pub type Token = smallvec::SmallVec<[u8; 40]>;
+
+pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+
+pub fn result(id: &[u8], result: &[u8]) -> Vec<u8> {
+    [br#"{"jsonrpc":"2.0","id":"#, id, br#","result":"#, result, b"}"].concat()
+}
+
+pub fn request(id: impl Display, method: Method, params: &[u8]) -> Vec<u8> {
+    [
+        format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#).as_bytes(),
+        params,
+        b"}",
+    ]
+    .concat()
+}
+
+pub fn notification(method: Method, params: Option<&[u8]>) -> Vec<u8> {
+    let start = format!(r#"{{"jsonrpc":"2.0","method":"{method}""#);
+    match params {
+        Some(params) => [start.as_bytes(), br#","params":"#, params, b"}"].concat(),
+        None => [start.as_bytes(), b"}"].concat(),
+    }
+}
+
+pub fn cancelled(id: impl Display, reason: Reason) -> Vec<u8> {
+    let params = format!(r#"{{"requestId":{id},"reason":"{reason}"}}"#);
+    notification(Method::Cancelled, Some(params.as_bytes()))
+}
+
+/// An object of members whose values are JSON already.
+pub fn object(members: &[(&str, &[u8])]) -> Vec<u8> {
+    let changes: Vec<_> = members.iter().map(|&(key, value)| (key, Some(value))).collect();
+    Raw(b"{}").edit(&changes)
+}
+
+pub fn array<'a>(elements: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    [b"[", &elements.collect::<Vec<_>>().join(&b',')[..], b"]"].concat()
+}
+
+/// `message` with members of its `part` (`params` or `result`) changed.
+pub fn edit(message: &[u8], part: &str, changes: &[(&str, Option<&[u8]>)]) -> Vec<u8> {
+    let inner = Raw(message).get(part).filter(|inner| inner.is_object()).unwrap_or(Raw(b"{}"));
+    Raw(message).edit(&[(part, Some(&inner.edit(changes)))])
+}
+
+/// Edits a message as [`edit`] does, and scans the result.
+pub fn rewrite(
+    message: Message,
+    part: &str,
+    changes: &[(&str, Option<&[u8]>)],
+) -> Result<OwnedMessage, Fault> {
+    scan(edit(message.bytes, part, changes))
+}
+
+pub fn scan(bytes: Vec<u8>) -> Result<OwnedMessage, Fault> {
+    OwnedMessage::scan(bytes).map_err(|error| Fault::new(Reason::InvalidRequest, error.to_string()))
+}
+
+#[inline]
+pub fn method_of(message: Message) -> Option<Method> {
+    let name = message.get(Field::Method)?;
+    if name.0 == br#""tools/call""# {
+        return Some(Method::ToolsCall);
+    }
+    let name = name.unquoted()?;
+    Some(Method::parse(&name).unwrap_or(Method::Other))
+}
+
+/// A request's id as its sender spelled it.
+pub fn id_of(request: Message<'_>) -> &[u8] {
+    request.get(Field::Id).map_or(b"null", |id| id.0)
+}
+
+/// A member of the message's `params` that the scan does not note.
+pub fn param<'a>(message: Message<'a>, key: &str) -> Option<Raw<'a>> {
+    message.get(Field::Params)?.get(key)
+}
+
+/// A peer's text, short enough to quote in an error or the log.
+pub fn excerpt(bytes: &[u8]) -> String {
+    const MOST: usize = 300;
+    let more = if bytes.len() > MOST { "…" } else { "" };
+    format!("{}{more}", String::from_utf8_lossy(&bytes[..bytes.len().min(MOST)]))
+}
+
+/// The `message` of a JSON-RPC error.
+pub fn error_message(error: Raw) -> String {
+    excerpt(
+        error
+            .get("message")
+            .and_then(Raw::text)
+            .unwrap_or("an error with no message".into())
+            .as_bytes(),
+    )
+}
+
+/// A message without the space around it.
+#[inline]
+pub fn trim(bytes: &mut [u8]) -> &mut [u8] {
+    let is_text = |byte: &u8| !matches!(byte, b' ' | b'\t' | b'\r' | b'\n');
+    let start = bytes.iter().position(is_text).unwrap_or(0);
+    let end = bytes.iter().rposition(is_text).map_or(0, |last| last + 1);
+    &mut bytes[start..end]
+}

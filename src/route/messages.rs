@@ -1,0 +1,129 @@
+//! What frontends and pools say to each other, on one loop or across two.
+
+use std::sync::Arc;
+
+use super::backend::Backend;
+use super::client::ClientContext;
+use super::ids::{CallId, ChildId, PoolKey, RoundId, SessionId};
+use super::plan::Plan;
+use crate::mcp::{Fault, Level, Method, Reason};
+use crate::wire::OwnedMessage;
+
+/// Messages from one loop to another arrive in the order in which they were sent.
+pub enum RouterMsg {
+    ToPool(PoolKey, ToPool),
+    ToFrontend(ToFrontend),
+    /// Loop `from` routes by this plan from now on. So a loop gets a plan before any call made
+    /// under it, and knows when the last call under the old one has come.
+    Plan {
+        from: usize,
+        plan: Arc<Plan>,
+    },
+}
+
+pub enum ToPool {
+    Call(PoolCall, OwnedMessage),
+    /// The frontend has ended this call, and wants no reply.
+    Cancel(CallId),
+    /// A session's answer to a question, or its notification.
+    Forward(SessionId, OwnedMessage),
+    /// The session has set its log level, or has opened or lost its streams.
+    Update {
+        session: SessionId,
+        level: Option<Level>,
+        streaming: bool,
+    },
+    /// The session subscribes to these resources.
+    Watch {
+        session: SessionId,
+        client: ClientContext,
+        uris: Vec<String>,
+    },
+    /// The session can answer no more questions.
+    InputClosed(SessionId),
+    /// The session has ended.
+    Leave(SessionId),
+}
+
+/// A call as it is given to a pool.
+pub struct PoolCall {
+    pub id: CallId,
+    pub method: Method,
+    pub client: ClientContext,
+    /// The child's own name for a merged tool or prompt, as a JSON string.
+    pub rename: Option<Arc<[u8]>>,
+    pub resume: Option<Resume>,
+    /// It is the catalog's request for a list, whose reply is not translated.
+    pub internal: bool,
+}
+
+/// Where a modern client's next request must go.
+#[derive(Clone, Copy)]
+pub enum Resume {
+    /// To the modern child that made the state or the task.
+    Child(ChildId),
+    /// To a legacy child's call that waits for answers.
+    Parked(RoundId),
+}
+
+pub enum ToFrontend {
+    Reply {
+        call: CallId,
+        body: Vec<u8>,
+        outcome: Outcome,
+    },
+    /// Progress, a log message or a question, for the call's stream or else the session's.
+    Event {
+        call: Option<CallId>,
+        session: Option<SessionId>,
+        body: Vec<u8>,
+    },
+    ResourceUpdated(SessionId, OwnedMessage),
+    Changed(ListSource, Change),
+    /// The session's child was taken for another session, under `max-children`.
+    Evicted(SessionId),
+    /// From a frontend to itself, so that its catalog drops this merged session's lists.
+    SessionEnded(SessionId),
+    /// From another frontend, which needs room under `max-sessions`.
+    EvictIdleSessions,
+}
+
+/// How a call ended.
+#[derive(Clone, Copy)]
+pub struct Outcome {
+    pub reason: Reason,
+    /// The HTTP status of the response.
+    pub status: u16,
+    /// Set where the result holds a state or a task id that the frontend must sign.
+    pub resume: Option<Resume>,
+}
+
+impl Outcome {
+    pub const OK: Outcome = Outcome { reason: Reason::Ok, status: 200, resume: None };
+
+    pub fn of(fault: &Fault) -> Outcome {
+        Outcome { reason: fault.reason, status: fault.status, resume: None }
+    }
+
+    pub fn succeeded(self) -> bool {
+        matches!(self.reason, Reason::Ok | Reason::InputRequired)
+    }
+}
+
+/// The children that give one set of lists.
+#[derive(Clone)]
+pub struct ListSource {
+    pub backend: Arc<Backend>,
+    pub pool: PoolKey,
+    /// In session mode, the session whose child it is.
+    pub session: Option<SessionId>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Change {
+    /// A child sent this `list_changed` notification.
+    List(Method),
+    /// A new child is ready, and its lists may differ.
+    ChildReady,
+    PoolRemoved,
+}

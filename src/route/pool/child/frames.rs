@@ -1,0 +1,62 @@
+//! Telling what a line of a child's stdout is. Lines that are not JSON-RPC are logged and skipped.
+
+use crate::config::Server;
+use crate::mcp::Method;
+use crate::route::ids::{Id, RequestId};
+use crate::route::jsonrpc;
+use crate::wire::{self, Field, Fields, Message, Raw, ScanError};
+
+pub enum Frame<'a> {
+    /// The id is `None` if it cannot be one of ours.
+    Reply(Option<RequestId>, Message<'a>),
+    Request(Method, Message<'a>),
+    Notification(Method, Message<'a>),
+    /// An array of objects, each of which is read as a line by itself.
+    Batch(Raw<'a>),
+    /// Not valid JSON, but certainly meant as the reply to this request.
+    BadReply(RequestId, ScanError, &'a [u8]),
+    Noise(&'a [u8]),
+}
+
+/// Scans the line in place.
+#[inline]
+pub fn classify<'a>(line: &'a mut [u8], fields: &'a mut Fields) -> Frame<'a> {
+    let bytes = jsonrpc::trim(line);
+    if let Err(error) = wire::scan(bytes, fields) {
+        return match wire::salvage_id(bytes) {
+            Some(id) => Frame::BadReply(RequestId::from_number(id), error, bytes),
+            None => Frame::Noise(bytes),
+        };
+    }
+    if fields.batch {
+        let is_batch = Raw(bytes).elements().all(Raw::is_object);
+        return if is_batch { Frame::Batch(Raw(bytes)) } else { Frame::Noise(bytes) };
+    }
+    let message = Message { bytes, fields };
+    let has = |field| message.span(field).is_some();
+    match (jsonrpc::method_of(message), message.get(Field::Id)) {
+        (None, Some(id)) if has(Field::Result) || has(Field::Error) || has(Field::Jsonrpc) => {
+            Frame::Reply(id.as_u64().map(RequestId::from_number), message)
+        }
+        (None, _) => Frame::Noise(message.bytes),
+        (Some(method), Some(id)) if !id.is_null() => Frame::Request(method, message),
+        (Some(method), _) => Frame::Notification(method, message),
+    }
+}
+
+pub fn log_noise(server: &Server, line: &[u8]) {
+    let (name, len) = (&server.name, line.len());
+    // What looks like a broken message may hold a caller's data, which stays out of the log.
+    if memchr::memmem::find(line, b"\"jsonrpc\"").is_some() {
+        log::warn!("server {name:?}: skipped {len} bytes on stdout that are not valid JSON-RPC");
+    } else if len > 0 {
+        let line = jsonrpc::excerpt(line);
+        log::warn!("server {name:?}: skipped a line on stdout that is not JSON-RPC: {line}");
+    }
+}
+
+pub fn log_stray_reply(server: &Server, reply: Message) {
+    let code = reply.get(Field::Code).and_then(Raw::as_i64);
+    let code = code.map_or(String::new(), |code| format!(" (error {code})"));
+    log::debug!("server {:?}: skipped a reply to no call{code}", server.name);
+}

@@ -1,0 +1,52 @@
+//! A child's log messages, and its other notifications that do not say which call caused them. One
+//! goes to a client only if no other client could have caused it.
+
+use super::channel::{Channel, Waiter};
+use crate::mcp::{Level, Method};
+use crate::route::context::Cx;
+use crate::route::ids::Owner;
+use crate::route::jsonrpc::{excerpt, param};
+use crate::route::pool::members::Members;
+use crate::wire::Message;
+
+pub fn forward(
+    method: Method,
+    message: Message,
+    channel: &Channel,
+    members: &Members,
+    cx: &mut Cx,
+) {
+    let level = param(message, "level").and_then(|level| Level::parse(&level.unquoted()?));
+    let level = level.unwrap_or(Level::Info);
+    let live = channel.iter().filter(|(_, request)| request.waiter == Waiter::Frontend);
+    let newest = live.max_by_key(|&(id, _)| id).map(|(_, request)| &request.call);
+    let call = newest.filter(|call| !call.internal);
+    let owner = channel.session().map(Owner::Session).or_else(|| call.and(sole_owner(channel)));
+    let Some(owner) = owner else {
+        if let Some(data) = param(message, "data").filter(|_| method == Method::Log) {
+            let data = data.text().map_or_else(|| excerpt(data.0), |text| excerpt(text.as_bytes()));
+            let ours = if level == Level::Debug { log::Level::Debug } else { log::Level::Info };
+            log::log!(ours, "server {:?}: {level}: {data}", channel.spec().name);
+        }
+        return;
+    };
+    let wanted = match owner.session().and_then(|session| members.get(session)) {
+        // A child that was told to log everything says more than it would to this client alone.
+        Some(member) => {
+            member.level.or(Some(channel.level().map_or(Level::Debug, |_| Level::Info)))
+        }
+        None => call.and_then(|call| call.client.level),
+    };
+    if method != Method::Log || wanted.is_some_and(|wanted| level >= wanted) {
+        cx.send_event(call.map(|call| call.id), owner.session(), message.bytes.to_vec());
+    }
+}
+
+/// The owner of all the requests that the child has not answered, if they have only one.
+fn sole_owner(channel: &Channel) -> Option<Owner> {
+    let calls = channel.iter().map(|(_, request)| &request.call);
+    // Our `logging/setLevel` goes just ahead of a call, and holds nothing of any client's.
+    let mut calls = calls.filter(|call| !(call.internal && call.method == Method::SetLevel));
+    let first = calls.next()?.owner();
+    calls.all(|call| call.owner() == first).then_some(first)
+}

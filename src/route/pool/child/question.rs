@@ -1,0 +1,152 @@
+//! One request from a legacy child to its client, and whose it is. The request does not say which
+//! call caused it, and we never guess: it has an owner only once no other is possible.
+
+use super::channel::{Channel, Waiter};
+use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, lower};
+use crate::route::context::Cx;
+use crate::route::ids::{CallId, Id, Owner, QuestionId, RequestId};
+use crate::route::jsonrpc::{self, id_of};
+use crate::route::pool::members::Members;
+use crate::wire::{Field, Message, OwnedMessage, Raw};
+
+pub struct Question {
+    /// The id that the client sees.
+    id: QuestionId,
+    method: Method,
+    request: OwnedMessage,
+    /// The requests that the child had not answered when it asked, each with its owner. Only the
+    /// child's reply removes one.
+    candidates: Vec<(RequestId, Owner)>,
+    /// Set once it is delivered, or held for a parked call's retry.
+    owner: Option<Owner>,
+    /// The call on whose stream it went.
+    via: Option<CallId>,
+}
+
+/// The client that a question is for.
+pub struct Recipient {
+    pub owner: Owner,
+    pub revision: Revision,
+    /// The newest of the owner's requests that somebody waits for.
+    pub request: Option<RequestId>,
+}
+
+pub fn client_gone() -> Fault {
+    Fault::new(Reason::Unavailable, "the client has gone")
+}
+
+pub fn unknown_owner(why: &str) -> Fault {
+    let advice = "run standpipe with --max-in-flight 1 or --mode session";
+    Fault::new(Reason::UnknownOwner, format!("this request has no certain owner: {why}; {advice}"))
+}
+
+impl Question {
+    pub fn new(method: Method, request: Message, channel: &Channel, cx: &mut Cx) -> Question {
+        let candidates = channel.iter().map(|(id, each)| (id, each.call.owner())).collect();
+        let request = request.to_owned_message();
+        Question { id: cx.new_id(), method, request, candidates, owner: None, via: None }
+    }
+
+    pub fn id(&self) -> QuestionId {
+        self.id
+    }
+
+    pub fn method(&self) -> Method {
+        self.method
+    }
+
+    pub fn request(&self) -> Message<'_> {
+        self.request.message()
+    }
+
+    pub fn owner(&self) -> Option<Owner> {
+        self.owner
+    }
+
+    /// The child has answered this request, so it did not cause the question. False if it was not
+    /// a candidate.
+    pub fn rule_out(&mut self, answered: RequestId) -> bool {
+        let at = self.candidates.iter().position(|&(candidate, _)| candidate == answered);
+        at.map(|at| self.candidates.swap_remove(at)).is_some()
+    }
+
+    /// Finds who must answer. `None` while more than one owner is possible. An `Err` is the
+    /// child's answer.
+    pub fn find_recipient(
+        &self,
+        channel: &mut Channel,
+        members: &Members,
+    ) -> Result<Option<Recipient>, Fault> {
+        let session = channel.session();
+        if session.is_none() && self.candidates.windows(2).any(|pair| pair[0].1 != pair[1].1) {
+            return Ok(None);
+        }
+        let candidates = self.candidates.iter().filter_map(|&(id, _)| Some((id, channel.get(id)?)));
+        let live = candidates.filter(|(_, request)| request.waiter != Waiter::Nobody);
+        let (request, call) = live.max_by_key(|&(id, _)| id).map(|(id, r)| (id, &r.call)).unzip();
+        let own = session.filter(|&session| members.can_answer(Owner::Session(session)));
+        let own = own.and_then(|session| Some((session, members.get(session)?.profile.as_ref()?)));
+        let (owner, revision, capabilities) = match (own, call) {
+            (Some((id, profile)), _) => {
+                (Owner::Session(id), profile.revision, profile.capabilities)
+            }
+            (_, Some(call))
+                if call.owner().session().is_none() || members.can_answer(call.owner()) =>
+            {
+                (call.owner(), call.client.revision, call.client.capabilities)
+            }
+            _ if call.is_some() || session.is_some() => return Err(client_gone()),
+            _ => return Err(unknown_owner("no call that could have caused it is still waiting")),
+        };
+        let needed = Capabilities::needed_for(self.method, self.request().get(Field::Params));
+        let lacked = needed.filter(|&needed| !capabilities.contains(needed));
+        // A modern client can be asked only the three known questions, and only in a call's result.
+        let can_carry = !revision.is_modern()
+            || (needed.is_some() && call.is_some_and(|call| call.method.may_ask()));
+        let is_ours = own.is_none() && call.is_some_and(|call| call.internal);
+        if lacked.is_none() && can_carry && !is_ours {
+            return Ok(Some(Recipient { owner, revision, request }));
+        }
+        request.zip(lacked).into_iter().for_each(|(id, lacked)| channel.note_lacked(id, lacked));
+        let name = jsonrpc::excerpt(self.request().get(Field::Method).map_or(b"", |name| name.0));
+        Err(Fault::new(Reason::UnknownMethod, format!("the client cannot answer {name}")))
+    }
+
+    /// Gives the question its owner. A legacy client is sent it now, on the stream of its call.
+    pub fn deliver(&mut self, to: &Recipient, channel: &Channel, cx: &mut Cx) {
+        let request = to.request.and_then(|id| channel.get(id));
+        let request = request.filter(|each| each.waiter == Waiter::Frontend && !each.call.internal);
+        (self.owner, self.via) = (Some(to.owner), request.map(|request| request.call.id));
+        self.candidates = Vec::new();
+        if !to.revision.is_modern() {
+            let (id, params) = (self.id.to_string(), self.params_for(to.revision));
+            let changes = [("id", Some(id.as_bytes())), ("params", params.as_deref())];
+            cx.send_event(self.via, to.owner.session(), Raw(self.request().bytes).edit(&changes));
+        }
+    }
+
+    /// Its params, as a client of `revision` can read them.
+    pub fn params_for(&self, revision: Revision) -> Option<Vec<u8>> {
+        let params = self.request().get(Field::Params)?;
+        let lowered = lower::question(self.method, params, revision, self.id.number());
+        Some(lowered.unwrap_or_else(|| params.0.to_vec()))
+    }
+
+    pub fn answer(&self, result: Raw, channel: &Channel, cx: &mut Cx) {
+        let lowered = channel.info().and_then(|to| lower::answer(self.method, result, to.revision));
+        let answer = jsonrpc::result(id_of(self.request()), lowered.as_deref().unwrap_or(result.0));
+        cx.write_to_child(channel.id(), &answer);
+    }
+
+    pub fn refuse(&self, fault: &Fault, channel: &Channel, cx: &mut Cx) {
+        cx.write_to_child(channel.id(), &fault.render(Some(id_of(self.request()))));
+    }
+
+    /// Tells the session that was asked that it need not answer.
+    pub fn withdraw(&self, why: Reason, members: &Members, cx: &mut Cx) {
+        let session = self.owner.and_then(Owner::session);
+        if session.is_some_and(|session| members.get(session).is_some()) {
+            cx.send_event(self.via, session, jsonrpc::cancelled(self.id, why));
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The children of one pool, from each one's spawn until it has been reaped.
+
+use std::cmp::Ordering;
+
+use super::child::Child;
+use super::members::Members;
+use crate::route::ids::ChildId;
+
+/// Oldest first, and so sorted by id.
+#[derive(Default)]
+pub struct Children(Vec<Child>);
+
+impl Children {
+    /// Those that are stopping count too.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn running(&self) -> usize {
+        self.iter().filter(|child| !child.is_stopping()).count()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Child> {
+        self.0.iter()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Child> {
+        self.0.iter_mut()
+    }
+
+    #[inline]
+    pub fn get(&self, id: ChildId) -> Option<&Child> {
+        self.0.get(self.0.binary_search_by_key(&id, Child::id).ok()?)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, id: ChildId) -> Option<&mut Child> {
+        let at = self.0.binary_search_by_key(&id, Child::id).ok()?;
+        self.0.get_mut(at)
+    }
+
+    pub fn add(&mut self, child: Child) {
+        self.0.push(child);
+    }
+
+    pub fn remove(&mut self, id: ChildId) {
+        self.0.retain(|child| child.id() != id);
+    }
+
+    /// The ready shared child with the fewest calls, and then the fewest sessions.
+    #[inline]
+    pub fn least_busy(&self, members: &Members) -> Option<&Child> {
+        let sessions = |child: &Child| members.bound_to(child.id());
+        let order = |a: &&Child, b: &&Child| -> Ordering {
+            a.load().cmp(&b.load()).then_with(|| sessions(a).cmp(&sessions(b)))
+        };
+        self.iter()
+            .filter(|child| child.info().is_some() && child.session().is_none())
+            .min_by(order)
+    }
+
+    pub fn has_shared_ready(&self) -> bool {
+        self.iter().any(|child| child.info().is_some() && child.session().is_none())
+    }
+
+    /// In session mode, a child that no session has yet.
+    pub fn unclaimed(&self) -> Option<ChildId> {
+        self.iter().find(|child| child.session().is_none() && !child.is_stopping()).map(Child::id)
+    }
+}

@@ -1,0 +1,253 @@
+//! The pools of one loop: finding, opening and retiring them. Every event reaches a pool through
+//! [`Pools::with_pool`] or [`Pools::with_envelope`], which then has the pool reconcile itself.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::envelope::EnvelopePool;
+use super::restart::Departure;
+use super::server_pool::Pool;
+use crate::mcp::{Fault, Reason};
+use crate::observe::Report;
+use crate::route::bridge::spent_state;
+use crate::route::client::Credentials;
+use crate::route::context::{Cx, LocalFrontend, LocalPools};
+use crate::route::faults;
+use crate::route::ids::{ChildId, Map, PoolKey, ServerId};
+use crate::route::messages::{Change, PoolCall, Resume, ToPool};
+use crate::route::plan::Plan;
+use crate::wire::Message;
+
+#[derive(Default)]
+pub struct Pools {
+    /// The current plan, last, after those that some loop may still route by.
+    plans: Vec<Arc<Plan>>,
+    pools: Map<PoolKey, Box<Pool>>,
+    by_child: Map<ChildId, PoolKey>,
+    envelopes: BTreeMap<ServerId, EnvelopePool>,
+    /// The restarts of pools that are gone, by slug, so that the count never falls.
+    past_restarts: Map<String, u64>,
+    stopped: bool,
+}
+
+impl Pools {
+    /// Opens the pools that `plan` puts on this loop. Those of tenants are opened on demand.
+    pub fn add_plan(&mut self, plan: Arc<Plan>, loop_id: usize, now: Instant) {
+        for backend in plan.backends.iter().filter(|_| !self.stopped) {
+            let Some(shard) = backend.shard(loop_id) else { continue };
+            if backend.spec.envelope {
+                let pool = || EnvelopePool::new(backend.clone(), now);
+                self.envelopes.entry(backend.id).or_insert_with(pool);
+            } else if backend.spec.env_from_header.is_empty() {
+                let key = backend.pool_key(&None);
+                let pool = || Pool::new(backend.clone(), key, None, shard.size, now);
+                self.pools.entry(key).or_insert_with(pool);
+            }
+        }
+        self.plans.push(plan);
+    }
+
+    /// Goes over to the plan in `cx`.
+    pub fn adopt_plan(&mut self, cx: &mut Cx) {
+        self.add_plan(cx.plan.clone(), cx.loop_id(), cx.now);
+        self.with_each_pool(cx, |_, pool, _| pool.reloaded());
+        // An envelope's request is admitted on this very loop, so no other can still send one.
+        let plan = cx.plan;
+        self.with_each_envelope(cx, |server, pool| {
+            plan.with_id(server).is_none().then(|| pool.retire());
+        });
+    }
+
+    /// Every loop routes by `generation` or a later one, so no new call can come for older servers.
+    pub fn retire_before(&mut self, generation: u64, cx: &mut Cx) {
+        self.plans.retain(|plan| plan.generation >= generation);
+        let plans = self.plans.clone();
+        self.with_each_pool(cx, |key, pool, _| {
+            if plans.iter().all(|plan| plan.with_id(key.server).is_none()) {
+                pool.retire();
+            }
+        });
+    }
+
+    pub fn stop(&mut self, cx: &mut Cx) {
+        self.stopped = true;
+        self.with_each_pool(cx, |_, pool, cx| pool.stop(cx));
+        self.with_each_envelope(cx, |_, pool| pool.stop());
+    }
+
+    pub fn tick(&mut self, cx: &mut Cx) {
+        self.with_each_pool(cx, |_, pool, cx| pool.tick(cx));
+        self.with_each_envelope(cx, |_, _| {});
+    }
+
+    fn with_each_pool(&mut self, cx: &mut Cx, event: impl Fn(PoolKey, &mut Pool, &mut Cx)) {
+        let mut keys: Vec<_> = self.pools.keys().copied().collect();
+        keys.sort_unstable();
+        for key in keys {
+            self.with_pool(key, cx, |pool, cx| event(key, pool, cx));
+        }
+    }
+
+    fn with_each_envelope(&mut self, cx: &mut Cx, event: impl Fn(ServerId, &mut EnvelopePool)) {
+        for server in self.envelopes.keys().copied().collect::<Vec<_>>() {
+            self.with_envelope(server, cx, |pool, _| event(server, pool));
+        }
+    }
+
+    /// Runs an event on a pool, and then all that must follow from it.
+    #[inline]
+    fn with_pool(&mut self, key: PoolKey, cx: &mut Cx, event: impl FnOnce(&mut Pool, &mut Cx)) {
+        let Some(pool) = self.pools.get_mut(&key) else { return };
+        event(pool, cx);
+        pool.reconcile(cx);
+        while let Some(child) = pool.take_spawned() {
+            self.by_child.insert(child, key);
+        }
+        if pool.is_finished() {
+            let source = pool.source();
+            let slug = source.backend.spec.slug.clone();
+            *self.past_restarts.entry(slug).or_default() += pool.restarts();
+            cx.send_change(source, Change::PoolRemoved);
+            self.pools.remove(&key);
+        }
+    }
+
+    /// The same for an envelope server. `None` if its children are not on this loop.
+    pub fn with_envelope<T>(
+        &mut self,
+        server: ServerId,
+        cx: &mut Cx,
+        event: impl FnOnce(&mut EnvelopePool, &mut Cx) -> T,
+    ) -> Option<T> {
+        let pool = self.envelopes.get_mut(&server)?;
+        let value = event(pool, cx);
+        pool.reconcile(cx);
+        if pool.is_finished() {
+            *self.past_restarts.entry(pool.slug().to_owned()).or_default() += pool.restarts();
+            self.envelopes.remove(&server);
+        }
+        Some(value)
+    }
+
+    fn envelope_of(&self, child: ChildId) -> Option<ServerId> {
+        self.envelopes.iter().find(|(_, pool)| pool.has_child(child)).map(|(&server, _)| server)
+    }
+
+    pub fn child_spawned(&mut self, child: ChildId, pid: u32, cx: &mut Cx) {
+        if let Some(&key) = self.by_child.get(&child) {
+            self.with_pool(key, cx, |pool, cx| pool.child_spawned(child, pid, cx));
+        } else if let Some(server) = self.envelope_of(child) {
+            self.with_envelope(server, cx, |pool, _| pool.child_spawned(child, pid));
+        }
+    }
+
+    #[inline]
+    pub fn child_frame(
+        &mut self,
+        child: ChildId,
+        line: &mut [u8],
+        frontend: &mut dyn LocalFrontend,
+        cx: &mut Cx,
+    ) {
+        if let Some(&key) = self.by_child.get(&child) {
+            self.with_pool(key, cx, |pool, cx| pool.read_line(child, line, frontend, cx));
+        }
+    }
+
+    pub fn child_departed(&mut self, child: ChildId, how: Departure, cx: &mut Cx) {
+        if let Some(&key) = self.by_child.get(&child) {
+            how.is_final().then(|| self.by_child.remove(&child));
+            self.with_pool(key, cx, |pool, cx| pool.child_departed(child, &how, cx));
+        } else if let Some(server) = self.envelope_of(child) {
+            self.with_envelope(server, cx, |pool, cx| pool.child_departed(child, &how, cx));
+        }
+    }
+
+    pub fn receive(&mut self, key: PoolKey, message: ToPool, cx: &mut Cx) {
+        match message {
+            ToPool::Call(call, request) => self.submit_call(key, call, request.message(), cx),
+            ToPool::Watch { ref client, .. }
+                if self.open(key, &client.credentials, cx).is_err() => {}
+            message => self.with_pool(key, cx, |pool, cx| pool.receive(message, cx)),
+        }
+    }
+
+    /// Sees that the pool exists. A tenant's pool that is new, or on its way out, needs room under
+    /// `max-children`, and takes that of the tenant who has been idle longest.
+    fn open(&mut self, key: PoolKey, credentials: &Credentials, cx: &mut Cx) -> Result<(), Fault> {
+        if self.stopped {
+            return Err(faults::draining());
+        }
+        if !self.pools.get(&key).is_some_and(|pool| pool.is_awake() || key.is_for_everybody()) {
+            let backend = self.plans.iter().find_map(|plan| plan.with_id(key.server)).cloned();
+            let cause = "the server was removed or changed by a reload";
+            let backend = backend.ok_or_else(|| Fault::new(Reason::Unavailable, cause))?;
+            let (spec, env) = (backend.spec.clone(), backend.tenant_env(credentials));
+            let pool = Pool::new(backend, key, env, spec.pool.min(spec.max_children), cx.now);
+            if self.claimed_by_others(key) + pool.claim() > spec.max_children {
+                let idle =
+                    self.others(key).filter_map(|(key, pool)| Some((pool.idle_since()?, key)));
+                let (_, idlest) = idle.min().ok_or_else(|| faults::no_free_child(&spec))?;
+                self.with_pool(idlest, cx, |pool, _| pool.evict());
+            }
+            self.pools.entry(key).or_insert(pool);
+        }
+        if self.pools.get(&key).is_some_and(|pool| !pool.is_shared()) {
+            let claimed = self.claimed_by_others(key);
+            self.pools.entry(key).and_modify(|pool| pool.set_claimed_by_others(claimed));
+        }
+        Ok(())
+    }
+
+    /// The pools of the same server's other tenants.
+    fn others(&self, key: PoolKey) -> impl Iterator<Item = (PoolKey, &Pool)> {
+        let all = self.pools.iter().map(|(&other, pool)| (other, &**pool));
+        all.filter(move |&(other, _)| other.server == key.server && other != key)
+    }
+
+    fn claimed_by_others(&self, key: PoolKey) -> usize {
+        self.others(key).map(|(_, pool)| pool.claim()).sum()
+    }
+
+    pub fn report(&self, report: &mut Report, now: Instant) {
+        for pool in self.pools.values() {
+            if let Some(row) = report.servers.get_mut(&pool.source().backend.spec.slug) {
+                pool.report(row, now);
+            }
+        }
+        for (slug, row) in &mut report.servers {
+            let envelopes = self.envelopes.values().filter(|pool| pool.slug() == slug);
+            envelopes.for_each(|pool| pool.report(row, now));
+            row.restarts += self.past_restarts.get(slug).unwrap_or(&0);
+        }
+    }
+
+    #[cfg(test)]
+    pub fn tables(&self) -> Vec<(&'static str, usize)> {
+        let schedulers = || self.pools.values().map(|pool| pool.scheduler());
+        let children: usize = schedulers().map(|each| each.children().len()).sum();
+        let lost = ("lost children", self.by_child.len().abs_diff(children));
+        let envelopes = ("envelope pools", self.envelopes.len() * usize::from(self.stopped));
+        let own = [lost, envelopes, ("old plans", self.plans.len() - 1)];
+        schedulers().flat_map(|each| each.tables()).chain(own).collect()
+    }
+}
+
+impl LocalPools for Pools {
+    #[inline]
+    fn submit_call(&mut self, key: PoolKey, call: PoolCall, request: Message, cx: &mut Cx) {
+        let exists = self.pools.contains_key(&key);
+        let opened = match call.resume {
+            _ if exists && key.is_for_everybody() && !self.stopped => Ok(()),
+            // A parked call is in a pool that exists, or nowhere.
+            Some(Resume::Parked(_)) if exists => Ok(()),
+            Some(Resume::Parked(_)) => Err(spent_state()),
+            _ => self.open(key, &call.client.credentials, cx),
+        };
+        match opened {
+            Ok(()) => self.with_pool(key, cx, |pool, cx| pool.submit(call, request, cx)),
+            Err(fault) => cx.send_refusal(call.id, request, &fault),
+        }
+    }
+}

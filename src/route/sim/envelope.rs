@@ -1,0 +1,182 @@
+//! The second part of a schedule: one envelope server, whose requests come and go while its children
+//! start, fail and are reloaded.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::ledger::{Breach, Invariant, Ledger};
+use super::sabotage::Sabotage;
+use super::setup;
+use super::world::Action;
+use crate::access::Signer;
+use crate::config::{Config, Server};
+use crate::mcp::{Method, Reason, Transport};
+use crate::observe::Record;
+use crate::route::{Backend, ChildId, Departure, EnvelopeOutcome, Outbox, Plan, Router};
+use crate::route::{SharedState, Sink, TenantEnv};
+
+struct Sim {
+    rng: Rng,
+    now: Instant,
+    router: Router,
+    children: BTreeMap<ChildId, Child>,
+    /// Each open request's server and variables, and its child once it has one.
+    requests: BTreeMap<Sink, (Arc<Backend>, TenantEnv, Option<ChildId>)>,
+    ledger: Ledger,
+    sabotage: Option<Sabotage>,
+}
+
+struct Child {
+    server: Arc<Server>,
+    env: TenantEnv,
+    used: bool,
+    killed: bool,
+}
+
+fn config(rng: &mut Rng) -> Config {
+    let server = Server { envelope: true, ..Arc::unwrap_or_clone(setup::server("e", rng)) };
+    Config { threads: 1, ..Config::new(vec![Arc::new(server)]) }
+}
+
+pub fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<(), Breach> {
+    let (mut rng, now) = (Rng::with_seed(seed), Instant::now());
+    let shared = Arc::new(SharedState::new(Signer::new(b"secret"), seed, 1));
+    let router = Router::new(0, Arc::new(Plan::new(config(&mut rng), None)), shared, (now, 0));
+    let (children, requests, ledger) = Default::default();
+    let mut sim = Sim { rng, now, router, children, requests, ledger, sabotage };
+    (0..60).for_each(|step| sim.act(Sink(step)));
+
+    // With no more faults, every request gets a child, and then the server is ready again.
+    while let Some(sink) = sim.settle() {
+        sim.end(sink);
+    }
+    sim.ledger.check(sim.requests.is_empty(), Invariant::EndsOnce, "a request has no child", b"");
+    let is_ready = sim.router.plan().backends[0].is_ready();
+    sim.ledger.check(is_ready, Invariant::Recovers, "the envelope is not ready", b"");
+    sim.on(|router, now, out| router.stop(now, out));
+    sim.settle();
+    let is_empty = sim.children.is_empty() && sim.router.leftovers().is_empty();
+    sim.ledger.check(is_empty, Invariant::NothingLeft, "an envelope's child or pool", b"");
+    sim.ledger.breach.map_or(Ok(()), Err)
+}
+
+impl Sim {
+    fn act(&mut self, new: Sink) {
+        let child = self.rng.choice(self.children.keys()).copied();
+        let request = self.rng.choice(self.requests.keys()).copied();
+        match (self.rng.u32(..16), child, request) {
+            (0..5, ..) => self.begin(new),
+            (5..8, _, Some(sink)) => self.end(sink),
+            (8..10, Some(id), _) => {
+                self.on(|router, now, out| router.child_spawned(id, 1, now, out))
+            }
+            // The reactor holds back the exit of a child that has a request.
+            (10..13, Some(id), _) if self.children[&id].killed || !self.children[&id].used => {
+                self.exit(id)
+            }
+            (13, ..) => {
+                let plan = Arc::new(Plan::new(config(&mut self.rng), Some(self.router.plan())));
+                self.on(|router, now, out| router.reload(plan, now, out));
+            }
+            _ => {
+                self.now += Duration::from_millis(setup::pick(&mut self.rng, &[1, 300, 12_000]));
+                self.on(|router, now, out| router.tick(now, out));
+            }
+        }
+    }
+
+    fn begin(&mut self, sink: Sink) {
+        let identity = setup::identity("ada", Some(setup::pick(&mut self.rng, &["k1", "k2"])));
+        let backend = self.router.plan().backends[0].clone();
+        self.requests
+            .insert(sink, (backend.clone(), backend.tenant_env(&identity.credentials), None));
+        if self.on(|router, now, out| router.begin_envelope(&backend, &identity, sink, now, out))
+            != Some(Ok(()))
+        {
+            self.end(sink);
+        }
+    }
+
+    fn end(&mut self, sink: Sink) {
+        let Some((backend, _, child)) = self.requests.remove(&sink) else { return };
+        let outcome = EnvelopeOutcome { sink, child, responded: self.rng.bool(), failure: None };
+        let (server, tool, caller, duration, bytes_in, bytes_out) = Default::default();
+        let (method, transport, reason) = (Method::Other, Transport::Http, Reason::Ok);
+        let record = Record {
+            server,
+            method,
+            tool,
+            caller,
+            transport,
+            duration,
+            bytes_in,
+            bytes_out,
+            outcome: reason,
+        };
+        self.on(|router, now, out| router.end_envelope(&backend, outcome, &record, now, out));
+    }
+
+    fn exit(&mut self, id: ChildId) {
+        self.children.remove(&id);
+        let how = Departure::Exited { code: Some(1), how: "1".into() };
+        self.on(|router, now, out| router.child_departed(id, how, now, out));
+    }
+
+    /// Lets children start and exit as told, and time pass, until a request has a child or the
+    /// router asks for no more ticks. Returns that request.
+    fn settle(&mut self) -> Option<Sink> {
+        loop {
+            for (id, killed) in
+                self.children.iter().map(|(&id, c)| (id, c.killed)).collect::<Vec<_>>()
+            {
+                match killed {
+                    true => self.exit(id),
+                    false => self.on(|router, now, out| router.child_spawned(id, 1, now, out)),
+                }
+            }
+            if let Some((&sink, _)) = self.requests.iter().find(|(_, request)| request.2.is_some())
+            {
+                return Some(sink);
+            }
+            self.now = self.now.max(self.router.wake_at()?);
+            self.on(|router, now, out| router.tick(now, out));
+        }
+    }
+
+    fn on<T>(&mut self, event: impl FnOnce(&mut Router, Instant, &mut dyn Outbox) -> T) -> T {
+        let mut actions = Vec::new();
+        let value = event(&mut self.router, self.now, &mut actions);
+        for action in actions {
+            let instead = Sabotage::apply(self.sabotage, action, &self.ledger);
+            instead.into_iter().for_each(|action| self.carry_out(action));
+        }
+        value
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Spawn(id, server, env) => {
+                let others = self.children.values().filter(|c| Arc::ptr_eq(&c.server, &server));
+                let within = others.count() < server.max_children;
+                self.ledger.check(within, Invariant::WithinLimits, "one delegate too many", b"");
+                self.children.insert(id, Child { server, env, used: false, killed: false });
+            }
+            Action::Assign(id, sink) => {
+                let child = self.children.get_mut(&id).expect("a child that runs");
+                let (backend, env, own) = self.requests.get_mut(&sink).expect("an open request");
+                let is_fresh = !child.killed && !std::mem::replace(&mut child.used, true);
+                let once = is_fresh && own.replace(id).is_none();
+                self.ledger.check(once, Invariant::WrittenOnce, "a second assignment", b"");
+                let fits = child.env == *env && Arc::ptr_eq(&child.server, &backend.spec);
+                self.ledger.check(fits, Invariant::OwnerOnly, "another's delegate", b"");
+            }
+            Action::Stop(id) => {
+                self.children.get_mut(&id).expect("a child that runs").killed = true
+            }
+            _ => unreachable!("the router writes nothing for an envelope"),
+        }
+    }
+}
