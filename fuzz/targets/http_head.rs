@@ -1,14 +1,12 @@
-//! A request's head reads as httparse reads it, however it arrives, and what is noted of it agrees
-//! with its list of headers.
+//! A request's head reads the same however it arrives and whichever head came before it. Its list
+//! of headers is httparse's, and its framing and routed headers agree with that list.
 #![no_main]
 
-#[path = "../../src/wire/tests/head_oracle.rs"]
-mod oracle;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/wire/mod.rs"]
 mod wire;
 
-use wire::http::{Framing, Head, Header};
+use wire::http::{Framing, Head, Header, LastHead};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     check(input);
@@ -17,7 +15,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn check(buf: &[u8]) {
-    oracle::agrees_with_httparse(buf);
+    let mut last = LastHead::default();
+    last.parse(b"POST / HTTP/1.1\r\nContent-Length: 12\r\n\r\n", 0).unwrap();
+    assert_eq!(last.parse(buf, 0), Head::parse(buf, 0));
+
     let slowly = (1..=buf.len()).find_map(|len| Head::parse(&buf[..len], len - 1).transpose());
     let head = match Head::parse(buf, 0) {
         Ok(Some(head)) => head,
@@ -26,6 +27,11 @@ fn check(buf: &[u8]) {
         Err(_) => return assert!(!matches!(slowly, Some(Ok(_)))),
     };
     assert_eq!(slowly, Some(Ok(head.clone())));
+
+    let mut headers = [httparse::EMPTY_HEADER; 256];
+    let mut request = httparse::Request::new(&mut headers);
+    assert_eq!(request.parse(buf), Ok(httparse::Status::Complete(head.len)));
+    assert!(head.headers(buf).eq(request.headers.iter().map(|header| (header.name, header.value))));
 
     let target = str::from_utf8(head.target.of(buf)).unwrap();
     let (before, query) = target.split_once('?').unwrap_or((target, ""));

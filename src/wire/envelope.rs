@@ -27,7 +27,7 @@
 
 use std::collections::HashSet;
 
-use super::http::{is_token_byte, is_value_byte, phrase};
+use super::http::{is_value_byte, phrase};
 
 #[cfg(test)]
 mod tests;
@@ -229,7 +229,8 @@ fn header(line: &[u8]) -> Option<(&str, &[u8])> {
 }
 
 fn is_token(word: &[u8]) -> bool {
-    !word.is_empty() && word.iter().copied().all(is_token_byte)
+    let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
+    !word.is_empty() && word.iter().all(allowed)
 }
 
 fn is_value(value: &[u8]) -> bool {

@@ -1,7 +1,12 @@
-//! A request's head: where its parts lie, and how its body is framed. Nothing is allocated, and
-//! no policy is applied: whether a Host is needed or welcome is for `access` to say.
+//! A request's head: where its parts lie, and how its body is framed. httparse checks the grammar,
+//! and this file refuses what is well-formed but ambiguous. It allocates nothing and applies no
+//! policy: `access` decides whether a Host is required or allowed.
 
-use super::syntax::{self, RequestLine, Stop};
+use std::mem::MaybeUninit;
+
+use httparse::{Request, Status};
+use memchr::{memchr, memchr_iter};
+
 use super::{HttpError, MAX_HEAD, refuse};
 use crate::wire::{Raw, Span};
 
@@ -72,9 +77,15 @@ impl Head {
             return refuse(400, "blank lines come before the request line");
         }
         if seen != 0 && !has_blank_line(&buf[seen.min(buf.len()).saturating_sub(2)..]) {
-            return stopped(buf, Stop::Partial);
+            return incomplete(buf);
         }
-        read(buf)
+        let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+        let mut request = Request::new(&mut []);
+        match request.parse_with_uninit_headers(buf, &mut headers) {
+            Ok(Status::Complete(len)) => interpret(&request, &buf[..len]),
+            Ok(Status::Partial) => incomplete(buf),
+            Err(error) => malformed(error, &request, buf),
+        }
     }
 
     /// A header's value. Of several `Accept` lines it is the first: see [`Head::headers`].
@@ -89,11 +100,14 @@ impl Head {
         &self,
         buf: &'b [u8],
     ) -> impl Iterator<Item = (&'b str, &'b [u8])> + use<'b> {
-        let mut rest = &buf[..self.len];
-        let _ = syntax::request_line(&mut rest);
+        // httparse has accepted these lines, so each has a name, a colon and a value.
+        let mut rest = &buf[self.target.end as usize..self.len];
         std::iter::from_fn(move || {
-            let (name, value) = syntax::header(&mut rest).ok()??;
-            Some((str::from_utf8(name).ok()?, value))
+            let line = &rest[memchr(b'\n', rest)? + 1..];
+            let (name, after_name) = line.split_at(memchr(b':', line)?);
+            let value;
+            (value, rest) = after_name.split_at(memchr(b'\n', after_name)?);
+            Some((str::from_utf8(name).ok()?, value[1..].trim_ascii()))
         })
     }
 
@@ -115,33 +129,56 @@ impl Head {
 }
 
 fn has_blank_line(bytes: &[u8]) -> bool {
-    memchr::memchr_iter(b'\n', bytes)
-        .any(|at| matches!(bytes[at + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))
+    memchr_iter(b'\n', bytes).any(|at| matches!(bytes[at + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))
 }
 
+/// Asks for more bytes, unless the head has already reached its limit.
+fn incomplete(buf: &[u8]) -> Result<Option<Head>, HttpError> {
+    if buf.len() < MAX_HEAD {
+        return Ok(None);
+    }
+    refuse(431, "the request's head is larger than 64 KiB")
+}
+
+/// Gives httparse's error a status and a message. `request` holds what was read before it.
 #[cold]
-fn stopped(buf: &[u8], stop: Stop) -> Result<Option<Head>, HttpError> {
-    match stop {
-        Stop::Partial if buf.len() < MAX_HEAD => Ok(None),
-        Stop::Partial => refuse(431, "the request's head is larger than 64 KiB"),
-        Stop::Name => refuse(400, "a header's name is malformed, or its line is folded"),
-        Stop::Value => refuse(400, "a header's value has a control character"),
-        Stop::Version => refuse(505, "only HTTP/1.1 and 1.0 are served"),
+fn malformed<T>(error: httparse::Error, request: &Request, buf: &[u8]) -> Result<T, HttpError> {
+    use httparse::Error::{HeaderName, HeaderValue, NewLine, TooManyHeaders, Version};
+    const BAD_NAME: &str = "a header's name is malformed, or its line is folded";
+    let from_version = match request.path {
+        Some(target) => &buf[span_in(buf, target.as_bytes()).end as usize + 1..],
+        None => &[],
+    };
+    let after_version = from_version.get("HTTP/1.1".len()..).unwrap_or_default();
+    match error {
+        TooManyHeaders => refuse(431, "the request has more than 256 headers"),
+        HeaderName => refuse(400, BAD_NAME),
+        HeaderValue => refuse(400, "a header's value has a control character"),
+        // The request line ended well, so a later line begins with a bare CR.
+        NewLine if matches!(after_version, [b'\r', b'\n', ..] | [b'\n', ..]) => {
+            refuse(400, BAD_NAME)
+        }
+        Version if from_version.starts_with(b"HTTP/") => {
+            refuse(505, "only HTTP/1.1 and 1.0 are served")
+        }
+        // These two bytes begin a TLS handshake.
         _ if buf.starts_with(&[0x16, 3]) => refuse(400, "this port serves http, not https"),
-        Stop::RequestLine => refuse(400, "the request line is malformed"),
+        _ => refuse(400, "the request line is malformed"),
     }
 }
 
-fn read(buf: &[u8]) -> Result<Option<Head>, HttpError> {
-    let span = |part: &[u8]| {
-        let start = part.as_ptr().addr() - buf.as_ptr().addr();
-        Span { start: start as u32, end: (start + part.len()) as u32 }
-    };
-    let mut rest = buf;
-    let RequestLine { method, target, http11 } = match syntax::request_line(&mut rest) {
-        Ok(line) => line,
-        Err(stop) => return stopped(buf, stop),
-    };
+/// Where `part`, which must be a slice of `buf`, lies in it.
+fn span_in(buf: &[u8], part: &[u8]) -> Span {
+    let start = part.as_ptr().addr() - buf.as_ptr().addr();
+    Span { start: start as u32, end: (start + part.len()) as u32 }
+}
+
+/// Checks the target and the headers of a complete `request`. `buf` is exactly its head.
+fn interpret(request: &Request, buf: &[u8]) -> Result<Option<Head>, HttpError> {
+    let span = |part| span_in(buf, part);
+    let method = request.method.unwrap_or_default().as_bytes();
+    let target = request.path.unwrap_or_default().as_bytes();
+    let http11 = request.version == Some(1);
     let verb = match method {
         b"POST" => Verb::Post,
         b"GET" => Verb::Get,
@@ -155,18 +192,9 @@ fn read(buf: &[u8]) -> Result<Option<Head>, HttpError> {
     };
     let (mut known, mut length) = ([Span::default(); KNOWN], Span::default());
     let (mut framing, mut close, mut keep) = (None, false, http11);
-    let (mut expect_continue, mut forwarded, mut count) = (false, false, 0);
-    loop {
-        let (name, value) = match syntax::header(&mut rest) {
-            Ok(Some(header)) => header,
-            Ok(None) => break,
-            Err(stop) => return stopped(buf, stop),
-        };
-        count += 1;
-        if count > MAX_HEADERS {
-            return refuse(431, "the request has more than 256 headers");
-        }
-        match role(name) {
+    let (mut expect_continue, mut forwarded) = (false, false);
+    for &httparse::Header { name, value } in request.headers.iter() {
+        match role(name.as_bytes()) {
             Role::Known(header) => match &mut known[header as usize] {
                 first if first.end == 0 => *first = span(value),
                 first if first.of(buf) == value || header == Header::Accept => {}
@@ -212,7 +240,7 @@ fn read(buf: &[u8]) -> Result<Option<Head>, HttpError> {
         verb,
         method: span(method),
         target: span(target),
-        len: buf.len() - rest.len(),
+        len: buf.len(),
         framing: framing.unwrap_or(Framing::Length(0)),
         http11,
         keep_alive: keep && !close,

@@ -4,12 +4,10 @@
 mod chunked;
 mod head;
 mod repeat;
-mod syntax;
 
 pub use chunked::Chunked;
 pub use head::{Framing, Head, Header, Verb};
 pub use repeat::LastHead;
-pub(super) use syntax::{is_token_byte, is_value_byte};
 
 /// The most bytes in a request's head, or in its trailers.
 pub const MAX_HEAD: usize = 64 * 1024;
@@ -25,6 +23,11 @@ pub struct HttpError {
 #[cold]
 fn refuse<T>(status: u16, message: &'static str) -> Result<T, HttpError> {
     Err(HttpError { status, message })
+}
+
+/// Whether a header's value may hold `byte`: any but a control character, apart from a tab.
+pub(super) fn is_value_byte(byte: u8) -> bool {
+    byte == b'\t' || !byte.is_ascii_control()
 }
 
 /// The reason phrase for a status line; empty, as the grammar allows, for an unusual status.

@@ -1,4 +1,3 @@
-use super::head_oracle::agrees_with_httparse;
 use crate::wire::http::{Chunked, Framing, Head, Header, HttpError, MAX_HEAD, Verb, phrase};
 
 /// The head of `request`, which must be the same when it arrives a byte at a time.
@@ -29,25 +28,11 @@ const KNOWN: [(Header, &str); 11] = [
 ];
 
 #[test]
-fn any_byte_at_any_place_is_read_as_httparse_reads_it() {
-    let head = "POST /a?é HTTP/1.1\r\nA-Name-Past-Sixteen-Bytes: a value past sixteen bytes\r\n\
-        B: c\r\nX1:\t d \nE: \r\nF: g\r\n\r\n";
-    let (mut accepted, mut refused) = (0, 0);
-    // With no body after them, the last lines lie in no whole chunk.
-    for request in [head.to_owned(), format!("{head}{:16}", "")].map(String::into_bytes) {
-        for at in 0..head.len() {
-            let (before, after) = request.split_at(at);
-            assert_eq!(Head::parse(before, 0), Ok(None));
-            agrees_with_httparse(&[before, &after[1..]].concat());
-            for byte in 0..=255 {
-                for after in [after, &after[1..]] {
-                    let ok = agrees_with_httparse(&[before, &[byte], after].concat());
-                    *(if ok { &mut accepted } else { &mut refused }) += 1;
-                }
-            }
-        }
+fn any_beginning_of_a_good_head_asks_for_more() {
+    let head = "POST /a?é HTTP/1.1\r\nA: b c\r\nX1:\t d \nE: \r\nF: g\r\n\r\n".as_bytes();
+    for len in 0..head.len() {
+        assert_eq!(Head::parse(&head[..len], 0), Ok(None));
     }
-    assert!(accepted > 10_000 && refused > 10_000, "{accepted} {refused}");
 }
 
 #[test]
@@ -169,6 +154,10 @@ fn the_version_and_headers_set_the_flags() {
 fn what_is_not_http_1_is_refused_with_its_cause() {
     let cases = [
         ("PRI * HTTP/2.0\r\n\r\n", 505, "only HTTP/1.1 and 1.0 are served"),
+        ("GET / HTTP/1.1 \r\n\r\n", 400, "the request line is malformed"),
+        ("GET / HTTP/1.1\r\n\rA\n\n", 400, "a header's name is malformed, or its line is folded"),
+        ("GET / HTTP/1.1\r\n A:\n\n", 400, "a header's name is malformed, or its line is folded"),
+        ("GET / HTTP/1.1\r\nA: \x7f\r\n\r\n", 400, "a header's value has a control character"),
         ("GET /a b HTTP/1.1\r\n\r\n", 400, "the request line is malformed"),
         ("{\"jsonrpc\":\"2.0\"}\n\n", 400, "the request line is malformed"),
         ("\x16\x03\x01\x02\x00", 400, "this port serves http, not https"),

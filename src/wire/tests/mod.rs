@@ -1,5 +1,4 @@
 mod generate;
-mod head_oracle;
 mod http;
 mod oracle;
 mod raw;
