@@ -4,10 +4,12 @@ use std::time::Instant;
 
 use crate::*;
 
-/// Sends requests, each on a new connection, until one is past the rate.
+/// Sends requests, each on a new connection, until one is past the rate. They go ten at a time,
+/// so that slow replies cannot keep them under it.
 #[track_caller]
 fn exhaust(request: &Request) -> Response {
-    let past = (0..2000).map(|_| request.send()).find(|response| response.status == 429);
+    let conns = (0..200).flat_map(|_| [(); 10].map(|()| request.start()));
+    let past = conns.map(Conn::response).find(|response| response.status == 429);
     past.expect("no request was past the rate")
 }
 
@@ -41,8 +43,9 @@ fn a_caller_past_the_rate_is_told_to_wait_and_holds_up_nobody() {
 #[test]
 fn without_tokens_the_rate_is_by_address_whatever_a_header_claims() {
     let gateway = Gateway::start(&["--rate", "1/s", "--no-auth"], &[]);
-    let from = |n| gateway.header("X-Forwarded-For", &format!("192.0.2.{n}")).get("/status");
-    assert!((0..250).any(|n| from(n).status == 429));
+    let from = |n| gateway.header("X-Forwarded-For", &format!("192.0.2.{n}"));
+    let conns: Vec<Conn> = (0..250).map(|n| from(n).request("GET", "/status").start()).collect();
+    assert!(conns.into_iter().any(|conn| conn.response().status == 429));
 }
 
 #[test]
@@ -93,15 +96,21 @@ fn assert_cut_off(conn: &mut Conn) {
 
 #[test]
 fn a_head_that_never_ends_is_cut_off_however_it_trickles() {
-    let gateway = Gateway::start(&["--head-timeout", "1s"], &[]);
-    let (mut silent, mut trickling) = (gateway.connect(), gateway.connect());
-    let mut reused = gateway.get("/healthz").into_conn();
-    reused.write("POST /mcp HTTP/1.1\r\n");
-    trickling.write("POST /mcp HTTP/1.1\r\nX-Slow: ");
-    wait_until("the trickle to be cut off", || trickling.try_write("a").is_err());
-    for conn in [&mut silent, &mut trickling, &mut reused] {
-        assert_cut_off(conn);
-    }
+    with_growing_limit(1, |limit, time| {
+        let gateway = within(limit, || Gateway::start(&["--head-timeout", time], &[]))?;
+        let [mut silent, mut trickling, mut reused] = within(limit, || {
+            let (silent, mut trickling) = (gateway.connect(), gateway.connect());
+            let mut reused = gateway.get("/healthz").into_conn();
+            reused.write("POST /mcp HTTP/1.1\r\n");
+            trickling.write("POST /mcp HTTP/1.1\r\nX-Slow: ");
+            [silent, trickling, reused]
+        })?;
+        wait_until("the trickle to be cut off", || trickling.try_write("a").is_err());
+        for conn in [&mut silent, &mut trickling, &mut reused] {
+            assert_cut_off(conn);
+        }
+        Some(())
+    });
 }
 
 #[test]
@@ -130,14 +139,16 @@ fn a_body_that_stalls_is_cut_off_and_never_run() {
 
 #[test]
 fn the_deadlines_spare_a_slow_call_and_an_open_stream() {
-    let gateway = Gateway::start(&["--head-timeout", "1s", "--body-timeout", "1s"], &[]);
-    let client = gateway.sse();
-    let modern = gateway.modern();
-    let call = modern.hold("gate");
-    gateway.sandbox.wait_held("gate");
-    // A connection opened after them is the clock.
-    assert_cut_off(&mut gateway.connect());
-    gateway.sandbox.open("gate");
-    assert_eq!(text(&call.reply()), "gate");
-    client.assert_served();
+    with_growing_limit(1, |limit, time| {
+        let flags = ["--head-timeout", time, "--body-timeout", time];
+        let gateway = within(limit, || Gateway::start(&flags, &[]))?;
+        let client = within(limit, || gateway.sse())?;
+        let modern = gateway.modern();
+        let (call, _) = within(limit, || (modern.hold("gate"), gateway.sandbox.wait_held("gate")))?;
+        // A connection opened after them is the clock.
+        assert_cut_off(&mut gateway.connect());
+        gateway.sandbox.open("gate");
+        assert_eq!(text(&call.reply()), "gate");
+        within(limit, || client.assert_served())
+    });
 }

@@ -143,18 +143,24 @@ fn a_bad_certificate_or_key_is_named_and_not_quoted() {
 
 #[test]
 fn a_slow_handshake_is_cut_off_and_plain_http_is_not_served() {
-    let (gateway, identity) = start(&["--head-timeout", "2s", "--threads", "1"]);
-    let mut hello = Vec::new();
-    identity.client(&TLS13).write_tls(&mut hello).unwrap();
-    let stalled = [0, hello.len() / 2, hello.len()].map(|sent| {
-        let mut conn = gateway.connect();
-        conn.write(&hello[..sent]);
-        conn
+    with_growing_limit(2, |limit, time| {
+        let (gateway, identity) = start(&["--head-timeout", time, "--threads", "1"]);
+        let mut hello = Vec::new();
+        identity.client(&TLS13).write_tls(&mut hello).unwrap();
+        let (stalled, plain) = within(limit, || {
+            let stalled = [0, hello.len() / 2, hello.len()].map(|sent| {
+                let mut conn = gateway.connect();
+                conn.write(&hello[..sent]);
+                conn
+            });
+            let plain = echo(&gateway.modern(), "plain").start();
+            served(&gateway, identity.connect(&gateway), "meanwhile");
+            (stalled, plain)
+        })?;
+        for mut conn in stalled.into_iter().chain([plain]) {
+            assert!(!conn.rest().starts_with(b"HTTP/1.1 2"));
+        }
+        assert!(gateway.sandbox.frames("plain").is_empty());
+        Some(())
     });
-    let plain = echo(&gateway.modern(), "plain").start();
-    served(&gateway, identity.connect(&gateway), "meanwhile");
-    for mut conn in stalled.into_iter().chain([plain]) {
-        assert!(!conn.rest().starts_with(b"HTTP/1.1 2"));
-    }
-    assert!(gateway.sandbox.frames("plain").is_empty());
 }

@@ -41,17 +41,21 @@ fn a_child_that_exits_at_the_probe_is_restarted_and_initialized() {
 
 #[test]
 fn a_list_of_revisions_at_the_probe_is_picked_from() {
-    let gateway = Gateway::start(&[], &["--probe", "list", "--revision", "2025-03-26"]);
-    assert_eq!(gateway.modern().about()["hello"]["protocolVersion"], "2025-03-26");
+    retry_if_slower_than(PROBE_WAIT, || {
+        let gateway = Gateway::start(&[], &["--probe", "list", "--revision", "2025-03-26"]);
+        assert_eq!(gateway.modern().about()["hello"]["protocolVersion"], "2025-03-26");
+    });
 }
 
 #[test]
 fn a_modern_child_is_never_initialized() {
-    in_parallel([MODERN, "both"], |revision| {
-        let gateway = with_child(revision, &[]);
-        gateway.wait_log("ready (scripted 1.2.3, 2026-07-28)");
-        restart(&gateway);
-        assert_eq!(openings(&gateway.sandbox), [["server/discover"]; 2]);
+    retry_if_slower_than(PROBE_WAIT, || {
+        in_parallel([MODERN, "both"], |revision| {
+            let gateway = with_child(revision, &[]);
+            gateway.wait_log("ready (scripted 1.2.3, 2026-07-28)");
+            restart(&gateway);
+            assert_eq!(openings(&gateway.sandbox), [["server/discover"]; 2]);
+        });
     });
 }
 

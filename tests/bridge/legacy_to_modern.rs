@@ -47,7 +47,8 @@ fn meta_is_added_to_any_shape_of_request() {
 
 #[test]
 fn legacy_only_messages_never_reach_the_child() {
-    let gateway = with_child(MODERN, &[]);
+    // Otherwise a child that is slow to answer the probe is sent standpipe's own `initialize`.
+    let gateway = with_child(MODERN, &["--child-revision", MODERN]);
     let client = gateway.legacy();
     let uri = json!({"uri": "test://a"});
     let requests = [

@@ -128,13 +128,16 @@ fn a_state_is_refused_on_another_request() {
 
 #[test]
 fn a_parked_call_expires_and_the_child_is_released() {
-    let gateway = with_child(LEGACY, &["--timeout", "1s"]);
-    let client = gateway.modern();
-    let retry = park(&client, json!({"kind": "elicitation"}));
-    assert!(gateway.sandbox.wait_frame(r#""id":"q-"#).message()["error"].is_object());
-    gateway.sandbox.wait_received(CANCELLED, 1);
-    assert_eq!(code(&client.request("tools/call", retry)), -32602);
-    gateway.wait_status("in_flight", 0);
+    with_growing_limit(1, |limit, time| {
+        let gateway = with_child(LEGACY, &["--timeout", time]);
+        let client = gateway.modern();
+        let retry = within(limit, || park(&client, json!({"kind": "elicitation"})))?;
+        assert!(gateway.sandbox.wait_frame(r#""id":"q-"#).message()["error"].is_object());
+        gateway.sandbox.wait_received(CANCELLED, 1);
+        assert_eq!(code(&client.request("tools/call", retry)), -32602);
+        gateway.wait_status("in_flight", 0);
+        Some(())
+    });
 }
 
 #[test]

@@ -55,13 +55,19 @@ fn a_state_that_is_forged_or_another_callers_never_reaches_the_child() {
 
 #[test]
 fn an_expired_state_is_refused() {
-    let gateway = with_child(MODERN, &["--timeout", "1s"]);
-    let (client, params) = (gateway.modern(), ask(json!({"kind": "elicitation"})));
-    let retry = retry_params(params.clone(), &client.request("tools/call", params));
-    let refusal = wait_for("the state to expire", || {
-        Some(client.request("tools/call", retry.clone())).filter(|reply| reply["error"].is_object())
+    with_growing_limit(1, |limit, time| {
+        let gateway = with_child(MODERN, &["--timeout", time]);
+        let (client, params) = (gateway.modern(), ask(json!({"kind": "elicitation"})));
+        let first = within(limit, || client.request("tools/call", params.clone()))?;
+        let retry = retry_params(params, &first);
+        // Until the state expires a retry reaches the child, which may be too slow for the limit.
+        let is_refusal = |reply: &Value| reply["error"].is_object() && reason(reply) != "timeout";
+        let refusal = wait_for("the state to expire", || {
+            Some(client.request("tools/call", retry.clone())).filter(is_refusal)
+        });
+        assert_eq!(reason(&refusal), "invalid_params");
+        Some(())
     });
-    assert_eq!(reason(&refusal), "invalid_params");
 }
 
 #[test]

@@ -52,13 +52,23 @@ fn delete_or_the_end_of_an_sse_stream_ends_the_child() {
 
 #[test]
 fn an_idle_session_is_reaped_and_does_not_come_back() {
-    let gateway = start(&["--session-idle", "2s"], &[]);
-    let listening = gateway.legacy();
-    listening.listen(&[]);
-    let (kept, idle) = (listening.child_pid(), gateway.legacy());
-    wait_gone(idle.child_pid());
-    assert_eq!(idle.start_tool("echo", json!({})).outcome().0, 404);
-    assert_eq!(listening.child_pid(), kept);
+    with_growing_limit(2, |limit, time| {
+        let gateway = start(&["--session-idle", time], &[]);
+        let listening = within(limit, || {
+            let listening = gateway.legacy();
+            listening.listen(&[]);
+            listening
+        })?;
+        let kept = listening.child_pid();
+        let (reaped, idle) = within(limit, || {
+            let idle = gateway.legacy();
+            (idle.child_pid(), idle)
+        })?;
+        wait_gone(reaped);
+        assert_eq!(idle.start_tool("echo", json!({})).outcome().0, 404);
+        assert_eq!(listening.child_pid(), kept);
+        Some(())
+    });
 }
 
 #[test]

@@ -80,31 +80,34 @@ fn a_name_may_come_in_base64_or_be_escaped_in_the_body() {
 
 #[test]
 fn parameters_marked_for_headers_are_checked_against_them() {
-    in_parallel([LEGACY, MODERN], |revision| {
-        // `region` is not on the first page of tools.
-        let gateway = Gateway::start(&["--threads", "3"], &["--revision", revision, "--page", "5"]);
-        let client = gateway.modern();
-        let call = |arguments| client.post(client.tool_message("region", arguments));
-        let eu = call(json!({"region": "eu"}));
-        let shard = call(json!({"region": null, "shard": 7}));
-        let bad = [
-            eu.clone(),
-            eu.clone().header("Mcp-Param-Region", "us"),
-            shard.clone().header("Mcp-Param-Shard", "8"),
-            call(json!({})).header("Mcp-Param-Region", "eu"),
-        ];
-        bad.into_iter().for_each(|request| drop(refused(request, 400, -32020)));
-        assert!(gateway.sandbox.received("tools/call").is_empty());
-        let good = [
-            eu.clone().header("mcp-param-region", "eu").header("Mcp-Param-Other", "x"),
-            eu.header("Mcp-Param-Region", "=?base64?ZXU=?="),
-            shard.header("Mcp-Param-Shard", "7"),
-            call(json!({})),
-        ];
-        for request in good {
-            assert!(request.send().json()["result"].is_object(), "{:?}", request.headers);
-        }
-        assert_eq!(gateway.legacy().text("region", json!({"region": "eu"})), "eu");
+    retry_if_slower_than(REFRESH_WAIT, || {
+        in_parallel([LEGACY, MODERN], |revision| {
+            // `region` is not on the first page of tools.
+            let gateway =
+                Gateway::start(&["--threads", "3"], &["--revision", revision, "--page", "5"]);
+            let client = gateway.modern();
+            let call = |arguments| client.post(client.tool_message("region", arguments));
+            let eu = call(json!({"region": "eu"}));
+            let shard = call(json!({"region": null, "shard": 7}));
+            let bad = [
+                eu.clone(),
+                eu.clone().header("Mcp-Param-Region", "us"),
+                shard.clone().header("Mcp-Param-Shard", "8"),
+                call(json!({})).header("Mcp-Param-Region", "eu"),
+            ];
+            bad.into_iter().for_each(|request| drop(refused(request, 400, -32020)));
+            assert!(gateway.sandbox.received("tools/call").is_empty());
+            let good = [
+                eu.clone().header("mcp-param-region", "eu").header("Mcp-Param-Other", "x"),
+                eu.header("Mcp-Param-Region", "=?base64?ZXU=?="),
+                shard.header("Mcp-Param-Shard", "7"),
+                call(json!({})),
+            ];
+            for request in good {
+                assert!(request.send().json()["result"].is_object(), "{:?}", request.headers);
+            }
+            assert_eq!(gateway.legacy().text("region", json!({"region": "eu"})), "eu");
+        });
     });
 }
 

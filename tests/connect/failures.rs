@@ -146,13 +146,18 @@ fn a_call_whose_connection_is_cut_is_never_repeated() {
 
 #[test]
 fn a_silent_remote_times_out_and_is_told() {
-    let (remote, sandbox) = (Mock::legacy(false), Sandbox::new());
-    let client = connect(&sandbox, LEGACY, &[&remote.url("/mcp"), "--timeout", "3s"]);
-    let (call, exchange) = (client.start_tool("slow", json!({})), remote.next());
-    assert_eq!(reason(&call.reply()), "timeout");
-    exchange.assert_closed_by_the_client();
-    let cancel = wait_for("the cancel", || remote.seen("notifications/cancelled").pop());
-    assert_eq!(cancel.message()["params"]["requestId"], exchange.seen.message()["id"]);
+    with_growing_limit(3, |limit, time| {
+        let (remote, sandbox) = (Mock::legacy(false), Sandbox::new());
+        let args = [&remote.url("/mcp"), "--timeout", time];
+        let client = within(limit, || connect(&sandbox, LEGACY, &args))?;
+        let (call, exchange) =
+            within(limit, || (client.start_tool("slow", json!({})), remote.next()))?;
+        assert_eq!(reason(&call.reply()), "timeout");
+        exchange.assert_closed_by_the_client();
+        let cancel = wait_for("the cancel", || remote.seen("notifications/cancelled").pop());
+        assert_eq!(cancel.message()["params"]["requestId"], exchange.seen.message()["id"]);
+        Some(())
+    });
 }
 
 #[test]

@@ -41,25 +41,27 @@ fn as_pid_1_it_reaps_orphans_and_restarts_its_child() {
 #[test]
 #[ignore = "needs unshare, and root or user namespaces"]
 fn as_pid_1_it_drains_on_sigterm_or_sigint() {
-    // The kernel drops any signal for which PID 1 has no handler.
-    for which in [Signal::TERM, Signal::INT] {
-        let sandbox = Sandbox::new();
-        let (gateway, pid) = as_pid_1(&sandbox, &sandbox.serve_child_command(&[], &[]));
-        let client = gateway.legacy();
-        let call = client.hold("a");
-        sandbox.wait_held("a");
-        signal(pid, which);
-        wait_until("draining", || {
-            let conn = gateway.try_connect().ok().and_then(|mut conn| {
-                conn.try_write(gateway.request("GET", "/readyz").bytes()).ok().map(|()| conn)
+    retry_if_slower_than(STOP_GRACE, || {
+        // The kernel drops any signal for which PID 1 has no handler.
+        for which in [Signal::TERM, Signal::INT] {
+            let sandbox = Sandbox::new();
+            let (gateway, pid) = as_pid_1(&sandbox, &sandbox.serve_child_command(&[], &[]));
+            let client = gateway.legacy();
+            let call = client.hold("a");
+            sandbox.wait_held("a");
+            signal(pid, which);
+            wait_until("draining", || {
+                let conn = gateway.try_connect().ok().and_then(|mut conn| {
+                    conn.try_write(gateway.request("GET", "/readyz").bytes()).ok().map(|()| conn)
+                });
+                conn.and_then(Conn::try_response).is_none_or(|response| response.status != 200)
             });
-            conn.and_then(Conn::try_response).is_none_or(|response| response.status != 200)
-        });
-        sandbox.open("a");
-        assert_eq!(text(&call.reply()), "a");
-        assert!(gateway.process.wait().success());
-        assert_eq!(sandbox.events("eof").len(), 1, "the child was not stopped in order");
-    }
+            sandbox.open("a");
+            assert_eq!(text(&call.reply()), "a");
+            assert!(gateway.process.wait().success());
+            assert_eq!(sandbox.events("eof").len(), 1, "the child was not stopped in order");
+        }
+    });
 }
 
 #[test]

@@ -76,38 +76,42 @@ fn every_page_of_every_list_is_followed() {
 
 #[test]
 fn a_list_is_kept_until_its_server_says_that_it_changed() {
-    let gateway = serve(&[full("a", ""), full("b", "").modern()]);
-    let all = clients(&gateway);
-    for client in &all {
-        client.listen(&[]);
-        client.tool_names();
-    }
-    let fetches = || gateway.sandbox.received("tools/list").len();
-    all.iter().cycle().take(30).for_each(|client| drop(client.tool_names()));
-    assert!(fetches() <= 2 * LOOPS, "{}", fetches());
-
-    for server in ["a", "b"] {
-        all[0].call(&format!("{server}__change"), json!({"list": "tools", "add": "new"}));
+    retry_if_slower_than(REFRESH_WAIT, || {
+        let gateway = serve(&[full("a", ""), full("b", "").modern()]);
+        let all = clients(&gateway);
         for client in &all {
-            hear(client, TOOLS_CHANGED);
-            assert!(client.tool_names().contains(&format!("{server}__new")));
+            client.listen(&[]);
+            client.tool_names();
         }
-    }
-    assert!(fetches() <= 4 * LOOPS, "{}", fetches());
+        let fetches = || gateway.sandbox.received("tools/list").len();
+        all.iter().cycle().take(30).for_each(|client| drop(client.tool_names()));
+        assert!(fetches() <= 2 * LOOPS, "{}", fetches());
+
+        for server in ["a", "b"] {
+            all[0].call(&format!("{server}__change"), json!({"list": "tools", "add": "new"}));
+            for client in &all {
+                hear(client, TOOLS_CHANGED);
+                assert!(client.tool_names().contains(&format!("{server}__new")));
+            }
+        }
+        assert!(fetches() <= 4 * LOOPS, "{}", fetches());
+    });
 }
 
 #[test]
 fn prompts_and_resources_are_listed_afresh_after_their_own_notice() {
-    let gateway = serve(&[full("a", "")]);
-    let client = gateway.legacy();
-    client.listen(&[]);
-    for (list, member, name) in [("prompts", "name", "a__new"), ("resources", "uri", "new")] {
-        let names = || listed(&client, &format!("{list}/list"), list, member);
-        assert_eq!(names().len(), 1);
-        client.call("a__change", json!({"list": list, "add": "new"}));
-        hear(&client, &format!("notifications/{list}/list_changed"));
-        assert_eq!(names()[1], name);
-    }
+    retry_if_slower_than(REFRESH_WAIT, || {
+        let gateway = serve(&[full("a", "")]);
+        let client = gateway.legacy();
+        client.listen(&[]);
+        for (list, member, name) in [("prompts", "name", "a__new"), ("resources", "uri", "new")] {
+            let names = || listed(&client, &format!("{list}/list"), list, member);
+            assert_eq!(names().len(), 1);
+            client.call("a__change", json!({"list": list, "add": "new"}));
+            hear(&client, &format!("notifications/{list}/list_changed"));
+            assert_eq!(names()[1], name);
+        }
+    });
 }
 
 #[test]

@@ -60,7 +60,9 @@ fn launch(flags: &[&str], servers: &[Server]) -> Gateway {
     let sandbox = Sandbox::new();
     let file = write(&sandbox, servers);
     let own = ["--config", &file, "--threads", &LOOPS.to_string()];
-    sandbox.launch(sandbox.serve_command(&[&own, flags].concat()))
+    // Unless a test sets it, a list waits for a server longer than the test waits for the list.
+    let wait = if flags.contains(&"--list-wait") { &[][..] } else { &["--list-wait", "1m"] };
+    sandbox.launch(sandbox.serve_command(&[&own, wait, flags].concat()))
 }
 
 fn serve(servers: &[Server]) -> Gateway {

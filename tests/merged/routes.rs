@@ -21,22 +21,26 @@ fn each_server_is_unchanged_on_its_own_routes() {
 
 #[test]
 fn each_server_has_its_own_pool_mode_and_limits() {
-    let gateway = serve(&[
-        full("pooled", "").with("pool", 3),
-        full("private", "").with("mode", "session"),
-        full("small", "").with("max-message", "4KiB"),
-        full("hasty", "").with("timeout", "1s"),
-    ]);
-    wait_until("the pool", || started(&gateway, "pooled").len() == 3);
-    let own = |name: &str| gateway.at(&format!("/servers/{name}")).legacy();
-    assert_ne!(own("private").child_pid(), own("private").child_pid());
-    assert_eq!(own("small").child_pid(), own("small").child_pid());
+    with_growing_limit(1, |_, time| {
+        let gateway = serve(&[
+            full("pooled", "").with("pool", 3),
+            full("private", "").with("mode", "session"),
+            full("small", "").with("max-message", "4KiB"),
+            full("hasty", "").with("timeout", time),
+        ]);
+        wait_until("the pool", || started(&gateway, "pooled").len() == 3);
+        let own = |name: &str| gateway.at(&format!("/servers/{name}")).legacy();
+        assert_ne!(own("private").child_pid(), own("private").child_pid());
+        assert_eq!(own("small").child_pid(), own("small").child_pid());
 
-    let (merged, long) = (gateway.legacy(), json!({"text": "x".repeat(5000)}));
-    assert_eq!(merged.text("pooled__echo", long.clone()).len(), 5000);
-    assert_eq!(reason(&merged.call("small__echo", long.clone())), "too_large");
-    assert_eq!(own("small").start_tool("echo", long).outcome().0, 413);
-    assert_eq!(reason(&merged.call("hasty__hold", json!({"gate": "never"}))), "timeout");
+        let (merged, long) = (gateway.legacy(), json!({"text": "x".repeat(5000)}));
+        assert_eq!(merged.text("pooled__echo", long.clone()).len(), 5000);
+        assert_eq!(reason(&merged.call("small__echo", long.clone())), "too_large");
+        assert_eq!(own("small").start_tool("echo", long).outcome().0, 413);
+        // The server is unavailable to a merged call if its list of tools did not come in time.
+        let why = reason(&merged.call("hasty__hold", json!({"gate": "never"})));
+        (why != "unavailable").then(|| assert_eq!(why, "timeout"))
+    });
 }
 
 #[test]

@@ -143,11 +143,17 @@ fn a_silent_call_times_out_and_the_child_is_told_to_cancel() {
 
 #[test]
 fn progress_resets_the_timeout() {
-    each(&["--timeout", "2s"], &[], |gateway| {
-        let arguments = json!({"count": 30, "ms": 100});
-        let params =
-            json!({"name": "progress", "arguments": arguments, "_meta": {"progressToken": 1}});
-        assert_eq!(text(&gateway.legacy().request("tools/call", params)), "done");
+    each_threads(|threads| {
+        with_growing_limit(2, |limit, time| {
+            let gateway = Gateway::start(&["--threads", threads, "--timeout", time], &[]);
+            // The call lasts half as long again as the limit.
+            let arguments = json!({"count": 30, "ms": limit.as_millis() / 20});
+            let params =
+                json!({"name": "progress", "arguments": arguments, "_meta": {"progressToken": 1}});
+            let reply = gateway.legacy().request("tools/call", params);
+            let timed_out = reply["error"]["data"]["reason"] == "timeout";
+            (!timed_out).then(|| assert_eq!(text(&reply), "done"))
+        });
     });
 }
 

@@ -12,21 +12,23 @@ fn wait_draining(gateway: &Gateway) {
 
 #[test]
 fn a_signal_finishes_calls_in_flight_then_ends_every_child_and_exits_0() {
-    for signal in [Signal::TERM, Signal::INT] {
-        each(&["--pool", "2"], &[], |gateway| {
-            gateway.process.wait_log_count(" ready (", 2);
-            let clients = [gateway.legacy(), gateway.modern(), gateway.sse()];
-            let calls: Vec<_> = clients.iter().map(|client| client.hold("a")).collect();
-            gateway.wait_status("in_flight", 3);
-            gateway.process.signal(signal);
-            wait_draining(gateway);
-            gateway.sandbox.open("a");
-            calls.into_iter().for_each(|call| assert_eq!(text(&call.reply()), "a"));
-            assert_eq!(gateway.process.wait().code(), Some(0));
-            assert_eq!(gateway.sandbox.events("eof").len(), 2, "stdin is closed first");
-            assert!(!gateway.sandbox.started().into_iter().any(is_alive));
-        });
-    }
+    retry_if_slower_than(STOP_GRACE, || {
+        for signal in [Signal::TERM, Signal::INT] {
+            each(&["--pool", "2"], &[], |gateway| {
+                gateway.process.wait_log_count(" ready (", 2);
+                let clients = [gateway.legacy(), gateway.modern(), gateway.sse()];
+                let calls: Vec<_> = clients.iter().map(|client| client.hold("a")).collect();
+                gateway.wait_status("in_flight", 3);
+                gateway.process.signal(signal);
+                wait_draining(gateway);
+                gateway.sandbox.open("a");
+                calls.into_iter().for_each(|call| assert_eq!(text(&call.reply()), "a"));
+                assert_eq!(gateway.process.wait().code(), Some(0));
+                assert_eq!(gateway.sandbox.events("eof").len(), 2, "stdin is closed first");
+                assert!(!gateway.sandbox.started().into_iter().any(is_alive));
+            });
+        }
+    });
 }
 
 #[test]

@@ -77,13 +77,18 @@ fn answers_and_listens_bypass_a_full_queue() {
 #[test]
 fn a_call_that_waits_in_the_queue_past_the_timeout_fails_and_never_runs() {
     each_threads(|threads| {
-        let (sandbox, flags) = (Sandbox::new(), ["--threads", threads, "--timeout", "1s"]);
-        let gateway = sandbox.launch(sandbox.serve_child_command(&flags, &["--start-gate", "go"]));
-        let reply = gateway.modern().request("prompts/get", json!({"name": "stale"}));
-        assert!(["timeout", "unavailable"].contains(&reason(&reply).as_str()), "{reply}");
-        sandbox.open("go");
-        gateway.ready().legacy().assert_served();
-        assert!(sandbox.frames("stale").is_empty());
+        with_growing_limit(1, |limit, time| {
+            let (sandbox, flags) = (Sandbox::new(), ["--threads", threads, "--timeout", time]);
+            let gateway =
+                sandbox.launch(sandbox.serve_child_command(&flags, &["--start-gate", "go"]));
+            let reply = gateway.modern().request("prompts/get", json!({"name": "stale"}));
+            assert!(["timeout", "unavailable"].contains(&reason(&reply).as_str()), "{reply}");
+            sandbox.open("go");
+            let gateway = gateway.ready();
+            within(limit, || gateway.legacy().assert_served())?;
+            assert!(sandbox.frames("stale").is_empty());
+            Some(())
+        });
     });
 }
 

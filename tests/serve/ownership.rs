@@ -67,35 +67,39 @@ fn two_calls_of_one_session_are_one_owner() {
 
 #[test]
 fn a_question_waits_until_one_candidate_is_left() {
-    each(&[], &[], |gateway| {
-        let (ann, bob) = (gateway.legacy(), gateway.legacy());
-        let mut other = bob.hold("a");
-        gateway.sandbox.wait_held("a");
-        let mut call = ask(&ann, "elicitation");
-        wait_asked(gateway);
-        gateway.sandbox.open("a");
-        assert_eq!(text(&other.next().unwrap()), "a");
-        let question = call.next().unwrap();
-        ann.answer(&question, json!({"action": "decline"}));
-        assert_eq!(parsed(&call.reply()), json!([{"action": "decline"}]));
+    retry_if_slower_than(OWNER_WAIT, || {
+        each(&[], &[], |gateway| {
+            let (ann, bob) = (gateway.legacy(), gateway.legacy());
+            let mut other = bob.hold("a");
+            gateway.sandbox.wait_held("a");
+            let mut call = ask(&ann, "elicitation");
+            wait_asked(gateway);
+            gateway.sandbox.open("a");
+            assert_eq!(text(&other.next().unwrap()), "a");
+            let question = call.next().unwrap();
+            ann.answer(&question, json!({"action": "decline"}));
+            assert_eq!(parsed(&call.reply()), json!([{"action": "decline"}]));
+        });
     });
 }
 
 #[test]
 fn a_call_that_starts_after_the_question_is_no_candidate() {
-    each(&[], &[], |gateway| {
-        let (ann, bob, late) = (gateway.legacy(), gateway.legacy(), gateway.legacy());
-        let other = bob.hold("a");
-        gateway.sandbox.wait_held("a");
-        let mut call = ask(&ann, "sampling");
-        wait_asked(gateway);
-        // This reply follows the question down the pipe, so the question has been read.
-        bob.assert_served();
-        let _later = late.hold("never");
-        gateway.sandbox.wait_held("never");
-        gateway.sandbox.open("a");
-        other.reply();
-        assert_eq!(call.next().unwrap()["method"], "sampling/createMessage");
+    retry_if_slower_than(OWNER_WAIT, || {
+        each(&[], &[], |gateway| {
+            let (ann, bob, late) = (gateway.legacy(), gateway.legacy(), gateway.legacy());
+            let other = bob.hold("a");
+            gateway.sandbox.wait_held("a");
+            let mut call = ask(&ann, "sampling");
+            wait_asked(gateway);
+            // This reply follows the question down the pipe, so the question has been read.
+            bob.assert_served();
+            let _later = late.hold("never");
+            gateway.sandbox.wait_held("never");
+            gateway.sandbox.open("a");
+            other.reply();
+            assert_eq!(call.next().unwrap()["method"], "sampling/createMessage");
+        });
     });
 }
 

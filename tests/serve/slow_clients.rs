@@ -75,21 +75,31 @@ fn half_sent_heads_and_bodies_hold_up_nobody() {
 
 #[test]
 fn a_stalled_head_or_body_is_dropped_at_its_deadline() {
-    each(&["--head-timeout", "1s", "--body-timeout", "1s"], &[], |gateway| {
-        let client = gateway.legacy();
-        let (call, bytes) = (client.hold("a"), echo(&client, "slow").bytes());
-        let stalled =
-            [(20, "head-timeout"), (bytes.len() - 1, "body-timeout")].map(|(cut, setting)| {
-                let mut conn = gateway.connect();
-                conn.write(&bytes[..cut]);
-                (conn, setting)
-            });
-        for (conn, setting) in stalled {
-            assert_contains(refused(conn.response(), 408, "slow_client"), setting);
-        }
-        // Waiting for a reply is not being slow.
-        gateway.sandbox.open("a");
-        assert_eq!(text(&call.reply()), "a");
+    each_threads(|threads| {
+        with_growing_limit(1, |limit, time| {
+            let flags = ["--threads", threads, "--head-timeout", time, "--body-timeout", time];
+            let gateway = within(limit, || Gateway::start(&flags, &[]))?;
+            let client = within(limit, || gateway.legacy())?;
+            let bytes = echo(&client, "slow").bytes();
+            let (call, stalled) = within(limit, || {
+                let call = client.hold("a");
+                let cuts = [(20, "head-timeout"), (bytes.len() - 1, "body-timeout")];
+                let stalled = cuts.map(|(cut, setting)| {
+                    let mut conn = gateway.connect();
+                    conn.write(&bytes[..cut]);
+                    (conn, setting)
+                });
+                gateway.sandbox.wait_held("a");
+                (call, stalled)
+            })?;
+            for (conn, setting) in stalled {
+                assert_contains(refused(conn.response(), 408, "slow_client"), setting);
+            }
+            // Waiting for a reply is not being slow.
+            gateway.sandbox.open("a");
+            assert_eq!(text(&call.reply()), "a");
+            Some(())
+        });
     });
 }
 

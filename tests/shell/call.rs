@@ -77,13 +77,15 @@ fn a_stubborn_server_and_its_grandchild_are_not_left_behind() {
 
 #[test]
 fn an_interrupt_cancels_the_call_and_ends_the_server() {
-    let sandbox = Sandbox::new();
-    let process = start(&sandbox, &["call", "hold", "gate=never"], &[]);
-    let id = sandbox.wait_held("never").message()["id"].clone();
-    process.signal(Signal::INT);
-    assert_eq!(process.finish().code, Some(130));
-    assert_eq!(sandbox.received("notifications/cancelled")[0]["params"]["requestId"], id);
-    assert!(!sandbox.started().into_iter().any(is_alive));
+    retry_if_slower_than(STOP_GRACE, || {
+        let sandbox = Sandbox::new();
+        let process = start(&sandbox, &["call", "hold", "gate=never"], &[]);
+        let id = sandbox.wait_held("never").message()["id"].clone();
+        process.signal(Signal::INT);
+        assert_eq!(process.finish().code, Some(130));
+        assert_eq!(sandbox.received("notifications/cancelled")[0]["params"]["requestId"], id);
+        assert!(!sandbox.started().into_iter().any(is_alive));
+    });
 }
 
 #[test]

@@ -41,6 +41,7 @@ mod http;
 mod pending;
 mod process;
 mod sandbox;
+mod timing;
 mod traffic;
 
 use std::time::{Duration, Instant};
@@ -55,6 +56,7 @@ pub use process::{Process, Ran, is_alive, signal, wait_gone};
 pub use rustix::process::Signal;
 pub use sandbox::{Entry, Sandbox, child_program};
 pub use serde_json::{Value, json};
+pub use timing::*;
 
 pub const STANDPIPE: &str = env!("CARGO_BIN_EXE_standpipe");
 pub const REVISIONS: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", LEGACY, MODERN];
