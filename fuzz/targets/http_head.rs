@@ -11,6 +11,7 @@ use wire::http::{Framing, Head, Header, LastHead};
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     check(input);
     check(&[b"POST / HTTP/1.1\r\n", input, b"\r\n\r\n"].concat());
+    check(&[b"POST / HTTP/1.1\r\nContent-Length: 1\r\n", input, b"\r\n\r\n"].concat());
     check(&[b"GET ", input, b" HTTP/1.0\r\n\r\n"].concat());
 });
 
