@@ -27,7 +27,7 @@
 
 use std::collections::HashSet;
 
-use super::http::{is_value_byte, phrase};
+use super::http::{is_token, is_value_byte, phrase};
 
 #[cfg(test)]
 mod tests;
@@ -226,11 +226,6 @@ fn header(line: &[u8]) -> Option<(&str, &[u8])> {
     let colon = memchr::memchr(b':', line)?;
     let (name, value) = (line[..colon].trim_ascii(), line[colon + 1..].trim_ascii());
     (is_token(name) && is_value(value)).then_some((str::from_utf8(name).ok()?, value))
-}
-
-fn is_token(word: &[u8]) -> bool {
-    let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
-    !word.is_empty() && word.iter().all(allowed)
 }
 
 fn is_value(value: &[u8]) -> bool {

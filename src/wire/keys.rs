@@ -1,4 +1,5 @@
-//! The keys that the scan looks for, by the object that holds them, and their other spellings.
+//! The keys that the scan looks for, in one table for each object that holds them. It also
+//! recognizes a key that is written with escapes or in another case.
 
 use super::Field;
 use super::unescape::Chars;
@@ -45,27 +46,29 @@ pub const RESULT: Table = &[
 
 pub const ERROR: Table = &[("code", Field::Code)];
 
-pub enum Reading {
-    Ours(Field),
+pub enum KeyMatch {
+    Routed(Field),
+    /// It differs from a guarded key only by case.
     Lookalike,
     Other,
 }
 
-/// What a valid key, given without its quotes, is once its escapes are decoded.
+/// Looks a key up in `table` after decoding its escapes. `key` is valid and has no quotes.
 #[cold]
-pub fn read(table: Table, key: &[u8]) -> Reading {
+pub fn classify(table: Table, key: &[u8]) -> KeyMatch {
     for &(name, field) in table {
         if Chars::new(key).eq(name.chars()) {
-            return Reading::Ours(field);
+            return KeyMatch::Routed(field);
         }
         if is_guarded(field) && Chars::new(key).map(fold).eq(name.chars().map(fold)) {
-            return Reading::Lookalike;
+            return KeyMatch::Lookalike;
         }
     }
-    Reading::Other
+    KeyMatch::Other
 }
 
-/// Whether a child that took a lookalike for this member would get past a check of ours.
+/// Whether a key that differs from this one only by case must be flagged, because a child that
+/// accepted it would bypass one of our checks.
 pub const fn is_guarded(field: Field) -> bool {
     use Field::*;
     matches!(field, Jsonrpc | Id | Method | Params | Result | Error)
@@ -76,7 +79,7 @@ pub const fn guards_any(table: Table) -> bool {
     matches!(table, [(_, field), rest @ ..] if is_guarded(*field) || guards_any(rest))
 }
 
-/// Unicode's simple case folding, as far as it leads to ASCII.
+/// Unicode's simple case folding, for only those characters that fold to ASCII.
 fn fold(c: char) -> char {
     match c {
         '\u{17f}' => 's',

@@ -1,4 +1,4 @@
-//! Newline framing over a buffer that the caller owns and appends to.
+//! Splits input into lines. The caller owns the buffer and appends to it, and no line is copied.
 
 use std::ops::Range;
 
@@ -6,29 +6,30 @@ use std::ops::Range;
 #[derive(Debug, Default)]
 pub struct Lines {
     /// How many bytes at the front of the buffer are not input.
-    lead: usize,
+    reserved: usize,
     /// Where the unfinished line begins.
     start: usize,
-    /// How far it is known to have no line feed.
+    /// The search for a line feed resumes here.
     searched: usize,
 }
 
 impl Lines {
-    pub fn after(lead: usize) -> Lines {
-        Lines { lead, start: lead, searched: lead }
+    /// For a buffer whose first `reserved` bytes are not input.
+    pub fn after(reserved: usize) -> Lines {
+        Lines { reserved, start: reserved, searched: reserved }
     }
 
-    /// The next whole line, less its LF or CRLF.
+    /// The next complete line, without its LF or CRLF.
     #[inline]
     pub fn next(&mut self, buf: &[u8]) -> Option<Range<usize>> {
         let Some(found) = memchr::memchr(b'\n', &buf[self.searched..]) else {
             self.searched = buf.len();
             return None;
         };
-        let (start, feed) = (self.start, self.searched + found);
-        self.start = feed + 1;
-        self.searched = feed + 1;
-        Some(start..feed - usize::from(buf[start..feed].ends_with(b"\r")))
+        let (start, newline) = (self.start, self.searched + found);
+        self.start = newline + 1;
+        self.searched = newline + 1;
+        Some(start..newline - usize::from(buf[start..newline].ends_with(b"\r")))
     }
 
     /// How many bytes follow the last line returned.
@@ -38,8 +39,8 @@ impl Lines {
 
     /// Drops the lines that were returned from the front of `buf`.
     pub fn compact(&mut self, buf: &mut Vec<u8>) {
-        buf.drain(self.lead..self.start);
-        self.searched -= self.start - self.lead;
-        self.start = self.lead;
+        buf.drain(self.reserved..self.start);
+        self.searched -= self.start - self.reserved;
+        self.start = self.reserved;
     }
 }

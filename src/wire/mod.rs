@@ -2,14 +2,15 @@
 //! message means.
 
 pub mod envelope;
+mod fields;
 pub mod http;
 mod keys;
-mod lanes;
 mod lines;
 mod message;
 mod raw;
 mod salvage;
 mod scan;
+mod simd;
 mod splice;
 pub mod sse;
 mod string;
@@ -17,8 +18,9 @@ mod string;
 mod tests;
 mod unescape;
 
+pub use fields::{Field, Fields, Span};
 pub use lines::Lines;
-pub use message::{Field, Fields, Message, OwnedMessage, Span};
+pub use message::{Message, OwnedMessage};
 pub use raw::{Raw, quote};
 pub use salvage::salvage_id;
 pub use scan::{ScanError, scan};

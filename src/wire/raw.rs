@@ -1,5 +1,5 @@
-//! Reads and edits JSON that was already validated, without building a tree: what is not
-//! touched keeps its bytes. On other input the answers mean nothing, but nothing panics.
+//! Reads and edits JSON that was already validated, without building a tree. Whatever is not edited
+//! keeps its exact bytes. On invalid JSON the results are meaningless, but it must never panic.
 
 use std::borrow::Cow;
 use std::iter;
@@ -18,8 +18,8 @@ impl std::fmt::Debug for Raw<'_> {
 }
 
 impl<'a> Raw<'a> {
-    /// The member named `key`, however it is spelled. The last of several wins, as it does in
-    /// the parsers that children use.
+    /// The value of the member named `key`, even if the name has escapes. The last of several wins,
+    /// as it does in the parsers that children use.
     pub fn get(self, key: &str) -> Option<Raw<'a>> {
         self.members().filter(|(name, _)| name.is(key)).last().map(|(_, value)| value)
     }
@@ -27,13 +27,13 @@ impl<'a> Raw<'a> {
     /// An object's keys, with their quotes, and values. Empty for any other type.
     pub fn members(self) -> impl Iterator<Item = (Raw<'a>, Raw<'a>)> {
         let mut rest = self.0.strip_prefix(b"{").unwrap_or_default();
-        iter::from_fn(move || Some((take(&mut rest)?, take(&mut rest)?)))
+        iter::from_fn(move || Some((next_value(&mut rest)?, next_value(&mut rest)?)))
     }
 
     /// An array's elements. Empty for any other type.
     pub fn elements(self) -> impl Iterator<Item = Raw<'a>> {
         let mut rest = self.0.strip_prefix(b"[").unwrap_or_default();
-        iter::from_fn(move || take(&mut rest))
+        iter::from_fn(move || next_value(&mut rest))
     }
 
     /// A string's text. A lone surrogate becomes U+FFFD.
@@ -44,7 +44,7 @@ impl<'a> Raw<'a> {
         }
     }
 
-    /// The bytes of [`Raw::text`], which spares the UTF-8 check.
+    /// The same as [`Raw::text`], but as bytes and so without the UTF-8 check.
     #[inline]
     pub fn unquoted(self) -> Option<Cow<'a, [u8]>> {
         let inner = self.inner()?;
@@ -115,8 +115,8 @@ impl<'a> Raw<'a> {
         matches!(self.0, [b'{' | b'[', rest @ ..] if matches!(rest.trim_ascii_start(), b"}" | b"]"))
     }
 
-    /// This object with each named member set to the JSON given, in place or else at the end,
-    /// or removed for `None`. A changed key that was there twice is left at most once.
+    /// A copy of this object with `changes` applied. `Some` replaces a member in place or appends
+    /// it, and `None` removes it. A changed key that was there twice is left at most once.
     pub fn edit(self, changes: &[(&str, Option<&[u8]>)]) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.0.len() + 64);
         out.push(b'{');
@@ -128,9 +128,9 @@ impl<'a> Raw<'a> {
             out.push(b':');
             out.extend_from_slice(value);
         };
-        let mut due = smallvec::SmallVec::<[_; 8]>::from_slice(changes);
+        let mut pending = smallvec::SmallVec::<[_; 8]>::from_slice(changes);
         for (key, value) in self.members() {
-            let value = match due.iter_mut().find(|(name, _)| key.is(name)) {
+            let value = match pending.iter_mut().find(|(name, _)| key.is(name)) {
                 Some((_, change)) => change.take(),
                 None => Some(value.0),
             };
@@ -138,7 +138,7 @@ impl<'a> Raw<'a> {
                 put(key.0, value);
             }
         }
-        for (name, change) in due {
+        for (name, change) in pending {
             if let Some(value) = change {
                 put(quote(name).as_bytes(), value);
             }
@@ -170,14 +170,14 @@ fn decode(mut rest: &[u8]) -> Vec<u8> {
 }
 
 /// Takes the next key or value off the inside of an object or array.
-fn take<'a>(rest: &mut &'a [u8]) -> Option<Raw<'a>> {
-    let is_gap = |byte: &u8| matches!(byte, 0..=b' ' | b',' | b':');
-    let bytes = &rest[rest.iter().position(|byte| !is_gap(byte))?..];
+fn next_value<'a>(rest: &mut &'a [u8]) -> Option<Raw<'a>> {
+    let is_separator = |byte: &u8| matches!(byte, 0..=b' ' | b',' | b':');
+    let bytes = &rest[rest.iter().position(|byte| !is_separator(byte))?..];
     let len = match bytes[0] {
         b'}' | b']' => return None,
         b'"' => string::end::<false>(bytes, 1).ok()?,
         b'{' | b'[' => nested_len(bytes)?,
-        _ => bytes.iter().position(|byte| is_gap(byte) || matches!(byte, b'}' | b']'))?,
+        _ => bytes.iter().position(|byte| is_separator(byte) || matches!(byte, b'}' | b']'))?,
     };
     *rest = &bytes[len..];
     Some(Raw(&bytes[..len]))

@@ -1,5 +1,5 @@
-//! Finds the call that an invalid frame was meant to answer, so that it fails now and not at
-//! its timeout.
+//! Finds the call that an invalid frame was meant to answer, so that the call fails now and not at
+//! its timeout. It must never guess.
 
 use super::{Raw, string};
 
@@ -12,7 +12,7 @@ pub fn salvage_id(frame: &[u8]) -> Option<u64> {
         return None;
     }
     let (mut at, mut depth) = (0, 0usize);
-    let (mut id, mut replies) = (None, false);
+    let (mut id, mut is_reply) = (None, false);
     while let Some(&byte) = frame.get(at) {
         let start = at;
         at += 1;
@@ -26,7 +26,7 @@ pub fn salvage_id(frame: &[u8]) -> Option<u64> {
                     continue;
                 };
                 let key = Raw(&frame[start..end]);
-                replies |= key.is("result") || key.is("error");
+                is_reply |= key.is("result") || key.is("error");
                 if key.is("method") || key.is("id") && id.replace(integer(value)?).is_some() {
                     return None;
                 }
@@ -34,10 +34,10 @@ pub fn salvage_id(frame: &[u8]) -> Option<u64> {
             _ => {}
         }
     }
-    id.filter(|_| replies)
+    id.filter(|_| is_reply)
 }
 
-/// The integer that `value` begins with, provided that its end is in sight.
+/// The integer that `value` begins with. A comma or a brace must follow, or it may be cut short.
 fn integer(value: &[u8]) -> Option<u64> {
     Raw(value[..memchr::memchr2(b',', b'}', value)?].trim_ascii()).as_u64()
 }

@@ -1,7 +1,8 @@
-//! Validates one JSON-RPC message and notes where its routed members lie, in one pass with no
-//! allocation. Input never drives recursion: only the three levels that hold such members nest.
+//! Validates one JSON-RPC message and records where its routed members lie, in one pass with no
+//! allocation. Only the three levels that hold such members use recursion, so no input can overflow
+//! the stack.
 
-use super::keys::{self, Reading, Table};
+use super::keys::{self, KeyMatch, Table};
 use super::{Field, Fields, Span, string};
 
 /// How many arrays and objects may be open at once.
@@ -48,14 +49,14 @@ enum Cause {
 }
 
 impl ScanError {
-    /// Whether the fault is in the JSON itself, rather than in what we accept of it.
+    /// Whether the input is not valid JSON, as opposed to valid JSON that we refuse.
     pub fn is_syntax(&self) -> bool {
         !matches!(self.cause, Cause::Scalar | Cause::Duplicate | Cause::TooDeep | Cause::TooLong)
     }
 }
 
-/// The index after what was read.
-type Step = Result<usize, ScanError>;
+/// On success, the index after what was read.
+type ScanResult = Result<usize, ScanError>;
 
 #[cold]
 fn fail<T>(bytes: &[u8], at: usize, cause: Cause) -> Result<T, ScanError> {
@@ -74,11 +75,11 @@ pub fn scan(bytes: &mut [u8], fields: &mut Fields) -> Result<(), ScanError> {
         let valid = str::from_utf8(bytes).map_or_else(|error| error.valid_up_to(), str::len);
         return fail(bytes, valid, Cause::Utf8);
     }
-    let (start, first) = token(bytes, 0);
+    let (start, first) = next_token(bytes, 0);
     fields.batch = first == b'[';
     let end =
         if first == b'{' { object::<Top>(bytes, start, fields)? } else { value(bytes, start, 0)? };
-    let (end, _) = token(bytes, end);
+    let (end, _) = next_token(bytes, end);
     if end < bytes.len() {
         return fail(bytes, end, Cause::Trailing);
     }
@@ -88,7 +89,8 @@ pub fn scan(bytes: &mut [u8], fields: &mut Fields) -> Result<(), ScanError> {
     Ok(())
 }
 
-/// An object with members that we route on. A type for each lets its table compile to constants.
+/// An object with members that we route on. Each is its own type, so that its keys are constants in
+/// the code compiled for it.
 trait Level {
     const KEYS: Table;
     const DEPTH: usize;
@@ -113,8 +115,8 @@ levels! {
 }
 
 /// Reads the object whose brace is at `at`.
-fn object<L: Level>(bytes: &mut [u8], at: usize, fields: &mut Fields) -> Step {
-    let (mut at, mut opener) = token(bytes, at + 1);
+fn object<L: Level>(bytes: &mut [u8], at: usize, fields: &mut Fields) -> ScanResult {
+    let (mut at, mut opener) = next_token(bytes, at + 1);
     if opener == b'}' {
         return Ok(at + 1);
     }
@@ -124,9 +126,9 @@ fn object<L: Level>(bytes: &mut [u8], at: usize, fields: &mut Fields) -> Step {
         }
         let (after_key, field) = routed_key::<L>(bytes, at, fields)?;
         let after_colon = colon(bytes, after_key)?;
-        let (start, first) = token(bytes, after_colon);
+        let (start, first) = next_token(bytes, after_colon);
         let end = match (first, field) {
-            (b'"', _) => text(bytes, start)?,
+            (b'"', _) => quoted(bytes, start)?,
             (b'{', Some(Field::Params)) => object::<InParams>(bytes, start, fields)?,
             (b'{', Some(Field::Result)) => object::<InResult>(bytes, start, fields)?,
             (b'{', Some(Field::Error)) => object::<InError>(bytes, start, fields)?,
@@ -144,14 +146,15 @@ fn object<L: Level>(bytes: &mut [u8], at: usize, fields: &mut Fields) -> Step {
         if L::DEPTH == InMeta::DEPTH {
             fields.meta_members += 1;
         }
-        match token(bytes, end) {
-            (comma, b',') => (at, opener) = token(bytes, comma + 1),
+        match next_token(bytes, end) {
+            (comma, b',') => (at, opener) = next_token(bytes, comma + 1),
             (brace, b'}') => return Ok(brace + 1),
             (other, _) => return fail(bytes, other, Cause::Comma),
         }
     }
 }
 
+/// Reads the key whose quote is at `at`. Gives the index after it, and its field if it is routed.
 #[inline(always)]
 fn routed_key<L: Level>(
     bytes: &[u8],
@@ -164,45 +167,47 @@ fn routed_key<L: Level>(
             return Ok((at + name.len() + 2, Some(field)));
         }
     }
-    // With no lookalike to fear, only an escape could make this a key of ours.
+    // This level has no guarded keys, so a key with no escape that did not match above is not
+    // routed.
     if const { !keys::guards_any(L::KEYS) }
         && let Some(end) = string::short::<true>(bytes, at + 1)
     {
         return Ok((end, None));
     }
-    let end = text(bytes, at)?;
+    let end = quoted(bytes, at)?;
     let key = &bytes[at + 1..end - 1];
-    let folds = |&(name, field): &(&str, Field)| {
+    let differs_by_case = |&(name, field): &(&str, Field)| {
         keys::is_guarded(field) && key.eq_ignore_ascii_case(name.as_bytes())
     };
     if key.iter().all(|&byte| byte.is_ascii() && byte != b'\\') {
-        fields.lookalike |= L::KEYS.iter().any(folds);
+        fields.lookalike |= L::KEYS.iter().any(differs_by_case);
         return Ok((end, None));
     }
-    match keys::read(L::KEYS, key) {
-        Reading::Ours(field) => return Ok((end, Some(field))),
-        Reading::Lookalike => fields.lookalike = true,
-        Reading::Other => {}
+    match keys::classify(L::KEYS, key) {
+        KeyMatch::Routed(field) => return Ok((end, Some(field))),
+        KeyMatch::Lookalike => fields.lookalike = true,
+        KeyMatch::Other => {}
     }
     Ok((end, None))
 }
 
 /// Reads any value that begins at `at`, inside `outer` open objects.
-fn value(bytes: &mut [u8], mut at: usize, outer: usize) -> Step {
-    // The bracket that will close the innermost open value, and a bit for each one around it.
+fn value(bytes: &mut [u8], mut at: usize, outer: usize) -> ScanResult {
+    // `closer` is the bracket that ends the innermost open value. `objects` is a stack with one bit
+    // for each value around that one, set if it is an object.
     let mut closer = 0;
     let mut objects = [0u64; MAX_DEPTH / 64];
     let mut depth = 0;
     loop {
         let first;
-        (at, first) = token(bytes, at);
+        (at, first) = next_token(bytes, at);
         at = match first {
-            b'"' => text(bytes, at)?,
+            b'"' => quoted(bytes, at)?,
             b'{' | b'[' => {
                 if outer + depth >= MAX_DEPTH {
                     return fail(bytes, at, Cause::TooDeep);
                 }
-                let (inner, next) = token(bytes, at + 1);
+                let (inner, next) = next_token(bytes, at + 1);
                 // In ASCII each closing bracket comes two after its opening one.
                 if next != first + 2 {
                     let word = &mut objects[depth / 64];
@@ -225,7 +230,7 @@ fn value(bytes: &mut [u8], mut at: usize, outer: usize) -> Step {
             if depth == 0 {
                 return Ok(at);
             }
-            let (mark, byte) = token(bytes, at);
+            let (mark, byte) = next_token(bytes, at);
             at = mark + 1;
             if byte == b',' {
                 break;
@@ -246,19 +251,19 @@ fn value(bytes: &mut [u8], mut at: usize, outer: usize) -> Step {
 
 /// Reads a key and its colon.
 #[inline(always)]
-fn key(bytes: &mut [u8], at: usize) -> Step {
-    match token(bytes, at) {
-        (at, b'"') => colon(bytes, text(bytes, at)?),
+fn key(bytes: &mut [u8], at: usize) -> ScanResult {
+    match next_token(bytes, at) {
+        (at, b'"') => colon(bytes, quoted(bytes, at)?),
         (at, _) => fail(bytes, at, Cause::Key),
     }
 }
 
 #[inline(always)]
-fn colon(bytes: &mut [u8], at: usize) -> Step {
+fn colon(bytes: &mut [u8], at: usize) -> ScanResult {
     if bytes.get(at) == Some(&b':') {
         return Ok(at + 1);
     }
-    match token(bytes, at) {
+    match next_token(bytes, at) {
         (at, b':') => Ok(at + 1),
         (at, _) => fail(bytes, at, Cause::Colon),
     }
@@ -266,7 +271,7 @@ fn colon(bytes: &mut [u8], at: usize) -> Step {
 
 /// Reads the string whose quote is at `at`.
 #[inline(always)]
-fn text(bytes: &[u8], at: usize) -> Step {
+fn quoted(bytes: &[u8], at: usize) -> ScanResult {
     string::end::<true>(bytes, at + 1).or_else(|at| {
         fail(bytes, at, if bytes.get(at) == Some(&b'\\') { Cause::Escape } else { Cause::Control })
     })
@@ -274,7 +279,7 @@ fn text(bytes: &[u8], at: usize) -> Step {
 
 /// Reads a number, from after its sign.
 #[inline(always)]
-fn number(bytes: &[u8], mut at: usize) -> Step {
+fn number(bytes: &[u8], mut at: usize) -> ScanResult {
     at = if bytes.get(at) == Some(&b'0') { at + 1 } else { digits(bytes, at)? };
     if bytes.get(at) == Some(&b'.') {
         at = digits(bytes, at + 1)?;
@@ -287,7 +292,7 @@ fn number(bytes: &[u8], mut at: usize) -> Step {
 }
 
 #[inline(always)]
-fn digits(bytes: &[u8], start: usize) -> Step {
+fn digits(bytes: &[u8], start: usize) -> ScanResult {
     let mut at = start;
     while bytes.get(at).is_some_and(u8::is_ascii_digit) {
         at += 1;
@@ -295,17 +300,18 @@ fn digits(bytes: &[u8], start: usize) -> Step {
     if at == start { fail(bytes, at, Cause::Digit) } else { Ok(at) }
 }
 
-/// The next byte that is not space, and its index; 0 at the end. Blanks line breaks on the way.
+/// The index and value of the next byte that is not whitespace. The value is 0 at the end of input.
+/// Line breaks on the way are overwritten with spaces.
 #[inline(always)]
-fn token(bytes: &mut [u8], at: usize) -> (usize, u8) {
+fn next_token(bytes: &mut [u8], at: usize) -> (usize, u8) {
     if let Some(&byte @ b'!'..) = bytes.get(at) {
         return (at, byte);
     }
-    past_space(bytes, at)
+    skip_whitespace(bytes, at)
 }
 
 #[cold]
-fn past_space(bytes: &mut [u8], mut at: usize) -> (usize, u8) {
+fn skip_whitespace(bytes: &mut [u8], mut at: usize) -> (usize, u8) {
     while let Some(byte) = bytes.get_mut(at) {
         match *byte {
             b' ' | b'\t' => {}

@@ -1,4 +1,5 @@
-//! A message with a few ranges replaced, written out without being put together first.
+//! A message with a few ranges replaced. It can be written out piece by piece, so it allocates and
+//! copies nothing until then.
 
 use super::Span;
 
@@ -8,7 +9,7 @@ const MAX_EDITS: usize = 12;
 #[derive(Clone, Debug)]
 pub struct Splice<'a> {
     src: &'a [u8],
-    /// The first `count`, in the order of the source.
+    /// Only the first `count` are in use. They are sorted by their position in the source.
     edits: [(Span, &'a [u8]); MAX_EDITS],
     count: usize,
     len: usize,

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use wide::u8x16;
 
-use super::lanes::is;
+use super::simd::is;
 use super::{Raw, Splice};
 
-/// Appends an event. `data` has no CR or LF, and is JSON if it is not ASCII.
+/// Appends an event. `data` must have no CR or LF, and must be JSON unless it is all ASCII.
 pub fn write_event(out: &mut Vec<u8>, event: &str, data: &Splice) {
     out.reserve(event.len() + data.len() + "event: \ndata: \n\n".len());
     if !event.is_empty() {
@@ -23,8 +23,8 @@ pub fn write_event(out: &mut Vec<u8>, event: &str, data: &Splice) {
     out.extend_from_slice(b"\n\n");
 }
 
-/// Some clients split lines on these too. In JSON they occur only in strings, where an escape
-/// means the same.
+/// Some clients end a line at these characters too, so they are escaped. In JSON they occur only in
+/// strings, where the escape means the same.
 const SEPARATORS: [(&str, &str); 3] =
     [("\u{2028}", "\\u2028"), ("\u{2029}", "\\u2029"), ("\u{85}", "\\u0085")];
 
@@ -43,8 +43,8 @@ fn write_data(out: &mut Vec<u8>, data: &[u8]) {
     out.extend_from_slice(&data[written..]);
 }
 
-/// The next place from `at` where a separator may begin. Their first bytes alone are too common
-/// to stop at: curly quotes and dashes share them.
+/// The next index from `at` where a separator may begin. It compares two bytes of each, because
+/// curly quotes and dashes have the same first byte and are common.
 fn find_separator(data: &[u8], mut at: usize) -> Option<usize> {
     at += memchr::memchr2(0xe2, 0xc2, &data[at..])?;
     while let Some(window) = data[at..].first_chunk::<18>() {
@@ -72,7 +72,7 @@ pub struct Event {
 #[error("an event in the stream is too large")]
 pub struct TooLarge;
 
-/// An id is copied into every later event, and must fit in a header.
+/// Ids are bounded because each is copied into every later event, and must fit in a header.
 const MAX_ID: usize = 4096;
 
 /// Reads an event stream that arrives in pieces of any size.
@@ -106,7 +106,8 @@ impl Parser {
                 continue;
             }
             let end = memchr::memchr2(b'\r', b'\n', input).unwrap_or(input.len());
-            // The slack is for a field's name, and for other lines beside data of the full size.
+            // The extra room is for a field's name, and for an event's other lines when its data is
+            // as large as allowed.
             if self.data.len() + self.line.len() + end > self.max_event.saturating_add(2 * MAX_ID) {
                 return Err(TooLarge);
             }

@@ -1,20 +1,20 @@
-//! Crosses JSON strings, where nearly all the bytes of a large message are, with vector
-//! instructions. UTF-8 is not checked here.
+//! Finds the end of a JSON string with vector instructions, since strings hold nearly all the bytes
+//! of a large message. It can check escapes and control characters, but never checks UTF-8.
 
 use std::num::NonZeroU16;
 
 use wide::u8x16;
 
-use super::lanes::{is, letter, within};
+use super::simd::{is, letter, within};
 
-/// The index after the closing quote of the string whose text begins at `at`. With `CHECK`,
-/// a control character or a bad escape is an error at its index; without, only running out is.
+/// The index after the closing quote of the string whose text begins at `at`. A string that never
+/// ends is an error. With `CHECK`, so is a control character or a bad escape, at its index.
 #[inline(always)]
 pub fn end<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usize> {
-    short::<CHECK>(bytes, at).map_or_else(|| longer::<CHECK>(bytes, at), Ok)
+    short::<CHECK>(bytes, at).map_or_else(|| long::<CHECK>(bytes, at), Ok)
 }
 
-/// The same for a string of under 16 bytes with no escape, as most are.
+/// The fast path of [`end`], for a string of under 16 bytes with no escape. `None` for any other.
 #[inline(always)]
 pub fn short<const CHECK: bool>(bytes: &[u8], at: usize) -> Option<usize> {
     let chunk = bytes.get(at..)?.first_chunk()?;
@@ -24,7 +24,7 @@ pub fn short<const CHECK: bool>(bytes: &[u8], at: usize) -> Option<usize> {
 }
 
 #[inline(never)]
-fn longer<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usize> {
+fn long<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usize> {
     let at = next_stop::<CHECK>(bytes, at);
     if bytes.get(at) == Some(&b'"') { Ok(at + 1) } else { with_escapes::<CHECK>(bytes, at) }
 }
@@ -33,10 +33,10 @@ fn longer<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usize> {
 #[inline(always)]
 fn next_stop<const CHECK: bool>(bytes: &[u8], at: usize) -> usize {
     let find = |chunk| stops::<CHECK>(u8x16::new(chunk)).to_bitmask();
-    let mut rest = past_plain_blocks::<CHECK>(bytes.get(at..).unwrap_or_default());
+    let mut rest = skip_plain_blocks::<CHECK>(bytes.get(at..).unwrap_or_default());
     let stops = loop {
         let Some((chunk, after)) = rest.split_first_chunk() else {
-            // Load the last 16 bytes, and drop those that are behind us.
+            // Fewer than 16 bytes are left. Load the last 16, and shift out those already searched.
             let last = bytes.last_chunk().copied().unwrap_or_else(|| padded(bytes));
             break (find(last) | 1 << 16) >> (16 - rest.len());
         };
@@ -56,7 +56,7 @@ fn padded(short: &[u8]) -> [u8; 16] {
 }
 
 #[inline(always)]
-fn past_plain_blocks<const CHECK: bool>(mut rest: &[u8]) -> &[u8] {
+fn skip_plain_blocks<const CHECK: bool>(mut rest: &[u8]) -> &[u8] {
     while let Some((block, after)) = rest.split_first_chunk()
         && Block::load(block).is_plain::<CHECK>()
     {
@@ -68,7 +68,7 @@ fn past_plain_blocks<const CHECK: bool>(mut rest: &[u8]) -> &[u8] {
 /// Flipping this bit moves the quote next to the control characters, so one test finds both.
 const FLIP: u8x16 = u8x16::new([b'"' ^ 0x20; 16]);
 
-/// The lanes that are not plain text.
+/// The lanes that hold a backslash, a quote or, with `CHECK`, a control character.
 #[inline(always)]
 fn stops<const CHECK: bool>(lanes: u8x16) -> u8x16 {
     is(lanes, b'\\') | if CHECK { within(lanes ^ FLIP, 0, 0x20) } else { is(lanes, b'"') }
@@ -88,18 +88,18 @@ impl Block {
     fn is_plain<const CHECK: bool>(self) -> bool {
         let [a, b, c, d] = self.0;
         let any = |byte| is(a, byte) | is(b, byte) | is(c, byte) | is(d, byte);
-        let others = if CHECK { within(self.least(FLIP), 0, 0x20) } else { any(b'"') };
+        let others = if CHECK { within(self.min_bytes(FLIP), 0, 0x20) } else { any(b'"') };
         !(any(b'\\') | others).any()
     }
 
-    /// The least byte in each lane, after flipping those bits.
+    /// The minimum of each lane over the block's four vectors, after XOR with `flip`.
     #[inline(always)]
-    fn least(self, flip: u8x16) -> u8x16 {
+    fn min_bytes(self, flip: u8x16) -> u8x16 {
         let [a, b, c, d] = self.0;
         (a ^ flip).min(b ^ flip).min(c ^ flip).min(d ^ flip)
     }
 
-    /// One bit a byte, the first byte lowest.
+    /// A mask of the bytes that pass `test`. The first byte is the lowest bit.
     #[inline(always)]
     fn mask(self, test: impl Fn(u8x16) -> u8x16) -> u64 {
         let bits = |i: usize| u64::from(test(self.0[i]).to_bitmask()) << (16 * i);
@@ -107,7 +107,7 @@ impl Block {
     }
 }
 
-/// Judges 64 bytes at a time, so that text dense with escapes costs no branch for each.
+/// Reads the rest of a string 64 bytes at a time, so that many escapes do not cost a branch each.
 #[inline(never)]
 fn with_escapes<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usize> {
     let mut rest = bytes.get(at..).unwrap_or_default();
@@ -122,8 +122,8 @@ fn with_escapes<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usi
         if CHECK {
             let inside = closing.wrapping_sub(1) & !closing;
             let controls = |lanes| within(lanes, 0, 0x1f);
-            if controls(block.least(u8x16::ZERO)).any() && block.mask(controls) & inside != 0
-                || !escapes_hold(block, escaped & inside & !(backslashes | quotes), rest)
+            if controls(block.min_bytes(u8x16::ZERO)).any() && block.mask(controls) & inside != 0
+                || !escapes_are_valid(block, escaped & inside & !(backslashes | quotes), rest)
             {
                 break;
             }
@@ -133,10 +133,11 @@ fn with_escapes<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usi
         }
         (rest, carry) = (after, next_carry);
         if backslashes == 0 {
-            rest = past_plain_blocks::<CHECK>(rest);
+            rest = skip_plain_blocks::<CHECK>(rest);
         }
     }
-    // The last few bytes, or a block with a fault whose place is wanted.
+    // Go from stop to stop through the last few bytes, or through a block that has an error, to
+    // find its exact index.
     let mut at = bytes.len() - rest.len() - carry as usize;
     loop {
         at = next_stop::<CHECK>(bytes, at);
@@ -149,7 +150,7 @@ fn with_escapes<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usi
     }
 }
 
-/// The bytes that a backslash escapes, and whether the next block's first is one.
+/// A mask of the bytes that a backslash escapes, and 1 if the next block's first byte is escaped.
 #[inline(always)]
 fn escaped(backslashes: u64, carry: u64) -> (u64, u64) {
     const EVEN: u64 = 0x5555_5555_5555_5555;
@@ -162,10 +163,10 @@ fn escaped(backslashes: u64, carry: u64) -> (u64, u64) {
     (escaping << 1 | carry, escaping >> 63)
 }
 
-/// Whether each of `letters`, the bytes after a backslash, begins a valid escape. The block is
-/// the start of `bytes`. The commonest kinds are struck off first.
+/// Whether every byte in the mask `letters`, each of which follows a backslash, begins a valid
+/// escape. `block` is the start of `bytes`. The commonest escapes are cleared from the mask first.
 #[inline(always)]
-fn escapes_hold(block: Block, mut letters: u64, bytes: &[u8]) -> bool {
+fn escapes_are_valid(block: Block, mut letters: u64, bytes: &[u8]) -> bool {
     if letters == 0 {
         return true;
     }
@@ -175,7 +176,7 @@ fn escapes_hold(block: Block, mut letters: u64, bytes: &[u8]) -> bool {
     }
     let hex = block.mask(|lanes| within(lanes, b'0', b'9') | letter(lanes, b'f'));
     letters &= !(block.mask(|lanes| is(lanes, b'u')) & hex >> 1 & hex >> 2 & hex >> 3 & hex >> 4);
-    // Left are the rare letters, and a `\u` whose digits reach into the next block.
+    // What remains is a rare letter, or a `\u` whose digits reach into the next block.
     while letters != 0 {
         if escape_len(&bytes[letters.trailing_zeros() as usize..]).is_none() {
             return false;
@@ -185,7 +186,7 @@ fn escapes_hold(block: Block, mut letters: u64, bytes: &[u8]) -> bool {
     true
 }
 
-/// The length of the escape that `rest` begins with, its backslash being already taken.
+/// The length of the escape that `rest` begins with, not counting the backslash before it.
 #[inline]
 fn escape_len(rest: &[u8]) -> Option<usize> {
     match rest {

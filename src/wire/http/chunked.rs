@@ -1,23 +1,26 @@
 //! Decodes a chunked body in place. Lines must end in CRLF: parsers that disagree about a bare
 //! LF here are how requests get smuggled.
 
-use super::{HttpError, MAX_HEAD, is_value_byte, refuse};
+use super::charset::is_value_byte;
+use super::head::MAX_HEAD;
+use super::status::{HttpError, refuse};
 
 /// The most bytes in a chunk's size line, extensions included.
 const MAX_SIZE_LINE: usize = 4096;
 
-/// The state of one body. Once that has ended, it is ready for another.
+/// A decoder for one body at a time. It resets itself when the body ends.
 #[derive(Clone, Debug, Default)]
 pub struct Chunked {
-    state: State,
-    /// The size being read, then the bytes still due.
+    state: DecodeState,
+    /// The chunk's size while its size line is read, and then the bytes left in the chunk.
     size: u64,
     /// Bytes of framing since the last data.
-    framing: usize,
+    framing_len: usize,
 }
 
+/// Which part of the chunked encoding the next byte belongs to.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum State {
+enum DecodeState {
     #[default]
     SizeStart,
     Size,
@@ -37,12 +40,12 @@ enum State {
 impl Chunked {
     /// Strips the framing from `buf[*decoded..]` and advances `decoded` past the data.
     ///
-    /// True: the body has ended, and `buf[*decoded..]` is the next request. False: all input was
-    /// used, and more is needed.
+    /// Returns true if the body has ended, and `buf[*decoded..]` is then the next request. Returns
+    /// false if all the input was used and more is needed.
     pub fn decode(&mut self, buf: &mut Vec<u8>, decoded: &mut usize) -> Result<bool, HttpError> {
         let mut read = *decoded;
-        while read < buf.len() && self.state != State::Done {
-            if self.state != State::Data {
+        while read < buf.len() && self.state != DecodeState::Done {
+            if self.state != DecodeState::Data {
                 self.state = self.step(buf[read])?;
                 read += 1;
                 continue;
@@ -55,30 +58,30 @@ impl Chunked {
             *decoded += len;
             self.size -= len as u64;
             if self.size == 0 {
-                (self.state, self.framing) = (State::DataCr, 0);
+                (self.state, self.framing_len) = (DecodeState::DataCr, 0);
             }
         }
         buf.drain(*decoded..read);
-        let ended = self.state == State::Done;
+        let ended = self.state == DecodeState::Done;
         if ended {
             *self = Chunked::default();
         }
         Ok(ended)
     }
 
-    /// The bytes still due in the current chunk, so that one too large is refused unread.
+    /// The bytes left in the current chunk, so that the caller can refuse a large one unread.
     pub fn announced(&self) -> u64 {
-        if self.state == State::Data { self.size } else { 0 }
+        if self.state == DecodeState::Data { self.size } else { 0 }
     }
 
-    fn step(&mut self, byte: u8) -> Result<State, HttpError> {
-        use State::*;
-        self.framing += 1;
+    fn step(&mut self, byte: u8) -> Result<DecodeState, HttpError> {
+        use DecodeState::*;
+        self.framing_len += 1;
         if matches!(self.state, TrailerStart | Trailer | TrailerLf | LastLf) {
-            if self.framing > MAX_HEAD {
+            if self.framing_len > MAX_HEAD {
                 return refuse(431, "the trailers are larger than 64 KiB");
             }
-        } else if self.framing > MAX_SIZE_LINE {
+        } else if self.framing_len > MAX_SIZE_LINE {
             return refuse(400, "a chunk's size line is longer than 4 KiB");
         }
         if let (SizeStart | Size, Some(digit)) = (self.state, char::from(byte).to_digit(16)) {

@@ -7,11 +7,13 @@ use std::mem::MaybeUninit;
 use httparse::{Request, Status};
 use memchr::{memchr, memchr_iter};
 
-use super::{HttpError, MAX_HEAD, refuse};
+use super::status::{HttpError, refuse};
 use crate::wire::{Raw, Span};
 
+/// The most bytes in a request's head, or in its trailers.
+pub const MAX_HEAD: usize = 64 * 1024;
 const MAX_HEADERS: usize = 256;
-const KNOWN: usize = Header::McpName as usize + 1;
+const KNOWN_HEADERS: usize = Header::McpName as usize + 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -30,7 +32,7 @@ pub enum Framing {
     Chunked,
 }
 
-/// A header whose place is noted.
+/// A header whose value [`Head::get`] finds without a search.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Header {
     Host,
@@ -46,13 +48,13 @@ pub enum Header {
     McpName,
 }
 
-/// Its spans are into the buffer that it was parsed from.
+/// A parsed head. Its spans are offsets into the buffer that it was parsed from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Head {
     pub verb: Verb,
     pub method: Span,
     pub target: Span,
-    /// The head's bytes, with the blank line that ends it.
+    /// The head's length in bytes, including the blank line that ends it.
     pub len: usize,
     pub framing: Framing,
     pub http11: bool,
@@ -61,10 +63,10 @@ pub struct Head {
     /// There is a `Forwarded` or an `X-Forwarded-*` header.
     pub forwarded: bool,
     path: Span,
-    /// The value of Content-Length. It ends at 0 if there is none.
+    /// Where the value of Content-Length lies. The span ends at 0 if there is none.
     pub(super) length: Span,
-    /// No value ends at 0, so that stands for an absent one.
-    known: [Span; KNOWN],
+    /// The values, indexed by [`Header`]. A span that ends at 0 means that the header is absent.
+    known: [Span; KNOWN_HEADERS],
 }
 
 impl Head {
@@ -72,7 +74,8 @@ impl Head {
     /// gave `None` last time, so that a head sent a byte at a time costs linear time.
     pub fn parse(buf: &[u8], seen: usize) -> Result<Option<Head>, HttpError> {
         let buf = &buf[..buf.len().min(MAX_HEAD)];
-        // Some clients send a CRLF after a body. Each blank line would cost a parse, so few may.
+        // Some clients send a CRLF after a body, so a few blank lines are allowed. There is a limit
+        // because each one makes the head be parsed again.
         if buf.iter().take(5).take_while(|byte| matches!(byte, b'\r' | b'\n')).count() == 5 {
             return refuse(400, "blank lines come before the request line");
         }
@@ -190,46 +193,50 @@ fn interpret(request: &Request, buf: &[u8]) -> Result<Option<Head>, HttpError> {
     let Some((authority, path)) = split_target(verb, target) else {
         return refuse(400, "the request's target is neither a path nor an http URL");
     };
-    let (mut known, mut length) = ([Span::default(); KNOWN], Span::default());
+    let (mut known, mut length) = ([Span::default(); KNOWN_HEADERS], Span::default());
     let (mut framing, mut close, mut keep) = (None, false, http11);
     let (mut expect_continue, mut forwarded) = (false, false);
     for &httparse::Header { name, value } in request.headers.iter() {
-        match role(name.as_bytes()) {
-            Role::Known(header) => match &mut known[header as usize] {
+        match header_kind(name.as_bytes()) {
+            Kind::Known(header) => match &mut known[header as usize] {
                 first if first.end == 0 => *first = span(value),
                 first if first.of(buf) == value || header == Header::Accept => {}
                 _ => return refuse(400, given_twice(header)),
             },
-            Role::Length | Role::Coding if framing.is_some() => {
+            Kind::ContentLength | Kind::TransferEncoding if framing.is_some() => {
                 return refuse(400, "more than one Content-Length or Transfer-Encoding is given");
             }
-            Role::Length => match Raw(value).as_u64().filter(|length| length >> 60 == 0) {
+            Kind::ContentLength => match Raw(value).as_u64().filter(|length| length >> 60 == 0) {
                 Some(count) => (framing, length) = (Some(Framing::Length(count)), span(value)),
                 None if !value.is_empty() && value.iter().all(u8::is_ascii_digit) => {
                     return refuse(413, "Content-Length is too large");
                 }
                 None => return refuse(400, "Content-Length is not a number"),
             },
-            Role::Coding if !http11 => return refuse(400, "HTTP/1.0 has no chunked bodies"),
-            Role::Coding if value.eq_ignore_ascii_case(b"chunked") => {
+            Kind::TransferEncoding if !http11 => {
+                return refuse(400, "HTTP/1.0 has no chunked bodies");
+            }
+            Kind::TransferEncoding if value.eq_ignore_ascii_case(b"chunked") => {
                 framing = Some(Framing::Chunked);
             }
-            Role::Coding if value.is_empty() => {
+            Kind::TransferEncoding if value.is_empty() => {
                 return refuse(400, "Transfer-Encoding is empty, or its line is folded");
             }
-            Role::Coding => return refuse(501, "the only Transfer-Encoding served is chunked"),
-            Role::Connection if value == b"keep-alive" => keep = true,
-            Role::Connection => {
+            Kind::TransferEncoding => {
+                return refuse(501, "the only Transfer-Encoding served is chunked");
+            }
+            Kind::Connection if value == b"keep-alive" => keep = true,
+            Kind::Connection => {
                 for option in value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii) {
                     close |= option.eq_ignore_ascii_case(b"close");
                     keep |= option.eq_ignore_ascii_case(b"keep-alive");
                 }
             }
-            Role::Expect if value.eq_ignore_ascii_case(b"100-continue") => expect_continue = http11,
-            Role::Expect if value.is_empty() => {}
-            Role::Expect => return refuse(417, "the only Expect served is 100-continue"),
-            Role::Forwarded => forwarded = true,
-            Role::None => {}
+            Kind::Expect if value.eq_ignore_ascii_case(b"100-continue") => expect_continue = http11,
+            Kind::Expect if value.is_empty() => {}
+            Kind::Expect => return refuse(417, "the only Expect served is 100-continue"),
+            Kind::Forwarded => forwarded = true,
+            Kind::Other => {}
         }
     }
     if let Some(authority) = authority {
@@ -252,8 +259,8 @@ fn interpret(request: &Request, buf: &[u8]) -> Result<Option<Head>, HttpError> {
     }))
 }
 
-/// The authority, if the target is in absolute form, and the path. No other text passes for a
-/// path: put after an upstream's URL, it could change the host.
+/// Splits a target into its authority, if it is in absolute form, and its path. Any other target
+/// gives `None`: appended to an upstream's URL, it could change the host.
 fn split_target(verb: Verb, target: &[u8]) -> Option<(Option<&[u8]>, &[u8])> {
     let until = |text: &[u8], end| text.iter().position(|&byte| byte == end).unwrap_or(text.len());
     let before_query = &target[..until(target, b'?')];
@@ -268,20 +275,22 @@ fn split_target(verb: Verb, target: &[u8]) -> Option<(Option<&[u8]>, &[u8])> {
     Some((Some(authority), path))
 }
 
+/// What the parser does with a header.
 #[derive(Clone, Copy)]
-enum Role {
+enum Kind {
     Known(Header),
-    Length,
-    Coding,
+    ContentLength,
+    TransferEncoding,
     Connection,
     Expect,
     Forwarded,
-    None,
+    Other,
 }
 
 #[inline(always)]
-fn role(name: &[u8]) -> Role {
-    // A name is a token, in which only a letter's other case differs from it by this bit alone.
+fn header_kind(name: &[u8]) -> Kind {
+    // Compares four bytes at a time, with bit 0x20 set to ignore case. That is exact because
+    // httparse allows only token bytes, and none but a capital letter changes into a letter or `-`.
     #[inline(always)]
     fn is<const N: usize>(name: &[u8], lower: &[u8; N]) -> bool {
         let word = |bytes: &[u8; N], at: usize| {
@@ -293,24 +302,24 @@ fn role(name: &[u8]) -> Role {
         })
     }
     match name.len() {
-        4 if is(name, b"host") => Role::Known(Header::Host),
-        6 if is(name, b"accept") => Role::Known(Header::Accept),
-        6 if is(name, b"origin") => Role::Known(Header::Origin),
-        6 if is(name, b"expect") => Role::Expect,
-        8 if is(name, b"mcp-name") => Role::Known(Header::McpName),
-        9 if is(name, b"x-api-key") => Role::Known(Header::ApiKey),
-        9 if is(name, b"forwarded") => Role::Forwarded,
-        10 if is(name, b"mcp-method") => Role::Known(Header::McpMethod),
-        10 if is(name, b"connection") => Role::Connection,
-        12 if is(name, b"content-type") => Role::Known(Header::ContentType),
-        13 if is(name, b"authorization") => Role::Known(Header::Authorization),
-        14 if is(name, b"content-length") => Role::Length,
-        14 if is(name, b"mcp-session-id") => Role::Known(Header::SessionId),
-        16 if is(name, b"content-encoding") => Role::Known(Header::ContentEncoding),
-        17 if is(name, b"transfer-encoding") => Role::Coding,
-        20 if is(name, b"mcp-protocol-version") => Role::Known(Header::ProtocolVersion),
-        _ if is(name, b"x-forwarded-") => Role::Forwarded,
-        _ => Role::None,
+        4 if is(name, b"host") => Kind::Known(Header::Host),
+        6 if is(name, b"accept") => Kind::Known(Header::Accept),
+        6 if is(name, b"origin") => Kind::Known(Header::Origin),
+        6 if is(name, b"expect") => Kind::Expect,
+        8 if is(name, b"mcp-name") => Kind::Known(Header::McpName),
+        9 if is(name, b"x-api-key") => Kind::Known(Header::ApiKey),
+        9 if is(name, b"forwarded") => Kind::Forwarded,
+        10 if is(name, b"mcp-method") => Kind::Known(Header::McpMethod),
+        10 if is(name, b"connection") => Kind::Connection,
+        12 if is(name, b"content-type") => Kind::Known(Header::ContentType),
+        13 if is(name, b"authorization") => Kind::Known(Header::Authorization),
+        14 if is(name, b"content-length") => Kind::ContentLength,
+        14 if is(name, b"mcp-session-id") => Kind::Known(Header::SessionId),
+        16 if is(name, b"content-encoding") => Kind::Known(Header::ContentEncoding),
+        17 if is(name, b"transfer-encoding") => Kind::TransferEncoding,
+        20 if is(name, b"mcp-protocol-version") => Kind::Known(Header::ProtocolVersion),
+        _ if is(name, b"x-forwarded-") => Kind::Forwarded,
+        _ => Kind::Other,
     }
 }
 

@@ -5,7 +5,7 @@ use super::oracle::{PATHS, agrees_with_serde};
 use crate::wire::http::Chunked;
 use crate::wire::{Field, Fields, Lines, OwnedMessage, Raw, ScanError, salvage_id, scan};
 
-fn parcel(json: impl AsRef<[u8]>) -> Result<OwnedMessage, ScanError> {
+fn scanned(json: impl AsRef<[u8]>) -> Result<OwnedMessage, ScanError> {
     OwnedMessage::scan(json.as_ref().to_vec())
 }
 
@@ -17,10 +17,10 @@ fn accepts_what_serde_json_accepts_and_finds_the_same_members() {
         let whole = generate::message(&mut rng);
         if agrees_with_serde(&whole) {
             accepted += 1;
-            let parcel = parcel(&whole).unwrap();
-            lookalikes += usize::from(parcel.message().fields.lookalike);
+            let owned = scanned(&whole).unwrap();
+            lookalikes += usize::from(owned.message().fields.lookalike);
             for (count, (field, _)) in seen.iter_mut().zip(PATHS) {
-                *count += usize::from(parcel.message().get(field).is_some());
+                *count += usize::from(owned.message().get(field).is_some());
             }
         }
         for _ in 0..4 {
@@ -50,7 +50,7 @@ fn every_escape_is_judged_alike_at_every_place_in_a_block() {
             for (lead, after, pad) in [("", 0, 0), ("", 0, 70), ("", 70, 0), ("\\n", 70, 0)] {
                 let (before, after) = ("z".repeat(before), "z".repeat(after));
                 let json = format!("[\"{lead}{before}{piece}{after}\"{}]", "\n".repeat(pad));
-                assert_eq!(parcel(&json).is_ok(), expected, "{json}");
+                assert_eq!(scanned(&json).is_ok(), expected, "{json}");
                 if expected {
                     let string = Raw(json.as_bytes()).elements().next().unwrap();
                     assert_eq!(string.0.len(), json.len() - pad - 2, "{json}");
@@ -129,20 +129,20 @@ fn chunked_bodies_come_out_whole_at_every_split() {
             buf.extend_from_slice(&stream[split..]);
             assert_eq!(chunked.decode(&mut buf, &mut len), Ok(true));
             assert_eq!((&buf, len), (&body, body.len()));
-            assert_eq!(parcel(buf).is_ok(), expected);
+            assert_eq!(scanned(buf).is_ok(), expected);
         }
     }
 }
 
 #[test]
 fn the_id_may_come_last_and_nested_ids_are_not_it() {
-    let parcel =
-        parcel("{\"result\":{\"id\":1,\"a\":[{\"id\":2}]},\r\n\"\\u0069d\" : \"x\" }").unwrap();
-    assert_eq!(parcel.message().get(Field::Id), Some(Raw(b"\"x\"")));
-    assert_eq!(parcel.message().get(Field::Method), None);
-    let copy = parcel.message().to_owned_message();
+    let owned =
+        scanned("{\"result\":{\"id\":1,\"a\":[{\"id\":2}]},\r\n\"\\u0069d\" : \"x\" }").unwrap();
+    assert_eq!(owned.message().get(Field::Id), Some(Raw(b"\"x\"")));
+    assert_eq!(owned.message().get(Field::Method), None);
+    let copy = owned.message().to_owned_message();
     assert_eq!(copy.message().bytes, br#"{"result":{"id":1,"a":[{"id":2}]},  "\u0069d" : "x" }"#);
-    assert_eq!(copy.message().span(Field::Id), parcel.message().span(Field::Id));
+    assert_eq!(copy.message().span(Field::Id), owned.message().span(Field::Id));
 }
 
 #[test]
@@ -182,7 +182,7 @@ fn an_error_names_its_cause_and_place() {
         ),
     ];
     for &(json, message, is_syntax) in cases {
-        let error = parcel(json).unwrap_err();
+        let error = scanned(json).unwrap_err();
         assert_eq!((error.to_string().as_str(), error.is_syntax()), (message, is_syntax));
     }
 }

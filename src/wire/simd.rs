@@ -1,4 +1,4 @@
-//! Tests on 16 bytes at once. Each gives all ones in the lanes where it holds.
+//! Comparisons on 16 bytes at once. Each gives 0xff in the lanes that match, and 0 in the rest.
 
 use wide::u8x16;
 

@@ -1,11 +1,12 @@
-//! A client's heads on one connection nearly always differ only in Content-Length. Comparing one
-//! with the last costs a tenth of parsing it, and gives the same result.
+//! A cache of the last head on one connection. A client's heads nearly always differ only in
+//! Content-Length, and comparing costs less than parsing. It must never give another result than
+//! parsing would.
 
 use super::{Framing, Head, HttpError};
 use crate::wire::Raw;
 
-/// A longer head is not remembered.
-const MAX_KEPT: usize = 2048;
+/// A longer head is not cached.
+const MAX_CACHED: usize = 2048;
 
 #[derive(Default)]
 pub struct LastHead {
@@ -18,13 +19,13 @@ impl LastHead {
     #[inline]
     pub fn parse(&mut self, buf: &[u8], seen: usize) -> Result<Option<Head>, HttpError> {
         if seen == 0
-            && let Some(head) = self.repeated(buf)
+            && let Some(head) = self.lookup(buf)
         {
             return Ok(Some(head));
         }
         let parsed = Head::parse(buf, seen)?;
         if let Some(head) =
-            parsed.as_ref().filter(|head| head.length.end != 0 && head.len <= MAX_KEPT)
+            parsed.as_ref().filter(|head| head.length.end != 0 && head.len <= MAX_CACHED)
         {
             self.head = Some(head.clone());
             buf[..head.len].clone_into(&mut self.bytes);
@@ -32,16 +33,18 @@ impl LastHead {
         Ok(parsed)
     }
 
+    /// The cached head, if `buf` begins with the same bytes apart from the digits of its length.
     #[inline]
-    fn repeated(&self, buf: &[u8]) -> Option<Head> {
+    fn lookup(&self, buf: &[u8]) -> Option<Head> {
         let last = self.head.as_ref()?;
-        let (buf, place) =
+        let (buf, digits) =
             (buf.get(..last.len)?, last.length.start as usize..last.length.end as usize);
-        let length = Raw(&buf[place.clone()]).as_u64().filter(|length| length >> 60 == 0)?;
-        // A proxy's connection carries many callers' tokens, so the time must not tell where two differ.
+        let length = Raw(&buf[digits.clone()]).as_u64().filter(|length| length >> 60 == 0)?;
+        // Compares in constant time: a proxy's connection carries many callers' tokens, and timing
+        // must not reveal where two of them differ.
         let differences = |a: &[u8], b: &[u8]| a.iter().zip(b).fold(0, |sum, (a, b)| sum | (a ^ b));
-        let before = differences(&buf[..place.start], &self.bytes);
-        let after = differences(&buf[place.end..], &self.bytes[place.end..]);
+        let before = differences(&buf[..digits.start], &self.bytes);
+        let after = differences(&buf[digits.end..], &self.bytes[digits.end..]);
         (before | after == 0).then(|| {
             let mut head = last.clone();
             head.framing = Framing::Length(length);
@@ -71,7 +74,7 @@ mod tests {
     fn another_length_is_a_repeat() {
         let mut last = LastHead::default();
         last.parse(b"POST / HTTP/1.1\r\nContent-Length: 12\r\n\r\n", 0).unwrap();
-        let head = last.repeated(b"POST / HTTP/1.1\r\nContent-Length: 97\r\n\r\n").unwrap();
+        let head = last.lookup(b"POST / HTTP/1.1\r\nContent-Length: 97\r\n\r\n").unwrap();
         assert_eq!(head.framing, Framing::Length(97));
     }
 }
