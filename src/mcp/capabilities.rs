@@ -1,7 +1,10 @@
-//! The questions that a client has said it can answer.
+//! A client's capabilities: which kinds of question it has said it can answer.
 
 use super::Method;
 use crate::wire::Raw;
+
+/// The key of modern tasks in `capabilities.extensions`.
+pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
 
 /// A set of client capabilities. The bits are stored in session ids, so they never change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! An error that standpipe itself writes.
+//! An error that standpipe itself writes, as opposed to one that it passes on from a child.
 
 use super::Reason;
 
@@ -35,7 +35,7 @@ impl Fault {
         Fault { data: Some(members), ..self }
     }
 
-    /// The JSON-RPC response. `id` is the request's own token, where it could be read.
+    /// The JSON-RPC response. `id` is the request's id exactly as it was sent, if it could be read.
     pub fn render(&self, id: Option<&[u8]>) -> Vec<u8> {
         let id = id.map_or(String::new(), |id| format!(r#""id":{},"#, String::from_utf8_lossy(id)));
         let more = self.data.as_ref().map_or(String::new(), |data| format!(",{data}"));

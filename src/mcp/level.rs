@@ -1,6 +1,8 @@
 //! The severity of a log message.
 
-super::vocabulary! {
+use super::string_enum::string_enum;
+
+string_enum! {
     /// Least severe first.
     Level {
         Debug = "debug",

@@ -1,36 +1,40 @@
-//! A child's replies, for a client of another revision. `None` means unchanged.
+//! Translates a child's results and error codes for a client of another revision. To "lower" a
+//! message is to rewrite it for an older revision. `None` means unchanged, and nothing is copied.
 
 use super::Revision::{self, *};
 pub use super::question::{answer, question};
-use super::rewrite::{self, Changes};
-use super::{Method, Reason, SERVER_INFO, content};
+use super::rewrite::{self, ObjectEdit};
+use super::server_info::SERVER_INFO;
+use super::{Method, Reason, content};
 use crate::wire::Raw;
 
 const RESOURCE_NOT_FOUND: i32 = -32002;
 const INTERNAL_ERROR: i32 = -32603;
 
-/// Whether [`result`] could change anything. Where it cannot, a reply is never looked into.
+/// Whether [`result`] could change anything. If not, the reply need not be read at all.
 pub fn needed(method: Method, child: Revision, client: Revision) -> bool {
     let holds_content = matches!(method, Method::ToolsCall | Method::PromptsGet);
     child > client && (child.is_modern() || holds_content && client < V2025_06_18)
 }
 
-/// A complete result, for a legacy client.
+/// Translates a complete result for a legacy client.
 pub fn result(method: Method, result: Raw, child: Revision, client: Revision) -> Option<Vec<u8>> {
     if !needed(method, child, client) {
         return None;
     }
-    let mut changes = Changes::to(result);
+    let mut changes = ObjectEdit::new(result);
     if child.is_modern() {
-        changes.cut(&["resultType", "ttlMs", "cacheScope"]);
-        changes.cut_within("_meta", SERVER_INFO);
+        changes.remove(&["resultType", "ttlMs", "cacheScope"]);
+        changes.remove_nested("_meta", SERVER_INFO);
     }
     match method {
         Method::ToolsCall => tool_result(result, client, &mut changes),
-        Method::ToolsList => changes.change("tools", |tools| rewrite::each(tools, content::tool)),
-        Method::PromptsGet => changes.change("messages", |messages| {
-            rewrite::each(messages, |message| {
-                rewrite::member(message, "content", |block| content::block(block, client))
+        Method::ToolsList => {
+            changes.update("tools", |tools| rewrite::map_elements(tools, content::lower_tool))
+        }
+        Method::PromptsGet => changes.update("messages", |messages| {
+            rewrite::map_elements(messages, |message| {
+                rewrite::map_member(message, "content", |block| content::lower_block(block, client))
             })
         }),
         _ => {}
@@ -38,7 +42,7 @@ pub fn result(method: Method, result: Raw, child: Revision, client: Revision) ->
     changes.apply()
 }
 
-fn tool_result(result: Raw, client: Revision, changes: &mut Changes) {
+fn tool_result(result: Raw, client: Revision, changes: &mut ObjectEdit) {
     let structured = result.get("structuredContent");
     if let Some(wrapped) = structured.and_then(content::as_object) {
         changes.set("structuredContent", wrapped);
@@ -47,11 +51,13 @@ fn tool_result(result: Raw, client: Revision, changes: &mut Changes) {
         return;
     }
     let blocks = result.get("content").unwrap_or(Raw(b"[]"));
-    let lowered = rewrite::each(blocks, |block| content::block(block, client));
-    // A server that gives text beside structured content has said what it wants a reader to see.
-    let has_text = || blocks.elements().any(|block| content::is(block, "text"));
+    let lowered = rewrite::map_elements(blocks, |block| content::lower_block(block, client));
+    // This client cannot read structured content, so it gets that as text, unless the server gave
+    // text of its own.
+    let has_text = || blocks.elements().any(|block| content::has_type(block, "text"));
     if let Some(structured) = structured.filter(|value| !value.is_null() && !has_text()) {
-        let (blocks, text) = (rewrite::or_same(lowered, blocks), content::serialized(structured));
+        let (blocks, text) =
+            (rewrite::or_original(lowered, blocks), content::json_text_block(structured));
         let all = Raw(&blocks).elements().map(|block| block.0).chain([&text[..]]);
         changes.set("content", rewrite::array(all));
     } else if let Some(lowered) = lowered {

@@ -1,6 +1,8 @@
 //! The methods that are routed by name. They are also the bounded set of metric labels.
 
-super::vocabulary! {
+use super::string_enum::string_enum;
+
+string_enum! {
     Method {
         ToolsCall = "tools/call",
         ToolsList = "tools/list",

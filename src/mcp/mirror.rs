@@ -1,5 +1,5 @@
-//! The HTTP headers in which a modern request repeats parts of its body. A proxy in front may have
-//! acted on the header, so the two must agree. An error names the header and never quotes a value.
+//! Checks and builds the HTTP headers in which a modern request repeats parts of its body. A proxy
+//! may have acted on the header, so the two must agree. An error never quotes a value.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -8,11 +8,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::{Fault, Method, Reason};
+use crate::wire::http::is_token;
 use crate::wire::{Field, Message, Raw};
 
 const PREFIX: &str = "=?base64?";
 const SUFFIX: &str = "?=";
-/// How far down a tool's nested `properties` annotations are looked for.
+/// How many levels of a tool's nested `properties` are searched for annotations.
 const MAX_DEPTH: usize = 32;
 
 /// The text that a header value stands for. `None` if the value is not valid.
@@ -67,8 +68,8 @@ pub fn check(
     }
     let Some(field) = named_field(method) else { return Ok(()) };
     match (mcp_name, text(field)) {
-        // With no name in the body either, the child has the better error to give. For tasks the
-        // header comes from an extension, which a client of the core protocol may not follow.
+        // If the body has no name either, the child gives the clearer error. For tasks the header
+        // is optional: an extension defines it, and a client may not follow that.
         (None, None) => Ok(()),
         (None, Some(_)) if method.is_task() => Ok(()),
         (None, Some(_)) => Err(mismatch("Mcp-Name", MISSING)),
@@ -100,30 +101,32 @@ struct Param {
 }
 
 impl Params {
-    /// Reads a tool's `x-mcp-header` annotations. One that cannot be a header's name, or repeats
-    /// another, is passed over.
+    /// Reads a tool's `x-mcp-header` annotations. One is skipped if it is not a valid header name,
+    /// or if an earlier one has the same name.
     pub fn of(tool: Raw) -> Params {
         let mut params = Params::default();
         if let Some(schema) = tool.get("inputSchema") {
-            params.gather(schema, &mut Vec::new());
+            params.collect_from(schema, &mut Vec::new());
         }
         let mut seen = HashSet::new();
         params.0.retain(|param| seen.insert(param.header.to_ascii_lowercase()));
         params
     }
 
-    fn gather(&mut self, schema: Raw, path: &mut Vec<String>) {
+    fn collect_from(&mut self, schema: Raw, path: &mut Vec<String>) {
         let Some(properties) = schema.get("properties").filter(|_| path.len() < MAX_DEPTH) else {
             return;
         };
         for (key, property) in properties.members() {
             path.push(key.text().unwrap_or_default().into_owned());
-            if let Some(name) =
-                property.get("x-mcp-header").and_then(Raw::text).filter(|name| is_token(name))
+            if let Some(name) = property
+                .get("x-mcp-header")
+                .and_then(Raw::text)
+                .filter(|name| is_token(name.as_bytes()))
             {
                 self.0.push(Param { header: format!("Mcp-Param-{name}"), path: path.clone() });
             }
-            self.gather(property, path);
+            self.collect_from(property, path);
             path.pop();
         }
     }
@@ -132,7 +135,8 @@ impl Params {
         self.0.is_empty()
     }
 
-    /// Checks a request's `Mcp-Param-*` headers, given by whole name. Others than ours are ignored.
+    /// Checks a request's `Mcp-Param-*` headers, whose names include that prefix. Headers that the
+    /// tool does not declare are ignored.
     pub fn check(
         &self,
         arguments: Option<Raw>,
@@ -149,7 +153,7 @@ impl Params {
             }
             for (_, header) in sent {
                 let header = decode(header).ok_or_else(|| mismatch(&param.header, INVALID))?;
-                if !value.is_some_and(|value| repeats(&header, value)) {
+                if !value.is_some_and(|value| header_matches(&header, value)) {
                     return Err(mismatch(&param.header, DIFFERS));
                 }
             }
@@ -180,8 +184,8 @@ impl Param {
     }
 }
 
-/// Numbers are compared by value, so that `42` repeats `42.0`.
-fn repeats(header: &[u8], value: Raw) -> bool {
+/// Whether a decoded header has this value. Numbers are compared by value, so `42` matches `42.0`.
+fn header_matches(header: &[u8], value: Raw) -> bool {
     match value.unquoted() {
         Some(text) => *text == *header,
         None => {
@@ -191,15 +195,8 @@ fn repeats(header: &[u8], value: Raw) -> bool {
     }
 }
 
-/// From 2^53 on, different integers round to one float.
+/// Parses a number below 2^53 in size. From there on, different integers round to the same float.
 fn safe_number(text: &[u8]) -> Option<f64> {
     let number: f64 = std::str::from_utf8(text).ok()?.parse().ok()?;
     (number.abs() < (1u64 << 53) as f64).then_some(number)
-}
-
-fn is_token(name: &str) -> bool {
-    !name.is_empty()
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
 }

@@ -1,4 +1,5 @@
-//! The protocol's vocabulary, and translation between its revisions. Pure.
+//! The protocol's names, and translation between its revisions. Nothing here does I/O, reads a
+//! clock or keeps state between messages.
 
 mod capabilities;
 mod content;
@@ -13,6 +14,7 @@ mod reason;
 mod revision;
 mod rewrite;
 mod server_info;
+mod string_enum;
 #[cfg(test)]
 mod tests;
 
@@ -23,37 +25,3 @@ pub use method::Method;
 pub use reason::Reason;
 pub use revision::{Revision, Transport, allows};
 pub use server_info::ServerInfo;
-
-/// The key in a modern result's `_meta` that names the server.
-const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
-/// The key in `capabilities.extensions` of modern tasks.
-const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
-
-/// Defines an enum whose variants each have one spelling on the wire.
-macro_rules! vocabulary {
-    ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $text:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $name { $($(#[$note])* $variant,)+ }
-
-        impl $name {
-            pub const ALL: &[$name] = &[$($name::$variant,)+];
-
-            pub const fn as_str(self) -> &'static str {
-                match self { $($name::$variant => $text,)+ }
-            }
-
-            #[inline]
-            pub fn parse(text: &[u8]) -> Option<$name> {
-                Self::ALL.iter().copied().find(|word| word.as_str().as_bytes() == text)
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(self.as_str())
-            }
-        }
-    };
-}
-use vocabulary;

@@ -1,32 +1,34 @@
-//! A child's questions and their answers, between revisions. `None` means unchanged.
+//! Translates a child's questions, and their answers, between revisions. `None` means unchanged.
 
 use super::Revision::{self, *};
-use super::rewrite::{self, Changes};
+use super::rewrite::{self, ObjectEdit};
 use super::{Method, content};
 use crate::wire::Raw;
 
 /// The params of a child's question, for a client of any revision. `id` is unique to the question.
 pub fn question(method: Method, params: Raw, client: Revision, id: u64) -> Option<Vec<u8>> {
-    let mut changes = Changes::to(params);
+    let mut changes = ObjectEdit::new(params);
     match method {
         Method::Elicitation if params.get("mode").is_some_and(|mode| mode.is("url")) => {
             if client.is_modern() {
-                changes.cut(&["elicitationId"]);
+                changes.remove(&["elicitationId"]);
             } else if params.get("elicitationId").is_none() {
                 changes.set("elicitationId", format!(r#""standpipe-{id}""#).into_bytes());
             }
         }
         Method::Elicitation if client < V2025_11_25 => {
-            changes.cut(&["mode"]);
-            changes.change("requestedSchema", |schema| {
-                rewrite::member(schema, "properties", |fields| {
-                    rewrite::each_value(fields, titled_choice)
+            changes.remove(&["mode"]);
+            changes.update("requestedSchema", |schema| {
+                rewrite::map_member(schema, "properties", |fields| {
+                    rewrite::map_values(fields, one_of_to_enum)
                 })
             });
         }
         Method::Sampling if !client.is_modern() => {
-            changes.change("messages", |all| rewrite::each(all, |one| message(one, client)));
-            changes.change("tools", |tools| rewrite::each(tools, content::tool));
+            changes.update("messages", |all| {
+                rewrite::map_elements(all, |one| lower_message(one, client))
+            });
+            changes.update("tools", |tools| rewrite::map_elements(tools, content::lower_tool));
         }
         _ => {}
     }
@@ -38,11 +40,12 @@ pub fn answer(method: Method, result: Raw, child: Revision) -> Option<Vec<u8>> {
     if method != Method::Sampling || child >= V2025_11_25 {
         return None;
     }
-    rewrite::member(result, "content", |content| {
+    rewrite::map_member(result, "content", |content| {
         if !content.is_array() {
-            return content::sampled_block(content, child);
+            return content::lower_sampling_block(content, child);
         }
-        let lower = |block| rewrite::or_same(content::sampled_block(block, child), block);
+        let lower =
+            |block| rewrite::or_original(content::lower_sampling_block(block, child), block);
         let blocks: Vec<_> = content.elements().map(lower).collect();
         if let [only] = &blocks[..] {
             return Some(only.to_vec());
@@ -54,32 +57,38 @@ pub fn answer(method: Method, result: Raw, child: Revision) -> Option<Vec<u8>> {
                 format!("[{} omitted]", field("type").unwrap_or_default()).into()
             })
         });
-        Some(content::text(&texts.collect::<Vec<_>>().join("\n")))
+        Some(content::text_block(&texts.collect::<Vec<_>>().join("\n")))
     })
 }
 
-/// One sampling message as one or more, joined by commas: before 2025-11-25 each holds one block.
-fn message(message: Raw, client: Revision) -> Option<Vec<u8>> {
-    let lower = |block: Raw| content::sampled_block(block, client);
+/// Rewrites one sampling message. Before 2025-11-25 a message holds only one block, so the result
+/// may be several messages, joined by commas.
+fn lower_message(message: Raw, client: Revision) -> Option<Vec<u8>> {
+    let lower = |block: Raw| content::lower_sampling_block(block, client);
     let content = message.get("content")?;
     if !content.is_array() {
-        return rewrite::member(message, "content", lower);
+        return rewrite::map_member(message, "content", lower);
     }
     if client >= V2025_11_25 {
-        return rewrite::member(message, "content", |blocks| rewrite::each(blocks, lower));
+        return rewrite::map_member(message, "content", |blocks| {
+            rewrite::map_elements(blocks, lower)
+        });
     }
     let role = message.get("role")?;
-    let holding = |block: &[u8]| [br#"{"role":"#, role.0, br#","content":"#, block, b"}"].concat();
+    let with_content =
+        |block: &[u8]| [br#"{"role":"#, role.0, br#","content":"#, block, b"}"].concat();
     if content.is_empty() {
-        return Some(holding(&content::text("")));
+        return Some(with_content(&content::text_block("")));
     }
-    let split: Vec<_> =
-        content.elements().map(|block| holding(&rewrite::or_same(lower(block), block))).collect();
+    let split: Vec<_> = content
+        .elements()
+        .map(|block| with_content(&rewrite::or_original(lower(block), block)))
+        .collect();
     Some(split.join(&b','))
 }
 
-/// A choice among titled constants, as the `enum` and `enumNames` of 2025-06-18.
-fn titled_choice(field: Raw) -> Option<Vec<u8>> {
+/// Rewrites a `oneOf` of titled constants as the `enum` and `enumNames` of 2025-06-18.
+fn one_of_to_enum(field: Raw) -> Option<Vec<u8>> {
     let options = field.get("oneOf")?;
     let column = |key| {
         let values: Option<Vec<_>> =

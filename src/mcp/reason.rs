@@ -1,7 +1,9 @@
 //! The one list of ways that a request can end. It feeds an error's `data.reason`, the log, the
 //! `outcome` label and the manual.
 
-super::vocabulary! {
+use super::string_enum::string_enum;
+
+string_enum! {
     Reason {
         Ok = "ok",
         Error = "error",
@@ -33,8 +35,8 @@ super::vocabulary! {
 }
 
 impl Reason {
-    /// The JSON-RPC code and the HTTP status of a refusal, and what the word means. The first
-    /// four are outcomes only, which standpipe never writes as errors.
+    /// The JSON-RPC code, the HTTP status and the manual's description. The first four reasons are
+    /// only outcomes, which standpipe never writes as errors.
     const fn entry(self) -> (i32, u16, &'static str) {
         use Reason::*;
         match self {

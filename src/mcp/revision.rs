@@ -1,6 +1,8 @@
 //! Protocol revisions, transports, and which go together.
 
-super::vocabulary! {
+use super::string_enum::string_enum;
+
+string_enum! {
     /// Oldest first, so that `<` means older.
     Revision {
         V2024_11_05 = "2024-11-05",
@@ -11,7 +13,7 @@ super::vocabulary! {
     }
 }
 
-super::vocabulary! {
+string_enum! {
     Transport {
         Stdio = "stdio",
         Sse = "sse",
@@ -24,7 +26,7 @@ impl Revision {
     pub const NEWEST_LEGACY: Revision = Revision::V2025_11_25;
     pub const MODERN: Revision = Revision::V2026_07_28;
 
-    /// Whether it has no `initialize`.
+    /// Whether it is of the modern era, which has no `initialize`.
     pub fn is_modern(self) -> bool {
         self > Revision::NEWEST_LEGACY
     }

@@ -18,21 +18,21 @@ pub fn array<T: AsRef<[u8]>>(elements: impl IntoIterator<Item = T>) -> Vec<u8> {
 }
 
 /// `changed`, or else the original.
-pub fn or_same(changed: Option<Vec<u8>>, original: Raw<'_>) -> Cow<'_, [u8]> {
+pub fn or_original(changed: Option<Vec<u8>>, original: Raw<'_>) -> Cow<'_, [u8]> {
     changed.map_or(Cow::Borrowed(original.0), Cow::Owned)
 }
 
 /// The array with `change` applied to each element.
-pub fn each(elements: Raw, change: impl Fn(Raw) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+pub fn map_elements(elements: Raw, change: impl Fn(Raw) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
     let all: Vec<_> =
-        elements.elements().map(|element| or_same(change(element), element)).collect();
+        elements.elements().map(|element| or_original(change(element), element)).collect();
     all.iter().any(|element| matches!(element, Cow::Owned(_))).then(|| array(all))
 }
 
 /// The object with `change` applied to each member's value.
-pub fn each_value(object: Raw, change: impl Fn(Raw) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+pub fn map_values(object: Raw, change: impl Fn(Raw) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
     let all: Vec<_> =
-        object.members().map(|(key, value)| (key, or_same(change(value), value))).collect();
+        object.members().map(|(key, value)| (key, or_original(change(value), value))).collect();
     all.iter().any(|(_, value)| matches!(value, Cow::Owned(_))).then(|| {
         let members: Vec<_> =
             all.iter().map(|(key, value)| [key.0, b":", value].concat()).collect();
@@ -41,7 +41,7 @@ pub fn each_value(object: Raw, change: impl Fn(Raw) -> Option<Vec<u8>>) -> Optio
 }
 
 /// The object with `change` applied to one member's value.
-pub fn member(
+pub fn map_member(
     object: Raw,
     key: &str,
     change: impl FnOnce(Raw) -> Option<Vec<u8>>,
@@ -50,15 +50,15 @@ pub fn member(
     Some(object.edit(&[(key, Some(&value))]))
 }
 
-/// Changes to the members of one object, gathered so that it is copied once.
-pub struct Changes<'a> {
+/// Collects changes to the members of one object, so that the object is copied only once.
+pub struct ObjectEdit<'a> {
     object: Raw<'a>,
     members: Vec<(&'static str, Option<Vec<u8>>)>,
 }
 
-impl<'a> Changes<'a> {
-    pub fn to(object: Raw<'a>) -> Changes<'a> {
-        Changes { object, members: Vec::new() }
+impl<'a> ObjectEdit<'a> {
+    pub fn new(object: Raw<'a>) -> ObjectEdit<'a> {
+        ObjectEdit { object, members: Vec::new() }
     }
 
     pub fn set(&mut self, key: &'static str, value: Vec<u8>) {
@@ -66,7 +66,7 @@ impl<'a> Changes<'a> {
     }
 
     /// Removes those of `keys` that are there.
-    pub fn cut(&mut self, keys: &[&'static str]) {
+    pub fn remove(&mut self, keys: &[&'static str]) {
         for (name, _) in self.object.members() {
             if let Some(&key) = keys.iter().find(|key| name.is(key))
                 && self.members.iter().all(|(seen, _)| *seen != key)
@@ -76,14 +76,14 @@ impl<'a> Changes<'a> {
         }
     }
 
-    pub fn change(&mut self, key: &'static str, change: impl FnOnce(Raw) -> Option<Vec<u8>>) {
+    pub fn update(&mut self, key: &'static str, change: impl FnOnce(Raw) -> Option<Vec<u8>>) {
         if let Some(value) = self.object.get(key).and_then(change) {
             self.set(key, value);
         }
     }
 
     /// Removes `inner` from the object at `key`, and `key` too if that leaves it empty.
-    pub fn cut_within(&mut self, key: &'static str, inner: &str) {
+    pub fn remove_nested(&mut self, key: &'static str, inner: &str) {
         if let Some(outer) = self.object.get(key).filter(|outer| outer.get(inner).is_some()) {
             let rest = outer.edit(&[(inner, None)]);
             self.members.push((key, (!Raw(&rest).is_empty()).then_some(rest)));
@@ -96,9 +96,9 @@ impl<'a> Changes<'a> {
         (!edits.is_empty()).then(|| self.object.edit(&edits))
     }
 
-    /// The object, changed or not.
+    /// The edited object, or a copy of the original if nothing changed.
     pub fn into_vec(self) -> Vec<u8> {
         let object = self.object;
-        or_same(self.apply(), object).into_owned()
+        or_original(self.apply(), object).into_owned()
     }
 }

@@ -1,8 +1,13 @@
-//! What a server said of itself in either era, and the same told to a client of either era.
+//! A server's name, revision and capabilities. They are read from its handshake in either era, and
+//! written as the handshake's result for a client of either era.
 
-use super::rewrite::Changes;
-use super::{Revision, SERVER_INFO, TASKS_EXTENSION, handshake};
+use super::capabilities::TASKS_EXTENSION;
+use super::rewrite::ObjectEdit;
+use super::{Revision, handshake};
 use crate::wire::{Raw, quote};
+
+/// The key in a modern result's `_meta` that names the server.
+pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServerInfo {
@@ -26,7 +31,7 @@ impl ServerInfo {
         }
     }
 
-    /// The revision comes out legacy if the server lists no other.
+    /// The revision is a legacy one if the server lists no modern one that we know.
     pub fn from_discover(result: Raw) -> Result<ServerInfo, String> {
         let offered = result.get("supportedVersions");
         match offered.and_then(handshake::pick) {
@@ -35,7 +40,8 @@ impl ServerInfo {
         }
     }
 
-    /// standpipe's own, on the merged endpoint. It offers everything, as a reload may add any server.
+    /// What the merged endpoint says of itself. It offers every capability, because a reload may
+    /// add any server.
     pub fn merged() -> ServerInfo {
         let capabilities = concat!(
             r#"{"tools":{"listChanged":true},"prompts":{"listChanged":true},"#,
@@ -54,7 +60,7 @@ impl ServerInfo {
             result.get("_meta").and_then(|meta| meta.get(SERVER_INFO)).or(result.get("serverInfo")),
         );
         // A modern server need not name itself, but a legacy client must be given both fields.
-        let mut server_info = Changes::to(info);
+        let mut server_info = ObjectEdit::new(info);
         let [name, version] =
             ["name", "version"].map(|key| match info.get(key).and_then(Raw::text) {
                 Some(text) => text.into_owned(),
@@ -66,10 +72,10 @@ impl ServerInfo {
         let member =
             format!(r#""{SERVER_INFO}":{{"name":{},"version":{}}}"#, quote(&name), quote(&version));
 
-        let mut rest = Changes::to(result);
-        rest.cut(&["protocolVersion", "capabilities", "serverInfo"]);
-        rest.cut(&["supportedVersions", "resultType", "ttlMs", "cacheScope"]);
-        rest.cut_within("_meta", SERVER_INFO);
+        let mut rest = ObjectEdit::new(result);
+        rest.remove(&["protocolVersion", "capabilities", "serverInfo"]);
+        rest.remove(&["supportedVersions", "resultType", "ttlMs", "cacheScope"]);
+        rest.remove_nested("_meta", SERVER_INFO);
         ServerInfo {
             revision,
             name,
@@ -87,12 +93,14 @@ impl ServerInfo {
         found.is_some_and(|value| value.is_object() || value.is_true())
     }
 
-    /// The member for a modern result's `_meta`. Icons and the like would swell every reply.
+    /// The member for a modern result's `_meta`. It has only the name and version, because icons
+    /// and the like would enlarge every reply.
     pub fn server_info_member(&self) -> &[u8] {
         &self.server_info_member
     }
 
-    /// `tasks` is whether this client has the child to itself: legacy tasks are visible to all.
+    /// The result of `initialize`. Pass `tasks` only if this client has the child to itself,
+    /// because a legacy child shows every task to every client.
     pub fn initialize_result(&self, client: Revision, tasks: bool) -> Vec<u8> {
         Raw(&self.rest).edit(&[
             ("protocolVersion", Some(quote(client.as_str()).as_bytes())),
@@ -101,7 +109,8 @@ impl ServerInfo {
         ])
     }
 
-    /// It may not be cached: a restart or a reload can change it, and nothing would say so.
+    /// The result of `server/discover`. Its TTL is 0, because a restart or a reload can change it
+    /// and no notification would say so.
     pub fn discover_result(&self, supported: &[Revision]) -> Vec<u8> {
         let rest = Raw(&self.rest);
         let meta = rest.get("_meta").filter(|meta| meta.is_object()).unwrap_or(Raw(b"{}"));
@@ -116,12 +125,12 @@ impl ServerInfo {
     }
 
     fn capabilities(&self, legacy_tasks: bool, modern_tasks: bool) -> Vec<u8> {
-        let mut capabilities = Changes::to(Raw(&self.capabilities));
+        let mut capabilities = ObjectEdit::new(Raw(&self.capabilities));
         if !legacy_tasks {
-            capabilities.cut(&["tasks"]);
+            capabilities.remove(&["tasks"]);
         }
         if !modern_tasks {
-            capabilities.cut_within("extensions", TASKS_EXTENSION);
+            capabilities.remove_nested("extensions", TASKS_EXTENSION);
         }
         capabilities.into_vec()
     }

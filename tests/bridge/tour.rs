@@ -4,7 +4,7 @@ use crate::*;
 
 /// `child` is the revision that standpipe speaks to it.
 pub fn take(client: &Client, revision: &str, child: &str, mode: &str, sandbox: &Sandbox) {
-    greeting(client, revision);
+    handshake(client, revision);
     assert_eq!(client.about()["revision"], child);
     requests(client);
     content(client, child);
@@ -22,9 +22,9 @@ pub fn capabilities(revision: &str) -> Value {
     }
 }
 
-fn greeting(client: &Client, revision: &str) {
+fn handshake(client: &Client, revision: &str) {
     let info = json!({"name": "scripted", "version": "1.2.3"});
-    let greeting = if client.is_modern() {
+    let info = if client.is_modern() {
         let found = client.result("server/discover", json!({}));
         assert!(found["supportedVersions"].as_array().unwrap().contains(&json!(revision)));
         assert_eq!(found["_meta"][meta_key("serverInfo")], info);
@@ -35,8 +35,8 @@ fn greeting(client: &Client, revision: &str) {
         assert_eq!(client.result("ping", json!({})), json!({}));
         client.hello.clone()
     };
-    assert_eq!(greeting["instructions"], "How to use scripted.");
-    assert_eq!(greeting["capabilities"]["tools"], json!({"listChanged": true}));
+    assert_eq!(info["instructions"], "How to use scripted.");
+    assert_eq!(info["capabilities"]["tools"], json!({"listChanged": true}));
 }
 
 fn requests(client: &Client) {

@@ -110,8 +110,8 @@ pub fn receive(line: &[u8]) {
             state.listens.retain(|(listen, _)| listen != id);
         }
         (None, Some(id)) => {
-            if let Some(asker) = STATE.lock().questions.remove(&id.to_string()) {
-                let _ = asker.send(message);
+            if let Some(sender) = STATE.lock().questions.remove(&id.to_string()) {
+                let _ = sender.send(message);
             }
         }
         _ => {}

@@ -45,8 +45,8 @@ pub fn ask(call: &Call, args: &Value) -> Outcome {
 fn ask_by_request(call: &Call, questions: &[Value], round: u64) -> Vec<Value> {
     let ask = |(n, question): (usize, &Value)| {
         let id = json!(format!("q-{}-{round}-{n}", call.id));
-        let (asker, answer) = mpsc::channel();
-        STATE.lock().questions.insert(id.to_string(), asker);
+        let (sender, answer) = mpsc::channel();
+        STATE.lock().questions.insert(id.to_string(), sender);
         let (method, params) = (&question["method"], &question["params"]);
         let request = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
         journal("ask", request.to_string().as_bytes());

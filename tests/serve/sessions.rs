@@ -3,7 +3,7 @@
 use crate::*;
 
 #[test]
-fn clients_are_greeted_from_the_childs_one_handshake() {
+fn clients_are_initialized_from_the_childs_one_handshake() {
     each(&[], &["--name", "demo"], |gateway| {
         let clients = [gateway.legacy(), gateway.legacy(), gateway.legacy()];
         for client in &clients {

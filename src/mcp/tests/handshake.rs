@@ -87,10 +87,9 @@ fn results_name_the_server_briefly() {
 
 #[test]
 fn a_child_that_says_the_least_still_gives_a_valid_greeting() {
-    let greeting =
-        ServerInfo::from_discover(Raw(br#"{"supportedVersions":["2026-07-28"]}"#)).unwrap();
+    let info = ServerInfo::from_discover(Raw(br#"{"supportedVersions":["2026-07-28"]}"#)).unwrap();
     assert_eq!(
-        parsed(greeting.initialize_result(V2025_06_18, false)),
+        parsed(info.initialize_result(V2025_06_18, false)),
         json!({
             "protocolVersion": "2025-06-18",
             "capabilities": {},

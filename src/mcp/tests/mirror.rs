@@ -8,9 +8,9 @@ use crate::wire::{OwnedMessage, Raw};
 fn complaint(method: Method, mut params: Value, headers: [Option<&str>; 3]) -> Option<String> {
     params["_meta"] = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28"});
     let body = json!({"jsonrpc": "2.0", "id": 1, "method": method.as_str(), "params": params});
-    let parcel = OwnedMessage::scan(body.to_string().replace('/', r"\/").into_bytes()).unwrap();
+    let owned = OwnedMessage::scan(body.to_string().replace('/', r"\/").into_bytes()).unwrap();
     let [version, mcp_method, name] = headers.map(|header| header.map(str::as_bytes));
-    let fault = mirror::check(parcel.message(), method, version, mcp_method, name).err()?;
+    let fault = mirror::check(owned.message(), method, version, mcp_method, name).err()?;
     assert_eq!((fault.status, fault.code), (400, -32020));
     Some(fault.message)
 }
