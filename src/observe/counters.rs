@@ -1,4 +1,5 @@
-//! The counts of one server's calls on one loop: plain integers, which nothing else writes.
+//! The counts of one server's calls on one loop. Only that loop writes them, so they are plain
+//! integers with no lock.
 
 use std::time::Duration;
 
@@ -25,30 +26,31 @@ pub(super) const BOUNDS: [u64; 14] = [
 /// Holds only the methods and outcomes that have occurred, which are few.
 #[derive(Clone, Default)]
 pub struct Counters {
-    pub(super) methods: Vec<Tally>,
+    pub(super) methods: Vec<MethodCounts>,
 }
 
 #[derive(Clone)]
-pub(super) struct Tally {
+pub(super) struct MethodCounts {
     pub method: Method,
     pub outcomes: Vec<(Reason, u64)>,
-    /// Not cumulative. The last is for calls past every bound.
+    /// The calls in each duration bucket, not cumulative. The last is for calls past every bound.
     pub buckets: [u64; BOUNDS.len() + 1],
+    /// The sum of the durations.
     pub micros: u64,
 }
 
 impl Counters {
     pub fn record(&mut self, method: Method, outcome: Reason, duration: Duration) {
         let micros = duration.as_micros() as u64;
-        let tally = self.tally(method);
-        tally.add(outcome, 1);
-        tally.buckets[BOUNDS.iter().take_while(|&&bound| micros > bound).count()] += 1;
-        tally.micros += micros;
+        let counts = self.counts_for(method);
+        counts.add(outcome, 1);
+        counts.buckets[BOUNDS.iter().take_while(|&&bound| micros > bound).count()] += 1;
+        counts.micros += micros;
     }
 
     pub fn merge(&mut self, other: &Counters) {
         for theirs in &other.methods {
-            let ours = self.tally(theirs.method);
+            let ours = self.counts_for(theirs.method);
             theirs.outcomes.iter().for_each(|&(outcome, count)| ours.add(outcome, count));
             ours.buckets.iter_mut().zip(theirs.buckets).for_each(|(sum, count)| *sum += count);
             ours.micros += theirs.micros;
@@ -56,20 +58,25 @@ impl Counters {
     }
 
     pub fn total(&self) -> u64 {
-        self.methods.iter().flat_map(|tally| tally.buckets).sum()
+        self.methods.iter().flat_map(|counts| counts.buckets).sum()
     }
 
-    fn tally(&mut self, method: Method) -> &mut Tally {
-        let known = self.methods.iter().position(|tally| tally.method == method);
+    fn counts_for(&mut self, method: Method) -> &mut MethodCounts {
+        let known = self.methods.iter().position(|counts| counts.method == method);
         let index = known.unwrap_or_else(|| {
-            self.methods.push(Tally { method, outcomes: Vec::new(), buckets: [0; _], micros: 0 });
+            self.methods.push(MethodCounts {
+                method,
+                outcomes: Vec::new(),
+                buckets: [0; _],
+                micros: 0,
+            });
             self.methods.len() - 1
         });
         &mut self.methods[index]
     }
 }
 
-impl Tally {
+impl MethodCounts {
     fn add(&mut self, outcome: Reason, count: u64) {
         match self.outcomes.iter_mut().find(|(known, _)| *known == outcome) {
             Some((_, sum)) => *sum += count,

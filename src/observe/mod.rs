@@ -1,11 +1,13 @@
-//! Logs, metrics and status. Each loop counts for itself, and a [`Report`] is put together only
-//! when somebody asks.
+//! Logs, metrics and status. Each loop keeps its own counts, which are summed into a [`Report`]
+//! only when one is requested. Nothing here may make a loop wait for I/O.
 
 mod counters;
 pub mod log;
 mod prometheus;
 mod report;
+mod server_report;
 
 pub use self::log::{Record, access_log};
 pub use counters::Counters;
-pub use report::{ChildReport, ChildState, Report, ServerReport};
+pub use report::Report;
+pub use server_report::{ChildReport, ChildState, ServerReport};

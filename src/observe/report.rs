@@ -1,58 +1,15 @@
-//! A snapshot of the gateway, summed over its loops, and its form as `/status`.
+//! A snapshot of the whole gateway, summed over its loops, and the `/status` and `/metrics` pages
+//! that are written from it. It holds copies, and never reads a running loop.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Counters;
-use crate::mcp::{Reason, Revision};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ChildState {
-    Starting,
-    Ready,
-    Stopping,
-    /// Waiting to restart.
-    Waiting,
-}
-
-impl ChildState {
-    /// A server is in the first of these that any of its children is in.
-    pub(super) const ALL: [ChildState; 4] =
-        [ChildState::Ready, ChildState::Starting, ChildState::Waiting, ChildState::Stopping];
-
-    pub(super) fn as_str(self) -> &'static str {
-        match self {
-            ChildState::Starting => "starting",
-            ChildState::Ready => "ready",
-            ChildState::Stopping => "stopping",
-            ChildState::Waiting => "waiting",
-        }
-    }
-}
-
-pub struct ChildReport {
-    pub pid: Option<u32>,
-    pub state: ChildState,
-    pub in_flight: usize,
-    pub uptime: Duration,
-}
-
-#[derive(Default)]
-pub struct ServerReport {
-    pub name: String,
-    pub mode: &'static str,
-    pub revision: Option<Revision>,
-    pub children: Vec<ChildReport>,
-    pub restarts: u64,
-    pub in_flight: usize,
-    pub queued: usize,
-    /// Whether it is retried only on demand.
-    pub parked: bool,
-    pub last_error: Option<String>,
-    pub calls: Counters,
-}
+use super::counters::{BOUNDS, MethodCounts};
+use super::prometheus::Page;
+use super::{ChildState, ServerReport, log};
+use crate::mcp::Reason;
 
 #[derive(Default)]
 pub struct Report {
@@ -83,7 +40,7 @@ impl Report {
 
     /// The body of `/status`, with the servers whose slugs are `visible`.
     pub fn status_json(&self, visible: &dyn Fn(&str) -> bool) -> String {
-        let servers = self.real_servers().filter(|(slug, _)| visible(slug));
+        let servers = self.configured_servers().filter(|(slug, _)| visible(slug));
         let status = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "uptime_seconds": self.uptime.as_secs(),
@@ -95,86 +52,107 @@ impl Report {
         format!("{status}\n")
     }
 
-    pub(super) fn real_servers(&self) -> impl Iterator<Item = (&String, &ServerReport)> {
+    /// The body of `/metrics`.
+    pub fn prometheus(&self) -> String {
+        let mut page = Page::default();
+        self.write_calls(&mut page);
+        self.write_servers(&mut page);
+        self.write_gateway(&mut page);
+        page.finish()
+    }
+
+    fn write_calls(&self, page: &mut Page) {
+        let mut methods: Vec<(String, &MethodCounts)> = Vec::new();
+        for (slug, server) in &self.servers {
+            let labels =
+                |counts: &MethodCounts| format!(r#"server="{slug}",method="{}""#, counts.method);
+            methods.extend(server.calls.methods.iter().map(|counts| (labels(counts), counts)));
+        }
+
+        page.family("calls_total", "counter", "Calls that have ended.");
+        for (labels, counts) in &methods {
+            for (outcome, count) in &counts.outcomes {
+                page.sample(format_args!(r#"{{{labels},outcome="{outcome}"}}"#), count);
+            }
+        }
+
+        page.family("call_duration_seconds", "histogram", "Time from a call's arrival to its end.");
+        let seconds = |micros: u64| micros as f64 / 1e6;
+        for (labels, counts) in &methods {
+            let mut count = 0;
+            for (index, in_bucket) in counts.buckets.iter().enumerate() {
+                count += in_bucket;
+                let bound = BOUNDS.get(index).map_or("+Inf".into(), |&b| seconds(b).to_string());
+                page.sample(format_args!(r#"_bucket{{{labels},le="{bound}"}}"#), count);
+            }
+            page.sample(format_args!("_sum{{{labels}}}"), seconds(counts.micros));
+            page.sample(format_args!("_count{{{labels}}}"), count);
+        }
+    }
+
+    fn write_servers(&self, page: &mut Page) {
+        let mut each = |name, kind, help, value: fn(&ServerReport) -> u64| {
+            page.family(name, kind, help);
+            for (slug, server) in self.configured_servers() {
+                page.sample(format_args!(r#"{{server="{slug}"}}"#), value(server));
+            }
+        };
+        each("calls_in_flight", "gauge", "Calls that children hold.", |s| s.in_flight as u64);
+        each("calls_queued", "gauge", "Calls that wait for a child.", |s| s.queued as u64);
+        each("child_restarts_total", "counter", "Children started again.", |s| s.restarts);
+
+        page.family("children", "gauge", "Children in each state.");
+        for (slug, server) in self.configured_servers() {
+            for state in ChildState::ALL {
+                let (count, state) = (server.children_in(state), state.as_str());
+                page.sample(format_args!(r#"{{server="{slug}",state="{state}"}}"#), count);
+            }
+        }
+    }
+
+    fn write_gateway(&self, page: &mut Page) {
+        page.family("requests_refused_total", "counter", "Requests that never became calls.");
+        for (reason, count) in &self.refused {
+            page.sample(format_args!(r#"{{reason="{reason}"}}"#), count);
+        }
+        for (name, kind, help, value) in [
+            ("sessions", "gauge", "Sessions held in memory.", self.sessions as u64),
+            ("connections", "gauge", "Open connections from clients.", self.connections as u64),
+            ("log_lines_dropped_total", "counter", "Lines that stderr missed.", log::dropped()),
+            ("draining", "gauge", "1 once standpipe is stopping.", self.draining.into()),
+            ("uptime_seconds", "gauge", "Time since standpipe started.", self.uptime.as_secs()),
+        ] {
+            page.family(name, kind, help);
+            page.sample(format_args!(""), value);
+        }
+        page.family("build_info", "gauge", "The version of standpipe.");
+        page.sample(format_args!(r#"{{version="{}"}}"#, env!("CARGO_PKG_VERSION")), 1);
+    }
+
+    /// Every server but the merged endpoint's own entry.
+    fn configured_servers(&self) -> impl Iterator<Item = (&String, &ServerReport)> {
         self.servers.iter().filter(|(slug, _)| !slug.is_empty())
-    }
-}
-
-impl ServerReport {
-    pub fn merge(&mut self, other: ServerReport) {
-        if self.name.is_empty() {
-            self.name = other.name;
-        }
-        if self.mode.is_empty() {
-            self.mode = other.mode;
-        }
-        self.revision = self.revision.or(other.revision);
-        self.children.extend(other.children);
-        self.restarts += other.restarts;
-        self.in_flight += other.in_flight;
-        self.queued += other.queued;
-        self.parked |= other.parked;
-        self.last_error = self.last_error.take().or(other.last_error);
-        self.calls.merge(&other.calls);
-    }
-
-    pub(super) fn children_in(&self, state: ChildState) -> usize {
-        self.children.iter().filter(|child| child.state == state).count()
-    }
-
-    fn state(&self) -> &'static str {
-        match ChildState::ALL.into_iter().find(|&state| self.children_in(state) > 0) {
-            Some(state @ (ChildState::Ready | ChildState::Starting)) => state.as_str(),
-            _ if self.parked => "parked",
-            Some(state) => state.as_str(),
-            None => "idle",
-        }
-    }
-
-    fn status(&self, slug: &str) -> Value {
-        let children = self.children.iter().map(|child| {
-            json!({
-                "pid": child.pid,
-                "state": child.state.as_str(),
-                "in_flight": child.in_flight,
-                "uptime_seconds": child.uptime.as_secs(),
-            })
-        });
-        json!({
-            "name": self.name,
-            "slug": slug,
-            "mode": self.mode,
-            "revision": self.revision.map(Revision::as_str),
-            "state": self.state(),
-            "restarts": self.restarts,
-            "in_flight": self.in_flight,
-            "queued": self.queued,
-            "calls": self.calls.total(),
-            "last_error": self.last_error,
-            "children": children.collect::<Value>(),
-        })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mcp::Method;
-
-    fn child(state: ChildState) -> ChildReport {
-        ChildReport { pid: Some(9), state, in_flight: 1, uptime: Duration::from_millis(2500) }
-    }
+    use crate::mcp::{Method, Revision};
+    use crate::observe::{ChildReport, Counters};
 
     #[test]
     fn status_sums_the_loops_and_shows_only_visible_servers() {
         let mut calls = Counters::default();
         calls.record(Method::ToolsCall, Reason::Ok, Duration::ZERO);
         let counted = || ServerReport { calls: calls.clone(), ..ServerReport::default() };
-        let home = ServerReport {
+        let uptime = Duration::from_millis(2500);
+        let child = ChildReport { pid: Some(9), state: ChildState::Ready, in_flight: 1, uptime };
+        let running = ServerReport {
             name: "my \"git\"".into(),
             mode: "shared",
             revision: Some(Revision::MODERN),
-            children: vec![child(ChildState::Ready)],
+            children: vec![child],
             restarts: 3,
             in_flight: 1,
             queued: 4,
@@ -182,7 +160,7 @@ mod tests {
             ..counted()
         };
         let mut report = Report::default();
-        for git in [counted(), home, counted()] {
+        for git in [counted(), running, counted()] {
             let servers = [("git".into(), git), ("".into(), counted()), ("hr".into(), counted())];
             let servers = servers.into();
             let uptime = Duration::from_secs(7);
@@ -210,17 +188,35 @@ mod tests {
     }
 
     #[test]
-    fn a_servers_state_is_that_of_its_best_child() {
-        use ChildState::*;
-        for (states, parked, expected) in [
-            (&[Waiting, Ready, Starting][..], false, "ready"),
-            (&[Stopping, Starting], true, "starting"),
-            (&[Stopping, Waiting], false, "waiting"),
-            (&[Waiting], true, "parked"),
-            (&[], false, "idle"),
-        ] {
-            let children = states.iter().copied().map(child).collect();
-            assert_eq!(ServerReport { children, parked, ..Default::default() }.state(), expected);
+    fn buckets_are_inclusive_cumulative_and_summed_over_loops() {
+        let mut report = Report::default();
+        for (outcome, micros) in
+            [(Reason::Ok, 1_000), (Reason::Ok, 1_001), (Reason::Timeout, 301_000_000)]
+        {
+            let mut one = Report { refused: [(Reason::TooLarge, 2)].into(), ..Report::default() };
+            for slug in ["git", ""] {
+                let calls = &mut one.servers.entry(slug.into()).or_default().calls;
+                calls.record(Method::ToolsCall, outcome, Duration::from_micros(micros));
+            }
+            report.merge(one);
         }
+        let page = report.prometheus().replace(r#"server="git",method="tools/call""#, "L");
+        for expected in [
+            r#"calls_total{L,outcome="ok"} 2"#,
+            r#"calls_total{L,outcome="timeout"} 1"#,
+            r#"calls_total{server="",method="tools/call",outcome="ok"} 2"#,
+            r#"call_duration_seconds_bucket{L,le="0.00025"} 0"#,
+            r#"call_duration_seconds_bucket{L,le="0.001"} 1"#,
+            r#"call_duration_seconds_bucket{L,le="300"} 2"#,
+            r#"call_duration_seconds_bucket{L,le="+Inf"} 3"#,
+            r#"call_duration_seconds_sum{L} 301.002001"#,
+            r#"call_duration_seconds_count{L} 3"#,
+            r#"children{server="git",state="ready"} 0"#,
+            r#"requests_refused_total{reason="too_large"} 6"#,
+            r#"sessions 0"#,
+        ] {
+            assert!(page.contains(&format!("\nstandpipe_{expected}\n")), "{expected} in {page}");
+        }
+        assert!(!page.contains(r#"children{server="""#));
     }
 }

@@ -1,5 +1,5 @@
-//! One line of the log, as text or JSON. Whatever it is given, it stays one line of bounded
-//! length that a terminal shows and does not obey.
+//! Formats one line of the log, as text or JSON. Values are escaped and truncated, so that no input
+//! can add a line, make one unbounded, or send control codes to a terminal.
 
 use std::fmt::{self, Display, Write};
 use std::time::SystemTime;
@@ -10,7 +10,7 @@ use crate::config::LogFormat;
 
 const MAX_MESSAGE: usize = 8 * 1024;
 const MAX_FIELD: usize = 256;
-const CUT: &str = "...(cut)";
+const TRUNCATED: &str = "...(cut)";
 
 pub struct Line {
     json: bool,
@@ -31,13 +31,13 @@ impl Line {
         line
     }
 
-    /// A field whose value came from outside.
+    /// Adds a field whose value a client or a config chose. It is always quoted.
     pub fn text(&mut self, name: &str, value: &str) {
         self.name(name);
         self.escaped(value, MAX_FIELD, true);
     }
 
-    /// A field whose value is from our own vocabulary.
+    /// Adds a field whose value is one of our own fixed names. It is quoted only in JSON.
     pub fn word(&mut self, name: &str, value: &'static str) {
         self.name(name);
         self.escaped(value, MAX_FIELD, self.json);
@@ -61,13 +61,14 @@ impl Line {
         self.out += quote;
         let end = self.out.len() + limit;
         if write!(Escaper { out: &mut self.out, end, quoted }, "{value}").is_err() {
-            self.out += CUT;
+            self.out += TRUNCATED;
         }
         self.out += quote;
     }
 }
 
-/// Escapes as JSON does. It fails at `end`, which stops the formatting of a huge value early.
+/// Escapes as JSON does. It returns an error once `out` is `end` bytes long, which stops the
+/// formatting of a huge value early.
 struct Escaper<'a> {
     out: &'a mut String,
     end: usize,
@@ -85,7 +86,7 @@ impl Write for Escaper<'_> {
                 '\n' => self.out.push_str("\\n"),
                 '\r' => self.out.push_str("\\r"),
                 '\t' => self.out.push_str("\\t"),
-                // Controls, line separators, and what reorders the text that follows.
+                // Control characters, line separators, and the controls that change text direction.
                 '\0'..='\x1f'
                 | '\x7f'..='\u{9f}'
                 | '\u{2028}'..='\u{202e}'
@@ -132,7 +133,7 @@ mod tests {
         assert_eq!(json_message(&full), full);
         for unit in ["€", "\"", "\0"] {
             let kept = json_message(&unit.repeat(100_000));
-            assert_eq!(kept.trim_start_matches(unit), CUT);
+            assert_eq!(kept.trim_start_matches(unit), TRUNCATED);
             assert!((1000..MAX_MESSAGE + 20).contains(&kept.len()));
         }
     }

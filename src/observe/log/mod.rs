@@ -1,5 +1,5 @@
-//! The log: what backs the `log` macros, and the access log. Writing a line never waits for
-//! stderr.
+//! The logger behind the `log` macros, and the access log. Lines go into a queue that a thread of
+//! its own writes to stderr, so logging never waits for stderr.
 
 mod line;
 mod queue;
@@ -51,7 +51,7 @@ pub fn flush() {
     log::logger().flush();
 }
 
-/// How many lines stderr has been too slow or too broken to take.
+/// How many lines were dropped because stderr was too slow or a write to it failed.
 pub fn dropped() -> u64 {
     LOGGER.get().map_or(0, |logger| logger.queue.dropped())
 }
@@ -71,7 +71,8 @@ impl log::Log for Logger {
     }
 
     fn log(&self, record: &log::Record) {
-        // Libraries log URLs, headers and handshakes, which may hold secrets.
+        // Only our own records are kept. Libraries log URLs, headers and handshakes, which may hold
+        // secrets.
         if record.module_path().is_some_and(|path| path.starts_with(env!("CARGO_CRATE_NAME"))) {
             let line = Line::new(self.format, SystemTime::now(), record.level(), *record.args());
             self.queue.push(&line.finish());
@@ -86,7 +87,7 @@ impl log::Log for Logger {
     }
 }
 
-/// One call, for the access log. It has no place for arguments or results.
+/// One call, for the access log. It never holds arguments or results.
 pub struct Record<'a> {
     pub server: &'a str,
     pub method: Method,

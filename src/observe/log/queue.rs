@@ -12,13 +12,13 @@ const CAPACITY: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Queue {
-    state: Mutex<State>,
+    state: Mutex<QueueState>,
     filled: Condvar,
     written: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     lines: Vec<u8>,
     writing: bool,
     dropped: u64,
@@ -29,7 +29,8 @@ struct State {
 impl Queue {
     pub fn push(&self, line: &str) {
         let mut state = self.state.lock();
-        // Once one is dropped so are the rest, so that the notice stands where the gap is.
+        // After one line is dropped, all are dropped until the queue is next written. The notice
+        // then appears exactly where the lines are missing.
         if state.gap > 0 || state.lines.len() + line.len() > CAPACITY {
             state.dropped += 1;
             state.gap += 1;
@@ -49,11 +50,12 @@ impl Queue {
     }
 
     pub fn wait_until_written(&self, limit: Duration) {
-        let busy = |state: &mut State| state.writing || !state.lines.is_empty();
+        let busy = |state: &mut QueueState| state.writing || !state.lines.is_empty();
         self.written.wait_while_for(&mut self.state.lock(), busy, limit);
     }
 
-    /// Writes what is waiting, and after it the `notice` of any gap. For one thread at a time.
+    /// Writes the queued lines, and then `notice(count)` if lines were dropped after them. Only one
+    /// thread at a time may call this.
     pub fn write_to(&self, fd: BorrowedFd, notice: impl Fn(u64) -> String) {
         let mut state = self.state.lock();
         let (lines, gap) = (std::mem::take(&mut state.lines), std::mem::take(&mut state.gap));
