@@ -11,14 +11,21 @@ use std::process::Command;
 use rustix::fs::{Access, access};
 use rustix::io::{Errno, ioctl_fionbio};
 
-use super::Pipes;
 use crate::config::Launch;
 
 /// What the C library searches when there is no `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
+/// Our ends of a child's pipes: non-blocking, and closed on exec.
+pub struct Pipes {
+    pub pid: u32,
+    pub stdin: OwnedFd,
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
+}
+
 /// The absolute path of the program, as a shell in the child's directory and with the child's
-/// `PATH` would find it. Left to the standard library, that search costs a `fork`.
+/// `PATH` would find it. If the standard library did this search, it would have to `fork`.
 pub fn find_program(launch: &Launch) -> io::Result<PathBuf> {
     let directory = launch.cwd.as_deref().unwrap_or(Path::new("."));
     if launch.cwd.is_some() {
@@ -36,22 +43,22 @@ pub fn find_program(launch: &Launch) -> io::Result<PathBuf> {
         std::path::absolute(path)
     };
     if launch.program.as_bytes().contains(&b'/') {
-        return candidate(Path::new(&launch.program)).map_err(|error| refusal(launch, error));
+        return candidate(Path::new(&launch.program)).map_err(|error| cannot_run(launch, error));
     }
     let search = launch.env.iter().find(|(name, _)| name == "PATH");
     let search = search.map_or(OsStr::new(DEFAULT_PATH), |(_, value)| value);
-    let mut nearest_miss = None;
+    let mut not_executable = None;
     for entry in std::env::split_paths(search) {
         match candidate(&entry.join(&launch.program)) {
             Ok(path) => return Ok(path),
             Err(error) if error.raw_os_error().is_none() => {
-                nearest_miss = nearest_miss.or(Some(error));
+                not_executable = not_executable.or(Some(error));
             }
             Err(_) => {}
         }
     }
     let not_found = || io::Error::new(ErrorKind::NotFound, "not found in PATH");
-    Err(refusal(launch, nearest_miss.unwrap_or_else(not_found)))
+    Err(cannot_run(launch, not_executable.unwrap_or_else(not_found)))
 }
 
 pub(super) fn start(launch: &Launch, extra_env: &[(String, String)]) -> io::Result<Pipes> {
@@ -62,9 +69,9 @@ pub(super) fn start(launch: &Launch, extra_env: &[(String, String)]) -> io::Resu
             Some(Errno::AGAIN) => "out of processes (ulimit -u, or the cgroup's pids.max)",
             Some(Errno::NOENT) => "its interpreter is missing: see its #! line, and line endings",
             Some(Errno::NOEXEC) => "not a program for this machine, or a script with no #! line",
-            _ => return refusal(launch, error),
+            _ => return cannot_run(launch, error),
         };
-        refusal(launch, io::Error::new(error.kind(), format!("{advice}: {error}")))
+        cannot_run(launch, io::Error::new(error.kind(), format!("{advice}: {error}")))
     })
 }
 
@@ -84,13 +91,13 @@ fn spawn(program: &Path, launch: &Launch, extra_env: &[(String, String)]) -> io:
     if let Some(directory) = &launch.cwd {
         command.current_dir(directory);
     }
-    // Nothing may fail after this, or there would be a child that nobody knows of.
+    // Nothing may fail after this, or the child would run with nobody to stop it.
     let pid = command.spawn()?.id();
     let [stdin, stdout, stderr] = ours;
     Ok(Pipes { pid, stdin, stdout, stderr })
 }
 
-fn refusal(launch: &Launch, cause: io::Error) -> io::Error {
+fn cannot_run(launch: &Launch, cause: io::Error) -> io::Error {
     io::Error::new(cause.kind(), format!("cannot run {:?}: {cause}", launch.program))
 }
 

@@ -1,70 +1,49 @@
-//! Starts, stops and reaps children. It is the one reaper, and belongs to the main thread.
+//! Starts, stops and reaps children. Only the main thread uses it, and nothing else may reap.
 //!
-//! A group is signalled only while its leader is unreaped: until then the kernel cannot give
-//! its number to another process.
+//! It must never signal a group whose leader has been reaped: from then on the kernel can give the
+//! group's number to another process.
 
 mod launch;
+mod pid;
 #[cfg(test)]
 mod tests;
 mod warden;
 
 use std::collections::BTreeSet;
-use std::os::fd::OwnedFd;
+use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
 use foldhash::HashMap;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
+use rustix::process::Signal;
 
 use crate::config::Launch;
 use crate::sys;
-pub use launch::find_program;
+pub use launch::{Pipes, find_program};
+pub use pid::Exit;
+use pid::{kill_one, signal_group, wait_for_exit};
 use warden::Warden;
 pub use warden::warden;
 
 /// How long a child has to exit once its input is closed, and again after TERM.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// Our ends of a child's pipes: non-blocking, and closed on exec.
-pub struct Pipes {
-    pub pid: u32,
-    pub stdin: OwnedFd,
-    pub stdout: OwnedFd,
-    pub stderr: OwnedFd,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Exit {
-    pub code: Option<i32>,
-    pub signal: Option<i32>,
-}
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.code, self.signal) {
-            (Some(code), _) => write!(f, "exit status {code}"),
-            (None, Some(signal)) => write!(f, "signal {signal}"),
-            (None, None) => f.write_str("an unknown status"),
-        }
-    }
-}
-
+/// How far the stopping of a child has gone.
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum StopStage {
     Running,
-    /// Its input is closed. TERM is due then.
-    Closed(Instant),
-    /// KILL is due then.
+    /// Its input is closed, and it gets TERM at this time.
+    InputClosed(Instant),
+    /// It has had TERM, and gets KILL at this time.
     Terminated(Instant),
     Killed,
 }
 
 struct Child {
     pid: u32,
-    stage: Stage,
-    /// Its place in the warden's ledger.
-    entry: usize,
+    stage: StopStage,
+    /// Its index in the warden's table of groups.
+    table_index: usize,
 }
 
 pub struct Processes {
@@ -102,21 +81,22 @@ impl Processes {
         extra_env: &[(String, String)],
     ) -> io::Result<Pipes> {
         let pipes = launch::start(launch, extra_env)?;
-        let entry = self.warden.watch(pipes.pid);
-        self.children.insert(id, Child { pid: pipes.pid, stage: Stage::Running, entry });
+        let table_index = self.warden.add_group(pipes.pid);
+        self.children.insert(id, Child { pid: pipes.pid, stage: StopStage::Running, table_index });
         self.ids.insert(pipes.pid, id);
         Ok(pipes)
     }
 
-    /// Gives a child whose input has been closed time to exit. `tick` does the rest.
+    /// Begins to stop a child whose input has been closed. Unless it exits in time, `tick` sends it
+    /// TERM and then KILL.
     pub fn stop(&mut self, id: u64, now: Instant) {
-        if self.children.get(&id).is_some_and(|child| child.stage == Stage::Running) {
-            self.enter(id, Stage::Closed(now + GRACE));
+        if self.children.get(&id).is_some_and(|child| child.stage == StopStage::Running) {
+            self.set_stage(id, StopStage::InputClosed(now + GRACE));
         }
     }
 
     pub fn kill(&mut self, id: u64) {
-        self.enter(id, Stage::Killed);
+        self.set_stage(id, StopStage::Killed);
     }
 
     pub fn kill_all(&mut self) {
@@ -125,22 +105,22 @@ impl Processes {
         }
     }
 
-    /// Collects every process that has ended, and returns those that `spawn` started.
+    /// Reaps every process that has ended, and returns those that `spawn` started.
     pub fn reap(&mut self) -> Vec<(u64, Exit)> {
         let mut exits = Vec::new();
         while let Ok(Some(pid)) = sys::peek_ended_child() {
             let id = self.ids.remove(&pid);
             if let Some(id) = id {
-                // What is left of its group could hold its pipes open for ever.
+                // Kill the rest of its group, which could hold its pipes open for ever.
                 self.kill(id);
                 if let Some(child) = self.children.remove(&id) {
-                    self.warden.forget(child.entry);
+                    self.warden.remove_group(child.table_index);
                 }
             }
-            let exit = collect(pid);
+            let exit = wait_for_exit(pid);
             exits.extend(id.map(|id| (id, exit)));
             self.inherited.retain(|&other| other != pid);
-            self.warden.notice_exit(pid, exit);
+            self.warden.handle_exit(pid, exit);
         }
         exits
     }
@@ -149,7 +129,7 @@ impl Processes {
     pub fn tick(&mut self, now: Instant) -> Option<Instant> {
         while let Some(&(_, id)) = self.deadlines.first().filter(|(due, _)| *due <= now) {
             match self.children[&id].stage {
-                Stage::Closed(_) => self.enter(id, Stage::Terminated(now + GRACE)),
+                StopStage::InputClosed(_) => self.set_stage(id, StopStage::Terminated(now + GRACE)),
                 _ => self.kill(id),
             }
         }
@@ -160,25 +140,25 @@ impl Processes {
         self.children.is_empty()
     }
 
-    fn enter(&mut self, id: u64, stage: Stage) {
+    fn set_stage(&mut self, id: u64, stage: StopStage) {
         let Some(child) = self.children.get_mut(&id) else { return };
-        if let Stage::Closed(due) | Stage::Terminated(due) = child.stage {
+        if let StopStage::InputClosed(due) | StopStage::Terminated(due) = child.stage {
             self.deadlines.remove(&(due, id));
         }
         child.stage = stage;
-        if let Stage::Closed(due) | Stage::Terminated(due) = stage {
+        if let StopStage::InputClosed(due) | StopStage::Terminated(due) = stage {
             self.deadlines.insert((due, id));
         }
         match stage {
-            Stage::Running | Stage::Closed(_) => {}
-            Stage::Terminated(_) => {
+            StopStage::Running | StopStage::InputClosed(_) => {}
+            StopStage::Terminated(_) => {
                 signal_group(child.pid, Signal::TERM);
                 // A process that was paused cannot act on TERM.
                 signal_group(child.pid, Signal::CONT);
             }
-            Stage::Killed => {
+            StopStage::Killed => {
                 signal_group(child.pid, Signal::KILL);
-                // A leader may have moved to another group.
+                // The child itself may have moved to another group.
                 kill_one(child.pid);
             }
         }
@@ -186,10 +166,11 @@ impl Processes {
 }
 
 impl Drop for Processes {
-    /// Kills whatever we started or adopted. Each death may hand us more orphans.
+    /// Kills every process that we started or adopted. It loops, because each one that dies may
+    /// leave more orphans for us to adopt.
     fn drop(&mut self) {
         self.kill_all();
-        self.warden.dismiss();
+        self.warden.stop();
         // A process that is stuck in the kernel must not keep us from exiting.
         let deadline = Instant::now() + GRACE;
         loop {
@@ -206,6 +187,7 @@ impl Drop for Processes {
     }
 }
 
+/// The pids of all our child processes, including adopted ones.
 fn own_children() -> Vec<u32> {
     if sys::peek_ended_child().is_err() {
         return Vec::new();
@@ -213,27 +195,4 @@ fn own_children() -> Vec<u32> {
     let all = sys::processes().unwrap_or_default().into_iter();
     let own = std::process::id();
     all.filter(|process| process.parent == own).map(|process| process.pid).collect()
-}
-
-/// Reaps a child that has ended, or is about to.
-fn collect(pid: u32) -> Exit {
-    let wait = || waitpid(Pid::from_raw(pid as i32), WaitOptions::empty());
-    let status = rustix::io::retry_on_intr(wait).ok().flatten().map(|(_, status)| status);
-    Exit {
-        code: status.and_then(|status| status.exit_status()),
-        signal: status.and_then(|status| status.terminating_signal()),
-    }
-}
-
-fn signal_group(leader: u32, signal: Signal) {
-    // To `kill`, group 1 means every process.
-    if let Some(leader) = Pid::from_raw(leader as i32).filter(|pid| !pid.is_init()) {
-        let _ = kill_process_group(leader, signal);
-    }
-}
-
-fn kill_one(pid: u32) {
-    if let Some(pid) = Pid::from_raw(pid as i32) {
-        let _ = kill_process(pid, Signal::KILL);
-    }
 }

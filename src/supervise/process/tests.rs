@@ -3,6 +3,8 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use rustix::process::Pid;
+
 use super::*;
 
 /// `Processes` reaps and kills every child of its process, so each test gets a process of its
@@ -81,7 +83,7 @@ fn a_child_gets_its_own_group_directory_and_variables_and_no_others() {
 fn stopping_goes_from_waiting_to_term_to_kill() {
     alone(|| {
         let mut processes = processes();
-        processes.warden.dismiss();
+        processes.warden.stop();
         let script = "trap 'echo term' TERM; echo up; while :; do sleep 1 & wait; done";
         let mut output = output(processes.spawn(1, &shell(script), &[]).unwrap());
         assert_eq!(line(&mut output), "up");

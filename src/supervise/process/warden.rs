@@ -1,9 +1,9 @@
-//! The warden: a process that kills the children's groups when standpipe has had no chance to.
+//! The warden: a helper process that kills the children's groups if standpipe dies without stopping
+//! them. Serving must never depend on it.
 //!
 //! Its stdin is a pipe that only standpipe holds open, so end of input means that standpipe is
-//! gone. Its stdout is the ledger, a file in memory that lists the groups. It reads the ledger
-//! only then: a spawn does not wake it, no update is ever lost or waited for, and a warden that
-//! replaces another needs no briefing. Serving never depends on it.
+//! gone. Its stdout is a file in memory with a table of the groups, which it reads only then. So a
+//! spawn does not wake it, no update is lost or waited for, and a new warden has the whole table.
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Seek};
@@ -16,36 +16,37 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::{Exit, collect, kill_one, signal_group};
+use super::pid::{Exit, kill_one, signal_group, wait_for_exit};
 use crate::sys::{self, Process};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LAST_RETRY: Duration = Duration::from_secs(60);
+const MAX_RETRY: Duration = Duration::from_secs(60);
 
-/// One line of the ledger. All zeroes is a free line.
+/// One entry in the table of groups. An entry of all zeroes is free.
 #[derive(Clone, Copy, Default)]
 struct Entry {
     leader: u32,
-    /// When it was written. A process that has the leader's pid but started later is another's.
-    noted: u64,
+    /// In the unit of [`sys::ticks`]. A process with the leader's pid that started later is not
+    /// ours.
+    written_at: u64,
 }
 
 impl Entry {
     const SIZE: usize = 16;
 
     fn to_bytes(self) -> [u8; Entry::SIZE] {
-        (u128::from(self.noted) << 32 | u128::from(self.leader)).to_le_bytes()
+        (u128::from(self.written_at) << 32 | u128::from(self.leader)).to_le_bytes()
     }
 
     fn from_bytes(bytes: [u8; Entry::SIZE]) -> Entry {
         let packed = u128::from_le_bytes(bytes);
-        Entry { leader: packed as u32, noted: (packed >> 32) as u64 }
+        Entry { leader: packed as u32, written_at: (packed >> 32) as u64 }
     }
 
-    /// Whether the group is still the one that was noted. With standpipe gone, init reaps the
-    /// leaders, and an empty group's number is free again.
+    /// Whether the group is still the one that was recorded. Once standpipe is gone, init reaps the
+    /// leaders, and the kernel can reuse an empty group's number.
     fn is_ours(self, session: u32, all: &[Process]) -> bool {
-        let reused = all.iter().any(|row| row.pid == self.leader && row.started > self.noted);
+        let reused = all.iter().any(|row| row.pid == self.leader && row.started > self.written_at);
         let in_our_session = |row: &Process| row.group == self.leader && row.session == session;
         self.leader != 0 && !reused && all.iter().any(in_our_session)
     }
@@ -54,20 +55,20 @@ impl Entry {
 /// The warden's own `main`.
 pub fn warden() -> ExitCode {
     sys::ignore_job_signals();
-    // So that `killall -9 standpipe` leaves it to do its work.
+    // With another name, it survives `killall -9 standpipe`.
     sys::rename_process(c"warden");
-    match keep_watch() {
+    match kill_groups_at_eof() {
         Ok(()) => ExitCode::SUCCESS,
         Err(_) => ExitCode::FAILURE,
     }
 }
 
-fn keep_watch() -> io::Result<()> {
-    let mut ledger = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    ledger.rewind()?;
+fn kill_groups_at_eof() -> io::Result<()> {
+    let mut table = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    table.rewind()?;
     io::copy(&mut io::stdin(), &mut io::sink())?;
     let mut bytes = Vec::new();
-    ledger.read_to_end(&mut bytes)?;
+    table.read_to_end(&mut bytes)?;
     let all = sys::processes()?;
     let own = all.iter().find(|row| row.pid == std::process::id());
     let session = own.ok_or(io::ErrorKind::NotFound)?.session;
@@ -79,18 +80,18 @@ fn keep_watch() -> io::Result<()> {
     Ok(())
 }
 
-enum State {
-    Running { pid: u32, _lifeline: PipeWriter },
+enum WardenState {
+    Running { pid: u32, _stdin: PipeWriter },
     Died,
     RetryAt(Instant),
     Off,
 }
 
-/// standpipe's side: keeps the ledger, and keeps a warden running.
+/// standpipe's side of the warden: it writes the table, and keeps a warden process running.
 pub(super) struct Warden {
-    /// The program and the ledger, where both could be had.
-    means: Option<(PathBuf, File)>,
-    state: State,
+    /// `None` if our executable was not found or the table's file could not be created.
+    program_and_table: Option<(PathBuf, File)>,
+    state: WardenState,
     retry: Duration,
     entries: usize,
     free: Vec<usize>,
@@ -98,87 +99,94 @@ pub(super) struct Warden {
 
 impl Warden {
     pub fn new(program: io::Result<PathBuf>) -> Warden {
-        let means = program.and_then(|program| Ok((program, sys::memory_file(c"ledger")?)));
-        let means = means.inspect_err(warn_of_absence).ok();
-        let mut warden =
-            Warden { means, state: State::Off, retry: FIRST_RETRY, entries: 0, free: Vec::new() };
-        // When PID 1 dies, the kernel kills every process in its namespace.
+        let program_and_table =
+            program.and_then(|program| Ok((program, sys::memory_file(c"ledger")?)));
+        let program_and_table = program_and_table.inspect_err(warn_no_warden).ok();
+        let mut warden = Warden {
+            program_and_table,
+            state: WardenState::Off,
+            retry: FIRST_RETRY,
+            entries: 0,
+            free: Vec::new(),
+        };
+        // PID 1 needs no warden: when it dies, the kernel kills every process in its namespace.
         if std::process::id() != 1 {
             warden.start(Instant::now());
         }
         warden
     }
 
-    /// Notes a group, and returns its place in the ledger.
-    pub fn watch(&mut self, leader: u32) -> usize {
-        let place = self.free.pop().unwrap_or(self.entries);
-        self.entries = self.entries.max(place + 1);
-        self.write(place, Entry { leader, noted: sys::ticks() });
-        place
+    /// Records a group, and returns its index in the table.
+    pub fn add_group(&mut self, leader: u32) -> usize {
+        let index = self.free.pop().unwrap_or(self.entries);
+        self.entries = self.entries.max(index + 1);
+        self.write(index, Entry { leader, written_at: sys::ticks() });
+        index
     }
 
-    /// Must come before the leader is reaped.
-    pub fn forget(&mut self, place: usize) {
-        self.write(place, Entry::default());
-        self.free.push(place);
+    /// Frees an entry. Call this before the group's leader is reaped, while its pid cannot be
+    /// reused.
+    pub fn remove_group(&mut self, index: usize) {
+        self.write(index, Entry::default());
+        self.free.push(index);
     }
 
-    pub fn notice_exit(&mut self, ended: u32, exit: Exit) {
-        if matches!(self.state, State::Running { pid, .. } if pid == ended) {
+    pub fn handle_exit(&mut self, ended: u32, exit: Exit) {
+        if matches!(self.state, WardenState::Running { pid, .. } if pid == ended) {
             log::warn!("the warden ended with {exit}; another will be started");
-            self.state = State::Died;
+            self.state = WardenState::Died;
         }
     }
 
     pub fn tick(&mut self, now: Instant) -> Option<Instant> {
         match self.state {
-            State::Died => self.retry_later(now),
-            State::RetryAt(due) if due <= now => self.start(now),
+            WardenState::Died => self.retry_later(now),
+            WardenState::RetryAt(due) if due <= now => self.start(now),
             _ => {}
         }
-        if let State::RetryAt(due) = self.state { Some(due) } else { None }
+        if let WardenState::RetryAt(due) = self.state { Some(due) } else { None }
     }
 
-    pub fn dismiss(&mut self) {
-        if let State::Running { pid, .. } = self.state {
+    pub fn stop(&mut self) {
+        if let WardenState::Running { pid, .. } = self.state {
             kill_one(pid);
-            collect(pid);
+            wait_for_exit(pid);
         }
-        self.state = State::Off;
+        self.state = WardenState::Off;
     }
 
     fn start(&mut self, now: Instant) {
-        let Some((program, ledger)) = &self.means else { return };
+        let Some((program, table)) = &self.program_and_table else { return };
         let spawn = || {
-            let (reader, lifeline) = io::pipe()?;
+            let (reader, writer) = io::pipe()?;
             let mut command = Command::new(program);
             // In a group of its own, it gets neither the terminal's signals nor a KILL sent to
             // standpipe's group.
             command.arg("warden").env_clear().current_dir("/").process_group(0);
-            command.stdin(reader).stdout(ledger.try_clone()?).stderr(Stdio::null());
-            Ok(State::Running { pid: command.spawn()?.id(), _lifeline: lifeline })
+            command.stdin(reader).stdout(table.try_clone()?).stderr(Stdio::null());
+            Ok(WardenState::Running { pid: command.spawn()?.id(), _stdin: writer })
         };
-        match spawn().inspect_err(warn_of_absence) {
+        match spawn().inspect_err(warn_no_warden) {
             Ok(running) => self.state = running,
             Err(_) => self.retry_later(now),
         }
     }
 
     fn retry_later(&mut self, now: Instant) {
-        self.state = State::RetryAt(now + self.retry);
-        self.retry = (self.retry * 2).min(LAST_RETRY);
+        self.state = WardenState::RetryAt(now + self.retry);
+        self.retry = (self.retry * 2).min(MAX_RETRY);
     }
 
-    fn write(&self, place: usize, entry: Entry) {
-        if let Some((_, ledger)) = &self.means
-            && let Err(error) = ledger.write_all_at(&entry.to_bytes(), (place * Entry::SIZE) as u64)
+    fn write(&self, index: usize, entry: Entry) {
+        if let Some((_, table)) = &self.program_and_table
+            && let Err(error) = table.write_all_at(&entry.to_bytes(), (index * Entry::SIZE) as u64)
         {
-            warn_of_absence(&error);
+            warn_no_warden(&error);
         }
     }
 }
 
-fn warn_of_absence(error: &io::Error) {
+fn warn_no_warden(error: &io::Error) {
     log::warn!("no warden, so children would outlive a SIGKILL of standpipe: {error}");
 }
 
@@ -188,7 +196,7 @@ mod tests {
 
     #[test]
     fn a_group_whose_number_was_reused_is_left_alone() {
-        let entry = Entry::from_bytes(Entry { leader: 50, noted: 1000 }.to_bytes());
+        let entry = Entry::from_bytes(Entry { leader: 50, written_at: 1000 }.to_bytes());
         let row =
             |pid, group, session, started| Process { pid, parent: 1, group, session, started };
         for (what, all, ours) in [
@@ -207,7 +215,7 @@ mod tests {
     }
 
     #[test]
-    fn a_free_line_names_no_group() {
+    fn a_free_entry_names_no_group() {
         // Groups outside our namespace read as 0.
         let outsider = Process { pid: 9, parent: 0, group: 0, session: 0, started: 0 };
         assert!(!Entry::default().is_ours(0, &[outsider]));
