@@ -1,4 +1,5 @@
-//! `standpipe check`: everything that `serve` would refuse or warn of, with no child started.
+//! `standpipe check`: reports everything that `serve` would refuse or warn of. It never starts a
+//! child, and masks the secrets in what it prints.
 
 use std::path::Path;
 
@@ -6,8 +7,9 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use serde_json::{Map, Value, json};
 
 use super::emit::{self, Client};
+use super::exit::{Exit, print};
+use super::flags;
 use super::mask::{self, MASK};
-use super::{Exit, flags, load, print};
 use crate::access::AccessPolicy;
 use crate::client::vet_remote;
 use crate::config::settings::{self, Draft};
@@ -36,9 +38,9 @@ pub fn command() -> Command {
 }
 
 pub fn run(matches: &ArgMatches) -> Result<(), Exit> {
-    let (_, environment, mut loaded) = load(matches)?;
+    let (_, environment, mut loaded) = flags::load(matches)?;
     AccessPolicy::new(&loaded.config).map_err(Exit::config)?;
-    loaded.warnings.extend(loaded.drafts.iter().flat_map(advice));
+    loaded.warnings.extend(loaded.drafts.iter().flat_map(warnings));
     for warning in &loaded.warnings {
         log::warn!("{warning}");
     }
@@ -46,26 +48,26 @@ pub fn run(matches: &ArgMatches) -> Result<(), Exit> {
         Some(client) => {
             emit::config(*client, &loaded.config, &environment).map_err(Exit::config)?
         }
-        None if matches.get_flag("json") => format!("{:#}\n", resolved(&loaded)),
+        None if matches.get_flag("json") => format!("{:#}\n", resolved_json(&loaded)),
         None => table(&loaded),
     })
 }
 
-fn advice(Draft { server, remote, .. }: &Draft) -> Vec<String> {
+fn warnings(Draft { server, remote, .. }: &Draft) -> Vec<String> {
     let launch = &server.launch;
-    let mut advice: Vec<_> = find_program(launch).err().iter().map(ToString::to_string).collect();
+    let mut warnings: Vec<_> = find_program(launch).err().iter().map(ToString::to_string).collect();
     if let Some(url) = &remote.url {
-        advice.extend(vet_remote(url, remote.ca_file.as_deref()).err());
+        warnings.extend(vet_remote(url, remote.ca_file.as_deref()).err());
         let via = remote.via.as_ref().map(|via| Launch { program: via.into(), ..launch.clone() });
-        advice
+        warnings
             .extend(via.and_then(|via| find_program(&via).err()).map(|why| format!("{why} (via)")));
     }
     let has = |word: &str| launch.args.iter().any(|arg| arg == word);
     let runs = |engine: &str| Path::new(&launch.program).ends_with(engine) || has(engine);
     if (runs("docker") || runs("podman")) && has("run") && !has("--init") && !has("--init=true") {
-        advice.push("docker run without --init may leave its container running".to_owned());
+        warnings.push("docker run without --init may leave its container running".to_owned());
     }
-    advice.iter().map(|text| format!("server {:?}: {text}", server.name)).collect()
+    warnings.iter().map(|text| format!("server {:?}: {text}", server.name)).collect()
 }
 
 fn table(loaded: &Loaded) -> String {
@@ -99,16 +101,16 @@ fn command_line(draft: &Draft) -> Vec<String> {
     [vec![program], mask::args(&args, &draft.substituted)].concat()
 }
 
-fn resolved(loaded: &Loaded) -> Value {
-    let gateway = settings::gateway_wide().map(|s| shown(s.name, (s.get)(&loaded.config)));
+fn resolved_json(loaded: &Loaded) -> Value {
+    let gateway = settings::gateway_wide().map(|s| masked(s.name, (s.get)(&loaded.config)));
     json!({
         "standpipe": gateway.collect::<Map<_, _>>(),
-        "servers": loaded.drafts.iter().map(server).collect::<Vec<_>>(),
+        "servers": loaded.drafts.iter().map(server_json).collect::<Vec<_>>(),
         "warnings": loaded.warnings,
     })
 }
 
-fn server(draft: &Draft) -> Map<String, Value> {
+fn server_json(draft: &Draft) -> Map<String, Value> {
     let mut members = vec![("name", json!(draft.server.name)), ("slug", json!(draft.server.slug))];
     if let Some(url) = &draft.remote.url {
         let headers = draft.remote.headers.iter().map(|(name, _)| (name.as_str(), MASK));
@@ -119,10 +121,10 @@ fn server(draft: &Draft) -> Map<String, Value> {
         members.extend([("command", json!(line[0])), ("args", json!(line[1..]))]);
     }
     members.extend(settings::per_server().map(|setting| (setting.name, (setting.get)(draft))));
-    members.into_iter().map(|(name, value)| shown(name, value)).collect()
+    members.into_iter().map(|(name, value)| masked(name, value)).collect()
 }
 
-fn shown(name: &str, mut value: Value) -> (String, Value) {
+fn masked(name: &str, mut value: Value) -> (String, Value) {
     match (name, &mut value) {
         ("env", Value::Object(env)) => {
             env.values_mut()

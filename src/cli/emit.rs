@@ -1,5 +1,5 @@
-//! `check --emit`: the config that points a client at this gateway. It holds no credential, only
-//! the client's own way of asking for one.
+//! `check --emit`: writes the config that points a client at this gateway. It never holds a
+//! credential, only the client's own syntax for reading or prompting for one.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -35,14 +35,14 @@ pub fn config(
     let base = base_url(config)?;
     let is_http = |t: &Transport| matches!(t, Transport::Http | Transport::HttpStateless);
     let route = if config.transports.iter().any(is_http) { "mcp" } else { "sse" };
-    let (mut entries, mut asked) = (Map::new(), std::collections::BTreeSet::new());
+    let (mut entries, mut variables) = (Map::new(), std::collections::BTreeSet::new());
     for server in config.servers.iter().filter(|server| !server.envelope) {
         let url = match config.merged {
             true => format!("{base}/servers/{}/{route}", server.slug),
             false => format!("{base}/{route}"),
         };
         let credentials = credentials(client, config, server);
-        asked.extend(credentials.iter().map(|credential| credential.variable));
+        variables.extend(credentials.iter().map(|credential| credential.variable));
         let headers = |open: &str| -> Value {
             let value = |c: &Credential| format!("{}${{{open}:{}}}", c.scheme, c.variable);
             credentials.iter().map(|credential| (credential.header, value(credential))).collect()
@@ -69,7 +69,7 @@ pub fn config(
         if let Value::Object(members) = &mut entry {
             members.retain(|_, value| ![Value::Null, json!({}), json!([])].contains(value));
         }
-        // Codex takes no other characters in a name than a slug has.
+        // Codex allows only the characters of a slug in a name.
         let name = if client == Client::Codex { &server.slug } else { &server.name };
         entries.insert(name.clone(), entry);
     }
@@ -79,16 +79,17 @@ pub fn config(
         Client::Codex => {
             return toml::to_string(&json!({"mcp_servers": entries})).map_err(|e| e.to_string());
         }
-        Client::Vscode if asked.is_empty() => json!({"servers": entries}),
+        Client::Vscode if variables.is_empty() => json!({"servers": entries}),
         Client::Vscode => {
-            json!({"inputs": asked.iter().map(input).collect::<Value>(), "servers": entries})
+            json!({"inputs": variables.iter().map(input).collect::<Value>(), "servers": entries})
         }
         Client::ClaudeDesktop | Client::Cursor => json!({"mcpServers": entries}),
     };
     Ok(format!("{file:#}\n"))
 }
 
-/// OAuth needs no entry where the client logs in by itself, which `connect` does not.
+/// The headers that the client must send. With OAuth a client logs in by itself and needs none,
+/// except Claude Desktop, which goes through `connect`, and that cannot log in.
 fn credentials<'a>(client: Client, config: &Config, server: &'a Server) -> Vec<Credential<'a>> {
     let access = &config.access;
     let has_tokens = access.token.is_some() || access.token_file.is_some();
@@ -98,7 +99,8 @@ fn credentials<'a>(client: Client, config: &Config, server: &'a Server) -> Vec<C
     token.then_some(TOKEN).into_iter().chain(own).collect()
 }
 
-/// By absolute path, since a desktop program's PATH is not the shell's.
+/// An entry that runs `standpipe connect`. It gives the absolute path, because a desktop program
+/// does not have the shell's PATH.
 fn through_connect(
     client: Client,
     url: &str,

@@ -1,4 +1,5 @@
-//! The flags of `serve` and `check`, made from the table of settings.
+//! The flags of `serve` and `check`, made from the table of settings, and the loading of the
+//! configuration that they name. No setting is defined here.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -8,8 +9,10 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, ValueHint, value_parser};
 use serde_json::Value;
 
+use super::exit::{self, Exit, UNAVAILABLE, USAGE};
 use crate::config::settings::{self, Draft, Form, Setting};
-use crate::config::{Config, Flags, Source};
+use crate::config::{self, Config, Environment, Flags, Loaded, Source};
+use crate::observe;
 
 /// Adds the flags that say what to serve, and how.
 pub fn add(command: Command) -> Command {
@@ -27,19 +30,19 @@ pub fn add(command: Command) -> Command {
                 .help("One server's program and arguments"),
         )
         .arg(
-            described("config", CONFIG)
+            flag_with_help("config", CONFIG)
                 .value_name("FILE")
                 .value_parser(value_parser!(PathBuf))
                 .action(ArgAction::Append),
         )
         .group(ArgGroup::new("source").args(["config", "command"]).required(true))
         .arg(
-            described("input", INPUT)
+            flag_with_help("input", INPUT)
                 .value_name("ID=VALUE")
                 .action(ArgAction::Append)
                 .conflicts_with("command"),
         )
-        .arg(described("stdio", STDIO).action(ArgAction::SetTrue))
+        .arg(flag_with_help("stdio", STDIO).action(ArgAction::SetTrue))
         .next_help_heading("Listening")
         .args(settings::GATEWAY.iter().map(|setting| flag(setting, &config)))
         .next_help_heading("Each server")
@@ -58,13 +61,13 @@ const STDIO: &str = "Serve one client on stdin and stdout. Nothing listens unles
                      given too. At end of input standpipe finishes its calls and exits 0.";
 
 /// A flag whose short help is the first sentence of `help`.
-fn described(name: &'static str, help: &str) -> Arg {
+fn flag_with_help(name: &'static str, help: &str) -> Arg {
     let first = help.split(". ").next().unwrap_or(help).trim_end_matches('.');
     Arg::new(name).long(name).help(first.to_owned()).long_help(help.to_owned())
 }
 
 fn flag<T>(setting: &Setting<T>, defaults: &T) -> Arg {
-    let arg = described(setting.name, &help(setting, defaults));
+    let arg = flag_with_help(setting.name, &help(setting, defaults));
     let (Form::One(value) | Form::Many(value) | Form::List(value) | Form::Pairs(value)) =
         setting.form
     else {
@@ -87,23 +90,37 @@ fn flag<T>(setting: &Setting<T>, defaults: &T) -> Arg {
 
 /// A setting's help, with its default.
 pub fn help<T>(setting: &Setting<T>, defaults: &T) -> String {
-    fn spell(value: &Value) -> String {
+    fn to_text(value: &Value) -> String {
         match value {
             Value::String(text) => text.clone(),
             Value::Number(number) => number.to_string(),
-            Value::Array(items) => items.iter().map(spell).collect::<Vec<_>>().join(","),
+            Value::Array(items) => items.iter().map(to_text).collect::<Vec<_>>().join(","),
             _ => String::new(),
         }
     }
     let mut help = setting.help.to_owned();
-    let default = spell(&(setting.get)(defaults));
+    let default = to_text(&(setting.get)(defaults));
     if !default.is_empty() && !help.contains("Default:") {
         help.push_str(&format!(" Default: {default}."));
     }
     help
 }
 
-pub fn read(matches: &ArgMatches) -> Result<Flags, String> {
+/// Reads the configuration, and starts the log that it asks for.
+pub fn load(matches: &ArgMatches) -> Result<(Flags, Environment, Loaded), Exit> {
+    let flags = read(matches).map_err(|message| Exit::new(USAGE, message))?;
+    let environment = Environment::current().map_err(|error| {
+        Exit::new(UNAVAILABLE, format!("cannot find the working directory or executable: {error}"))
+    })?;
+    let loaded = flags.load(&environment).map_err(|error| match error {
+        config::Error::Flags(message) => Exit::new(USAGE, message),
+        config::Error::File(lines) => Exit { status: exit::CONFIG, lines },
+    })?;
+    observe::log::init(loaded.config.log_level, loaded.config.log_format);
+    Ok((flags, environment, loaded))
+}
+
+fn read(matches: &ArgMatches) -> Result<Flags, String> {
     let texts = |name| matches.get_many::<String>(name).into_iter().flatten();
     let forms = settings::gateway_wide().map(|setting| (setting.name, setting.form));
     let forms = forms.chain(settings::SERVER.iter().map(|setting| (setting.name, setting.form)));

@@ -1,14 +1,16 @@
-//! `standpipe manual`: prints or installs the man pages, with their generated parts made afresh.
+//! `standpipe manual`: prints or installs the man pages, regenerating the parts that list flags,
+//! keys and reasons.
 //!
-//! The pages in `man/` are prose, but for what lies between `.\" BEGIN name` and
-//! `.\" END`. `UPDATE_MANUAL=1 cargo test --test cli manual` rewrites those parts.
+//! The pages in `man/` are written by hand, except between `.\" BEGIN name` and `.\" END`.
+//! `UPDATE_MANUAL=1 cargo test --test cli manual` rewrites those parts.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 
-use super::{Exit, IO_ERROR, UNAVAILABLE, flags, print};
+use super::exit::{Exit, IO_ERROR, UNAVAILABLE, print};
+use super::flags;
 use crate::config::settings::{self, Draft, Form, Setting};
 use crate::mcp::Reason;
 
@@ -39,28 +41,31 @@ pub fn command() -> Command {
         ))
 }
 
-pub fn run(matches: &ArgMatches) -> Result<(), Exit> {
+/// `cli` is the whole command line, which the generated parts describe.
+pub fn run(matches: &ArgMatches, mut cli: Command) -> Result<(), Exit> {
+    cli.build();
     if matches.contains_id("install") {
-        return install(&matches.get_one("install").cloned().map_or_else(beside_program, Ok)?);
+        let root = matches.get_one("install").cloned().map_or_else(default_man_dir, Ok)?;
+        return install(&root, &cli);
     }
     let wanted = matches.get_one::<String>("page").map(String::as_str);
     let page = PAGES.iter().find(|(name, _)| Some(*name) == wanted).unwrap_or(&PAGES[0]);
-    print(&refreshed(page.1))
+    print(&regenerate(page.1, &cli))
 }
 
-fn beside_program() -> Result<PathBuf, Exit> {
+fn default_man_dir() -> Result<PathBuf, Exit> {
     let program = std::env::current_exe().map_err(|error| {
         Exit::new(UNAVAILABLE, format!("cannot find the executable: {error}; give --install a DIR"))
     })?;
     Ok(program.ancestors().nth(2).unwrap_or(Path::new("/")).join("share/man"))
 }
 
-fn install(root: &Path) -> Result<(), Exit> {
+fn install(root: &Path, cli: &Command) -> Result<(), Exit> {
     for (name, page) in PAGES {
         let directory = root.join(format!("man{}", &name[name.len() - 1..]));
         let path = directory.join(name);
         std::fs::create_dir_all(directory)
-            .and_then(|()| std::fs::write(&path, refreshed(page)))
+            .and_then(|()| std::fs::write(&path, regenerate(page, cli)))
             .map_err(|error| {
                 Exit::new(IO_ERROR, format!("cannot write {}: {error} (--install)", path.display()))
             })?;
@@ -69,59 +74,58 @@ fn install(root: &Path) -> Result<(), Exit> {
     Ok(())
 }
 
-fn refreshed(page: &str) -> String {
-    let (mut out, mut stale) = (String::new(), false);
+/// The page, with the text between each BEGIN and END line generated again.
+fn regenerate(page: &str, cli: &Command) -> String {
+    let (mut out, mut in_generated) = (String::new(), false);
     for line in page.split_inclusive('\n') {
-        stale &= line != ".\\\" END\n";
-        if !stale {
+        in_generated &= line != ".\\\" END\n";
+        if !in_generated {
             out.push_str(line);
         }
         if let Some(name) = line.strip_prefix(".\\\" BEGIN ") {
-            part(name.trim_end(), &mut out);
-            stale = true;
+            write_part(name.trim_end(), cli, &mut out);
+            in_generated = true;
         }
     }
     out
 }
 
-fn part(name: &str, out: &mut String) {
-    let mut program = super::command();
-    program.build();
-    let verbs = program.get_subcommands().filter(|v| !v.is_hide_set() && v.get_name() != "help");
+fn write_part(name: &str, cli: &Command, out: &mut String) {
+    let verbs = cli.get_subcommands().filter(|v| !v.is_hide_set() && v.get_name() != "help");
     match name {
-        "serve" => verbs.filter(|v| v.get_name() == "serve").for_each(|v| options(v, out)),
-        "verbs" => verbs.filter(|v| v.get_name() != "serve").for_each(|v| verb(v, out)),
-        "reasons" => Reason::ALL.iter().for_each(|each| reason(*each, out)),
-        "gateway-keys" => keys(settings::gateway_wide(), out),
-        "server-keys" => keys(settings::SERVER.iter(), out),
+        "serve" => verbs.filter(|v| v.get_name() == "serve").for_each(|v| write_options(v, out)),
+        "verbs" => verbs.filter(|v| v.get_name() != "serve").for_each(|v| write_verb(v, out)),
+        "reasons" => Reason::ALL.iter().for_each(|each| write_reason(*each, out)),
+        "gateway-keys" => write_keys(settings::gateway_wide(), out),
+        "server-keys" => write_keys(settings::SERVER.iter(), out),
         "entry-keys" => {
             for setting in settings::ENTRY {
-                item(&key(setting), &flags::help(setting, &Draft::default()), out);
+                write_item(&key(setting), &flags::help(setting, &Draft::default()), out);
             }
         }
         _ => unreachable!("the manual has no part called {name}"),
     }
 }
 
-fn verb(verb: &Command, out: &mut String) {
+fn write_verb(verb: &Command, out: &mut String) {
     let usage = verb.clone().render_usage().to_string();
     let _ = writeln!(out, ".SS {}", verb.get_name());
     for line in usage.trim_start_matches("Usage:").lines() {
         let _ = writeln!(out, "\\fB{}\\fR\n.PP", escape(line.trim()));
     }
     let about = verb.get_long_about().or(verb.get_about()).map(ToString::to_string);
-    paragraphs(&about.unwrap_or_default(), ".PP", out);
-    arguments(verb).for_each(|arg| argument(arg, out));
+    write_paragraphs(&about.unwrap_or_default(), ".PP", out);
+    arguments(verb).for_each(|arg| write_argument(arg, out));
 }
 
-/// A verb's flags under their headings.
-fn options(verb: &Command, out: &mut String) {
+/// Writes a verb's flags under their headings.
+fn write_options(verb: &Command, out: &mut String) {
     let mut heading = None;
     for arg in arguments(verb) {
         if std::mem::replace(&mut heading, arg.get_help_heading()) != heading {
             let _ = writeln!(out, ".SS {}", heading.unwrap_or_default());
         }
-        argument(arg, out);
+        write_argument(arg, out);
     }
 }
 
@@ -129,7 +133,7 @@ fn arguments(verb: &Command) -> impl Iterator<Item = &Arg> {
     verb.get_arguments().filter(|arg| !arg.is_hide_set() && arg.get_id() != "help")
 }
 
-fn argument(arg: &Arg, out: &mut String) {
+fn write_argument(arg: &Arg, out: &mut String) {
     let flags = arg.get_short().map(|c| format!("-{c}")).into_iter();
     let flags = flags.chain(arg.get_long().map(|long| format!("--{long}")));
     let flags: Vec<_> = flags.chain(arg.is_last_set().then(|| "--".to_owned())).collect();
@@ -156,18 +160,18 @@ fn argument(arg: &Arg, out: &mut String) {
             let _ = write!(help, " Default: {}.", default.to_string_lossy());
         }
     }
-    item(head.join(" ").trim_start(), &help, out);
+    write_item(head.join(" ").trim_start(), &help, out);
 }
 
-fn reason(reason: Reason, out: &mut String) {
+fn write_reason(reason: Reason, out: &mut String) {
     let numbers = match reason.code() {
         0 => "an outcome only".to_owned(),
         code => format!("{code}, HTTP {}", reason.status()),
     };
-    item(&format!("\\fB{reason}\\fR ({})", escape(&numbers)), reason.meaning(), out);
+    write_item(&format!("\\fB{reason}\\fR ({})", escape(&numbers)), reason.meaning(), out);
 }
 
-fn keys<T: 'static>(settings: impl Iterator<Item = &'static Setting<T>>, out: &mut String) {
+fn write_keys<T: 'static>(settings: impl Iterator<Item = &'static Setting<T>>, out: &mut String) {
     let lines: Vec<_> = settings.map(key).collect();
     let _ = writeln!(out, ".RS\n.nf\n{}\n.fi\n.RE", lines.join("\n"));
 }
@@ -183,17 +187,17 @@ fn key<T>(setting: &Setting<T>) -> String {
     format!("\\fB{}\\fR: \\fI{}\\fR", escape(setting.name), escape(&value))
 }
 
-fn item(head: &str, text: &str, out: &mut String) {
+fn write_item(head: &str, text: &str, out: &mut String) {
     let _ = writeln!(out, ".TP\n{head}");
-    paragraphs(text, ".IP", out);
+    write_paragraphs(text, ".IP", out);
 }
 
 fn sentence(text: &str) -> String {
     format!("{}.", text.trim_end().trim_end_matches('.'))
 }
 
-/// Filled to the width that mandoc's lint asks for.
-fn paragraphs(text: &str, separator: &str, out: &mut String) {
+/// Writes `text`, wrapped to the width that mandoc's lint asks for.
+fn write_paragraphs(text: &str, separator: &str, out: &mut String) {
     for (index, paragraph) in sentence(text).split("\n\n").enumerate() {
         if index > 0 {
             let _ = writeln!(out, "{separator}");

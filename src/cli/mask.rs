@@ -1,11 +1,13 @@
-//! Hides secrets in what `check` prints. Values of variables and headers are all hidden; in a
-//! command line or a URL, whatever is named or shaped like a credential.
+//! Hides secrets in what `check` prints. The values of variables and headers are always hidden. In
+//! a command line or a URL, anything with the name or the shape of a credential is hidden.
 
 pub const MASK: &str = "***";
 
-/// `substituted` is the variables and inputs that went into `args`, by name.
+/// Masks a command's arguments. `substituted` has the name and value of each variable and input
+/// that was expanded into them.
 pub fn args(args: &[String], substituted: &[(String, String)]) -> Vec<String> {
-    let is_secret_flag = |arg: &str| arg.starts_with('-') && !arg.contains('=') && is_secret(arg);
+    let is_secret_flag =
+        |arg: &str| arg.starts_with('-') && !arg.contains('=') && is_secret_name(arg);
     let masked = args.iter().enumerate().map(|(index, arg)| {
         let follows = index > 0 && is_secret_flag(&args[index - 1]) && !arg.starts_with("--");
         if follows { MASK.to_owned() } else { text(arg, substituted) }
@@ -13,10 +15,10 @@ pub fn args(args: &[String], substituted: &[(String, String)]) -> Vec<String> {
     masked.collect()
 }
 
-/// One argument, which may be a whole script, or a URL.
+/// Masks a URL or one argument, which may be a whole script.
 pub fn text(text: &str, substituted: &[(String, String)]) -> String {
     let secrets = substituted.iter().filter(|(name, value)| {
-        !value.is_empty() && (name.starts_with("input:") || is_secret(name))
+        !value.is_empty() && (name.starts_with("input:") || is_secret_name(name))
     });
     let mut secrets: Vec<_> = secrets.map(|(_, value)| value).collect();
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
@@ -25,16 +27,16 @@ pub fn text(text: &str, substituted: &[(String, String)]) -> String {
     let mut words = Vec::new();
     for word in text.split(' ') {
         let (before, url) = word.split_once("://").map_or((word, None), |(b, u)| (b, Some(u)));
-        // Where a secret's name is, the value that follows has no certain end.
+        // There is no telling where a secret's value ends, so everything after its name is hidden.
         if let Some(end) = secret_name_end(before) {
             words.push(format!("{}{MASK}", &word[..end]));
             break;
         }
         let flagged =
-            words.last().is_some_and(|flag: &String| flag.starts_with('-') && is_secret(flag));
+            words.last().is_some_and(|flag: &String| flag.starts_with('-') && is_secret_name(flag));
         words.push(match url {
-            _ if flagged || is_key(word) => MASK.to_owned(),
-            Some(rest) => format!("{before}://{}", after_scheme(rest)),
+            _ if flagged || looks_like_key(word) => MASK.to_owned(),
+            Some(rest) => format!("{before}://{}", mask_url(rest)),
             None => word.to_owned(),
         });
     }
@@ -46,11 +48,12 @@ fn secret_name_end(word: &str) -> Option<usize> {
     let mut end = 0;
     word.split_inclusive(['=', ':']).find_map(|name| {
         end += name.len();
-        (name.ends_with(['=', ':']) && !name.contains('/') && is_secret(name)).then_some(end)
+        (name.ends_with(['=', ':']) && !name.contains('/') && is_secret_name(name)).then_some(end)
     })
 }
 
-fn after_scheme(rest: &str) -> String {
+/// Masks the login, the tokens in the path, and the query. `rest` is what follows a URL's `://`.
+fn mask_url(rest: &str) -> String {
     let (rest, query) = rest.split_once('?').map_or((rest, None), |(r, q)| (r, Some(q)));
     // An `@` after a slash is in the path, unless a password with a slash precedes it.
     let login = rest.rsplit_once('@').filter(|(login, _)| {
@@ -62,21 +65,21 @@ fn after_scheme(rest: &str) -> String {
     let mut previous = "";
     let segments = rest.split('/').map(|segment| {
         let is_token = std::mem::replace(&mut previous, segment) == "t";
-        if is_token || is_key(segment) { MASK } else { segment }
+        if is_token || looks_like_key(segment) { MASK } else { segment }
     });
     let path = segments.collect::<Vec<_>>().join("/");
     format!("{login}{path}{}", query.map_or(String::new(), |_| format!("?{MASK}")))
 }
 
-fn is_secret(name: &str) -> bool {
+fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let parts = ["key", "token", "secret", "pass", "auth", "credential", "cookie", "bearer", "dsn"];
     parts.iter().any(|part| name.contains(part))
         || name.split(|c: char| !c.is_ascii_alphabetic()).any(|word| word == "pat")
 }
 
-/// Long, and of letters and digits mixed, as generated keys are and names are not.
-fn is_key(word: &str) -> bool {
+/// Whether `word` is long and has several digits, as generated keys do and names do not.
+fn looks_like_key(word: &str) -> bool {
     word.len() >= 20
         && word.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_=+%*".contains(&b))
         && !word.starts_with('-')

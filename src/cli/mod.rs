@@ -1,12 +1,14 @@
-//! The command line: its verbs, and how their failures become exit statuses.
+//! The command line: defines the verbs, runs the one that was given, and turns its failure into an
+//! exit status. Serving and calling belong to `supervise` and `client`.
 
 mod check;
 mod emit;
+mod exit;
 mod flags;
 mod manual;
 mod mask;
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
@@ -14,40 +16,20 @@ use clap_complete::Shell;
 
 pub use crate::client::delegate;
 use crate::client::{self, CallArgs, ConnectArgs, ProbeArgs, StatusArgs};
-use crate::config::{self, Environment, Flags, Loaded};
+use crate::config::Loaded;
 use crate::observe;
 use crate::supervise::{self, Failure};
-
-// From sysexits.h.
-const USAGE: u8 = 64;
-const UNAVAILABLE: u8 = 69;
-const IO_ERROR: u8 = 74;
-const CONFIG: u8 = 78;
-
-/// A failure, and the status that it ends the program with.
-struct Exit {
-    status: u8,
-    lines: Vec<String>,
-}
-
-impl Exit {
-    fn new(status: u8, message: String) -> Exit {
-        Exit { status, lines: vec![message] }
-    }
-
-    fn config(message: String) -> Exit {
-        Exit::new(CONFIG, message)
-    }
-}
+use exit::{CONFIG, Exit, UNAVAILABLE, USAGE, print};
 
 pub fn main() -> ExitCode {
-    // It lives as long as the gateway, so it does not pay in memory for the command line's tables.
+    // The warden lives as long as the gateway, so it is started before clap's tables use any
+    // memory.
     if std::env::args_os().nth(1).is_some_and(|verb| verb == "warden") {
         return supervise::warden();
     }
     let matches = match command().try_get_matches() {
         Ok(matches) => matches,
-        Err(error) => return refuse(&error),
+        Err(error) => return print_usage(&error),
     };
     let result = match matches.subcommand() {
         Some(("serve", matches)) => serve(matches),
@@ -57,9 +39,8 @@ pub fn main() -> ExitCode {
         Some(("call", matches)) => return run(matches, client::call),
         Some(("status", matches)) => return run(matches, client::status),
         Some(("completions", matches)) => completions(matches),
-        Some(("manual", matches)) => manual::run(matches),
+        Some(("manual", matches)) => manual::run(matches, command()),
         Some(("relay", _)) => return client::relay(),
-
         _ => unreachable!("clap requires one of the verbs"),
     };
     observe::log::flush();
@@ -104,43 +85,30 @@ fn command() -> Command {
         ])
 }
 
-/// The summary goes on last, over the doc comments of the structs that `A` is made of.
+/// A verb with the arguments `A`. `about` is set last, because clap would otherwise replace it with
+/// the doc comments of the structs in `A`.
 fn verb<A: Args>(name: &'static str, about: &'static str) -> Command {
     A::augment_args(Command::new(name)).about(about)
 }
 
 /// Prints a usage error, or the help or version that was asked for.
-fn refuse(error: &clap::Error) -> ExitCode {
+fn print_usage(error: &clap::Error) -> ExitCode {
     let _ = error.print();
     ExitCode::from(if error.use_stderr() { USAGE } else { 0 })
 }
 
 fn run<A: FromArgMatches>(matches: &ArgMatches, verb: fn(A) -> ExitCode) -> ExitCode {
-    A::from_arg_matches(matches).map_or_else(|error| refuse(&error), verb)
-}
-
-/// Reads the configuration, and starts the log that it asks for.
-fn load(matches: &ArgMatches) -> Result<(Flags, Environment, Loaded), Exit> {
-    let flags = flags::read(matches).map_err(|message| Exit::new(USAGE, message))?;
-    let environment = Environment::current().map_err(|error| {
-        Exit::new(UNAVAILABLE, format!("cannot find the working directory or executable: {error}"))
-    })?;
-    let loaded = flags.load(&environment).map_err(|error| match error {
-        config::Error::Flags(message) => Exit::new(USAGE, message),
-        config::Error::File(lines) => Exit { status: CONFIG, lines },
-    })?;
-    observe::log::init(loaded.config.log_level, loaded.config.log_format);
-    Ok((flags, environment, loaded))
+    A::from_arg_matches(matches).map_or_else(|error| print_usage(&error), verb)
 }
 
 fn serve(matches: &ArgMatches) -> Result<(), Exit> {
-    let (flags, environment, loaded) = load(matches)?;
-    let warned = |loaded: Loaded| {
+    let (flags, environment, loaded) = flags::load(matches)?;
+    let log_warnings = |loaded: Loaded| {
         loaded.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         loaded.config
     };
-    let reload = || flags.load(&environment).map(warned).map_err(|error| error.to_string());
-    supervise::serve(warned(loaded), &reload, Vec::new()).map_err(|failure| {
+    let reload = || flags.load(&environment).map(log_warnings).map_err(|error| error.to_string());
+    supervise::serve(log_warnings(loaded), &reload, Vec::new()).map_err(|failure| {
         let (status, message) = match failure {
             Failure::Config(message) => (CONFIG, message),
             Failure::Unavailable(message) => (UNAVAILABLE, message),
@@ -148,7 +116,7 @@ fn serve(matches: &ArgMatches) -> Result<(), Exit> {
         if !log::log_enabled!(log::Level::Error) {
             return Exit::new(status, message);
         }
-        // Through the log, which may be JSON.
+        // The message goes through the log, so that it is JSON if the log is.
         log::error!("{message}");
         Exit { status, lines: Vec::new() }
     })
@@ -164,14 +132,4 @@ fn completions(matches: &ArgMatches) -> Result<(), Exit> {
         clap_complete::generate(*shell, &mut shown, "standpipe", &mut script);
     }
     print(&String::from_utf8_lossy(&script))
-}
-
-/// A reader that has seen enough, such as `head`, is no failure.
-fn print(text: &str) -> Result<(), Exit> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Exit::new(IO_ERROR, format!("cannot write to stdout: {error}")))
-        }
-        _ => Ok(()),
-    }
 }
