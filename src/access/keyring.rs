@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use ureq::tls::{Certificate, TlsConfig};
 
 use super::jwks::{self, Key};
-use super::sites::Url;
+use super::sites::{Authority, parse_url};
 
 const REFRESH: Duration = Duration::from_secs(300);
 /// The least time between refreshes, however many tokens name keys that we lack.
@@ -39,7 +39,7 @@ impl Keyring {
             }
             Err(error) => return Err(error),
         };
-        if Url::parse(source).is_some_and(|u| u.scheme == "http" && !u.authority.is_loopback()) {
+        if source.starts_with("http://") && is_loopback(source) == Some(false) {
             log::warn!("--jwks is plain http: whoever is on the way to it can forge any token");
         }
 
@@ -105,6 +105,10 @@ fn is_url(source: &str) -> bool {
     source.starts_with("https://") || source.starts_with("http://")
 }
 
+fn is_loopback(url: &str) -> Option<bool> {
+    parse_url(url).map(|url| Authority::of(&url).is_loopback())
+}
+
 fn read(source: &str) -> Result<Vec<Key>, String> {
     let (name, bytes) = if is_url(source) {
         // A URL's user and query may be secrets.
@@ -124,7 +128,7 @@ fn fetch(url: &str) -> Result<Vec<u8>, ureq::Error> {
         let tls = TlsConfig::builder().root_certs(roots.into()).build();
         config = config.https_only(true).tls_config(tls);
     }
-    if Url::parse(url).is_some_and(|url| url.authority.is_loopback()) {
+    if is_loopback(url) == Some(true) {
         config = config.proxy(None);
     }
     let response = config.build().new_agent().get(url).call()?;

@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use super::keyring::Keyring;
-use super::sites::{Authority, Url};
+use super::sites::{Authority, parse_url, path_of, same_origin};
 use super::{HttpResponse, RequestInfo, path};
 use crate::config::Access;
+use crate::config::url::Url;
 use crate::wire::http::Header;
 
 pub(super) const METADATA: &str = "/.well-known/oauth-protected-resource";
@@ -16,7 +17,7 @@ pub(super) struct Resource {
     pub scopes: Vec<String>,
     pub keyring: Arc<Keyring>,
     audiences: Vec<String>,
-    public_url: Option<String>,
+    public_url: Option<Url>,
 }
 
 impl Resource {
@@ -52,7 +53,7 @@ impl Resource {
             scopes,
             keyring: Keyring::open(source, old.map(|old| &*old.keyring))?,
             audiences: access.audience.clone(),
-            public_url: access.public_url.clone(),
+            public_url: access.public_url.as_deref().and_then(parse_url),
         }))
     }
 
@@ -62,12 +63,10 @@ impl Resource {
             return None;
         }
         let mut endpoints = Vec::new();
-        let Some(public) = self.public_url.as_deref().and_then(Url::parse) else {
-            return Some(endpoints);
-        };
-        for url in audiences.iter().filter_map(|audience| Url::parse(audience)) {
-            let below = url.path.strip_prefix(public.path).filter(|_| url.same_origin(&public));
-            match below.map(path::split_server) {
+        let Some(public) = &self.public_url else { return Some(endpoints) };
+        for url in audiences.iter().filter_map(|audience| parse_url(audience)) {
+            let below = path_of(&url).strip_prefix(path_of(public));
+            match below.filter(|_| same_origin(&url, public)).map(path::split_server) {
                 Some(("", "")) => return None,
                 Some((endpoint, "" | "/mcp" | "/sse")) => endpoints.push(endpoint.into()),
                 _ => {}
@@ -113,8 +112,8 @@ impl Resource {
 
     /// Our origin and path prefix, as this client sees them.
     fn base(&self, knock: &RequestInfo) -> (String, &str) {
-        if let Some(url) = self.public_url.as_deref().and_then(Url::parse) {
-            return (url.origin.into(), url.path);
+        if let Some(url) = &self.public_url {
+            return (url.split_at_path().0.into(), path_of(url));
         }
         let host = knock.head.get(knock.buf, Header::Host).and_then(|h| str::from_utf8(h).ok());
         let host = host.filter(|host| Authority::parse(host).is_some()).unwrap_or("localhost");
@@ -124,6 +123,6 @@ impl Resource {
 
 /// Audiences that are URLs may differ in the case of scheme and host, and in a trailing slash.
 fn same(one: &str, other: &str) -> bool {
-    let urls = Url::parse(one).zip(Url::parse(other));
-    one == other || urls.is_some_and(|(a, b)| a.same_origin(&b) && a.path == b.path)
+    let urls = parse_url(one).zip(parse_url(other));
+    one == other || urls.is_some_and(|(a, b)| same_origin(&a, &b) && path_of(&a) == path_of(&b))
 }

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use percent_encoding::percent_decode_str;
+
 /// Less the public URL's prefix, which some proxies remove and others pass on.
 pub(super) fn without_prefix<'a>(path: &'a str, prefix: &str) -> &'a str {
     // Something must follow, or a prefix of `/mcp` would swallow the route of that name.
@@ -19,21 +21,7 @@ pub(super) fn split_token(path: &str) -> (&str, &str) {
 
 /// The token in `/t/TOKEN`, with its `%XX` escapes undone.
 pub(super) fn token(prefix: &str) -> Cow<'_, [u8]> {
-    let mut rest = &prefix.as_bytes()["/t/".len()..];
-    if !rest.contains(&b'%') {
-        return rest.into();
-    }
-    let digit = |at: Option<&u8>| char::from(*at?).to_digit(16);
-    let mut token = Vec::new();
-    while let Some(&first) = rest.first() {
-        let (byte, used) = match (first, digit(rest.get(1)), digit(rest.get(2))) {
-            (b'%', Some(high), Some(low)) => ((high * 16 + low) as u8, 3),
-            _ => (first, 1),
-        };
-        token.push(byte);
-        rest = &rest[used..];
-    }
-    token.into()
+    percent_decode_str(&prefix["/t/".len()..]).into()
 }
 
 /// `/servers/NAME`, or nothing, and the rest with no trailing slash.

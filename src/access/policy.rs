@@ -10,9 +10,10 @@ use rustls::ServerConfig;
 
 use super::oauth::Resource;
 use super::rate::Limiter;
-use super::sites::{self, Sites, Url};
+use super::sites::{Authority, Sites, parse_url, path_of, with_allowed_host};
 use super::tls;
 use super::tokens::{self, Tokens};
+use crate::config::url::Url;
 use crate::config::{Access, Config, Listen};
 
 pub struct AccessPolicy {
@@ -79,7 +80,7 @@ impl AccessPolicy {
 impl Policy {
     fn new(access: &Access, listeners: &[Listen], old: Option<&Policy>) -> Result<Policy, String> {
         let public = access.public_url.as_deref().map(|text| {
-            Url::parse(text).ok_or("--public-url: write https://HOST[:PORT][/PREFIX], in ASCII")
+            parse_url(text).ok_or("--public-url: write https://HOST[:PORT][/PREFIX], in ASCII")
         });
         let public = public.transpose()?;
         let sites = Sites::new(access, public.as_ref())?;
@@ -123,7 +124,7 @@ impl Policy {
         Ok(Policy {
             generation: old.map_or(0, |old| old.generation + 1),
             sites,
-            prefix: public.map_or(String::new(), |url| url.path.into()),
+            prefix: public.map_or(String::new(), |url| path_of(&url).into()),
             authenticates,
             no_auth: access.no_auth,
             tokens,
@@ -163,10 +164,10 @@ fn exposure(access: &Access, listeners: &[Listen], public: Option<&Url>) -> Opti
         }
         _ => None,
     });
-    let by_url = (public.filter(|url| !url.authority.is_loopback()))
-        .map(|url| format!("--public-url {}{}", url.origin, url.path));
+    let by_url = (public.filter(|url| !Authority::of(url).is_loopback()))
+        .map(|url| format!("--public-url {}{}", url.split_at_path().0, path_of(url)));
     let by_host = (access.allow_host.iter())
-        .filter(|text| !sites::allowed_host(text).is_some_and(|host| host.is_loopback()))
+        .filter(|text| with_allowed_host(text, |host| host.is_loopback()) != Some(true))
         .map(|text| format!("--allow-host {text}"));
     by_listener.chain(by_url).chain(by_host).next()
 }

@@ -4,26 +4,38 @@
 use std::net::IpAddr;
 
 use crate::config::Access;
+use crate::config::url::Url;
 
-/// A host and perhaps a port, of characters that are safe to repeat in a header.
+/// A host and perhaps a port, as in a Host header. Its characters are safe to repeat in a header.
 #[derive(Clone, Copy)]
 pub(super) struct Authority<'a> {
+    /// Without brackets or a final dot.
     host: &'a str,
     port: Option<u16>,
 }
 
 impl<'a> Authority<'a> {
+    /// Allocates nothing, since it may run for every request.
     pub(super) fn parse(text: &'a str) -> Option<Authority<'a>> {
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if !text.ends_with(']') => (host, Some(port.parse().ok()?)),
             _ => (text, None),
         };
-        let (inside, marks) = match host.strip_prefix('[') {
-            Some(address) => (address.strip_suffix(']')?, ":."),
-            None => (host.strip_suffix('.').unwrap_or(host), "-._*"),
-        };
-        let plain = inside.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
-        (plain && !inside.is_empty()).then_some(Authority { host: inside, port })
+        let authority = Authority::new(host, port);
+        let is_ipv6 = host.starts_with('[') && host.ends_with(']');
+        let marks = if is_ipv6 { ":." } else { "-._*" };
+        let plain = authority.host.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
+        (plain && !authority.host.is_empty()).then_some(authority)
+    }
+
+    /// `url` must come from [`parse_url`].
+    pub(super) fn of(url: &'a Url) -> Authority<'a> {
+        Authority::new(url.host(), url.port())
+    }
+
+    fn new(host: &'a str, port: Option<u16>) -> Authority<'a> {
+        let ipv6 = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        Authority { host: ipv6.or(host.strip_suffix('.')).unwrap_or(host), port }
     }
 
     pub(super) fn is_loopback(self) -> bool {
@@ -32,36 +44,27 @@ impl<'a> Authority<'a> {
     }
 }
 
-/// An absolute URL in parts.
-pub(super) struct Url<'a> {
-    pub scheme: &'a str,
-    pub authority: Authority<'a>,
-    /// The scheme and authority as written.
-    pub origin: &'a str,
-    /// With no trailing slash.
-    pub path: &'a str,
+/// Accepts a URL that has no userinfo and is safe to repeat in a quoted header value.
+pub(super) fn parse_url(text: &str) -> Option<Url> {
+    let url = Url::parse(text).ok()?;
+    let (origin, path) = url.split_at_path();
+    Authority::parse(&origin[url.scheme().len() + "://".len()..])?;
+    let plain = url.scheme().bytes().all(|b| b.is_ascii_alphanumeric() || b"+-.".contains(&b))
+        && path.bytes().all(|b| b.is_ascii_graphic() && !b"\"\\".contains(&b))
+        && !path.starts_with(['?', '#']);
+    plain.then_some(url)
 }
 
-impl<'a> Url<'a> {
-    pub(super) fn parse(text: &'a str) -> Option<Url<'a>> {
-        let (scheme, rest) = text.split_once("://")?;
-        let end = rest.find('/').unwrap_or(rest.len());
-        let (origin, path) = text.split_at(text.len() - rest.len() + end);
-        let mut authority = Authority::parse(&rest[..end])?;
-        let usual = [("http", 80), ("https", 443)];
-        if usual.iter().any(|&(s, p)| scheme.eq_ignore_ascii_case(s) && authority.port == Some(p)) {
-            authority.port = None;
-        }
-        let plain = scheme.bytes().all(|b| b.is_ascii_alphanumeric() || b"+-.".contains(&b))
-            && path.bytes().all(|b| b.is_ascii_graphic() && !b"\"\\".contains(&b));
-        plain.then_some(Url { scheme, authority, origin, path: path.trim_end_matches('/') })
-    }
+/// Everything after the origin, with no trailing slash. A query is included, so that a URL which
+/// has one never matches a route.
+pub(super) fn path_of(url: &Url) -> &str {
+    url.split_at_path().1.trim_end_matches('/')
+}
 
-    pub(super) fn same_origin(&self, other: &Url) -> bool {
-        self.scheme.eq_ignore_ascii_case(other.scheme)
-            && self.authority.host.eq_ignore_ascii_case(other.authority.host)
-            && self.authority.port == other.authority.port
-    }
+pub(super) fn same_origin(one: &Url, other: &Url) -> bool {
+    one.scheme().eq_ignore_ascii_case(other.scheme())
+        && Authority::of(one).host.eq_ignore_ascii_case(Authority::of(other).host)
+        && one.port() == other.port()
 }
 
 /// A host name, `*.` and a suffix, or `*`.
@@ -99,7 +102,7 @@ impl Sites {
     pub(super) fn new(access: &Access, public: Option<&Url>) -> Result<Sites, String> {
         let mut sites = Sites::default();
         for text in &access.allow_host {
-            let pattern = allowed_host(text).and_then(Pattern::new).ok_or_else(|| {
+            let pattern = with_allowed_host(text, Pattern::new).flatten().ok_or_else(|| {
                 format!("--allow-host {text}: write NAME, NAME:PORT or *.NAME, in ASCII")
             })?;
             sites.hosts.push(pattern);
@@ -109,7 +112,7 @@ impl Sites {
                 "*" => sites.any_origin = true,
                 "null" => sites.null_origin = true,
                 text => {
-                    let url = Url::parse(text).filter(|url| url.path.is_empty());
+                    let url = parse_url(text).filter(|url| path_of(url).is_empty());
                     sites.origins.push(url.as_ref().and_then(origin_pattern).ok_or_else(|| {
                         format!(
                             "--allow-origin {text}: write a scheme, a host and perhaps a port, \
@@ -121,7 +124,7 @@ impl Sites {
         }
         if let Some(url) = public {
             // Proxies differ on whether Host keeps its port.
-            sites.hosts.extend(Pattern::new(Authority { port: None, ..url.authority }));
+            sites.hosts.extend(Pattern::new(Authority { port: None, ..Authority::of(url) }));
             sites.origins.extend(origin_pattern(url));
         }
         Ok(sites)
@@ -142,10 +145,9 @@ impl Sites {
         if value == b"null" {
             return self.null_origin || self.any_origin;
         }
-        let url = str::from_utf8(value).ok().and_then(Url::parse);
-        let Some(Url { scheme, authority, path: "", .. }) = url else {
-            return false;
-        };
+        let url = str::from_utf8(value).ok().and_then(parse_url);
+        let Some(url) = url.filter(|url| path_of(url).is_empty()) else { return false };
+        let (scheme, authority) = (url.scheme(), Authority::of(&url));
         self.any_origin
             || authority.is_loopback()
             || self.origins.iter().any(|(allowed_scheme, allowed)| {
@@ -156,14 +158,14 @@ impl Sites {
     }
 }
 
-/// The host in a value of `--allow-host`, which people also paste as a URL.
-pub(super) fn allowed_host(text: &str) -> Option<Authority<'_>> {
+/// Calls `read` with the host in a value of `--allow-host`, which people also paste as a URL.
+pub(super) fn with_allowed_host<T>(text: &str, read: fn(Authority) -> T) -> Option<T> {
     let text = text.trim();
-    Authority::parse(text).or_else(|| Some(Url::parse(text)?.authority))
+    Authority::parse(text).map(read).or_else(|| Some(read(Authority::of(&parse_url(text)?))))
 }
 
 fn origin_pattern(url: &Url) -> Option<(String, Pattern)> {
-    Some((url.scheme.into(), Pattern::new(url.authority)?))
+    Some((url.scheme().into(), Pattern::new(Authority::of(url))?))
 }
 
 #[cfg(test)]
@@ -174,7 +176,7 @@ mod tests {
         let own = |list: &[&str]| list.iter().map(|&text| text.into()).collect();
         let access =
             Access { allow_host: own(hosts), allow_origin: own(origins), ..Access::default() };
-        Sites::new(&access, Url::parse("https://public.example:8443/tools").as_ref())
+        Sites::new(&access, parse_url("https://public.example:8443/tools").as_ref())
     }
 
     #[test]
@@ -206,7 +208,9 @@ mod tests {
         }
         let refused = " null localhost http://app.example https://app.example:444 \
             https://app.example.other.example https://toomany.example https://public.example \
-            http://localhost.other.example https://other.example/.many.example";
+            http://localhost.other.example https://other.example/.many.example \
+            http://127.1 http://0x7f000001 http://%6cocalhost http://local\thost http://a@localhost \
+            http://localhost\\@a http://localhost/a/.. http://localhost?a http:localhost";
         for origin in refused.split(' ') {
             assert!(!sites.allows_origin(origin.as_bytes()), "{origin}");
         }

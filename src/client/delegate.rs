@@ -9,7 +9,7 @@ use clap::Parser;
 use ureq::SendBody;
 
 use super::Stop;
-use super::web::{Abort, Direct, Reply, Timeouts, Url};
+use super::web::{Abort, Direct, Reply, Timeouts, parse_url};
 use crate::wire::envelope::{Request, head_len};
 
 /// A body that ends within this is sent with its length, since many servers refuse chunks.
@@ -39,7 +39,7 @@ fn perform(args: Args) -> Result<(), Stop> {
     let mut stdin = io::stdin().lock();
     let mut request =
         read_head(&mut stdin).map_err(|cause| Stop::Usage(format!("stdin: {cause}")))?;
-    let url = Url::parse(&request.url).map_err(Stop::Usage)?;
+    let url = parse_url(&request.url).map_err(Stop::Usage)?;
     let timeouts = Timeouts {
         connect: seconds("BZ_TRANSPORT_CONNECT_TIMEOUT")?,
         response: seconds("BZ_TRANSPORT_RESPONSE_TIMEOUT")?,

@@ -19,7 +19,7 @@ pub use shell::{call, probe, status};
 
 /// What a relay would refuse in this URL or CA file.
 pub fn vet_remote(url: &str, ca_file: Option<&Path>) -> Result<(), String> {
-    web::Url::parse(url)?;
+    web::parse_url(url)?;
     ca_file.map(web::read_roots).transpose().map(drop)
 }
 

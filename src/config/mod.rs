@@ -12,6 +12,7 @@ mod model;
 mod name;
 pub mod settings;
 pub mod units;
+pub mod url;
 
 pub use environment::Environment;
 pub use load::{Error, Flags, Loaded, Source};

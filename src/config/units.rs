@@ -98,30 +98,6 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
     found.ok_or_else(|| format!("{text:?} is not HOST:PORT, PORT or unix:PATH"))
 }
 
-/// An absolute HTTP URL. The error never quotes it, since a URL may hold a key.
-pub fn url(text: &str) -> Result<String, String> {
-    let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
-    let scheme = scheme.to_ascii_lowercase();
-    if !matches!(scheme.as_str(), "http" | "https") {
-        return Err("must start with http:// or https://".to_owned());
-    }
-    if rest.is_empty() || rest.starts_with(['/', '?', '#', ':']) {
-        return Err("has no host".to_owned());
-    }
-    if rest.contains(|c: char| c.is_whitespace() || c.is_control()) {
-        return Err("must have no spaces".to_owned());
-    }
-    Ok(format!("{scheme}://{rest}"))
-}
-
-/// A URL that paths are appended to.
-pub fn base_url(text: &str) -> Result<String, String> {
-    if text.contains(['?', '#']) {
-        return Err("must have no query or fragment".to_owned());
-    }
-    Ok(url(text)?.trim_end_matches('/').to_owned())
-}
-
 pub fn is_header_name(text: &str) -> bool {
     !text.is_empty()
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&b))

@@ -3,7 +3,8 @@
 use super::Settings;
 use super::miss::{self, Miss};
 use crate::client::Stop;
-use crate::client::web::{Abort, Direct, Reply, Timeouts, USER_AGENT, Url, Web};
+use crate::client::web::{Abort, Direct, Reply, Timeouts, USER_AGENT, Web, parse_url};
+use crate::config::url::Url;
 use crate::mcp::{Fault, Reason, Transport};
 use crate::wire::envelope::{Headers, Request};
 
@@ -22,7 +23,7 @@ pub struct Remote {
 
 impl Remote {
     pub fn new(settings: &Settings) -> Result<Remote, Stop> {
-        let url = Url::parse(&settings.url).map_err(Stop::Usage)?;
+        let url = parse_url(&settings.url).map_err(Stop::Usage)?;
         for (name, value) in &settings.headers {
             if ureq::http::HeaderName::try_from(name).is_err() {
                 return Err(Stop::Usage(
@@ -45,7 +46,7 @@ impl Remote {
             }
         };
         let mut headers: Headers = settings.headers.iter().cloned().collect();
-        if let Some(login) = url.basic_login().filter(|_| headers.get("authorization").is_none()) {
+        if let Some(login) = url.basic_auth().filter(|_| headers.get("authorization").is_none()) {
             headers.push("Authorization", login);
         }
         Ok(Remote {
@@ -102,7 +103,7 @@ impl Remote {
         if matches!(self.web, Web::Direct(_)) && headers.get("user-agent").is_none() {
             headers.push("User-Agent", USER_AGENT);
         }
-        let mut request = Request { method: method.into(), url: url.expose(), headers };
+        let mut request = Request { method: method.into(), url: url.expose().into(), headers };
         let (mut url, mut redirects) = (url.clone(), 0);
         loop {
             let reply = self
@@ -115,7 +116,7 @@ impl Remote {
                     if matches!(reply.head.status, 307 | 308) && redirects < MAX_REDIRECTS =>
                 {
                     url = self.follow(&url, location, &format!("HTTP {}", reply.head.status))?;
-                    request.url = url.expose();
+                    request.url = url.expose().into();
                     redirects += 1;
                 }
                 _ => return Err(miss::refusal(self, reply)),
@@ -125,7 +126,7 @@ impl Remote {
 
     /// Resolves a URL that the remote gave in `source`, provided that it has the same origin.
     pub fn follow(&self, base: &Url, reference: &str, source: &str) -> Result<Url, Fault> {
-        let place = match base.join(reference) {
+        let place = match parse_url(&base.resolve(reference)) {
             Ok(url) if url.origin() == self.origin => return Ok(url),
             Ok(url) => {
                 format!("{}, another origin; give that server's URL if you trust it", url.origin())

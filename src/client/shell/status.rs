@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::{items, print, show, table};
-use crate::client::web::{Abort, Direct, Timeouts, USER_AGENT, Url};
+use crate::client::web::{Abort, Direct, Timeouts, USER_AGENT, parse_url};
 use crate::client::{StatusArgs, Stop, exit, note, printable};
+use crate::config::url::Url;
 use crate::wire::envelope::{Headers, Request, Response};
 use crate::wire::{OwnedMessage, Raw};
 
@@ -61,8 +62,8 @@ fn run(args: StatusArgs) -> Result<(), Stop> {
 /// Takes what people have at hand: an address, a base URL, or any endpoint's URL.
 fn status_url(text: &str) -> Result<Url, String> {
     let url =
-        Url::parse(&if text.contains("://") { text.to_owned() } else { format!("http://{text}") })?;
-    let path = url.uri().path().trim_end_matches('/');
+        parse_url(&if text.contains("://") { text.to_owned() } else { format!("http://{text}") })?;
+    let path = url.path().trim_end_matches('/');
     let base = ["/status", "/mcp", "/sse"]
         .iter()
         .find_map(|route| path.strip_suffix(route))
@@ -71,7 +72,7 @@ fn status_url(text: &str) -> Result<Url, String> {
         .rsplit_once("/servers/")
         .filter(|(_, name)| !name.contains('/'))
         .map_or(base, |(base, _)| base);
-    url.join(&format!("{base}/status"))
+    parse_url(&url.resolve(&format!("{base}/status")))
 }
 
 fn fetch(source: &Source, headers: &Headers) -> Result<OwnedMessage, String> {
@@ -97,7 +98,8 @@ fn over_the_network(
     direct: &Direct,
     headers: &Headers,
 ) -> Result<(u16, Vec<u8>), String> {
-    let request = Request { method: "GET".into(), url: url.expose(), headers: headers.clone() };
+    let request =
+        Request { method: "GET".into(), url: url.expose().into(), headers: headers.clone() };
     let mut reply = direct.send(&request, (), &Abort::new()).map_err(|failure| failure.cause)?;
     let body = reply.read_up_to(MAX_REPORT).map_err(|error| error.to_string())?;
     Ok((reply.head.status, body.unwrap_or_default()))

@@ -13,7 +13,8 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, AsSendBody, BodyReader, Proxy, ProxyProtocol, Timeout};
 
 use super::abort::{Abort, Hook};
-use super::{Failure, Reply, Url};
+use super::{Failure, Reply};
+use crate::config::url::Url;
 use crate::wire::envelope::{MAX_HEAD, Request, Response};
 
 /// Node and uvicorn close an idle connection after 5 s. A request that crossed that close could
@@ -42,7 +43,9 @@ impl Direct {
     pub fn new(url: &Url, ca_file: Option<&Path>, timeouts: Timeouts) -> Result<Direct, String> {
         let proxy = proxy_for(url)?;
         let mut roots = ca_file.map(read_roots).transpose()?.unwrap_or_default();
-        if url.is_https() || proxy.as_ref().is_some_and(|p| p.protocol() == ProxyProtocol::Https) {
+        if url.scheme() == "https"
+            || proxy.as_ref().is_some_and(|p| p.protocol() == ProxyProtocol::Https)
+        {
             roots.extend(rustls_native_certs::load_native_certs().certs);
         }
         let roots = roots.iter().map(|der| Certificate::from_der(der).to_owned());
@@ -133,14 +136,19 @@ pub fn read_roots(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
 /// ureq alone would take the first variable that is set, whatever the URL's scheme, and would
 /// send loopback traffic to the proxy.
 fn proxy_for(url: &Url) -> Result<Option<Proxy>, String> {
-    let own =
-        if url.is_https() { ["https_proxy", "HTTPS_PROXY"] } else { ["http_proxy", "HTTP_PROXY"] };
+    let own = match url.scheme() {
+        "https" => ["https_proxy", "HTTPS_PROXY"],
+        _ => ["http_proxy", "HTTP_PROXY"],
+    };
     let set = |name| Some((name, std::env::var(name).ok().filter(|value| !value.is_empty())?));
     let Some((name, value)) = own.into_iter().chain(["all_proxy", "ALL_PROXY"]).find_map(set)
     else {
         return Ok(None);
     };
-    if url.is_loopback() || Proxy::try_from_env().is_some_and(|proxy| proxy.is_no_proxy(url.uri()))
+    let is_exempt = |proxy: Proxy| url.expose().parse().is_ok_and(|uri| proxy.is_no_proxy(&uri));
+    if url.host().eq_ignore_ascii_case("localhost")
+        || url.ip().is_some_and(|ip| ip.is_loopback())
+        || Proxy::try_from_env().is_some_and(is_exempt)
     {
         return Ok(None);
     }

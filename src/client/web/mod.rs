@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 pub use abort::Abort;
 pub use direct::{Direct, Timeouts, read_roots};
-pub use url::Url;
+pub use url::parse_url;
 
 use crate::wire::envelope::{Request, Response};
 

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use crate::config::environment::SERVING;
+use crate::config::url::Url;
 use crate::config::{Config, Environment, Listen};
 
 /// The value of [`SERVING`] for the children of `file`. It stops the loop that a wrapper script
@@ -33,22 +34,20 @@ pub fn is_own_url(url: &str, config: &Config) -> bool {
     if public.and_then(|public| url.strip_prefix(public)).is_some_and(is_route) {
         return true;
     }
-    let Some((scheme @ ("http" | "https"), rest)) = url.split_once("://") else { return false };
-    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    let (host, port) = match authority.rsplit_once(':').map(|(host, port)| (host, port.parse())) {
-        Some((host, Ok(port))) => (host, port),
-        _ => (authority, if scheme == "http" { 80 } else { 443 }),
-    };
-    let ip = host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
-    let reaches = |bound: IpAddr| match ip {
+    let Ok(url) = Url::parse(url) else { return false };
+    if !matches!(url.scheme(), "http" | "https") || url.userinfo().is_some() {
+        return false;
+    }
+    let port = url.port().or(url.default_port());
+    let reaches = |bound: IpAddr| match url.ip() {
         Some(ip) => ip == bound || bound.is_unspecified() && ip.is_loopback(),
         None => {
-            host.eq_ignore_ascii_case("localhost")
+            url.host().eq_ignore_ascii_case("localhost")
                 && (bound.is_loopback() || bound.is_unspecified())
         }
     };
-    let bound = |listen: &Listen| matches!(listen, Listen::Tcp(at) if at.port() == port && reaches(at.ip()));
-    is_route(path) && config.listen.iter().any(bound)
+    let bound = |listen: &Listen| matches!(listen, Listen::Tcp(at) if Some(at.port()) == port && reaches(at.ip()));
+    is_route(url.path()) && config.listen.iter().any(bound)
 }
 
 /// Whether a command line, run in `cwd`, serves `file` or connects to this gateway.

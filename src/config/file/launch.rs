@@ -6,6 +6,7 @@ use super::entry::{Entry, ITSELF};
 use super::itself;
 use super::tree::{Flaw, Node, Value};
 use crate::config::units;
+use crate::config::url::http_setting;
 
 impl Entry<'_> {
     pub(super) fn command(&mut self) -> Result<bool, Flaw> {
@@ -68,7 +69,7 @@ impl Entry<'_> {
         if let Some((scheme @ ("ws" | "wss" | "unix" | "pipe"), _)) = url.split_once("://") {
             return self.skip(&format!("a {scheme}:// url is not supported"));
         }
-        self.draft.remote.url = self.with("url", |_, _| units::url(&url))?;
+        self.draft.remote.url = self.with("url", |_, _| http_setting(&url))?;
 
         for key in ["headers", "http_headers"] {
             self.with(key, |entry, node| {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Form::{List, Many, One, Switch};
 use super::Setting;
-use crate::config::{Config, units};
+use crate::config::{Config, units, url};
 
 pub static ACCESS: &[Setting<Config>] = &[
     Setting {
@@ -36,7 +36,7 @@ pub static ACCESS: &[Setting<Config>] = &[
         form: One("URL"),
         help: "Say how clients reach standpipe behind a proxy, path prefix included. Its host is \
                allowed. Needs authentication, or no-auth.",
-        set: |c, v| units::base_url(v.text()?).map(|url| c.access.public_url = Some(url)),
+        set: |c, v| url::base_setting(v.text()?).map(|url| c.access.public_url = Some(url)),
         get: |c| json!(c.access.public_url),
     },
     Setting {
@@ -69,7 +69,7 @@ pub static ACCESS: &[Setting<Config>] = &[
         help: "Accept OAuth access tokens signed by these keys. The caller is the token's sub.",
         set: |c, v| {
             c.access.jwks = Some(match v.text()? {
-                url if url.contains("://") => units::url(url)?,
+                text if text.contains("://") => url::http_setting(text)?,
                 _ => v.path()?.to_string_lossy().into_owned(),
             });
             Ok(())

@@ -6,7 +6,7 @@ use super::Form::{List, One, Pairs, Switch};
 use super::access::show_path;
 use super::{Draft, Given, Setting};
 use crate::config::units::{self, show_duration, show_size};
-use crate::config::{Mode, name};
+use crate::config::{Mode, name, url};
 use crate::mcp::{Capabilities, Revision, Transport};
 
 /// Flags, and keys of an entry.
@@ -207,7 +207,7 @@ pub static SERVER: &[Setting<Draft>] = &[
         name: "upstream",
         form: One("URL"),
         help: "With envelope, make the request's target this URL plus its path.",
-        set: |d, v| units::base_url(v.text()?).map(|url| d.server.upstream = Some(url)),
+        set: |d, v| url::base_setting(v.text()?).map(|url| d.server.upstream = Some(url)),
         get: |d| json!(d.server.upstream),
     },
 ];
