@@ -5,6 +5,7 @@
 
 mod defaults;
 mod environment;
+mod expand;
 mod file;
 mod filter;
 mod load;
@@ -15,5 +16,6 @@ pub mod units;
 pub mod url;
 
 pub use environment::Environment;
+pub use expand::expand_argument;
 pub use load::{Error, Flags, Loaded, Source};
 pub use model::*;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::remote::Remote;
 use crate::client::Stop;
 use crate::client::args::RemoteArgs;
-use crate::config::Launch;
+use crate::config::{Launch, expand_argument};
 
 pub const VARIABLE: &str = "STANDPIPE_RELAY";
 
@@ -33,10 +33,9 @@ impl Settings {
     }
 
     pub fn from_args(url: &str, args: &RemoteArgs) -> Result<Settings, Stop> {
-        let lookup = |name: &str| std::env::var(name).ok();
-        let headers = args.header.iter().map(|text| header(text, &lookup));
+        let headers = args.header.iter().map(|text| header(text));
         Ok(Settings {
-            url: expand(url, &lookup).map_err(Stop::Usage)?,
+            url: expand_argument(url).map_err(Stop::Usage)?,
             headers: headers
                 .collect::<Result<_, _>>()
                 .map_err(|cause| Stop::Usage(format!("--header: {cause}")))?,
@@ -60,25 +59,7 @@ impl Settings {
     }
 }
 
-fn header(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<(String, String), String> {
+fn header(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once(':').ok_or("expected 'Name: value'")?;
-    Ok((name.trim().to_owned(), expand(value, lookup)?.trim().to_owned()))
-}
-
-/// Replaces `${VAR}`, `${env:VAR}` and `${VAR:-default}`.
-fn expand(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<String, String> {
-    let (mut out, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once("${") {
-        let (inside, after) = after.split_once('}').ok_or("a ${ has no closing }")?;
-        let inside = inside.strip_prefix("env:").unwrap_or(inside);
-        let value = match inside.split_once(":-") {
-            Some((name, default)) => {
-                lookup(name).filter(|v| !v.is_empty()).unwrap_or(default.into())
-            }
-            None => lookup(inside).ok_or(format!("the variable {inside} is not set"))?,
-        };
-        out.extend([before, &value]);
-        rest = after;
-    }
-    Ok(out + rest)
+    Ok((name.trim().to_owned(), expand_argument(value)?.trim().to_owned()))
 }

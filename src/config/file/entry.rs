@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::expand::Expander;
+use super::resolver::Resolver;
 use super::tree::{Flaw, Node, Value, is_comment};
 use super::{dotenv, itself, keys, read_text};
 use crate::config::settings::{self, Draft};
@@ -12,7 +12,7 @@ use crate::config::{Config, units};
 pub struct Entry<'a> {
     pub node: &'a Node,
     pub draft: Draft,
-    pub expander: Expander<'a>,
+    pub resolver: Resolver<'a>,
     pub warnings: Vec<Flaw>,
     /// The gateway and its file, to tell an entry that leads back to them.
     pub config: &'a Config,
@@ -41,8 +41,8 @@ impl<'a> Entry<'a> {
         self.own_keys()?;
         self.variables()?;
         let from_headers = self.draft.server.env_from_header.iter();
-        self.expander.per_caller = from_headers.map(|(_, name)| name.clone()).collect();
-        let project = self.expander.project;
+        self.resolver.per_caller = from_headers.map(|(_, name)| name.clone()).collect();
+        let project = self.resolver.project;
         self.draft.server.launch.cwd.get_or_insert_with(|| project.to_owned());
         let given = |key| self.node.get(key).is_some_and(|node| node.text() != Ok(""));
         let served = match (given("command"), given("url")) {
@@ -51,7 +51,7 @@ impl<'a> Entry<'a> {
             (false, true) => self.remote()?,
             (false, false) => return Err(self.node.flaw("has no \"command\" or \"url\"")),
         };
-        self.draft.finish(self.expander.environment).map_err(|why| self.node.flaw(why))?;
+        self.draft.finish(self.resolver.environment).map_err(|why| self.node.flaw(why))?;
         Ok(served)
     }
 
@@ -92,8 +92,8 @@ impl<'a> Entry<'a> {
                 )));
             } else if name != "env" && (name, node.text()) != ("cwd", Ok("")) {
                 self.with(key, |entry, node| {
-                    let base = entry.expander.project;
-                    keys::apply(setting, &mut entry.draft, node, &mut entry.expander, base)
+                    let base = entry.resolver.project;
+                    keys::apply(setting, &mut entry.draft, node, &mut entry.resolver, base)
                 })?;
             }
         }
@@ -105,17 +105,17 @@ impl<'a> Entry<'a> {
         self.with("env_vars", |entry, node| {
             for item in node.list()? {
                 let name = item.get("name").unwrap_or(item).text()?;
-                if let Some(value) = entry.expander.environment.get(name)? {
+                if let Some(value) = entry.resolver.environment.get(name)? {
                     entry.draft.set_variable(name, Some(value.to_owned()))?;
                 }
             }
             Ok(())
         })?;
         self.with("envFile", |entry, node| {
-            let path = entry.expander.project.join(entry.expander.expand_path(node.text()?)?);
+            let path = entry.resolver.project.join(entry.resolver.expand_path(node.text()?)?);
             let variables = dotenv::parse(&read_text(&path)?)
                 .map_err(|(line, why)| format!("{}:{line}: {why}", path.display()))?;
-            entry.expander.own = variables.iter().cloned().collect();
+            entry.resolver.own = variables.iter().cloned().collect();
             variables.into_iter().try_for_each(|(k, v)| entry.draft.set_variable(&k, Some(v)))
         })?;
         self.with("env", |entry, node| {
@@ -125,14 +125,14 @@ impl<'a> Entry<'a> {
             for (name, node) in node.table()?.iter().filter(|(name, _)| !is_comment(name)) {
                 let value = match node.value {
                     Value::Null => Ok(None),
-                    _ => node.text().and_then(|text| entry.expander.expand_path(text)).map(Some),
+                    _ => node.text().and_then(|text| entry.resolver.expand_path(text)).map(Some),
                 };
                 entry.draft.set_variable(name, value.map_err(|why| format!("{name}: {why}"))?)?;
             }
             Ok(())
         })?;
-        self.expander.own = BTreeMap::new();
-        self.expander.used.clear();
+        self.resolver.own = BTreeMap::new();
+        self.resolver.used.clear();
         Ok(())
     }
 }

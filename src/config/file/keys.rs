@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::expand::Expander;
+use super::resolver::Resolver;
 use super::tree::{Node, Value};
 use crate::config::settings::{Form, Given, Setting};
 
@@ -52,10 +52,10 @@ pub fn apply<T>(
     setting: &Setting<T>,
     target: &mut T,
     node: &Node,
-    expander: &mut Expander,
+    resolver: &mut Resolver,
     base: &Path,
 ) -> Result<(), String> {
-    let mut text = |node: &Node| expander.expand(node.text()?);
+    let mut text = |node: &Node| resolver.expand(node.text()?);
     let items = match (&node.value, setting.form) {
         (Value::Null, _) => return Ok(()),
         (Value::List(items), Form::Many(_) | Form::List(_) | Form::Pairs(_)) => {
@@ -68,7 +68,7 @@ pub fn apply<T>(
         (Value::Table(_), Form::Many(_) | Form::List(_)) => return Err("must be an array".into()),
         (_, form) => form.items(&text(node)?),
     };
-    (setting.set)(target, &Given { items: &items, base, environment: expander.environment })
+    (setting.set)(target, &Given { items: &items, base, environment: resolver.environment })
 }
 
 /// `; did you mean "KEY"?` for the nearest of `known`, if `key` is a slip away from it.

@@ -11,12 +11,12 @@ use crate::config::url::http_setting;
 impl Entry<'_> {
     pub(super) fn command(&mut self) -> Result<bool, Flaw> {
         let cwd = self.draft.server.launch.cwd.clone().unwrap_or_default();
-        let own = self.draft.variables.keys().chain(&self.expander.per_caller);
-        self.expander.deferred = own.cloned().collect();
+        let own = self.draft.variables.keys().chain(&self.resolver.per_caller);
+        self.resolver.deferred = own.cloned().collect();
 
         let command = self.with("command", |entry, node| entry.words(node.text()?.trim(), &cwd))?;
         let args = self.with("args", |entry, node| {
-            let args = node.list()?.iter().map(|arg| entry.expander.expand_path(arg.text()?));
+            let args = node.list()?.iter().map(|arg| entry.resolver.expand_path(arg.text()?));
             args.collect::<Result<Vec<_>, _>>()
         })?;
         let words: Vec<_> = command.into_iter().chain(args).flatten().collect();
@@ -33,13 +33,13 @@ impl Entry<'_> {
             false => program.into(),
         };
         launch.args = args.iter().map(Into::into).collect();
-        self.draft.substituted = std::mem::take(&mut self.expander.used);
+        self.draft.substituted = std::mem::take(&mut self.resolver.used);
         Ok(true)
     }
 
     /// A program's path, or, as Cursor allows, a whole command line.
     fn words(&mut self, text: &str, cwd: &Path) -> Result<Vec<String>, String> {
-        let whole = self.expander.expand_path(text)?;
+        let whole = self.resolver.expand_path(text)?;
         let outside_references =
             text.split("${").map(|part| part.rsplit('}').next().unwrap_or(part));
         if !outside_references.into_iter().any(|part| part.contains(' '))
@@ -50,7 +50,7 @@ impl Entry<'_> {
         if text.contains(['"', '\'', '\\', '|', '&', ';', '<', '>']) {
             return Err("is not run by a shell: put each argument in \"args\"".to_owned());
         }
-        let words = text.split_whitespace().map(|word| self.expander.expand_path(word));
+        let words = text.split_whitespace().map(|word| self.resolver.expand_path(word));
         let words = words.collect::<Result<Vec<_>, _>>()?;
         let is_program = |word: &String| !word.contains('/') || cwd.join(word).is_file();
         Ok(if words.first().is_some_and(is_program) { words } else { vec![whole] })
@@ -59,9 +59,9 @@ impl Entry<'_> {
     pub(super) fn remote(&mut self) -> Result<bool, Flaw> {
         // No program of the user's is there to expand the entry's own variables.
         let own = self.draft.variables.clone().into_iter();
-        self.expander.own = own.filter_map(|(name, value)| Some((name, value?))).collect();
+        self.resolver.own = own.filter_map(|(name, value)| Some((name, value?))).collect();
 
-        let url = self.with("url", |entry, node| entry.expander.expand(node.text()?))?;
+        let url = self.with("url", |entry, node| entry.resolver.expand(node.text()?))?;
         let url = url.unwrap_or_default();
         if itself::is_own_url(&url, self.config) {
             return self.skip(ITSELF);
@@ -73,12 +73,12 @@ impl Entry<'_> {
 
         for key in ["headers", "http_headers"] {
             self.with(key, |entry, node| {
-                entry.headers(node, |entry, text| entry.expander.expand(text).map(Some))
+                entry.headers(node, |entry, text| entry.resolver.expand(text).map(Some))
             })?;
         }
         self.with("env_http_headers", |entry, node| {
             entry.headers(node, |entry, name| {
-                Ok(entry.expander.environment.get(name)?.map(Into::into))
+                Ok(entry.resolver.environment.get(name)?.map(Into::into))
             })
         })?;
         self.with("bearer_token_env_var", |entry, node| {
@@ -86,14 +86,14 @@ impl Entry<'_> {
             if !units::is_variable_name(name) {
                 return Err("must be the name of a variable, not the token".to_owned());
             }
-            let token = entry.expander.environment.require(name)?;
+            let token = entry.resolver.environment.require(name)?;
             entry.header("Authorization", &format!("Bearer {}", token.trim()))
         })?;
         for key in ["oauth", "headersHelper"] {
             let advice = format!("{key} is not supported: give the credential in \"headers\"");
             self.warnings.extend(self.node.get(key).map(|node| node.flaw(advice)));
         }
-        self.draft.substituted = std::mem::take(&mut self.expander.used);
+        self.draft.substituted = std::mem::take(&mut self.resolver.used);
         Ok(true)
     }
 

@@ -2,10 +2,10 @@
 
 mod dotenv;
 mod entry;
-mod expand;
 mod itself;
 pub mod keys;
 mod launch;
+mod resolver;
 mod tree;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -13,7 +13,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use entry::Entry;
-use expand::Expander;
+use resolver::Resolver;
 use tree::{Flaw, Node, Value};
 
 use super::settings::{self, Draft};
@@ -59,14 +59,14 @@ impl<'a> File<'a> {
     /// Applies the top-level `standpipe` key. It is ours alone, so a key that we do not know is
     /// a mistake: it may have been meant to keep someone out.
     pub fn apply_own_key(&self, config: &mut Config, defaults: &mut Draft) -> Result<(), String> {
-        let (mut expander, base) = (self.expander(&self.project), &self.project);
+        let (mut resolver, base) = (self.resolver(&self.project), &self.project);
         for own in self.root.all("standpipe") {
             let members = own.table().map_err(|why| self.place("standpipe", own.flaw(why)))?;
             for (key, node) in members.iter().filter(|(key, _)| !tree::is_comment(key)) {
                 let result = if let Some(s) = settings::gateway_wide().find(|s| s.name == key) {
-                    keys::apply(s, config, node, &mut expander, base)
+                    keys::apply(s, config, node, &mut resolver, base)
                 } else if let Some(s) = settings::SERVER.iter().find(|s| s.name == key) {
-                    keys::apply(s, defaults, node, &mut expander, base)
+                    keys::apply(s, defaults, node, &mut resolver, base)
                 } else {
                     let known = settings::gateway_wide().map(|s| s.name);
                     let known = known.chain(settings::SERVER.iter().map(|s| s.name));
@@ -92,8 +92,8 @@ impl<'a> File<'a> {
         defaults.serving = Some(serving);
         let (mut names, mut words) = (HashSet::new(), HashMap::new());
         for Found { name, node, project } in self.entries(&mut warnings).map_err(|one| vec![one])? {
-            let (draft, expander) = (defaults.named(name), self.expander(project));
-            let mut entry = Entry { node, draft, expander, warnings: vec![], config, file: &file };
+            let (draft, resolver) = (defaults.named(name), self.resolver(project));
+            let mut entry = Entry { node, draft, resolver, warnings: vec![], config, file: &file };
             let result = match names.insert(name) {
                 true => entry.read(),
                 false => Err(node.flaw("the name is repeated")),
@@ -185,8 +185,8 @@ impl<'a> File<'a> {
         here.map(|(path, node)| (node, Path::new(path)))
     }
 
-    fn expander<'b>(&'b self, project: &'b Path) -> Expander<'b> {
-        Expander::new(self.environment, self.inputs, project)
+    fn resolver<'b>(&'b self, project: &'b Path) -> Resolver<'b> {
+        Resolver::new(self.environment, self.inputs, project)
     }
 
     fn place(&self, subject: &str, flaw: Flaw) -> String {

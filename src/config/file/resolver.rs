@@ -1,13 +1,14 @@
-//! `${...}` and `~` in a file's values. What is put in is never expanded again.
+//! What `${...}` and `~` mean in a file's values: variables, inputs and the editors' own names.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use crate::config::expand::{Syntax, expand};
 use crate::config::{Environment, units};
 
-const DEEPEST: usize = 8;
+const MAX_DEPTH: usize = 8;
 
-pub struct Expander<'a> {
+pub struct Resolver<'a> {
     pub environment: &'a Environment,
     inputs: &'a BTreeMap<String, String>,
     /// The value of `${workspaceFolder}`.
@@ -22,14 +23,14 @@ pub struct Expander<'a> {
     pub used: Vec<(String, String)>,
 }
 
-impl<'a> Expander<'a> {
+impl<'a> Resolver<'a> {
     pub fn new(
         environment: &'a Environment,
         inputs: &'a BTreeMap<String, String>,
         project: &'a Path,
-    ) -> Expander<'a> {
+    ) -> Resolver<'a> {
         let (deferred, per_caller, own, used) = Default::default();
-        Expander { environment, inputs, project, deferred, per_caller, own, used }
+        Resolver { environment, inputs, project, deferred, per_caller, own, used }
     }
 
     pub fn expand(&mut self, text: &str) -> Result<String, String> {
@@ -45,35 +46,21 @@ impl<'a> Expander<'a> {
         }
     }
 
-    fn nested(&mut self, mut text: &str, depth: usize) -> Result<String, String> {
-        if depth > DEEPEST {
-            return Err(format!("${{...}} is nested more than {DEEPEST} deep"));
+    fn nested(&mut self, text: &str, depth: usize) -> Result<String, String> {
+        if depth > MAX_DEPTH {
+            return Err(format!("${{...}} is nested more than {MAX_DEPTH} deep"));
         }
-        let mut out = String::new();
-        while let Some((before, after)) = text.split_once("${") {
-            out.push_str(before);
-            if before.ends_with('$') {
-                out.push('{');
-                text = after;
-                continue;
-            }
-            let end = closing(after).ok_or("a ${ has no closing }; write $${ for a plain ${")?;
-            match self.reference(&after[..end], depth)? {
-                Some(value) => out.push_str(&value),
-                None => out.extend(["${", &after[..=end]]),
-            }
-            text = &after[end + 1..];
-        }
-        Ok(out + text)
+        expand(text, Syntax::File, |name, default| self.resolve(name, default, depth))
     }
 
-    /// `None` leaves the reference as it is: it is a shell's, such as `${1}` or `${file%.c}`.
-    fn reference(&mut self, inner: &str, depth: usize) -> Result<Option<String>, String> {
+    /// `None` leaves the reference for a shell to expand, as with `${1}` or `${file%.c}`.
+    fn resolve(
+        &mut self,
+        name: &str,
+        default: Option<&str>,
+        depth: usize,
+    ) -> Result<Option<String>, String> {
         let lossy = |path: &std::ffi::OsStr| Some(path.to_string_lossy().into_owned());
-        let (name, default) = match inner.split_once(":-") {
-            Some((name, default)) => (name, Some(default)),
-            None => (inner, None),
-        };
         let variable = match name.split_once(':').unwrap_or(("", name)) {
             ("", "workspaceFolder" | "workspaceRoot") => {
                 return Ok(lossy(self.project.as_os_str()));
@@ -122,13 +109,4 @@ impl<'a> Expander<'a> {
         self.used.push((format!("input:{id}"), value.to_owned()));
         Ok(value.to_owned())
     }
-}
-
-/// The offset of the `}` that closes a reference whose `${` has been read.
-fn closing(text: &str) -> Option<usize> {
-    let mut open = 1;
-    text.bytes().position(|byte| {
-        open += i64::from(byte == b'{') - i64::from(byte == b'}');
-        open == 0
-    })
 }
