@@ -12,7 +12,7 @@ use super::flags;
 use super::mask::{self, MASK};
 use crate::access::AccessPolicy;
 use crate::client::vet_remote;
-use crate::config::settings::{self, Draft};
+use crate::config::settings::{self, ServerBuilder};
 use crate::config::{Launch, Loaded};
 use crate::supervise::find_program;
 
@@ -40,7 +40,7 @@ pub fn command() -> Command {
 pub fn run(matches: &ArgMatches) -> Result<(), Exit> {
     let (_, environment, mut loaded) = flags::load(matches)?;
     AccessPolicy::new(&loaded.config).map_err(Exit::config)?;
-    loaded.warnings.extend(loaded.drafts.iter().flat_map(warnings));
+    loaded.warnings.extend(loaded.builders.iter().flat_map(warnings));
     for warning in &loaded.warnings {
         log::warn!("{warning}");
     }
@@ -53,7 +53,7 @@ pub fn run(matches: &ArgMatches) -> Result<(), Exit> {
     })
 }
 
-fn warnings(Draft { server, remote, .. }: &Draft) -> Vec<String> {
+fn warnings(ServerBuilder { server, remote, .. }: &ServerBuilder) -> Vec<String> {
     let launch = &server.launch;
     let mut warnings: Vec<_> = find_program(launch).err().iter().map(ToString::to_string).collect();
     if let Some(url) = &remote.url {
@@ -71,22 +71,22 @@ fn warnings(Draft { server, remote, .. }: &Draft) -> Vec<String> {
 }
 
 fn table(loaded: &Loaded) -> String {
-    let row = |draft: &Draft| {
-        let server = &draft.server;
+    let row = |builder: &ServerBuilder| {
+        let server = &builder.server;
         let route = match (loaded.config.merged, server.envelope) {
             (true, true) => format!("/servers/{}/", server.slug),
             (true, false) => format!("/servers/{}/mcp", server.slug),
             (false, true) => "/".to_owned(),
             (false, false) => "/mcp".to_owned(),
         };
-        let runs = match &draft.remote.url {
-            Some(url) => mask::text(url, &draft.substituted),
-            None => command_line(draft).join(" "),
+        let runs = match &builder.remote.url {
+            Some(url) => mask::text(url, &builder.substituted),
+            None => command_line(builder).join(" "),
         };
         [server.name.clone(), route, runs].map(|cell| cell.replace(char::is_control, " "))
     };
     let head = ["SERVER", "ROUTE", "RUNS"].map(str::to_owned);
-    let rows: Vec<_> = std::iter::once(head).chain(loaded.drafts.iter().map(row)).collect();
+    let rows: Vec<_> = std::iter::once(head).chain(loaded.builders.iter().map(row)).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let [first, second] = [0, 1].map(|column| width(column).unwrap_or(0).min(60));
     rows.iter()
@@ -94,33 +94,34 @@ fn table(loaded: &Loaded) -> String {
         .collect()
 }
 
-fn command_line(draft: &Draft) -> Vec<String> {
-    let launch = &draft.server.launch;
+fn command_line(builder: &ServerBuilder) -> Vec<String> {
+    let launch = &builder.server.launch;
     let args: Vec<_> = launch.args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
-    let program = mask::text(&launch.program.to_string_lossy(), &draft.substituted);
-    [vec![program], mask::args(&args, &draft.substituted)].concat()
+    let program = mask::text(&launch.program.to_string_lossy(), &builder.substituted);
+    [vec![program], mask::args(&args, &builder.substituted)].concat()
 }
 
 fn resolved_json(loaded: &Loaded) -> Value {
     let gateway = settings::gateway_wide().map(|s| masked(s.name, (s.get)(&loaded.config)));
     json!({
         "standpipe": gateway.collect::<Map<_, _>>(),
-        "servers": loaded.drafts.iter().map(server_json).collect::<Vec<_>>(),
+        "servers": loaded.builders.iter().map(server_json).collect::<Vec<_>>(),
         "warnings": loaded.warnings,
     })
 }
 
-fn server_json(draft: &Draft) -> Map<String, Value> {
-    let mut members = vec![("name", json!(draft.server.name)), ("slug", json!(draft.server.slug))];
-    if let Some(url) = &draft.remote.url {
-        let headers = draft.remote.headers.iter().map(|(name, _)| (name.as_str(), MASK));
-        members.push(("url", json!(mask::text(url, &draft.substituted))));
+fn server_json(builder: &ServerBuilder) -> Map<String, Value> {
+    let mut members =
+        vec![("name", json!(builder.server.name)), ("slug", json!(builder.server.slug))];
+    if let Some(url) = &builder.remote.url {
+        let headers = builder.remote.headers.iter().map(|(name, _)| (name.as_str(), MASK));
+        members.push(("url", json!(mask::text(url, &builder.substituted))));
         members.push(("headers", headers.collect()));
     } else {
-        let line = command_line(draft);
+        let line = command_line(builder);
         members.extend([("command", json!(line[0])), ("args", json!(line[1..]))]);
     }
-    members.extend(settings::per_server().map(|setting| (setting.name, (setting.get)(draft))));
+    members.extend(settings::per_server().map(|setting| (setting.name, (setting.get)(builder))));
     members.into_iter().map(|(name, value)| masked(name, value)).collect()
 }
 

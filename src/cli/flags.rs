@@ -10,13 +10,13 @@ use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, ValueHint, value_parse
 use serde_json::Value;
 
 use super::exit::{self, Exit, UNAVAILABLE, USAGE};
-use crate::config::settings::{self, Draft, Form, Setting};
+use crate::config::settings::{self, Form, ServerBuilder, Setting};
 use crate::config::{self, Config, Environment, Flags, Loaded, Source};
 use crate::observe;
 
 /// Adds the flags that say what to serve, and how.
 pub fn add(command: Command) -> Command {
-    let (config, draft) = (Config::new(Vec::new()), Draft::default());
+    let (config, builder) = (Config::new(Vec::new()), ServerBuilder::default());
     command
         .args_override_self(true)
         .next_help_heading("What to serve")
@@ -46,7 +46,7 @@ pub fn add(command: Command) -> Command {
         .next_help_heading("Listening")
         .args(settings::GATEWAY.iter().map(|setting| flag(setting, &config)))
         .next_help_heading("Each server")
-        .args(settings::SERVER.iter().map(|setting| flag(setting, &draft)))
+        .args(settings::SERVER.iter().map(|setting| flag(setting, &builder)))
         .next_help_heading("Access")
         .args(settings::ACCESS.iter().map(|setting| flag(setting, &config)))
         .next_help_heading("Logging")

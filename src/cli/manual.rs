@@ -11,7 +11,7 @@ use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 
 use super::exit::{Exit, IO_ERROR, UNAVAILABLE, print};
 use super::flags;
-use crate::config::settings::{self, Draft, Form, Setting};
+use crate::config::settings::{self, Form, ServerBuilder, Setting};
 use crate::mcp::Reason;
 
 const PAGES: &[(&str, &str)] = &[
@@ -100,7 +100,7 @@ fn write_part(name: &str, cli: &Command, out: &mut String) {
         "server-keys" => write_keys(settings::SERVER.iter(), out),
         "entry-keys" => {
             for setting in settings::ENTRY {
-                write_item(&key(setting), &flags::help(setting, &Draft::default()), out);
+                write_item(&key(setting), &flags::help(setting, &ServerBuilder::default()), out);
             }
         }
         _ => unreachable!("the manual has no part called {name}"),

@@ -5,18 +5,19 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::PathBuf;
 
-use super::Launch;
-
 pub type Variables = BTreeMap<OsString, OsString>;
 
-/// Ours alone: no child inherits them, and no file may ask for them.
-pub const PRIVATE: &[&str] = &["STANDPIPE_TOKEN", "STANDPIPE_RELAY", "NOTIFY_SOCKET"];
+/// Carries a relay's settings, as JSON.
+pub const RELAY_VARIABLE: &str = "STANDPIPE_RELAY";
 
-/// The config files that the standpipes above a process serve, one a line.
+/// No child inherits these variables, and no file may refer to them.
+pub const PRIVATE: &[&str] = &["STANDPIPE_TOKEN", RELAY_VARIABLE, "NOTIFY_SOCKET"];
+
+/// Lists the config files that a process's standpipe ancestors serve, one on each line.
 pub const SERVING: &str = "STANDPIPE_SERVING";
 
-/// What the servers of a file get. A `*` ends a family of names. Proxy variables count in lower
-/// case too.
+/// The variables that a file's servers inherit. A final `*` matches any suffix. The proxy
+/// variables match in lower case too.
 pub const BASE: &[&str] = &[
     "PATH",
     "HOME",
@@ -82,15 +83,15 @@ impl Environment {
         self.get(name)?.ok_or_else(|| format!("variable {name} is not set"))
     }
 
-    /// `text` with a leading `~` or `~/` as the home directory.
-    pub(super) fn untilde(&self, text: &str) -> Result<String, String> {
+    /// Replaces a leading `~` or `~/` with the home directory.
+    pub(super) fn expand_tilde(&self, text: &str) -> Result<String, String> {
         match text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
             Some(rest) => Ok(format!("{}{rest}", self.require("HOME")?)),
             None => Ok(text.to_owned()),
         }
     }
 
-    /// What a child starts from: `all` that is not private, or the base set.
+    /// The variables that a child inherits: with `all`, every one not private, or else [`BASE`].
     pub(super) fn inherited(&self, all: bool) -> Variables {
         let passes = |name: &OsStr| if all { !is_private(name) } else { is_base(name) };
         let passed = self.variables.iter().filter(|(name, _)| passes(name));
@@ -98,7 +99,7 @@ impl Environment {
     }
 }
 
-fn is_private(name: &OsStr) -> bool {
+pub fn is_private(name: &OsStr) -> bool {
     PRIVATE.iter().any(|private| name == *private)
 }
 
@@ -108,12 +109,4 @@ fn is_base(name: &OsStr) -> bool {
         Some(family) => name.starts_with(family),
         None => name == *base || base.ends_with("_PROXY") && name.eq_ignore_ascii_case(base),
     })
-}
-
-impl Launch {
-    /// A command with this process's environment, less what is ours alone.
-    pub fn inheriting(program: OsString, args: Vec<OsString>) -> Launch {
-        let env: Variables = std::env::vars_os().filter(|(name, _)| !is_private(name)).collect();
-        Launch { program, args, env: env.into_iter().collect(), cwd: None }
-    }
 }

@@ -1,10 +1,20 @@
 //! Which tools a server's `allow-tools` and `deny-tools` let through.
 
-use super::ToolFilter;
+/// `allow-tools` and `deny-tools`, as globs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ToolFilter {
+    pub allow: Option<Vec<String>>,
+    pub deny: Vec<String>,
+}
 
 impl ToolFilter {
-    /// Some servers trim a tool's name or ignore its case, so a denial covers those spellings too.
-    /// An allowance covers only its own.
+    /// Whether every tool passes.
+    pub fn is_open(&self) -> bool {
+        self.allow.is_none() && self.deny.is_empty()
+    }
+
+    /// Some servers trim a tool's name or ignore its case, so `deny` matches those spellings too.
+    /// `allow` matches only the exact spelling.
     pub fn permits(&self, name: &str) -> bool {
         let allows = |globs: &Vec<String>| globs.iter().any(|glob| matches(glob, name, |c| c));
         let bare =
@@ -14,7 +24,7 @@ impl ToolFilter {
     }
 }
 
-/// By way of the upper case, so that `ſ` and `ı` meet `s` and `i`.
+/// Converts to upper case first, so that `ſ` and `ı` fold to `s` and `i`.
 fn fold(c: char) -> char {
     c.to_uppercase().flat_map(char::to_lowercase).next().unwrap_or(c)
 }

@@ -1,14 +1,15 @@
-//! Lays the settings over each other. For the gateway a flag beats the file's `standpipe` key;
-//! for a server its own entry beats both.
+//! Applies the settings in order of precedence. A flag overrides the file's `standpipe` key, and
+//! a server's own entry overrides both.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::environment::Environment;
 use super::file::File;
-use super::settings::{self, Draft, Given, Setting};
-use super::{Config, Environment};
+use super::model::Config;
+use super::settings::{self, RawSetting, ServerBuilder, Setting};
 use crate::mcp::Transport;
 
 /// What the command line says.
@@ -26,8 +27,8 @@ pub enum Source {
 
 pub struct Loaded {
     pub config: Config,
-    /// The servers of `config`, with what was written for each.
-    pub drafts: Vec<Draft>,
+    /// The servers of `config`, each with the settings that it was built from.
+    pub builders: Vec<ServerBuilder>,
     pub warnings: Vec<String>,
 }
 
@@ -35,7 +36,7 @@ pub struct Loaded {
 pub enum Error {
     #[error("{0}")]
     Flags(String),
-    /// One line for each mistake.
+    /// One line for each error.
     #[error("{}", .0.join("; "))]
     File(Vec<String>),
 }
@@ -43,41 +44,41 @@ pub enum Error {
 impl Flags {
     pub fn load(&self, environment: &Environment) -> Result<Loaded, Error> {
         let mut config = Config::new(Vec::new());
-        let mut defaults = Draft::default();
+        let mut defaults = ServerBuilder::default();
         if self.stdio {
             config.listen.clear();
         }
-        let (drafts, warnings) = match &self.source {
+        let (builders, warnings) = match &self.source {
             Source::Command { program, args } => {
                 self.apply(&mut config, &mut defaults, environment).map_err(Error::Flags)?;
-                let draft = self.lone(&defaults, program, args, environment);
+                let builder = self.lone_command(&defaults, program, args, environment);
                 self.finish(&mut config, environment).map_err(Error::Flags)?;
-                (vec![draft.map_err(Error::Flags)?], Vec::new())
+                (vec![builder.map_err(Error::Flags)?], Vec::new())
             }
             Source::File { path, inputs } => {
-                let mistake = |text| Error::File(vec![text]);
-                let file = File::read(path, inputs, environment).map_err(mistake)?;
-                file.apply_own_key(&mut config, &mut defaults).map_err(mistake)?;
+                let file_error = |text| Error::File(vec![text]);
+                let file = File::read(path, inputs, environment).map_err(file_error)?;
+                file.apply_own_key(&mut config, &mut defaults).map_err(file_error)?;
                 if self.stdio {
-                    // A client starts one of these for itself, beside any that holds the ports.
+                    // A client starts this process, and another standpipe may hold the file's ports.
                     config.listen.clear();
                 }
                 self.apply(&mut config, &mut defaults, environment).map_err(Error::Flags)?;
-                self.finish(&mut config, environment).map_err(mistake)?;
+                self.finish(&mut config, environment).map_err(file_error)?;
                 config.merged = true;
                 file.servers(&config, &defaults).map_err(Error::File)?
             }
         };
         config.max_message = defaults.server.max_message;
         config.session_idle = defaults.server.session_idle;
-        config.servers = drafts.iter().map(|draft| Arc::new(draft.server.clone())).collect();
-        Ok(Loaded { config, drafts, warnings })
+        config.servers = builders.iter().map(|builder| Arc::new(builder.server.clone())).collect();
+        Ok(Loaded { config, builders, warnings })
     }
 
     fn apply(
         &self,
         config: &mut Config,
-        defaults: &mut Draft,
+        defaults: &mut ServerBuilder,
         environment: &Environment,
     ) -> Result<(), String> {
         settings::gateway_wide().try_for_each(|each| self.set(each, config, environment))?;
@@ -91,29 +92,29 @@ impl Flags {
         environment: &Environment,
     ) -> Result<(), String> {
         let Some(items) = self.settings.get(setting.name) else { return Ok(()) };
-        let given = Given { items, base: &environment.directory, environment };
-        (setting.set)(target, &given).map_err(|why| format!("--{}: {why}", setting.name))
+        let raw = RawSetting { items, base: &environment.directory, environment };
+        (setting.set)(target, &raw).map_err(|why| format!("--{}: {why}", setting.name))
     }
 
-    fn lone(
+    fn lone_command(
         &self,
-        defaults: &Draft,
+        defaults: &ServerBuilder,
         program: &OsStr,
         args: &[OsString],
         environment: &Environment,
-    ) -> Result<Draft, String> {
+    ) -> Result<ServerBuilder, String> {
         let name = Path::new(program).file_name().unwrap_or(program);
-        let mut draft = defaults.named(&name.to_string_lossy());
-        let server = &mut draft.server;
+        let mut builder = defaults.named(&name.to_string_lossy());
+        let server = &mut builder.server;
         if server.envelope && self.stdio {
             return Err("--envelope serves HTTP, and cannot go with --stdio".to_owned());
         }
         server.launch.program = program.to_owned();
         server.launch.args = args.to_vec();
         server.required |= !server.lazy && server.idle.is_none();
-        draft.inherit_env = true;
-        draft.finish(environment)?;
-        Ok(draft)
+        builder.inherit_env = true;
+        builder.finish(environment)?;
+        Ok(builder)
     }
 
     fn finish(&self, config: &mut Config, environment: &Environment) -> Result<(), String> {

@@ -1,9 +1,7 @@
-//! Flags and files, made into one validated value.
-//!
-//! `settings` defines each flag once. `load` applies the flags, and a file's keys, to the
-//! `defaults`. Only this layer reads the environment on a child's behalf.
+//! Turns flags and files into one validated value. `settings` defines each flag once, and `load`
+//! applies the flags and a file's keys to the defaults in `model`. No other layer reads the
+//! environment on a child's behalf.
 
-mod defaults;
 mod environment;
 mod expand;
 mod file;
@@ -15,7 +13,7 @@ pub mod settings;
 pub mod units;
 pub mod url;
 
-pub use environment::Environment;
+pub use environment::{Environment, RELAY_VARIABLE};
 pub use expand::expand_argument;
 pub use load::{Error, Flags, Loaded, Source};
 pub use model::*;

@@ -1,12 +1,21 @@
-//! The validated configuration that the rest of the program reads.
+//! The validated configuration that the rest of the program reads, and the default of each
+//! setting. `--help` and the manual take their defaults from here.
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::environment::{Variables, is_private};
+use super::filter::ToolFilter;
+use super::name::{prefix, slug};
 use crate::mcp::{Capabilities, Revision, Transport};
+
+pub const MAX_THREADS: usize = 256;
+const MAX_MESSAGE: usize = 32 << 20;
+const SESSION_IDLE: Duration = Duration::from_secs(30 * 60);
 
 /// Everything that `serve` needs. No `Debug`: it holds secrets.
 #[derive(Clone, PartialEq)]
@@ -41,6 +50,33 @@ pub struct Config {
     pub servers: Vec<Arc<Server>>,
 }
 
+impl Config {
+    pub fn new(servers: Vec<Arc<Server>>) -> Config {
+        Config {
+            listen: vec![Listen::Tcp(SocketAddr::from((Ipv4Addr::LOCALHOST, 8808)))],
+            stdio: false,
+            threads: std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS),
+            transports: Transport::ALL.to_vec(),
+            strict_transports: false,
+            max_message: MAX_MESSAGE,
+            max_sessions: 100_000,
+            max_connections: 50_000,
+            session_idle: SESSION_IDLE,
+            keepalive: Duration::from_secs(15),
+            head_timeout: Duration::from_secs(10),
+            body_timeout: Duration::from_secs(30),
+            list_wait: Duration::from_secs(10),
+            drain_timeout: Duration::from_secs(30),
+            access: Access::default(),
+            log_level: log::LevelFilter::Info,
+            log_format: LogFormat::Text,
+            access_log: false,
+            merged: false,
+            servers,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Listen {
     Tcp(SocketAddr),
@@ -53,7 +89,7 @@ pub enum LogFormat {
     Json,
 }
 
-/// Who may call, and how we are reached.
+/// Who may call, and how clients reach the gateway.
 #[derive(Clone, Default, PartialEq)]
 pub struct Access {
     pub allow_origin: Vec<String>,
@@ -112,6 +148,36 @@ pub struct Server {
     pub upstream: Option<String>,
 }
 
+impl Server {
+    pub fn new(name: &str, launch: Launch) -> Server {
+        let slug = slug(name);
+        Server {
+            name: name.to_owned(),
+            prefix: prefix(&slug),
+            slug,
+            launch,
+            mode: Mode::Shared,
+            pool: 1,
+            max_in_flight: 1024,
+            max_queue: 4096,
+            max_children: 64,
+            max_message: MAX_MESSAGE,
+            timeout: Duration::from_secs(5 * 60),
+            session_idle: SESSION_IDLE,
+            capabilities: Capabilities::SAMPLING.with(Capabilities::ELICIT_FORM),
+            child_revision: None,
+            lazy: false,
+            idle: None,
+            required: false,
+            tools: ToolFilter::default(),
+            allow_callers: None,
+            env_from_header: Vec::new(),
+            envelope: false,
+            upstream: None,
+        }
+    }
+}
+
 /// How to start a child.
 #[derive(Clone, Default, PartialEq)]
 pub struct Launch {
@@ -122,22 +188,16 @@ pub struct Launch {
     pub cwd: Option<PathBuf>,
 }
 
+impl Launch {
+    /// A command that gets this process's environment, except standpipe's private variables.
+    pub fn inheriting(program: OsString, args: Vec<OsString>) -> Launch {
+        let env: Variables = std::env::vars_os().filter(|(name, _)| !is_private(name)).collect();
+        Launch { program, args, env: env.into_iter().collect(), cwd: None }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
     Shared,
     Session,
-}
-
-/// `allow-tools` and `deny-tools`, as globs.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ToolFilter {
-    pub allow: Option<Vec<String>>,
-    pub deny: Vec<String>,
-}
-
-impl ToolFilter {
-    /// Whether every tool passes.
-    pub fn is_open(&self) -> bool {
-        self.allow.is_none() && self.deny.is_empty()
-    }
 }

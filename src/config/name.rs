@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 
-/// Latin letters with a mark, by the letters that stand for them.
+/// Pairs of an ASCII replacement and the accented Latin letters that it replaces.
 const FOLDS: &[(&str, &str)] = &[
     ("a", "àáâãäåāăą"),
     ("ae", "æ"),
@@ -25,8 +25,8 @@ const FOLDS: &[(&str, &str)] = &[
     ("z", "źżž"),
 ];
 
-/// ASCII letters, digits, `-` and `_` stay, accents go, and each run of anything else becomes one
-/// `-`. Where that loses letters of another script, or leaves none, a hash of the name follows.
+/// Keeps ASCII letters, digits, `-` and `_`, drops accents, and turns any other run into one `-`.
+/// If that loses letters of another script, or leaves no letter or digit, a hash is appended.
 pub fn slug(name: &str) -> String {
     let mut slug = String::new();
     let (mut gap, mut lost) = (false, false);

@@ -4,15 +4,15 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// Far enough for any timer, and near enough that adding it to the clock cannot overflow.
-const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+/// Long enough for any timer, and short enough that adding it to the clock cannot overflow.
+const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 pub fn duration(text: &str) -> Result<Duration, String> {
-    // In lower case, since `5M` would be five months.
+    // Lower-cased, because humantime reads `5M` as five months.
     let text = text.trim().to_lowercase();
     match humantime::parse_duration(&text) {
         Ok(Duration::ZERO) => Err("must be longer than zero".to_owned()),
-        Ok(duration) if duration > LONGEST => Err("must be at most a year".to_owned()),
+        Ok(duration) if duration > MAX_DURATION => Err("must be at most a year".to_owned()),
         Ok(duration) => Ok(duration),
         Err(_) if text.parse::<f64>().is_ok_and(|n| n.is_finite() && n > 0.0) => {
             Err(format!("{text} needs a unit, such as {text}s or {text}ms"))

@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 
 use self::calls::{Call, Calls, method_of};
 use self::remote::Remote;
-pub use self::settings::{Settings, VARIABLE};
+pub use self::settings::Settings;
 use super::web::Abort;
 use super::{Stop, note};
 use crate::mcp::{Fault, Method, Reason, Transport};

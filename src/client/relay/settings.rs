@@ -7,9 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::remote::Remote;
 use crate::client::Stop;
 use crate::client::args::RemoteArgs;
-use crate::config::{Launch, expand_argument};
-
-pub const VARIABLE: &str = "STANDPIPE_RELAY";
+use crate::config::{Launch, RELAY_VARIABLE, expand_argument};
 
 /// No `Debug`: it holds secrets.
 #[derive(Deserialize, Serialize)]
@@ -26,10 +24,11 @@ pub struct Settings {
 
 impl Settings {
     pub fn from_env() -> Result<Settings, String> {
-        let text = std::env::var(VARIABLE).map_err(|_| format!("{VARIABLE} is not set"))?;
+        let text =
+            std::env::var(RELAY_VARIABLE).map_err(|_| format!("{RELAY_VARIABLE} is not set"))?;
         // serde's message may quote a value.
         serde_json::from_str(&text)
-            .map_err(|error| format!("{VARIABLE} is not valid at column {}", error.column()))
+            .map_err(|error| format!("{RELAY_VARIABLE} is not valid at column {}", error.column()))
     }
 
     pub fn from_args(url: &str, args: &RemoteArgs) -> Result<Settings, Stop> {
@@ -53,7 +52,7 @@ impl Settings {
             .map_err(|error| Stop::Unavailable(format!("cannot find this executable: {error}")))?;
         let text = serde_json::to_string(self).map_err(|error| Stop::Usage(error.to_string()))?;
         let mut launch = Launch::inheriting(program.into(), vec!["relay".into()]);
-        launch.env.push((VARIABLE.into(), text.into()));
+        launch.env.push((RELAY_VARIABLE.into(), text.into()));
         launch.env.sort();
         Ok((origin, launch))
     }

@@ -9,6 +9,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, wa
 
 use super::abort::{Abort, Hook};
 use super::{Failure, Reply};
+use crate::config::RELAY_VARIABLE;
 use crate::wire::envelope::{Request, Response, head_len};
 
 pub fn send(
@@ -59,7 +60,7 @@ impl Delegate {
         }
         // A group of its own, because a script's `curl` holds the connection, not the script.
         let mut child = Command::new(program)
-            .env_remove(crate::client::relay::VARIABLE)
+            .env_remove(RELAY_VARIABLE)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .process_group(0)

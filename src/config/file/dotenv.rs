@@ -2,7 +2,7 @@
 
 use crate::config::units;
 
-/// The variables in order, or the number of the line that is wrong, and why.
+/// Returns the variables in order, or the number of the line that is wrong, and why.
 pub fn parse(text: &str) -> Result<Vec<(String, String)>, (usize, &'static str)> {
     let mut variables = Vec::new();
     let mut lines = text.lines().zip(1..);

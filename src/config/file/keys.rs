@@ -1,12 +1,12 @@
-//! The keys that a file may hold: ours, read with the flags' own parsers, and other programs'.
+//! The keys that a file may hold: standpipe's, read by the flags' parsers, and other programs'.
 
 use std::path::Path;
 
 use super::resolver::Resolver;
 use super::tree::{Node, Value};
-use crate::config::settings::{Form, Given, Setting};
+use crate::config::settings::{Form, RawSetting, Setting};
 
-/// Where the programs keep their servers.
+/// The paths of keys under which MCP clients list their servers.
 pub const CONTAINERS: &[&[&str]] = &[
     &["mcpServers"],
     &["servers"],
@@ -16,8 +16,8 @@ pub const CONTAINERS: &[&[&str]] = &[
     &["settings", "mcp", "servers"],
 ];
 
-/// The other programs' keys of an entry that are read.
-pub const BORROWED: &[&str] = &[
+/// Other programs' keys that standpipe reads in an entry.
+pub const FOREIGN: &[&str] = &[
     "command",
     "args",
     "envFile",
@@ -44,7 +44,7 @@ pub const ALIASES: &[(&str, &str)] = &[
     ("excludeTools", "deny-tools"),
 ];
 
-/// Other programs' keys that resemble ours, and are no mistake.
+/// Other programs' keys that resemble ours, and must not be reported as typos.
 const LOOKALIKES: &[&str] = &["dev", "id", "name", "model", "tools", "scopes", "icon"];
 
 /// Sets `setting` from a file's value. A relative path starts from `base`.
@@ -68,10 +68,10 @@ pub fn apply<T>(
         (Value::Table(_), Form::Many(_) | Form::List(_)) => return Err("must be an array".into()),
         (_, form) => form.items(&text(node)?),
     };
-    (setting.set)(target, &Given { items: &items, base, environment: resolver.environment })
+    (setting.set)(target, &RawSetting { items: &items, base, environment: resolver.environment })
 }
 
-/// `; did you mean "KEY"?` for the nearest of `known`, if `key` is a slip away from it.
+/// `; did you mean "KEY"?` for the nearest of `known`, if `key` looks like a typo of it.
 pub fn suggestion<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
     if key.len() > 64 || LOOKALIKES.contains(&key) {
         return None;
@@ -94,7 +94,7 @@ mod tests {
         let terms = page.split(".TP\n").skip(1).filter_map(|item| item.lines().next());
         let terms: Vec<_> = terms.flat_map(str::split_whitespace).collect();
         let containers: Vec<_> = CONTAINERS.iter().map(|path| path.join(".")).collect();
-        let theirs = BORROWED.iter().chain(ALIASES.iter().map(|(alias, _)| alias)).copied();
+        let theirs = FOREIGN.iter().chain(ALIASES.iter().map(|(alias, _)| alias)).copied();
         for key in theirs.chain(containers.iter().map(String::as_str)) {
             assert!(terms.contains(&key), "{key} is not in man/standpipe.5");
         }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use crate::config::environment::Environment;
 use crate::config::expand::{Syntax, expand};
-use crate::config::{Environment, units};
+use crate::config::units;
 
 const MAX_DEPTH: usize = 8;
 
@@ -15,12 +16,12 @@ pub struct Resolver<'a> {
     pub project: &'a Path,
     /// Variables that only the child has. A reference to one is left for the child to expand.
     pub deferred: BTreeSet<String>,
-    /// Variables that each caller brings. The environment's value must never stand in for one.
+    /// Variables set by `env-from-header`. standpipe's own value must never replace one.
     pub per_caller: BTreeSet<String>,
-    /// Values to use where the environment has none.
-    pub own: BTreeMap<String, String>,
-    /// The name and value of each variable and input that has been put in.
-    pub used: Vec<(String, String)>,
+    /// The entry's own variables, used where the environment has no value.
+    pub fallback: BTreeMap<String, String>,
+    /// The name and value of each variable and input that has been substituted.
+    pub substituted: Vec<(String, String)>,
 }
 
 impl<'a> Resolver<'a> {
@@ -29,19 +30,19 @@ impl<'a> Resolver<'a> {
         inputs: &'a BTreeMap<String, String>,
         project: &'a Path,
     ) -> Resolver<'a> {
-        let (deferred, per_caller, own, used) = Default::default();
-        Resolver { environment, inputs, project, deferred, per_caller, own, used }
+        let (deferred, per_caller, fallback, substituted) = Default::default();
+        Resolver { environment, inputs, project, deferred, per_caller, fallback, substituted }
     }
 
     pub fn expand(&mut self, text: &str) -> Result<String, String> {
         self.nested(text, 0)
     }
 
-    /// For a value that may be a path.
+    /// Like `expand`, and also replaces a leading `~`.
     pub fn expand_path(&mut self, text: &str) -> Result<String, String> {
         let (home, rest) = text.split_at(text.find('/').unwrap_or(text.len()));
         match home {
-            "~" => Ok(self.environment.untilde(home)? + &self.expand(rest)?),
+            "~" => Ok(self.environment.expand_tilde(home)? + &self.expand(rest)?),
             _ => self.expand(text),
         }
     }
@@ -68,7 +69,7 @@ impl<'a> Resolver<'a> {
             ("", "workspaceFolderBasename") => {
                 return Ok(lossy(self.project.file_name().unwrap_or_default()));
             }
-            ("", "userHome") => return self.environment.untilde("~").map(Some),
+            ("", "userHome") => return self.environment.expand_tilde("~").map(Some),
             ("", "pathSeparator" | "/") => return Ok(Some("/".to_owned())),
             ("input", id) => return self.input(id).map(Some),
             ("command" | "config" | "workspaceFolder", _) => {
@@ -84,11 +85,12 @@ impl<'a> Resolver<'a> {
                  \"args\", as of standpipe connect"
             ));
         }
-        let value = self.environment.get(variable)?.or(self.own.get(variable).map(String::as_str));
+        let value =
+            self.environment.get(variable)?.or(self.fallback.get(variable).map(String::as_str));
         match (value, default) {
             (None | Some(""), Some(default)) => self.nested(default, depth + 1).map(Some),
             (Some(value), _) => {
-                self.used.push((variable.to_owned(), value.to_owned()));
+                self.substituted.push((variable.to_owned(), value.to_owned()));
                 Ok(Some(value.to_owned()))
             }
             (None, None) if name == variable && self.deferred.contains(variable) => Ok(None),
@@ -106,7 +108,7 @@ impl<'a> Resolver<'a> {
             Some(name) if units::is_variable_name(name) => self.environment.require(name)?,
             _ => given,
         };
-        self.used.push((format!("input:{id}"), value.to_owned()));
+        self.substituted.push((format!("input:{id}"), value.to_owned()));
         Ok(value.to_owned())
     }
 }

@@ -1,9 +1,14 @@
-//! JSON with comments, and TOML, as one tree that keeps order, repeated keys, the spelling of
-//! numbers and the place of every value. An error never quotes the text, which holds secrets.
+//! Parses JSON with comments, or TOML, into one tree that keeps order, repeated keys, the spelling
+//! of numbers and every offset. An error never quotes the text, which holds secrets.
+
+use std::io::Read;
+use std::path::Path;
 
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, ast};
 use toml::de::{DeTable, DeValue};
+
+const MAX_FILE: u64 = 64 << 20;
 
 pub struct Node {
     /// The byte offset of the value, or of its key.
@@ -19,15 +24,15 @@ pub enum Value {
     Table(Vec<(String, Node)>),
 }
 
-/// Something wrong at a byte offset.
-pub struct Flaw {
+/// An error or a warning, at a byte offset.
+pub struct Diagnostic {
     pub at: usize,
     pub text: String,
 }
 
 impl Node {
-    pub fn flaw(&self, text: impl Into<String>) -> Flaw {
-        Flaw { at: self.at, text: text.into() }
+    pub fn report(&self, text: impl Into<String>) -> Diagnostic {
+        Diagnostic { at: self.at, text: text.into() }
     }
 
     /// Empty for anything but a table.
@@ -79,9 +84,23 @@ pub fn is_comment(key: &str) -> bool {
     key.starts_with(['#', '$']) || key.starts_with("//") || key.starts_with("_comment")
 }
 
+/// Reads a file, drops its byte-order mark, and turns every line ending into a line feed.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let name = path.display();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read {name}: {error}"))?;
+    if bytes.len() as u64 > MAX_FILE {
+        return Err(format!("{name} is larger than {}MiB", MAX_FILE >> 20));
+    }
+    let text = String::from_utf8(bytes).map_err(|_| format!("{name} is not UTF-8: save it so"))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
 /// `LINE:COLUMN: ...`, with the likely cause where the parser's words would not show it.
-pub fn syntax_error(text: &str, flaw: &Flaw, is_toml: bool) -> String {
-    let (before, after) = text.split_at_checked(flaw.at).unwrap_or((text, ""));
+pub fn syntax_error(text: &str, diagnostic: &Diagnostic, is_toml: bool) -> String {
+    let (before, after) = text.split_at_checked(diagnostic.at).unwrap_or((text, ""));
     let line = before.split('\n').count();
     let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
     let whole_line = before.split('\n').next_back().into_iter().chain(after.split('\n').next());
@@ -96,17 +115,17 @@ pub fn syntax_error(text: &str, flaw: &Flaw, is_toml: bool) -> String {
         " (the line has a no-break or zero-width space)"
     } else if !is_toml && text.trim_start().starts_with('"') {
         " (put { and } around the whole file)"
-    } else if flaw.text.contains("escape") {
+    } else if diagnostic.text.contains("escape") {
         " (write \\\\ for a backslash)"
     } else if after.starts_with(char::is_alphabetic) && !is_toml {
         " (a key or a word needs double quotes)"
     } else {
         ""
     };
-    format!("{line}:{column}: syntax error: {}{hint}", flaw.text)
+    format!("{line}:{column}: syntax error: {}{hint}", diagnostic.text)
 }
 
-pub fn from_json(text: &str) -> Result<Node, Flaw> {
+pub fn from_json(text: &str) -> Result<Node, Diagnostic> {
     let options = ParseOptions {
         allow_comments: true,
         allow_trailing_commas: true,
@@ -120,7 +139,7 @@ pub fn from_json(text: &str) -> Result<Node, Flaw> {
         allow_extended_string_escapes: false,
     };
     let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options)
-        .map_err(|error| Flaw { at: error.range().start, text: error.kind().to_string() })?;
+        .map_err(|error| Diagnostic { at: error.range().start, text: error.kind().to_string() })?;
     Ok(parsed.value.map_or(Node { at: 0, value: Value::Null }, json_node))
 }
 
@@ -141,14 +160,14 @@ fn json_node(value: ast::Value) -> Node {
     Node { at, value }
 }
 
-pub fn from_toml(text: &str) -> Result<Node, Flaw> {
+pub fn from_toml(text: &str) -> Result<Node, Diagnostic> {
     let table = DeTable::parse(text).map_err(|error| {
         let span = error.span().unwrap_or_default();
         let text = match (error.message(), text.get(span.clone())) {
             (message @ "duplicate key", Some(key)) => format!("{message} {key}"),
             (message, _) => message.to_owned(),
         };
-        Flaw { at: span.start, text }
+        Diagnostic { at: span.start, text }
     })?;
     Ok(toml_node(0, &DeValue::Table(table.into_inner())))
 }

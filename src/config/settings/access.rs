@@ -1,12 +1,11 @@
 //! The settings that say who may call, and how standpipe is reached.
 
-use std::path::PathBuf;
+use serde_json::json;
 
-use serde_json::{Value, json};
-
-use super::Form::{List, Many, One, Switch};
-use super::Setting;
-use crate::config::{Config, units, url};
+use super::setting::Form::{List, Many, One, Switch};
+use super::setting::{Setting, show_path};
+use crate::config::model::Config;
+use crate::config::{units, url};
 
 pub static ACCESS: &[Setting<Config>] = &[
     Setting {
@@ -132,7 +131,3 @@ pub static ACCESS: &[Setting<Config>] = &[
         get: |c| show_path(c.access.session_secret_file.as_ref()),
     },
 ];
-
-pub fn show_path(path: Option<&PathBuf>) -> Value {
-    json!(path.map(|path| path.to_string_lossy()))
-}

@@ -3,11 +3,10 @@
 use log::LevelFilter;
 use serde_json::json;
 
-use super::Form::{List, Many, One, Switch};
-use super::{Given, Setting};
-use crate::config::defaults::MAX_THREADS;
+use super::setting::Form::{List, Many, One, Switch};
+use super::setting::{RawSetting, Setting};
+use crate::config::model::{Config, Listen, LogFormat, MAX_THREADS};
 use crate::config::units::{self, show_duration};
-use crate::config::{Config, Listen, LogFormat};
 use crate::mcp::Transport;
 
 pub static GATEWAY: &[Setting<Config>] = &[
@@ -134,12 +133,12 @@ pub static LOGGING: &[Setting<Config>] = &[
     },
 ];
 
-fn listeners(given: &Given) -> Result<Vec<Listen>, String> {
-    given.text()?;
+fn listeners(raw: &RawSetting) -> Result<Vec<Listen>, String> {
+    raw.text()?;
     let one = |text: &String| match text.strip_prefix("unix:") {
         Some("") => Err("unix: needs a path".to_owned()),
-        Some(path) => given.resolve(path).map(Listen::Unix),
+        Some(path) => raw.resolve(path).map(Listen::Unix),
         None => units::address(text).map(Listen::Tcp),
     };
-    given.items.iter().map(one).collect()
+    raw.items.iter().map(one).collect()
 }

@@ -1,4 +1,5 @@
-//! A server while its settings are being applied, and the step that completes its launch.
+//! Collects the settings of one server, then checks them and completes its `Launch`. `check`
+//! reads the builder afterwards, to show what the user wrote.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -6,26 +7,26 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use crate::config::environment::SERVING;
-use crate::config::{Environment, Launch, Mode, Server};
+use crate::config::environment::{Environment, RELAY_VARIABLE, SERVING};
+use crate::config::model::{Launch, Mode, Server};
 use crate::mcp::Transport;
 
 #[derive(Clone)]
-pub struct Draft {
+pub struct ServerBuilder {
     pub server: Server,
-    /// What the configuration sets on top of the inherited environment. `None` removes.
+    /// What the configuration sets on top of the inherited environment. `None` unsets one.
     pub variables: BTreeMap<String, Option<String>>,
     pub inherit_env: bool,
     /// The value of `STANDPIPE_SERVING`, for the server of a file.
     pub serving: Option<OsString>,
-    pub remote: Remote,
+    pub remote: RemoteSettings,
     /// The variables and inputs that went into the command line or the URL, by name.
     pub substituted: Vec<(String, String)>,
 }
 
 /// How an entry with a `url` is reached.
 #[derive(Clone, Default)]
-pub struct Remote {
+pub struct RemoteSettings {
     pub url: Option<String>,
     pub headers: Vec<(String, String)>,
     pub transport: Option<Transport>,
@@ -33,24 +34,27 @@ pub struct Remote {
     pub via: Option<String>,
 }
 
-impl Default for Draft {
-    fn default() -> Draft {
-        Draft {
+impl Default for ServerBuilder {
+    fn default() -> ServerBuilder {
+        ServerBuilder {
             server: Server::new("server", Launch::default()),
             variables: BTreeMap::new(),
             inherit_env: false,
             serving: None,
-            remote: Remote::default(),
+            remote: RemoteSettings::default(),
             substituted: Vec::new(),
         }
     }
 }
 
-impl Draft {
-    /// These settings as the defaults of the server called `name`.
-    pub fn named(&self, name: &str) -> Draft {
+impl ServerBuilder {
+    /// Starts the server called `name`, with these settings as its defaults.
+    pub fn named(&self, name: &str) -> ServerBuilder {
         let Server { name, slug, prefix, .. } = Server::new(name, Launch::default());
-        Draft { server: Server { name, slug, prefix, ..self.server.clone() }, ..self.clone() }
+        ServerBuilder {
+            server: Server { name, slug, prefix, ..self.server.clone() },
+            ..self.clone()
+        }
     }
 
     pub fn set_variable(&mut self, name: &str, value: Option<String>) -> Result<(), String> {
@@ -100,7 +104,7 @@ impl Draft {
                 "via": self.remote.via,
                 "maxMessage": server.max_message,
             });
-            env.insert("STANDPIPE_RELAY".into(), relay.to_string().into());
+            env.insert(RELAY_VARIABLE.into(), relay.to_string().into());
             server.launch.program = environment.executable.clone().into();
             server.launch.args = vec!["relay".into()];
         }

@@ -1,18 +1,58 @@
-//! A setting's value as the user wrote it, in a flag or in a file.
+//! The shape of a setting's definition, and the readers for the value that a user gives it.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::config::{Environment, units};
+use serde_json::{Value, json};
 
-pub struct Given<'a> {
+use crate::config::environment::Environment;
+use crate::config::units;
+
+/// A setting of a `T`: the whole gateway, or one server.
+pub struct Setting<T> {
+    pub name: &'static str,
+    pub form: Form,
+    /// The first sentence must stand alone, as the short help.
+    pub help: &'static str,
+    pub set: fn(&mut T, &RawSetting) -> Result<(), String>,
+    /// The value, as a file would hold it.
+    pub get: fn(&T) -> Value,
+}
+
+/// How a value is written. The string is the value's placeholder in the help.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Switch,
+    One(&'static str),
+    /// A flag that is repeated, or an array.
+    Many(&'static str),
+    /// Like `Many`, and a single value may have commas between its items.
+    List(&'static str),
+    /// Like `Many`, with items of the form `NAME=VALUE`; in a file, an object too.
+    Pairs(&'static str),
+}
+
+impl Form {
+    /// The items in one flag's value, or in one string of a file.
+    pub fn items(self, text: &str) -> Vec<String> {
+        match self {
+            Form::List(_) => {
+                text.split(',').map(str::trim).filter(|s| !s.is_empty()).map(Into::into).collect()
+            }
+            _ => vec![text.to_owned()],
+        }
+    }
+}
+
+/// A setting's value as the user wrote it, in a flag or in a file.
+pub struct RawSetting<'a> {
     pub items: &'a [String],
-    /// What a relative path starts from.
+    /// The directory that a relative path is resolved against.
     pub base: &'a Path,
     pub environment: &'a Environment,
 }
 
-impl Given<'_> {
+impl RawSetting<'_> {
     /// The last value, so that a later flag overrides an earlier one.
     pub fn text(&self) -> Result<&str, String> {
         let text = self.items.last().map(|text| text.trim());
@@ -44,7 +84,7 @@ impl Given<'_> {
     }
 
     pub fn resolve(&self, path: &str) -> Result<PathBuf, String> {
-        Ok(self.base.join(self.environment.untilde(path)?).components().collect())
+        Ok(self.base.join(self.environment.expand_tilde(path)?).components().collect())
     }
 
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, String> {
@@ -63,4 +103,8 @@ fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
         format!("{text:?} is not one of {}", words.join(", "))
     })
+}
+
+pub fn show_path(path: Option<&PathBuf>) -> Value {
+    json!(path.map(|path| path.to_string_lossy()))
 }

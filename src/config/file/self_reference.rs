@@ -1,17 +1,17 @@
 //! Recognizes an entry that leads back to this standpipe. Once a client points at the gateway,
-//! its file has such an entry, and serving that would never end.
+//! its file has such an entry, and serving it would recurse without end.
 
 use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::config::environment::SERVING;
+use crate::config::environment::{Environment, SERVING};
+use crate::config::model::{Config, Listen};
 use crate::config::url::Url;
-use crate::config::{Config, Environment, Listen};
 
-/// The value of [`SERVING`] for the children of `file`. It stops the loop that a wrapper script
-/// hides: the standpipe that the script starts finds its own file there.
-pub fn mark(file: &Path, environment: &Environment) -> Result<OsString, String> {
+/// The value of [`SERVING`] for the children of `file`. It catches a loop through a wrapper
+/// script: the standpipe that the script starts finds its own file in the list, and fails.
+pub fn serving_list(file: &Path, environment: &Environment) -> Result<OsString, String> {
     let mut files = environment.variables.get(OsStr::new(SERVING)).cloned().unwrap_or_default();
     let file = file.to_string_lossy();
     if files.to_string_lossy().lines().any(|above| above == file) {
