@@ -1,38 +1,27 @@
 //! The one check that every HTTP request passes, in order: exposure, Host, Origin, the open
-//! routes, the token, the rate. A request let in without an Origin allocates nothing once warm.
+//! routes, the token, the rate. Once the caches are warm, a request that has no Origin and is
+//! authorized allocates nothing.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use foldhash::HashMap;
 
-use super::caller::Proof;
-use super::policy::Policy;
+use super::caller::{Caller, Credential, Digest};
+use super::policy::{AccessPolicy, Snapshot};
 use super::recent::Recent;
-use super::response::Denial;
-use super::tokens::{self, Digest};
-use super::{AccessPolicy, Caller, HttpResponse, cors, jwt, oauth, path, rate};
+use super::request::RequestInfo;
+use super::response::{Denial, HttpResponse};
+use super::{cors, jwt, oauth, path, rate, tokens};
 use crate::mcp::{Fault, Reason};
 use crate::wire::http::{Head, Header, Verb};
 
-/// A request's head, and how it came.
-pub struct RequestInfo<'a> {
-    pub head: &'a Head,
-    pub buf: &'a [u8],
-    /// `None` on a Unix socket.
-    pub peer: Option<IpAddr>,
-    /// Whether the listener can be reached from this machine only.
-    pub loopback: bool,
-    pub tls: bool,
-}
-
-/// A request that is let in.
+/// A request that passed every check.
 pub struct Authorized<'a> {
     pub caller: Arc<Caller>,
-    /// Less `/t/TOKEN` and the public URL's prefix.
+    /// The path without `/t/TOKEN` and the public URL's prefix.
     pub path: &'a str,
-    /// `/t/TOKEN`, or nothing. Never for a log.
+    /// `/t/TOKEN`, or empty. It must never be logged.
     pub token_prefix: &'a str,
     /// CORS lines for the response, each ending in CRLF.
     pub headers: Vec<u8>,
@@ -41,8 +30,7 @@ pub struct Authorized<'a> {
 }
 
 impl Authorized<'_> {
-    /// The lower-case names of the headers that hold the token which let the caller in. No child
-    /// may see them.
+    /// The lower-case names of the headers that hold the caller's token. No child may see them.
     pub fn spent_headers(&self, head: &Head, buf: &[u8]) -> Vec<&'static str> {
         let sent = |header| head.get(buf, header).map(|value| bearer(value).unwrap_or(value));
         let token = match self.credential {
@@ -56,11 +44,11 @@ impl Authorized<'_> {
     }
 }
 
-/// One loop's view of the policy. Its callers are its own copies, so that loops never write to
-/// one reference count.
+/// One loop's view of the policy. It keeps its own copy of each caller, so that loops never
+/// contend for a reference count.
 pub struct Authorizer {
-    guard: Arc<AccessPolicy>,
-    policy: Arc<Policy>,
+    shared: Arc<AccessPolicy>,
+    policy: Arc<Snapshot>,
     anonymous: Arc<Caller>,
     holders: HashMap<Digest, Arc<Caller>>,
     recent: Recent,
@@ -70,10 +58,10 @@ pub struct Authorizer {
 }
 
 impl Authorizer {
-    pub fn new(guard: Arc<AccessPolicy>) -> Authorizer {
+    pub fn new(shared: Arc<AccessPolicy>) -> Authorizer {
         Authorizer {
-            policy: guard.current(),
-            guard,
+            policy: shared.current(),
+            shared,
             anonymous: Caller::anonymous(),
             holders: HashMap::default(),
             recent: Recent::default(),
@@ -84,67 +72,69 @@ impl Authorizer {
 
     pub fn check<'a>(
         &mut self,
-        knock: &RequestInfo<'a>,
+        request: &RequestInfo<'a>,
         now: Instant,
     ) -> Result<Authorized<'a>, HttpResponse> {
         self.follow_reload();
-        let mut path = knock.head.path(knock.buf);
+        let mut path = request.head.path(request.buf);
         if !self.policy.prefix.is_empty() {
             path = path::without_prefix(path, &self.policy.prefix);
         }
-        let health = is_read(knock) && path::is_health(path);
-        if knock.head.forwarded && !(self.policy.authenticates || self.policy.no_auth || health) {
+        let health = is_read(request) && path::is_health(path);
+        if request.head.forwarded && !(self.policy.authenticates || self.policy.no_auth || health) {
             return Err(HttpResponse::forbidden(
                 "this request came through a proxy or tunnel, and standpipe has no \
                  authentication; start it with --token-file, STANDPIPE_TOKEN or --jwks, or else \
                  --no-auth",
             ));
         }
-        self.check_host(knock)?;
+        self.check_host(request)?;
 
-        let Some(origin) = knock.head.get(knock.buf, Header::Origin) else {
-            if is_read(knock) && !health {
-                self.check_site(knock)?;
+        let Some(origin) = request.head.get(request.buf, Header::Origin) else {
+            if is_read(request) && !health {
+                self.check_site(request)?;
             }
-            return self.admit(knock, path, health, now);
+            return self.authenticate(request, path, health, now);
         };
         if !self.policy.sites.allows_origin(origin) {
             return Err(not_allowed("Origin", origin, "--allow-origin"));
         }
         let headers = cors::headers(origin);
-        match cors::preflight(knock).map_or_else(|| self.admit(knock, path, health, now), Err) {
-            Ok(pass) => Ok(Authorized { headers, ..pass }),
-            Err(answer) => {
-                Err(HttpResponse { headers: [answer.headers, headers].concat(), ..answer })
+        match cors::preflight(request)
+            .map_or_else(|| self.authenticate(request, path, health, now), Err)
+        {
+            Ok(authorized) => Ok(Authorized { headers, ..authorized }),
+            Err(response) => {
+                Err(HttpResponse { headers: [response.headers, headers].concat(), ..response })
             }
         }
     }
 
-    /// Whether the very token that this caller showed is still good: not revoked, not expired.
+    /// Whether the token that this caller presented is still valid: neither revoked nor expired.
     pub fn still_admits(&mut self, caller: &Caller) -> bool {
         self.follow_reload();
-        match &caller.proof {
-            _ if !self.policy.authenticates => matches!(caller.proof, Proof::Nothing),
-            Proof::Nothing => false,
-            Proof::Token(digest) => self.policy.tokens.get(digest) == Some(caller),
-            Proof::Jwt { issuer, expires } => {
+        match &caller.credential {
+            _ if !self.policy.authenticates => matches!(caller.credential, Credential::None),
+            Credential::None => false,
+            Credential::Token(digest) => self.policy.tokens.get(digest) == Some(caller),
+            Credential::Jwt { issuer, expires } => {
                 let trusted = self.policy.oauth.as_ref().is_some_and(|own| own.issuer == *issuer);
                 trusted && SystemTime::now() < *expires
             }
         }
     }
 
-    /// Forgets every token that was remembered under the old policy.
+    /// After a reload, takes the new policy and drops every cached token.
     fn follow_reload(&mut self) {
-        if self.guard.generation() > self.policy.generation {
-            *self = Authorizer::new(self.guard.clone());
+        if self.shared.generation() > self.policy.generation {
+            *self = Authorizer::new(self.shared.clone());
         }
     }
 
     /// DNS rebinding needs a browser, and a browser always sends Host.
-    fn check_host(&mut self, knock: &RequestInfo) -> Result<(), HttpResponse> {
-        if let Some(host) = knock.head.get(knock.buf, Header::Host)
-            && knock.loopback
+    fn check_host(&mut self, request: &RequestInfo) -> Result<(), HttpResponse> {
+        if let Some(host) = request.head.get(request.buf, Header::Host)
+            && request.loopback
             && host != self.known_host
         {
             if !self.policy.sites.allows_host(host) {
@@ -155,15 +145,15 @@ impl Authorizer {
         Ok(())
     }
 
-    /// A page's image, frame or link makes a GET with no Origin, which would open a session or run
-    /// an envelope's child. Where a token is needed, the page has none.
-    fn check_site(&self, knock: &RequestInfo) -> Result<(), HttpResponse> {
-        let Policy { authenticates, no_auth, sites, .. } = &*self.policy;
+    /// Refuses a cross-site GET with no Origin, as a page's image, frame or link makes: it could
+    /// open a session or run an envelope's child. If tokens are required, it fails for lack of one.
+    fn check_site(&self, request: &RequestInfo) -> Result<(), HttpResponse> {
+        let Snapshot { authenticates, no_auth, sites, .. } = &*self.policy;
         let is_foreign = |(name, value): (&str, &[u8])| {
             name.eq_ignore_ascii_case("sec-fetch-site") && value == b"cross-site"
         };
         let is_open = *authenticates || *no_auth || sites.any_origin;
-        if is_open || !knock.head.headers(knock.buf).any(is_foreign) {
+        if is_open || !request.head.headers(request.buf).any(is_foreign) {
             return Ok(());
         }
         Err(HttpResponse::forbidden(
@@ -172,9 +162,9 @@ impl Authorizer {
         ))
     }
 
-    fn admit<'a>(
+    fn authenticate<'a>(
         &mut self,
-        knock: &RequestInfo<'a>,
+        request: &RequestInfo<'a>,
         path: &'a str,
         health: bool,
         now: Instant,
@@ -184,26 +174,27 @@ impl Authorizer {
         let (caller, credential) = if health {
             (self.anonymous.clone(), None)
         } else if !self.policy.authenticates {
-            self.charge(knock, None, now)?;
+            self.check_rate(request, None, now)?;
             (self.anonymous.clone(), None)
-        } else if let Some(route) = path.strip_prefix(oauth::METADATA).filter(|_| is_read(knock)) {
-            let found = self.policy.oauth.as_ref().and_then(|own| own.metadata(knock, route));
+        } else if let Some(route) = path.strip_prefix(oauth::METADATA).filter(|_| is_read(request))
+        {
+            let found = self.policy.oauth.as_ref().and_then(|own| own.metadata(request, route));
             let missing = || Fault::new(Reason::NotFound, "no OAuth metadata is here (--jwks)");
             return Err(found.unwrap_or_else(|| HttpResponse::refusal(missing())));
         } else {
-            let known = self.identify(knock, token_prefix, path);
-            self.charge(knock, known.as_ref().ok().map(|(caller, _)| &**caller), now)?;
+            let known = self.identify(request, token_prefix, path);
+            self.check_rate(request, known.as_ref().ok().map(|(caller, _)| &**caller), now)?;
             known.map_err(|denial| {
-                denial.answer(self.policy.oauth.as_ref().map(|own| own.challenge(knock, path)))
+                denial.response(self.policy.oauth.as_ref().map(|own| own.challenge(request, path)))
             })?
         };
         Ok(Authorized { caller, path, token_prefix, headers: Vec::new(), credential })
     }
 
-    /// The caller, and the header that proved it.
+    /// Returns the caller, and the name of the header that held its token.
     fn identify(
         &mut self,
-        knock: &RequestInfo,
+        request: &RequestInfo,
         token_prefix: &str,
         path: &str,
     ) -> Result<(Arc<Caller>, Option<&'static str>), Denial> {
@@ -211,9 +202,9 @@ impl Authorizer {
             let holder = self.holder(&path::token(token_prefix));
             return Ok((holder.map_err(|_| Denial::WRONG)?, None));
         }
-        // Either header may be meant for a child, so one that fails does not decide alone.
+        // Either header may be meant for a child, so if one fails the other is still tried.
         let mut denial = Denial::Missing;
-        if let Some(token) = knock.head.get(knock.buf, Header::Authorization).and_then(bearer) {
+        if let Some(token) = request.head.get(request.buf, Header::Authorization).and_then(bearer) {
             let found = match (self.holder(token), &self.policy.oauth) {
                 (Ok(caller), _) => Ok(caller),
                 (Err(digest), Some(resource)) => {
@@ -226,7 +217,7 @@ impl Authorizer {
                 Err(cause) => denial = cause,
             }
         }
-        let Some(token) = knock.head.get(knock.buf, Header::ApiKey) else { return Err(denial) };
+        let Some(token) = request.head.get(request.buf, Header::ApiKey) else { return Err(denial) };
         match (self.holder(token).ok(), denial) {
             (Some(caller), _) => Ok((caller, Some("x-api-key"))),
             (None, Denial::Missing) => Err(Denial::WRONG),
@@ -234,7 +225,7 @@ impl Authorizer {
         }
     }
 
-    /// Who holds this fixed token, or else its digest.
+    /// The caller that owns this fixed token. If there is none, the error is the token's digest.
     #[inline]
     fn holder(&mut self, token: &[u8]) -> Result<Arc<Caller>, Digest> {
         self.recent.get(token).cloned().map_or_else(|| self.holder_by_digest(token), Ok)
@@ -249,17 +240,17 @@ impl Authorizer {
         Ok(caller.clone())
     }
 
-    /// Counts the request against its caller or, with none, against its address.
-    fn charge(
+    /// Counts the request against its caller's rate limit or, with no caller, its address's.
+    fn check_rate(
         &self,
-        knock: &RequestInfo,
+        request: &RequestInfo,
         caller: Option<&Caller>,
         now: Instant,
     ) -> Result<(), HttpResponse> {
         let Some(limiter) = &self.policy.limiter else { return Ok(()) };
         let admitted = match caller {
             Some(caller) => limiter.admits(caller.key(), now),
-            None => limiter.admits(knock.peer.map(rate::network), now),
+            None => limiter.admits(request.peer.map(rate::network), now),
         };
         if admitted {
             return Ok(());
@@ -270,8 +261,8 @@ impl Authorizer {
     }
 }
 
-fn is_read(knock: &RequestInfo) -> bool {
-    matches!(knock.head.verb, Verb::Get | Verb::Head)
+fn is_read(request: &RequestInfo) -> bool {
+    matches!(request.head.verb, Verb::Get | Verb::Head)
 }
 
 fn bearer(value: &[u8]) -> Option<&[u8]> {

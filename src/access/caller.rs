@@ -4,23 +4,26 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::tokens::Digest;
+use super::bytes::hex;
 
-/// Two callers are equal when they are the same person, whichever of their tokens each showed.
+/// The SHA-256 of a token.
+pub(super) type Digest = [u8; 32];
+
+/// Two callers are equal when they are the same person, whichever token each presented.
 #[derive(Clone)]
 pub struct Caller {
     name: String,
     key: String,
-    /// False where `name` is only a label of ours, which `allow-callers` cannot select.
+    /// False if standpipe made `name` up as a label. `allow-callers` cannot select such a name.
     named: bool,
     groups: Vec<String>,
-    pub(super) proof: Proof,
+    pub(super) credential: Credential,
 }
 
-/// What the caller showed.
+/// What the caller authenticated with.
 #[derive(Clone)]
-pub(super) enum Proof {
-    Nothing,
+pub(super) enum Credential {
+    None,
     Token(Digest),
     Jwt { issuer: String, expires: SystemTime },
 }
@@ -38,7 +41,7 @@ impl Caller {
             key: String::new(),
             named: false,
             groups: Vec::new(),
-            proof: Proof::Nothing,
+            credential: Credential::None,
         })
     }
 
@@ -48,15 +51,15 @@ impl Caller {
     }
 
     pub(super) fn with_named_token(name: &str, digest: Digest) -> Caller {
-        let (key, proof) = (format!("token:{name}"), Proof::Token(digest));
-        Caller { name: name.into(), key, named: true, groups: Vec::new(), proof }
+        let (key, credential) = (format!("token:{name}"), Credential::Token(digest));
+        Caller { name: name.into(), key, named: true, groups: Vec::new(), credential }
     }
 
-    /// The token itself is the identity, since a line's number changes with every edit. The
-    /// label is not made from it: a hash in a log would let a weak token be guessed offline.
+    /// The identity is the token's digest, since a line's number changes when the file is edited.
+    /// The label does not use it: a hash in a log would let a weak token be guessed offline.
     pub(super) fn with_bare_token(label: String, digest: Digest) -> Caller {
-        let (key, proof) = (format!("bare:{}", super::hex(&digest)), Proof::Token(digest));
-        Caller { name: label, key, named: false, groups: Vec::new(), proof }
+        let (key, credential) = (format!("bare:{}", hex(&digest)), Credential::Token(digest));
+        Caller { name: label, key, named: false, groups: Vec::new(), credential }
     }
 
     pub(super) fn with_jwt(
@@ -66,17 +69,17 @@ impl Caller {
         expires: SystemTime,
     ) -> Caller {
         let key = format!("jwt:{issuer} {subject}");
-        let proof = Proof::Jwt { issuer: issuer.into(), expires };
-        Caller { name: subject, key, named: true, groups, proof }
+        let credential = Credential::Jwt { issuer: issuer.into(), expires };
+        Caller { name: subject, key, named: true, groups, credential }
     }
 
-    /// For logs.
+    /// The name to show in logs.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The identity: the same on every replica, and after a token is rotated or refreshed. Not
-    /// for logs.
+    /// The identity, which is the same on every replica and after a token is rotated or refreshed.
+    /// It must not be logged.
     pub fn key(&self) -> &str {
         &self.key
     }

@@ -7,6 +7,8 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::Deserialize;
 
+use super::bytes::without_bom;
+
 const RSA: [(&str, &RsaParameters); 6] = [
     ("RS256", &signature::RSA_PKCS1_2048_8192_SHA256),
     ("RS384", &signature::RSA_PKCS1_2048_8192_SHA384),
@@ -105,9 +107,9 @@ impl Key {
     }
 }
 
-/// The keys that sign. Issuers list others beside them, which are passed over.
+/// Returns the set's signature keys. Issuers list other keys too, which are skipped.
 pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Key>, String> {
-    let set: Set = serde_json::from_slice(super::without_bom(bytes)).map_err(|error| {
+    let set: Set = serde_json::from_slice(without_bom(bytes)).map_err(|error| {
         let (line, column) = (error.line(), error.column());
         format!(r#"not a key set, {{"keys":[...]}} (line {line}, column {column})"#)
     })?;

@@ -1,4 +1,4 @@
-//! Verifies a JWT, and remembers for one loop those that it has verified.
+//! Verifies a JWT, and keeps a cache of verified ones for each loop.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -9,15 +9,15 @@ use foldhash::HashMap;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use super::caller::{Caller, Digest};
+use super::jwks;
 use super::oauth::Resource;
 use super::response::Denial;
-use super::tokens::Digest;
-use super::{Caller, jwks};
 
 /// How far ahead of ours an issuer's clock may be. Expiry gets no such grace.
 const SKEW: Duration = Duration::from_secs(60);
-/// Tokens in each half of a cache.
-const REMEMBERED: usize = 4096;
+/// How many tokens each half of a cache holds.
+const CACHE_HALF: usize = 4096;
 
 #[derive(Deserialize)]
 struct Header {
@@ -68,7 +68,7 @@ pub(super) struct Cache {
 }
 
 impl Cache {
-    /// The caller of a token that is good for `endpoint`.
+    /// Returns the token's caller, if the token is valid for `endpoint`.
     pub(super) fn caller(
         &mut self,
         resource: &Resource,
@@ -84,7 +84,7 @@ impl Cache {
             return grant.caller(endpoint, now);
         }
         let grant = self.older.remove(&digest).map_or_else(|| verify(resource, token, now), Ok)?;
-        if self.newer.len() == REMEMBERED {
+        if self.newer.len() == CACHE_HALF {
             self.older = std::mem::take(&mut self.newer);
         }
         self.newer.entry(digest).or_insert(grant).caller(endpoint, now)
@@ -149,7 +149,7 @@ fn signed_claims(resource: &Resource, token: &str) -> Result<Claims, Denial> {
         return decode(claims);
     }
     // The issuer may have a new key, even under an id that we know.
-    resource.keyring.want_refresh();
+    resource.keyring.request_refresh();
     if keys.is_empty() {
         return Err(Denial::NoKeys);
     }

@@ -14,7 +14,7 @@ use super::sites::{Authority, parse_url};
 
 const REFRESH: Duration = Duration::from_secs(300);
 /// The least time between refreshes, however many tokens name keys that we lack.
-const PAUSE: Duration = Duration::from_secs(3);
+const MIN_INTERVAL: Duration = Duration::from_secs(3);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_SET: u64 = 1 << 20;
 
@@ -26,8 +26,8 @@ pub(super) struct Keyring {
 }
 
 impl Keyring {
-    /// At start-up, an issuer that is down is waited for. At a reload, `old` is the ring in use,
-    /// and a new source must work.
+    /// At start-up, a URL that cannot be fetched is retried in the background. At a reload, `old`
+    /// is the keyring in use, and a new source that cannot be read is an error.
     pub(super) fn open(source: &str, old: Option<&Keyring>) -> Result<Arc<Keyring>, String> {
         let unchanged = old.filter(|old| old.source == source && is_url(source));
         let keys = match unchanged.map_or_else(|| read(source).map(Arc::new), |old| Ok(old.keys()))
@@ -48,7 +48,7 @@ impl Keyring {
         let (source, keys, version) = (source.into(), Mutex::new(keys), AtomicU64::new(0));
         let ring = Arc::new(Keyring { source, keys, version, wanted });
         if stale {
-            ring.want_refresh();
+            ring.request_refresh();
         }
         let weak = Arc::downgrade(&ring);
         std::thread::Builder::new()
@@ -68,8 +68,8 @@ impl Keyring {
         self.version.load(Ordering::Acquire)
     }
 
-    pub(super) fn want_refresh(&self) {
-        // When the channel is full, one has been asked for already.
+    pub(super) fn request_refresh(&self) {
+        // A full channel means that a refresh is already pending.
         let _ = self.wanted.try_send(());
     }
 
@@ -94,10 +94,10 @@ fn keep_fresh(ring: &Weak<Keyring>, requests: &Receiver<()>) {
             Ok(()) => REFRESH,
             Err(error) => {
                 log::warn!("{error}");
-                if wait == REFRESH { PAUSE } else { (wait * 2).min(REFRESH / 2) }
+                if wait == REFRESH { MIN_INTERVAL } else { (wait * 2).min(REFRESH / 2) }
             }
         };
-        std::thread::sleep(PAUSE);
+        std::thread::sleep(MIN_INTERVAL);
     }
 }
 

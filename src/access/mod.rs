@@ -1,7 +1,8 @@
-//! Who may call. One shared [`AccessPolicy`] holds the policy, and each loop asks its own [`Authorizer`] once
-//! a request. A gate does no I/O and waits for nothing, and no message here quotes a secret.
+//! Who may call. The loops share one [`AccessPolicy`], and each asks its own [`Authorizer`] about
+//! every request. An authorizer does no I/O and never waits. No message here quotes a secret.
 
 mod authorizer;
+mod bytes;
 mod caller;
 mod cors;
 mod jwks;
@@ -12,24 +13,19 @@ mod path;
 mod policy;
 mod rate;
 mod recent;
+mod request;
 mod response;
 mod signer;
 mod sites;
 mod tls;
 mod tokens;
 
-pub use authorizer::{Authorized, Authorizer, RequestInfo};
+pub use authorizer::{Authorized, Authorizer};
+// For `signer`, which the fuzzer includes alone and supplies with these two names.
+use bytes::{hex, without_bom};
 pub use caller::Caller;
 pub use path::split_server;
 pub use policy::AccessPolicy;
+pub use request::RequestInfo;
 pub use response::HttpResponse;
 pub use signer::{Signer, random};
-
-/// A file's bytes, less the byte-order mark that some editors put first.
-fn without_bom(bytes: &[u8]) -> &[u8] {
-    bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes)
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}

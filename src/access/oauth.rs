@@ -1,11 +1,14 @@
 //! standpipe as an OAuth protected resource (RFC 9728): each route's URL and metadata, and which
-//! routes an audience names. Host may shape the metadata, but never what is accepted.
+//! routes an audience names. The Host header may appear in metadata, but never affects which
+//! tokens are accepted.
 
 use std::sync::Arc;
 
 use super::keyring::Keyring;
+use super::path;
+use super::request::RequestInfo;
+use super::response::HttpResponse;
 use super::sites::{Authority, parse_url, path_of, same_origin};
-use super::{HttpResponse, RequestInfo, path};
 use crate::config::Access;
 use crate::config::url::Url;
 use crate::wire::http::Header;
@@ -76,13 +79,13 @@ impl Resource {
     }
 
     /// The parameters of `WWW-Authenticate` that tell a client how to get a token for `path`.
-    pub(super) fn challenge(&self, knock: &RequestInfo, path: &str) -> String {
+    pub(super) fn challenge(&self, request: &RequestInfo, path: &str) -> String {
         let (endpoint, route) = match path::split_server(path) {
             (endpoint, route @ ("/mcp" | "/sse")) => (endpoint, route),
             (endpoint, "/messages") => (endpoint, "/sse"),
             (endpoint, _) => (endpoint, ""),
         };
-        let (origin, prefix) = self.base(knock);
+        let (origin, prefix) = self.base(request);
         let mut text =
             format!(r#"resource_metadata="{origin}{METADATA}{prefix}{endpoint}{route}""#);
         if !self.scopes.is_empty() {
@@ -91,10 +94,10 @@ impl Resource {
         text
     }
 
-    /// The document at `METADATA` followed by `path`. Any server name gets one, so that nobody
-    /// learns here which exist.
-    pub(super) fn metadata(&self, knock: &RequestInfo, path: &str) -> Option<HttpResponse> {
-        let (origin, prefix) = self.base(knock);
+    /// The document at `METADATA` followed by `path`. Every server name gets one, so that this
+    /// route does not reveal which servers exist.
+    pub(super) fn metadata(&self, request: &RequestInfo, path: &str) -> Option<HttpResponse> {
+        let (origin, prefix) = self.base(request);
         let path = if path == prefix { "" } else { path::without_prefix(path, prefix) };
         let (endpoint, route @ ("" | "/mcp" | "/sse")) = path::split_server(path) else {
             return None;
@@ -111,13 +114,13 @@ impl Resource {
     }
 
     /// Our origin and path prefix, as this client sees them.
-    fn base(&self, knock: &RequestInfo) -> (String, &str) {
+    fn base(&self, request: &RequestInfo) -> (String, &str) {
         if let Some(url) = &self.public_url {
             return (url.split_at_path().0.into(), path_of(url));
         }
-        let host = knock.head.get(knock.buf, Header::Host).and_then(|h| str::from_utf8(h).ok());
+        let host = request.head.get(request.buf, Header::Host).and_then(|h| str::from_utf8(h).ok());
         let host = host.filter(|host| Authority::parse(host).is_some()).unwrap_or("localhost");
-        (format!("{}://{host}", if knock.tls { "https" } else { "http" }), "")
+        (format!("{}://{host}", if request.tls { "https" } else { "http" }), "")
     }
 }
 

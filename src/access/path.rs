@@ -4,13 +4,13 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
-/// Less the public URL's prefix, which some proxies remove and others pass on.
+/// Removes the public URL's prefix, which some proxies remove and others pass on.
 pub(super) fn without_prefix<'a>(path: &'a str, prefix: &str) -> &'a str {
     // Something must follow, or a prefix of `/mcp` would swallow the route of that name.
     path.strip_prefix(prefix).filter(|rest| rest.len() > 1 && rest.starts_with('/')).unwrap_or(path)
 }
 
-/// `/t/TOKEN`, or nothing, and the rest.
+/// Splits a path into `/t/TOKEN`, which is empty if absent, and the rest.
 pub(super) fn split_token(path: &str) -> (&str, &str) {
     match path.strip_prefix("/t/").map(|rest| rest.find('/')) {
         Some(Some(length)) => path.split_at("/t/".len() + length),
@@ -24,7 +24,7 @@ pub(super) fn token(prefix: &str) -> Cow<'_, [u8]> {
     percent_decode_str(&prefix["/t/".len()..]).into()
 }
 
-/// `/servers/NAME`, or nothing, and the rest with no trailing slash.
+/// Splits a path into `/servers/NAME`, which is empty if absent, and the rest without a final `/`.
 pub fn split_server(path: &str) -> (&str, &str) {
     let path = path.strip_suffix('/').unwrap_or(path);
     let in_slug = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';

@@ -1,5 +1,5 @@
-//! Turns the configuration into a policy, and swaps it whole at a reload. Main thread only, but
-//! for `tls` and `current`.
+//! Turns the configuration into a snapshot of the access rules, and replaces it whole at a reload.
+//! Only the main thread builds one, since that reads files. Loops only read the current one.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,14 +17,15 @@ use crate::config::url::Url;
 use crate::config::{Access, Config, Listen};
 
 pub struct AccessPolicy {
-    /// As at start-up: a reload leaves the sockets as they are, whatever the file now says.
+    /// The listeners at start-up. A reload does not change the sockets, whatever the file says.
     listeners: Vec<Listen>,
-    policy: Mutex<Arc<Policy>>,
-    /// The policy's own number, which a loop can read on every request without a shared write.
+    snapshot: Mutex<Arc<Snapshot>>,
+    /// The snapshot's generation, which a loop can read for every request without taking the lock.
     generation: AtomicU64,
 }
 
-pub(super) struct Policy {
+/// The rules in force between two reloads.
+pub(super) struct Snapshot {
     pub generation: u64,
     pub sites: Sites,
     /// The public URL's path.
@@ -41,12 +42,12 @@ pub(super) struct Policy {
 
 impl AccessPolicy {
     pub fn new(config: &Config) -> Result<Arc<AccessPolicy>, String> {
-        let policy = Policy::new(&config.access, &config.listen, None)?;
-        policy.warn_of_unknown_callers(config);
+        let snapshot = Snapshot::new(&config.access, &config.listen, None)?;
+        snapshot.warn_of_unknown_callers(config);
         Ok(Arc::new(AccessPolicy {
             listeners: config.listen.clone(),
-            generation: AtomicU64::new(policy.generation),
-            policy: Mutex::new(Arc::new(policy)),
+            generation: AtomicU64::new(snapshot.generation),
+            snapshot: Mutex::new(Arc::new(snapshot)),
         }))
     }
 
@@ -56,20 +57,20 @@ impl AccessPolicy {
         if old.tls.is_some() != config.access.tls.is_some() {
             return Err("--tls-cert: turning TLS on or off needs a restart".into());
         }
-        let policy = Arc::new(Policy::new(&config.access, &self.listeners, Some(&old))?);
-        policy.warn_of_unknown_callers(config);
-        let generation = policy.generation;
-        *self.policy.lock() = policy;
+        let snapshot = Arc::new(Snapshot::new(&config.access, &self.listeners, Some(&old))?);
+        snapshot.warn_of_unknown_callers(config);
+        let generation = snapshot.generation;
+        *self.snapshot.lock() = snapshot;
         self.generation.store(generation, Ordering::Release);
         Ok(())
     }
 
     pub fn tls(&self) -> Option<Arc<ServerConfig>> {
-        self.policy.lock().tls.clone()
+        self.snapshot.lock().tls.clone()
     }
 
-    pub(super) fn current(&self) -> Arc<Policy> {
-        self.policy.lock().clone()
+    pub(super) fn current(&self) -> Arc<Snapshot> {
+        self.snapshot.lock().clone()
     }
 
     pub(super) fn generation(&self) -> u64 {
@@ -77,8 +78,12 @@ impl AccessPolicy {
     }
 }
 
-impl Policy {
-    fn new(access: &Access, listeners: &[Listen], old: Option<&Policy>) -> Result<Policy, String> {
+impl Snapshot {
+    fn new(
+        access: &Access,
+        listeners: &[Listen],
+        old: Option<&Snapshot>,
+    ) -> Result<Snapshot, String> {
         let public = access.public_url.as_deref().map(|text| {
             parse_url(text).ok_or("--public-url: write https://HOST[:PORT][/PREFIX], in ASCII")
         });
@@ -116,12 +121,13 @@ impl Policy {
             log::warn!("{message}");
         }
 
-        // Allowances carry over a reload that leaves the rate as it was.
+        // A reload that does not change the rate keeps each caller's count.
         let limiter = access.rate.map(|rate| {
-            let kept = old.and_then(|old| old.limiter.clone()).filter(|l| l.per_second == rate);
-            kept.unwrap_or_else(|| Arc::new(Limiter::new(rate, Instant::now())))
+            let unchanged =
+                old.and_then(|old| old.limiter.clone()).filter(|l| l.per_second == rate);
+            unchanged.unwrap_or_else(|| Arc::new(Limiter::new(rate, Instant::now())))
         });
-        Ok(Policy {
+        Ok(Snapshot {
             generation: old.map_or(0, |old| old.generation + 1),
             sites,
             prefix: public.map_or(String::new(), |url| path_of(&url).into()),
@@ -135,8 +141,8 @@ impl Policy {
         })
     }
 
-    /// Without `--jwks` every caller is known, so a misspelt name can be told from a stranger's.
-    /// An entry is given by its place, since it may be a token written where its name belongs.
+    /// Without `--jwks` every caller is known, so an unknown name is a mistake. The warning gives
+    /// the entry's position and not its text, which may be a token written in place of a name.
     fn warn_of_unknown_callers(&self, config: &Config) {
         for server in config.servers.iter().filter(|_| self.oauth.is_none()) {
             for (place, entry) in (1..).zip(server.allow_callers.iter().flatten()) {

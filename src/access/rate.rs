@@ -1,7 +1,7 @@
 //! `--rate`, as one table of fixed size that every loop updates without a lock.
 //!
-//! A caller's whole state is one number, the time at which its burst will be whole again. Once
-//! that has passed, its cell says nothing and is free for anyone, so nothing is ever swept.
+//! A caller's state is one number: the time at which its token bucket will be full again. After
+//! that time any caller may take its cell, so the table never needs sweeping.
 
 use std::hash::{BuildHasher, Hash};
 use std::net::IpAddr;
@@ -16,7 +16,7 @@ const CELLS: usize = 8;
 struct Cell {
     owner: AtomicU64,
     /// Nanoseconds from the limiter's start.
-    whole_at: AtomicU64,
+    full_at: AtomicU64,
 }
 
 pub(super) struct Limiter {
@@ -45,9 +45,9 @@ impl Limiter {
     pub(super) fn admits(&self, who: impl Hash, now: Instant) -> bool {
         let now = now.saturating_duration_since(self.start).as_nanos() as u64;
         let limit = now + self.cost * u64::from(self.per_second);
-        let take = |whole_at: u64| Some(whole_at.max(now) + self.cost).filter(|&at| at <= limit);
+        let take = |full_at: u64| Some(full_at.max(now) + self.cost).filter(|&at| at <= limit);
         let cell = self.cell(self.hasher.hash_one(who), now);
-        cell.whole_at.fetch_update(Relaxed, Relaxed, take).is_ok()
+        cell.full_at.fetch_update(Relaxed, Relaxed, take).is_ok()
     }
 
     fn cell(&self, owner: u64, now: u64) -> &Cell {
@@ -57,16 +57,16 @@ impl Limiter {
         let claim = |cell: &&Cell| {
             let before = cell.owner.load(Relaxed);
             before == owner
-                || cell.whole_at.load(Relaxed) <= now
+                || cell.full_at.load(Relaxed) <= now
                     && (cell.owner.compare_exchange(before, owner, Relaxed, Relaxed))
                         .map_or_else(|winner| winner == owner, |_| true)
         };
-        // In a full row two callers share an allowance: a flood of new ones switches nothing off.
+        // In a full row two callers share a bucket, so a flood of callers cannot lift the limit.
         own.or_else(|| row.iter().find(claim)).unwrap_or(&row[(owner >> 32) as usize % CELLS])
     }
 }
 
-/// What stands for one client: an IPv4 address, or an IPv6 /64, all of which one host may hold.
+/// The key for one client: its IPv4 address, or its IPv6 /64, since one host may own a whole /64.
 pub(super) fn network(peer: IpAddr) -> IpAddr {
     match peer.to_canonical() {
         IpAddr::V6(address) => IpAddr::V6((address.to_bits() >> 64 << 64).into()),

@@ -1,4 +1,4 @@
-//! A whole response that is given in place of letting a request in.
+//! The responses that the access checks give themselves, in place of routing a request.
 
 use crate::mcp::{Fault, Reason};
 
@@ -8,7 +8,7 @@ pub struct HttpResponse {
     /// Lines ending in CRLF, with Content-Type if there is a body.
     pub headers: Vec<u8>,
     pub body: Vec<u8>,
-    /// `Ok` for what is not a refusal.
+    /// `Reason::Ok` unless this is a refusal.
     pub reason: Reason,
 }
 
@@ -56,7 +56,7 @@ impl Denial {
     pub(super) const WRONG: Denial = Denial::Invalid("the token is not valid");
 
     /// The refusal, with the challenge of RFC 6750. `oauth` is that challenge's other parameters.
-    pub(super) fn answer(self, oauth: Option<String>) -> HttpResponse {
+    pub(super) fn response(self, oauth: Option<String>) -> HttpResponse {
         let (reason, code, message) = match self {
             Denial::Missing => (
                 Reason::Unauthorized,

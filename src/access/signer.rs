@@ -97,12 +97,12 @@ fn read_or_make(path: &Path) -> io::Result<Vec<u8>> {
     }
     // A link appears whole and never replaces a file: of replicas that start together one wins,
     // and all read its secret.
-    let draft = path.with_file_name(format!(".secret-{}", super::hex(&random::<8>())));
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let temporary = path.with_file_name(format!(".secret-{}", super::hex(&random::<8>())));
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&temporary)?;
     let linked = writeln!(file, "{}", super::hex(&random::<32>()))
         .and_then(|()| file.sync_all())
-        .and_then(|()| fs::hard_link(&draft, path));
-    fs::remove_file(&draft)?;
+        .and_then(|()| fs::hard_link(&temporary, path));
+    fs::remove_file(&temporary)?;
     match linked {
         Ok(()) => log::info!("made a session secret in {}", path.display()),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
@@ -119,27 +119,27 @@ mod tests {
 
     #[test]
     fn a_value_opens_only_with_its_secret_and_bindings() {
-        let seal = Signer::new(b"one");
-        let text = seal.sign(&[b"ab", b"c"], b"payload").into_bytes();
-        assert_eq!(seal.open(&[b"ab", b"c"], &text).unwrap(), b"payload");
-        assert_eq!(seal.open(&[b"a", b"bc"], &text), None);
-        assert_eq!(seal.open(&[b"ab"], &text), None);
+        let signer = Signer::new(b"one");
+        let text = signer.sign(&[b"ab", b"c"], b"payload").into_bytes();
+        assert_eq!(signer.open(&[b"ab", b"c"], &text).unwrap(), b"payload");
+        assert_eq!(signer.open(&[b"a", b"bc"], &text), None);
+        assert_eq!(signer.open(&[b"ab"], &text), None);
         assert_eq!(Signer::new(b"two").open(&[b"ab", b"c"], &text), None);
     }
 
     #[test]
     fn a_value_has_one_spelling() {
-        let seal = Signer::new(b"one");
-        let text = seal.sign(&[], b"abc").into_bytes();
+        let signer = Signer::new(b"one");
+        let text = signer.sign(&[], b"abc").into_bytes();
         for at in 0..text.len() {
-            assert_eq!(seal.open(&[], &text[..at]), None);
+            assert_eq!(signer.open(&[], &text[..at]), None);
             for byte in (0..=255).filter(|&byte| byte != text[at]) {
                 let mut other = text.clone();
                 other[at] = byte;
-                assert_eq!(seal.open(&[], &other), None);
+                assert_eq!(signer.open(&[], &other), None);
             }
         }
-        assert_eq!(seal.open(&[], &[&text[..], b"=="].concat()), None);
+        assert_eq!(signer.open(&[], &[&text[..], b"=="].concat()), None);
     }
 
     #[test]

@@ -7,6 +7,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{Error, ServerConfig};
 
+use super::bytes::without_bom;
+
 pub(super) fn load(cert: &Path, key: &Path) -> Result<Arc<ServerConfig>, String> {
     let cert_flag = format!("--tls-cert {}", cert.display());
     let key_flag = format!("--tls-key {}", key.display());
@@ -14,16 +16,16 @@ pub(super) fn load(cert: &Path, key: &Path) -> Result<Arc<ServerConfig>, String>
     let key = std::fs::read(key).map_err(|error| format!("{key_flag}: {error}"))?;
 
     // The PEM reader's own errors can quote a line of the key.
-    let chain = CertificateDer::pem_slice_iter(super::without_bom(&cert))
+    let chain = CertificateDer::pem_slice_iter(without_bom(&cert))
         .collect::<Result<Vec<_>, _>>()
         .ok()
         .filter(|chain| !chain.is_empty())
         .ok_or_else(|| format!("{cert_flag}: not a chain of certificates in PEM"))?;
-    let key = PrivateKeyDer::from_pem_slice(super::without_bom(&key))
+    let key = PrivateKeyDer::from_pem_slice(without_bom(&key))
         .map_err(|_| format!("{key_flag}: not an unencrypted private key in PEM"))?;
 
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    // The first random byte seeds the generator, which would stall a loop at its first handshake.
+    // Seed the generator now. Seeding is slow, and would stall a loop at its first handshake.
     let _ = provider.secure_random.fill(&mut [0]);
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()

@@ -7,10 +7,9 @@ use std::collections::hash_map::Entry;
 use aws_lc_rs::digest::SHA256;
 use foldhash::HashMap;
 
-use super::Caller;
+use super::caller::{Caller, Digest};
 use crate::config::Access;
 
-pub(super) type Digest = [u8; 32];
 pub(super) type Tokens = HashMap<Digest, Caller>;
 
 const SHORT: usize = 16;
@@ -29,7 +28,7 @@ pub(super) fn load(access: &Access) -> Result<Tokens, String> {
         tokens = parse(&text, &place)?;
     }
     if let Some(token) = &access.token {
-        let digest = admit(token.trim(), "STANDPIPE_TOKEN")?;
+        let digest = checked_digest(token.trim(), "STANDPIPE_TOKEN")?;
         let caller = Caller::with_bare_token("STANDPIPE_TOKEN".into(), digest);
         tokens.entry(digest).or_insert(caller);
     }
@@ -45,7 +44,7 @@ fn parse(text: &str, file: &str) -> Result<Tokens, String> {
         let Some((name, token)) = words.map_err(|cause| format!("{place}: {cause}"))? else {
             continue;
         };
-        let digest = admit(token, &place)?;
+        let digest = checked_digest(token, &place)?;
         if name.is_none() && token.len() < SHORT {
             log::warn!("{place}: a word alone is a token, even if it was meant as a name");
         }
@@ -85,7 +84,7 @@ fn split(line: &str) -> Result<Option<(Option<&str>, &str)>, &'static str> {
     }
 }
 
-fn admit(token: &str, place: &str) -> Result<Digest, String> {
+fn checked_digest(token: &str, place: &str) -> Result<Digest, String> {
     if token.is_empty() {
         return Err(format!("{place}: the token is empty"));
     }

@@ -1,0 +1,10 @@
+//! Byte helpers for the files that hold tokens, keys and secrets.
+
+/// A file's bytes, less the byte-order mark that some editors put first.
+pub(super) fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes)
+}
+
+pub(super) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
