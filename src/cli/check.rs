@@ -11,7 +11,7 @@ use super::exit::{Exit, print};
 use super::flags;
 use super::mask::{self, MASK};
 use crate::access::AccessPolicy;
-use crate::client::vet_remote;
+use crate::client::check_remote;
 use crate::config::settings::{self, ServerBuilder};
 use crate::config::{Launch, Loaded};
 use crate::supervise::find_program;
@@ -57,7 +57,7 @@ fn warnings(ServerBuilder { server, remote, .. }: &ServerBuilder) -> Vec<String>
     let launch = &server.launch;
     let mut warnings: Vec<_> = find_program(launch).err().iter().map(ToString::to_string).collect();
     if let Some(url) = &remote.url {
-        warnings.extend(vet_remote(url, remote.ca_file.as_deref()).err());
+        warnings.extend(check_remote(url, remote.ca_file.as_deref()).err());
         let via = remote.via.as_ref().map(|via| Launch { program: via.into(), ..launch.clone() });
         warnings
             .extend(via.and_then(|via| find_program(&via).err()).map(|why| format!("{why} (via)")));

@@ -5,8 +5,9 @@ use std::io::BufRead;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use super::args::ConnectArgs;
+use super::error::{Error, exit};
 use super::relay::Settings;
-use super::{ConnectArgs, Stop};
 use crate::config::{Config, Mode, Server};
 use crate::front;
 use crate::mcp::Method;
@@ -18,27 +19,27 @@ use crate::wire::{Field, Fields};
 const MAX_IN_FLIGHT: usize = 128;
 
 pub fn connect(args: ConnectArgs) -> ExitCode {
-    super::exit("standpipe", run(args))
+    exit("standpipe", run(args))
 }
 
-fn run(args: ConnectArgs) -> Result<(), Stop> {
+fn run(args: ConnectArgs) -> Result<(), Error> {
     let mut settings = Settings::from_args(&args.url, &args.remote)?;
     settings.max_message = Some(args.max_message);
     let (origin, launch) = settings.launch()?;
     let preface =
-        read_preface(args.max_message).map_err(|error| Stop::Usage(format!("stdin: {error}")))?;
+        read_preface(args.max_message).map_err(|error| Error::Usage(format!("stdin: {error}")))?;
     if preface.is_empty() {
         return Ok(());
     }
 
     let mut server = Server::new(&origin, launch);
-    // In a session of its own the remote sees the client's own handshake, and can ask for roots.
+    // In session mode the remote sees the client's own handshake, and can ask for roots.
     server.mode = if opens_a_session(&preface) { Mode::Session } else { Mode::Shared };
     server.timeout = args.timeout;
     // No second session will come, so no spare relay is wanted.
     server.max_children = 1;
     server.max_in_flight = MAX_IN_FLIGHT;
-    // The one client may pipe in a whole file of calls, and has nobody to crowd out.
+    // The only client may pipe in a whole file of calls, and a long queue delays nobody else.
     server.max_queue = usize::MAX / 2;
     server.max_message = args.max_message;
     let mut config = Config::new(vec![Arc::new(server)]);
@@ -52,13 +53,13 @@ fn run(args: ConnectArgs) -> Result<(), Stop> {
     let served = supervise::serve(config, &|| Ok(unchanged.clone()), preface);
     log::flush();
     served.map_err(|failure| match failure {
-        Failure::Config(message) => Stop::Config(message),
-        Failure::Unavailable(message) => Stop::Unavailable(message),
+        Failure::Config(message) => Error::Config(message),
+        Failure::Unavailable(message) => Error::Unavailable(message),
     })
 }
 
-/// The first line that is not blank, and all that came with it: nothing may stay in std's buffer,
-/// since the gateway reads the descriptor itself.
+/// Reads the first line that is not blank, and whatever else was buffered with it. Nothing may
+/// stay in std's buffer, since the gateway reads the descriptor directly.
 fn read_preface(limit: usize) -> std::io::Result<Vec<u8>> {
     let mut stdin = std::io::stdin().lock();
     let mut preface = Vec::new();

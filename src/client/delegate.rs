@@ -8,12 +8,12 @@ use std::time::Duration;
 use clap::Parser;
 use ureq::SendBody;
 
-use super::Stop;
-use super::web::{Abort, Direct, Reply, Timeouts, parse_url};
+use super::error::{Error, exit};
+use super::http::{CancelToken, Direct, Response, Timeouts, parse_url};
 use crate::wire::envelope::{Request, head_len};
 
-/// A body that ends within this is sent with its length, since many servers refuse chunks.
-const MAX_MEASURED: u64 = 8 * 1024 * 1024;
+/// A body shorter than this is buffered and sent with its length, since many servers refuse chunks.
+const MAX_BUFFERED: u64 = 8 * 1024 * 1024;
 
 /// Performs one HTTP request, read from stdin, and writes the response to stdout.
 /// See standpipe-delegate(1) and standpipe-envelope(7).
@@ -27,7 +27,7 @@ struct Args {
 
 pub fn delegate() -> ExitCode {
     match Args::try_parse() {
-        Ok(args) => super::exit("standpipe-delegate", perform(args)),
+        Ok(args) => exit("standpipe-delegate", perform(args)),
         Err(error) => {
             let _ = error.print();
             ExitCode::from(if error.use_stderr() { 64 } else { 0 })
@@ -35,38 +35,39 @@ pub fn delegate() -> ExitCode {
     }
 }
 
-fn perform(args: Args) -> Result<(), Stop> {
+fn perform(args: Args) -> Result<(), Error> {
     let mut stdin = io::stdin().lock();
     let mut request =
-        read_head(&mut stdin).map_err(|cause| Stop::Usage(format!("stdin: {cause}")))?;
-    let url = parse_url(&request.url).map_err(Stop::Usage)?;
+        read_head(&mut stdin).map_err(|cause| Error::Usage(format!("stdin: {cause}")))?;
+    let url = parse_url(&request.url).map_err(Error::Usage)?;
     let timeouts = Timeouts {
         connect: seconds("BZ_TRANSPORT_CONNECT_TIMEOUT")?,
         response: seconds("BZ_TRANSPORT_RESPONSE_TIMEOUT")?,
         idle: seconds("BZ_TRANSPORT_IDLE_TIMEOUT")?,
     };
-    let direct = Direct::new(&url, args.ca_file.as_deref(), timeouts).map_err(Stop::Config)?;
-    let failed = |cause: String| Stop::Unavailable(format!("{}: {cause}", url.origin()));
+    let direct = Direct::new(&url, args.ca_file.as_deref(), timeouts).map_err(Error::Config)?;
+    let failed = |cause: String| Error::Unavailable(format!("{}: {cause}", url.origin()));
 
     let mut start = Vec::new();
-    let read = stdin.by_ref().take(MAX_MEASURED).read_to_end(&mut start);
+    let read = stdin.by_ref().take(MAX_BUFFERED).read_to_end(&mut start);
     let whole =
-        (read.map_err(|error| Stop::Usage(format!("stdin: {error}")))? as u64) < MAX_MEASURED;
+        (read.map_err(|error| Error::Usage(format!("stdin: {error}")))? as u64) < MAX_BUFFERED;
     let declared = declared_length(&request)?;
     request.headers.remove("transfer-encoding");
-    let abort = Abort::new();
+    let cancel = CancelToken::new();
     let sent = if !whole {
-        let mut body = Measured { reader: Cursor::new(start).chain(stdin), due: declared };
-        direct.send(&request, SendBody::from_reader(&mut body), &abort)
+        let mut body =
+            LengthChecked { reader: Cursor::new(start).chain(stdin), remaining: declared };
+        direct.send(&request, SendBody::from_reader(&mut body), &cancel)
     } else if declared.is_some_and(|len| len != start.len() as u64) {
-        return Err(Stop::Usage(format!("stdin: {WRONG_LENGTH}")));
+        return Err(Error::Usage(format!("stdin: {WRONG_LENGTH}")));
     } else if start.is_empty() && !matches!(request.method.as_str(), "POST" | "PUT" | "PATCH") {
-        direct.send(&request, (), &abort)
+        direct.send(&request, (), &cancel)
     } else {
-        direct.send(&request, start, &abort)
+        direct.send(&request, start, &cancel)
     };
-    let reply = sent.map_err(|failure| failed(failure.cause))?;
-    stream(reply).map_err(|error| failed(format!("the response was cut short: {error}")))
+    let response = sent.map_err(|error| failed(error.cause))?;
+    stream(response).map_err(|error| failed(format!("the response was cut short: {error}")))
 }
 
 fn read_head(input: &mut impl BufRead) -> Result<Request, Box<dyn std::error::Error>> {
@@ -87,27 +88,27 @@ fn read_head(input: &mut impl BufRead) -> Result<Request, Box<dyn std::error::Er
     }
 }
 
-fn declared_length(request: &Request) -> Result<Option<u64>, Stop> {
+fn declared_length(request: &Request) -> Result<Option<u64>, Error> {
     let parse = |value| String::from_utf8_lossy(value).parse();
     let length = request.headers.get("content-length").map(parse).transpose();
-    length.map_err(|_| Stop::Usage("stdin: Content-Length is not a number".into()))
+    length.map_err(|_| Error::Usage("stdin: Content-Length is not a number".into()))
 }
 
-fn seconds(variable: &str) -> Result<Option<Duration>, Stop> {
+fn seconds(variable: &str) -> Result<Option<Duration>, Error> {
     let parse = |text: String| text.parse().map(Duration::from_secs);
     let time = std::env::var(variable).ok().map(parse).transpose();
-    time.map_err(|_| Stop::Config(format!("{variable} is not a whole number of seconds")))
+    time.map_err(|_| Error::Config(format!("{variable} is not a whole number of seconds")))
 }
 
-fn stream(mut reply: Reply) -> io::Result<()> {
+fn stream(mut response: Response) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
-    reply.head.headers.remove_hop_by_hop();
-    stdout.write_all(&reply.head.render().map_err(io::Error::other)?)?;
+    response.head.headers.remove_hop_by_hop();
+    stdout.write_all(&response.head.render().map_err(io::Error::other)?)?;
     let mut piece = vec![0; 64 * 1024];
     loop {
-        // Each piece leaves at once: the response may be an event stream.
+        // Flush every piece: the response may be an event stream.
         stdout.flush()?;
-        match reply.body.read(&mut piece)? {
+        match response.body.read(&mut piece)? {
             0 => return Ok(()),
             len => stdout.write_all(&piece[..len])?,
         }
@@ -116,19 +117,19 @@ fn stream(mut reply: Reply) -> io::Result<()> {
 
 const WRONG_LENGTH: &str = "the body's length is not its Content-Length";
 
-/// Fails a streamed body of the wrong length before the server could take it for whole.
-struct Measured<R> {
+/// Fails a streamed body of the wrong length before the server can take it as complete.
+struct LengthChecked<R> {
     reader: R,
-    due: Option<u64>,
+    remaining: Option<u64>,
 }
 
-impl<R: Read> Read for Measured<R> {
+impl<R: Read> Read for LengthChecked<R> {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
         let len = self.reader.read(buf)?;
-        let Some(due) = &mut self.due else { return Ok(len) };
-        match due.checked_sub(len as u64) {
-            Some(0) if self.reader.read(&mut [0])? == 0 => *due = 0,
-            Some(left) if left > 0 && len > 0 => *due = left,
+        let Some(remaining) = &mut self.remaining else { return Ok(len) };
+        match remaining.checked_sub(len as u64) {
+            Some(0) if self.reader.read(&mut [0])? == 0 => *remaining = 0,
+            Some(left) if left > 0 && len > 0 => *remaining = left,
             _ => return Err(io::Error::other(WRONG_LENGTH)),
         }
         Ok(len)

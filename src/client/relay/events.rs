@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::miss;
 use super::remote::Remote;
-use crate::client::web::{Abort, Reply};
+use crate::client::http::{CancelToken, Response};
 use crate::mcp::Fault;
 use crate::wire::sse::{Event, Parser};
 
@@ -28,7 +28,7 @@ pub struct Cursor {
 }
 
 impl Events {
-    pub fn new(reply: Reply, remote: &Remote) -> Events {
+    pub fn new(reply: Response, remote: &Remote) -> Events {
         Events { body: reply.body, parser: Parser::new(remote.max_message), ready: VecDeque::new() }
     }
 
@@ -58,7 +58,7 @@ impl Events {
 impl Cursor {
     /// Waits before the next attempt, for as long as the server asked or else longer each time.
     /// False if aborted.
-    pub fn pause(&mut self, abort: &Abort) -> bool {
+    pub fn pause(&mut self, cancel: &CancelToken) -> bool {
         const FIRST: Duration = Duration::from_millis(100);
         const LONGEST: Duration = Duration::from_secs(15);
         if self.resumed.is_some_and(|resumed| resumed.elapsed() > LONGEST) {
@@ -66,7 +66,7 @@ impl Cursor {
         }
         let backoff = LONGEST.min(FIRST * 2u32.pow(self.failures.min(10)));
         self.failures += 1;
-        let waited = abort.pause(backoff.max(self.retry.unwrap_or_default()));
+        let waited = cancel.sleep(backoff.max(self.retry.unwrap_or_default()));
         self.resumed = Some(Instant::now());
         waited
     }
@@ -80,21 +80,21 @@ impl Cursor {
 /// Streams that have given their reply. Reading one to its end lets its connection be used again,
 /// but a server need not end it, so only the latest few are waited for.
 #[derive(Default)]
-pub struct Spent(Mutex<VecDeque<Abort>>);
+pub struct Spent(Mutex<VecDeque<CancelToken>>);
 
 impl Spent {
-    pub fn drain(&self, mut events: Events, abort: &Abort) {
+    pub fn drain(&self, mut events: Events, cancel: &CancelToken) {
         const MAX_WAITING: usize = 16;
         let read = move || std::io::copy(&mut events.body, &mut std::io::sink());
         if std::thread::Builder::new().spawn(read).is_ok() {
             let mut waiting = self.0.lock();
-            waiting.push_back(abort.clone());
+            waiting.push_back(cancel.clone());
             let excess = waiting.len().saturating_sub(MAX_WAITING);
-            waiting.drain(..excess).for_each(|oldest| oldest.fire());
+            waiting.drain(..excess).for_each(|oldest| oldest.cancel());
         }
     }
 
     pub fn close(&self) {
-        self.0.lock().drain(..).for_each(|abort| abort.fire());
+        self.0.lock().drain(..).for_each(|cancel| cancel.cancel());
     }
 }

@@ -8,8 +8,8 @@ use super::events::{Cursor, Events};
 use super::miss::{self, Miss};
 use super::session::Session;
 use super::{Relay, emit};
-use crate::client::note;
-use crate::client::web::{Abort, Reply};
+use crate::client::error::log_line;
+use crate::client::http::{CancelToken, Response};
 use crate::mcp::{Method, Reason};
 use crate::wire::sse::Event;
 use crate::wire::{Field, OwnedMessage, Raw, Splice, salvage_id};
@@ -64,15 +64,15 @@ impl Relay {
         &self,
         call: &Call,
         session: Option<&Arc<Session>>,
-        post: impl FnOnce(&Abort) -> Result<Reply, Miss>,
+        post: impl FnOnce(&CancelToken) -> Result<Response, Miss>,
     ) -> Result<OwnedMessage, Miss> {
         // The response may outlive the call, and be cut without the call's other work being cut.
-        let abort = Abort::new();
-        let linked = abort.clone();
-        let _hook = call.abort.hook(move || linked.fire());
-        let mut reply = post(&abort)?;
+        let cancel = CancelToken::new();
+        let linked = cancel.clone();
+        let _hook = call.cancel.on_cancel(move || linked.cancel());
+        let mut reply = post(&cancel)?;
         if reply.has_type("text/event-stream") {
-            return self.follow(reply, call, session, &abort);
+            return self.follow(reply, call, session, &cancel);
         }
         let body = reply.read_up_to(self.remote.max_message);
         let body = body.map_err(|error| miss::cut(&self.remote, error))?;
@@ -90,10 +90,10 @@ impl Relay {
     /// Reads a call's stream. A legacy server that numbers its events lets a dropped one resume.
     fn follow(
         &self,
-        reply: Reply,
+        reply: Response,
         call: &Call,
         session: Option<&Arc<Session>>,
-        abort: &Abort,
+        cancel: &CancelToken,
     ) -> Result<OwnedMessage, Miss> {
         let mut cursor = Cursor::default();
         let mut events = Events::new(reply, &self.remote);
@@ -102,24 +102,29 @@ impl Relay {
                 .next(&mut cursor, &self.remote)
                 .map(|event| self.receive_event(&event, session));
             if let Ok(settled) = call.reply.try_recv() {
-                self.spent.drain(events, abort);
+                self.spent.drain(events, cancel);
                 return Ok(settled?);
             }
             let Err(fault) = event else { continue };
             let resumable =
                 session.filter(|_| cursor.last_event.is_some() && fault.reason != Reason::TooLarge);
-            let resumed = resumable.and_then(|session| self.resume(session, &mut cursor, abort));
+            let resumed = resumable.and_then(|session| self.resume(session, &mut cursor, cancel));
             events = Events::new(resumed.ok_or(fault)?, &self.remote);
         }
     }
 
-    fn resume(&self, session: &Session, cursor: &mut Cursor, abort: &Abort) -> Option<Reply> {
+    fn resume(
+        &self,
+        session: &Session,
+        cursor: &mut Cursor,
+        cancel: &CancelToken,
+    ) -> Option<Response> {
         cursor.progressed();
         for _ in 0..MAX_RESUME_FAILURES {
-            if !cursor.pause(abort) {
+            if !cursor.pause(cancel) {
                 break;
             }
-            match self.remote.stream(session.headers(), cursor.last_event.as_deref(), abort) {
+            match self.remote.stream(session.headers(), cursor.last_event.as_deref(), cancel) {
                 Ok(reply) => return Some(reply),
                 Err(Miss { status: Some(..500), .. }) => break,
                 Err(_) => {}
@@ -133,7 +138,7 @@ impl Relay {
             "" | "message" => self.receive(&event.data, session),
             "error" => {
                 let said = self.remote.quote(&String::from_utf8_lossy(&event.data));
-                note(&format!("{}: its stream reported an error: {said}", self.remote.origin));
+                log_line(&format!("{}: its stream reported an error: {said}", self.remote.origin));
             }
             _ => {}
         }
@@ -147,7 +152,7 @@ impl Relay {
                     self.remote.fault(Reason::BadReply, format!("a message is not valid: {error}"));
                 return match salvage_id(bytes) {
                     Some(id) => self.calls.settle(id.to_string().as_bytes(), Err(fault)),
-                    None => note(&fault.message),
+                    None => log_line(&fault.message),
                 };
             }
         };

@@ -1,7 +1,7 @@
 //! Turns each way that HTTP can fail into the JSON-RPC error of the call that met it.
 
 use super::remote::Remote;
-use crate::client::web::{Failure, Reply};
+use crate::client::http::{Response, SendError};
 use crate::mcp::{Fault, Reason};
 use crate::wire::{Field, OwnedMessage, Raw, http};
 
@@ -49,7 +49,7 @@ impl Miss {
     }
 }
 
-pub fn failure(remote: &Remote, failure: Failure) -> Fault {
+pub fn failure(remote: &Remote, failure: SendError) -> Fault {
     if failure.maybe_sent {
         return cut(remote, failure.cause);
     }
@@ -69,7 +69,7 @@ pub fn too_large(remote: &Remote) -> Fault {
 }
 
 /// Reads a response that has the wrong status or type.
-pub fn refusal(remote: &Remote, mut reply: Reply) -> Miss {
+pub fn refusal(remote: &Remote, mut reply: Response) -> Miss {
     // An event stream might never end.
     let body =
         (!reply.has_type("text/event-stream")).then(|| reply.read_up_to(MAX_ERROR_BODY).ok());
@@ -77,7 +77,7 @@ pub fn refusal(remote: &Remote, mut reply: Reply) -> Miss {
 }
 
 /// Names the status of a response, and what it held in place of a reply.
-pub fn describe(remote: &Remote, reply: &Reply, body: Vec<u8>) -> Miss {
+pub fn describe(remote: &Remote, reply: &Response, body: Vec<u8>) -> Miss {
     let status = reply.head.status;
     let plain = String::from_utf8_lossy(&body[..body.len().min(MAX_ERROR_BODY)]).into_owned();
     let html = reply.has_type("text/html") || plain.trim_start().starts_with('<');

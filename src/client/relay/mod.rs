@@ -25,8 +25,8 @@ use parking_lot::Mutex;
 use self::calls::{Call, Calls, method_of};
 use self::remote::Remote;
 pub use self::settings::Settings;
-use super::web::Abort;
-use super::{Stop, note};
+use super::error::{Error, log_line};
+use super::http::CancelToken;
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::wire::{Field, OwnedMessage};
 
@@ -47,22 +47,22 @@ struct Relay {
     tools: stateless::Tools,
     spent: events::Spent,
     /// Fired at the end of input.
-    closing: Abort,
+    closing: CancelToken,
 }
 
 pub fn relay() -> ExitCode {
-    super::exit("standpipe", run())
+    super::error::exit("standpipe", run())
 }
 
-fn run() -> Result<(), Stop> {
+fn run() -> Result<(), Error> {
     let relay = Arc::new(Relay {
-        remote: Remote::new(&Settings::from_env().map_err(Stop::Config)?)?,
+        remote: Remote::new(&Settings::from_env().map_err(Error::Config)?)?,
         calls: Calls::default(),
         questions: Mutex::default(),
         established: Mutex::default(),
         tools: stateless::Tools::default(),
         spent: events::Spent::default(),
-        closing: Abort::new(),
+        closing: CancelToken::new(),
     });
     thread::scope(|scope| {
         let lines = io::stdin().lock().split(b'\n').map_while(Result::ok);
@@ -74,7 +74,7 @@ fn run() -> Result<(), Stop> {
                 }
             }
         }
-        relay.closing.fire();
+        relay.closing.cancel();
         relay.calls.cancel_subscriptions();
     });
     relay.end_session();
@@ -91,7 +91,7 @@ impl Relay {
         let id = parcel.message().get(Field::Id).map(|id| id.0.to_vec());
         let method = method_of(&parcel);
         let work: Box<dyn FnOnce() + Send> = match (method, &id) {
-            (Some(_), Some(id)) => match self.calls.open(id, parcel, Abort::new()) {
+            (Some(_), Some(id)) => match self.calls.open(id, parcel, CancelToken::new()) {
                 Some(call) => Box::new(|| self.perform(call)),
                 None => {
                     let fault = Fault::new(Reason::DuplicateId, "a call with this id is in flight");
@@ -120,7 +120,7 @@ impl Relay {
         match (thread::Builder::new().spawn_scoped(scope, work).map_err(no_thread), method.and(id))
         {
             (Err(fault), Some(id)) => emit(&fault.render(Some(&id))),
-            (Err(fault), None) => note(&fault.message),
+            (Err(fault), None) => log_line(&fault.message),
             (Ok(_), _) => {}
         }
     }
@@ -138,7 +138,7 @@ impl Relay {
         } else {
             self.call_in_session(&call)
         };
-        let (id, cancelled) = (call.id.clone(), call.abort.is_fired());
+        let (id, cancelled) = (call.id.clone(), call.cancel.is_cancelled());
         // The id is free again before its reply can be read.
         drop(call);
         match outcome {
@@ -153,10 +153,11 @@ impl Relay {
         if let Some(session) = self.current_session() {
             self.tell(&session, body);
         } else if is_modern(notification) && method != Method::Cancelled {
-            let post =
-                |abort: &Abort| remote.post(&remote.url, self.mirrored(notification), body, abort);
-            if let Err(miss) = Abort::new().within(CHORE_TIME, post) {
-                note(&format!("a message was lost: {}", miss.fault.message));
+            let post = |cancel: &CancelToken| {
+                remote.post(&remote.url, self.mirrored(notification), body, cancel)
+            };
+            if let Err(miss) = CancelToken::new().with_timeout(CHORE_TIME, post) {
+                log_line(&format!("a message was lost: {}", miss.fault.message));
             }
         }
     }

@@ -2,8 +2,10 @@
 
 use super::Settings;
 use super::miss::{self, Miss};
-use crate::client::Stop;
-use crate::client::web::{Abort, Direct, Reply, Timeouts, USER_AGENT, Web, parse_url};
+use crate::client::error::Error;
+use crate::client::http::{
+    CancelToken, Direct, HttpClient, Response, Timeouts, USER_AGENT, parse_url,
+};
 use crate::config::url::Url;
 use crate::mcp::{Fault, Reason, Transport};
 use crate::wire::envelope::{Headers, Request};
@@ -18,31 +20,31 @@ pub struct Remote {
     pub forced: Option<Transport>,
     pub max_message: usize,
     headers: Headers,
-    web: Web,
+    web: HttpClient,
 }
 
 impl Remote {
-    pub fn new(settings: &Settings) -> Result<Remote, Stop> {
-        let url = parse_url(&settings.url).map_err(Stop::Usage)?;
+    pub fn new(settings: &Settings) -> Result<Remote, Error> {
+        let url = parse_url(&settings.url).map_err(Error::Usage)?;
         for (name, value) in &settings.headers {
             if ureq::http::HeaderName::try_from(name).is_err() {
-                return Err(Stop::Usage(
+                return Err(Error::Usage(
                     "a header's name is not valid; expected 'Name: value'".into(),
                 ));
             }
             if ureq::http::HeaderValue::try_from(value).is_err() {
-                return Err(Stop::Usage(format!("the header {name} holds a control character")));
+                return Err(Error::Usage(format!("the header {name} holds a control character")));
             }
         }
         let named = |name: &String| {
             Transport::parse(name.as_bytes())
-                .ok_or(Stop::Usage(format!("unknown transport {name}")))
+                .ok_or(Error::Usage(format!("unknown transport {name}")))
         };
         let web = match &settings.via {
-            Some(program) => Web::Via(program.clone()),
+            Some(program) => HttpClient::Via(program.clone()),
             None => {
                 let direct = Direct::new(&url, settings.ca_file.as_deref(), Timeouts::default());
-                Web::Direct(Box::new(direct.map_err(Stop::Config)?))
+                HttpClient::Direct(Box::new(direct.map_err(Error::Config)?))
             }
         };
         let mut headers: Headers = settings.headers.iter().cloned().collect();
@@ -64,11 +66,11 @@ impl Remote {
         url: &Url,
         mut headers: Headers,
         body: &[u8],
-        abort: &Abort,
-    ) -> Result<Reply, Miss> {
+        cancel: &CancelToken,
+    ) -> Result<Response, Miss> {
         headers.push("Content-Type", "application/json");
         headers.push("Accept", "application/json, text/event-stream");
-        self.send("POST", url, headers, body, abort)
+        self.send("POST", url, headers, body, cancel)
     }
 
     /// Opens an event stream, from after `last_event` if that is given.
@@ -76,13 +78,13 @@ impl Remote {
         &self,
         mut headers: Headers,
         last_event: Option<&str>,
-        abort: &Abort,
-    ) -> Result<Reply, Miss> {
+        cancel: &CancelToken,
+    ) -> Result<Response, Miss> {
         headers.push("Accept", "text/event-stream");
         if let Some(id) = last_event {
             headers.push("Last-Event-ID", id);
         }
-        let reply = self.send("GET", &self.url, headers, &[], abort)?;
+        let reply = self.send("GET", &self.url, headers, &[], cancel)?;
         if !reply.has_type("text/event-stream") {
             return Err(miss::refusal(self, reply));
         }
@@ -96,11 +98,11 @@ impl Remote {
         url: &Url,
         own: Headers,
         body: &[u8],
-        abort: &Abort,
-    ) -> Result<Reply, Miss> {
+        cancel: &CancelToken,
+    ) -> Result<Response, Miss> {
         let users = self.headers.iter().filter(|(name, _)| own.get(name).is_none());
         let mut headers: Headers = users.chain(own.iter()).collect();
-        if matches!(self.web, Web::Direct(_)) && headers.get("user-agent").is_none() {
+        if matches!(self.web, HttpClient::Direct(_)) && headers.get("user-agent").is_none() {
             headers.push("User-Agent", USER_AGENT);
         }
         let mut request = Request { method: method.into(), url: url.expose().into(), headers };
@@ -108,7 +110,7 @@ impl Remote {
         loop {
             let reply = self
                 .web
-                .send(&request, body, abort)
+                .send(&request, body, cancel)
                 .map_err(|failure| miss::failure(self, failure))?;
             match reply.header("location") {
                 _ if reply.is_success() => return Ok(reply),
@@ -149,6 +151,6 @@ impl Remote {
         let secrets =
             words.chain(self.url.secrets()).filter(|word| word.len() >= 6 && *word != "Bearer");
         let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "***"));
-        crate::client::printable(text.trim()).chars().take(200).collect()
+        crate::client::error::printable(text.trim()).chars().take(200).collect()
     }
 }

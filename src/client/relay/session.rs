@@ -9,8 +9,8 @@ use crossbeam_channel::select_biased;
 use super::calls::Call;
 use super::miss::{self, Miss};
 use super::{CHORE_TIME, Relay, announce};
-use crate::client::note;
-use crate::client::web::Abort;
+use crate::client::error::log_line;
+use crate::client::http::CancelToken;
 use crate::config::url::Url;
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::wire::envelope::Headers;
@@ -20,7 +20,7 @@ pub struct Session {
     /// Where messages are posted, if the transport is `sse`.
     pub endpoint: Option<Url>,
     /// Fired when the session is lost or closed.
-    pub end: Abort,
+    pub end: CancelToken,
     /// Why an `sse` session's stream ended.
     pub cause: OnceLock<Fault>,
     id: OnceLock<Vec<u8>>,
@@ -28,7 +28,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(endpoint: Option<Url>, end: Abort) -> Arc<Session> {
+    pub fn new(endpoint: Option<Url>, end: CancelToken) -> Arc<Session> {
         Arc::new(Session {
             endpoint,
             end,
@@ -63,14 +63,14 @@ impl Relay {
         if call.method == Method::Initialize {
             return self.initialize(call);
         }
-        let session = self.live_session(&call.abort)?;
+        let session = self.live_session(&call.cancel)?;
         let reply = match self.ask(&session, call) {
             Err(miss) if session.is_lost(&miss) => {
-                session.end.fire();
+                session.end.cancel();
                 if !miss.about_session {
                     return Err(miss);
                 }
-                self.ask(&self.live_session(&call.abort)?, call)
+                self.ask(&self.live_session(&call.cancel)?, call)
             }
             outcome => outcome,
         }?;
@@ -86,7 +86,7 @@ impl Relay {
             let established =
                 Established { session, initialize: params.to_vec(), standing: BTreeMap::new() };
             if let Some(old) = self.established.lock().replace(established) {
-                old.session.end.fire();
+                old.session.end.cancel();
             }
         }
         Ok(reply)
@@ -102,8 +102,8 @@ impl Relay {
                 let cause = "the http-stateless transport has no initialize (transport)";
                 return Err(self.remote.fault(Reason::UnknownMethod, cause).into());
             }
-            Some(Transport::Sse) => self.open_sse(&call.abort)?,
-            _ => Session::new(None, Abort::new()),
+            Some(Transport::Sse) => self.open_sse(&call.cancel)?,
+            _ => Session::new(None, CancelToken::new()),
         };
         let (session, outcome) = match self.ask(&session, call) {
             Err(refused) if transport.is_none() && refused.suggests_sse() => {
@@ -111,7 +111,7 @@ impl Relay {
                 let telling =
                     |miss: Miss| matches!(miss.status, None | Some(401 | 403)).then_some(miss);
                 let session =
-                    self.open_sse(&call.abort).map_err(|miss| telling(miss).unwrap_or(refused))?;
+                    self.open_sse(&call.cancel).map_err(|miss| telling(miss).unwrap_or(refused))?;
                 let outcome = self.ask(&session, call);
                 (session, outcome)
             }
@@ -122,7 +122,7 @@ impl Relay {
                 let revision = result.get("protocolVersion").and_then(Raw::text);
                 revision.map(|revision| session.revision.set(revision.into_owned()));
             }
-            None => session.end.fire(),
+            None => session.end.cancel(),
         }
         Ok((session, outcome?))
     }
@@ -130,27 +130,27 @@ impl Relay {
     fn ask(&self, session: &Arc<Session>, call: &Call) -> Result<OwnedMessage, Miss> {
         let body = call.request.message().bytes;
         if session.endpoint.is_none() {
-            return self.exchange(call, Some(session), |abort| {
-                let reply = self.remote.post(&self.remote.url, session.headers(), body, abort)?;
+            return self.exchange(call, Some(session), |cancel| {
+                let reply = self.remote.post(&self.remote.url, session.headers(), body, cancel)?;
                 if call.method == Method::Initialize {
                     reply.head.headers.get("mcp-session-id").map(|id| session.id.set(id.to_vec()));
                 }
                 Ok(reply)
             });
         }
-        self.post_only(session, body, &call.abort)?;
+        self.post_only(session, body, &call.cancel)?;
         let cut = || miss::cut(&self.remote, "the wait for it was cut short");
         select_biased! {
             recv(call.reply) -> settled => Ok(settled.map_err(|_| cut())??),
             recv(session.end.signal()) -> _ => Err(session.cause.get().cloned().unwrap_or_else(cut).into()),
-            recv(call.abort.signal()) -> _ => Err(cut().into()),
+            recv(call.cancel.signal()) -> _ => Err(cut().into()),
         }
     }
 
     /// Posts a message whose response carries nothing.
-    fn post_only(&self, session: &Session, body: &[u8], abort: &Abort) -> Result<(), Miss> {
+    fn post_only(&self, session: &Session, body: &[u8], cancel: &CancelToken) -> Result<(), Miss> {
         let url = session.endpoint.as_ref().unwrap_or(&self.remote.url);
-        let mut reply = self.remote.post(url, session.headers(), body, abort)?;
+        let mut reply = self.remote.post(url, session.headers(), body, cancel)?;
         if !reply.has_type("text/event-stream") {
             // Read to its end, so that the connection can be used again.
             let _ = reply.read_up_to(1024);
@@ -160,10 +160,10 @@ impl Relay {
 
     /// Sends a notification or an answer. Neither has an id to report a failure to.
     pub(super) fn tell(&self, session: &Session, body: &[u8]) {
-        match session.end.within(CHORE_TIME, |abort| self.post_only(session, body, abort)) {
-            Err(miss) if session.is_lost(&miss) => session.end.fire(),
-            Err(miss) if !session.end.is_fired() => {
-                note(&format!("a message was lost: {}", miss.fault.message))
+        match session.end.with_timeout(CHORE_TIME, |cancel| self.post_only(session, body, cancel)) {
+            Err(miss) if session.is_lost(&miss) => session.end.cancel(),
+            Err(miss) if !session.end.is_cancelled() => {
+                log_line(&format!("a message was lost: {}", miss.fault.message))
             }
             _ => {}
         }
@@ -174,31 +174,40 @@ impl Relay {
     }
 
     /// The session, made again first if it was lost. Other calls wait on the lock meanwhile.
-    pub(super) fn live_session(self: &Arc<Self>, abort: &Abort) -> Result<Arc<Session>, Fault> {
+    pub(super) fn live_session(
+        self: &Arc<Self>,
+        cancel: &CancelToken,
+    ) -> Result<Arc<Session>, Fault> {
         let mut established = self.established.lock();
         let established = established.as_mut().ok_or_else(|| {
             self.remote.fault(Reason::InvalidRequest, "there is no session: initialize comes first")
         })?;
-        if established.session.end.is_fired() {
-            abort.within(CHORE_TIME, |abort| self.renew(established, abort)).map_err(|fault| {
-                // Whatever became of the handshake, the call that waits for it has not run.
-                let reason = if fault.reason == Reason::Unauthorized {
-                    fault.reason
-                } else {
-                    Reason::Unavailable
-                };
-                let message =
-                    format!("the session was lost, and a new one failed: {}", fault.message);
-                Fault { data: fault.data, ..Fault::new(reason, message) }
-            })?;
+        if established.session.end.is_cancelled() {
+            cancel.with_timeout(CHORE_TIME, |cancel| self.renew(established, cancel)).map_err(
+                |fault| {
+                    // Whatever became of the handshake, the call that waits for it has not run.
+                    let reason = if fault.reason == Reason::Unauthorized {
+                        fault.reason
+                    } else {
+                        Reason::Unavailable
+                    };
+                    let message =
+                        format!("the session was lost, and a new one failed: {}", fault.message);
+                    Fault { data: fault.data, ..Fault::new(reason, message) }
+                },
+            )?;
         }
         Ok(established.session.clone())
     }
 
-    fn renew(self: &Arc<Self>, established: &mut Established, abort: &Abort) -> Result<(), Fault> {
+    fn renew(
+        self: &Arc<Self>,
+        established: &mut Established,
+        cancel: &CancelToken,
+    ) -> Result<(), Fault> {
         let transport =
             if established.session.endpoint.is_some() { Transport::Sse } else { Transport::Http };
-        let call = self.calls.open_own(Method::Initialize, &established.initialize, abort);
+        let call = self.calls.open_own(Method::Initialize, &established.initialize, cancel);
         let (session, reply) =
             self.shake_hands(&call, Some(transport)).map_err(|miss| miss.fault)?;
         let result = reply.message().get(Field::Result);
@@ -207,11 +216,11 @@ impl Relay {
         established.session = session.clone();
         self.begin(&session, br#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#);
         for ((method, _), params) in &established.standing {
-            if let Err(miss) = self.ask(&session, &self.calls.open_own(*method, params, abort)) {
-                note(&format!("{method} was not renewed: {}", miss.fault.message));
+            if let Err(miss) = self.ask(&session, &self.calls.open_own(*method, params, cancel)) {
+                log_line(&format!("{method} was not renewed: {}", miss.fault.message));
             }
         }
-        note(&format!("{}: the session was lost, and has been made again", self.remote.origin));
+        log_line(&format!("{}: the session was lost, and has been made again", self.remote.origin));
         // The remote may have restarted with other lists.
         let changes = |list: &str| result.get("capabilities")?.get(list)?.get("listChanged");
         announce("{}", |list| changes(list).is_some_and(Raw::is_true));
@@ -237,14 +246,14 @@ impl Relay {
 
     pub(super) fn end_session(&self) {
         let Some(session) = self.current_session() else { return };
-        let live = !session.end.is_fired();
-        session.end.fire();
+        let live = !session.end.is_cancelled();
+        session.end.cancel();
         if live && session.id.get().is_some() {
             // A remote that refuses, or is gone, will expire the session itself.
-            let delete = |abort: &Abort| {
-                self.remote.send("DELETE", &self.remote.url, session.headers(), &[], abort)
+            let delete = |cancel: &CancelToken| {
+                self.remote.send("DELETE", &self.remote.url, session.headers(), &[], cancel)
             };
-            let _ = Abort::new().within(CHORE_TIME, delete);
+            let _ = CancelToken::new().with_timeout(CHORE_TIME, delete);
         }
     }
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::remote::Remote;
-use crate::client::Stop;
 use crate::client::args::RemoteArgs;
+use crate::client::error::Error;
 use crate::config::{Launch, RELAY_VARIABLE, expand_argument};
 
 /// No `Debug`: it holds secrets.
@@ -31,13 +31,13 @@ impl Settings {
             .map_err(|error| format!("{RELAY_VARIABLE} is not valid at column {}", error.column()))
     }
 
-    pub fn from_args(url: &str, args: &RemoteArgs) -> Result<Settings, Stop> {
+    pub fn from_args(url: &str, args: &RemoteArgs) -> Result<Settings, Error> {
         let headers = args.header.iter().map(|text| header(text));
         Ok(Settings {
-            url: expand_argument(url).map_err(Stop::Usage)?,
+            url: expand_argument(url).map_err(Error::Usage)?,
             headers: headers
                 .collect::<Result<_, _>>()
-                .map_err(|cause| Stop::Usage(format!("--header: {cause}")))?,
+                .map_err(|cause| Error::Usage(format!("--header: {cause}")))?,
             transport: args.transport.clone(),
             ca_file: args.ca_file.clone(),
             via: args.via.clone(),
@@ -46,11 +46,11 @@ impl Settings {
     }
 
     /// The remote's origin, and how to start a relay to it. Fails on what the relay would refuse.
-    pub fn launch(&self) -> Result<(String, Launch), Stop> {
+    pub fn launch(&self) -> Result<(String, Launch), Error> {
         let origin = Remote::new(self)?.origin;
         let program = std::env::current_exe()
-            .map_err(|error| Stop::Unavailable(format!("cannot find this executable: {error}")))?;
-        let text = serde_json::to_string(self).map_err(|error| Stop::Usage(error.to_string()))?;
+            .map_err(|error| Error::Unavailable(format!("cannot find this executable: {error}")))?;
+        let text = serde_json::to_string(self).map_err(|error| Error::Usage(error.to_string()))?;
         let mut launch = Launch::inheriting(program.into(), vec!["relay".into()]);
         launch.env.push((RELAY_VARIABLE.into(), text.into()));
         launch.env.sort();

@@ -8,7 +8,7 @@ use super::calls::{Call, method_of};
 use super::events::{Cursor, Events};
 use super::miss::{self, Miss};
 use super::{Relay, announce};
-use crate::client::web::Abort;
+use crate::client::http::CancelToken;
 use crate::mcp::mirror::{self, Params};
 use crate::mcp::{Method, Reason, Transport};
 use crate::wire::envelope::Headers;
@@ -61,8 +61,8 @@ impl Relay {
 
     fn post_stateless(&self, call: &Call, headers: Headers) -> Result<OwnedMessage, Miss> {
         let body = call.request.message().bytes;
-        let reply = self.exchange(call, None, |abort| {
-            self.remote.post(&self.remote.url, headers, body, abort)
+        let reply = self.exchange(call, None, |cancel| {
+            self.remote.post(&self.remote.url, headers, body, cancel)
         })?;
         if call.method == Method::ToolsList {
             self.tools.learn(&reply);
@@ -100,7 +100,7 @@ impl Relay {
         while cursors.len() < MAX_PAGES && cursors.insert(cursor.clone()) {
             let params = Raw(b"{}").edit(&[("_meta", Some(&meta)), ("cursor", cursor.as_deref())]);
             let page = self
-                .call_stateless(&self.calls.open_own(Method::ToolsList, &params, &call.abort))
+                .call_stateless(&self.calls.open_own(Method::ToolsList, &params, &call.cancel))
                 .ok()?;
             let next = page
                 .message()
@@ -119,9 +119,9 @@ impl Relay {
         let mut acknowledged = false;
         loop {
             let ended = self.listen_once(call, &mut cursor, &mut acknowledged);
-            call.begun.iter().for_each(Abort::fire);
+            call.begun.iter().for_each(CancelToken::cancel);
             let transient = ended.as_ref().is_err_and(|miss| !matches!(miss.status, Some(..429)));
-            if !(acknowledged || transient) || !cursor.pause(&call.abort) {
+            if !(acknowledged || transient) || !cursor.pause(&call.cancel) {
                 return ended;
             }
         }
@@ -135,7 +135,7 @@ impl Relay {
     ) -> Result<OwnedMessage, Miss> {
         let (remote, request) = (&self.remote, call.request.message());
         let reply =
-            remote.post(&remote.url, self.mirrored(&call.request), request.bytes, &call.abort)?;
+            remote.post(&remote.url, self.mirrored(&call.request), request.bytes, &call.cancel)?;
         if !reply.has_type("text/event-stream") {
             return Err(miss::refusal(remote, reply));
         }
@@ -153,7 +153,7 @@ impl Relay {
                     self.receive_event(&event, None);
                 }
             }
-            call.begun.iter().for_each(Abort::fire);
+            call.begun.iter().for_each(CancelToken::cancel);
             if let Ok(settled) = call.reply.try_recv() {
                 return Ok(settled?);
             }

@@ -9,8 +9,8 @@ use super::events::{Cursor, Events};
 use super::miss::Miss;
 use super::session::Session;
 use super::{CHORE_TIME, HEAD_WAIT, Relay};
-use crate::client::note;
-use crate::client::web::Abort;
+use crate::client::error::log_line;
+use crate::client::http::CancelToken;
 use crate::mcp::Reason;
 use crate::wire::envelope::Headers;
 
@@ -18,12 +18,12 @@ const MAX_REFUSALS: u32 = 3;
 
 impl Relay {
     /// Opens the stream of an `sse` session, and learns from it where to post.
-    pub(super) fn open_sse(self: &Arc<Self>, abort: &Abort) -> Result<Arc<Session>, Miss> {
-        let (remote, end) = (&self.remote, Abort::new());
+    pub(super) fn open_sse(self: &Arc<Self>, cancel: &CancelToken) -> Result<Arc<Session>, Miss> {
+        let (remote, end) = (&self.remote, CancelToken::new());
         let mut cursor = Cursor::default();
-        let (mut events, endpoint) = abort.within(CHORE_TIME, |abort| {
+        let (mut events, endpoint) = cancel.with_timeout(CHORE_TIME, |cancel| {
             let linked = end.clone();
-            let _hook = abort.hook(move || linked.fire());
+            let _hook = cancel.on_cancel(move || linked.cancel());
             let mut events = Events::new(remote.stream(Headers::default(), None, &end)?, remote);
             match events.next(&mut cursor, remote) {
                 Ok(event) if event.name == "endpoint" => {
@@ -48,7 +48,7 @@ impl Relay {
                 }
             };
             let _ = reading.cause.set(cause);
-            reading.end.fire();
+            reading.end.cancel();
         };
         std::thread::Builder::new().spawn(read).map_err(super::no_thread)?;
         Ok(session)
@@ -60,7 +60,7 @@ impl Relay {
         let (opening, opened) = bounded(0);
         let (relay, kept) = (self.clone(), session.clone());
         if let Err(error) = std::thread::Builder::new().spawn(move || relay.keep(&kept, opening)) {
-            note(&super::no_thread(error).message);
+            log_line(&super::no_thread(error).message);
         }
         let _ = opened.recv_timeout(HEAD_WAIT);
         self.tell(session, initialized);
@@ -75,7 +75,7 @@ impl Relay {
         }
         // Without waiting for a call, or the client would miss notifications until it made one.
         let mut cursor = Cursor::default();
-        while session.end.is_fired() && cursor.pause(&self.closing) {
+        while session.end.is_cancelled() && cursor.pause(&self.closing) {
             if self.live_session(&self.closing).is_ok() {
                 break;
             }
@@ -103,13 +103,13 @@ impl Relay {
                         cursor.progressed();
                     };
                     if ended.reason == Reason::TooLarge {
-                        note(&ended.message);
+                        log_line(&ended.message);
                         // Resuming would fetch the same message again.
                         cursor.last_event = None;
                     }
                 }
                 // Before it has worked, a 404 may only mean that GET has no route.
-                Err(miss) if has_worked && session.is_lost(&miss) => return session.end.fire(),
+                Err(miss) if has_worked && session.is_lost(&miss) => return session.end.cancel(),
                 Err(Miss { status: Some(405), .. }) => return,
                 Err(Miss { status: Some(..429), .. }) if has_worked => cursor.last_event = None,
                 Err(Miss { status: Some(..429), .. }) => refusals += 1,

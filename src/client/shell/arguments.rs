@@ -1,31 +1,34 @@
-//! `KEY=VALUE` words as a tool's arguments, typed by its input schema. Pure. JSON stays text
+//! Turns `KEY=VALUE` words into a tool's arguments, typed by its input schema. JSON stays text
 //! throughout, so that a number is sent as it was typed.
 
 use serde_json::value::RawValue;
 
-use super::{items, show};
+use super::output::{items, show};
 use crate::wire::{Raw, quote};
 
 /// Bounds the walk through a schema whose references form a cycle.
 const MAX_BRANCHES: usize = 256;
 
-pub struct Given<'a> {
+pub struct Argument<'a> {
     key: &'a str,
     value: &'a str,
-    /// Written `KEY:=JSON`.
+    /// Whether it was written as `KEY:=JSON`.
     literal: bool,
 }
 
-pub fn split(words: &[String]) -> Result<Vec<Given<'_>>, String> {
+pub fn split(words: &[String]) -> Result<Vec<Argument<'_>>, String> {
     let each = words.iter().enumerate().map(|(at, word)| {
         let pair = word.split_once('=').filter(|(key, _)| !matches!(*key, "" | ":"));
         let (key, value) =
             pair.ok_or(format!("argument {} is not KEY=VALUE or KEY:=JSON", at + 1))?;
-        let given =
-            Given { key: key.strip_suffix(':').unwrap_or(key), value, literal: key.ends_with(':') };
-        match given.literal && json(value).is_none() {
-            true => Err(format!("the value of {} is not JSON", given.key)),
-            false => Ok(given),
+        let argument = Argument {
+            key: key.strip_suffix(':').unwrap_or(key),
+            value,
+            literal: key.ends_with(':'),
+        };
+        match argument.literal && json(value).is_none() {
+            true => Err(format!("the value of {} is not JSON", argument.key)),
+            false => Ok(argument),
         }
     });
     each.collect()
@@ -42,12 +45,12 @@ pub fn names(tool: Raw) -> Vec<(String, bool)> {
     keys.map(|key| (key.to_string(), items(schema, "required").any(|name| name.is(&key)))).collect()
 }
 
-/// The `arguments` object.
-pub fn build(tool: Raw, given: &[Given]) -> Result<String, String> {
+/// Builds the `arguments` object.
+pub fn build(tool: Raw, arguments: &[Argument]) -> Result<String, String> {
     let root = tool.get("inputSchema").unwrap_or(Raw(b"{}"));
     let mut keys: Vec<&str> = Vec::new();
     let mut members = Vec::new();
-    for Given { key, .. } in given {
+    for Argument { key, .. } in arguments {
         if keys.contains(key) {
             continue;
         }
@@ -58,8 +61,8 @@ pub fn build(tool: Raw, given: &[Given]) -> Result<String, String> {
             return Err(format!("the tool has no argument {key}{hint}"));
         }
         let schema = declared.or(root.get("additionalProperties")).unwrap_or(Raw(b"{}"));
-        let values: Vec<_> = given.iter().filter(|other| other.key == *key).collect();
-        let value = member(&Shape::of(schema, root), root, &values)
+        let values: Vec<_> = arguments.iter().filter(|other| other.key == *key).collect();
+        let value = member(&Types::of(schema, root), root, &values)
             .map_err(|cause| format!("{key} {cause}"))?;
         members.push(format!("{}:{value}", quote(key)));
     }
@@ -75,39 +78,39 @@ pub fn suggest(typed: &str, known: impl Iterator<Item = String>) -> String {
     best.map_or(String::new(), |(_, name)| format!("; did you mean {name}?"))
 }
 
-fn member(shape: &Shape, root: Raw, values: &[&Given]) -> Result<String, String> {
+fn member(allowed: &Types, root: Raw, values: &[&Argument]) -> Result<String, String> {
     let alone = match values {
-        [only] => shape.convert(only),
+        [only] => allowed.convert(only),
         _ => Err("is given more than once, and is not an array".to_owned()),
     };
-    if alone.is_ok() || !shape.allows("array") {
+    if alone.is_ok() || !allowed.allows("array") {
         return alone;
     }
-    let element = Shape::of(shape.items.unwrap_or(Raw(b"{}")), root);
+    let element = Types::of(allowed.items.unwrap_or(Raw(b"{}")), root);
     let elements: Result<Vec<_>, _> = values.iter().map(|value| element.convert(value)).collect();
     Ok(format!("[{}]", elements?.join(",")))
 }
 
-/// The types that a schema admits, through unions and local references. None at all admits any.
-struct Shape<'a> {
-    types: Vec<String>,
+/// The types that a schema admits, through unions and local references. An empty list admits any.
+struct Types<'a> {
+    names: Vec<String>,
     items: Option<Raw<'a>>,
 }
 
-impl<'a> Shape<'a> {
-    fn of(schema: Raw<'a>, root: Raw<'a>) -> Shape<'a> {
-        let mut shape = Shape { types: Vec::new(), items: None };
+impl<'a> Types<'a> {
+    fn of(schema: Raw<'a>, root: Raw<'a>) -> Types<'a> {
+        let mut allowed = Types { names: Vec::new(), items: None };
         let mut branches = vec![schema];
         for at in 0..MAX_BRANCHES {
             let Some(&branch) = branches.get(at) else { break };
             let named =
                 branch.get("type").into_iter().chain(items(branch, "type")).filter_map(Raw::text);
-            shape.types.extend(named.map(String::from));
+            allowed.names.extend(named.map(String::from));
             if branch.get("type").is_none() {
                 let listed = items(branch, "enum").chain(branch.get("const"));
-                shape.types.extend(listed.map(|value| type_of(value.0).to_owned()));
+                allowed.names.extend(listed.map(|value| type_of(value.0).to_owned()));
             }
-            shape.items = shape.items.or(branch.get("items"));
+            allowed.items = allowed.items.or(branch.get("items"));
             branches
                 .extend(["anyOf", "oneOf", "allOf"].into_iter().flat_map(|key| items(branch, key)));
             let path = show(branch, "$ref");
@@ -115,30 +118,30 @@ impl<'a> Shape<'a> {
                 path.strip_prefix("#/").and_then(|path| path.split('/').try_fold(root, Raw::get)),
             );
         }
-        shape.types.sort();
-        shape.types.dedup();
-        shape
+        allowed.names.sort();
+        allowed.names.dedup();
+        allowed
     }
 
     fn allows(&self, name: &str) -> bool {
-        self.types
+        self.names
             .iter()
             .any(|allowed| allowed == name || (allowed == "number" && name == "integer"))
     }
 
-    fn convert(&self, given: &Given) -> Result<String, String> {
-        // The word "null" is text wherever text will do.
+    fn convert(&self, argument: &Argument) -> Result<String, String> {
+        // Where a string is allowed, the word "null" is sent as a string.
         let fits = |name| {
             self.allows(name) && name != "string" && !(name == "null" && self.allows("string"))
         };
-        match json(given.value) {
+        match json(argument.value) {
             Some(text)
-                if given.literal || self.types.is_empty() || fits(type_of(text.as_bytes())) =>
+                if argument.literal || self.names.is_empty() || fits(type_of(text.as_bytes())) =>
             {
                 Ok(text)
             }
-            _ if self.types.is_empty() || self.allows("string") => Ok(quote(given.value)),
-            _ => Err(format!("must be of type {}", self.types.join(" or "))),
+            _ if self.names.is_empty() || self.allows("string") => Ok(quote(argument.value)),
+            _ => Err(format!("must be of type {}", self.names.join(" or "))),
         }
     }
 }

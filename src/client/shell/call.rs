@@ -2,46 +2,48 @@
 
 use std::process::ExitCode;
 
+use super::arguments;
+use super::output::{items, print, show};
 use super::peer::Peer;
-use super::{arguments, items, print, show};
-use crate::client::{CallArgs, Stop, exit, note};
+use crate::client::args::CallArgs;
+use crate::client::error::{Error, exit, log_line};
 use crate::mcp::Method;
 use crate::wire::{Raw, quote};
 
-/// How often a modern server may hand back a state, with no question, and have the call retried.
+/// How many times a call is retried when a modern server returns a state and asks no question.
 const MAX_ROUNDS: usize = 100;
 
 pub fn call(args: CallArgs) -> ExitCode {
     exit("standpipe", run(args))
 }
 
-fn run(args: CallArgs) -> Result<(), Stop> {
-    let given = arguments::split(&args.arguments).map_err(Stop::Usage)?;
+fn run(args: CallArgs) -> Result<(), Error> {
+    let words = arguments::split(&args.arguments).map_err(Error::Usage)?;
     let (mut peer, _) = Peer::open(&args.target)?;
     let tools = match peer.list(Method::ToolsList, "tools") {
-        Err(Stop::Refused(_)) => b"[]".to_vec(),
+        Err(Error::Refused(_)) => b"[]".to_vec(),
         listed => listed?,
     };
-    // A server may have tools that it does not list, so the last word is its own.
+    // A server may have tools that it does not list, so the call is made anyway.
     let tool = Raw(&tools).elements().find(|tool| show(*tool, "name") == args.tool);
     if tool.is_none() {
         let hint =
             arguments::suggest(&args.tool, Raw(&tools).elements().map(|tool| show(tool, "name")));
-        note(&format!("standpipe: the server lists no tool {}{hint}", args.tool));
+        log_line(&format!("standpipe: the server lists no tool {}{hint}", args.tool));
     }
-    let values = arguments::build(tool.unwrap_or(Raw(b"{}")), &given).map_err(Stop::Usage)?;
+    let values = arguments::build(tool.unwrap_or(Raw(b"{}")), &words).map_err(Error::Usage)?;
     let params = format!(r#"{{"name":{},"arguments":{values}}}"#, quote(&args.tool));
 
     let result = complete(&mut peer, Raw(params.as_bytes()))?;
     let result = Raw(&result);
     if args.json { print(result.0) } else { print_content(result) }?;
     if result.get("isError").is_some_and(Raw::is_true) {
-        return Err(Stop::Refused(format!("the tool {} reported an error", args.tool)));
+        return Err(Error::Refused(format!("the tool {} reported an error", args.tool)));
     }
     Ok(())
 }
 
-fn complete(peer: &mut Peer, params: Raw) -> Result<Vec<u8>, Stop> {
+fn complete(peer: &mut Peer, params: Raw) -> Result<Vec<u8>, Error> {
     let mut state = None;
     for _ in 0..MAX_ROUNDS {
         let params = params.edit(&[("requestState", state.as_deref())]);
@@ -51,17 +53,17 @@ fn complete(peer: &mut Peer, params: Raw) -> Result<Vec<u8>, Stop> {
         }
         let questions = Raw(&result).get("inputRequests").into_iter().flat_map(Raw::members);
         if let Some(method) = questions.map(|(_, question)| show(question, "method")).next() {
-            return Err(Stop::Refused(format!(
+            return Err(Error::Refused(format!(
                 "the tool asks for {method}, and call answers no questions"
             )));
         }
         state = Raw(&result).get("requestState").map(|state| state.0.to_vec());
     }
-    Err(Stop::Refused(format!("the tool was still not done after {MAX_ROUNDS} retries")))
+    Err(Error::Refused(format!("the tool was still not done after {MAX_ROUNDS} retries")))
 }
 
-/// Text as it is, and a line for each block that is not text.
-fn print_content(result: Raw) -> Result<(), Stop> {
+/// Prints text blocks as they are, and a one-line summary of each other block.
+fn print_content(result: Raw) -> Result<(), Error> {
     if items(result, "content").next().is_none() {
         return result.get("structuredContent").map_or(Ok(()), |value| print(value.0));
     }

@@ -2,10 +2,12 @@
 
 use std::process::ExitCode;
 
-use super::peer::{Hello, Peer};
-use super::{arguments, items, print, show, table};
+use super::arguments;
+use super::output::{items, print, show, table};
+use super::peer::{Handshake, Peer};
+use crate::client::args::ProbeArgs;
+use crate::client::error::{Error, exit, log_line};
 use crate::client::relay::WHICH_TRANSPORT;
-use crate::client::{ProbeArgs, Stop, exit, note};
 use crate::mcp::{Method, Transport};
 use crate::wire::{Raw, quote};
 
@@ -21,36 +23,36 @@ pub fn probe(args: ProbeArgs) -> ExitCode {
     exit("standpipe", run(args))
 }
 
-fn run(args: ProbeArgs) -> Result<(), Stop> {
-    let (mut peer, hello) = Peer::open(&args.target)?;
+fn run(args: ProbeArgs) -> Result<(), Error> {
+    let (mut peer, handshake) = Peer::open(&args.target)?;
     let transport = match args.target.url {
         Some(_) => show(Raw(&peer.request(WHICH_TRANSPORT, b"{}")?), "transport"),
         None => Transport::Stdio.to_string(),
     };
-    let mut report = summary(&hello, &transport);
+    let mut report = summary(&handshake, &transport);
     for (capability, method, key) in LISTS {
-        let listed = if hello.greeting.has(&[capability]) {
+        let listed = if handshake.info.has(&[capability]) {
             peer.list(method, key)
         } else {
             Ok(b"[]".to_vec())
         };
         match listed {
             Ok(list) => report = Raw(&report).edit(&[(key, Some(&list))]),
-            // Many servers offer resources and know nothing of templates.
-            Err(Stop::Refused(message)) => note(&format!("standpipe: {message}")),
-            Err(stop) => return Err(stop),
+            // Many servers offer resources and do not implement templates.
+            Err(Error::Refused(message)) => log_line(&format!("standpipe: {message}")),
+            Err(error) => return Err(error),
         }
     }
     if args.json { print(report) } else { print(describe(Raw(&report))) }
 }
 
-fn summary(Hello { greeting, result }: &Hello, transport: &str) -> Vec<u8> {
+fn summary(Handshake { info, result }: &Handshake, transport: &str) -> Vec<u8> {
     let member = |key| Raw(result).get(key).map(|value| value.0);
-    let only = format!(r#"["{}"]"#, greeting.revision);
+    let only = format!(r#"["{}"]"#, info.revision);
     Raw(b"{}").edit(&[
-        ("name", Some(quote(&greeting.name).as_bytes())),
-        ("version", Some(quote(&greeting.version).as_bytes())),
-        ("revision", Some(quote(greeting.revision.as_str()).as_bytes())),
+        ("name", Some(quote(&info.name).as_bytes())),
+        ("version", Some(quote(&info.version).as_bytes())),
+        ("revision", Some(quote(info.revision.as_str()).as_bytes())),
         ("supportedVersions", member("supportedVersions").or(Some(only.as_bytes()))),
         ("transport", Some(quote(transport).as_bytes())),
         ("capabilities", member("capabilities")),

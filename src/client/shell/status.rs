@@ -5,19 +5,34 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::{items, print, show, table};
-use crate::client::web::{Abort, Direct, Timeouts, USER_AGENT, parse_url};
-use crate::client::{StatusArgs, Stop, exit, note, printable};
+use super::output::{items, print, show, table};
+use crate::client::args::StatusArgs;
+use crate::client::error::{Error, exit, log_line, printable};
+use crate::client::http::{CancelToken, Direct, Timeouts, USER_AGENT, parse_url};
 use crate::config::url::Url;
 use crate::wire::envelope::{Headers, Request, Response};
 use crate::wire::{OwnedMessage, Raw};
 
-const WAIT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const INTERVAL: Duration = Duration::from_secs(1);
 const MAX_REPORT: usize = 64 << 20;
 
+/// Each column's title, and its key in a server's report.
+const COLUMNS: [(&str, &str); 10] = [
+    ("SERVER", "name"),
+    ("MODE", "mode"),
+    ("REVISION", "revision"),
+    ("STATE", "state"),
+    ("CHILDREN", "children"),
+    ("RESTARTS", "restarts"),
+    ("IN-FLIGHT", "in_flight"),
+    ("QUEUED", "queued"),
+    ("CALLS", "calls"),
+    ("LAST ERROR", "last_error"),
+];
+
 enum Source {
-    Web(Url, Box<Direct>),
+    Network(Url, Box<Direct>),
     Unix(String),
 }
 
@@ -25,15 +40,16 @@ pub fn status(args: StatusArgs) -> ExitCode {
     exit("standpipe", run(args))
 }
 
-fn run(args: StatusArgs) -> Result<(), Stop> {
+fn run(args: StatusArgs) -> Result<(), Error> {
     let source = match args.url.strip_prefix("unix:") {
         Some(path) => Source::Unix(path.to_owned()),
         None => {
-            let url = status_url(&args.url).map_err(Stop::Usage)?;
-            let timeouts = Timeouts { connect: Some(WAIT), response: Some(WAIT), idle: Some(WAIT) };
+            let url = status_url(&args.url).map_err(Error::Usage)?;
+            let timeouts =
+                Timeouts { connect: Some(TIMEOUT), response: Some(TIMEOUT), idle: Some(TIMEOUT) };
             let direct =
-                Direct::new(&url, args.ca_file.as_deref(), timeouts).map_err(Stop::Config)?;
-            Source::Web(url, Box::new(direct))
+                Direct::new(&url, args.ca_file.as_deref(), timeouts).map_err(Error::Config)?;
+            Source::Network(url, Box::new(direct))
         }
     };
     let mut headers: Headers = [("User-Agent", USER_AGENT)].into_iter().collect();
@@ -48,9 +64,9 @@ fn run(args: StatusArgs) -> Result<(), Stop> {
         match fetch(&source, &headers) {
             Ok(report) if args.json => print(report.message().bytes)?,
             Ok(report) => print(format!("{clear}{}", describe(Raw(report.message().bytes))))?,
-            // A restart is what one watches for.
-            Err(cause) if args.watch => note(&format!("standpipe: {cause}")),
-            Err(cause) => return Err(Stop::Unavailable(cause)),
+            // Keep watching: the gateway may be restarting.
+            Err(cause) if args.watch => log_line(&format!("standpipe: {cause}")),
+            Err(cause) => return Err(Error::Unavailable(cause)),
         }
         if !args.watch {
             return Ok(());
@@ -59,7 +75,7 @@ fn run(args: StatusArgs) -> Result<(), Stop> {
     }
 }
 
-/// Takes what people have at hand: an address, a base URL, or any endpoint's URL.
+/// Finds `/status` from an address, a base URL, or any endpoint's URL.
 fn status_url(text: &str) -> Result<Url, String> {
     let url =
         parse_url(&if text.contains("://") { text.to_owned() } else { format!("http://{text}") })?;
@@ -77,9 +93,9 @@ fn status_url(text: &str) -> Result<Url, String> {
 
 fn fetch(source: &Source, headers: &Headers) -> Result<OwnedMessage, String> {
     let (place, fetched) = match source {
-        Source::Web(url, direct) => (url.origin(), over_the_network(url, direct, headers)),
+        Source::Network(url, direct) => (url.origin(), get_over_network(url, direct, headers)),
         Source::Unix(path) => {
-            (format!("unix:{path}"), over_a_socket(path, headers).map_err(|e| e.to_string()))
+            (format!("unix:{path}"), get_over_socket(path, headers).map_err(|e| e.to_string()))
         }
     };
     let (status, body) = fetched.map_err(|cause| format!("cannot reach {place}: {cause}"))?;
@@ -93,20 +109,21 @@ fn fetch(source: &Source, headers: &Headers) -> Result<OwnedMessage, String> {
     }
 }
 
-fn over_the_network(
+fn get_over_network(
     url: &Url,
     direct: &Direct,
     headers: &Headers,
 ) -> Result<(u16, Vec<u8>), String> {
     let request =
         Request { method: "GET".into(), url: url.expose().into(), headers: headers.clone() };
-    let mut reply = direct.send(&request, (), &Abort::new()).map_err(|failure| failure.cause)?;
-    let body = reply.read_up_to(MAX_REPORT).map_err(|error| error.to_string())?;
-    Ok((reply.head.status, body.unwrap_or_default()))
+    let mut response =
+        direct.send(&request, (), &CancelToken::new()).map_err(|error| error.cause)?;
+    let body = response.read_up_to(MAX_REPORT).map_err(|error| error.to_string())?;
+    Ok((response.head.status, body.unwrap_or_default()))
 }
 
-/// A request in absolute form, and a response that ends with its connection, are an envelope.
-fn over_a_socket(path: &str, headers: &Headers) -> io::Result<(u16, Vec<u8>)> {
+/// Uses the envelope codec, which fits an absolute-form request and a response that ends at close.
+fn get_over_socket(path: &str, headers: &Headers) -> io::Result<(u16, Vec<u8>)> {
     let mut request = Request {
         method: "GET".into(),
         url: "http://localhost/status".into(),
@@ -115,7 +132,7 @@ fn over_a_socket(path: &str, headers: &Headers) -> io::Result<(u16, Vec<u8>)> {
     request.headers.push("Host", "localhost");
     request.headers.push("Connection", "close");
     let mut socket = UnixStream::connect(path)?;
-    socket.set_read_timeout(Some(WAIT))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
     socket.write_all(&request.render().map_err(io::Error::other)?)?;
     let mut output = Vec::new();
     socket.take(MAX_REPORT as u64).read_to_end(&mut output)?;
@@ -134,30 +151,7 @@ fn describe(report: Raw) -> String {
         show(report, "sessions"),
         show(report, "connections"),
     );
-    let titles = [
-        "SERVER",
-        "MODE",
-        "REVISION",
-        "STATE",
-        "CHILDREN",
-        "RESTARTS",
-        "IN-FLIGHT",
-        "QUEUED",
-        "CALLS",
-        "LAST ERROR",
-    ];
-    let keys = [
-        "name",
-        "mode",
-        "revision",
-        "state",
-        "children",
-        "restarts",
-        "in_flight",
-        "queued",
-        "calls",
-        "last_error",
-    ];
+    let (titles, keys) = (COLUMNS.map(|(title, _)| title), COLUMNS.map(|(_, key)| key));
     let row = |server: Raw| {
         let cells =
             keys.map(|key| if key == "children" { children(server) } else { show(server, key) });
@@ -168,7 +162,7 @@ fn describe(report: Raw) -> String {
     format!("{}\n\n{}", printable(&heading), table("", &rows))
 }
 
-/// Their process ids, with any state other than ready; of many, only the number.
+/// The children's process ids, each with its state unless ready. Over four are only counted.
 fn children(server: Raw) -> String {
     let describe = |child| match (show(child, "pid"), show(child, "state")) {
         (pid, state) if state == "ready" => pid,

@@ -1,4 +1,4 @@
-//! HTTP over the network: TLS roots, proxies, and connections that are kept and can be cut.
+//! HTTP over the network: TLS roots, proxies, and kept-alive connections that can be shut down.
 
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
@@ -12,13 +12,13 @@ use ureq::config::{AutoHeaderValue, Config};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, AsSendBody, BodyReader, Proxy, ProxyProtocol, Timeout};
 
-use super::abort::{Abort, Hook};
-use super::{Failure, Reply};
+use super::cancel::{CancelGuard, CancelToken};
+use super::response::{Response, SendError};
 use crate::config::url::Url;
-use crate::wire::envelope::{MAX_HEAD, Request, Response};
+use crate::wire::envelope::{self, MAX_HEAD, Request};
 
-/// Node and uvicorn close an idle connection after 5 s. A request that crossed that close could
-/// not be repeated, so we give the connection up first.
+/// Node and uvicorn close an idle connection after 5 s. A request that raced with that close
+/// could not be retried safely, so we close the connection first.
 const MAX_IDLE: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
@@ -32,12 +32,12 @@ pub struct Timeouts {
 /// A client for one origin.
 pub struct Direct {
     config: Config,
-    /// An agent can only cut all of its connections, so each exchange borrows one for itself.
-    kept: Kept,
+    /// Shutting an agent down closes all its connections, so each exchange takes one for itself.
+    idle: IdleAgents,
 }
 
-/// Agents that are not in use, each with when it was given back, oldest first.
-type Kept = Arc<Mutex<Vec<(Agent, Instant)>>>;
+/// Agents that are not in use, each with the time when it was returned, oldest first.
+type IdleAgents = Arc<Mutex<Vec<(Agent, Instant)>>>;
 
 impl Direct {
     pub fn new(url: &Url, ca_file: Option<&Path>, timeouts: Timeouts) -> Result<Direct, String> {
@@ -67,54 +67,59 @@ impl Direct {
             .timeout_recv_response(timeouts.response)
             .timeout_per_read(timeouts.idle)
             .build();
-        Ok(Direct { config, kept: Arc::default() })
+        Ok(Direct { config, idle: Arc::default() })
     }
 
     pub fn send(
         &self,
         request: &Request,
         body: impl AsSendBody,
-        abort: &Abort,
-    ) -> Result<Reply, Failure> {
+        cancel: &CancelToken,
+    ) -> Result<Response, SendError> {
         let start =
             ureq::http::Request::builder().method(request.method.as_str()).uri(&request.url);
         let built =
             request.headers.iter().fold(start, |built, (name, value)| built.header(name, value));
-        let request = built.body(body).map_err(|error| Failure::unsent(error.to_string()))?;
+        let request = built.body(body).map_err(|error| SendError::unsent(error.to_string()))?;
 
-        let agent = self.kept.lock().pop();
+        let agent = self.idle.lock().pop();
         let agent = agent.map_or_else(|| self.config.new_agent(), |(agent, _)| agent);
-        let cut = agent.clone();
-        let loan = Loan { hook: abort.hook(|| cut.shutdown()), agent, kept: self.kept.clone() };
-        let (parts, body) = loan.agent.run(request).map_err(explain)?.into_parts();
+        let handle = agent.clone();
+        let pooled = PooledAgent {
+            guard: cancel.on_cancel(|| handle.shutdown()),
+            agent,
+            idle: self.idle.clone(),
+        };
+        let (parts, body) = pooled.agent.run(request).map_err(classify)?.into_parts();
         let headers = parts.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-        Ok(Reply {
-            head: Response { status: parts.status.as_u16(), headers: headers.collect() },
-            body: Box::new(Body { reader: body.into_reader(), _loan: loan }),
+        Ok(Response {
+            head: envelope::Response { status: parts.status.as_u16(), headers: headers.collect() },
+            body: Box::new(Body { reader: body.into_reader(), _agent: pooled }),
         })
     }
 }
 
-struct Loan {
-    hook: Hook,
+/// An agent in use. Dropping it returns it to the idle list, unless it has been shut down.
+struct PooledAgent {
+    guard: CancelGuard,
     agent: Agent,
-    kept: Kept,
+    idle: IdleAgents,
 }
 
-impl Drop for Loan {
+impl Drop for PooledAgent {
     fn drop(&mut self) {
-        let usable = self.hook.disarm();
-        let mut kept = self.kept.lock();
-        kept.retain(|(_, since)| since.elapsed() < MAX_IDLE);
+        let usable = self.guard.disarm();
+        let mut idle = self.idle.lock();
+        idle.retain(|(_, since)| since.elapsed() < MAX_IDLE);
         if usable {
-            kept.push((self.agent.clone(), Instant::now()));
+            idle.push((self.agent.clone(), Instant::now()));
         }
     }
 }
 
 struct Body {
     reader: BodyReader<'static>,
-    _loan: Loan,
+    _agent: PooledAgent,
 }
 
 impl Read for Body {
@@ -160,46 +165,47 @@ fn proxy_for(url: &Url) -> Result<Option<Proxy>, String> {
     }
 }
 
-fn explain(error: ureq::Error) -> Failure {
+fn classify(error: ureq::Error) -> SendError {
     use ureq::Error;
     match error {
         Error::Io(error) => {
             let tls = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
             let text = error.to_string();
             match (tls, error.kind()) {
-                (Some(rustls::Error::InvalidCertificate(cause)), _) => {
-                    Failure::unsent(format!("its certificate is not trusted: {}", distrust(cause)))
-                }
-                (Some(rustls::Error::InvalidMessage(_)), _) => {
-                    Failure::broken("its reply is not TLS; should the URL begin with http://?")
-                }
-                (Some(_), _) => Failure::broken(format!("TLS failed: {text}")),
-                (_, ErrorKind::ConnectionRefused) => Failure::unsent("connection refused"),
+                (Some(rustls::Error::InvalidCertificate(cause)), _) => SendError::unsent(format!(
+                    "its certificate is not trusted: {}",
+                    certificate_problem(cause)
+                )),
+                (Some(rustls::Error::InvalidMessage(_)), _) => SendError::maybe_sent(
+                    "its reply is not TLS; should the URL begin with http://?",
+                ),
+                (Some(_), _) => SendError::maybe_sent(format!("TLS failed: {text}")),
+                (_, ErrorKind::ConnectionRefused) => SendError::unsent("connection refused"),
                 (_, ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => {
-                    Failure::unsent(text)
+                    SendError::unsent(text)
                 }
                 // The standard library gives a failed lookup no kind of its own.
-                _ if text.contains("lookup address") => Failure::unsent(text),
-                _ => Failure::broken(text),
+                _ if text.contains("lookup address") => SendError::unsent(text),
+                _ => SendError::maybe_sent(text),
             }
         }
         Error::Timeout(Timeout::Resolve | Timeout::Connect) => {
-            Failure::unsent("connecting timed out")
+            SendError::unsent("connecting timed out")
         }
         Error::HostNotFound
         | Error::ConnectionFailed
         | Error::ConnectProxyFailed(_)
-        | Error::Tls(_) => Failure::unsent(error.to_string()),
-        // Its text quotes the URL.
-        Error::BadUri(_) => Failure::unsent("the URL is not valid"),
+        | Error::Tls(_) => SendError::unsent(error.to_string()),
+        // ureq's own message would quote the URL.
+        Error::BadUri(_) => SendError::unsent("the URL is not valid"),
         Error::Protocol(cause) if cause.to_string().contains("HTTP version") => {
-            Failure::broken("its reply is not HTTP/1; should the URL begin with https://?")
+            SendError::maybe_sent("its reply is not HTTP/1; should the URL begin with https://?")
         }
-        other => Failure::broken(other.to_string()),
+        other => SendError::maybe_sent(other.to_string()),
     }
 }
 
-fn distrust(cause: &CertificateError) -> String {
+fn certificate_problem(cause: &CertificateError) -> String {
     match cause {
         CertificateError::UnknownIssuer => {
             "its issuer is unknown; name a private authority with --ca-file or SSL_CERT_FILE".into()

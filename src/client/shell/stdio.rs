@@ -1,4 +1,5 @@
-//! The one child of `probe` or `call`, as frames in and out. Dropping it leaves no process behind.
+//! Runs the one child of `probe` or `call`, and exchanges frames with it. Dropping the transport
+//! must leave no process behind.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
@@ -10,23 +11,23 @@ use crossbeam_channel::{Receiver, Sender, bounded, never, select, unbounded};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::client::{Stop, note};
+use crate::client::error::{Error, log_line};
 use crate::config::Launch;
 use crate::supervise::{Exit, Processes};
 use crate::wire::{OwnedMessage, salvage_id};
 
-/// How often the child's exit is looked for. End of file is not enough: a grandchild may hold the pipe.
+/// How often to check whether the child has exited. A grandchild may keep its pipe open.
 const POLL: Duration = Duration::from_millis(10);
 
-pub enum Heard {
+pub enum ChildEvent {
     Message(OwnedMessage),
-    /// The reply with this id is not valid, for this cause.
+    /// The id of a reply that is not valid, and what is wrong with it.
     Invalid(u64, String),
-    Silence,
+    TimedOut,
     Exited(Exit),
 }
 
-pub struct Link {
+pub struct StdioTransport {
     launch: Launch,
     processes: Processes,
     signals: Signals,
@@ -43,12 +44,12 @@ struct Child {
     exit: Option<Exit>,
 }
 
-impl Link {
-    pub fn start(launch: Launch) -> io::Result<Link> {
+impl StdioTransport {
+    pub fn start(launch: Launch) -> io::Result<StdioTransport> {
         let signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
         let mut processes = Processes::new()?;
         let child = Child::start(&mut processes, &launch)?;
-        Ok(Link { launch, processes, signals, child })
+        Ok(StdioTransport { launch, processes, signals, child })
     }
 
     /// Replaces a child that has exited.
@@ -62,18 +63,18 @@ impl Link {
         self.child.stdin.as_ref().map(|stdin| stdin.send(frame));
     }
 
-    pub fn hear(&mut self, deadline: Instant) -> Result<Heard, Stop> {
+    pub fn recv(&mut self, deadline: Instant) -> Result<ChildEvent, Error> {
         loop {
             if let Some(signal) = self.signals.pending().next() {
-                return Err(Stop::Interrupted(signal));
+                return Err(Error::Interrupted(signal));
             }
-            // Reaping ends the whole group, so what the child wrote is followed by end of file.
+            // Reaping kills the whole group, so end of file follows the child's last output.
             self.reap();
             if let Some(exit) = self.child.exit.filter(|_| self.child.stdout.is_none()) {
-                return Ok(Heard::Exited(exit));
+                return Ok(ChildEvent::Exited(exit));
             }
             if Instant::now() >= deadline {
-                return Ok(self.child.exit.map_or(Heard::Silence, Heard::Exited));
+                return Ok(self.child.exit.map_or(ChildEvent::TimedOut, ChildEvent::Exited));
             }
             let stdout = self.child.stdout.clone().unwrap_or_else(never);
             let line = select! { recv(stdout) -> line => line, default(POLL) => continue };
@@ -82,11 +83,11 @@ impl Link {
                 continue;
             };
             match (OwnedMessage::scan(line.trim_ascii().to_vec()), &line) {
-                (Ok(parcel), _) => return Ok(Heard::Message(parcel)),
+                (Ok(frame), _) => return Ok(ChildEvent::Message(frame)),
                 (Err(_), line) if line.trim_ascii().is_empty() => {}
                 (Err(error), line) => match salvage_id(line) {
-                    Some(id) => return Ok(Heard::Invalid(id, error.to_string())),
-                    None => note(&format!(
+                    Some(id) => return Ok(ChildEvent::Invalid(id, error.to_string())),
+                    None => log_line(&format!(
                         "skipped a line that is not JSON-RPC: {:.200}",
                         String::from_utf8_lossy(line)
                     )),
@@ -103,7 +104,7 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for StdioTransport {
     fn drop(&mut self) {
         self.child.stdin = None;
         self.processes.stop(0, Instant::now());
@@ -111,14 +112,14 @@ impl Drop for Link {
             if self.signals.pending().next().is_some() {
                 self.processes.kill_all();
             }
-            // Its stdout is still read, or it might block on the way out.
+            // Its stdout is still read, or it might block on a write while exiting.
             let stdout = self.child.stdout.as_ref();
             if stdout.is_none_or(|stdout| stdout.try_recv().is_err()) {
                 thread::sleep(POLL);
             }
             self.reap();
         }
-        // A server's last words often say why it failed.
+        // Wait for the rest of stderr, which often says why the server failed.
         let _ = self.child.stderr.recv_timeout(Duration::from_secs(1));
     }
 }

@@ -7,23 +7,23 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
-use super::abort::{Abort, Hook};
-use super::{Failure, Reply};
+use super::cancel::{CancelGuard, CancelToken};
+use super::response::{Response, SendError};
 use crate::config::RELAY_VARIABLE;
-use crate::wire::envelope::{Request, Response, head_len};
+use crate::wire::envelope::{self, Request, head_len};
 
 pub fn send(
     program: &Path,
     request: &Request,
     body: &[u8],
-    abort: &Abort,
-) -> Result<Reply, Failure> {
-    let mut input = request.render().map_err(|error| Failure::unsent(error.to_string()))?;
+    cancel: &CancelToken,
+) -> Result<Response, SendError> {
+    let mut input = request.render().map_err(|error| SendError::unsent(error.to_string()))?;
     input.extend_from_slice(body);
-    let mut delegate = Delegate::start(program, input, abort).map_err(|error| {
-        Failure::unsent(format!("cannot start {}: {error} (via)", program.display()))
+    let mut delegate = Delegate::start(program, input, cancel).map_err(|error| {
+        SendError::unsent(format!("cannot start {}: {error} (via)", program.display()))
     })?;
-    let broken = |cause: &dyn std::fmt::Display| Failure::broken(format!("{cause} (via)"));
+    let broken = |cause: &dyn std::fmt::Display| SendError::maybe_sent(format!("{cause} (via)"));
 
     let mut output = Vec::new();
     let mut piece = [0; 8192];
@@ -36,29 +36,31 @@ pub fn send(
         if head_len(&output, seen).map_err(|error| broken(&error))?.is_none() {
             continue;
         }
-        while let Some((head, len)) = Response::parse(&output).map_err(|error| broken(&error))? {
+        while let Some((head, len)) =
+            envelope::Response::parse(&output).map_err(|error| broken(&error))?
+        {
             output.drain(..len);
             // `curl -i` prints interim heads too.
             if head.status >= 200 {
-                return Ok(Reply { head, body: Box::new(Cursor::new(output).chain(delegate)) });
+                return Ok(Response { head, body: Box::new(Cursor::new(output).chain(delegate)) });
             }
         }
     }
 }
 
-/// Reads as the delegate's stdout, ending in an error unless it exits 0.
+/// Reads the delegate's stdout. At end of file it gives an error unless the delegate exits 0.
 struct Delegate {
     child: Child,
     stdout: ChildStdout,
-    hook: Hook,
+    guard: CancelGuard,
 }
 
 impl Delegate {
-    fn start(program: &Path, input: Vec<u8>, abort: &Abort) -> io::Result<Delegate> {
-        if abort.is_fired() {
+    fn start(program: &Path, input: Vec<u8>, cancel: &CancelToken) -> io::Result<Delegate> {
+        if cancel.is_cancelled() {
             return Err(io::Error::other("the request was cancelled"));
         }
-        // A group of its own, because a script's `curl` holds the connection, not the script.
+        // It gets its own process group, so that killing a script also kills the `curl` it runs.
         let mut child = Command::new(program)
             .env_remove(RELAY_VARIABLE)
             .stdin(Stdio::piped())
@@ -68,8 +70,8 @@ impl Delegate {
         let group = Pid::from_child(&child);
         let mut stdin = child.stdin.take().expect("stdin is piped");
         let stdout = child.stdout.take().expect("stdout is piped");
-        let delegate = Delegate { child, stdout, hook: abort.hook(move || kill(group)) };
-        // On a thread, since a delegate may answer before it has read everything.
+        let delegate = Delegate { child, stdout, guard: cancel.on_cancel(move || kill(group)) };
+        // Written on a thread, since a delegate may respond before it has read everything.
         std::thread::Builder::new().spawn(move || stdin.write_all(&input))?;
         Ok(delegate)
     }
@@ -81,7 +83,7 @@ impl Read for Delegate {
         if len > 0 || buf.is_empty() {
             return Ok(len);
         }
-        // Not reaped yet: until then its id cannot pass to another group.
+        // Wait without reaping, so that its id cannot be reused before `drop` kills the group.
         let leader = WaitId::Pid(Pid::from_child(&self.child));
         let exit = waitid(leader, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)?;
         match exit.and_then(|exit| exit.exit_status()) {
@@ -94,7 +96,7 @@ impl Read for Delegate {
 
 impl Drop for Delegate {
     fn drop(&mut self) {
-        self.hook.disarm();
+        self.guard.disarm();
         kill(Pid::from_child(&self.child));
         let _ = self.child.wait();
     }
