@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::args::ConnectArgs;
 use super::error::{Error, exit};
-use super::relay::Settings;
+use super::relay::{self, Settings};
 use crate::config::{Config, Mode, Server};
 use crate::front;
 use crate::mcp::Method;
@@ -25,7 +25,7 @@ pub fn connect(args: ConnectArgs) -> ExitCode {
 fn run(args: ConnectArgs) -> Result<(), Error> {
     let mut settings = Settings::from_args(&args.url, &args.remote)?;
     settings.max_message = Some(args.max_message);
-    let (origin, launch) = settings.launch()?;
+    let (origin, launch) = relay::launch(&settings)?;
     let preface =
         read_preface(args.max_message).map_err(|error| Error::Usage(format!("stdin: {error}")))?;
     if preface.is_empty() {

@@ -63,6 +63,12 @@ impl CancelToken {
         CancelGuard { token: self.clone(), id }
     }
 
+    /// Cancels `other` when this is cancelled, for as long as the guard lives.
+    pub fn propagate_to(&self, other: &CancelToken) -> CancelGuard {
+        let other = other.clone();
+        self.on_cancel(move || other.cancel())
+    }
+
     /// Runs `work` with a token that is cancelled with this one, or when `limit` has passed.
     pub fn with_timeout<T>(&self, limit: Duration, work: impl FnOnce(&CancelToken) -> T) -> T {
         let (_working, done) = bounded::<Infallible>(0);

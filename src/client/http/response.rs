@@ -15,13 +15,13 @@ impl Response {
         str::from_utf8(self.head.headers.get(name)?).ok()
     }
 
-    pub fn is_success(&self) -> bool {
-        (200..300).contains(&self.head.status)
-    }
-
     pub fn has_type(&self, media_type: &str) -> bool {
         let found = self.header("content-type").and_then(|value| value.split(';').next());
         found.is_some_and(|found| found.trim().eq_ignore_ascii_case(media_type))
+    }
+
+    pub fn is_event_stream(&self) -> bool {
+        self.has_type("text/event-stream")
     }
 
     /// The whole body, or `None` if it is longer than `limit`.

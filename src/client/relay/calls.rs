@@ -1,4 +1,5 @@
-//! The calls in flight. A reply may come on any stream, and finds its call here by its id.
+//! The table of calls in flight. A reply may arrive on any stream, and is matched to its call here
+//! by id. No two calls have the same id, and none gets more than one reply.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -8,93 +9,119 @@ use std::time::Instant;
 use crossbeam_channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
 
-use super::HEAD_WAIT;
+use super::events::STREAM_OPEN_WAIT;
 use crate::client::http::CancelToken;
 use crate::mcp::{Fault, Method};
-use crate::wire::{Field, OwnedMessage};
+use crate::wire::{Field, Message, OwnedMessage};
 
 #[derive(Default)]
 pub struct Calls {
-    table: Mutex<HashMap<Vec<u8>, Waiting>>,
-    next_own: AtomicU64,
-    /// Recent subscriptions: each one's `begun`, and until when calls wait for that.
+    table: Mutex<HashMap<Vec<u8>, Pending>>,
+    next_internal_id: AtomicU64,
+    /// Each subscription that is being opened, and the time at which calls stop waiting for it.
     opening: Mutex<Vec<(CancelToken, Instant)>>,
 }
 
-struct Waiting {
+struct Pending {
     reply: Sender<Result<OwnedMessage, Fault>>,
-    cancel: CancelToken,
+    token: CancelToken,
     method: Method,
 }
 
-/// A request, listed for as long as this value lives.
+/// A request that stays in the table until this value is dropped.
 pub struct Call<'a> {
     calls: &'a Calls,
-    pub id: Vec<u8>,
-    pub method: Method,
-    pub request: OwnedMessage,
-    pub reply: Receiver<Result<OwnedMessage, Fault>>,
-    pub cancel: CancelToken,
-    /// For a subscription. Fired once the remote has acknowledged it, or has failed to.
-    pub begun: Option<CancelToken>,
+    id: Vec<u8>,
+    method: Method,
+    request: OwnedMessage,
+    reply: Receiver<Result<OwnedMessage, Fault>>,
+    token: CancelToken,
+    /// Only a subscription has one. Cancelling it wakes the calls in `await_subscriptions`.
+    barrier: Option<CancelToken>,
 }
 
 impl Calls {
     /// `None` if a call with this id is in flight.
-    pub fn open(&self, id: &[u8], request: OwnedMessage, cancel: CancelToken) -> Option<Call<'_>> {
+    pub fn open(&self, id: &[u8], request: OwnedMessage, token: CancelToken) -> Option<Call<'_>> {
         let method = method_of(&request).unwrap_or(Method::Other);
         let (sender, reply) = bounded(1);
         let mut table = self.table.lock();
         let Entry::Vacant(slot) = table.entry(id.to_vec()) else { return None };
-        slot.insert(Waiting { reply: sender, cancel: cancel.clone(), method });
-        let begun = (method == Method::Listen).then(CancelToken::new);
-        if let Some(begun) = &begun {
-            self.opening.lock().push((begun.clone(), Instant::now() + HEAD_WAIT));
+        slot.insert(Pending { reply: sender, token: token.clone(), method });
+        let barrier = (method == Method::Listen).then(CancelToken::new);
+        if let Some(barrier) = &barrier {
+            self.opening.lock().push((barrier.clone(), Instant::now() + STREAM_OPEN_WAIT));
         }
-        Some(Call { calls: self, id: id.to_vec(), method, request, reply, cancel, begun })
+        Some(Call { calls: self, id: id.to_vec(), method, request, reply, token, barrier })
     }
 
-    /// Keeps the order of stdin: a call that overtook a subscription would cause changes unseen.
+    /// Waits for earlier subscriptions to open. If a call overtook one, the client would miss the
+    /// notifications that the call causes.
     pub fn await_subscriptions(&self) {
         let opening = {
             let mut opening = self.opening.lock();
-            opening.retain(|(begun, until)| !begun.is_cancelled() && *until > Instant::now());
+            opening.retain(|(barrier, until)| !barrier.is_cancelled() && *until > Instant::now());
             opening.clone()
         };
-        for (begun, until) in opening {
-            begun.sleep(until.saturating_duration_since(Instant::now()));
+        for (barrier, until) in opening {
+            barrier.sleep(until.saturating_duration_since(Instant::now()));
         }
     }
 
     /// A call that the relay makes for itself. Its id is a string, and the gateway's are numbers.
-    pub fn open_own(&self, method: Method, params: &[u8], cancel: &CancelToken) -> Call<'_> {
-        let id = format!(r#""relay-{}""#, self.next_own.fetch_add(1, Ordering::Relaxed));
+    pub fn open_internal(&self, method: Method, params: &[u8], cancel: &CancelToken) -> Call<'_> {
+        let id = format!(r#""relay-{}""#, self.next_internal_id.fetch_add(1, Ordering::Relaxed));
         let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#);
         let request = OwnedMessage::scan([start.as_bytes(), params, b"}"].concat());
         let request = request.expect("the params come from a scanned message");
         self.open(id.as_bytes(), request, cancel.clone()).expect("the id is new")
     }
 
-    /// Hands over a call's reply. A second one, or one that nobody waits for, is dropped.
-    pub fn settle(&self, id: &[u8], reply: Result<OwnedMessage, Fault>) {
-        if let Some(waiting) = self.table.lock().get(id) {
-            let _ = waiting.reply.try_send(reply);
+    /// Gives a call its reply. A second reply, or one for an unknown id, is dropped.
+    pub fn deliver_reply(&self, id: &[u8], reply: Result<OwnedMessage, Fault>) {
+        if let Some(pending) = self.table.lock().get(id) {
+            let _ = pending.reply.try_send(reply);
         }
     }
 
     pub fn cancel(&self, id: &[u8]) {
-        if let Some(waiting) = self.table.lock().get(id) {
-            waiting.cancel.cancel();
+        if let Some(pending) = self.table.lock().get(id) {
+            pending.token.cancel();
         }
     }
 
-    /// Subscriptions never end by themselves.
+    /// Called at the end of stdin, because a subscription never ends by itself.
     pub fn cancel_subscriptions(&self) {
         let table = self.table.lock();
-        table
-            .values()
-            .filter(|call| call.method == Method::Listen)
-            .for_each(|call| call.cancel.cancel());
+        let subscriptions = table.values().filter(|call| call.method == Method::Listen);
+        subscriptions.for_each(|call| call.token.cancel());
+    }
+}
+
+impl Call<'_> {
+    pub fn id(&self) -> &[u8] {
+        &self.id
+    }
+
+    pub fn method(&self) -> Method {
+        self.method
+    }
+
+    pub fn request(&self) -> Message<'_> {
+        self.request.message()
+    }
+
+    pub fn reply(&self) -> &Receiver<Result<OwnedMessage, Fault>> {
+        &self.reply
+    }
+
+    pub fn token(&self) -> &CancelToken {
+        &self.token
+    }
+
+    /// Lets later calls go ahead, once this subscription has opened or has failed to.
+    pub fn release_waiters(&self) {
+        self.barrier.iter().for_each(CancelToken::cancel);
     }
 }
 
@@ -104,8 +131,8 @@ impl Drop for Call<'_> {
     }
 }
 
-/// `None` for a response.
-pub fn method_of(parcel: &OwnedMessage) -> Option<Method> {
-    let name = parcel.message().get(Field::Method)?;
+/// Returns `None` for a response.
+pub fn method_of(message: &OwnedMessage) -> Option<Method> {
+    let name = message.message().get(Field::Method)?;
     Some(name.unquoted().and_then(|name| Method::parse(&name)).unwrap_or(Method::Other))
 }

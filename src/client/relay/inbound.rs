@@ -1,175 +1,152 @@
-//! What comes from the remote: replies go to their calls, and everything else to stdout.
+//! Reads what the remote sends. A reply goes to its call, and anything else goes to stdout. A
+//! dropped stream may be resumed with GET, but its call is never posted again.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::calls::{Call, method_of};
-use super::events::{Cursor, Events};
-use super::miss::{self, Miss};
+use parking_lot::Mutex;
+
+use super::calls::{Call, Calls, method_of};
+use super::error::RemoteResult;
+use super::events::{Drainer, EventStream, Reconnect};
+use super::questions::Questions;
+use super::remote::Remote;
 use super::session::Session;
-use super::{Relay, emit};
+use super::stdout::emit;
 use crate::client::error::log_line;
 use crate::client::http::{CancelToken, Response};
 use crate::mcp::{Method, Reason};
 use crate::wire::sse::Event;
-use crate::wire::{Field, OwnedMessage, Raw, Splice, salvage_id};
+use crate::wire::{Field, OwnedMessage, Raw, salvage_id};
 
-/// How often in a row the resuming of a call's stream may fail to connect.
+/// How many attempts in a row to resume a call's stream may fail.
 const MAX_RESUME_FAILURES: u32 = 5;
 
-/// The remote's questions, under ids of ours. Each new session numbers its own from the start, and
-/// a late answer must not be taken for the answer to another.
-#[derive(Default)]
-pub struct Questions {
-    next: u64,
-    open: HashMap<u64, (Arc<Session>, Vec<u8>)>,
+pub struct Inbound {
+    remote: Arc<Remote>,
+    calls: Arc<Calls>,
+    questions: Mutex<Questions>,
+    drainer: Drainer,
 }
 
-impl Questions {
-    /// The session that asked, and the answer with that session's id.
-    pub fn answer(&mut self, answer: &OwnedMessage) -> Option<(Arc<Session>, Vec<u8>)> {
-        let (session, id) = self.open.remove(&answer.message().get(Field::Id)?.as_u64()?)?;
-        Some((session, with(answer, Field::Id, &id)))
+impl Inbound {
+    pub fn new(remote: Arc<Remote>, calls: Arc<Calls>) -> Inbound {
+        Inbound { remote, calls, questions: Mutex::default(), drainer: Drainer::default() }
     }
 
-    /// Rewrites a question, or the cancelling of one. `None` is for nobody.
-    fn relabel(&mut self, message: &OwnedMessage, session: &Arc<Session>) -> Option<Vec<u8>> {
-        if let Some(id) = message.message().get(Field::Id) {
-            self.next += 1;
-            self.open.insert(self.next, (session.clone(), id.0.to_vec()));
-            return Some(with(message, Field::Id, self.next.to_string().as_bytes()));
-        }
-        let theirs = message.message().get(Field::RequestId)?.0;
-        let (&ours, _) = self
-            .open
-            .iter()
-            .find(|(_, (asker, id))| Arc::ptr_eq(asker, session) && id == theirs)?;
-        self.open.remove(&ours);
-        Some(with(message, Field::RequestId, ours.to_string().as_bytes()))
-    }
-}
-
-fn with(parcel: &OwnedMessage, field: Field, value: &[u8]) -> Vec<u8> {
-    let message = parcel.message();
-    let mut splice = Splice::new(message.bytes);
-    if let Some(span) = message.span(field) {
-        splice.replace(span, value);
-    }
-    splice.to_vec()
-}
-
-impl Relay {
-    /// Posts `call` by way of `post`, and reads the response up to the call's reply.
-    pub(super) fn exchange(
+    /// Sends `call` by running `post`, and reads the response up to the call's reply.
+    pub fn exchange(
         &self,
         call: &Call,
         session: Option<&Arc<Session>>,
-        post: impl FnOnce(&CancelToken) -> Result<Response, Miss>,
-    ) -> Result<OwnedMessage, Miss> {
-        // The response may outlive the call, and be cut without the call's other work being cut.
+        post: impl FnOnce(&CancelToken) -> RemoteResult<Response>,
+    ) -> RemoteResult<OwnedMessage> {
+        // The response has its own token: the drainer may cancel it while the call's token, which
+        // other exchanges share, is still in use.
         let cancel = CancelToken::new();
-        let linked = cancel.clone();
-        let _hook = call.cancel.on_cancel(move || linked.cancel());
-        let mut reply = post(&cancel)?;
-        if reply.has_type("text/event-stream") {
-            return self.follow(reply, call, session, &cancel);
+        let _guard = call.token().propagate_to(&cancel);
+        let mut response = post(&cancel)?;
+        if response.is_event_stream() {
+            return self.read_until_reply(self.remote.events(response)?, call, session, &cancel);
         }
-        let body = reply.read_up_to(self.remote.max_message);
-        let body = body.map_err(|error| miss::cut(&self.remote, error))?;
-        let body = body.ok_or_else(|| miss::too_large(&self.remote))?;
+        let body = self.remote.read_body(&mut response)?;
         let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii_start();
         if matches!(json, [b'{' | b'[', ..]) {
             self.receive(json, session);
         }
-        match call.reply.try_recv() {
-            Ok(settled) => Ok(settled?),
-            Err(_) => Err(miss::describe(&self.remote, &reply, body)),
-        }
+        let no_reply = |_| self.remote.errors().describe(&response, body);
+        Ok(call.reply().try_recv().map_err(no_reply)??)
     }
 
-    /// Reads a call's stream. A legacy server that numbers its events lets a dropped one resume.
-    fn follow(
+    /// Reads a call's stream. If it drops, it is resumed, provided a legacy server gave event ids.
+    fn read_until_reply(
         &self,
-        reply: Response,
+        mut events: EventStream,
         call: &Call,
         session: Option<&Arc<Session>>,
         cancel: &CancelToken,
-    ) -> Result<OwnedMessage, Miss> {
-        let mut cursor = Cursor::default();
-        let mut events = Events::new(reply, &self.remote);
+    ) -> RemoteResult<OwnedMessage> {
+        let mut reconnect = Reconnect::default();
         loop {
-            let event = events
-                .next(&mut cursor, &self.remote)
-                .map(|event| self.receive_event(&event, session));
-            if let Ok(settled) = call.reply.try_recv() {
-                self.spent.drain(events, cancel);
-                return Ok(settled?);
+            let read = events.next(&mut reconnect).map(|event| self.receive_event(&event, session));
+            if let Ok(reply) = call.reply().try_recv() {
+                self.drainer.drain(events, cancel);
+                return Ok(reply?);
             }
-            let Err(fault) = event else { continue };
-            let resumable =
-                session.filter(|_| cursor.last_event.is_some() && fault.reason != Reason::TooLarge);
-            let resumed = resumable.and_then(|session| self.resume(session, &mut cursor, cancel));
-            events = Events::new(resumed.ok_or(fault)?, &self.remote);
+            let Err(fault) = read else { continue };
+            let can_resume = reconnect.last_id().is_some() && fault.reason != Reason::TooLarge;
+            let Some(session) = session.filter(|_| can_resume) else { return Err(fault.into()) };
+            events = self.resume(session, &mut reconnect, cancel).ok_or(fault)?;
         }
     }
 
     fn resume(
         &self,
         session: &Session,
-        cursor: &mut Cursor,
+        reconnect: &mut Reconnect,
         cancel: &CancelToken,
-    ) -> Option<Response> {
-        cursor.progressed();
+    ) -> Option<EventStream> {
+        reconnect.reset_backoff();
         for _ in 0..MAX_RESUME_FAILURES {
-            if !cursor.pause(cancel) {
+            if !reconnect.wait(cancel) {
                 break;
             }
-            match self.remote.stream(session.headers(), cursor.last_event.as_deref(), cancel) {
-                Ok(reply) => return Some(reply),
-                Err(Miss { status: Some(..500), .. }) => break,
+            match self.remote.open_stream(session.headers(), reconnect.last_id(), cancel) {
+                Ok(events) => return Some(events),
+                Err(error) if matches!(error.status(), Some(..500)) => break,
                 Err(_) => {}
             }
         }
         None
     }
 
-    pub(super) fn receive_event(&self, event: &Event, session: Option<&Arc<Session>>) {
+    /// Returns the session whose question this answers, and the answer as that session expects it.
+    pub fn match_answer(&self, answer: &OwnedMessage) -> Option<(Arc<Session>, Vec<u8>)> {
+        self.questions.lock().close(answer)
+    }
+
+    /// Cancels the streams that are still being drained.
+    pub fn close(&self) {
+        self.drainer.close();
+    }
+
+    pub fn receive_event(&self, event: &Event, session: Option<&Arc<Session>>) {
         match event.name.as_str() {
             "" | "message" => self.receive(&event.data, session),
             "error" => {
-                let said = self.remote.quote(&String::from_utf8_lossy(&event.data));
-                log_line(&format!("{}: its stream reported an error: {said}", self.remote.origin));
+                let text = self.remote.errors().redact(&String::from_utf8_lossy(&event.data));
+                let origin = self.remote.origin();
+                log_line(&format!("{origin}: its stream reported an error: {text}"));
             }
             _ => {}
         }
     }
 
     fn receive(&self, bytes: &[u8], session: Option<&Arc<Session>>) {
-        let parcel = match OwnedMessage::scan(bytes.trim_ascii().to_vec()) {
-            Ok(parcel) => parcel,
+        let owned = match OwnedMessage::scan(bytes.trim_ascii().to_vec()) {
+            Ok(owned) => owned,
             Err(error) => {
-                let fault =
-                    self.remote.fault(Reason::BadReply, format!("a message is not valid: {error}"));
+                let cause = format!("a message is not valid: {error}");
+                let fault = self.remote.errors().fault(Reason::BadReply, cause);
                 return match salvage_id(bytes) {
-                    Some(id) => self.calls.settle(id.to_string().as_bytes(), Err(fault)),
+                    Some(id) => self.calls.deliver_reply(id.to_string().as_bytes(), Err(fault)),
                     None => log_line(&fault.message),
                 };
             }
         };
-        let message = parcel.message();
+        let message = owned.message();
         if message.fields.batch {
             let members = Raw(message.bytes).elements().filter(|member| member.is_object());
             return members.for_each(|member| self.receive(member.0, session));
         }
         let id = message.get(Field::Id);
-        match (method_of(&parcel), session) {
+        match (method_of(&owned), session) {
             (None, _) => {
                 if let Some(id) = id.map(|id| id.0.to_vec()) {
-                    self.calls.settle(&id, Ok(parcel));
+                    self.calls.deliver_reply(&id, Ok(owned));
                 }
             }
             (Some(method), Some(session)) if id.is_some() || method == Method::Cancelled => {
-                let relabelled = self.questions.lock().relabel(&parcel, session);
+                let relabelled = self.questions.lock().relabel(&owned, session);
                 relabelled.inspect(|frame| emit(frame));
             }
             (Some(_), _) => emit(message.bytes),

@@ -1,156 +1,164 @@
-//! Requests to the remote server, with the user's headers, which never leave its origin.
+//! Sends HTTP requests to the remote server. Every request passes through `send`, which adds the
+//! user's headers and sees every status. Those headers never go to another origin.
 
-use super::Settings;
-use super::miss::{self, Miss};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ureq::http::{HeaderName, HeaderValue};
+
+use super::error::{Errors, RemoteResult};
+use super::events::EventStream;
+use super::settings::Settings;
 use crate::client::error::Error;
 use crate::client::http::{
     CancelToken, Direct, HttpClient, Response, Timeouts, USER_AGENT, parse_url,
 };
 use crate::config::url::Url;
-use crate::mcp::{Fault, Reason, Transport};
+use crate::mcp::{Fault, Reason};
 use crate::wire::envelope::{Headers, Request};
 
+/// The limit on an exchange that no caller times: a notification, a renewal, a DELETE.
+pub const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 3;
 
 pub struct Remote {
-    pub url: Url,
-    /// How messages name the remote.
-    pub origin: String,
-    /// The transport that the user chose.
-    pub forced: Option<Transport>,
-    pub max_message: usize,
+    url: Url,
+    /// The user's headers, including any credentials.
     headers: Headers,
-    web: HttpClient,
+    client: HttpClient,
+    max_message: usize,
+    errors: Arc<Errors>,
 }
 
 impl Remote {
     pub fn new(settings: &Settings) -> Result<Remote, Error> {
         let url = parse_url(&settings.url).map_err(Error::Usage)?;
-        for (name, value) in &settings.headers {
-            if ureq::http::HeaderName::try_from(name).is_err() {
-                return Err(Error::Usage(
-                    "a header's name is not valid; expected 'Name: value'".into(),
-                ));
-            }
-            if ureq::http::HeaderValue::try_from(value).is_err() {
-                return Err(Error::Usage(format!("the header {name} holds a control character")));
-            }
-        }
-        let named = |name: &String| {
-            Transport::parse(name.as_bytes())
-                .ok_or(Error::Usage(format!("unknown transport {name}")))
-        };
-        let web = match &settings.via {
+        let headers = user_headers(settings, &url).map_err(Error::Usage)?;
+        let client = match &settings.via {
             Some(program) => HttpClient::Via(program.clone()),
             None => {
                 let direct = Direct::new(&url, settings.ca_file.as_deref(), Timeouts::default());
                 HttpClient::Direct(Box::new(direct.map_err(Error::Config)?))
             }
         };
-        let mut headers: Headers = settings.headers.iter().cloned().collect();
-        if let Some(login) = url.basic_auth().filter(|_| headers.get("authorization").is_none()) {
-            headers.push("Authorization", login);
-        }
-        Ok(Remote {
-            origin: url.origin(),
-            url,
-            forced: settings.transport.as_ref().map(named).transpose()?,
-            max_message: settings.max_message.unwrap_or(1 << 30),
-            headers,
-            web,
-        })
+        let errors = Arc::new(Errors::new(&url, &headers));
+        let max_message = settings.max_message.unwrap_or(1 << 30);
+        Ok(Remote { url, headers, client, max_message, errors })
     }
 
+    pub fn origin(&self) -> String {
+        self.url.origin()
+    }
+
+    pub fn errors(&self) -> &Errors {
+        &self.errors
+    }
+
+    /// Posts a message to `endpoint`, or else to the remote's own URL.
     pub fn post(
         &self,
-        url: &Url,
+        endpoint: Option<&Url>,
         mut headers: Headers,
         body: &[u8],
         cancel: &CancelToken,
-    ) -> Result<Response, Miss> {
+    ) -> RemoteResult<Response> {
         headers.push("Content-Type", "application/json");
         headers.push("Accept", "application/json, text/event-stream");
-        self.send("POST", url, headers, body, cancel)
+        self.send("POST", endpoint.unwrap_or(&self.url), headers, body, cancel)
     }
 
-    /// Opens an event stream, from after `last_event` if that is given.
-    pub fn stream(
+    /// Opens an event stream with GET. It resumes after the event `last_id`, if that is given.
+    pub fn open_stream(
         &self,
         mut headers: Headers,
-        last_event: Option<&str>,
+        last_id: Option<&str>,
         cancel: &CancelToken,
-    ) -> Result<Response, Miss> {
+    ) -> RemoteResult<EventStream> {
         headers.push("Accept", "text/event-stream");
-        if let Some(id) = last_event {
+        if let Some(id) = last_id {
             headers.push("Last-Event-ID", id);
         }
-        let reply = self.send("GET", &self.url, headers, &[], cancel)?;
-        if !reply.has_type("text/event-stream") {
-            return Err(miss::refusal(self, reply));
-        }
-        Ok(reply)
+        self.events(self.send("GET", &self.url, headers, &[], cancel)?)
     }
 
-    /// Gives a 2xx reply. 307 and 308 are followed: they say that the request was not carried out.
-    pub fn send(
+    /// A failure is ignored: a remote that refuses, or is gone, will expire the session itself.
+    pub fn delete_session(&self, headers: Headers) {
+        let delete = |cancel: &CancelToken| self.send("DELETE", &self.url, headers, &[], cancel);
+        let _ = CancelToken::new().with_timeout(BACKGROUND_TIMEOUT, delete);
+    }
+
+    /// Fails unless the response is an event stream.
+    pub fn events(&self, response: Response) -> RemoteResult<EventStream> {
+        if !response.is_event_stream() {
+            return Err(self.errors.refusal(response));
+        }
+        Ok(EventStream::new(response.body, self.max_message, self.errors.clone()))
+    }
+
+    pub fn read_body(&self, response: &mut Response) -> Result<Vec<u8>, Fault> {
+        let body =
+            response.read_up_to(self.max_message).map_err(|e| self.errors.disconnected(e))?;
+        body.ok_or_else(|| self.errors.too_large(self.max_message))
+    }
+
+    /// The URL that the data of an `endpoint` event names.
+    pub fn endpoint(&self, data: &[u8]) -> Result<Url, Fault> {
+        self.resolve(&self.url, String::from_utf8_lossy(data).trim(), "its endpoint event")
+    }
+
+    /// Returns only a 2xx response. It follows 307 and 308, which mean the request did not run.
+    fn send(
         &self,
         method: &str,
         url: &Url,
         own: Headers,
         body: &[u8],
         cancel: &CancelToken,
-    ) -> Result<Response, Miss> {
+    ) -> RemoteResult<Response> {
         let users = self.headers.iter().filter(|(name, _)| own.get(name).is_none());
         let mut headers: Headers = users.chain(own.iter()).collect();
-        if matches!(self.web, HttpClient::Direct(_)) && headers.get("user-agent").is_none() {
+        if matches!(self.client, HttpClient::Direct(_)) && headers.get("user-agent").is_none() {
             headers.push("User-Agent", USER_AGENT);
         }
         let mut request = Request { method: method.into(), url: url.expose().into(), headers };
         let (mut url, mut redirects) = (url.clone(), 0);
         loop {
-            let reply = self
-                .web
-                .send(&request, body, cancel)
-                .map_err(|failure| miss::failure(self, failure))?;
-            match reply.header("location") {
-                _ if reply.is_success() => return Ok(reply),
-                Some(location)
-                    if matches!(reply.head.status, 307 | 308) && redirects < MAX_REDIRECTS =>
-                {
-                    url = self.follow(&url, location, &format!("HTTP {}", reply.head.status))?;
+            let sent = self.client.send(&request, body, cancel);
+            let response = sent.map_err(|error| self.errors.send_failed(error))?;
+            match (response.head.status, response.header("location")) {
+                (200..300, _) => return Ok(response),
+                (status @ (307 | 308), Some(location)) if redirects < MAX_REDIRECTS => {
+                    url = self.resolve(&url, location, &format!("HTTP {status}"))?;
                     request.url = url.expose().into();
                     redirects += 1;
                 }
-                _ => return Err(miss::refusal(self, reply)),
+                _ => return Err(self.errors.refusal(response)),
             }
         }
     }
 
-    /// Resolves a URL that the remote gave in `source`, provided that it has the same origin.
-    pub fn follow(&self, base: &Url, reference: &str, source: &str) -> Result<Url, Fault> {
-        let place = match parse_url(&base.resolve(reference)) {
-            Ok(url) if url.origin() == self.origin => return Ok(url),
-            Ok(url) => {
-                format!("{}, another origin; give that server's URL if you trust it", url.origin())
-            }
+    /// Resolves a URL that the remote gave in `source`. Fails if it has another origin.
+    fn resolve(&self, base: &Url, reference: &str, source: &str) -> Result<Url, Fault> {
+        let target = match parse_url(&base.resolve(reference)) {
+            Ok(url) if url.origin() == self.origin() => return Ok(url),
+            Ok(url) => url.origin() + ", another origin; give that server's URL if you trust it",
             Err(_) => "a URL that is not valid".to_owned(),
         };
-        Err(self.fault(Reason::BadReply, format!("{source} points to {place}")))
+        Err(self.errors.fault(Reason::BadReply, format!("{source} points to {target}")))
     }
+}
 
-    pub fn fault(&self, reason: Reason, cause: impl std::fmt::Display) -> Fault {
-        Fault::new(reason, format!("{}: {cause}", self.origin))
+/// The configured headers. The URL's userinfo is added as Authorization, unless they have one.
+fn user_headers(settings: &Settings, url: &Url) -> Result<Headers, String> {
+    for (name, value) in &settings.headers {
+        HeaderName::try_from(name)
+            .or(Err("a header's name is not valid; expected 'Name: value'"))?;
+        HeaderValue::try_from(value)
+            .or(Err(format!("the header {name} holds a control character")))?;
     }
-
-    /// The remote's own words, cut short, and less anything of ours that they repeat.
-    pub fn quote(&self, text: &str) -> String {
-        let values =
-            self.headers.iter().map(|(_, value)| String::from_utf8_lossy(value).into_owned());
-        let ours: Vec<String> = values.collect();
-        let words = ours.iter().flat_map(|text| text.split([' ', '&', '=', ';', ':']));
-        let secrets =
-            words.chain(self.url.secrets()).filter(|word| word.len() >= 6 && *word != "Bearer");
-        let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "***"));
-        crate::client::error::printable(text.trim()).chars().take(200).collect()
+    let mut headers: Headers = settings.headers.iter().cloned().collect();
+    if let Some(login) = url.basic_auth().filter(|_| headers.get("authorization").is_none()) {
+        headers.push("Authorization", login);
     }
+    Ok(headers)
 }

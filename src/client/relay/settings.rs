@@ -1,13 +1,12 @@
-//! What a relay is told. It travels in one variable, so that no secret is in any argv.
+//! A relay's settings. They are passed in one variable, so that no secret is on a command line.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::remote::Remote;
 use crate::client::args::RemoteArgs;
 use crate::client::error::Error;
-use crate::config::{Launch, RELAY_VARIABLE, expand_argument};
+use crate::config::{RELAY_VARIABLE, expand_argument};
 
 /// No `Debug`: it holds secrets.
 #[derive(Deserialize, Serialize)]
@@ -43,18 +42,6 @@ impl Settings {
             via: args.via.clone(),
             max_message: None,
         })
-    }
-
-    /// The remote's origin, and how to start a relay to it. Fails on what the relay would refuse.
-    pub fn launch(&self) -> Result<(String, Launch), Error> {
-        let origin = Remote::new(self)?.origin;
-        let program = std::env::current_exe()
-            .map_err(|error| Error::Unavailable(format!("cannot find this executable: {error}")))?;
-        let text = serde_json::to_string(self).map_err(|error| Error::Usage(error.to_string()))?;
-        let mut launch = Launch::inheriting(program.into(), vec!["relay".into()]);
-        launch.env.push((RELAY_VARIABLE.into(), text.into()));
-        launch.env.sort();
-        Ok((origin, launch))
     }
 }
 

@@ -1,29 +1,79 @@
-//! Requests of 2026-07-28: no session, headers that mirror the body, and cancelling by closing.
+//! The stateless transport of 2026-07-28: no session, headers that mirror the body, and cancelling
+//! by closing. A call is posted again only after the remote refused its headers without running it.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::calls::{Call, method_of};
-use super::events::{Cursor, Events};
-use super::miss::{self, Miss};
-use super::{Relay, announce};
+use super::calls::{Call, Calls, method_of};
+use super::error::RemoteResult;
+use super::events::Reconnect;
+use super::inbound::Inbound;
+use super::remote::{BACKGROUND_TIMEOUT, Remote};
+use super::stdout::emit_list_changes;
+use crate::client::error::log_line;
 use crate::client::http::CancelToken;
 use crate::mcp::mirror::{self, Params};
-use crate::mcp::{Method, Reason, Transport};
+use crate::mcp::{Method, Reason};
 use crate::wire::envelope::Headers;
-use crate::wire::{Field, OwnedMessage, Raw};
+use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 const MAX_PAGES: usize = 1000;
 
-/// The tools that want arguments mirrored, as of the last list that passed through.
-#[derive(Default)]
-pub struct Tools(Mutex<HashMap<String, Params>>);
+pub struct Stateless {
+    remote: Arc<Remote>,
+    calls: Arc<Calls>,
+    inbound: Arc<Inbound>,
+    /// The arguments that each tool wants mirrored in headers, as of the last list that was seen.
+    tools: Mutex<HashMap<String, Params>>,
+}
 
-impl Tools {
-    fn learn(&self, list: &OwnedMessage) {
+impl Stateless {
+    pub fn new(remote: Arc<Remote>, calls: Arc<Calls>, inbound: Arc<Inbound>) -> Stateless {
+        Stateless { remote, calls, inbound, tools: Mutex::default() }
+    }
+
+    pub fn notify(&self, method: Method, notification: Message) {
+        let headers = self.headers(method, notification);
+        let post = |cancel: &_| self.remote.post(None, headers, notification.bytes, cancel);
+        if let Err(error) = CancelToken::new().with_timeout(BACKGROUND_TIMEOUT, post) {
+            log_line(&format!("a message was lost: {error}"));
+        }
+    }
+
+    pub fn call(&self, call: &Call) -> RemoteResult<OwnedMessage> {
+        if call.method() == Method::Listen {
+            return self.listen(call);
+        }
+        self.calls.await_subscriptions();
+        let headers = self.headers(call.method(), call.request());
+        let outcome = self.post(call, headers.clone());
+        // The remote did not run the call. The tool's schema may now ask for other headers.
+        if call.method() == Method::ToolsCall
+            && outcome.as_ref().is_err_and(|error| error.is(Reason::HeaderMismatch))
+        {
+            self.refresh_tools(call);
+            let fresh = self.headers(call.method(), call.request());
+            if fresh != headers {
+                return self.post(call, fresh);
+            }
+        }
+        outcome
+    }
+
+    fn post(&self, call: &Call, headers: Headers) -> RemoteResult<OwnedMessage> {
+        let post = |cancel: &_| self.remote.post(None, headers, call.request().bytes, cancel);
+        let reply = self.inbound.exchange(call, None, post)?;
+        if call.method() == Method::ToolsList {
+            self.learn_tools(&reply);
+        }
+        Ok(reply)
+    }
+
+    fn learn_tools(&self, list: &OwnedMessage) {
         let tools = list.message().get(Field::Result).and_then(|result| result.get("tools"));
-        let mut known = self.0.lock();
+        let mut known = self.tools.lock();
         for tool in tools.into_iter().flat_map(Raw::elements) {
             let Some(name) = tool.get("name").and_then(Raw::text) else { continue };
             match Params::of(tool) {
@@ -32,48 +82,11 @@ impl Tools {
             };
         }
     }
-}
 
-impl Relay {
-    pub(super) fn call_stateless(&self, call: &Call) -> Result<OwnedMessage, Miss> {
-        if self.remote.forced == Some(Transport::Sse) {
-            let cause = "the sse transport needs initialize (transport)";
-            return Err(self.remote.fault(Reason::UnknownMethod, cause).into());
-        }
-        if call.method == Method::Listen {
-            return self.listen(call);
-        }
-        self.calls.await_subscriptions();
-        let headers = self.mirrored(&call.request);
-        let outcome = self.post_stateless(call, headers.clone());
-        // The remote refused the call unrun, and its schema may want headers that we have not seen.
-        if call.method == Method::ToolsCall
-            && outcome.as_ref().is_err_and(|miss| miss.is(Reason::HeaderMismatch))
-        {
-            self.relearn_tools(call);
-            let fresh = self.mirrored(&call.request);
-            if fresh != headers {
-                return self.post_stateless(call, fresh);
-            }
-        }
-        outcome
-    }
-
-    fn post_stateless(&self, call: &Call, headers: Headers) -> Result<OwnedMessage, Miss> {
-        let body = call.request.message().bytes;
-        let reply = self.exchange(call, None, |cancel| {
-            self.remote.post(&self.remote.url, headers, body, cancel)
-        })?;
-        if call.method == Method::ToolsList {
-            self.tools.learn(&reply);
-        }
-        Ok(reply)
-    }
-
-    pub(super) fn mirrored(&self, request: &OwnedMessage) -> Headers {
-        let (message, method) = (request.message(), method_of(request));
+    /// The headers that mirror a message's body.
+    fn headers(&self, method: Method, message: Message) -> Headers {
         let text = |field| message.get(field)?.text();
-        let name = method.and_then(mirror::named_field).and_then(text);
+        let name = mirror::named_field(method).and_then(text);
         let standard = [
             ("MCP-Protocol-Version", text(Field::ProtocolVersion)),
             ("Mcp-Method", text(Field::Method)),
@@ -83,8 +96,8 @@ impl Relay {
             .into_iter()
             .filter_map(|(header, value)| Some((header, mirror::encode(&value?))))
             .collect();
-        if method == Some(Method::ToolsCall)
-            && let Some(params) = self.tools.0.lock().get(name.as_deref().unwrap_or_default())
+        if method == Method::ToolsCall
+            && let Some(params) = self.tools.lock().get(name.as_deref().unwrap_or_default())
         {
             for (header, value) in params.headers(message.get(Field::Arguments)) {
                 headers.push(header, value);
@@ -93,35 +106,30 @@ impl Relay {
         headers
     }
 
-    fn relearn_tools(&self, call: &Call) -> Option<()> {
-        let meta = call.request.message().get(Field::Meta)?.edit(&[("progressToken", None)]);
+    /// Lists every page of tools, so that `learn_tools` sees them. It stops at the first failure.
+    fn refresh_tools(&self, call: &Call) -> Option<()> {
+        let meta = call.request().get(Field::Meta)?.edit(&[("progressToken", None)]);
         let mut cursors = HashSet::new();
         let mut cursor = None;
         while cursors.len() < MAX_PAGES && cursors.insert(cursor.clone()) {
             let params = Raw(b"{}").edit(&[("_meta", Some(&meta)), ("cursor", cursor.as_deref())]);
-            let page = self
-                .call_stateless(&self.calls.open_own(Method::ToolsList, &params, &call.cancel))
-                .ok()?;
-            let next = page
-                .message()
-                .get(Field::Result)?
-                .get("nextCursor")
-                .filter(|next| next.is_string())?;
-            cursor = Some(next.0.to_vec());
+            let list = self.calls.open_internal(Method::ToolsList, &params, call.token());
+            let page = self.call(&list).ok()?;
+            let next = page.message().get(Field::Result)?.get("nextCursor")?;
+            cursor = Some(next.is_string().then(|| next.0.to_vec())?);
         }
         None
     }
 
-    /// Keeps a subscription open until it is cancelled. Once it has been acknowledged, the remote's
-    /// ending it is hidden from the gateway, which sees one unbroken stream.
-    fn listen(&self, call: &Call) -> Result<OwnedMessage, Miss> {
-        let mut cursor = Cursor::default();
-        let mut acknowledged = false;
+    /// Keeps a subscription open until it is cancelled. Once it has been acknowledged, it is
+    /// reopened whenever the remote ends it, and the gateway sees one unbroken stream.
+    fn listen(&self, call: &Call) -> RemoteResult<OwnedMessage> {
+        let (mut reconnect, mut acknowledged) = (Reconnect::default(), false);
         loop {
-            let ended = self.listen_once(call, &mut cursor, &mut acknowledged);
-            call.begun.iter().for_each(CancelToken::cancel);
-            let transient = ended.as_ref().is_err_and(|miss| !matches!(miss.status, Some(..429)));
-            if !(acknowledged || transient) || !cursor.pause(&call.cancel) {
+            let ended = self.listen_once(call, &mut reconnect, &mut acknowledged);
+            call.release_waiters();
+            let transient = ended.as_ref().is_err_and(|e| !matches!(e.status(), Some(..429)));
+            if !(acknowledged || transient) || !reconnect.wait(call.token()) {
                 return ended;
             }
         }
@@ -130,46 +138,36 @@ impl Relay {
     fn listen_once(
         &self,
         call: &Call,
-        cursor: &mut Cursor,
-        acknowledged: &mut bool,
-    ) -> Result<OwnedMessage, Miss> {
-        let (remote, request) = (&self.remote, call.request.message());
-        let reply =
-            remote.post(&remote.url, self.mirrored(&call.request), request.bytes, &call.cancel)?;
-        if !reply.has_type("text/event-stream") {
-            return Err(miss::refusal(remote, reply));
-        }
-        let mut events = Events::new(reply, remote);
+        reconnect: &mut Reconnect,
+        acked: &mut bool,
+    ) -> RemoteResult<OwnedMessage> {
+        let headers = self.headers(call.method(), call.request());
+        let response = self.remote.post(None, headers, call.request().bytes, call.token())?;
+        let mut events = self.remote.events(response)?;
         loop {
-            let event = events.next(cursor, remote)?;
-            let parcel = OwnedMessage::scan(event.data.clone()).ok();
-            match parcel.as_ref().and_then(|parcel| Some((method_of(parcel)?, parcel))) {
+            let event = events.next(reconnect)?;
+            let message = OwnedMessage::scan(event.data.clone()).ok();
+            match message.as_ref().and_then(|message| Some((method_of(message)?, message))) {
                 Some((Method::Cancelled, _)) => {}
-                Some((Method::Acknowledged, again)) if *acknowledged => {
-                    announce_missed(again, &call.id)
-                }
+                Some((Method::Acknowledged, again)) if *acked => emit_missed(again, call.id()),
                 found => {
-                    *acknowledged |= matches!(found, Some((Method::Acknowledged, _)));
-                    self.receive_event(&event, None);
+                    *acked |= matches!(found, Some((Method::Acknowledged, _)));
+                    self.inbound.receive_event(&event, None);
                 }
             }
-            call.begun.iter().for_each(CancelToken::cancel);
-            if let Ok(settled) = call.reply.try_recv() {
-                return Ok(settled?);
+            call.release_waiters();
+            if let Ok(reply) = call.reply().try_recv() {
+                return Ok(reply?);
             }
         }
     }
 }
 
-/// Any list may have changed while the subscription was down.
-fn announce_missed(acknowledgement: &OwnedMessage, id: &[u8]) {
-    let filter =
-        acknowledgement.message().get(Field::Params).and_then(|params| params.get("notifications"));
+/// Reports a change to each subscribed list, since any may have changed while the stream was down.
+fn emit_missed(acknowledgement: &OwnedMessage, id: &[u8]) {
+    let acknowledged = acknowledgement.message().get(Field::Params);
+    let wants = |list: &str| acknowledged?.get("notifications")?.get(&format!("{list}ListChanged"));
     let id = String::from_utf8_lossy(id);
     let params = format!(r#"{{"_meta":{{"io.modelcontextprotocol/subscriptionId":{id}}}}}"#);
-    announce(&params, |list| {
-        filter
-            .and_then(|filter| filter.get(&format!("{list}ListChanged")))
-            .is_some_and(Raw::is_true)
-    });
+    emit_list_changes(&params, |list| wants(list).is_some_and(Raw::is_true));
 }

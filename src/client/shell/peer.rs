@@ -8,7 +8,7 @@ use super::output::{items, show};
 use super::stdio::{ChildEvent, StdioTransport};
 use crate::client::args::TargetArgs;
 use crate::client::error::{Error, log_line};
-use crate::client::relay::Settings;
+use crate::client::relay::{self, Settings};
 use crate::config::Launch;
 use crate::config::units::show_duration;
 use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, ServerInfo, handshake};
@@ -43,7 +43,7 @@ enum Outcome {
 impl Peer {
     pub fn open(target: &TargetArgs) -> Result<(Peer, Handshake), Error> {
         let launch = match (&target.url, target.command.split_first()) {
-            (Some(url), _) => Settings::from_args(url, &target.remote)?.launch()?.1,
+            (Some(url), _) => relay::launch(&Settings::from_args(url, &target.remote)?)?.1,
             (None, Some((program, args))) => Launch::inheriting(program.clone(), args.to_vec()),
             (None, None) => return Err(Error::Usage("give --url URL or -- CMD".into())),
         };

@@ -1,0 +1,148 @@
+//! The relay's main thread. It reads stdin, and gives each message a thread for as long as its
+//! exchange lasts. Only a call's worker writes that call's response.
+
+use std::io::{self, BufRead};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::thread::{self, Scope};
+
+use super::calls::{Call, Calls, method_of};
+use super::inbound::Inbound;
+use super::legacy::Legacy;
+use super::manager::SessionManager;
+use super::remote::Remote;
+use super::settings::Settings;
+use super::stateless::Stateless;
+use super::stdout::emit;
+use super::threads::spawn_worker;
+use super::transport::{self, Route};
+use crate::client::error::{Error, exit, log_line};
+use crate::client::http::CancelToken;
+use crate::config::{Launch, RELAY_VARIABLE};
+use crate::mcp::{Fault, Method, Reason, Transport};
+use crate::wire::{Field, OwnedMessage};
+
+/// The relay answers this method itself, so that `probe` can say which transport was found.
+pub const WHICH_TRANSPORT: &str = "standpipe/transport";
+
+pub fn relay() -> ExitCode {
+    let relay = Settings::from_env().map_err(Error::Config).and_then(|given| Relay::new(&given));
+    exit("standpipe", relay.map(|relay| relay.run()))
+}
+
+/// The remote's origin, and the command that starts a relay to it. Fails as that relay would.
+pub fn launch(settings: &Settings) -> Result<(String, Launch), Error> {
+    let origin = Relay::new(settings)?.remote.origin();
+    let program = std::env::current_exe()
+        .map_err(|error| Error::Unavailable(format!("cannot find this executable: {error}")))?;
+    let text = serde_json::to_string(settings).map_err(|error| Error::Usage(error.to_string()))?;
+    let mut launch = Launch::inheriting(program.into(), vec!["relay".into()]);
+    launch.env.push((RELAY_VARIABLE.into(), text.into()));
+    launch.env.sort();
+    Ok((origin, launch))
+}
+
+struct Relay {
+    /// The transport that the user chose, if any.
+    forced: Option<Transport>,
+    remote: Arc<Remote>,
+    calls: Arc<Calls>,
+    inbound: Arc<Inbound>,
+    sessions: Arc<SessionManager>,
+    stateless: Stateless,
+}
+
+impl Relay {
+    fn new(settings: &Settings) -> Result<Relay, Error> {
+        let (remote, calls) = (Arc::new(Remote::new(settings)?), Arc::<Calls>::default());
+        let forced = settings.transport.as_deref().map(transport::parse).transpose()?;
+        let inbound = Arc::new(Inbound::new(remote.clone(), calls.clone()));
+        let legacy = Legacy::new(remote.clone(), inbound.clone());
+        let sessions = SessionManager::new(remote.clone(), calls.clone(), legacy);
+        let stateless = Stateless::new(remote.clone(), calls.clone(), inbound.clone());
+        Ok(Relay { forced, remote, calls, inbound, sessions, stateless })
+    }
+
+    fn run(&self) {
+        thread::scope(|scope| {
+            let lines = io::stdin().lock().split(b'\n').map_while(Result::ok);
+            for line in lines.filter(|line| !line.trim_ascii().is_empty()) {
+                match OwnedMessage::scan(line) {
+                    Ok(message) => self.dispatch(message, scope),
+                    Err(why) => {
+                        emit(&Fault::new(Reason::InvalidJson, why.to_string()).render(None))
+                    }
+                }
+            }
+            self.sessions.stop_background_renewal();
+            self.calls.cancel_subscriptions();
+        });
+        self.sessions.close();
+        self.inbound.close();
+    }
+
+    fn dispatch<'s>(&'s self, message: OwnedMessage, scope: &'s Scope<'s, '_>) {
+        let id = message.message().get(Field::Id).map(|id| id.0.to_vec());
+        let spawned = match (method_of(&message), id) {
+            (Some(_), Some(id)) => {
+                let spawned = match self.calls.open(&id, message, CancelToken::new()) {
+                    Some(call) => spawn_worker(scope, || self.forward_call(call)),
+                    None => {
+                        Err(Fault::new(Reason::DuplicateId, "a call with this id is in flight"))
+                    }
+                };
+                return spawned.unwrap_or_else(|fault| emit(&fault.render(Some(&id))));
+            }
+            // Sent on this thread, so that no later call overtakes it.
+            (Some(Method::Initialized), None) => return self.sessions.initialized(&message),
+            (Some(method), None) => {
+                if method == Method::Cancelled
+                    && let Some(id) = message.message().get(Field::RequestId)
+                {
+                    self.calls.cancel(id.0);
+                }
+                spawn_worker(scope, move || self.forward_notification(method, &message))
+            }
+            (None, _) => {
+                let Some((session, answer)) = self.inbound.match_answer(&message) else { return };
+                spawn_worker(scope, move || self.sessions.send_one_way(&session, &answer))
+            }
+        };
+        if let Err(fault) = spawned {
+            log_line(&fault.message);
+        }
+    }
+
+    fn forward_call(&self, call: Call) {
+        if call.request().get(Field::Method).is_some_and(|name| name.is(WHICH_TRANSPORT)) {
+            let name = self.sessions.current().map_or(Transport::HttpStateless, |s| s.transport());
+            let id = String::from_utf8_lossy(call.id());
+            let reply =
+                format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"transport":"{name}"}}}}"#);
+            return emit(reply.as_bytes());
+        }
+        let outcome = match transport::route(&call, self.forced) {
+            Ok(Route::Stateless) => self.stateless.call(&call),
+            Ok(Route::Initialize) => self.sessions.initialize(&call, self.forced),
+            Ok(Route::InSession) => self.sessions.call(&call),
+            Err(cause) => Err(self.remote.errors().fault(Reason::UnknownMethod, cause).into()),
+        };
+        let (id, cancelled) = (call.id().to_vec(), call.token().is_cancelled());
+        // Free the id before writing the reply, since its reader may reuse the id at once.
+        drop(call);
+        match outcome {
+            _ if cancelled => {}
+            Ok(reply) => emit(reply.message().bytes),
+            Err(error) => emit(&error.render(&id)),
+        }
+    }
+
+    fn forward_notification(&self, method: Method, notification: &OwnedMessage) {
+        let message = notification.message();
+        if let Some(session) = self.sessions.current() {
+            self.sessions.send_one_way(&session, message.bytes);
+        } else if transport::is_stateless(method, message) && method != Method::Cancelled {
+            self.stateless.notify(method, message);
+        }
+    }
+}

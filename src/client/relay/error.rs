@@ -1,0 +1,212 @@
+//! Turns each way that HTTP can fail into a JSON-RPC error. A message names the remote only by its
+//! origin, and masks the user's secrets in any text that the remote sent.
+
+use std::fmt::{self, Display};
+
+use crate::client::error::printable;
+use crate::client::http::{Response, SendError};
+use crate::config::url::Url;
+use crate::mcp::{Fault, Reason};
+use crate::wire::envelope::Headers;
+use crate::wire::{Field, OwnedMessage, Raw, http};
+
+const MAX_ERROR_BODY: usize = 64 * 1024;
+
+pub type RemoteResult<T> = Result<T, RemoteError>;
+
+/// Why a request got no ordinary reply.
+pub struct RemoteError {
+    fault: Fault,
+    status: Option<u16>,
+    /// The remote's own JSON-RPC error, if it says more than the status does.
+    error: Option<OwnedMessage>,
+    refused_for_session: bool,
+}
+
+impl From<Fault> for RemoteError {
+    fn from(fault: Fault) -> RemoteError {
+        RemoteError { fault, status: None, error: None, refused_for_session: false }
+    }
+}
+
+impl Display for RemoteError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.fault.message)
+    }
+}
+
+impl RemoteError {
+    pub fn into_fault(self) -> Fault {
+        self.fault
+    }
+
+    /// The HTTP status, if the remote gave one.
+    pub fn status(&self) -> Option<u16> {
+        self.status
+    }
+
+    /// The response for the call with this id.
+    pub fn render(&self, id: &[u8]) -> Vec<u8> {
+        match &self.error {
+            Some(error) => Raw(error.message().bytes.trim_ascii()).edit(&[("id", Some(id))]),
+            None => self.fault.render(Some(id)),
+        }
+    }
+
+    /// Whether the remote's own error has the code of `reason`.
+    pub fn is(&self, reason: Reason) -> bool {
+        self.error.as_ref().and_then(code) == Some(reason.code().into())
+    }
+
+    /// Whether the remote does not know the request's session, assuming that it had one.
+    pub fn is_unknown_session(&self) -> bool {
+        (self.refused_for_session || self.status == Some(404)) && !self.is(Reason::UnknownMethod)
+    }
+
+    /// Whether the remote certainly refused the request for its session, and so did not run it.
+    pub fn was_refused_for_session(&self) -> bool {
+        self.refused_for_session
+    }
+
+    /// Whether a refused POST may mean that the remote speaks only `sse`.
+    pub fn suggests_sse(&self) -> bool {
+        matches!(self.status, Some(400 | 404 | 405)) && self.error.is_none()
+    }
+}
+
+/// Builds the errors about one remote.
+pub struct Errors {
+    origin: String,
+    secrets: Vec<String>,
+}
+
+impl Errors {
+    /// `headers` are the user's. Any long word in their values is treated as a secret.
+    pub fn new(url: &Url, headers: &Headers) -> Errors {
+        let values: Vec<_> = headers.iter().map(|(_, v)| String::from_utf8_lossy(v)).collect();
+        let words = values.iter().flat_map(|text| text.split([' ', '&', '=', ';', ':']));
+        let secrets =
+            words.chain(url.secrets()).filter(|word| word.len() >= 6 && *word != "Bearer");
+        Errors { origin: url.origin(), secrets: secrets.map(String::from).collect() }
+    }
+
+    pub fn fault(&self, reason: Reason, cause: impl Display) -> Fault {
+        Fault::new(reason, format!("{}: {cause}", self.origin))
+    }
+
+    /// Makes the remote's text safe to show: secrets masked, on one line, and shortened.
+    pub fn redact(&self, text: &str) -> String {
+        let masked = self.secrets.iter().fold(text.to_owned(), |text, s| text.replace(s, "***"));
+        printable(masked.trim()).chars().take(200).collect()
+    }
+
+    pub fn send_failed(&self, error: SendError) -> Fault {
+        if error.maybe_sent {
+            return self.disconnected(error.cause);
+        }
+        Fault::new(Reason::Unavailable, format!("cannot reach {}: {}", self.origin, error.cause))
+    }
+
+    /// For a call whose connection ended before its reply. Such a call is never sent again.
+    pub fn disconnected(&self, cause: impl Display) -> Fault {
+        let cause = format!("no reply came, and the call may have run: {cause}");
+        self.fault(Reason::ChildExited, cause)
+    }
+
+    pub fn too_large(&self, limit: usize) -> Fault {
+        self.fault(Reason::TooLarge, format!("a message is over {limit} bytes (max-message)"))
+    }
+
+    /// Reads the body of a response that has the wrong status or type, and describes it.
+    pub fn refusal(&self, mut response: Response) -> RemoteError {
+        // An event stream is not read, since it might never end.
+        let body = (!response.is_event_stream()).then(|| response.read_up_to(MAX_ERROR_BODY).ok());
+        self.describe(&response, body.flatten().flatten().unwrap_or_default())
+    }
+
+    /// Describes a response that holds no reply, by its status and its body.
+    pub fn describe(&self, response: &Response, body: Vec<u8>) -> RemoteError {
+        let status = response.head.status;
+        let plain = String::from_utf8_lossy(&body[..body.len().min(MAX_ERROR_BODY)]).into_owned();
+        let html = response.has_type("text/html") || plain.trim_start().starts_with('<');
+        let error = OwnedMessage::scan(body).ok().filter(|message| code(message).is_some());
+        let field = |field| error.as_ref()?.message().get(field);
+        let text = field(Field::Error).and_then(|error| error.get("message")?.text());
+        let text = text.map_or(plain, |text| text.into_owned());
+        // The gateway's ids are numbers, so a numeric id means that the remote read the call.
+        let answers_call = field(Field::Id).and_then(Raw::as_u64).is_some();
+
+        let mut cause = format!("HTTP {status} {}", http::phrase(status)).trim_end().to_owned();
+        if html {
+            cause += ", with an HTML page";
+        } else if !text.trim().is_empty() && status != 401 {
+            cause += &format!(" ({})", self.redact(&text));
+        }
+        let (reason, advice) = classify(status, error.is_some(), answers_call);
+        cause += advice;
+        let mut data = format!(r#""status":{status}"#);
+        if let Some(wait) = response.header("retry-after").map(|wait| self.redact(wait)) {
+            cause += &format!("; Retry-After: {wait}");
+            data += &format!(r#","retryAfter":{}"#, crate::wire::quote(&wait));
+        }
+
+        let error =
+            error.filter(|error| matches!(status, 200 | 400 | 404) && is_protocol_error(error));
+        RemoteError {
+            fault: self.fault(reason, cause).data(data),
+            status: Some(status),
+            refused_for_session: match status {
+                404 => !answers_call || text.to_ascii_lowercase().contains("session"),
+                400 => error.is_none() && !html && reports_unknown_session(&text, answers_call),
+                _ => false,
+            },
+            error,
+        }
+    }
+}
+
+/// The reason for an HTTP status, and any advice to append to the message.
+fn classify(status: u16, has_error: bool, answers_call: bool) -> (Reason, &'static str) {
+    match status {
+        200..300 if has_error => (Reason::BadReply, ""),
+        200..300 => (Reason::BadReply, ": that is not an MCP reply; check the URL"),
+        300..400 => (Reason::BadReply, ": give the URL that it redirects to"),
+        401 => (
+            Reason::Unauthorized,
+            ": give a valid token, with --header 'Authorization: Bearer ${TOKEN}', or in a \
+             config file's \"headers\" and reload",
+        ),
+        403 => (Reason::Forbidden, ""),
+        404 if answers_call => (Reason::NotFound, ""),
+        404 | 405 => (Reason::NotFound, ": check the URL's path"),
+        408 | 504 => (Reason::Timeout, ""),
+        413 => (Reason::TooLarge, ""),
+        429 => (Reason::RateLimited, ""),
+        400..500 => (Reason::InvalidRequest, ""),
+        503 => (Reason::Overloaded, ""),
+        _ => (Reason::BadReply, ""),
+    }
+}
+
+/// The specification says 404 for an unknown session; servers written from the TypeScript SDK say
+/// 400. An error with the call's own id may be a tool's, about a session of another kind, and
+/// sending that call again would run it twice. Such an error must use an unambiguous phrase.
+fn reports_unknown_session(text: &str, answers_call: bool) -> bool {
+    let text = text.to_ascii_lowercase().replace(['-', '_'], " ");
+    let certain = ["mcp session id", "valid session id", "unknown session", "session not found"];
+    let likely = ["session", "server not initialized"];
+    let phrases = if answers_call { &certain[..] } else { &likely[..] };
+    phrases.iter().any(|phrase| text.contains(phrase))
+}
+
+fn code(error: &OwnedMessage) -> Option<i64> {
+    error.message().get(Field::Code)?.as_i64()
+}
+
+/// Whether an error is about the call itself, as those of 2026-07-28 are, and not about HTTP.
+fn is_protocol_error(error: &OwnedMessage) -> bool {
+    use Reason::*;
+    let reasons =
+        [UnknownMethod, InvalidParams, HeaderMismatch, MissingCapability, UnsupportedRevision];
+    reasons.iter().any(|reason| code(error) == Some(reason.code().into()))
+}

@@ -1,0 +1,171 @@
+//! The two legacy transports, `http` and `sse`: sending in a given session, and reading the stream
+//! that it keeps open. It ends a session that it finds lost, and never replaces one.
+
+use std::sync::Arc;
+
+use crossbeam_channel::{Sender, select_biased};
+
+use super::calls::Call;
+use super::error::{RemoteError, RemoteResult};
+use super::events::Reconnect;
+use super::inbound::Inbound;
+use super::remote::{BACKGROUND_TIMEOUT, Remote};
+use super::session::Session;
+use super::threads::spawn_reader;
+use crate::client::error::log_line;
+use crate::client::http::CancelToken;
+use crate::mcp::{Method, Reason};
+use crate::wire::envelope::Headers;
+use crate::wire::{Field, OwnedMessage, Raw};
+
+/// How many times the remote may refuse a GET stream that has never worked.
+const MAX_REFUSALS: u32 = 3;
+
+pub struct Legacy {
+    remote: Arc<Remote>,
+    inbound: Arc<Inbound>,
+}
+
+impl Legacy {
+    pub fn new(remote: Arc<Remote>, inbound: Arc<Inbound>) -> Legacy {
+        Legacy { remote, inbound }
+    }
+
+    /// Opens the stream of an `sse` session, reads its endpoint, and starts a thread for the rest.
+    pub fn open_sse(&self, cancel: &CancelToken) -> RemoteResult<Arc<Session>> {
+        let (remote, token) = (&self.remote, CancelToken::new());
+        let mut reconnect = Reconnect::default();
+        let (mut events, endpoint) = cancel.with_timeout(BACKGROUND_TIMEOUT, |cancel| {
+            let _guard = cancel.propagate_to(&token);
+            let mut events = remote.open_stream(Headers::default(), None, &token)?;
+            let first = events.next(&mut reconnect).ok().filter(|event| event.name == "endpoint");
+            let none =
+                || remote.errors().fault(Reason::BadReply, "its event stream gave no endpoint");
+            let endpoint = remote.endpoint(&first.ok_or_else(none)?.data)?;
+            Ok::<_, RemoteError>((events, endpoint))
+        })?;
+        let session = Session::new(Some(endpoint), token);
+        let (inbound, shared) = (self.inbound.clone(), session.clone());
+        spawn_reader(move || {
+            loop {
+                match events.next(&mut reconnect) {
+                    Ok(event) => inbound.receive_event(&event, Some(&shared)),
+                    Err(fault) => return shared.fail(fault),
+                }
+            }
+        })?;
+        Ok(session)
+    }
+
+    /// Sends `initialize` in a new session, and ends the session unless the reply has a result.
+    pub fn initialize(
+        &self,
+        session: Arc<Session>,
+        call: &Call,
+    ) -> RemoteResult<(Arc<Session>, OwnedMessage)> {
+        let outcome = self.call(&session, call);
+        let result = outcome.as_ref().ok().and_then(|reply| reply.message().get(Field::Result));
+        match result.map(|result| result.get("protocolVersion").and_then(Raw::text)) {
+            Some(Some(revision)) => session.set_revision(&revision),
+            Some(None) => {}
+            None => session.end(),
+        }
+        Ok((session, outcome?))
+    }
+
+    /// Sends a call once, and waits for its reply.
+    pub fn call(&self, session: &Arc<Session>, call: &Call) -> RemoteResult<OwnedMessage> {
+        let body = call.request().bytes;
+        if session.endpoint().is_none() {
+            return self.inbound.exchange(call, Some(session), |cancel| {
+                let response = self.remote.post(None, session.headers(), body, cancel)?;
+                if call.method() == Method::Initialize {
+                    response.head.headers.get("mcp-session-id").inspect(|id| session.set_id(id));
+                }
+                Ok(response)
+            });
+        }
+        self.post_only(session, body, call.token())?;
+        let cut = || self.remote.errors().disconnected("the wait for it was cut short");
+        select_biased! {
+            recv(call.reply()) -> reply => Ok(reply.map_err(|_| cut())??),
+            recv(session.token().signal()) -> _ => Err(session.failure().unwrap_or_else(cut).into()),
+            recv(call.token().signal()) -> _ => Err(cut().into()),
+        }
+    }
+
+    /// Sends a notification or an answer. Neither gets a response, so a failure is only logged.
+    pub fn send_one_way(&self, session: &Session, body: &[u8]) {
+        let post = |cancel: &CancelToken| self.post_only(session, body, cancel);
+        match session.token().with_timeout(BACKGROUND_TIMEOUT, post) {
+            Err(error) if session.is_lost(&error) => session.end(),
+            Err(error) if !session.has_ended() => log_line(&format!("a message was lost: {error}")),
+            _ => {}
+        }
+    }
+
+    /// Posts a message whose HTTP response carries no reply.
+    fn post_only(&self, to: &Session, body: &[u8], cancel: &CancelToken) -> RemoteResult<()> {
+        let mut response = self.remote.post(to.endpoint(), to.headers(), body, cancel)?;
+        if !response.is_event_stream() {
+            // Read it to its end, so that the connection can be reused.
+            let _ = response.read_up_to(1024);
+        }
+        Ok(())
+    }
+
+    /// Keeps the session's stream open. Returns when the session ends, or the remote turns out to
+    /// have no GET stream. `opening` is dropped after the first attempt to open it.
+    pub fn keep_stream_open(&self, session: &Arc<Session>, opening: Sender<()>) {
+        if session.endpoint().is_some() {
+            // The thread that `open_sse` started is already reading it.
+            drop(opening);
+            let _ = session.token().signal().recv();
+            return;
+        }
+        let (mut opening, mut reconnect) = (Some(opening), Reconnect::default());
+        let (mut has_worked, mut refusals) = (false, 0);
+        loop {
+            let opened =
+                self.remote.open_stream(session.headers(), reconnect.last_id(), session.token());
+            opening.take();
+            match opened {
+                Ok(mut events) => {
+                    has_worked = true;
+                    let ended = loop {
+                        match events.next(&mut reconnect) {
+                            Ok(event) => self.inbound.receive_event(&event, Some(session)),
+                            Err(fault) => break fault,
+                        }
+                        reconnect.reset_backoff();
+                    };
+                    if ended.reason == Reason::TooLarge {
+                        log_line(&ended.message);
+                        // Resuming would fetch the same message again.
+                        reconnect.forget_last_id();
+                    }
+                }
+                // Before the stream has worked, a 404 may only mean that GET has no route.
+                Err(error) if has_worked && session.is_lost(&error) => return session.end(),
+                Err(error) => match error.status() {
+                    Some(405) => return,
+                    Some(..429) if has_worked => reconnect.forget_last_id(),
+                    Some(..429) => refusals += 1,
+                    _ => {}
+                },
+            }
+            if (refusals == MAX_REFUSALS && !has_worked) || !reconnect.wait(session.token()) {
+                return;
+            }
+        }
+    }
+
+    /// Ends the session here, and then at the remote if it is live and has an id.
+    pub fn close(&self, session: &Session) {
+        let was_live = !session.has_ended();
+        session.end();
+        if was_live && session.has_id() {
+            self.remote.delete_session(session.headers());
+        }
+    }
+}

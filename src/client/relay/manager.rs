@@ -1,0 +1,181 @@
+//! Owns the current legacy session, and replaces it when the remote has lost it. A call is sent
+//! again in the new session only if the remote certainly refused it without running it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crossbeam_channel::{Sender, bounded};
+use parking_lot::Mutex;
+
+use super::calls::{Call, Calls};
+use super::error::{RemoteError, RemoteResult};
+use super::events::{Reconnect, STREAM_OPEN_WAIT};
+use super::legacy::Legacy;
+use super::remote::{BACKGROUND_TIMEOUT, Remote};
+use super::session::Session;
+use super::stdout::emit_list_changes;
+use super::threads::spawn_reader;
+use super::transport::open_session;
+use crate::client::error::log_line;
+use crate::client::http::CancelToken;
+use crate::mcp::{Fault, Method, Reason, Transport};
+use crate::wire::{Field, OwnedMessage, Raw};
+
+pub struct SessionManager {
+    remote: Arc<Remote>,
+    calls: Arc<Calls>,
+    legacy: Legacy,
+    current: Mutex<Option<Current>>,
+    /// Cancelled at the end of stdin.
+    closing: CancelToken,
+}
+
+/// The session, and the requests to replay in its replacement.
+struct Current {
+    session: Arc<Session>,
+    initialize_params: Vec<u8>,
+    /// The params of the calls that set the log level and each subscription, by method and URI.
+    replay: BTreeMap<(Method, String), Vec<u8>>,
+}
+
+impl SessionManager {
+    pub fn new(remote: Arc<Remote>, calls: Arc<Calls>, legacy: Legacy) -> Arc<SessionManager> {
+        let (current, closing) = (Mutex::default(), CancelToken::new());
+        Arc::new(SessionManager { remote, calls, legacy, current, closing })
+    }
+
+    /// The latest session, which may have ended.
+    pub fn current(&self) -> Option<Arc<Session>> {
+        self.current.lock().as_ref().map(|current| current.session.clone())
+    }
+
+    /// Forwards the client's `initialize`. If it succeeds, its session replaces any earlier one.
+    pub fn initialize(&self, call: &Call, forced: Option<Transport>) -> RemoteResult<OwnedMessage> {
+        let (session, reply) = open_session(&self.legacy, call, forced)?;
+        if reply.message().get(Field::Result).is_some() {
+            let params = call.request().get(Field::Params).unwrap_or(Raw(b"{}")).0;
+            let new =
+                Current { session, initialize_params: params.into(), replay: BTreeMap::new() };
+            if let Some(old) = self.current.lock().replace(new) {
+                old.session.end();
+            }
+        }
+        Ok(reply)
+    }
+
+    /// Forwards the client's `notifications/initialized`.
+    pub fn initialized(self: &Arc<Self>, notification: &OwnedMessage) {
+        self.current().inspect(|session| self.activate(session, notification.message().bytes));
+    }
+
+    pub fn call(self: &Arc<Self>, call: &Call) -> RemoteResult<OwnedMessage> {
+        let session = self.live_session(call.token())?;
+        let reply = match self.legacy.call(&session, call) {
+            Err(error) if session.is_lost(&error) => {
+                session.end();
+                if !error.was_refused_for_session() {
+                    return Err(error);
+                }
+                self.legacy.call(&self.live_session(call.token())?, call)
+            }
+            outcome => outcome,
+        }?;
+        self.record_for_replay(call, &reply);
+        Ok(reply)
+    }
+
+    pub fn send_one_way(&self, session: &Session, body: &[u8]) {
+        self.legacy.send_one_way(session, body);
+    }
+
+    /// From now on, only a call that needs a session renews one.
+    pub fn stop_background_renewal(&self) {
+        self.closing.cancel();
+    }
+
+    pub fn close(&self) {
+        self.current().inspect(|session| self.legacy.close(session));
+    }
+
+    /// Opens the session's stream, and then sends `initialized`. The order matters: a server may
+    /// ask for roots at once, and drops a request for which it has no stream.
+    fn activate(self: &Arc<Self>, session: &Arc<Session>, initialized: &[u8]) {
+        let (opening, opened) = bounded(0);
+        let (manager, shared) = (self.clone(), session.clone());
+        if let Err(fault) = spawn_reader(move || manager.watch(&shared, opening)) {
+            log_line(&fault.message);
+        }
+        let _ = opened.recv_timeout(STREAM_OPEN_WAIT);
+        self.legacy.send_one_way(session, initialized);
+    }
+
+    /// Reads the session's stream, and renews the session as soon as it is lost. Waiting for the
+    /// next call would make the client miss notifications until then.
+    fn watch(self: &Arc<Self>, session: &Arc<Session>, opening: Sender<()>) {
+        self.legacy.keep_stream_open(session, opening);
+        let mut reconnect = Reconnect::default();
+        while session.has_ended() && reconnect.wait(&self.closing) {
+            if self.live_session(&self.closing).is_ok() {
+                break;
+            }
+        }
+    }
+
+    /// Returns the session, after renewing it if it has ended. Other calls wait on the lock.
+    fn live_session(self: &Arc<Self>, cancel: &CancelToken) -> Result<Arc<Session>, Fault> {
+        const NONE: &str = "there is no session: initialize comes first";
+        let mut current = self.current.lock();
+        let none = || self.remote.errors().fault(Reason::InvalidRequest, NONE);
+        let current = current.as_mut().ok_or_else(none)?;
+        if current.session.has_ended() {
+            let renew = |cancel: &CancelToken| self.renew(current, cancel);
+            cancel.with_timeout(BACKGROUND_TIMEOUT, renew).map_err(renewal_failed)?;
+        }
+        Ok(current.session.clone())
+    }
+
+    fn renew(self: &Arc<Self>, current: &mut Current, cancel: &CancelToken) -> Result<(), Fault> {
+        let call = self.calls.open_internal(Method::Initialize, &current.initialize_params, cancel);
+        let (session, reply) = open_session(&self.legacy, &call, Some(current.session.transport()))
+            .map_err(RemoteError::into_fault)?;
+        let refused = || self.remote.errors().fault(Reason::Unavailable, "it refused initialize");
+        let result = reply.message().get(Field::Result).ok_or_else(refused)?;
+        current.session = session.clone();
+        self.activate(&session, br#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#);
+        for ((method, _), params) in &current.replay {
+            let call = self.calls.open_internal(*method, params, cancel);
+            if let Err(error) = self.legacy.call(&session, &call) {
+                log_line(&format!("{method} was not renewed: {error}"));
+            }
+        }
+        let origin = self.remote.origin();
+        log_line(&format!("{origin}: the session was lost, and has been made again"));
+        // The remote may have restarted with different lists.
+        let changes = |list: &str| result.get("capabilities")?.get(list)?.get("listChanged");
+        emit_list_changes("{}", |list| changes(list).is_some_and(Raw::is_true));
+        Ok(())
+    }
+
+    fn record_for_replay(&self, call: &Call, reply: &OwnedMessage) {
+        let request = call.request();
+        if matches!(call.method(), Method::SetLevel | Method::Subscribe | Method::Unsubscribe)
+            && reply.message().get(Field::Result).is_some()
+            && let Some(params) = request.get(Field::Params)
+            && let Some(current) = self.current.lock().as_mut()
+        {
+            let uri = request.get(Field::Uri).and_then(Raw::text).unwrap_or_default().into_owned();
+            match call.method() {
+                Method::Unsubscribe => current.replay.remove(&(Method::Subscribe, uri)),
+                method => current.replay.insert((method, uri), params.0.to_vec()),
+            };
+        }
+    }
+}
+
+/// The waiting call has not run, so it must not get a reason which says that it may have.
+fn renewal_failed(fault: Fault) -> Fault {
+    let is_unauthorized = fault.reason == Reason::Unauthorized;
+    let reason = if is_unauthorized { Reason::Unauthorized } else { Reason::Unavailable };
+    let message = format!("the session was lost, and a new one failed: {}", fault.message);
+    Fault { data: fault.data, ..Fault::new(reason, message) }
+}
