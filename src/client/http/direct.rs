@@ -85,11 +85,8 @@ impl Direct {
         let agent = self.idle.lock().pop();
         let agent = agent.map_or_else(|| self.config.new_agent(), |(agent, _)| agent);
         let handle = agent.clone();
-        let pooled = PooledAgent {
-            guard: cancel.on_cancel(|| handle.shutdown()),
-            agent,
-            idle: self.idle.clone(),
-        };
+        let guard = cancel.on_cancel(|| handle.shutdown());
+        let pooled = PooledAgent { guard, agent, idle: self.idle.clone() };
         let (parts, body) = pooled.agent.run(request).map_err(classify)?.into_parts();
         let headers = parts.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
         Ok(Response {

@@ -21,14 +21,10 @@ pub fn split(words: &[String]) -> Result<Vec<Argument<'_>>, String> {
         let pair = word.split_once('=').filter(|(key, _)| !matches!(*key, "" | ":"));
         let (key, value) =
             pair.ok_or(format!("argument {} is not KEY=VALUE or KEY:=JSON", at + 1))?;
-        let argument = Argument {
-            key: key.strip_suffix(':').unwrap_or(key),
-            value,
-            literal: key.ends_with(':'),
-        };
-        match argument.literal && json(value).is_none() {
-            true => Err(format!("the value of {} is not JSON", argument.key)),
-            false => Ok(argument),
+        let (key, literal) = (key.strip_suffix(':').unwrap_or(key), key.ends_with(':'));
+        match literal && json(value).is_none() {
+            true => Err(format!("the value of {key} is not JSON")),
+            false => Ok(Argument { key, value, literal }),
         }
     });
     each.collect()
@@ -37,11 +33,8 @@ pub fn split(words: &[String]) -> Result<Vec<Argument<'_>>, String> {
 /// A tool's arguments, each with whether it is required.
 pub fn names(tool: Raw) -> Vec<(String, bool)> {
     let schema = tool.get("inputSchema").unwrap_or(Raw(b"{}"));
-    let keys = schema
-        .get("properties")
-        .into_iter()
-        .flat_map(Raw::members)
-        .filter_map(|(key, _)| key.text());
+    let properties = schema.get("properties").into_iter().flat_map(Raw::members);
+    let keys = properties.filter_map(|(key, _)| key.text());
     keys.map(|key| (key.to_string(), items(schema, "required").any(|name| name.is(&key)))).collect()
 }
 

@@ -73,9 +73,7 @@ fn print_content(result: Raw) -> Result<(), Error> {
             return print(show(inner, "text"));
         }
         let facts = [show(block, "type"), show(inner, "uri"), show(inner, "mimeType")];
-        print(format!(
-            "[{}]",
-            facts.into_iter().filter(|fact| !fact.is_empty()).collect::<Vec<_>>().join(" ")
-        ))
+        let facts: Vec<_> = facts.into_iter().filter(|fact| !fact.is_empty()).collect();
+        print(format!("[{}]", facts.join(" ")))
     })
 }

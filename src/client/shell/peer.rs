@@ -154,10 +154,8 @@ impl Peer {
             let page =
                 self.request(method.as_str(), &Raw(b"{}").edit(&[("cursor", cursor.as_deref())]))?;
             all.extend(items(Raw(&page), key).map(|item| item.0.to_vec()));
-            cursor = Raw(&page)
-                .get("nextCursor")
-                .filter(|next| next.is_string())
-                .map(|next| next.0.to_vec());
+            let next = Raw(&page).get("nextCursor").filter(|next| next.is_string());
+            cursor = next.map(|next| next.0.to_vec());
         }
         Ok([b"[", &all.join(&b',')[..], b"]"].concat())
     }

@@ -65,15 +65,13 @@ fn describe(report: Raw) -> String {
     let others =
         items(report, "supportedVersions").filter_map(Raw::text).filter(|other| *other != revision);
     let offered = report.get("capabilities").into_iter().flat_map(Raw::members);
+    let offered: Vec<_> = offered.filter_map(|(name, _)| name.text()).collect();
     let facts = [
         ("server", format!("{} {}", show(report, "name"), show(report, "version"))),
         ("revision", revision.clone()),
         ("also speaks", others.collect::<Vec<_>>().join(", ")),
         ("transport", show(report, "transport")),
-        (
-            "capabilities",
-            offered.filter_map(|(name, _)| name.text()).collect::<Vec<_>>().join(", "),
-        ),
+        ("capabilities", offered.join(", ")),
         ("instructions", first_line(report, "instructions")),
     ];
     let facts = facts.into_iter().filter(|(_, fact)| !fact.is_empty());

@@ -80,14 +80,10 @@ fn status_url(text: &str) -> Result<Url, String> {
     let url =
         parse_url(&if text.contains("://") { text.to_owned() } else { format!("http://{text}") })?;
     let path = url.path().trim_end_matches('/');
-    let base = ["/status", "/mcp", "/sse"]
-        .iter()
-        .find_map(|route| path.strip_suffix(route))
-        .unwrap_or(path);
-    let base = base
-        .rsplit_once("/servers/")
-        .filter(|(_, name)| !name.contains('/'))
-        .map_or(base, |(base, _)| base);
+    let routes = ["/status", "/mcp", "/sse"];
+    let base = routes.iter().find_map(|route| path.strip_suffix(route)).unwrap_or(path);
+    let server = base.rsplit_once("/servers/").filter(|(_, name)| !name.contains('/'));
+    let base = server.map_or(base, |(base, _)| base);
     parse_url(&url.resolve(&format!("{base}/status")))
 }
 

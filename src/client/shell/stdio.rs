@@ -135,10 +135,8 @@ impl Child {
         thread::Builder::new()
             .spawn(move || frames.iter().try_for_each(|frame| input.write_all(&frame)))?;
         thread::Builder::new().spawn(move || {
-            BufReader::new(output)
-                .split(b'\n')
-                .map_while(Result::ok)
-                .try_for_each(|line| lines.send(line))
+            let mut read = BufReader::new(output).split(b'\n').map_while(Result::ok);
+            read.try_for_each(|line| lines.send(line))
         })?;
         thread::Builder::new().spawn(move || {
             let mut piece = [0; 8192];

@@ -111,8 +111,7 @@ impl<'a> Entry<'a> {
                 )));
             } else if name != "env" && (name, node.text()) != ("cwd", Ok("")) {
                 self.with(key, |entry, node| {
-                    let base = entry.resolver.project;
-                    keys::apply(setting, &mut entry.builder, node, &mut entry.resolver, base)
+                    keys::apply(setting, &mut entry.builder, node, &mut entry.resolver)
                 })?;
             }
         }

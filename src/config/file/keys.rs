@@ -1,7 +1,5 @@
 //! The keys that a file may hold: standpipe's, read by the flags' parsers, and other programs'.
 
-use std::path::Path;
-
 use super::resolver::Resolver;
 use super::tree::{Node, Value};
 use crate::config::settings::{Form, RawSetting, Setting};
@@ -47,13 +45,12 @@ pub const ALIASES: &[(&str, &str)] = &[
 /// Other programs' keys that resemble ours, and must not be reported as typos.
 const LOOKALIKES: &[&str] = &["dev", "id", "name", "model", "tools", "scopes", "icon"];
 
-/// Sets `setting` from a file's value. A relative path starts from `base`.
+/// Sets `setting` from a file's value. A relative path starts from the project's directory.
 pub fn apply<T>(
     setting: &Setting<T>,
     target: &mut T,
     node: &Node,
     resolver: &mut Resolver,
-    base: &Path,
 ) -> Result<(), String> {
     let mut text = |node: &Node| resolver.expand(node.text()?);
     let items = match (&node.value, setting.form) {
@@ -68,7 +65,8 @@ pub fn apply<T>(
         (Value::Table(_), Form::Many(_) | Form::List(_)) => return Err("must be an array".into()),
         (_, form) => form.items(&text(node)?),
     };
-    (setting.set)(target, &RawSetting { items: &items, base, environment: resolver.environment })
+    let (base, environment) = (resolver.project, resolver.environment);
+    (setting.set)(target, &RawSetting { items: &items, base, environment })
 }
 
 /// `; did you mean "KEY"?` for the nearest of `known`, if `key` looks like a typo of it.

@@ -8,7 +8,7 @@ use super::resolver::Resolver;
 use super::tree::{self, Diagnostic, Node, Value, read_text};
 use super::{keys, self_reference};
 use crate::config::environment::Environment;
-use crate::config::model::Config;
+use crate::config::model::{Config, Server};
 use crate::config::settings::{self, ServerBuilder};
 
 pub struct File<'a> {
@@ -43,14 +43,8 @@ impl<'a> File<'a> {
             format!("{}:{}", path.display(), tree::syntax_error(&text, &diagnostic, is_toml))
         })?;
         let line_feeds = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
-        Ok(File {
-            path,
-            root,
-            line_feeds,
-            project: project(path, environment),
-            inputs,
-            environment,
-        })
+        let project = project(path, environment);
+        Ok(File { path, root, line_feeds, project, inputs, environment })
     }
 
     /// Applies the top-level `standpipe` key. No other program writes there, so an unknown key is
@@ -60,22 +54,21 @@ impl<'a> File<'a> {
         config: &mut Config,
         defaults: &mut ServerBuilder,
     ) -> Result<(), String> {
-        let (mut resolver, base) = (self.resolver(&self.project), &self.project);
+        let mut resolver = self.resolver(&self.project);
+        let error = |node: &Node, why: String| self.locate("standpipe", node.report(why));
         for own in self.root.all("standpipe") {
-            let members = own.table().map_err(|why| self.locate("standpipe", own.report(why)))?;
+            let members = own.table().map_err(|why| error(own, why))?;
             for (key, node) in members.iter().filter(|(key, _)| !tree::is_comment(key)) {
                 let result = if let Some(s) = settings::gateway_wide().find(|s| s.name == key) {
-                    keys::apply(s, config, node, &mut resolver, base)
+                    keys::apply(s, config, node, &mut resolver)
                 } else if let Some(s) = settings::SERVER.iter().find(|s| s.name == key) {
-                    keys::apply(s, defaults, node, &mut resolver, base)
+                    keys::apply(s, defaults, node, &mut resolver)
                 } else {
                     let known = settings::gateway_wide().map(|s| s.name);
                     let known = known.chain(settings::SERVER.iter().map(|s| s.name));
                     Err(format!("no such key{}", keys::suggestion(key, known).unwrap_or_default()))
                 };
-                result.map_err(|why| {
-                    self.locate("standpipe", node.report(format!("{key}: {why}")))
-                })?;
+                result.map_err(|why| error(node, format!("{key}: {why}")))?;
             }
         }
         Ok(())
@@ -94,9 +87,8 @@ impl<'a> File<'a> {
         let mut defaults = defaults.clone();
         defaults.serving = Some(serving);
         let (mut names, mut taken) = (HashSet::new(), HashMap::new());
-        for RawEntry { name, node, project } in
-            self.entries(&mut warnings).map_err(|one| vec![one])?
-        {
+        let entries = self.entries(&mut warnings).map_err(|one| vec![one])?;
+        for RawEntry { name, node, project } in entries {
             let entry =
                 Entry::new(node, defaults.named(name), self.resolver(project), config, &file);
             let (result, notes) = match names.insert(name) {
@@ -109,7 +101,7 @@ impl<'a> File<'a> {
                 Ok(None) => warnings.extend(notes),
                 Ok(Some(builder)) => {
                     warnings.extend(notes);
-                    let clash = claim(&mut taken, &builder).err();
+                    let clash = claim(&mut taken, &builder.server).err();
                     errors.extend(clash.map(|why| self.locate(&subject, node.report(why))));
                     builders.push(builder);
                 }
@@ -201,11 +193,7 @@ impl<'a> File<'a> {
 }
 
 /// Reserves a server's route and prefix. Fails if another server has either.
-fn claim(
-    taken: &mut HashMap<(&str, String), String>,
-    builder: &ServerBuilder,
-) -> Result<(), String> {
-    let server = &builder.server;
+fn claim(taken: &mut HashMap<(&str, String), String>, server: &Server) -> Result<(), String> {
     for (kind, word) in [("route", &server.slug), ("prefix", &server.prefix)] {
         if let Some(other) = taken.insert((kind, word.clone()), server.name.clone())
             && !word.is_empty()
