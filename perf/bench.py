@@ -12,6 +12,7 @@ from pathlib import Path
 from driver import peers, scenarios
 from driver.bench import Failure, add_common_options, positive, prepare, progress
 from driver.report import goals_table
+from driver.scenarios.against import against
 
 
 def parse() -> argparse.Namespace:
@@ -21,6 +22,13 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--seconds", type=positive, default=1, help="of one turn (default: 1)")
     parser.add_argument("--rounds", type=positive, default=7, help="turns for each (default: 7)")
     add_common_options(parser)
+    parser.add_argument(
+        "--against",
+        type=Path,
+        metavar="PATH",
+        help="compare CPU per call with that of another build, in place of the scenarios; "
+        "nothing is saved",
+    )
     parser.add_argument(
         "--smoke",
         action="store_true",
@@ -48,6 +56,10 @@ def run(options: argparse.Namespace, scratch: Path) -> bool:
         smoke=options.smoke,
         profile=options.profile,
     )
+    if options.against:
+        command = f"perf/bench.py --against PATH --seconds {bench.seconds} --rounds {bench.rounds}"
+        print(against(bench, options.against).markdown(command))
+        return True
     if scenarios.WITH_PEERS.intersection(names):
         peers.install()
     goals, failed, begun = [], [], time.monotonic()
