@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::caller::{Caller, Credential, Digest};
 use super::policy::{AccessPolicy, Snapshot};
-use super::recent::Recent;
+
 use super::request::RequestInfo;
 use super::response::{Denial, HttpResponse};
 use super::{cors, jwt, oauth, path, rate, tokens};
@@ -51,7 +51,7 @@ pub struct Authorizer {
     policy: Arc<Snapshot>,
     anonymous: Arc<Caller>,
     holders: HashMap<Digest, Arc<Caller>>,
-    recent: Recent,
+
     verified: jwt::Cache,
     /// The last Host that was allowed, which the next request nearly always repeats.
     known_host: Vec<u8>,
@@ -64,7 +64,7 @@ impl Authorizer {
             shared,
             anonymous: Caller::anonymous(),
             holders: HashMap::default(),
-            recent: Recent::default(),
+
             verified: jwt::Cache::default(),
             known_host: b"localhost".to_vec(),
         }
@@ -226,18 +226,10 @@ impl Authorizer {
     }
 
     /// The caller that owns this fixed token. If there is none, the error is the token's digest.
-    #[inline]
     fn holder(&mut self, token: &[u8]) -> Result<Arc<Caller>, Digest> {
-        self.recent.get(token).cloned().map_or_else(|| self.holder_by_digest(token), Ok)
-    }
-
-    #[inline(never)]
-    fn holder_by_digest(&mut self, token: &[u8]) -> Result<Arc<Caller>, Digest> {
         let digest = tokens::digest(token);
         let known = self.policy.tokens.get(&digest).ok_or(digest)?;
-        let caller = self.holders.entry(digest).or_insert_with(|| Arc::new(known.clone()));
-        self.recent.insert(token, caller);
-        Ok(caller.clone())
+        Ok(self.holders.entry(digest).or_insert_with(|| Arc::new(known.clone())).clone())
     }
 
     /// Counts the request against its caller's rate limit or, with no caller, its address's.

@@ -12,7 +12,7 @@ mod oauth;
 mod path;
 mod policy;
 mod rate;
-mod recent;
+
 mod request;
 mod response;
 mod signer;

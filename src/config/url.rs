@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use percent_encoding::percent_decode_str;
 pub use url::ParseError;
+use url::Position;
 
 /// An absolute URL with a valid host and port. It has no `Debug` or `Display`: it holds secrets.
 #[derive(Clone)]
@@ -127,32 +128,16 @@ impl Url {
         Some(format!("Basic {}", STANDARD.encode(login)))
     }
 
-    /// Resolves a reference, as found in `Location` or an `endpoint` event (RFC 3986, section 5).
-    /// The crate's own `join` is not used because it escapes characters that the server chose.
-    pub fn resolve(&self, reference: &str) -> String {
-        let (path, query) =
-            reference.split_at(reference.find(['?', '#']).unwrap_or(reference.len()));
-        if path.starts_with("//") {
-            return format!("{}:{reference}", self.scheme());
+    /// Resolves a reference, as found in `Location` or an `endpoint` event.
+    pub fn resolve(&self, reference: &str) -> Result<String, ParseError> {
+        if reference.starts_with("//") {
+            return Ok(format!("{}:{reference}", self.scheme()));
+        } else if url::Url::parse(reference) != Err(ParseError::RelativeUrlWithoutBase) {
+            return Ok(reference.to_owned());
         }
-        if path.split('/').next().is_some_and(|first| first.contains(':')) {
-            return reference.to_owned();
-        }
-        let base = self.path();
-        let merged = match path.chars().next() {
-            None => base.to_owned(),
-            Some('/') => path.to_owned(),
-            Some(_) => format!("{}/{path}", base.rsplit_once('/').map_or("", |(folder, _)| folder)),
-        };
-        let mut segments = Vec::new();
-        for segment in merged.split('/').skip(1) {
-            match segment {
-                "." => {}
-                ".." => drop(segments.pop()),
-                _ => segments.push(segment),
-            }
-        }
-        format!("{}/{}{query}", self.split_at_path().0, segments.join("/"))
+        let (origin, tail) = self.split_at_path();
+        let joined = self.address.join(tail)?.join(reference)?;
+        Ok(format!("{origin}{}", &joined[Position::BeforePath..]))
     }
 }
 
@@ -198,9 +183,10 @@ mod tests {
             ("?s=1", "https://h/a/b/sse?s=1"),
             ("//other/m", "https://other/m"),
             ("http://other:81/m", "http://other:81/m"),
-            ("/\\other/%2e%2e/{é}?s='", "https://h/\\other/%2e%2e/{é}?s='"),
+            ("", "https://h/a/b/sse?key=1"),
+            ("/\\other/é?s='", "https://h/%C3%A9?s='"),
         ] {
-            assert_eq!(base.resolve(reference), expected);
+            assert_eq!(base.resolve(reference).unwrap(), expected);
         }
     }
 

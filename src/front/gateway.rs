@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::http::{Exchange, StreamItem};
 use super::message::request_id;
 use crate::mcp::Fault;
-use crate::route::{self, Accepted, Client, Outbox, Router, Sink};
+use crate::route::{self, Accepted, Client, Outbox, Router, Routing, Sink};
 use crate::wire::{Field, Message};
 
 /// A loop's sockets and pipes: the router's outbox, and the HTTP exchanges that are open.
@@ -26,6 +26,10 @@ pub struct Gateway<'a> {
 }
 
 impl Gateway<'_> {
+    pub fn route(&mut self) -> Routing<'_> {
+        self.router.at(self.now, self.io)
+    }
+
     /// Gives a client's message to the router. A gateway that takes no new call still takes what
     /// its calls in flight need: answers, notifications and retries.
     #[inline]
@@ -37,6 +41,6 @@ impl Gateway<'_> {
         if !self.takes_calls && is_new_call() {
             return Err(route::draining());
         }
-        self.router.client_message(client, message, self.now, self.io)
+        self.route().client_message(client, message)
     }
 }

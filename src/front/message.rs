@@ -1,7 +1,6 @@
 //! Reading one JSON-RPC message from a client, on any transport.
 
-use crate::mcp::{Fault, Reason};
-use crate::route::trim;
+use crate::mcp::{Fault, Reason, jsonrpc};
 use crate::wire::{self, Field, Fields, Message};
 
 pub fn too_large(limit: usize) -> Fault {
@@ -12,7 +11,7 @@ pub fn too_large(limit: usize) -> Fault {
 #[inline]
 pub fn scan<'a>(bytes: &'a mut [u8], fields: &'a mut Fields) -> Result<Message<'a>, Fault> {
     let mark = if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-    let bytes = trim(&mut bytes[mark..]);
+    let bytes = jsonrpc::trim(&mut bytes[mark..]);
     match wire::scan(bytes, fields) {
         Ok(()) => Ok(Message { bytes, fields }),
         Err(_) if bytes.is_empty() => Err(Fault::new(Reason::InvalidJson, "the body is empty")),

@@ -17,7 +17,7 @@ pub fn open(
     head: &[u8],
 ) -> Option<HttpResponse> {
     let client = request.client(Transport::Sse, sink, head);
-    let (session, signed_id) = match gateway.router.open_session(&client, gateway.now, gateway.io) {
+    let (session, signed_id) = match gateway.route().open_session(&client) {
         Ok(opened) => opened,
         Err(fault) => return Some(refusal(fault, None)),
     };

@@ -20,15 +20,15 @@ pub fn serve(
     body: &mut [u8],
 ) -> Option<HttpResponse> {
     let client = request.client(Transport::Http, sink, head);
-    let Gateway { router, io, now, .. } = gateway;
+
     let served = match request.head.verb {
         Verb::Post => return post(gateway, client, request, head, body),
-        Verb::Get => router.open_stream(&client, *now, *io).map(|session| {
-            io.exchange(sink)?.become_session_stream(session, request);
-            io.write_to_stream(sink, StreamItem::Open);
+        Verb::Get => gateway.route().open_stream(&client).map(|session| {
+            gateway.io.exchange(sink)?.become_session_stream(session, request);
+            gateway.io.write_to_stream(sink, StreamItem::Open);
             None
         }),
-        _ => router.delete_session(&client, *now, *io).map(|()| Some(HttpResponse::empty(200))),
+        _ => gateway.route().delete_session(&client).map(|()| Some(HttpResponse::empty(200))),
     };
     served.unwrap_or_else(|fault| Some(refusal(fault, None)))
 }

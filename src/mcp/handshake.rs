@@ -1,6 +1,7 @@
 //! Builds the handshake that standpipe sends when it is the client. No frame ends in a newline.
 
 use super::capabilities::TASKS_EXTENSION;
+use super::jsonrpc::request;
 use super::rewrite::ObjectEdit;
 use super::{Capabilities, Method, Revision};
 use crate::wire::Raw;
@@ -57,9 +58,4 @@ pub fn modern_meta(initialize_params: Raw) -> Vec<u8> {
 /// The newest revision in a peer's list that standpipe knows.
 pub fn pick(supported: Raw) -> Option<Revision> {
     supported.elements().filter_map(|revision| Revision::parse(&revision.unquoted()?)).max()
-}
-
-fn request(id: u64, method: Method, params: &[u8]) -> Vec<u8> {
-    let head = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#);
-    [head.as_bytes(), params, b"}"].concat()
 }

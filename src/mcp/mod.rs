@@ -5,6 +5,7 @@ mod capabilities;
 mod content;
 mod fault;
 pub mod handshake;
+pub mod jsonrpc;
 mod level;
 pub mod lower;
 mod method;

@@ -17,7 +17,7 @@ pub fn begin(key: Key, request: Request, router: &mut Router, io: &mut Io) -> St
         let identity = request.identity.clone();
         io.turn.sweep_by(now + backend.spec.timeout.min(plan.config.body_timeout));
         io.envelopes.add_request(key, EnvelopeRequest::new(request, backend.clone(), now));
-        router.begin_envelope(backend, &identity, Sink(key), now, io)
+        io.route(router).begin_envelope(backend, &identity, Sink(key))
     });
     match begun {
         Some(Ok(())) => {}
@@ -61,7 +61,8 @@ pub fn end(key: Key, result: Result<(), Fault>, router: &mut Router, io: &mut Io
     failure.iter().for_each(|cause| log::warn!("server {:?}: {cause}", backend.spec.name));
     let outcome =
         EnvelopeOutcome { sink: Sink(key), child, responded: request.has_response(), failure };
-    router.end_envelope(backend, outcome, &request.record(fault, io.turn.now), io.turn.now, io);
+    let record = request.record(fault, io.turn.now);
+    io.route(router).end_envelope(backend, outcome, &record);
     child.into_iter().for_each(|child| release_if_done(child, router, io));
     if let Some(conn) = io.conns.get(key) {
         request.finish(result, conn, &mut io.turn);
@@ -73,7 +74,7 @@ pub fn end(key: Key, result: Result<(), Fault>, router: &mut Router, io: &mut Io
 pub fn release_if_done(child: ChildId, router: &mut Router, io: &mut Io) {
     if let Some(how) = io.envelopes.take_exit(child) {
         io.children.remove(child, &mut io.turn.buffers);
-        router.child_departed(child, how, io.turn.now, io);
+        io.route(router).child_departed(child, how);
     }
 }
 

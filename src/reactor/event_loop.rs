@@ -182,7 +182,7 @@ impl Loop {
         let Loop { router, io, http, .. } = self;
         let now = io.turn.now;
         match message {
-            LoopMsg::Router(message) => router.receive(message, now, io),
+            LoopMsg::Router(message) => io.route(router).receive(message),
             LoopMsg::Connection(conn) => http.adopt(conn, router, io),
             LoopMsg::Stats(request) => http_server::add_stats(request, router, io),
             LoopMsg::Stdin(line) => self.receive_line(line),
@@ -193,20 +193,20 @@ impl Loop {
                     log::error!("server {name:?}: cannot watch the pipes of child {pid}: {error}");
                     io.tell_supervisor(SupervisorMsg::Kill(child));
                 }
-                router.child_spawned(child, pid, now, io);
+                io.route(router).child_spawned(child, pid);
             }
             LoopMsg::Departed(child, how) => self.child_departed(child, how),
-            LoopMsg::Reload(plan) => router.reload(plan, now, io),
+            LoopMsg::Reload(plan) => io.route(router).reload(plan),
             LoopMsg::Drain => {
                 self.accept(true);
                 self.io.stage = Stage::Draining(now + DRAIN_GRACE);
-                self.router.drain(now, &mut self.io);
+                self.io.route(&mut self.router).drain();
                 self.io.conns.iter().for_each(|(_, conn)| conn.parts().1.close_unless(false));
             }
             LoopMsg::Stop => {
                 self.accept(true);
                 self.io.stage = Stage::Drained;
-                self.router.stop(now, &mut self.io);
+                self.io.route(&mut self.router).stop();
                 envelope_server::stop(&mut self.router, &mut self.io);
                 self.io.stdout.close();
                 self.io.tell_supervisor(SupervisorMsg::Stopped);
@@ -240,7 +240,7 @@ impl Loop {
         }
         frames::read_last_frames(child, router, io);
         io.children.remove(child, &mut io.turn.buffers);
-        router.child_departed(child, how, io.turn.now, io);
+        io.route(router).child_departed(child, how);
     }
 
     /// The router has gone over to a new plan, which may change limits, deadlines and tokens.
@@ -267,14 +267,14 @@ impl Loop {
     fn sweep(&mut self) {
         let now = self.io.turn.now;
         if self.router.wake_at().is_some_and(|at| at <= now) {
-            self.router.tick(now, &mut self.io);
+            self.io.route(&mut self.router).tick();
         }
         if self.io.turn.begin_sweep() {
             if self.listeners.is_retry_due(&mut self.io.turn) {
                 self.accept(false);
             }
             for child in self.io.children.expired(&mut self.io.turn) {
-                self.router.child_departed(child, Departure::Closed, now, &mut self.io);
+                self.io.route(&mut self.router).child_departed(child, Departure::Closed);
             }
             envelope_server::sweep(&mut self.router, &mut self.io);
             self.http.sweep(&mut self.router, &mut self.io);

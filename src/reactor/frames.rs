@@ -25,7 +25,7 @@ pub fn read_last_frames(id: ChildId, router: &mut Router, io: &mut Io) {
     let Some((mut last, _)) = io.children.get(id).map(|pipes| pipes.take_input()) else { return };
     // A reply that was cut short fails because of the exit, and not as a bad reply.
     if scan(&mut last, &mut Fields::default()).is_ok() || salvage_id(&last).is_none() {
-        router.child_frame(id, &mut last, io.turn.now, io);
+        io.route(router).child_frame(id, &mut last);
     }
 }
 
@@ -43,7 +43,7 @@ fn read_once(id: ChildId, router: &mut Router, io: &mut Io) -> bool {
             Some(line) if line.len() > limit => break Some(line),
             Some(line) => {
                 io.turn.buffers.offer(&input, end);
-                router.child_frame(id, &mut input[line], io.turn.now, io);
+                io.route(router).child_frame(id, &mut input[line]);
                 if io.turn.buffers.end_offer(&mut input, end) {
                     lines = Lines::after(LEAD);
                 }
@@ -58,7 +58,7 @@ fn read_once(id: ChildId, router: &mut Router, io: &mut Io) -> bool {
         let how = Departure::TooLarge(salvage_id(&input[line]));
         io.turn.buffers.give(&mut input);
         pipes.close_stdout();
-        router.child_departed(id, how, io.turn.now, io);
+        io.route(router).child_departed(id, how);
         return false;
     }
     if lines.pending(&input) == 0 {

@@ -75,7 +75,7 @@ impl HttpServer {
         let cause = "the token that opened this stream is no longer valid";
         for (handle, sink) in revoked.collect::<Vec<_>>() {
             io.write_to_client(sink, ToClient::End(Some(&Fault::new(Reason::Unauthorized, cause))));
-            router.client_left(handle, sink, io.turn.now, io);
+            io.route(router).client_left(handle, sink);
         }
     }
 }
@@ -143,7 +143,7 @@ fn close(key: Key, router: &mut Router, io: &mut Io) {
     if let Some((handle, sink)) =
         conn.exchange().and_then(|open| Some((open.handle()?, open.sink())))
     {
-        router.client_left(handle, sink, io.turn.now, io);
+        io.route(router).client_left(handle, sink);
     }
     envelope_server::end(key, Err(Fault::new(Reason::Cancelled, "")), router, io);
 }

@@ -16,7 +16,7 @@ use crate::config::Server;
 use crate::front::http::{Exchange, StreamItem};
 use crate::front::stdio::STDOUT;
 use crate::front::{ClientIo, Gateway};
-use crate::route::{ChildId, Outbox, Router, RouterMsg, Sink, Stop, TenantEnv, ToClient};
+use crate::route::{ChildId, Outbox, Router, RouterMsg, Routing, Sink, Stop, TenantEnv, ToClient};
 use crate::wire::Splice;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +54,11 @@ impl Io {
             || matches!(self.stage, Stage::Draining(until) if self.turn.now < until)
     }
 
-    #[inline]
+    /// Readies the router for an event, whose actions come here.
+    pub fn route<'a>(&'a mut self, router: &'a mut Router) -> Routing<'a> {
+        router.at(self.turn.now, self)
+    }
+
     pub fn gateway<'a>(&'a mut self, router: &'a mut Router) -> Gateway<'a> {
         let (draining, takes_calls) = (self.stage != Stage::Serving, self.takes_calls());
         Gateway { router, now: self.turn.now, draining, takes_calls, io: self }

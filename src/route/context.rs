@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use super::client::TenantEnv;
 use super::ids::{CallId, ChildId, Id, PoolAddress, PoolKey, SessionId, Sink};
-use super::jsonrpc::id_of;
+
 use super::messages::{Change, ListSource, Outcome, PoolCall, RouterMsg, ToFrontend, ToPool};
 use super::plan::Plan;
+use super::shared::SharedState;
 use crate::config::Server;
-use crate::mcp::Fault;
-use crate::wire::{Message, Splice};
+use crate::mcp::{Fault, jsonrpc};
+use crate::wire::Splice;
 
 pub enum ToClient<'a> {
     /// A response. It ends an HTTP exchange; on `sse` and `stdio` it is one more message.
@@ -30,11 +31,11 @@ pub trait Outbox {
     fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>);
     /// Whether so much waits for the child to read it that nothing avoidable may be added.
     fn is_child_behind(&self, child: ChildId) -> bool;
-    /// Answered by `Router::child_spawned` or `Router::child_departed`.
+    /// Answered by `Routing::child_spawned` or `Routing::child_departed`.
     fn spawn_child(&mut self, child: ChildId, server: &Arc<Server>, env: &TenantEnv);
     /// The child has finished its handshake, so another may be spawned.
     fn child_ready(&mut self, child: ChildId);
-    /// Answered by `Router::child_departed`.
+    /// Answered by `Routing::child_departed`.
     fn stop_child(&mut self, child: ChildId, how: Stop);
     /// Gives an envelope's request the child that will serve it.
     fn assign_child(&mut self, child: ChildId, sink: Sink);
@@ -49,12 +50,12 @@ pub enum Stop {
     Kill,
 }
 
-/// The pools of this loop, as a frontend sees them. A call to one need not be copied into a message.
+/// The pools of this loop, as its frontend sees them.
 pub trait LocalPools {
-    fn submit_call(&mut self, key: PoolKey, call: PoolCall, request: Message, cx: &mut Cx);
+    fn submit_call(&mut self, key: PoolKey, call: PoolCall, cx: &mut Cx);
 }
 
-/// The frontend of this loop, as a pool sees it. A reply to it need not be copied into a message.
+/// The frontend of this loop, as its pools see it.
 pub trait LocalFrontend {
     fn deliver_reply(&mut self, call: CallId, body: &Splice, outcome: Outcome, cx: &mut Cx);
 }
@@ -67,16 +68,14 @@ pub struct LoopState {
     /// Empty whenever the router returns.
     local: VecDeque<RouterMsg>,
     wake_at: Option<Instant>,
-    /// One moment, on the monotonic clock and in Unix seconds.
-    epoch: (Instant, u64),
 }
 
 impl LoopState {
     /// Ids start from a number that depends on `boot`, so that an answer meant for an earlier
     /// process is unlikely to match a question of this one.
-    pub fn new(loop_id: usize, loops: usize, boot: u64, epoch: (Instant, u64)) -> LoopState {
+    pub fn new(loop_id: usize, loops: usize, boot: u64, now: Instant) -> LoopState {
         let last_id = (boot % (1 << 16)) * loops as u64 + loop_id as u64;
-        LoopState { loop_id, loops, last_id, local: VecDeque::new(), wake_at: Some(epoch.0), epoch }
+        LoopState { loop_id, loops, last_id, local: VecDeque::new(), wake_at: Some(now) }
     }
 
     pub fn loop_id(&self) -> usize {
@@ -102,8 +101,12 @@ impl LoopState {
 pub struct Cx<'a> {
     pub out: &'a mut dyn Outbox,
     pub plan: &'a Arc<Plan>,
+    pub shared: &'a SharedState,
     pub now: Instant,
     state: &'a mut LoopState,
+    /// The side of this router that is not handling the event, where it can be called directly.
+    pools: Option<&'a mut dyn LocalPools>,
+    frontend: Option<&'a mut dyn LocalFrontend>,
 }
 
 impl<'a> Cx<'a> {
@@ -111,10 +114,21 @@ impl<'a> Cx<'a> {
     pub fn new(
         state: &'a mut LoopState,
         plan: &'a Arc<Plan>,
+        shared: &'a SharedState,
         now: Instant,
         out: &'a mut dyn Outbox,
     ) -> Cx<'a> {
-        Cx { out, plan, now, state }
+        Cx { out, plan, shared, now, state, pools: None, frontend: None }
+    }
+
+    pub fn with_pools(&mut self, pools: &'a mut dyn LocalPools) -> &mut Cx<'a> {
+        self.pools = Some(pools);
+        self
+    }
+
+    pub fn with_frontend(&mut self, frontend: &'a mut dyn LocalFrontend) -> &mut Cx<'a> {
+        self.frontend = Some(frontend);
+        self
     }
 
     pub fn loop_id(&self) -> usize {
@@ -152,11 +166,6 @@ impl<'a> Cx<'a> {
         deadline <= self.now
     }
 
-    pub fn unix_seconds(&self) -> u64 {
-        let (instant, seconds) = self.state.epoch;
-        seconds + self.now.saturating_duration_since(instant).as_secs()
-    }
-
     pub fn write_to_child(&mut self, child: ChildId, frame: &[u8]) {
         self.out.write_to_child(child, &Splice::new(frame));
     }
@@ -166,8 +175,28 @@ impl<'a> Cx<'a> {
     }
 
     /// Whether `loop_id` is this loop and no message waits here, which a direct call would overtake.
-    pub fn can_call_directly(&self, loop_id: usize) -> bool {
+    fn can_call_directly(&self, loop_id: usize) -> bool {
         loop_id == self.state.loop_id && self.state.local.is_empty()
+    }
+
+    /// Gives a call to its pool: directly if that can be, and otherwise copied into a message.
+    pub fn pass_call(&mut self, pool: PoolAddress, call: PoolCall) {
+        let is_direct = self.can_call_directly(pool.loop_id);
+        let Some(pools) = self.pools.take_if(|_| is_direct) else {
+            return self.send_to_pool(pool, ToPool::Call(call.into_owned()));
+        };
+        pools.submit_call(pool.key, call, self);
+        self.pools = Some(pools);
+    }
+
+    /// Gives a child's reply to its frontend, in the same way.
+    pub fn pass_reply(&mut self, call: CallId, body: &Splice, outcome: Outcome) {
+        let is_direct = self.can_call_directly(self.loop_of(call));
+        let Some(frontend) = self.frontend.take_if(|_| is_direct) else {
+            return self.send_reply(call, body.to_vec(), outcome);
+        };
+        frontend.deliver_reply(call, body, outcome, self);
+        self.frontend = Some(frontend);
     }
 
     pub fn send(&mut self, loop_id: usize, message: RouterMsg) {
@@ -188,19 +217,24 @@ impl<'a> Cx<'a> {
     }
 
     pub fn send_reply(&mut self, call: CallId, body: Vec<u8>, outcome: Outcome) {
-        self.send_to_frontend(call, ToFrontend::Reply { call, body, outcome });
+        self.send_to_frontend(call, ToFrontend::Reply(call, body, outcome));
     }
 
-    /// Ends a call that no child has been written, with the fault's own HTTP status.
-    pub fn send_refusal(&mut self, call: CallId, request: Message, fault: &Fault) {
-        self.send_reply(call, fault.render(Some(id_of(request))), Outcome::of(fault));
+    /// Ends a call that no child has been written, with a result or with a refusal.
+    pub fn send_answer(&mut self, call: &PoolCall, answer: Result<&[u8], &Fault>) {
+        let id = jsonrpc::id_of(call.request.message());
+        match answer {
+            Ok(result) => self.send_reply(call.id, jsonrpc::result(id, result), Outcome::OK),
+            Err(fault) => self.send_reply(call.id, fault.render(Some(id)), Outcome::of(fault)),
+        }
     }
 
     pub fn send_event(&mut self, call: Option<CallId>, session: Option<SessionId>, body: Vec<u8>) {
-        if let Some(loop_id) =
-            call.map(|id| self.loop_of(id)).or(session.map(|id| self.loop_of(id)))
-        {
-            self.send(loop_id, RouterMsg::ToFrontend(ToFrontend::Event { call, session, body }));
+        let event = ToFrontend::Event(call, session, body);
+        match (call, session) {
+            (Some(call), _) => self.send_to_frontend(call, event),
+            (_, Some(session)) => self.send_to_frontend(session, event),
+            _ => {}
         }
     }
 

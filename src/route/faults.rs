@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use super::jsonrpc::excerpt;
 use crate::config::Server;
+use crate::mcp::jsonrpc::excerpt;
 use crate::mcp::{Fault, Reason};
 
 pub fn draining() -> Fault {

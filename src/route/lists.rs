@@ -58,6 +58,12 @@ impl ListKind {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum Name<'a> {
+    Merged(&'a [u8]),
+    Own(&'a [u8]),
+}
+
 pub struct Entry {
     /// The child's name or URI for it.
     pub name: String,
@@ -151,10 +157,11 @@ impl List {
         self.entries.iter()
     }
 
-    /// Finds an entry by its merged name or, if not `merged`, by the child's own.
-    #[inline]
-    pub fn get(&self, name: &[u8], merged: bool) -> Option<&Entry> {
-        let index = if merged { &self.by_shown } else { &self.by_name };
-        index.get(name).map(|&index| &self.entries[index])
+    pub fn get(&self, name: Name) -> Option<&Entry> {
+        let index = match name {
+            Name::Merged(name) => self.by_shown.get(name),
+            Name::Own(name) => self.by_name.get(name),
+        };
+        index.map(|&index| &self.entries[index])
     }
 }

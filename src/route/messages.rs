@@ -6,8 +6,8 @@ use super::backend::Backend;
 use super::client::ClientContext;
 use super::ids::{CallId, ChildId, PoolKey, RoundId, SessionId};
 use super::plan::Plan;
-use crate::mcp::{Fault, Level, Method, Reason};
-use crate::wire::OwnedMessage;
+use crate::mcp::{Fault, Level, Method, Reason, jsonrpc};
+use crate::wire::{CowMessage, OwnedMessage};
 
 /// Messages from one loop to another arrive in the order in which they were sent.
 pub enum RouterMsg {
@@ -22,23 +22,15 @@ pub enum RouterMsg {
 }
 
 pub enum ToPool {
-    Call(PoolCall, OwnedMessage),
+    Call(PoolCall<'static>),
     /// The frontend has ended this call, and wants no reply.
     Cancel(CallId),
     /// A session's answer to a question, or its notification.
     Forward(SessionId, OwnedMessage),
-    /// The session has set its log level, or has opened or lost its streams.
-    Update {
-        session: SessionId,
-        level: Option<Level>,
-        streaming: bool,
-    },
+    /// The session's log level, and whether it has a stream.
+    Update(SessionId, Option<Level>, bool),
     /// The session subscribes to these resources.
-    Watch {
-        session: SessionId,
-        client: ClientContext,
-        uris: Vec<String>,
-    },
+    Watch(SessionId, ClientContext, Vec<String>),
     /// The session can answer no more questions.
     InputClosed(SessionId),
     /// The session has ended.
@@ -46,15 +38,31 @@ pub enum ToPool {
 }
 
 /// A call as it is given to a pool.
-pub struct PoolCall {
+pub struct PoolCall<'a> {
     pub id: CallId,
+    pub request: CowMessage<'a>,
     pub method: Method,
     pub client: ClientContext,
     /// The child's own name for a merged tool or prompt, as a JSON string.
     pub rename: Option<Arc<[u8]>>,
     pub resume: Option<Resume>,
-    /// It is the catalog's request for a list, whose reply is not translated.
+    /// It is standpipe's own request, whose reply is not translated.
     pub internal: bool,
+}
+
+impl PoolCall<'_> {
+    /// standpipe's own request, from a client that can answer no question.
+    pub fn internal(id: CallId, method: Method, params: &[u8]) -> Option<PoolCall<'static>> {
+        let request = CowMessage::Owned(jsonrpc::scan(jsonrpc::request(id, method, params)).ok()?);
+        let client = ClientContext::gateway(id);
+        Some(PoolCall { id, request, method, client, rename: None, resume: None, internal: true })
+    }
+
+    pub fn into_owned(self) -> PoolCall<'static> {
+        let PoolCall { id, request, method, client, rename, resume, internal } = self;
+        let request = CowMessage::Owned(request.into_owned());
+        PoolCall { id, request, method, client, rename, resume, internal }
+    }
 }
 
 /// Where a modern client's next request must go.
@@ -67,17 +75,9 @@ pub enum Resume {
 }
 
 pub enum ToFrontend {
-    Reply {
-        call: CallId,
-        body: Vec<u8>,
-        outcome: Outcome,
-    },
+    Reply(CallId, Vec<u8>, Outcome),
     /// Progress, a log message or a question, for the call's stream or else the session's.
-    Event {
-        call: Option<CallId>,
-        session: Option<SessionId>,
-        body: Vec<u8>,
-    },
+    Event(Option<CallId>, Option<SessionId>, Vec<u8>),
     ResourceUpdated(SessionId, OwnedMessage),
     Changed(ListSource, Change),
     /// The session's child was taken for another session, under `max-children`.

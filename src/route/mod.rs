@@ -12,7 +12,7 @@ mod context;
 mod faults;
 mod frontend;
 mod ids;
-mod jsonrpc;
+
 mod lists;
 mod messages;
 mod naming;
@@ -20,17 +20,25 @@ mod plan;
 mod pool;
 mod router;
 pub mod session_id;
+mod shared;
 #[cfg(test)]
 mod sim;
 
 pub use backend::Backend;
+use backend::Health;
+use client::{ClientContext, Profile};
 pub use client::{Credentials, Identity, TenantEnv};
+use context::{Cx, LocalFrontend, LocalPools};
 pub use context::{Outbox, Stop, ToClient};
 pub use faults::draining;
-pub use frontend::{Accepted, Client, Handle, Mirror, SharedState};
+pub use frontend::{Accepted, Client, Handle, Mirror};
+use ids::{
+    BatchId, CallId, Map, Owner, PoolAddress, PoolKey, QuestionId, RequestId, RoundId, ServerId,
+};
 pub use ids::{ChildId, EndpointId, Id, SessionId, Sink};
-pub use jsonrpc::trim;
 pub use messages::RouterMsg;
+use messages::{Change, ListSource, Outcome, PoolCall, Resume, ToFrontend, ToPool};
 pub use plan::Plan;
 pub use pool::{Departure, EnvelopeOutcome};
-pub use router::Router;
+pub use router::{Router, Routing};
+pub use shared::SharedState;

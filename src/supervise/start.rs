@@ -94,19 +94,15 @@ fn assemble(
     let (mailboxes, receivers): (Vec<_>, Vec<_>) =
         polls.iter().map(Mailbox::new).collect::<io::Result<_>>()?;
     let shared = Shared::new(mailboxes, main, policy);
-    let state =
-        Arc::new(SharedState::new(signer, u64::from_ne_bytes(access::random()), config.threads));
-    let plan = Arc::new(Plan::new(config, None));
     let epoch = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+    let boot = u64::from_ne_bytes(access::random());
+    let state = Arc::new(SharedState::new(signer, boot, epoch, config.threads));
+    let plan = Arc::new(Plan::new(config, None));
+
     let mut loops = Vec::new();
-    for (loop_id, (poll, receivers)) in polls.into_iter().zip(receivers).enumerate() {
-        loops.push(Loop::new(
-            loop_id,
-            poll,
-            receivers,
-            Router::new(loop_id, plan.clone(), state.clone(), epoch),
-            shared.clone(),
-        )?);
+    for (loop_id, (poll, receiver)) in polls.into_iter().zip(receivers).enumerate() {
+        let router = Router::new(loop_id, plan.clone(), state.clone(), epoch.0);
+        loops.push(Loop::new(loop_id, poll, receiver, router, shared.clone())?);
     }
     listeners.into_iter().try_for_each(|listener| loops[0].listen(listener))?;
 

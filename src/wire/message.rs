@@ -43,3 +43,22 @@ impl OwnedMessage {
         Message { bytes: &self.0.0, fields: &self.0.1 }
     }
 }
+
+/// A message that is copied only if it has to be kept.
+pub enum CowMessage<'a> {
+    Borrowed(Message<'a>),
+    Owned(OwnedMessage),
+}
+
+impl CowMessage<'_> {
+    pub fn message(&self) -> Message<'_> {
+        match self {
+            CowMessage::Borrowed(message) => *message,
+            CowMessage::Owned(message) => message.message(),
+        }
+    }
+
+    pub fn into_owned(self) -> OwnedMessage {
+        if let CowMessage::Owned(owned) = self { owned } else { self.message().to_owned_message() }
+    }
+}

@@ -20,7 +20,7 @@ mod unescape;
 
 pub use fields::{Field, Fields, Span};
 pub use lines::Lines;
-pub use message::{Message, OwnedMessage};
+pub use message::{CowMessage, Message, OwnedMessage};
 pub use raw::{Raw, quote};
 pub use salvage::salvage_id;
 pub use scan::{ScanError, scan};

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::events::STREAM_OPEN_WAIT;
 use crate::client::http::CancelToken;
-use crate::mcp::{Fault, Method};
+use crate::mcp::{Fault, Method, jsonrpc};
 use crate::wire::{Field, Message, OwnedMessage};
 
 #[derive(Default)]
@@ -71,8 +71,7 @@ impl Calls {
     /// A call that the relay makes for itself. Its id is a string, and the gateway's are numbers.
     pub fn open_internal(&self, method: Method, params: &[u8], cancel: &CancelToken) -> Call<'_> {
         let id = format!(r#""relay-{}""#, self.next_internal_id.fetch_add(1, Ordering::Relaxed));
-        let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#);
-        let request = OwnedMessage::scan([start.as_bytes(), params, b"}"].concat());
+        let request = jsonrpc::scan(jsonrpc::request(&id, method, params));
         let request = request.expect("the params come from a scanned message");
         self.open(id.as_bytes(), request, cancel.clone()).expect("the id is new")
     }

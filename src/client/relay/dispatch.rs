@@ -19,7 +19,7 @@ use super::transport::{self, Route};
 use crate::client::error::{Error, exit, log_line};
 use crate::client::http::CancelToken;
 use crate::config::{Launch, RELAY_VARIABLE};
-use crate::mcp::{Fault, Method, Reason, Transport};
+use crate::mcp::{Fault, Method, Reason, Transport, jsonrpc};
 use crate::wire::{Field, OwnedMessage};
 
 /// The relay answers this method itself, so that `probe` can say which transport was found.
@@ -116,10 +116,10 @@ impl Relay {
     fn forward_call(&self, call: Call) {
         if call.request().get(Field::Method).is_some_and(|name| name.is(WHICH_TRANSPORT)) {
             let name = self.sessions.current().map_or(Transport::HttpStateless, |s| s.transport());
-            let id = String::from_utf8_lossy(call.id());
-            let reply =
-                format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"transport":"{name}"}}}}"#);
-            return emit(reply.as_bytes());
+            return emit(&jsonrpc::result(
+                call.id(),
+                format!(r#"{{"transport":"{name}"}}"#).as_bytes(),
+            ));
         }
         let outcome = match transport::route(&call, self.forced) {
             Ok(Route::Stateless) => self.stateless.call(&call),

@@ -18,7 +18,7 @@ use super::threads::spawn_reader;
 use super::transport::open_session;
 use crate::client::error::log_line;
 use crate::client::http::CancelToken;
-use crate::mcp::{Fault, Method, Reason, Transport};
+use crate::mcp::{Fault, Method, Reason, Transport, jsonrpc};
 use crate::wire::{Field, OwnedMessage, Raw};
 
 pub struct SessionManager {
@@ -141,7 +141,7 @@ impl SessionManager {
         let refused = || self.remote.errors().fault(Reason::Unavailable, "it refused initialize");
         let result = reply.message().get(Field::Result).ok_or_else(refused)?;
         current.session = session.clone();
-        self.activate(&session, br#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#);
+        self.activate(&session, &jsonrpc::notification(Method::Initialized, None));
         for ((method, _), params) in &current.replay {
             let call = self.calls.open_internal(*method, params, cancel);
             if let Err(error) = self.legacy.call(&session, &call) {

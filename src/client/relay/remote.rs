@@ -139,10 +139,10 @@ impl Remote {
 
     /// Resolves a URL that the remote gave in `source`. Fails if it has another origin.
     fn resolve(&self, base: &Url, reference: &str, source: &str) -> Result<Url, Fault> {
-        let target = match parse_url(&base.resolve(reference)) {
-            Ok(url) if url.origin() == self.origin() => return Ok(url),
-            Ok(url) => url.origin() + ", another origin; give that server's URL if you trust it",
-            Err(_) => "a URL that is not valid".to_owned(),
+        let target = match base.resolve(reference).ok().and_then(|url| parse_url(&url).ok()) {
+            Some(url) if url.origin() == self.origin() => return Ok(url),
+            Some(url) => url.origin() + ", another origin; give that server's URL if you trust it",
+            None => "a URL that is not valid".to_owned(),
         };
         Err(self.errors.fault(Reason::BadReply, format!("{source} points to {target}")))
     }

@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use crate::mcp::jsonrpc;
+
 /// A failure is ignored: if the reader has gone, stdin ends next.
 pub fn emit(frame: &[u8]) {
     let _ = io::stdout().lock().write_all(&[frame, b"\n"].concat());
@@ -11,6 +13,6 @@ pub fn emit(frame: &[u8]) {
 pub fn emit_list_changes(params: &str, wanted: impl Fn(&str) -> bool) {
     for list in ["tools", "prompts", "resources"].into_iter().filter(|list| wanted(list)) {
         let method = format!("notifications/{list}/list_changed");
-        emit(format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{params}}}"#).as_bytes());
+        emit(&jsonrpc::notification(method, Some(params.as_bytes())));
     }
 }

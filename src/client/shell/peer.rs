@@ -11,7 +11,7 @@ use crate::client::error::{Error, log_line};
 use crate::client::relay::{self, Settings};
 use crate::config::Launch;
 use crate::config::units::show_duration;
-use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, ServerInfo, handshake};
+use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, ServerInfo, handshake, jsonrpc};
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 /// How long `server/discover` may go unanswered before `initialize` follows it.
@@ -58,7 +58,7 @@ impl Peer {
             let params = handshake::initialize_params(Revision::NEWEST_LEGACY, Capabilities::NONE);
             peer.meta = Some([b"{", &handshake::modern_meta(Raw(&params))[..], b"}"].concat());
         } else {
-            peer.stdio.send(br#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#.to_vec());
+            peer.stdio.send(jsonrpc::notification(Method::Initialized, None));
         }
         Ok((peer, handshake))
     }
@@ -126,8 +126,7 @@ impl Peer {
         let meta = Raw(self.meta.as_deref().unwrap_or(b"{}")).edit(&[("progressToken", token)]);
         let params =
             Raw(params).edit(&[("_meta", Some(&meta[..]).filter(|meta| !Raw(meta).is_empty()))]);
-        let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#);
-        self.stdio.send([start.as_bytes(), &params, b"}"].concat());
+        self.stdio.send(jsonrpc::request(&id, method, &params));
         let error = loop {
             match self.wait(self.timeout) {
                 Ok(Outcome::Reply(id, reply)) if id == self.last_id => {
@@ -139,11 +138,8 @@ impl Peer {
                 Err(error) => break error,
             }
         };
-        let cancel = format!(
-            r#"{{"jsonrpc":"2.0","method":"{}","params":{{"requestId":{id}}}}}"#,
-            Method::Cancelled
-        );
-        self.stdio.send(cancel.into_bytes());
+        let params = jsonrpc::object(&[("requestId", id.as_bytes())]);
+        self.stdio.send(jsonrpc::notification(Method::Cancelled, Some(&params)));
         Err(error)
     }
 
@@ -224,7 +220,7 @@ fn listed_revisions(discovered: Message<'_>) -> Option<Raw<'_>> {
 
 fn reply_to_question(method: Raw, id: Raw) -> Vec<u8> {
     if method.is(Method::Ping.as_str()) {
-        return [br#"{"jsonrpc":"2.0","result":{},"id":"#, id.0, b"}"].concat();
+        return jsonrpc::result(id.0, b"{}");
     }
     Fault::new(Reason::UnknownMethod, "standpipe call answers no questions").render(Some(id.0))
 }

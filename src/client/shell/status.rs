@@ -84,7 +84,7 @@ fn status_url(text: &str) -> Result<Url, String> {
     let base = routes.iter().find_map(|route| path.strip_suffix(route)).unwrap_or(path);
     let server = base.rsplit_once("/servers/").filter(|(_, name)| !name.contains('/'));
     let base = server.map_or(base, |(base, _)| base);
-    parse_url(&url.resolve(&format!("{base}/status")))
+    parse_url(&format!("{}{base}/status", url.split_at_path().0))
 }
 
 fn fetch(source: &Source, headers: &Headers) -> Result<OwnedMessage, String> {

@@ -38,7 +38,7 @@ impl Session {
             gateway.router.plan().lone().map_or(EndpointId::MERGED, |lone| lone.endpoint);
         let identity = Identity { caller: Caller::anonymous(), credentials: None };
         let client = client(endpoint, &identity, None);
-        let (id, signed_id) = gateway.router.open_session(&client, gateway.now, gateway.io)?;
+        let (id, signed_id) = gateway.route().open_session(&client)?;
         Ok(Session { endpoint, identity, id, signed_id })
     }
 
@@ -56,7 +56,7 @@ impl Session {
     }
 
     pub fn input_closed(&self, gateway: &mut Gateway) {
-        gateway.router.input_closed(self.id, gateway.now, gateway.io);
+        gateway.route().input_closed(self.id);
     }
 }
 

@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::mcp::jsonrpc::{Token, id_of};
 use crate::mcp::{Capabilities, Fault, Method};
-use crate::route::client::ClientContext;
-use crate::route::context::Cx;
-use crate::route::ids::{CallId, Owner};
-use crate::route::jsonrpc::{Token, id_of};
-use crate::route::messages::{Outcome, PoolCall};
-use crate::wire::{Field, Message, OwnedMessage};
+use crate::route::{CallId, ClientContext, Cx, Outcome, Owner, PoolCall};
+use crate::wire::{CowMessage, Field, OwnedMessage};
 
 pub struct ChildCall {
     pub id: CallId,
@@ -28,9 +25,10 @@ pub struct ChildCall {
 }
 
 impl ChildCall {
-    #[inline]
-    pub fn new(call: PoolCall, request: Message, keep_request: bool) -> ChildCall {
-        ChildCall {
+    /// Also returns the call's request, which is kept here too only if `keep_request`.
+    pub fn new(call: PoolCall, keep_request: bool) -> (ChildCall, CowMessage) {
+        let request = call.request.message();
+        let written = ChildCall {
             id: call.id,
             method: call.method,
             client: call.client,
@@ -41,15 +39,17 @@ impl ChildCall {
             request: keep_request.then(|| request.to_owned_message()),
             rename: call.rename,
             rounds: 0,
-        }
+        };
+        (written, call.request)
     }
 
     /// A modern client's retry takes a parked call over. The owner of its questions stays the same.
-    pub fn take_over(&mut self, retry: PoolCall, request: Message) {
-        let ChildCall { id, client, client_id, progress_token, .. } =
-            ChildCall::new(retry, request, false);
-        self.client = ClientContext { owner: self.owner(), ..client };
-        (self.id, self.client_id, self.progress_token) = (id, client_id, progress_token);
+    pub fn take_over<'a>(&mut self, retry: PoolCall<'a>) -> CowMessage<'a> {
+        let (retry, request) = ChildCall::new(retry, false);
+        self.client = ClientContext { owner: self.owner(), ..retry.client };
+        (self.id, self.client_id, self.progress_token) =
+            (retry.id, retry.client_id, retry.progress_token);
+        request
     }
 
     pub fn owner(&self) -> Owner {

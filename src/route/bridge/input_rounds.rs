@@ -7,10 +7,8 @@ use std::time::{Duration, Instant};
 use super::call::ChildCall;
 use super::reply::missing_capability;
 use crate::config::Server;
-use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, lower};
-use crate::route::context::Cx;
-use crate::route::ids::{CallId, Id, Map, Owner, QuestionId};
-use crate::route::{faults, jsonrpc};
+use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, jsonrpc, lower};
+use crate::route::{CallId, Cx, Id, Map, Owner, QuestionId, faults};
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 /// How often one call may come back for input.

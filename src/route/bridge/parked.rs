@@ -5,11 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::call::ChildCall;
-use crate::mcp::{Fault, Reason, ServerInfo};
-use crate::route::context::Cx;
-use crate::route::ids::{ChildId, Map, RequestId, RoundId};
-use crate::route::jsonrpc;
-use crate::route::messages::{Outcome, Resume};
+use crate::mcp::{Fault, Reason, ServerInfo, jsonrpc};
+use crate::route::{ChildId, Cx, Map, Outcome, RequestId, Resume, RoundId};
 use crate::wire::OwnedMessage;
 
 const MAX_PARKED: usize = 256;

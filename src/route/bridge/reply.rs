@@ -3,11 +3,8 @@
 use super::call::ChildCall;
 use super::request::{comma_before, replace};
 use crate::config::Server;
-use crate::mcp::{Capabilities, Fault, Method, Reason, ServerInfo, lower};
-use crate::route::context::{Cx, LocalFrontend};
-use crate::route::ids::ChildId;
-use crate::route::messages::{Outcome, Resume};
-use crate::route::{faults, jsonrpc};
+use crate::mcp::{Capabilities, Fault, Method, Reason, ServerInfo, jsonrpc, lower};
+use crate::route::{ChildId, Cx, Outcome, Resume, faults};
 use crate::wire::{Field, Message, Raw, Span, Splice};
 
 const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
@@ -15,7 +12,7 @@ const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
 /// A modern child's `input_required` result, which a legacy client cannot be sent.
 pub struct Untranslated<'a>(pub Raw<'a>);
 
-/// Ends `call` with the child's reply. If `frontend` is the call's own, nothing is copied.
+/// Ends `call` with the child's reply.
 #[inline]
 pub fn translate_reply<'a>(
     call: &ChildCall,
@@ -23,7 +20,7 @@ pub fn translate_reply<'a>(
     child: ChildId,
     server: &ServerInfo,
     spec: &Server,
-    frontend: Option<&mut dyn LocalFrontend>,
+
     cx: &mut Cx,
 ) -> Result<(), Untranslated<'a>> {
     let (from, to) = (server.revision, call.client.revision);
@@ -78,10 +75,7 @@ pub fn translate_reply<'a>(
     } else {
         return bad_reply("the reply has neither a result nor an error", cx);
     }
-    match frontend.filter(|_| cx.can_call_directly(cx.loop_of(call.id))) {
-        Some(frontend) => frontend.deliver_reply(call.id, &body, outcome, cx),
-        None => cx.send_reply(call.id, body.to_vec(), outcome),
-    }
+    cx.pass_reply(call.id, &body, outcome);
     Ok(())
 }
 

@@ -4,11 +4,9 @@ use super::call::{Call, ReplyTo};
 use super::input::Client;
 use super::sessions::Sessions;
 use super::{negotiate, shape};
+use crate::mcp::jsonrpc::{self, Token};
 use crate::mcp::{Fault, Method, Reason, Revision, Transport, mirror};
-use crate::route::client::ClientContext;
-use crate::route::context::Cx;
-use crate::route::ids::BatchId;
-use crate::route::jsonrpc::{self, Token};
+use crate::route::{BatchId, ClientContext, Cx};
 use crate::wire::{Field, Message};
 
 /// Makes the call, and counts it in its session.

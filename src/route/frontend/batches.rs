@@ -2,11 +2,9 @@
 
 use super::call::ReplyTo;
 use super::shape;
-use crate::mcp::{Fault, Method, Reason};
-use crate::route::context::{Cx, ToClient};
+use crate::mcp::{Fault, Method, Reason, jsonrpc};
 use crate::route::faults::invalid;
-use crate::route::ids::{BatchId, Map};
-use crate::route::jsonrpc;
+use crate::route::{BatchId, Cx, Map, ToClient};
 use crate::wire::{Field, Message, OwnedMessage, Raw, Splice};
 
 const MAX_BATCH: usize = 1024;

@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use super::input::ParamHeaders;
 use crate::config::Server;
+use crate::mcp::jsonrpc::Token;
 use crate::mcp::{Method, Revision, Transport};
-use crate::route::client::{ClientContext, Identity};
-use crate::route::ids::{BatchId, CallId, EndpointId, PoolAddress, SessionId, Sink};
-use crate::route::jsonrpc::Token;
+use crate::route::{
+    BatchId, CallId, ClientContext, EndpointId, Identity, PoolAddress, SessionId, Sink,
+};
 use crate::wire::{Message, OwnedMessage};
 
 /// A request that a client waits on.

@@ -5,12 +5,10 @@ use super::batches::Batches;
 use super::call::{Call, ReplyTo};
 use super::policy::filter_tools;
 use super::sessions::Sessions;
+use crate::mcp::jsonrpc::excerpt;
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::observe::{self, Counters, Record};
-use crate::route::context::{Cx, ToClient};
-use crate::route::ids::{CallId, EndpointId, Map, SessionId};
-use crate::route::jsonrpc::excerpt;
-use crate::route::messages::{Outcome, ToPool};
+use crate::route::{CallId, Cx, EndpointId, Map, Outcome, SessionId, ToClient, ToPool};
 use crate::wire::{Raw, Splice};
 
 /// How many calls may wait for a list, on one loop.

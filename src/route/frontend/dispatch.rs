@@ -1,18 +1,18 @@
 //! Deciding where a call goes: to which server, or nowhere because the frontend can answer it.
 
 use super::call::Request;
-use super::catalog::{Catalog, Found, Name};
+use super::catalog::{Catalog, Found, Query};
 use super::merged::Merged;
 use super::negotiate::parse_level;
 use super::policy::{Grant, Policy};
 use super::sessions::{Session, Sessions};
-use super::shared::SharedState;
+
 use super::signed;
 use super::target::{Route, Target};
 use crate::config::Mode;
-use crate::mcp::{Fault, Method, Reason};
-use crate::route::context::Cx;
-use crate::route::jsonrpc;
+use crate::mcp::{Fault, Method, Reason, jsonrpc};
+use crate::route::Cx;
+use crate::route::lists::{ListKind, Name};
 use crate::wire::{Field, Raw};
 
 /// Chooses the call's server, and asks the policy whether it may go there.
@@ -21,7 +21,7 @@ pub fn route<'a>(
     request: &Request,
     sessions: &mut Sessions,
     catalog: &mut Catalog,
-    shared: &SharedState,
+
     cx: &mut Cx<'a>,
 ) -> Result<Route<(Target, Grant<'a>)>, Fault> {
     let Request { call, message, .. } = *request;
@@ -32,9 +32,7 @@ pub fn route<'a>(
             session_of(request, sessions).into_iter().for_each(|own| own.set_level(level, cx));
             return Ok(Route::Answer(b"{}".to_vec()));
         }
-        method if method.is_task() && call.revision.is_modern() => {
-            signed::open_task(request, shared, cx)?
-        }
+        method if method.is_task() && call.revision.is_modern() => signed::open_task(request, cx)?,
         _ if call.endpoint.is_merged() => {
             match Merged::new(request, catalog, cx.plan).route(sessions, cx)? {
                 Route::Send(target) => target,
@@ -48,8 +46,8 @@ pub fn route<'a>(
     // The list is fetched only for a call that was admitted, since fetching may start a child.
     if call.method == Method::ToolsCall && request.params.is_some() && !call.endpoint.is_merged() {
         // A tool that the list does not show has no headers that we could check.
-        let tool = Name::Own(&call.name);
-        if let Found::Wait = catalog.check_tool(grant.backend, request, tool, cx)? {
+        let tools = Query::new(grant.backend, request, ListKind::Tools);
+        if let Found::Wait = catalog.lookup(tools, Name::Own(&call.name), cx)? {
             return Ok(Route::Wait);
         }
     }
@@ -57,7 +55,7 @@ pub fn route<'a>(
     if call.method != Method::ToolsCall || has(Field::RequestState) || has(Field::Task) {
         prepare_tasks(request, &mut target, &grant)?;
         if let Some(state) = message.get(Field::RequestState).filter(|state| !state.is_null()) {
-            signed::open_state(request, state, &mut target, shared, cx)?;
+            signed::open_state(request, state, &mut target, cx)?;
         }
         note_subscription(request, &target, sessions)?;
     }

@@ -1,8 +1,7 @@
 //! What a front tells the router about a message, and what it is told in return.
 
 use crate::mcp::Transport;
-use crate::route::client::Identity;
-use crate::route::ids::{BatchId, CallId, EndpointId, SessionId, Sink};
+use crate::route::{BatchId, CallId, EndpointId, Identity, SessionId, Sink};
 
 /// Where a message came from.
 pub struct Client<'a> {

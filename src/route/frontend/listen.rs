@@ -6,9 +6,8 @@ use super::merged::Merged;
 use super::policy::Policy;
 use super::sessions::Sessions;
 use super::subscriptions::Subscriptions;
-use crate::mcp::{Fault, Reason};
-use crate::route::context::Cx;
-use crate::route::{faults, jsonrpc};
+use crate::mcp::{Fault, Reason, jsonrpc};
+use crate::route::{Cx, faults};
 use crate::wire::Raw;
 
 /// On one `sse` or `stdio` stream. Over HTTP each listener takes a connection.

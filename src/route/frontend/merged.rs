@@ -4,18 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::call::Request;
-use super::catalog::{Catalog, Found, Name};
+use super::catalog::{Catalog, Found, Query};
 use super::policy::Policy;
 use super::sessions::{Session, Sessions};
 use super::target::{Route, Target};
-use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo, lower};
-use crate::route::backend::Backend;
-use crate::route::context::Cx;
+use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo, jsonrpc, lower};
 use crate::route::faults::unknown;
-use crate::route::ids::EndpointId;
-use crate::route::lists::ListKind;
-use crate::route::plan::Plan;
-use crate::route::{jsonrpc, naming};
+use crate::route::lists::{List, ListKind, Name};
+use crate::route::{Backend, Cx, EndpointId, Plan, naming};
 use crate::wire::{Field, Raw, quote};
 
 type Routed = Result<Route<Target>, Fault>;
@@ -63,18 +59,15 @@ impl<'a> Merged<'a> {
         }
     }
 
-    #[inline]
+    fn cached(&self, backend: &Arc<Backend>, kind: ListKind) -> Option<&List> {
+        self.catalog.list(Query::new(backend, self.request, kind))
+    }
+
     fn by_name(&mut self, kind: ListKind, name: &[u8], cx: &mut Cx) -> Routed {
         let (mut waiting, mut failure) = (false, None);
         let (request, policy) = (self.request, self.policy);
         for backend in self.plan.owners_of(name).filter(|backend| policy.sees(backend)) {
-            let found = match kind {
-                ListKind::Tools => {
-                    self.catalog.check_tool(backend, request, Name::Merged(name), cx)?
-                }
-                _ => self.catalog.own_name(backend, request, kind, name, cx),
-            };
-            match found {
+            match self.catalog.lookup(Query::new(backend, request, kind), Name::Merged(name), cx)? {
                 Found::Here(_) if request.call.bytes > backend.spec.max_message => {
                     let most = backend.spec.max_message;
                     let cause = format!("the request is longer than {most} bytes (max-message)");
@@ -111,20 +104,19 @@ impl<'a> Merged<'a> {
     /// Starts every fetch that is needed. True if each list is here or has been waited for enough.
     fn has_lists(&mut self, kind: ListKind, cx: &mut Cx) -> bool {
         let wait = self.plan.config.list_wait;
-        let mut is_awaited =
-            |backend: &_| !self.catalog.refresh(backend, self.request, kind, wait, cx);
-        self.policy.visible().filter(|backend| is_awaited(backend)).count() == 0
+        let queries = self.policy.visible().map(|backend| Query::new(backend, self.request, kind));
+        queries.filter(|&query| !self.catalog.refresh(query, wait, cx)).count() == 0
     }
 
     /// The server that lists `uri`, or has the template that fits it best.
     fn exact_owner(&self, uri: &str) -> Option<EndpointId> {
-        let list = |backend, kind| self.catalog.list(backend, self.request, kind);
         let lists_it = |backend: &&'a Arc<Backend>| {
-            let mut lists = ListKind::RESOURCES.iter().filter_map(|&kind| list(backend, kind));
-            lists.any(|list| list.get(uri.as_bytes(), false).is_some())
+            let mut lists =
+                ListKind::RESOURCES.iter().filter_map(|&kind| self.cached(backend, kind));
+            lists.any(|list| list.get(Name::Own(uri.as_bytes())).is_some())
         };
         let fit = |backend: &'a Arc<Backend>| {
-            let templates = list(backend, ListKind::Templates)?.entries();
+            let templates = self.cached(backend, ListKind::Templates)?.entries();
             let best = templates.filter_map(|template| naming::fit(&template.name, uri)).max()?;
             Some((std::cmp::Reverse(best), backend))
         };
@@ -138,8 +130,8 @@ impl<'a> Merged<'a> {
     pub fn likely_owner(&self, uri: &str) -> Option<EndpointId> {
         let only = |like: &dyn Fn(&str) -> bool| {
             let mut alike = self.policy.visible().filter(|backend| {
-                let list = |&kind| self.catalog.list(backend, self.request, kind);
-                let lists = ListKind::RESOURCES.iter().filter_map(list);
+                let lists =
+                    ListKind::RESOURCES.iter().filter_map(|&kind| self.cached(backend, kind));
                 lists.flat_map(|list| list.entries()).any(|entry| like(&entry.name))
             });
             alike.next().filter(|_| alike.next().is_none()).map(|backend| backend.endpoint)
@@ -153,8 +145,7 @@ impl<'a> Merged<'a> {
         let (uri, call) = (String::from_utf8_lossy(uri), self.request.call);
         // Until every list is here, a better owner may be among those that are not.
         let all_known = self.policy.visible().all(|backend| {
-            let is_known = |&kind| self.catalog.list(backend, self.request, kind).is_some();
-            ListKind::RESOURCES.iter().all(is_known)
+            ListKind::RESOURCES.iter().all(|&kind| self.cached(backend, kind).is_some())
         });
         let mut owner = self.exact_owner(&uri).filter(|_| all_known);
         if owner.is_none() {
@@ -216,8 +207,10 @@ impl<'a> Merged<'a> {
         if !self.has_lists(kind, cx) {
             return Ok(Route::Wait);
         }
-        self.policy.visible().for_each(|backend| self.catalog.mark_shown(backend, request, kind));
-        let lists = self.policy.visible().filter_map(|b| self.catalog.list(b, request, kind));
+        for backend in self.policy.visible() {
+            self.catalog.mark_shown(Query::new(backend, request, kind));
+        }
+        let lists = self.policy.visible().filter_map(|backend| self.cached(backend, kind));
         let mut seen = HashSet::new();
         let entries = lists.flat_map(|list| list.entries()).filter(|each| seen.insert(&each.shown));
         let items = jsonrpc::array(entries.map(|entry| &entry.json[..]));

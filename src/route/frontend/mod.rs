@@ -14,46 +14,37 @@ mod negotiate;
 mod policy;
 mod sessions;
 mod shape;
-mod shared;
+
 mod signed;
 mod subscriptions;
 mod target;
-
-use std::sync::Arc;
 
 use call::{Call, ParamSource, ReplyTo, Request, SavedRequest};
 use calls::Calls;
 use catalog::Catalog;
 pub use input::{Accepted, Client, Handle, Mirror};
 use policy::Grant;
-use sessions::{Audience, Sessions};
-pub use shared::SharedState;
+use sessions::{Audience, Sessions, signed_id};
+
 use target::{Route, Target};
 
-use super::client::ClientContext;
-use super::context::{Cx, LocalFrontend, LocalPools};
-use super::ids::{BatchId, CallId, EndpointId, PoolAddress, PoolKey, SessionId, Sink};
-use super::messages::{Change, Outcome, PoolCall, ToFrontend, ToPool};
-use super::plan::Plan;
-use super::{faults, jsonrpc};
 use crate::config::Mode;
-use crate::mcp::{Fault, Method, Reason, Revision, Transport};
+use crate::mcp::{Fault, Method, Reason, Revision, Transport, jsonrpc};
 use crate::observe::{Record, Report, ServerReport};
-use crate::wire::{Field, Message, OwnedMessage, Splice};
+use crate::route::{
+    BatchId, CallId, Change, ClientContext, Cx, EndpointId, LocalFrontend, Outcome, Plan, PoolCall,
+    Sink, ToFrontend, ToPool, faults,
+};
+use crate::wire::{CowMessage, Field, Message, OwnedMessage, Splice};
 
+#[derive(Default)]
 pub struct Frontend {
-    shared: Arc<SharedState>,
     sessions: Sessions,
     calls: Calls,
     catalog: Catalog,
 }
 
 impl Frontend {
-    pub fn new(shared: Arc<SharedState>) -> Frontend {
-        let (calls, catalog) = Default::default();
-        Frontend { sessions: Sessions::new(shared.clone()), shared, calls, catalog }
-    }
-
     pub fn sessions(&mut self) -> &mut Sessions {
         &mut self.sessions
     }
@@ -64,15 +55,15 @@ impl Frontend {
         &mut self,
         client: &Client,
         message: Message,
-        pools: &mut dyn LocalPools,
+
         cx: &mut Cx,
     ) -> Result<Accepted, Fault> {
         if message.fields.batch {
-            return self.accept_batch(client, message, pools, cx);
+            return self.accept_batch(client, message, cx);
         }
         match (shape::check(message)?, message.span(Field::Id)) {
             (Some(method), Some(_)) => {
-                let id = self.accept_call(client, message, method, None, Some(pools), cx)?;
+                let id = self.accept_call(client, message, method, None, cx)?;
                 let handle = if method == Method::Listen { Handle::Listen } else { Handle::Call };
                 Ok(Accepted::Pending(handle(id)))
             }
@@ -84,7 +75,7 @@ impl Frontend {
         &mut self,
         client: &Client,
         batch: Message,
-        pools: &mut dyn LocalPools,
+
         cx: &mut Cx,
     ) -> Result<Accepted, Fault> {
         let parts = batches::split(batch)?;
@@ -112,8 +103,7 @@ impl Frontend {
                 let _ = self.forward(client, message, part.0, cx);
                 continue;
             };
-            if let Err(fault) = self.accept_call(client, message, method, Some(id), Some(pools), cx)
-            {
+            if let Err(fault) = self.accept_call(client, message, method, Some(id), cx) {
                 let refusal = fault.render(Some(jsonrpc::id_of(message)));
                 self.calls.batches().call_ended(id, Some(&Splice::new(&refusal)), cx);
             }
@@ -156,7 +146,7 @@ impl Frontend {
         message: Message,
         method: Method,
         batch: Option<BatchId>,
-        pools: Option<&mut dyn LocalPools>,
+
         cx: &mut Cx,
     ) -> Result<CallId, Fault> {
         let (call, context) =
@@ -164,7 +154,7 @@ impl Frontend {
         let id = call.id;
         let params = client.mirror.filter(|_| call.revision.is_modern()).map(|all| all.params);
         match context {
-            Ok(context) => self.dispatch_call(call, context, message, params, pools, cx),
+            Ok(context) => self.dispatch_call(call, context, message, params, cx),
             Err(fault) => self.calls.refuse(&call, &fault, &mut self.sessions, cx),
         }
         Ok(id)
@@ -178,17 +168,17 @@ impl Frontend {
         client: ClientContext,
         message: Message,
         params: ParamSource,
-        pools: Option<&mut dyn LocalPools>,
+
         cx: &mut Cx,
     ) {
         let request = Request { call: &call, client: &client, message, params };
-        let Frontend { sessions, catalog, shared, .. } = self;
-        let route = dispatch::route(&request, sessions, catalog, shared, cx);
+        let Frontend { sessions, catalog, .. } = self;
+        let route = dispatch::route(&request, sessions, catalog, cx);
         if matches!(route, Ok(Route::Wait)) || call.method == Method::Listen {
             call.saved = Some(request.save());
         }
         match route {
-            Ok(Route::Send(to)) => self.send_to_pool(call, client, message, to, pools, cx),
+            Ok(Route::Send(to)) => self.send_to_pool(call, client, message, to, cx),
             Ok(Route::Answer(result)) => {
                 let body = jsonrpc::result(&call.client_id, &result);
                 self.complete_call(call, &Splice::new(&body), Outcome::OK, cx);
@@ -205,18 +195,12 @@ impl Frontend {
         client: ClientContext,
         message: Message,
         (target, grant): (Target, Grant),
-        pools: Option<&mut dyn LocalPools>,
+
         cx: &mut Cx,
     ) {
+        let session = client.owner.session();
+        let pool = target.address(&grant, session.is_some(), cx);
         let Target { server, rename, rewritten, pin } = target;
-        let (backend, key, session) = (grant.backend, grant.pool, client.owner.session());
-        let pool = match (pin, session) {
-            (Some(pin), _) => {
-                PoolAddress { loop_id: pin.loop_id, key: PoolKey { server: pin.server, ..key } }
-            }
-            (None, Some(_)) => PoolAddress { loop_id: backend.loop_for_session(cx.loop_id()), key },
-            (None, None) => PoolAddress { loop_id: backend.loop_for_call(cx.loop_id()), key },
-        };
         match session.map(|id| self.sessions.get(id)) {
             Some(Some(session)) => session.note_pool(pool),
             // It ended while the call was held, and the pool would never hear that it has left.
@@ -228,16 +212,13 @@ impl Frontend {
         }
         let (id, method, resume) = (call.id, call.method, pin.map(|pin| pin.resume));
         (call.server, call.pool) = (server, Some(pool));
-        call.filter = grant.filters_reply.then(|| backend.spec.clone());
+        call.filter = grant.filters_reply.then(|| grant.backend.spec.clone());
         self.calls.insert(call);
-        let call = PoolCall { id, method, client, rename, resume, internal: false };
-        if let Some(pools) = pools.filter(|_| cx.can_call_directly(pool.loop_id)) {
-            let message = rewritten.as_ref().map_or(message, OwnedMessage::message);
-            pools.submit_call(pool.key, call, message, cx);
-        } else {
-            let message = rewritten.unwrap_or_else(|| message.to_owned_message());
-            cx.send_to_pool(pool, ToPool::Call(call, message));
-        }
+        let request = rewritten.map_or(CowMessage::Borrowed(message), CowMessage::Owned);
+        cx.pass_call(
+            pool,
+            PoolCall { id, request, method, client, rename, resume, internal: false },
+        );
     }
 
     /// Dispatches the held calls again, since a list may have come or a wait run out.
@@ -248,14 +229,14 @@ impl Frontend {
             let SavedRequest { client, message, params } = *saved;
             let params = params.map(|params| move || params.clone());
             let params = params.as_ref().map(|params| params as _);
-            self.dispatch_call(call, client, message.message(), params, None, cx);
+            self.dispatch_call(call, client, message.message(), params, cx);
         }
     }
 
     /// Makes the changes that a few methods need in their replies, and ends the call.
     #[inline]
     fn complete_call(&mut self, mut call: Call, body: &Splice, mut outcome: Outcome, cx: &mut Cx) {
-        let Frontend { sessions, catalog, calls, shared } = self;
+        let Frontend { sessions, catalog, calls } = self;
         let modern = call.revision.is_modern();
         if !modern && outcome.reason == Reason::UnknownMethod {
             // A legacy client takes a 404 to mean that its session has ended.
@@ -284,7 +265,7 @@ impl Frontend {
                 Some(jsonrpc::edit(&body.to_vec(), "result", &changes))
             }
             method if outcome.resume.is_some() || method.is_task() => {
-                signed::wrap_reply(&call, &body.to_vec(), outcome, shared, cx)
+                signed::wrap_reply(&call, &body.to_vec(), outcome, cx)
             }
             _ => None,
         };
@@ -293,12 +274,12 @@ impl Frontend {
     }
 
     pub fn receive(&mut self, message: ToFrontend, cx: &mut Cx) {
-        let Frontend { sessions, catalog, calls, .. } = self;
+        let Frontend { sessions, catalog, calls } = self;
         match message {
-            ToFrontend::Reply { call, body, outcome } => {
+            ToFrontend::Reply(call, body, outcome) => {
                 self.deliver_reply(call, &Splice::new(&body), outcome, cx);
             }
-            ToFrontend::Event { call, session, body } => {
+            ToFrontend::Event(call, session, body) => {
                 calls.deliver_event(call, session, body, sessions, cx);
             }
             ToFrontend::ResourceUpdated(id, update) => {
@@ -337,21 +318,19 @@ impl Frontend {
                 sessions.close_stream(call.listener(), sink, cx);
             }
             Handle::Batch(batch) => calls.batches().client_left(batch),
-            Handle::Stream(id) => self.close_stream(id, sink, cx),
+            Handle::Stream(id) => {
+                // On `sse` and `stdio`, the stream was the only way for a reply to reach the client.
+                if sessions.get(id).is_some_and(|session| session.transport() != Transport::Http) {
+                    calls.cancel_session(id, None, sessions, cx);
+                }
+                sessions.close_stream(id, sink, cx);
+            }
         }
-    }
-
-    fn close_stream(&mut self, id: SessionId, sink: Sink, cx: &mut Cx) {
-        // On `sse` and `stdio`, the stream was the only way for a reply to reach the client.
-        if self.sessions.get(id).is_some_and(|session| session.transport() != Transport::Http) {
-            self.calls.cancel_session(id, None, &mut self.sessions, cx);
-        }
-        self.sessions.close_stream(id, sink, cx);
     }
 
     pub fn delete_session(&mut self, client: &Client, cx: &mut Cx) -> Result<(), Fault> {
         let id = self.sessions.find(client, cx)?;
-        self.shared.revoke_id(client, cx.plan);
+        signed_id::revoke(client, cx);
         let fault = Fault::new(Reason::UnknownSession, "the session was deleted").status(200);
         self.calls.cancel_session(id, Some(&fault), &mut self.sessions, cx);
         self.sessions.end(id, None, cx);

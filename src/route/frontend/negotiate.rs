@@ -6,13 +6,10 @@ use super::input::Client;
 use super::policy::Policy;
 use super::sessions::Sessions;
 use crate::config::Mode;
+use crate::mcp::jsonrpc::excerpt;
 use crate::mcp::{Capabilities, Fault, Level, Method, Reason, Revision, Transport, allows, mirror};
-use crate::route::client::{ClientContext, Profile};
-use crate::route::context::Cx;
 use crate::route::faults::invalid;
-use crate::route::ids::{CallId, EndpointId, Owner, SessionId};
-use crate::route::jsonrpc::excerpt;
-use crate::route::plan::Plan;
+use crate::route::{CallId, ClientContext, Cx, EndpointId, Owner, Plan, Profile, SessionId};
 use crate::wire::{Field, Message, Raw, quote};
 
 /// A session keeps the params of its `initialize`, so they are bounded.

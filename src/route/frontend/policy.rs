@@ -5,12 +5,8 @@ use std::sync::Arc;
 
 use super::call::Request;
 use crate::config::{Mode, Server};
-use crate::mcp::{Fault, Method, Reason, Revision};
-use crate::route::backend::Backend;
-use crate::route::client::Identity;
-use crate::route::ids::{EndpointId, PoolKey};
-use crate::route::plan::Plan;
-use crate::route::{faults, jsonrpc};
+use crate::mcp::{Fault, Method, Reason, Revision, jsonrpc};
+use crate::route::{Backend, EndpointId, Identity, Plan, PoolKey, faults};
 use crate::wire::Raw;
 
 /// The plan as it applies to one caller, speaking one revision.

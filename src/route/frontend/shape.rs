@@ -1,9 +1,8 @@
 //! Whether a client's message is well-formed JSON-RPC, and which era it speaks.
 
 use super::input::Client;
-use crate::mcp::{Fault, Method, Revision, Transport};
+use crate::mcp::{Fault, Method, Revision, Transport, jsonrpc};
 use crate::route::faults::invalid;
-use crate::route::jsonrpc;
 use crate::wire::{Field, Message, Raw};
 
 /// The method of a well-formed request or notification, or `None` for an answer.

@@ -5,13 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::call::{Call, Request};
 use super::policy::Policy;
-use super::shared::SharedState;
+
 use super::target::{Pin, Target};
-use crate::mcp::{Fault, Reason};
-use crate::route::context::Cx;
-use crate::route::ids::{Id, ServerId};
-use crate::route::jsonrpc;
-use crate::route::messages::{Outcome, Resume};
+use crate::mcp::{Fault, Reason, jsonrpc};
+use crate::route::{Cx, Id, Outcome, Resume, ServerId};
 use crate::wire::{Raw, quote};
 
 /// Written as an array, to keep it short: the caller's tag, the server's slug and id, the process,
@@ -27,18 +24,12 @@ fn state_binding(call: &Call) -> [&[u8]; 3] {
     [b"state", call.method.as_str().as_bytes(), &call.name]
 }
 
-fn caller_tag(call: &Call, shared: &SharedState) -> String {
-    shared.signer().sign(&call.identity.binding(&[b"caller"]), &[])
+fn caller_tag(call: &Call, cx: &Cx) -> String {
+    cx.shared.signer().sign(&call.identity.binding(&[b"caller"]), &[])
 }
 
 /// The reply with its state or task id wrapped, if it has one.
-pub fn wrap_reply(
-    call: &Call,
-    reply: &[u8],
-    outcome: Outcome,
-    shared: &SharedState,
-    cx: &Cx,
-) -> Option<Vec<u8>> {
+pub fn wrap_reply(call: &Call, reply: &[u8], outcome: Outcome, cx: &Cx) -> Option<Vec<u8>> {
     let result = Raw(reply).get("result")?;
     let with =
         |key, value: &str| jsonrpc::edit(reply, "result", &[(key, Some(quote(value).as_bytes()))]);
@@ -54,13 +45,13 @@ pub fn wrap_reply(
         Resume::Child(child) => (false, own.as_ref().map(|_| child.number())?),
     };
     let life = cx.plan.backend(call.server).map_or(0, |b| b.spec.timeout.as_secs() + 1);
-    let expiry = is_state.then(|| cx.unix_seconds() + life);
-    let (caller, slug) = (caller_tag(call, shared), cx.plan.slug(call.server).to_owned());
+    let expiry = is_state.then(|| cx.shared.unix_seconds(cx.now) + life);
+    let (caller, slug) = (caller_tag(call, cx), cx.plan.slug(call.server).to_owned());
     let payload =
-        Payload(caller, slug, call.pool?.key.server.0, shared.boot(), parked, id, expiry, own);
+        Payload(caller, slug, call.pool?.key.server.0, cx.shared.boot(), parked, id, expiry, own);
     let state = state_binding(call);
     let binding: &[&[u8]] = if is_state { &state } else { &TASK_BINDING };
-    Some(with(key, &shared.signer().sign(binding, &serde_json::to_vec(&payload).ok()?)))
+    Some(with(key, &cx.shared.signer().sign(binding, &serde_json::to_vec(&payload).ok()?)))
 }
 
 /// Checks a wrapped value. Returns the child's own value, and a target that is pinned to the child
@@ -70,11 +61,11 @@ fn unwrap(
     call: &Call,
     binding: &[&[u8]],
     signed: &[u8],
-    shared: &SharedState,
+
     cx: &Cx,
 ) -> Result<(Target, Option<String>), Fault> {
     let invalid = |why: &str| Fault::new(Reason::InvalidParams, format!("{what} {why}"));
-    let payload = shared.signer().open(binding, signed).filter(|_| call.revision.is_modern());
+    let payload = cx.shared.signer().open(binding, signed).filter(|_| call.revision.is_modern());
     let Some(Payload(caller, slug, server, boot, parked, id, expiry, own)) =
         payload.and_then(|payload| serde_json::from_slice(&payload).ok())
     else {
@@ -82,12 +73,12 @@ fn unwrap(
     };
     let backend = cx.plan.named(&slug).filter(|backend| {
         (call.endpoint.is_merged() || call.endpoint == backend.endpoint)
-            && caller == caller_tag(call, shared)
+            && caller == caller_tag(call, cx)
             && Policy::new(cx.plan, &call.identity, call.revision).sees(backend)
     });
     let backend = backend.ok_or_else(|| invalid("is not known").status(404))?;
-    let (ours, server) = (boot == shared.boot(), ServerId(server));
-    if expiry.is_some_and(|expiry| cx.unix_seconds() > expiry) || (parked && !ours) {
+    let (ours, server) = (boot == cx.shared.boot(), ServerId(server));
+    if expiry.is_some_and(|expiry| cx.shared.unix_seconds(cx.now) > expiry) || (parked && !ours) {
         return Err(invalid("has expired (timeout), or its call waits in another process"));
     }
     let (round, child) = (Id::from_number(id), Id::from_number(id));
@@ -103,11 +94,11 @@ pub fn open_state(
     request: &Request,
     state: Raw,
     target: &mut Target,
-    shared: &SharedState,
+
     cx: &Cx,
 ) -> Result<(), Fault> {
     let (call, state) = (request.call, state.unquoted().unwrap_or_default());
-    let (named, own) = unwrap("requestState", call, &state_binding(call), &state, shared, cx)?;
+    let (named, own) = unwrap("requestState", call, &state_binding(call), &state, cx)?;
     if named.server != target.server {
         return Err(Fault::new(Reason::InvalidParams, "requestState is from another server"));
     }
@@ -118,9 +109,9 @@ pub fn open_state(
 }
 
 /// The target of a request about a task, with the child's own id for the task.
-pub fn open_task(request: &Request, shared: &SharedState, cx: &Cx) -> Result<Target, Fault> {
+pub fn open_task(request: &Request, cx: &Cx) -> Result<Target, Fault> {
     let call = request.call;
-    let (mut target, own) = unwrap("taskId", call, &TASK_BINDING, &call.name, shared, cx)?;
+    let (mut target, own) = unwrap("taskId", call, &TASK_BINDING, &call.name, cx)?;
     target.edit(request.message, &[("taskId", own.as_ref().map(String::as_bytes))])?;
     Ok(target)
 }

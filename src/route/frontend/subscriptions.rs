@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use super::call::Call;
+use crate::mcp::jsonrpc::{self, SUBSCRIPTION_ID, Token};
 use crate::mcp::{Fault, Method, Reason};
-use crate::route::ids::{EndpointId, SessionId};
-use crate::route::jsonrpc::{self, SUBSCRIPTION_ID, Token};
+use crate::route::{EndpointId, SessionId};
 use crate::wire::{Field, Message, Raw, quote};
 
 const MAX_SUBSCRIPTIONS: usize = 1024;

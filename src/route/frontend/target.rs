@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::mcp::Fault;
-use crate::route::ids::{EndpointId, ServerId};
-use crate::route::jsonrpc;
-use crate::route::messages::Resume;
+use super::policy::Grant;
+use crate::mcp::{Fault, jsonrpc};
+use crate::route::{Cx, EndpointId, PoolAddress, PoolKey, Resume, ServerId};
 use crate::wire::{Message, OwnedMessage};
 
 pub enum Route<T> {
@@ -38,6 +37,16 @@ pub struct Pin {
 impl Target {
     pub fn new(server: EndpointId) -> Target {
         Target { server, rename: None, rewritten: None, pin: None }
+    }
+
+    /// The pool that the call goes to. All of a session's calls go to one loop's.
+    pub fn address(&self, grant: &Grant, in_session: bool, cx: &Cx) -> PoolAddress {
+        let (server, loop_id) = match self.pin {
+            Some(pin) => (pin.server, pin.loop_id),
+            None if in_session => (grant.pool.server, grant.backend.loop_for_session(cx.loop_id())),
+            None => (grant.pool.server, grant.backend.loop_for_call(cx.loop_id())),
+        };
+        PoolAddress { loop_id, key: PoolKey { server, ..grant.pool } }
     }
 
     /// Changes members of the request's params.

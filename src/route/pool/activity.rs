@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use crate::config::Server;
-use crate::route::context::Cx;
+use crate::route::Cx;
 
 pub struct Activity {
     /// False before a lazy server's first use, and after it has been idle.

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::child::Child;
 use super::members::Members;
-use crate::route::ids::ChildId;
+use crate::route::ChildId;
 
 /// Oldest first, and so sorted by id.
 #[derive(Default)]

@@ -12,10 +12,7 @@ use super::restart::{Departure, RestartPolicy, waiting_child};
 use crate::config::Mode;
 use crate::mcp::{Fault, Reason};
 use crate::observe::{ChildReport, ChildState, ServerReport};
-use crate::route::backend::{Backend, Health};
-use crate::route::client::TenantEnv;
-use crate::route::context::{Cx, Stop};
-use crate::route::ids::{ChildId, Sink};
+use crate::route::{Backend, ChildId, Cx, Health, Sink, Stop, TenantEnv};
 
 /// A delegate has no handshake, so one that has lived this long counts as started.
 const STARTED: Duration = Duration::from_secs(1);

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::mcp::Level;
-use crate::route::client::{ClientContext, Profile};
-use crate::route::ids::{ChildId, Map, Owner, SessionId};
+use crate::route::{ChildId, ClientContext, Map, Owner, Profile, SessionId};
 
 #[derive(Default)]
 pub struct Members {

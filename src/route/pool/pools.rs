@@ -11,13 +11,10 @@ use super::server_pool::Pool;
 use crate::mcp::{Fault, Reason};
 use crate::observe::Report;
 use crate::route::bridge::spent_state;
-use crate::route::client::Credentials;
-use crate::route::context::{Cx, LocalFrontend, LocalPools};
-use crate::route::faults;
-use crate::route::ids::{ChildId, Map, PoolKey, ServerId};
-use crate::route::messages::{Change, PoolCall, Resume, ToPool};
-use crate::route::plan::Plan;
-use crate::wire::Message;
+use crate::route::{
+    Change, ChildId, Credentials, Cx, LocalPools, Map, Plan, PoolCall, PoolKey, Resume, ServerId,
+    ToPool, faults,
+};
 
 #[derive(Default)]
 pub struct Pools {
@@ -55,7 +52,9 @@ impl Pools {
         // An envelope's request is admitted on this very loop, so no other can still send one.
         let plan = cx.plan;
         self.with_each_envelope(cx, |server, pool| {
-            plan.with_id(server).is_none().then(|| pool.retire());
+            if plan.with_id(server).is_none() {
+                pool.retire();
+            }
         });
     }
 
@@ -143,21 +142,17 @@ impl Pools {
     }
 
     #[inline]
-    pub fn child_frame(
-        &mut self,
-        child: ChildId,
-        line: &mut [u8],
-        frontend: &mut dyn LocalFrontend,
-        cx: &mut Cx,
-    ) {
+    pub fn child_frame(&mut self, child: ChildId, line: &mut [u8], cx: &mut Cx) {
         if let Some(&key) = self.by_child.get(&child) {
-            self.with_pool(key, cx, |pool, cx| pool.read_line(child, line, frontend, cx));
+            self.with_pool(key, cx, |pool, cx| pool.read_line(child, line, cx));
         }
     }
 
     pub fn child_departed(&mut self, child: ChildId, how: Departure, cx: &mut Cx) {
         if let Some(&key) = self.by_child.get(&child) {
-            how.is_final().then(|| self.by_child.remove(&child));
+            if how.is_final() {
+                self.by_child.remove(&child);
+            }
             self.with_pool(key, cx, |pool, cx| pool.child_departed(child, &how, cx));
         } else if let Some(server) = self.envelope_of(child) {
             self.with_envelope(server, cx, |pool, cx| pool.child_departed(child, &how, cx));
@@ -166,9 +161,9 @@ impl Pools {
 
     pub fn receive(&mut self, key: PoolKey, message: ToPool, cx: &mut Cx) {
         match message {
-            ToPool::Call(call, request) => self.submit_call(key, call, request.message(), cx),
-            ToPool::Watch { ref client, .. }
-                if self.open(key, &client.credentials, cx).is_err() => {}
+            ToPool::Call(call) => self.submit_call(key, call, cx),
+            ToPool::Watch(_, ref client, _) if self.open(key, &client.credentials, cx).is_err() => {
+            }
             message => self.with_pool(key, cx, |pool, cx| pool.receive(message, cx)),
         }
     }
@@ -236,7 +231,7 @@ impl Pools {
 
 impl LocalPools for Pools {
     #[inline]
-    fn submit_call(&mut self, key: PoolKey, call: PoolCall, request: Message, cx: &mut Cx) {
+    fn submit_call(&mut self, key: PoolKey, call: PoolCall, cx: &mut Cx) {
         let exists = self.pools.contains_key(&key);
         let opened = match call.resume {
             _ if exists && key.is_for_everybody() && !self.stopped => Ok(()),
@@ -246,8 +241,8 @@ impl LocalPools for Pools {
             _ => self.open(key, &call.client.credentials, cx),
         };
         match opened {
-            Ok(()) => self.with_pool(key, cx, |pool, cx| pool.submit(call, request, cx)),
-            Err(fault) => cx.send_refusal(call.id, request, &fault),
+            Ok(()) => self.with_pool(key, cx, |pool, cx| pool.submit(call, cx)),
+            Err(fault) => cx.send_answer(&call, Err(&fault)),
         }
     }
 }

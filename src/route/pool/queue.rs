@@ -4,14 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use crate::mcp::Fault;
-use crate::route::context::Cx;
-use crate::route::ids::{ChildId, Owner};
-use crate::route::messages::PoolCall;
-use crate::wire::OwnedMessage;
+use crate::route::{ChildId, Cx, Owner, PoolCall};
 
 pub struct Waiting {
-    pub call: PoolCall,
-    pub request: OwnedMessage,
+    pub call: PoolCall<'static>,
     /// When it times out. All wait equally long, so this also orders them by age.
     pub deadline: Instant,
 }
@@ -19,10 +15,6 @@ pub struct Waiting {
 impl Waiting {
     pub fn owner(&self) -> Owner {
         self.call.client.owner
-    }
-
-    pub fn refuse(&self, fault: &Fault, cx: &mut Cx) {
-        cx.send_refusal(self.call.id, self.request.message(), fault);
     }
 }
 
@@ -100,6 +92,6 @@ impl WaitQueue {
     /// Refuses the calls of `owner`, or with `None` all of them.
     pub fn refuse(&mut self, owner: Option<Owner>, fault: &Fault, cx: &mut Cx) {
         let refused = self.take(|waiting| owner.is_none_or(|owner| owner == waiting.owner()));
-        refused.iter().for_each(|waiting| waiting.refuse(fault, cx));
+        refused.iter().for_each(|waiting| cx.send_answer(&waiting.call, Err(fault)));
     }
 }

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::config::{Mode, Server};
 use crate::observe::{ChildReport, ChildState, ServerReport};
-use crate::route::context::Cx;
-use crate::route::ids::ChildId;
+use crate::route::{ChildId, Cx};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);

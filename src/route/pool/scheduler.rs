@@ -3,18 +3,17 @@
 
 use std::sync::Arc;
 
-use super::child::{self, Child, Clients, Observed};
+use super::child::{Child, Clients, EraHint, Observed, describe_server, is_about_server};
 use super::children::Children;
 use super::members::Members;
 use super::queue::{WaitQueue, Waiting};
 use crate::config::{Mode, Server};
-use crate::mcp::{Fault, Level, Reason, ServerInfo};
+use crate::mcp::{Fault, Level, Reason, ServerInfo, jsonrpc};
 use crate::route::bridge::{Parked, ParkedCalls, spent_state, translate_reply};
-use crate::route::client::ClientContext;
-use crate::route::context::{Cx, LocalFrontend};
-use crate::route::ids::{CallId, ChildId, Owner, RoundId, SessionId};
-use crate::route::messages::{PoolCall, Resume, ToFrontend};
-use crate::route::{faults, jsonrpc};
+use crate::route::{
+    CallId, ChildId, ClientContext, Cx, Owner, PoolCall, Resume, RoundId, SessionId, ToFrontend,
+    faults,
+};
 use crate::wire::Message;
 
 pub struct Scheduler {
@@ -40,8 +39,8 @@ impl Scheduler {
         &self.children
     }
 
-    pub fn children_mut(&mut self) -> (&mut Children, &Members) {
-        (&mut self.children, &self.members)
+    pub fn children_mut(&mut self) -> &mut Children {
+        &mut self.children
     }
 
     pub fn queue(&mut self) -> &mut WaitQueue {
@@ -94,30 +93,24 @@ impl Scheduler {
     /// Writes a call to a child, answers it, refuses it or queues it. `last_info` is from an
     /// earlier handshake, and describes the server for a client that has no ready child.
     #[inline]
-    pub fn submit(
-        &mut self,
-        call: PoolCall,
-        request: Message,
-        last_info: Option<&ServerInfo>,
-        cx: &mut Cx,
-    ) {
+    pub fn submit(&mut self, call: PoolCall, last_info: Option<&ServerInfo>, cx: &mut Cx) {
         if let Some(Resume::Parked(round)) = call.resume {
-            return self.resume_parked(round, call, request, cx);
+            return self.resume_parked(round, call, cx);
         }
         let bound = match call.client.owner.session().map(|id| self.join(id, &call.client, cx)) {
             Some(Ok(child)) => child,
-            Some(Err(fault)) => return cx.send_refusal(call.id, request, &fault),
+            Some(Err(fault)) => return cx.send_answer(&call, Err(&fault)),
             None => None,
         };
         if let Some(Resume::Child(child)) = call.resume
             && let Some(child) = self.children.get_mut(child).filter(|c| c.info().is_some())
         {
-            return child.start_call(call, request, &mut self.members, cx);
+            return child.start_call(call, &mut self.members, cx);
         }
-        if child::is_about_server(call.method) {
+        if is_about_server(call.method) {
             let own = bound.and_then(|child| self.children.get(child)?.info());
             if let Some(info) = own.map(|info| &**info).or(last_info) {
-                return child::describe_server(info, !self.is_shared(), &call, request, cx);
+                return cx.send_answer(&call, Ok(&describe_server(info, !self.is_shared(), &call)));
             }
         }
         let child = match bound {
@@ -127,44 +120,31 @@ impl Scheduler {
         };
         match child.filter(|child| child.has_room() && !self.queue.has_calls_for(Some(child.id())))
         {
-            Some(child) => self.start_call(child.id(), bound.is_some(), call, request, cx),
-            None => self.enqueue_call(bound, call, request, cx),
+            Some(child) => self.start_call(child.id(), bound.is_some(), call, cx),
+            None => self.enqueue_call(bound, call, cx),
         }
     }
 
     #[inline]
-    fn start_call(
-        &mut self,
-        child: ChildId,
-        is_bound: bool,
-        call: PoolCall,
-        request: Message,
-        cx: &mut Cx,
-    ) {
+    fn start_call(&mut self, child: ChildId, is_bound: bool, call: PoolCall, cx: &mut Cx) {
         if let Some(session) = call.client.owner.session().filter(|_| !is_bound) {
             self.bind(session, child, cx);
         }
         if let Some(child) = self.children.get_mut(child) {
-            child.start_call(call, request, &mut self.members, cx);
+            child.start_call(call, &mut self.members, cx);
         }
     }
 
-    fn enqueue_call(
-        &mut self,
-        child: Option<ChildId>,
-        call: PoolCall,
-        request: Message,
-        cx: &mut Cx,
-    ) {
+    fn enqueue_call(&mut self, child: Option<ChildId>, call: PoolCall, cx: &mut Cx) {
         // Even with `max-queue` 0, a server that starts on demand needs one call to start it.
         let most = self.spec.max_queue.max(usize::from(!self.children.has_shared_ready()));
         if self.queue.len() >= most && !call.internal {
             let cause = format_args!("{} calls are waiting (max-queue)", self.queue.len());
             let fault = faults::of_server(&self.spec, Reason::Overloaded, cause);
-            return cx.send_refusal(call.id, request, &fault);
+            return cx.send_answer(&call, Err(&fault));
         }
-        let (request, deadline) = (request.to_owned_message(), cx.after(self.spec.timeout));
-        self.queue.push(child, Waiting { call, request, deadline });
+        let deadline = cx.after(self.spec.timeout);
+        self.queue.push(child, Waiting { call: call.into_owned(), deadline });
     }
 
     /// Gives queued calls to the children that have room, oldest first.
@@ -178,57 +158,42 @@ impl Scheduler {
             match self.members.child_of(waiting.owner()) {
                 // An earlier call has bound its session to another child.
                 Some(bound) if bound != child => self.queue.push(Some(bound), waiting),
-                bound => {
-                    let Waiting { call, request, .. } = waiting;
-                    self.start_call(child, bound.is_some(), call, request.message(), cx);
-                }
+                bound => self.start_call(child, bound.is_some(), waiting.call, cx),
             }
         }
     }
 
     /// The retry of a parked call.
-    fn resume_parked(&mut self, round: RoundId, retry: PoolCall, request: Message, cx: &mut Cx) {
-        let Some(Parked { child, request: id, reply, .. }) = self.parked.take(round) else {
-            return cx.send_refusal(retry.id, request, &spent_state());
+    fn resume_parked(&mut self, round: RoundId, retry: PoolCall, cx: &mut Cx) {
+        let Some(Parked { child, request, reply, .. }) = self.parked.take(round) else {
+            return cx.send_answer(&retry, Err(&spent_state()));
         };
         if let Some((mut call, reply, info)) = reply {
-            call.take_over(retry, request);
+            call.take_over(retry);
             // A legacy child's reply can always be translated.
-            let _ = translate_reply(&call, reply.message(), child, &info, &self.spec, None, cx);
-            return;
-        }
-        let (call, child) = (retry.id, self.children.get_mut(child));
-        if !child.is_some_and(|child| child.unpark(id, (retry, request), &mut self.parked, cx)) {
+            let _ = translate_reply(&call, reply.message(), child, &info, &self.spec, cx);
+        } else if let Some(child) = self.children.get_mut(child).filter(|c| c.has_request(request))
+        {
+            child.unpark(request, retry, &mut self.parked, cx);
+        } else {
             let cause = "the child ended while the call waited for answers";
             let fault = faults::of_server(&self.spec, Reason::ChildExited, cause);
-            cx.send_refusal(call, request, &fault.status(200));
+            cx.send_answer(&retry, Err(&fault.status(200)));
         }
     }
 
     pub fn cancel(&mut self, call: CallId, cx: &mut Cx) {
-        let Scheduler { children, members, queue, .. } = self;
-        if !children.iter_mut().any(|child| child.cancel(call, members, cx))
-            && queue.take(|waiting| waiting.call.id == call).is_empty()
+        if !self.children.iter_mut().any(|child| child.cancel(call, cx))
+            && self.queue.take(|waiting| waiting.call.id == call).is_empty()
         {
-            children.iter_mut().for_each(|child| child.cancel_retry(call, members, cx));
+            self.children.iter_mut().for_each(|child| child.cancel_retry(call, cx));
         }
     }
 
-    #[inline]
-    pub fn read_line(
-        &mut self,
-        child: ChildId,
-        line: &mut [u8],
-        frontend: &mut dyn LocalFrontend,
-        cx: &mut Cx,
-    ) -> Observed {
-        let mut seen = Observed::default();
-        if let Some(child) = self.children.get_mut(child).filter(|child| !child.is_stopping()) {
-            let clients =
-                &mut Clients { members: &mut self.members, parked: &mut self.parked, frontend };
-            child.read_line(line, clients, &mut seen, cx);
-        }
-        seen
+    pub fn read_line(&mut self, child: ChildId, line: &mut [u8], cx: &mut Cx) -> Observed {
+        let clients = &mut Clients { members: &mut self.members, parked: &mut self.parked };
+        let child = self.children.get_mut(child).filter(|child| !child.is_stopping());
+        child.map_or(Observed::Nothing, |child| child.read_line(line, clients, cx))
     }
 
     /// Notes a session's call, and returns the child that it stays with.
@@ -260,17 +225,23 @@ impl Scheduler {
                 && !member.child().and_then(|child| self.children.get(child)).is_some_and(is_busy)
                 && !self.queue.has_unbound_call_of(Owner::Session(session))
         });
-        idle.map(|(session, member)| (member.last_call(), session))
-            .min()
-            .map(|(_, session)| session)
+        Some(idle.min_by_key(|&(session, member)| (member.last_call(), session))?.0)
     }
 
     /// Makes a session that has no child stay with this one, which takes on its subscriptions.
-    pub fn bind(&mut self, session: SessionId, child: ChildId, cx: &mut Cx) {
+    fn bind(&mut self, session: SessionId, child: ChildId, cx: &mut Cx) {
         if let Some(child) = self.children.get_mut(child)
             && self.members.bind(session, child.id())
         {
             child.watch_for(session, &self.members, cx);
+        }
+    }
+
+    /// In session mode, gives a session a child that no other has had.
+    pub fn dedicate(&mut self, session: SessionId, child: ChildId, era: EraHint, cx: &mut Cx) {
+        self.bind(session, child, cx);
+        if let Some(child) = self.children.get_mut(child) {
+            child.dedicate(session, &self.members, era, cx);
         }
     }
 
@@ -283,11 +254,9 @@ impl Scheduler {
         cx: &mut Cx,
     ) -> bool {
         let Ok(bound) = self.join(session, client, cx) else { return false };
-        self.members
-            .get_mut(session)
-            .into_iter()
-            .zip([uris])
-            .for_each(|(m, uris)| m.uris.extend(uris));
+        if let Some(member) = self.members.get_mut(session) {
+            member.uris.extend(uris);
+        }
         if let Some(child) = self.children.least_busy(&self.members).filter(|_| bound.is_none()) {
             self.bind(session, child.id(), cx);
         }
@@ -299,7 +268,7 @@ impl Scheduler {
 
     /// Gives a ready child the subscriptions of the sessions that have lost their own child, and of
     /// the listeners.
-    pub fn renew_watches(&mut self, id: ChildId, cx: &mut Cx) {
+    fn renew_watches(&mut self, id: ChildId, cx: &mut Cx) {
         let Scheduler { children, members, .. } = self;
         let Some(child) = children.get_mut(id) else { return };
         if let Some(session) = child.session() {
@@ -323,20 +292,27 @@ impl Scheduler {
         };
         let own = child.session().map(Owner::Session);
         let answered = self.queue.take(|waiting| {
-            child::is_about_server(waiting.call.method)
-                && own.is_none_or(|own| own == waiting.owner())
+            is_about_server(waiting.call.method) && own.is_none_or(|own| own == waiting.owner())
         });
-        for Waiting { call, request, .. } in answered {
-            child::describe_server(info, own.is_some(), &call, request.message(), cx);
+        for Waiting { call, .. } in answered {
+            cx.send_answer(&call, Ok(&describe_server(info, own.is_some(), &call)));
         }
     }
 
     /// Stops a child, and fails its calls with `fault`. Those that only waited for it wait for another.
-    pub fn fail_child(&mut self, id: ChildId, fault: &Fault, cx: &mut Cx) {
+    fn fail_child(&mut self, id: ChildId, fault: &Fault, cx: &mut Cx) {
         if let Some(child) = self.children.get_mut(id).filter(|child| !child.is_stopping()) {
-            child.stop(fault, &self.members, cx);
+            child.stop(fault, cx);
             self.queue.unbind(id);
             self.members.unbind_all(id);
+        }
+    }
+
+    /// The same for a child that has crashed. A sibling takes over its sessions' subscriptions.
+    pub fn child_crashed(&mut self, id: ChildId, fault: &Fault, cx: &mut Cx) {
+        self.fail_child(id, fault, cx);
+        if let Some(sibling) = self.children.least_busy(&self.members) {
+            self.renew_watches(sibling.id(), cx);
         }
     }
 
@@ -357,10 +333,8 @@ impl Scheduler {
     pub fn forward(&mut self, session: SessionId, message: Message, cx: &mut Cx) {
         let owner = Owner::Session(session);
         let Some(method) = jsonrpc::method_of(message) else {
-            return self
-                .children
-                .iter_mut()
-                .for_each(|child| child.take_answer(owner, message, cx));
+            self.children.iter_mut().for_each(|child| child.take_answer(owner, message, cx));
+            return;
         };
         if let Some(child) = self.child_of(session).and_then(|id| self.children.get_mut(id)) {
             child.take_notification(owner, method, message, cx);
@@ -376,23 +350,23 @@ impl Scheduler {
     ) {
         let Some(member) = self.members.get_mut(session) else { return };
         (member.level, member.streaming) = (level, streaming);
-        if let Some((child, level)) =
-            member.child().and_then(|id| self.children.get_mut(id)).zip(level)
-        {
+        let child = member.child().and_then(|id| self.children.get_mut(id));
+        if let Some((child, level)) = child.zip(level) {
             child.set_log_level(level, cx);
         }
     }
 
     pub fn input_closed(&mut self, session: SessionId, cx: &mut Cx) {
-        self.members.get_mut(session).into_iter().for_each(|member| member.input_closed = true);
-        self.children.iter_mut().for_each(|child| child.input_closed(session, &self.members, cx));
+        if let Some(member) = self.members.get_mut(session) {
+            member.input_closed = true;
+        }
+        self.children.iter_mut().for_each(|child| child.input_closed(session, cx));
     }
 
     /// The session has ended. Calls that a child has already are left to finish.
     pub fn leave(&mut self, session: SessionId, cx: &mut Cx) {
         let uris = self.members.remove(session).map(|member| member.uris).unwrap_or_default();
-        self.children.iter_mut().for_each(|child| child.session_left(session, uris.iter(), cx));
-        self.input_closed(session, cx);
+        self.children.iter_mut().for_each(|child| child.session_left(session, &uris, cx));
         if !self.is_shared() {
             let cause = "the session ended before its child was ready";
             let fault = faults::of_server(&self.spec, Reason::Unavailable, cause);
@@ -401,8 +375,12 @@ impl Scheduler {
         }
     }
 
-    /// Forgets every session and parked call.
-    pub fn forget_clients(&mut self) {
+    /// Stops every child, and forgets every session and parked call. Calls fail with `fault`.
+    pub fn stop(&mut self, fault: &Fault, cx: &mut Cx) {
+        for id in self.children.iter().map(Child::id).collect::<Vec<_>>() {
+            self.fail_child(id, fault, cx);
+        }
+        self.queue.refuse(None, fault, cx);
         (self.members, self.parked) = Default::default();
     }
 
@@ -417,11 +395,11 @@ impl Scheduler {
             };
             let awaited =
                 if awaits_handshake { "reply to the handshake" } else { "child was free" };
-            waiting.refuse(&faults::timeout(&self.spec, awaited), cx);
+            cx.send_answer(&waiting.call, Err(&faults::timeout(&self.spec, awaited)));
         }
         for Parked { child, request, .. } in self.parked.take_expired(cx) {
             if let Some(child) = self.children.get_mut(child) {
-                child.abandon(request, Reason::Timeout, &self.members, cx);
+                child.abandon(request, Reason::Timeout, cx);
             }
         }
     }

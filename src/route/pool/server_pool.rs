@@ -5,19 +5,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::activity::Activity;
-use super::child::{self, Child, EraHint, HandshakeFailure, Verdict};
+use super::child::{self, Child, EraHint, FailureKind, Observed, StartFailure, Verdict};
 use super::restart::{Departure, RestartPolicy, is_stable, waiting_child};
 use super::scheduler::Scheduler;
 use crate::config::Mode;
 use crate::mcp::{Fault, Reason, ServerInfo};
 use crate::observe::ServerReport;
-use crate::route::backend::{Backend, Health};
-use crate::route::client::TenantEnv;
-use crate::route::context::{Cx, LocalFrontend};
-use crate::route::faults;
-use crate::route::ids::{ChildId, Id, Owner, PoolKey, SessionId};
-use crate::route::messages::{ListSource, PoolCall, ToPool};
-use crate::wire::Message;
+use crate::route::{
+    Backend, ChildId, Cx, Health, Id, ListSource, Owner, PoolCall, PoolKey, SessionId, TenantEnv,
+    ToPool, faults,
+};
 
 pub struct Pool {
     backend: Arc<Backend>,
@@ -116,11 +113,11 @@ impl Pool {
     }
 
     #[inline]
-    pub fn submit(&mut self, call: PoolCall, request: Message, cx: &mut Cx) {
+    pub fn submit(&mut self, call: PoolCall, cx: &mut Cx) {
         self.activity.touch(cx.now);
         let is_healthy = || !self.restarts.last_start_failed() || self.backend.has_child();
         let describes = child::is_about_server(call.method) && self.is_shared() && is_healthy();
-        self.scheduler.submit(call, request, self.last_info.as_deref().filter(|_| describes), cx);
+        self.scheduler.submit(call, self.last_info.as_deref().filter(|_| describes), cx);
         if self.scheduler.queued() > 0 {
             self.activity.wake();
         }
@@ -128,15 +125,11 @@ impl Pool {
 
     pub fn receive(&mut self, message: ToPool, cx: &mut Cx) {
         match message {
-            ToPool::Call(call, request) => self.submit(call, request.message(), cx),
+            ToPool::Call(call) => self.submit(call, cx),
             ToPool::Cancel(call) => self.scheduler.cancel(call, cx),
-            ToPool::Forward(session, message) => {
-                self.scheduler.forward(session, message.message(), cx)
-            }
-            ToPool::Update { session, level, streaming } => {
-                self.scheduler.update(session, level, streaming, cx);
-            }
-            ToPool::Watch { session, client, uris } => {
+            ToPool::Forward(id, message) => self.scheduler.forward(id, message.message(), cx),
+            ToPool::Update(id, level, streaming) => self.scheduler.update(id, level, streaming, cx),
+            ToPool::Watch(session, client, uris) => {
                 self.activity.wake();
                 self.activity.touch(cx.now);
                 if self.scheduler.watch(session, &client, uris, cx) && !self.is_shared() {
@@ -148,30 +141,23 @@ impl Pool {
         }
     }
 
-    #[inline]
-    pub fn read_line(
-        &mut self,
-        child: ChildId,
-        line: &mut [u8],
-        frontend: &mut dyn LocalFrontend,
-        cx: &mut Cx,
-    ) {
-        let seen = self.scheduler.read_line(child, line, frontend, cx);
-        if let Some(slow) = seen.replied {
-            self.slow = slow;
-            self.restarts.child_replied();
-            self.activity.touch(cx.now);
-        }
-        if let Some(verdict) = seen.handshake {
-            self.handshake_ended(child, *verdict, cx);
+    pub fn read_line(&mut self, child: ChildId, line: &mut [u8], cx: &mut Cx) {
+        match self.scheduler.read_line(child, line, cx) {
+            Observed::Nothing => {}
+            Observed::HandshakeEnded(verdict) => self.handshake_ended(child, *verdict, cx),
+            Observed::Replied { slow } => {
+                self.slow = slow;
+                self.restarts.child_replied();
+                self.activity.touch(cx.now);
+            }
         }
     }
 
     pub fn tick(&mut self, cx: &mut Cx) {
         self.scheduler.expire(cx);
-        let ((children, members), mut verdicts) = (self.scheduler.children_mut(), Vec::new());
-        for child in children.iter_mut() {
-            verdicts.extend(child.tick(members, cx).map(|verdict| (child.id(), verdict)));
+        let mut verdicts = Vec::new();
+        for child in self.scheduler.children_mut().iter_mut() {
+            verdicts.extend(child.tick(cx).map(|verdict| (child.id(), verdict)));
             self.settled |= child.handshake().is_some_and(|handshake| handshake.is_overdue());
         }
         verdicts.into_iter().for_each(|(child, verdict)| self.handshake_ended(child, verdict, cx));
@@ -193,15 +179,13 @@ impl Pool {
         }
         if self.is_awake() {
             self.start_and_stop_children(cx);
-        } else {
-            if !self.key.is_for_everybody() {
-                // The tenant has given up its share of `max-children`, and must claim it again.
-                self.scheduler.forget_clients();
-            }
+        } else if self.key.is_for_everybody() {
             self.scheduler.stop_children(|_| true, cx);
+        } else {
+            // The tenant has given up its share of `max-children`, and its sessions must join again.
+            self.scheduler.stop(&self.fault(Reason::ChildExited, "the child was stopped"), cx);
         }
-        if let Some(shard) =
-            self.backend.shard(cx.loop_id()).filter(|_| self.key.is_for_everybody())
+        if let (Some(shard), true) = (self.backend.shard(cx.loop_id()), self.key.is_for_everybody())
         {
             shard.publish(self.health());
         }
@@ -226,10 +210,8 @@ impl Pool {
             while self.scheduler.children().running() < wanted && self.spawn(cx).is_some() {}
         } else {
             self.scheduler.stop_orphans(cx);
-            if ahead
-                && self.key.is_for_everybody()
-                && self.scheduler.children().unclaimed().is_none()
-            {
+            let keeps_spare = ahead && self.key.is_for_everybody();
+            if keeps_spare && self.scheduler.children().unclaimed().is_none() {
                 self.spawn(cx);
             }
         }
@@ -242,7 +224,7 @@ impl Pool {
             return None;
         }
         let (id, source) = (cx.new_id(), self.source());
-        self.scheduler.children_mut().0.add(Child::new(id, source, cx.now));
+        self.scheduler.children_mut().add(Child::new(id, source, cx.now));
         self.spawned.push(id);
         cx.out.spawn_child(id, &self.backend.spec, &self.env);
         Some(id)
@@ -254,31 +236,21 @@ impl Pool {
             return Some(own);
         }
         let id = self.scheduler.children().unclaimed().or_else(|| self.spawn(cx))?;
-        self.scheduler.bind(session, id, cx);
-        let (children, members) = self.scheduler.children_mut();
-        let child = children.get_mut(id)?;
-        child.dedicate(session);
-        if child.is_spare() {
-            child.begin_handshake(self.era, members, cx);
-        }
+        self.scheduler.dedicate(session, id, self.era, cx);
         Some(id)
     }
 
     pub fn child_spawned(&mut self, id: ChildId, pid: u32, cx: &mut Cx) {
-        let is_shared = self.is_shared();
-        let (children, members) = self.scheduler.children_mut();
-        let Some(child) = children.get_mut(id) else { return };
-        child.spawned(pid, cx.now);
-        if child.is_spare() && (is_shared || child.session().is_some()) {
-            child.begin_handshake(self.era, members, cx);
-        } else if child.is_spare() {
+        let Some(child) = self.scheduler.children_mut().get_mut(id) else { return };
+        child.spawned(pid, self.era, cx);
+        if child.is_spare() {
             log::debug!("server {:?}: spare child {pid} started", self.backend.spec.name);
             self.settled = true;
         }
     }
 
     fn handshake_ended(&mut self, id: ChildId, verdict: Verdict, cx: &mut Cx) {
-        let Some(child) = self.scheduler.children_mut().0.get_mut(id) else { return };
+        let Some(child) = self.scheduler.children_mut().get_mut(id) else { return };
         match verdict.map(Arc::new) {
             Ok(info) => {
                 child.become_ready(info.clone(), cx);
@@ -287,22 +259,17 @@ impl Pool {
                 self.restarts.child_started();
                 self.scheduler.child_ready(id, cx);
             }
-            Err(HandshakeFailure { message, blames_client: true, .. }) => {
+            Err(failure) if failure.kind == FailureKind::Client => {
                 let owner = child.session().map(Owner::Session);
-                let fault = self.fault(Reason::InvalidParams, message);
+                let fault = self.fault(Reason::InvalidParams, failure.message);
                 self.scheduler.queue().refuse(owner, &fault, cx);
                 self.scheduler.stop_children(|child| child.id() == id, cx);
             }
-            Err(HandshakeFailure { message, reason, .. }) => {
+            Err(failure) => {
                 // A tenant's child may quote its credential, and other callers read `/status`.
-                let cause = match self.key.is_for_everybody() {
-                    true => message.clone(),
-                    false => {
-                        "a user's child failed its handshake; only that user is told why".into()
-                    }
-                };
-                let hopeless = reason == Some(Reason::Unauthorized);
-                self.start_failed(id, StartFailure { cause, message, reason, hopeless }, cx);
+                let hidden = "a user's child failed its handshake; only that user is told why";
+                let cause = if self.key.is_for_everybody() { &failure.message } else { hidden };
+                self.start_failed(id, &failure, cause, cx);
             }
         }
     }
@@ -313,7 +280,7 @@ impl Pool {
         }
         let (name, cause) = (&self.backend.spec.name, how.cause(&self.backend.spec));
         let too_large = self.fault(Reason::TooLarge, &cause);
-        let Some(child) = self.scheduler.children_mut().0.get_mut(id) else { return };
+        let Some(child) = self.scheduler.children_mut().get_mut(id) else { return };
         if let Departure::TooLarge(Some(request)) = *how {
             child.fail_request(Id::from_number(request), &too_large, cx);
         }
@@ -326,30 +293,32 @@ impl Pool {
             self.scheduler.stop_children(|child| child.id() == id, cx);
         } else if child.info().is_some() || (child.is_spare() && is_stable(born, cx.now)) {
             log::warn!("server {name:?}: {cause}");
-            self.scheduler.fail_child(id, &self.fault(Reason::ChildExited, &cause), cx);
-            let (children, members) = self.scheduler.children_mut();
-            if let Some(sibling) = children.least_busy(members).map(Child::id) {
-                self.scheduler.renew_watches(sibling, cx);
+            self.scheduler.child_crashed(id, &self.fault(Reason::ChildExited, &cause), cx);
+            if hopeless {
+                self.restarts.park();
             }
-            hopeless.then(|| self.restarts.park());
             self.restarts.child_crashed(born, cause, cx);
         } else {
-            let message = cause.clone();
-            self.start_failed(id, StartFailure { cause, message, reason: None, hopeless }, cx);
+            let kind = if hopeless { FailureKind::Hopeless } else { FailureKind::Transient };
+            let failure = StartFailure { message: cause, reason: None, kind };
+            self.start_failed(id, &failure, &failure.message, cx);
         }
         if how.is_final() {
-            self.scheduler.children_mut().0.remove(id);
+            self.scheduler.children_mut().remove(id);
         }
     }
 
-    fn start_failed(&mut self, id: ChildId, failure: StartFailure, cx: &mut Cx) {
-        let StartFailure { cause, message, reason, hopeless } = failure;
+    /// The callers that wait are told the failure's own message. `cause` is for the operator.
+    fn start_failed(&mut self, id: ChildId, failure: &StartFailure, cause: &str, cx: &mut Cx) {
+        let StartFailure { message, reason, kind } = failure;
         let session = self.scheduler.children().get(id).and_then(Child::session);
         self.scheduler.stop_children(|child| child.id() == id, cx);
         (self.settled, self.era) = (true, EraHint::Unknown);
         let was_parked = self.restarts.is_parked();
-        hopeless.then(|| self.restarts.park());
-        self.restarts.start_failed(cause.clone(), cx);
+        if *kind == FailureKind::Hopeless {
+            self.restarts.park();
+        }
+        self.restarts.start_failed(cause.to_owned(), cx);
         let name = &self.backend.spec.name;
         if self.restarts.is_parked() && !was_parked {
             log::error!("server {name:?}: cannot start: {cause}; parked until a call or a reload");
@@ -364,12 +333,9 @@ impl Pool {
         };
         if session.is_some() || (self.is_shared() && given_up) {
             // A remote's 401 or 404 would tell our client to log in, or that its session has ended.
-            let fault = self
-                .fault(
-                    reason.unwrap_or(Reason::Unavailable),
-                    format_args!("cannot start: {message}"),
-                )
-                .status(Reason::Unavailable.status());
+            let reason = reason.unwrap_or(Reason::Unavailable);
+            let fault = self.fault(reason, format_args!("cannot start: {message}"));
+            let fault = fault.status(Reason::Unavailable.status());
             self.scheduler.queue().refuse(session.map(Owner::Session), &fault, cx);
         }
     }
@@ -391,11 +357,7 @@ impl Pool {
 
     /// Fails every call and stops every child, for good.
     pub fn stop(&mut self, cx: &mut Cx) {
-        for id in self.scheduler.children().iter().map(Child::id).collect::<Vec<_>>() {
-            self.scheduler.fail_child(id, &faults::draining(), cx);
-        }
-        self.scheduler.queue().refuse(None, &faults::draining(), cx);
-        self.scheduler.forget_clients();
+        self.scheduler.stop(&faults::draining(), cx);
         self.activity.sleep();
         self.activity.retire();
     }
@@ -436,15 +398,4 @@ impl Pool {
     pub fn scheduler(&self) -> &Scheduler {
         &self.scheduler
     }
-}
-
-struct StartFailure {
-    /// For the log and `/status`.
-    cause: String,
-    /// For the callers that were waiting.
-    message: String,
-    /// Set where the child is a relay that gave one.
-    reason: Option<Reason>,
-    /// Starting it again will not help.
-    hopeless: bool,
 }

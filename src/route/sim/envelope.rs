@@ -15,8 +15,10 @@ use crate::access::Signer;
 use crate::config::{Config, Server};
 use crate::mcp::{Method, Reason, Transport};
 use crate::observe::Record;
-use crate::route::{Backend, ChildId, Departure, EnvelopeOutcome, Outbox, Plan, Router};
-use crate::route::{SharedState, Sink, TenantEnv};
+use crate::route::{
+    Backend, ChildId, Departure, EnvelopeOutcome, Plan, Router, Routing, SharedState, Sink,
+    TenantEnv,
+};
 
 struct Sim {
     rng: Rng,
@@ -43,8 +45,8 @@ fn config(rng: &mut Rng) -> Config {
 
 pub fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<(), Breach> {
     let (mut rng, now) = (Rng::with_seed(seed), Instant::now());
-    let shared = Arc::new(SharedState::new(Signer::new(b"secret"), seed, 1));
-    let router = Router::new(0, Arc::new(Plan::new(config(&mut rng), None)), shared, (now, 0));
+    let shared = Arc::new(SharedState::new(Signer::new(b"secret"), seed, (now, 0), 1));
+    let router = Router::new(0, Arc::new(Plan::new(config(&mut rng), None)), shared, now);
     let (children, requests, ledger) = Default::default();
     let mut sim = Sim { rng, now, router, children, requests, ledger, sabotage };
     (0..60).for_each(|step| sim.act(Sink(step)));
@@ -56,7 +58,7 @@ pub fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<(), Breach> {
     sim.ledger.check(sim.requests.is_empty(), Invariant::EndsOnce, "a request has no child", b"");
     let is_ready = sim.router.plan().backends[0].is_ready();
     sim.ledger.check(is_ready, Invariant::Recovers, "the envelope is not ready", b"");
-    sim.on(|router, now, out| router.stop(now, out));
+    sim.on(|router| router.stop());
     sim.settle();
     let is_empty = sim.children.is_empty() && sim.router.leftovers().is_empty();
     sim.ledger.check(is_empty, Invariant::NothingLeft, "an envelope's child or pool", b"");
@@ -70,20 +72,18 @@ impl Sim {
         match (self.rng.u32(..16), child, request) {
             (0..5, ..) => self.begin(new),
             (5..8, _, Some(sink)) => self.end(sink),
-            (8..10, Some(id), _) => {
-                self.on(|router, now, out| router.child_spawned(id, 1, now, out))
-            }
+            (8..10, Some(id), _) => self.on(|router| router.child_spawned(id, 1)),
             // The reactor holds back the exit of a child that has a request.
             (10..13, Some(id), _) if self.children[&id].killed || !self.children[&id].used => {
                 self.exit(id)
             }
             (13, ..) => {
                 let plan = Arc::new(Plan::new(config(&mut self.rng), Some(self.router.plan())));
-                self.on(|router, now, out| router.reload(plan, now, out));
+                self.on(|router| router.reload(plan));
             }
             _ => {
                 self.now += Duration::from_millis(setup::pick(&mut self.rng, &[1, 300, 12_000]));
-                self.on(|router, now, out| router.tick(now, out));
+                self.on(|router| router.tick());
             }
         }
     }
@@ -93,9 +93,7 @@ impl Sim {
         let backend = self.router.plan().backends[0].clone();
         self.requests
             .insert(sink, (backend.clone(), backend.tenant_env(&identity.credentials), None));
-        if self.on(|router, now, out| router.begin_envelope(&backend, &identity, sink, now, out))
-            != Some(Ok(()))
-        {
+        if self.on(|router| router.begin_envelope(&backend, &identity, sink)) != Some(Ok(())) {
             self.end(sink);
         }
     }
@@ -116,13 +114,13 @@ impl Sim {
             bytes_out,
             outcome: reason,
         };
-        self.on(|router, now, out| router.end_envelope(&backend, outcome, &record, now, out));
+        self.on(|router| router.end_envelope(&backend, outcome, &record));
     }
 
     fn exit(&mut self, id: ChildId) {
         self.children.remove(&id);
         let how = Departure::Exited { code: Some(1), how: "1".into() };
-        self.on(|router, now, out| router.child_departed(id, how, now, out));
+        self.on(|router| router.child_departed(id, how));
     }
 
     /// Lets children start and exit as told, and time pass, until a request has a child or the
@@ -134,7 +132,7 @@ impl Sim {
             {
                 match killed {
                     true => self.exit(id),
-                    false => self.on(|router, now, out| router.child_spawned(id, 1, now, out)),
+                    false => self.on(|router| router.child_spawned(id, 1)),
                 }
             }
             if let Some((&sink, _)) = self.requests.iter().find(|(_, request)| request.2.is_some())
@@ -142,13 +140,13 @@ impl Sim {
                 return Some(sink);
             }
             self.now = self.now.max(self.router.wake_at()?);
-            self.on(|router, now, out| router.tick(now, out));
+            self.on(|router| router.tick());
         }
     }
 
-    fn on<T>(&mut self, event: impl FnOnce(&mut Router, Instant, &mut dyn Outbox) -> T) -> T {
+    fn on<T>(&mut self, event: impl FnOnce(&mut Routing) -> T) -> T {
         let mut actions = Vec::new();
-        let value = event(&mut self.router, self.now, &mut actions);
+        let value = event(&mut self.router.at(self.now, &mut actions));
         for action in actions {
             let instead = Sabotage::apply(self.sabotage, action, &self.ledger);
             instead.into_iter().for_each(|action| self.carry_out(action));

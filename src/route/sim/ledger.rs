@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use super::Seen;
-use crate::mcp::{Method, Reason};
-use crate::route::{Handle, TenantEnv, jsonrpc};
+use crate::mcp::{Method, Reason, jsonrpc};
+use crate::route::{Handle, TenantEnv};
 use crate::wire::{Field, Message, Raw};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,8 +2,7 @@
 
 use super::ledger::{Invariant, Ledger, nonces};
 use super::world::{Action, Sent};
-use crate::route::RouterMsg;
-use crate::route::messages::ToPool;
+use crate::route::{RouterMsg, ToPool};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Sabotage {
@@ -79,7 +78,7 @@ impl Sabotage {
             }
             (
                 Sabotage::LoseWatches,
-                Action::Message(_, RouterMsg::ToPool(_, ToPool::Watch { .. })),
+                Action::Message(_, RouterMsg::ToPool(_, ToPool::Watch(..))),
             )
             | (Sabotage::LoseLeaves, Action::Message(_, RouterMsg::ToPool(_, ToPool::Leave(_))))
             | (Sabotage::SpareChildren, Action::Stop(_)) => vec![],

@@ -107,7 +107,7 @@ impl World {
         let before = timeouts(self);
         self.now = self.next_wake().unwrap_or(self.now + LONGEST_IDLE) - Duration::from_nanos(1);
         for loop_id in 0..self.routers.len() {
-            self.on(loop_id, |router, now, out| router.tick(now, out));
+            self.on(loop_id, |router| router.tick());
         }
         while self.deliver() {}
         self.ledger.check(
@@ -199,9 +199,9 @@ impl World {
         self.say(format_args!("stopping"), b"");
         for stop in [false, true] {
             for loop_id in 0..self.routers.len() {
-                self.on(loop_id, |router, now, out| match stop {
-                    true => router.stop(now, out),
-                    false => router.drain(now, out),
+                self.on(loop_id, |router| match stop {
+                    true => router.stop(),
+                    false => router.drain(),
                 });
                 self.deliver();
                 self.some_child_acts();

@@ -14,7 +14,7 @@ use super::setup;
 use crate::access::Signer;
 use crate::config::{Mode, Server};
 use crate::route::{
-    ChildId, Outbox, Plan, Router, RouterMsg, SharedState, Sink, Stop, TenantEnv, ToClient,
+    ChildId, Outbox, Plan, Router, RouterMsg, Routing, SharedState, Sink, Stop, TenantEnv, ToClient,
 };
 use crate::wire::{OwnedMessage, Splice};
 
@@ -99,8 +99,9 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let plan = Arc::new(Plan::new(setup::config(&mut rng), None));
         let (loops, now) = (plan.config.threads, Instant::now());
-        let shared = Arc::new(SharedState::new(Signer::new(b"secret"), seed, loops));
-        let router = |loop_id| Router::new(loop_id, plan.clone(), shared.clone(), (now, 1 << 30));
+        let shared =
+            Arc::new(SharedState::new(Signer::new(b"secret"), seed, (now, 1 << 30), loops));
+        let router = |loop_id| Router::new(loop_id, plan.clone(), shared.clone(), now);
         let world = World {
             mischief: setup::pick(&mut rng, &[None, Some(60), Some(60), Some(15), Some(4)]),
             rng,
@@ -146,13 +147,9 @@ impl World {
     }
 
     /// Gives one router an event, and carries out what it asks for.
-    pub fn on<T>(
-        &mut self,
-        loop_id: usize,
-        event: impl FnOnce(&mut Router, Instant, &mut dyn Outbox) -> T,
-    ) -> T {
+    pub fn on<T>(&mut self, loop_id: usize, event: impl FnOnce(&mut Routing) -> T) -> T {
         let mut actions = Vec::new();
-        let value = event(&mut self.routers[loop_id], self.now, &mut actions);
+        let value = event(&mut self.routers[loop_id].at(self.now, &mut actions));
         for action in actions {
             let instead = Sabotage::apply(self.sabotage, action, &self.ledger);
             instead.into_iter().for_each(|action| self.carry_out(loop_id, action));
@@ -214,7 +211,7 @@ impl World {
         };
         let (from, to) = (queue / self.routers.len(), queue % self.routers.len());
         self.say(format_args!("mail {from} -> {to}"), b"");
-        self.on(to, |router, now, out| router.receive(mail, now, out));
+        self.on(to, |router| router.receive(mail));
         true
     }
 
@@ -223,7 +220,7 @@ impl World {
         let is_due = |router: &Router| router.wake_at().is_some_and(|at| at <= self.now);
         let Some(loop_id) = self.routers.iter().position(is_due) else { return false };
         self.say(format_args!("tick {loop_id}"), b"");
-        self.on(loop_id, |router, now, out| router.tick(now, out));
+        self.on(loop_id, |router| router.tick());
         true
     }
 
@@ -237,6 +234,6 @@ impl World {
         self.say_plan();
         self.ledger.note("reload");
         let plan = self.plan.clone();
-        self.on(0, |router, now, out| router.reload(plan, now, out));
+        self.on(0, |router| router.reload(plan));
     }
 }

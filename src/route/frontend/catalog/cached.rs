@@ -4,11 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::config::Server;
-use crate::mcp::Reason;
-use crate::route::context::Cx;
-use crate::route::ids::CallId;
-use crate::route::jsonrpc;
+use crate::mcp::{Reason, jsonrpc};
 use crate::route::lists::{LastList, List, ListKind};
+use crate::route::{CallId, Cx};
 use crate::wire::Raw;
 
 const MAX_PAGES: usize = 10_000;

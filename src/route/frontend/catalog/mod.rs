@@ -12,53 +12,49 @@ use super::call::Request;
 use super::policy::filter_tools;
 use crate::config::Mode;
 use crate::mcp::{Fault, Method, Revision};
-use crate::route::backend::Backend;
-use crate::route::client::{ClientContext, Profile};
-use crate::route::context::Cx;
-use crate::route::ids::{CallId, Map, PoolAddress, PoolKey, SessionId};
-use crate::route::jsonrpc;
-use crate::route::lists::{Entry, List, ListKind};
-use crate::route::messages::{ListSource, PoolCall, ToPool};
-use crate::route::plan::Plan;
+
+use crate::route::lists::{List, ListKind, Name};
+use crate::route::{
+    Backend, CallId, ClientContext, Cx, ListSource, Map, Plan, PoolAddress, PoolCall, PoolKey,
+    Profile, SessionId, ToPool,
+};
 use crate::wire::{Field, Raw, Splice};
 
 /// How long a list waits for a newer copy of one that we have, and how long a call waits for a
 /// list to check its headers against.
 const REFRESH_WAIT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy)]
-pub enum Name<'a> {
-    Merged(&'a [u8]),
-    Own(&'a [u8]),
-}
-
-pub enum Found<T> {
-    Here(T),
+pub enum Found {
+    /// With the server's own name for it, as a JSON string.
+    Here(Arc<[u8]>),
     Missing,
     Wait,
     /// The server has never given its list, for this cause.
     Failed(String),
 }
 
-impl Found<&Entry> {
-    #[inline]
-    fn own_name(self) -> Found<Arc<[u8]>> {
-        match self {
-            Found::Here(entry) => Found::Here(entry.own.clone()),
-            Found::Missing => Found::Missing,
-            Found::Wait => Found::Wait,
-            Found::Failed(cause) => Found::Failed(cause),
-        }
-    }
-}
-
 /// Whose lists: a pool's, or in session mode one session's.
 type Key = (PoolKey, Option<SessionId>);
 
-#[inline]
-fn key_of(backend: &Backend, request: &Request) -> Key {
-    let session = request.client.owner.session().filter(|_| backend.spec.mode == Mode::Session);
-    (backend.pool_key(&request.client.credentials), session)
+/// One list of one server, as a request needs it.
+#[derive(Clone, Copy)]
+pub struct Query<'a> {
+    backend: &'a Arc<Backend>,
+    request: &'a Request<'a>,
+    kind: ListKind,
+    key: Key,
+}
+
+impl<'a> Query<'a> {
+    pub fn new(backend: &'a Arc<Backend>, request: &'a Request, kind: ListKind) -> Query<'a> {
+        let session = request.client.owner.session().filter(|_| backend.spec.mode == Mode::Session);
+        Query {
+            backend,
+            request,
+            kind,
+            key: (backend.pool_key(&request.client.credentials), session),
+        }
+    }
 }
 
 /// Whether every client sees the same lists, on whichever loop it is.
@@ -93,14 +89,7 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    #[inline]
-    fn cached(
-        &mut self,
-        key: Key,
-        backend: &Arc<Backend>,
-        request: &Request,
-        kind: ListKind,
-    ) -> &mut CachedList {
+    fn cached(&mut self, Query { backend, request, kind, key }: Query) -> &mut CachedList {
         let lists = self.all.entry(key).or_insert_with(|| {
             let source = ListSource { backend: backend.clone(), pool: key.0, session: key.1 };
             Box::new(Lists { source, client: request.client.clone(), by_kind: Default::default() })
@@ -108,105 +97,67 @@ impl Catalog {
         &mut lists.by_kind[kind as usize]
     }
 
-    pub fn list(&self, backend: &Backend, request: &Request, kind: ListKind) -> Option<&List> {
-        self.all.get(&key_of(backend, request))?.by_kind[kind as usize].list()
+    pub fn list(&self, query: Query) -> Option<&List> {
+        self.all.get(&query.key)?.by_kind[query.kind as usize].list()
     }
 
-    pub fn mark_shown(&mut self, backend: &Arc<Backend>, request: &Request, kind: ListKind) {
-        self.cached(key_of(backend, request), backend, request, kind).mark_shown();
+    pub fn mark_shown(&mut self, query: Query) {
+        self.cached(query).mark_shown();
     }
 
     /// Fetches the list if it is out of date. False while the request should wait for that.
-    pub fn refresh(
-        &mut self,
-        backend: &Arc<Backend>,
-        request: &Request,
-        kind: ListKind,
-        wait: Duration,
-        cx: &mut Cx,
-    ) -> bool {
-        let key = key_of(backend, request);
-        let cached = self.cached(key, backend, request, kind);
-        if is_common(key) && !backend.has_child() {
-            backend.last_lists.get(kind).into_iter().for_each(|last| cached.adopt(last, cx.now));
+    pub fn refresh(&mut self, query: Query, wait: Duration, cx: &mut Cx) -> bool {
+        let (Query { backend, request, kind, key }, cached) = (query, self.cached(query));
+        if is_common(key)
+            && !backend.has_child()
+            && let Some(last) = backend.last_lists.get(kind)
+        {
+            cached.adopt(last, cx.now);
         }
         if !cached.is_outdated(request.call.id, Duration::ZERO, cx.now) {
             return true;
         }
         self.fetch(key, kind, cx);
-        let cached = self.cached(key, backend, request, kind);
+        let cached = self.cached(query);
         let wait = if cached.list().is_some() { wait.min(REFRESH_WAIT) } else { wait };
         let since = cached.fetch_started().unwrap_or(cx.now).min(request.call.started);
         cached.failure().is_some() || cx.is_due(since + wait)
     }
 
-    /// Looks a name up. A hit does not wait for a newer list; a miss does.
-    #[inline]
-    fn find(
-        &mut self,
-        backend: &Arc<Backend>,
-        request: &Request,
-        kind: ListKind,
-        name: Name,
-        cx: &mut Cx,
-    ) -> Found<&Entry> {
-        let merged = matches!(name, Name::Merged(_));
-        let (Name::Merged(name) | Name::Own(name)) = name;
-        let key = key_of(backend, request);
-        let cached = self.cached(key, backend, request, kind);
-        let hit = cached.list().is_some_and(|list| list.get(name, merged).is_some());
+    /// Looks a name up, and for a tool checks the call's `Mcp-Param-*` headers against its arguments.
+    /// A hit does not wait for a newer list; a miss does.
+    pub fn lookup(&mut self, query: Query, name: Name, cx: &mut Cx) -> Result<Found, Fault> {
+        let (Query { backend, request, kind, key }, cached) = (query, self.cached(query));
+        let hit = cached.list().is_some_and(|list| list.get(name).is_some());
         if (!hit || cached.is_stale()) && cached.is_outdated(request.call.id, REFETCH, cx.now) {
             // On the server's own route a call can go without the list. So it waits only briefly,
             // unless it would have to wait for a child to start anyway.
-            let optional = !merged
+            let optional = matches!(name, Name::Own(_))
                 && (cached.failure().is_some() || backend.has_child() || !key.0.is_for_everybody());
             self.fetch(key, kind, cx);
-            let started = self.cached(key, backend, request, kind).fetch_started();
+            let started = self.cached(query).fetch_started();
             if !hit && started.is_some_and(|at| !(optional && cx.is_due(at + REFRESH_WAIT))) {
-                return Found::Wait;
+                return Ok(Found::Wait);
             }
         }
-        let cached = self.cached(key, backend, request, kind);
-        match (cached.list(), cached.failure()) {
-            (None, Some(cause)) => Found::Failed(cause.clone()),
-            (list, _) => {
-                list.and_then(|list| list.get(name, merged)).map_or(Found::Missing, Found::Here)
-            }
-        }
-    }
-
-    /// The server's own name for a merged one, as a JSON string.
-    pub fn own_name(
-        &mut self,
-        backend: &Arc<Backend>,
-        request: &Request,
-        kind: ListKind,
-        merged: &[u8],
-        cx: &mut Cx,
-    ) -> Found<Arc<[u8]>> {
-        self.find(backend, request, kind, Name::Merged(merged), cx).own_name()
-    }
-
-    /// Finds the server's own name for a tool, and checks the call's `Mcp-Param-*` headers against
-    /// its arguments.
-    #[inline]
-    pub fn check_tool(
-        &mut self,
-        backend: &Arc<Backend>,
-        request: &Request,
-        name: Name,
-        cx: &mut Cx,
-    ) -> Result<Found<Arc<[u8]>>, Fault> {
-        let found = self.find(backend, request, ListKind::Tools, name, cx);
-        if let (Found::Here(tool), Some(headers)) = (&found, request.params)
-            && !tool.params.is_empty()
-            && let Err(fault) = tool.params.check(request.message.get(Field::Arguments), &headers())
+        let cached = self.cached(query);
+        let Some(list) = cached.list() else {
+            return Ok(cached.failure().cloned().map_or(Found::Missing, Found::Failed));
+        };
+        let Some(entry) = list.get(name) else { return Ok(Found::Missing) };
+        if let Some(headers) = request.params.filter(|_| kind == ListKind::Tools)
+            && !entry.params.is_empty()
+            && let Err(fault) =
+                entry.params.check(request.message.get(Field::Arguments), &headers())
         {
             // The client may know a newer schema than ours.
-            let is_current = self.refresh(backend, request, ListKind::Tools, REFRESH_WAIT, cx);
-            return if is_current { Err(fault) } else { Ok(Found::Wait) };
+            return if self.refresh(query, REFRESH_WAIT, cx) {
+                Err(fault)
+            } else {
+                Ok(Found::Wait)
+            };
         }
-        Ok(found.own_name())
+        Ok(Found::Here(entry.own.clone()))
     }
 
     fn fetch(&mut self, key: Key, kind: ListKind, cx: &mut Cx) {
@@ -218,21 +169,20 @@ impl Catalog {
 
     fn request_page(&mut self, key: Key, kind: ListKind, cursor: Option<Raw>, cx: &mut Cx) {
         let Some(lists) = self.all.get(&key) else { return };
-        let (id, method) = (cx.new_id(), kind.method());
         let params = Raw(b"{}").edit(&[("cursor", cursor.map(|cursor| cursor.0))]);
-        let Ok(request) = jsonrpc::scan(jsonrpc::request(id, method, &params)) else { return };
-        let client = if key.1.is_some() {
-            lists.client.clone()
+        let Some(mut call) = PoolCall::internal(cx.new_id(), kind.method(), &params) else {
+            return;
+        };
+        if key.1.is_some() {
+            call.client = lists.client.clone();
         } else {
             // Some servers choose their tools by the capabilities declared to them.
             let declared = lists.source.backend.spec.capabilities;
-            let profile = Some(Profile::plain(Revision::NEWEST_LEGACY, declared));
-            let credentials = lists.client.credentials.clone();
-            ClientContext { profile, credentials, ..ClientContext::gateway(id) }
-        };
-        let call = PoolCall { id, method, client, rename: None, resume: None, internal: true };
-        cx.send_to_pool(lists.pool(cx), ToPool::Call(call, request));
-        self.requests.insert(id, (key, kind));
+            call.client.profile = Some(Profile::plain(Revision::NEWEST_LEGACY, declared));
+            call.client.credentials = lists.client.credentials.clone();
+        }
+        self.requests.insert(call.id, (key, kind));
+        cx.send_to_pool(lists.pool(cx), ToPool::Call(call));
     }
 
     /// Takes in a reply, if it is to the request for a page. Where that ends a fetch, returns the

@@ -2,6 +2,7 @@
 //! A session is found only by the caller, endpoint and transport that made it.
 
 mod session;
+pub mod signed_id;
 mod streams;
 
 use std::sync::Arc;
@@ -11,18 +12,16 @@ pub use session::Session;
 
 use super::call::Call;
 use super::input::Client;
-use super::shared::SharedState;
+
 use super::subscriptions::{LISTS, Subscriptions};
 use crate::mcp::{Fault, Method, Reason, Transport};
-use crate::route::client::Profile;
-use crate::route::context::{Cx, ToClient};
-use crate::route::faults;
-use crate::route::ids::{EndpointId, Map, SessionId, Sink};
-use crate::route::messages::{ListSource, RouterMsg, ToFrontend};
-use crate::route::plan::Plan;
+use crate::route::{
+    Cx, EndpointId, ListSource, Map, Plan, Profile, RouterMsg, SessionId, Sink, ToClient,
+    ToFrontend, faults,
+};
 
+#[derive(Default)]
 pub struct Sessions {
-    shared: Arc<SharedState>,
     all: Map<SessionId, Box<Session>>,
     /// Listeners are not here, and do not count against `max-sessions`.
     by_signed_id: Map<Arc<[u8]>, SessionId>,
@@ -43,11 +42,6 @@ fn idle_limit(plan: &Plan, endpoint: EndpointId) -> Duration {
 }
 
 impl Sessions {
-    pub fn new(shared: Arc<SharedState>) -> Sessions {
-        let (all, by_signed_id) = Default::default();
-        Sessions { shared, all, by_signed_id, streaming: 0, draining: false }
-    }
-
     #[inline]
     pub fn get(&mut self, id: SessionId) -> Option<&mut Session> {
         self.all.get_mut(&id).map(|session| &mut **session)
@@ -64,7 +58,7 @@ impl Sessions {
     }
 
     fn publish_counts(&self, cx: &Cx) {
-        self.shared.publish(cx.loop_id(), self.count(), self.count() - self.streaming);
+        cx.shared.publish(cx.loop_id(), self.count(), self.count() - self.streaming);
     }
 
     /// The session that the client names. One that idled out, or began in another process, is
@@ -74,17 +68,12 @@ impl Sessions {
         let unknown = || {
             Fault::new(Reason::UnknownSession, "the session is not known; send initialize again")
         };
-        let signed_id = client.session.ok_or_else(|| {
+        let given = client.session.ok_or_else(|| {
             faults::invalid("the request has no Mcp-Session-Id header; send initialize first")
         })?;
-        let Some(&id) = self.by_signed_id.get(signed_id) else {
-            let profile = self.shared.open_id(client, signed_id, cx).ok_or_else(unknown)?;
-            return self.insert(
-                client,
-                String::from_utf8_lossy(signed_id).into(),
-                Some(profile),
-                cx,
-            );
+        let Some(&id) = self.by_signed_id.get(given) else {
+            let profile = signed_id::open(client, given, cx).ok_or_else(unknown)?;
+            return self.insert(client, String::from_utf8_lossy(given).into(), Some(profile), cx);
         };
         let is_own = self.get(id).is_some_and(|session| session.visit(client, cx.now));
         if is_own { Ok(id) } else { Err(unknown()) }
@@ -97,7 +86,7 @@ impl Sessions {
         profile: Arc<Profile>,
         cx: &mut Cx,
     ) -> Result<SessionId, Fault> {
-        self.insert(client, self.shared.mint_id(client, Some(&profile), cx), Some(profile), cx)
+        self.insert(client, signed_id::mint(client, Some(&profile), cx), Some(profile), cx)
     }
 
     /// Starts an `sse` or `stdio` session, which lasts as long as its stream.
@@ -107,7 +96,7 @@ impl Sessions {
         cx: &mut Cx,
     ) -> Result<(SessionId, Arc<str>), Fault> {
         self.check_not_draining()?;
-        let signed_id = self.shared.mint_id(client, None, cx);
+        let signed_id = signed_id::mint(client, None, cx);
         let id = self.insert(client, signed_id.clone(), None, cx)?;
         self.add_stream(id, client.sink, cx);
         Ok((id, signed_id))
@@ -121,8 +110,8 @@ impl Sessions {
         cx: &mut Cx,
     ) -> Result<SessionId, Fault> {
         let most = cx.plan.config.max_sessions;
-        if self.shared.sessions() >= most && !self.evict_idle(cx) {
-            let other = self.shared.loop_with_streamless(cx.loop_id()).ok_or_else(|| {
+        if cx.shared.sessions() >= most && !self.evict_idle(cx) {
+            let other = cx.shared.loop_with_streamless(cx.loop_id()).ok_or_else(|| {
                 let cause = format!("all {most} sessions are in use (max-sessions)");
                 Fault::new(Reason::Overloaded, cause)
             })?;
@@ -181,10 +170,6 @@ impl Sessions {
             return self.publish_counts(cx);
         }
         self.end(id, None, cx);
-    }
-
-    pub fn close_input(&mut self, id: SessionId, cx: &mut Cx) {
-        self.get(id).into_iter().for_each(|session| session.close_input(cx));
     }
 
     /// Ends a session and its streams. Calls that it has over HTTP are left to finish.
@@ -312,7 +297,6 @@ impl Sessions {
 
     #[cfg(test)]
     pub fn tables(&self) -> [(&'static str, usize); 2] {
-        let counts = self.streaming + self.shared.sessions();
-        [("sessions", self.all.len() + self.count()), ("session counts", counts)]
+        [("sessions", self.all.len() + self.count()), ("streaming sessions", self.streaming)]
     }
 }

@@ -8,18 +8,16 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::streams::Streams;
+use crate::mcp::jsonrpc::{self, Token};
 use crate::mcp::{Capabilities, Fault, Level, Method, Revision, Transport};
-use crate::route::backend::Backend;
-use crate::route::client::{ClientContext, Identity, Profile};
-use crate::route::context::{Cx, ToClient};
 use crate::route::frontend::call::{Call, ReplyTo};
 use crate::route::frontend::input::Client;
 use crate::route::frontend::policy::Policy;
 use crate::route::frontend::subscriptions::Subscriptions;
-use crate::route::ids::{CallId, EndpointId, Owner, PoolAddress, SessionId, Sink};
-use crate::route::jsonrpc::{self, Token};
-use crate::route::messages::ToPool;
-use crate::route::plan::Plan;
+use crate::route::{
+    Backend, CallId, ClientContext, Cx, EndpointId, Identity, Owner, Plan, PoolAddress, Profile,
+    SessionId, Sink, ToClient, ToPool,
+};
 use crate::wire::Splice;
 
 pub struct Session {
@@ -209,7 +207,7 @@ impl Session {
 
     fn update_pools(&self, cx: &mut Cx) {
         let (session, level, streaming) = (self.id, self.level, self.is_streaming());
-        self.send_to_pools(|| ToPool::Update { session, level, streaming }, cx);
+        self.send_to_pools(|| ToPool::Update(session, level, streaming), cx);
     }
 
     pub fn set_level(&mut self, level: Level, cx: &mut Cx) {
@@ -217,7 +215,7 @@ impl Session {
         self.update_pools(cx);
     }
 
-    pub(super) fn close_input(&mut self, cx: &mut Cx) {
+    pub fn close_input(&mut self, cx: &mut Cx) {
         self.input_closed = true;
         self.send_to_pools(|| ToPool::InputClosed(self.id), cx);
     }
@@ -271,7 +269,7 @@ impl Session {
                 let (pool, uris) = (PoolAddress { loop_id, key }, uris.clone());
                 let client = ClientContext { revision, ..self.context(false) };
                 self.note_pool(pool);
-                cx.send_to_pool(pool, ToPool::Watch { session: self.id, client, uris });
+                cx.send_to_pool(pool, ToPool::Watch(self.id, client, uris));
             }
         }
     }

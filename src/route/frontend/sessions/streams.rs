@@ -2,8 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::route::context::{Cx, ToClient};
-use crate::route::ids::Sink;
+use crate::route::{Cx, Sink, ToClient};
 use crate::wire::Raw;
 
 /// Past this many streams, the oldest is closed.

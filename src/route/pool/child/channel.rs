@@ -5,13 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::config::Server;
-use crate::mcp::{Capabilities, Fault, Level, Method, Reason, ServerInfo};
+use crate::mcp::{Capabilities, Fault, Level, Method, Reason, ServerInfo, jsonrpc};
 use crate::route::bridge::{ChildCall, translate_request};
-use crate::route::client::ClientContext;
-use crate::route::context::Cx;
-use crate::route::ids::{CallId, ChildId, Id, Map, Owner, RequestId, RoundId, SessionId};
-use crate::route::jsonrpc;
-use crate::route::messages::PoolCall;
+
+use crate::route::{ChildId, Cx, Id, Map, Owner, PoolCall, RequestId, RoundId, SessionId, faults};
 use crate::wire::{Field, Message, Raw, Splice};
 
 /// How long a child may go on with a call that nobody waits for, and ask about it.
@@ -89,8 +86,17 @@ impl Channel {
         self.requests.len() > self.load
     }
 
+    pub fn fault(&self, reason: Reason, cause: impl std::fmt::Display) -> Fault {
+        faults::of_server(&self.spec, reason, cause)
+    }
+
     pub fn get(&self, id: RequestId) -> Option<&InFlight> {
         self.requests.get(&id)
+    }
+
+    /// The requests whose replies the frontend waits for.
+    pub fn live(&self) -> impl Iterator<Item = (RequestId, &ChildCall)> {
+        self.iter().filter(|(_, r)| r.waiter == Waiter::Frontend).map(|(id, r)| (id, &r.call))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (RequestId, &InFlight)> {
@@ -132,15 +138,11 @@ impl Channel {
     /// Writes a request of our own. Nobody waits for it, but the child may ask or log about it, so
     /// it counts as another owner's call until it is answered.
     pub fn write_own(&mut self, method: Method, params: &[u8], cx: &mut Cx) {
-        let id: CallId = cx.new_id();
-        let Ok(request) = jsonrpc::scan(jsonrpc::request(id, method, params)) else { return };
-        let client = ClientContext::gateway(id);
-        let call = PoolCall { id, method, client, rename: None, resume: None, internal: true };
-        let (call, deadline) =
-            (ChildCall::new(call, request.message(), false), cx.after(ABANDONED));
-        self.requests
-            .insert(id.first_request(), InFlight { call, waiter: Waiter::Nobody, deadline });
+        let Some(call) = PoolCall::internal(cx.new_id(), method, params) else { return };
+        let ((call, request), deadline) = (ChildCall::new(call, false), cx.after(ABANDONED));
         cx.write_to_child(self.id, request.message().bytes);
+        self.requests
+            .insert(call.id.first_request(), InFlight { call, waiter: Waiter::Nobody, deadline });
     }
 
     /// Has a legacy child log at `wanted`. A shared child is told once to log everything, and we
@@ -176,18 +178,11 @@ impl Channel {
         self.requests.entry(id).and_modify(|request| request.waiter = Waiter::Parked(round));
     }
 
-    /// Gives a parked request to its client's retry, and returns its owner.
-    pub fn unpark(
-        &mut self,
-        id: RequestId,
-        retry: PoolCall,
-        message: Message,
-        cx: &mut Cx,
-    ) -> Option<Owner> {
+    /// Has the frontend wait for a parked request again, and returns its call for a retry to take over.
+    pub fn unpark(&mut self, id: RequestId, cx: &mut Cx) -> Option<&mut ChildCall> {
         let request = self.requests.get_mut(&id)?;
-        request.call.take_over(retry, message);
         (request.waiter, request.deadline) = (Waiter::Frontend, cx.after(self.spec.timeout));
-        Some(request.call.owner())
+        Some(&mut request.call)
     }
 
     pub fn note_lacked(&mut self, id: RequestId, lacked: Capabilities) {

@@ -1,9 +1,8 @@
 //! Telling what a line of a child's stdout is. Lines that are not JSON-RPC are logged and skipped.
 
 use crate::config::Server;
-use crate::mcp::Method;
-use crate::route::ids::{Id, RequestId};
-use crate::route::jsonrpc;
+use crate::mcp::{Method, jsonrpc};
+use crate::route::{Id, RequestId};
 use crate::wire::{self, Field, Fields, Message, Raw, ScanError};
 
 pub enum Frame<'a> {

@@ -6,11 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::channel::Channel;
 use crate::config::Mode;
-use crate::mcp::{Reason, Revision, ServerInfo, handshake};
-use crate::route::client::Profile;
-use crate::route::context::Cx;
-use crate::route::ids::{Id, RequestId};
-use crate::route::jsonrpc;
+use crate::mcp::{Reason, Revision, ServerInfo, handshake, jsonrpc};
+use crate::route::{Cx, Id, Profile, RequestId};
 use crate::wire::{Field, Message, Raw};
 
 /// How long a probe may go unanswered before `initialize` follows it.
@@ -31,17 +28,25 @@ pub enum EraHint {
     SkipProbe,
 }
 
-pub struct HandshakeFailure {
+pub struct StartFailure {
     /// It may quote the child.
     pub message: String,
     /// Set where the child is a relay that gave one of standpipe's own errors.
     pub reason: Option<Reason>,
+    pub kind: FailureKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum FailureKind {
+    Transient,
+    /// Starting the child again will not help.
+    Hopeless,
     /// The child found fault with a client's own `initialize`, which says nothing of its health.
-    pub blames_client: bool,
+    Client,
 }
 
 /// How a handshake ended.
-pub type Verdict = Result<ServerInfo, HandshakeFailure>;
+pub type Verdict = Result<ServerInfo, StartFailure>;
 
 #[derive(Default)]
 pub struct Handshake {
@@ -140,7 +145,7 @@ impl Handshake {
         let reason = reply.err().and_then(own_reason);
         if let (Err(error), Some(Reason::Unauthorized)) = (reply, reason) {
             let message = jsonrpc::error_message(error);
-            return Some(Err(HandshakeFailure { message, reason, blames_client: false }));
+            return Some(Err(StartFailure { message, reason, kind: FailureKind::Hopeless }));
         }
         self.bad_params |= !is_probe && code == Some(Reason::InvalidParams.code().into());
         if !is_probe || pinned {
@@ -191,8 +196,9 @@ impl Handshake {
             }
             Next::Ready(info) => return Some(Ok(info)),
             Next::Fail(message) => {
-                let blames_client = self.bad_params && channel.session().is_some();
-                return Some(Err(HandshakeFailure { message, reason: self.reason, blames_client }));
+                let is_clients = self.bad_params && channel.session().is_some();
+                let kind = if is_clients { FailureKind::Client } else { FailureKind::Transient };
+                return Some(Err(StartFailure { message, reason: self.reason, kind }));
             }
         }
         None

@@ -1,12 +1,11 @@
 //! A child's log messages, and its other notifications that do not say which call caused them. One
 //! goes to a client only if no other client could have caused it.
 
-use super::channel::{Channel, Waiter};
+use super::channel::Channel;
+use crate::mcp::jsonrpc::{excerpt, param};
 use crate::mcp::{Level, Method};
-use crate::route::context::Cx;
-use crate::route::ids::Owner;
-use crate::route::jsonrpc::{excerpt, param};
 use crate::route::pool::members::Members;
+use crate::route::{Cx, Owner};
 use crate::wire::Message;
 
 pub fn forward(
@@ -18,8 +17,7 @@ pub fn forward(
 ) {
     let level = param(message, "level").and_then(|level| Level::parse(&level.unquoted()?));
     let level = level.unwrap_or(Level::Info);
-    let live = channel.iter().filter(|(_, request)| request.waiter == Waiter::Frontend);
-    let newest = live.max_by_key(|&(id, _)| id).map(|(_, request)| &request.call);
+    let newest = channel.live().max_by_key(|&(id, _)| id).map(|(_, call)| call);
     let call = newest.filter(|call| !call.internal);
     let owner = channel.session().map(Owner::Session).or_else(|| call.and(sole_owner(channel)));
     let Some(owner) = owner else {

@@ -4,31 +4,36 @@
 mod channel;
 mod frames;
 mod handshake;
+mod local;
 mod logs;
 mod question;
 mod questions;
 mod watches;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use channel::{Channel, InFlight, Waiter};
 use frames::Frame;
 use handshake::Handshake;
-pub use handshake::{EraHint, HandshakeFailure, Verdict};
+pub use handshake::{EraHint, FailureKind, StartFailure, Verdict};
+pub use local::{describe_server, is_about_server};
+pub use questions::Clients;
 use questions::Questions;
 use watches::Watches;
 
 use super::members::Members;
-use crate::mcp::{Fault, Level, Method, Reason, Revision, ServerInfo};
+use crate::config::Mode;
+use crate::mcp::{Fault, Level, Method, Reason, ServerInfo, jsonrpc};
 use crate::observe::{ChildReport, ChildState};
 use crate::route::bridge::{
     ChildCall, InputRounds, ParkedCalls, Retry, Untranslated, translate_reply,
 };
-use crate::route::context::{Cx, LocalFrontend, Stop};
-use crate::route::ids::{CallId, ChildId, Id, Owner, RequestId, SessionId};
-use crate::route::messages::{Change, ListSource, Outcome, PoolCall};
-use crate::route::{faults, jsonrpc};
+use crate::route::{
+    CallId, Change, ChildId, Cx, Id, ListSource, Owner, PoolCall, Profile, RequestId, SessionId,
+    Stop, faults,
+};
 use crate::wire::{Field, Fields, Message, Raw};
 
 /// A call that takes this long dwarfs the cost of crossing loops.
@@ -43,6 +48,8 @@ pub struct Child {
     questions: Questions,
     watches: Watches,
     input_rounds: InputRounds,
+    /// In session mode, the `initialize` of its session.
+    profile: Option<Arc<Profile>>,
     /// In session mode, its session has ended.
     orphaned: bool,
 }
@@ -58,38 +65,14 @@ enum Stage {
 
 /// What a pool must learn from a line that its child wrote.
 #[derive(Default)]
-pub struct Observed {
-    pub handshake: Option<Box<Verdict>>,
-    /// Set if the child replied to a call, to whether it was slow about it.
-    pub replied: Option<bool>,
-}
-
-/// The parts of a pool that what a child writes can concern.
-pub struct Clients<'a> {
-    pub members: &'a mut Members,
-    pub parked: &'a mut ParkedCalls,
-    pub frontend: &'a mut dyn LocalFrontend,
-}
-
-/// Whether a call is answered from the child's handshake, and so is never written to it.
-pub fn is_about_server(method: Method) -> bool {
-    matches!(method, Method::Initialize | Method::Discover | Method::Listen)
-}
-
-/// Answers a call for which [`is_about_server`] holds. A listen gets what `server/discover` does,
-/// and the frontend makes its acknowledgement from that. Only a `dedicated` child offers tasks.
-pub fn describe_server(
-    info: &ServerInfo,
-    dedicated: bool,
-    call: &PoolCall,
-    request: Message,
-    cx: &mut Cx,
-) {
-    let result = match call.method {
-        Method::Initialize => info.initialize_result(call.client.revision, dedicated),
-        _ => info.discover_result(&[Revision::MODERN]),
-    };
-    cx.send_reply(call.id, jsonrpc::result(jsonrpc::id_of(request), &result), Outcome::OK);
+pub enum Observed {
+    #[default]
+    Nothing,
+    HandshakeEnded(Box<Verdict>),
+    /// It replied to a client's call.
+    Replied {
+        slow: bool,
+    },
 }
 
 impl Child {
@@ -103,6 +86,7 @@ impl Child {
             watches: Watches::default(),
             input_rounds: InputRounds::new(source.backend.spec.clone()),
             source,
+            profile: None,
             orphaned: false,
         }
     }
@@ -159,26 +143,29 @@ impl Child {
         if let Stage::Handshaking(handshake) = &self.stage { Some(handshake) } else { None }
     }
 
-    fn fault(&self, reason: Reason, cause: impl std::fmt::Display) -> Fault {
-        faults::of_server(self.channel.spec(), reason, cause)
-    }
-
-    pub fn spawned(&mut self, pid: u32, now: Instant) {
+    pub fn spawned(&mut self, pid: u32, era: EraHint, cx: &mut Cx) {
         self.pid = Some(pid);
         if matches!(self.stage, Stage::Spawning) {
-            (self.stage, self.born) = (Stage::Spare, now);
+            (self.stage, self.born) = (Stage::Spare, cx.now);
+            self.begin_handshake(era, cx);
         }
     }
 
     /// In session mode, makes it this session's child for good.
-    pub fn dedicate(&mut self, session: SessionId) {
+    pub fn dedicate(&mut self, session: SessionId, members: &Members, era: EraHint, cx: &mut Cx) {
         self.channel.dedicate(session);
         self.source.session = Some(session);
+        self.profile = members.get(session).and_then(|member| member.profile.clone());
+        self.begin_handshake(era, cx);
     }
 
-    pub fn begin_handshake(&mut self, hint: EraHint, members: &Members, cx: &mut Cx) {
-        let profile = self.session().and_then(|session| members.get(session)?.profile.clone());
-        self.stage = Stage::Handshaking(Handshake::begin(hint, profile, &self.channel, cx));
+    /// Begins once the child runs and, in session mode, has a session.
+    fn begin_handshake(&mut self, era: EraHint, cx: &mut Cx) {
+        if self.is_spare() && (self.channel.spec().mode == Mode::Shared || self.session().is_some())
+        {
+            let handshake = Handshake::begin(era, self.profile.take(), &self.channel, cx);
+            self.stage = Stage::Handshaking(handshake);
+        }
     }
 
     pub fn become_ready(&mut self, info: Arc<ServerInfo>, cx: &mut Cx) {
@@ -196,8 +183,8 @@ impl Child {
     }
 
     /// Fails its calls with `fault`, withdraws its questions and stops the process.
-    pub fn stop(&mut self, fault: &Fault, members: &Members, cx: &mut Cx) {
-        self.questions.withdraw_all(members, cx);
+    pub fn stop(&mut self, fault: &Fault, cx: &mut Cx) {
+        self.questions.withdraw_all(cx);
         self.input_rounds.fail(None, fault, cx);
         self.channel.close(fault, cx);
         (self.stage, self.watches) = (Stage::Stopping, Watches::default());
@@ -205,107 +192,42 @@ impl Child {
     }
 
     /// Writes a call to this child, which must be ready, unless the answer is known without it.
-    #[inline]
-    pub fn start_call(
-        &mut self,
-        call: PoolCall,
-        request: Message,
-        members: &mut Members,
-        cx: &mut Cx,
-    ) {
-        if call.method != Method::ToolsCall && self.answer_locally(&call, request, members, cx) {
-            return;
-        }
-        // Abandoned calls take no room, so `max-in-flight` does not bound what they leave unread.
-        if self.channel.has_abandoned() && cx.out.is_child_behind(self.id()) {
-            let fault = self.fault(Reason::Overloaded, "the child is not reading its input");
-            return cx.send_refusal(call.id, request, &fault);
-        }
-        let (modern_child, modern_client) = (self.channel.is_modern(), call.client.is_modern());
-        // To a modern client we are the server, and a legacy child would ignore the member.
-        let is_bad =
-            |all: Raw| !all.is_object() || all.members().any(|(_, each)| !each.is_object());
-        if modern_client && !modern_child && request.get(Field::InputResponses).is_some_and(is_bad)
-        {
-            let cause = "inputResponses must be an object whose values are results";
-            return cx.send_refusal(call.id, request, &Fault::new(Reason::InvalidParams, cause));
+    pub fn start_call(&mut self, call: PoolCall, members: &mut Members, cx: &mut Cx) {
+        let Child { channel, watches, .. } = self;
+        if let Some(answer) = local::answer(&call, channel, watches, members, cx) {
+            return cx.send_answer(&call, answer.as_deref());
+        } else if let Err(fault) = local::check(&call, channel, cx) {
+            return cx.send_answer(&call, Err(&fault));
         }
         if let Some(level) = call.client.level {
-            self.channel.set_log_level(level, cx);
+            channel.set_log_level(level, cx);
         }
-        let keep_request = match modern_child && !modern_client {
+        let keep_request = match channel.is_modern() && !call.client.is_modern() {
             true => call.method.may_ask(),
             false => call.method == Method::Subscribe,
         };
-        let id = call.id.first_request();
-        self.channel.write_call(id, ChildCall::new(call, request, keep_request), request, cx);
-    }
-
-    /// Returns whether the call was answered without the child.
-    fn answer_locally(
-        &mut self,
-        call: &PoolCall,
-        request: Message,
-        members: &mut Members,
-        cx: &mut Cx,
-    ) -> bool {
-        let Some(info) = self.channel.info() else { return false };
-        let lacks = |capability| call.internal && !info.has(&[capability]);
-        let answer = match (call.method, call.client.owner) {
-            (method, _) if is_about_server(method) => {
-                describe_server(info, self.session().is_some(), call, request, cx);
-                return true;
-            }
-            (method @ (Method::Subscribe | Method::Unsubscribe), Owner::Session(session)) => {
-                self.watches.on_request(session, (method, request), &mut self.channel, members, cx)
-            }
-            (Method::ToolsList, _) if lacks("tools") => Some(Ok(())),
-            (Method::PromptsList, _) if lacks("prompts") => Some(Ok(())),
-            (Method::ResourcesList | Method::TemplatesList, _) if lacks("resources") => {
-                Some(Ok(()))
-            }
-            (method, _)
-                if method.is_task() && info.revision.is_modern() != call.client.is_modern() =>
-            {
-                Some(Err(
-                    self.fault(Reason::UnknownMethod, "tasks do not cross between protocol eras")
-                ))
-            }
-            _ => None,
-        };
-        let empty = || jsonrpc::result(jsonrpc::id_of(request), b"{}");
-        match answer {
-            Some(Ok(())) => cx.send_reply(call.id, empty(), Outcome::OK),
-            Some(Err(fault)) => cx.send_refusal(call.id, request, &fault),
-            None => return false,
-        }
-        true
+        let (call, request) = ChildCall::new(call, keep_request);
+        channel.write_call(call.id.first_request(), call, request.message(), cx);
     }
 
     /// Handles one line of its stdout.
-    #[inline]
-    pub fn read_line(
-        &mut self,
-        line: &mut [u8],
-        to: &mut Clients,
-        seen: &mut Observed,
-        cx: &mut Cx,
-    ) {
+    pub fn read_line(&mut self, line: &mut [u8], to: &mut Clients, cx: &mut Cx) -> Observed {
         let Child { channel, questions, .. } = self;
         match frames::classify(line, &mut Fields::default()) {
-            Frame::Reply(Some(id), reply) => self.on_reply(id, reply, to, seen, cx),
+            Frame::Reply(Some(id), reply) => return self.on_reply(id, reply, to, cx),
             Frame::Reply(None, reply) => frames::log_stray_reply(channel.spec(), reply),
-            Frame::Request(method, request) => {
-                questions.receive((method, request), channel, to.members, to.parked, cx);
-            }
+            Frame::Request(method, request) => questions.receive(method, request, channel, to, cx),
             Frame::Notification(method, message) => self.on_notification(method, message, to, cx),
             Frame::Batch(all) => {
-                all.elements().for_each(|each| self.read_line(&mut each.0.to_vec(), to, seen, cx));
+                let each = all.elements().map(|each| self.read_line(&mut each.0.to_vec(), to, cx));
+                return each
+                    .max_by_key(|seen| !matches!(seen, Observed::Nothing))
+                    .unwrap_or_default();
             }
             Frame::BadReply(id, error, _) if channel.get(id).is_some() => {
-                questions.rule_out(id, channel, to.members, to.parked, cx);
+                questions.rule_out(id, channel, to, cx);
                 let fault =
-                    self.fault(Reason::BadReply, format_args!("the reply is not valid: {error}"));
+                    channel.fault(Reason::BadReply, format!("the reply is not valid: {error}"));
                 log::warn!("{}", fault.message);
                 self.fail_request(id, &fault, cx);
             }
@@ -313,48 +235,45 @@ impl Child {
                 frames::log_noise(channel.spec(), line)
             }
         }
+        Observed::Nothing
     }
 
-    #[inline]
     fn on_reply(
         &mut self,
         id: RequestId,
         reply: Message,
         to: &mut Clients,
-        seen: &mut Observed,
         cx: &mut Cx,
-    ) {
+    ) -> Observed {
         let Child { channel, questions, watches, .. } = self;
         if let Stage::Handshaking(handshake) = &mut self.stage {
-            let verdict = || handshake.on_reply(id, reply, channel, cx).map(Box::new);
-            return seen.handshake = seen.handshake.take().or_else(verdict);
+            let verdict = handshake.on_reply(id, reply, channel, cx);
+            return verdict.map(Box::new).map_or(Observed::Nothing, Observed::HandshakeEnded);
         }
-        questions.rule_out(id, channel, to.members, to.parked, cx);
-        let (request, Some(info)) = (channel.take(id), channel.info()) else { return };
-        match request {
-            Some(InFlight { call, waiter: Waiter::Frontend, deadline }) => {
-                let (id, spec) = (channel.id(), channel.spec());
-                seen.replied = Some(cx.now + spec.timeout > deadline + SLOW_CALL);
-                if let (Method::Subscribe, Some(request), Owner::Session(session)) =
-                    (call.method, &call.request, call.owner())
-                    && reply.get(Field::Error).is_some_and(|error| !error.is_null())
-                {
-                    watches.on_refusal(session, request.message(), to.members);
+        questions.rule_out(id, channel, to, cx);
+        match (channel.take(id), channel.info()) {
+            (Some(InFlight { call, waiter: Waiter::Frontend, deadline }), Some(info)) => {
+                if call.method == Method::Subscribe {
+                    watches.on_reply(&call, reply, to.members);
                 }
-                let sent = translate_reply(&call, reply, id, info, spec, Some(to.frontend), cx);
-                if let Err(Untranslated(result)) = sent {
+                let (id, spec) = (channel.id(), channel.spec());
+                if let Err(Untranslated(result)) = translate_reply(&call, reply, id, info, spec, cx)
+                {
                     let can_answer = to.members.can_answer(call.owner());
                     self.input_rounds.begin(call, result, can_answer, cx);
                 }
+                return Observed::Replied { slow: cx.now + spec.timeout > deadline + SLOW_CALL };
             }
-            Some(InFlight { call, waiter: Waiter::Parked(round), .. }) => {
-                questions.forget(call.owner());
+            (Some(InFlight { call, waiter: Waiter::Parked(round), .. }), Some(info)) => {
+                // The child has stopped waiting for answers, and a modern client holds no question.
+                questions.take(|question| question.owner() == Some(call.owner()));
                 to.parked.keep_reply(round, (call, reply.to_owned_message(), info.clone()));
             }
-            Some(_) => {}
-            None if watches.listen_ended(id, reply.span(Field::Error).is_none(), cx) => {}
-            None => frames::log_stray_reply(channel.spec(), reply),
+            (Some(_), _) | (_, None) => {}
+            _ if watches.listen_ended(id, reply.span(Field::Error).is_none(), cx) => {}
+            _ => frames::log_stray_reply(channel.spec(), reply),
         }
+        Observed::Nothing
     }
 
     fn on_notification(&mut self, method: Method, message: Message, to: &Clients, cx: &mut Cx) {
@@ -368,7 +287,7 @@ impl Child {
             (Method::Cancelled, Some(id)) if self.channel.is_modern() => {
                 id.as_u64().map(|id| self.watches.listen_ended(Id::from_number(id), true, cx));
             }
-            (Method::Cancelled, Some(id)) => self.questions.cancel(id, to.members, cx),
+            (Method::Cancelled, Some(id)) => self.questions.cancel(id, cx),
             (Method::Cancelled | Method::Acknowledged, _) => {}
             _ => logs::forward(method, message, &self.channel, to.members, cx),
         }
@@ -382,51 +301,53 @@ impl Child {
     }
 
     /// Gives up a call that the frontend has ended. False if it is not here under its first id.
-    pub fn cancel(&mut self, call: CallId, members: &Members, cx: &mut Cx) -> bool {
-        let id = call.first_request();
-        let is_live =
-            |request: &InFlight| request.waiter == Waiter::Frontend && request.call.id == call;
-        let found = self.channel.get(id).is_some_and(is_live);
+    pub fn cancel(&mut self, call: CallId, cx: &mut Cx) -> bool {
+        let is_live = |found: &InFlight| found.waiter == Waiter::Frontend && found.call.id == call;
+        let found = self.channel.get(call.first_request()).is_some_and(is_live);
         if found {
-            self.abandon(id, Reason::Cancelled, members, cx);
+            self.abandon(call.first_request(), Reason::Cancelled, cx);
         }
         found || self.input_rounds.cancel(call, cx)
     }
 
-    /// Gives up a retry, which the child knows by another id than the frontend's. This searches.
-    pub fn cancel_retry(&mut self, call: CallId, members: &Members, cx: &mut Cx) {
-        let found =
-            self.channel.iter().find(|(_, r)| r.waiter == Waiter::Frontend && r.call.id == call);
+    /// Searches for a retry, which the child knows by another id than the frontend's, and gives it up.
+    pub fn cancel_retry(&mut self, call: CallId, cx: &mut Cx) {
+        let found = self.channel.live().find(|(_, live)| live.id == call);
         if let Some((id, _)) = found {
-            self.abandon(id, Reason::Cancelled, members, cx);
+            self.abandon(id, Reason::Cancelled, cx);
         }
     }
 
     /// Tells the child to stop work on a request. If that was its owner's last on a shared child,
     /// the owner's questions are refused too.
-    pub fn abandon(&mut self, id: RequestId, why: Reason, members: &Members, cx: &mut Cx) {
+    pub fn abandon(&mut self, id: RequestId, why: Reason, cx: &mut Cx) {
         let Some(owner) = self.channel.abandon(id, why, cx) else { return };
         let is_live = |each: &InFlight| each.waiter != Waiter::Nobody && each.call.owner() == owner;
         if self.session().is_none()
             && self.questions.of(owner).next().is_some()
             && !self.channel.iter().any(|(_, each)| is_live(each))
         {
-            self.questions.refuse_for(owner, &self.channel, members, cx);
+            self.questions.refuse_for(owner, &self.channel, cx);
         }
     }
 
-    /// Gives a parked request to its client's retry. False if the request is gone.
+    /// Whether it still has this request.
+    pub fn has_request(&self, id: RequestId) -> bool {
+        self.channel.get(id).is_some()
+    }
+
+    /// Gives a parked request to its client's retry, and parks it again if questions are left.
     pub fn unpark(
         &mut self,
         id: RequestId,
-        (retry, message): (PoolCall, Message),
+        retry: PoolCall,
         parked: &mut ParkedCalls,
         cx: &mut Cx,
-    ) -> bool {
-        let Some(owner) = self.channel.unpark(id, retry, message, cx) else { return false };
-        self.questions.answer_from_retry(owner, message, &self.channel, cx);
+    ) {
+        let Some(call) = self.channel.unpark(id, cx) else { return };
+        let (owner, retry) = (call.owner(), call.take_over(retry));
+        self.questions.answer_from_retry(owner, retry.message(), &self.channel, cx);
         self.questions.park(id, &mut self.channel, parked, cx);
-        true
     }
 
     /// A session's answer, which counts only if this child's question was put to that session.
@@ -435,7 +356,9 @@ impl Child {
             return;
         };
         self.questions.answer(owner, id, answer, &mut self.channel, cx);
-        self.input_rounds.answer(owner, id, answer, cx).into_iter().for_each(|r| self.retry(r, cx));
+        if let Some(retry) = self.input_rounds.answer(owner, id, answer, cx) {
+            self.retry(retry, cx);
+        }
     }
 
     fn retry(&mut self, Retry(call, request): Retry, cx: &mut Cx) {
@@ -450,13 +373,13 @@ impl Child {
         message: Message,
         cx: &mut Cx,
     ) {
-        let passes = match (method, message.get(Field::Token)) {
-            (Method::Progress, token @ Some(_)) => self
-                .questions
-                .of(owner)
-                .any(|asked| asked.request().get(Field::ProgressToken) == token),
-            (Method::RootsChanged, _) => self.session().is_some() && !self.channel.is_modern(),
-            (method, _) => method == Method::Other,
+        let token = message.get(Field::Token);
+        let has_token =
+            |request: Message| token.is_some() && request.get(Field::ProgressToken) == token;
+        let passes = match method {
+            Method::Progress => self.questions.of(owner).any(|asked| has_token(asked.request())),
+            Method::RootsChanged => self.session().is_some() && !self.channel.is_modern(),
+            method => method == Method::Other,
         };
         if passes && self.info().is_some() && !cx.out.is_child_behind(self.id()) {
             cx.write_to_child(self.id(), message.bytes);
@@ -476,27 +399,29 @@ impl Child {
     }
 
     /// The session will answer no more, so what it was asked is refused.
-    pub fn input_closed(&mut self, session: SessionId, members: &Members, cx: &mut Cx) {
-        self.questions.refuse_for(Owner::Session(session), &self.channel, members, cx);
+    pub fn input_closed(&mut self, session: SessionId, cx: &mut Cx) {
+        self.questions.refuse_for(Owner::Session(session), &self.channel, cx);
         if self.input_rounds.len() > 0 {
-            let fault = self.fault(Reason::Unavailable, "the client left its questions unanswered");
+            let cause = "the client left its questions unanswered";
+            let fault = self.channel.fault(Reason::Unavailable, cause);
             self.input_rounds.fail(Some(Owner::Session(session)), &fault, cx);
         }
     }
 
     /// A session that subscribed to `uris` has ended. Its calls are left to finish.
-    pub fn session_left<'a>(
-        &mut self,
-        session: SessionId,
-        uris: impl Iterator<Item = &'a String>,
-        cx: &mut Cx,
-    ) {
+    pub fn session_left(&mut self, session: SessionId, uris: &BTreeSet<String>, cx: &mut Cx) {
         self.orphaned |= self.session() == Some(session);
-        uris.for_each(|uri| self.watches.session_left(session, uri, &mut self.channel, cx));
+        uris.iter().for_each(|uri| self.watches.session_left(session, uri, &mut self.channel, cx));
+        // Nobody is left to be told that these are withdrawn.
+        for question in self.questions.take(|asked| asked.owner() == Some(Owner::Session(session)))
+        {
+            question.refuse(&question::client_gone(), &self.channel, cx);
+        }
+        self.input_closed(session, cx);
     }
 
     /// Acts on every deadline that has passed. Returns the handshake's end, if one was that.
-    pub fn tick(&mut self, members: &Members, cx: &mut Cx) -> Option<Verdict> {
+    pub fn tick(&mut self, cx: &mut Cx) -> Option<Verdict> {
         for id in self.channel.expire(cx) {
             let Some(InFlight { call, .. }) = self.channel.get(id) else { continue };
             let asked = self.questions.of(call.owner()).next().is_some();
@@ -504,10 +429,10 @@ impl Child {
             let fault = faults::timeout(self.channel.spec(), awaited);
             log::warn!("{}", fault.message);
             call.fail(&fault, cx);
-            self.abandon(id, Reason::Timeout, members, cx);
+            self.abandon(id, Reason::Timeout, cx);
         }
         self.input_rounds.expire(cx).into_iter().for_each(|retry| self.retry(retry, cx));
-        self.questions.expire(&self.channel, members, cx);
+        self.questions.expire(&self.channel, cx);
         self.watches.tick(&self.channel, cx);
         let Stage::Handshaking(handshake) = &mut self.stage else { return None };
         handshake.tick(&self.channel, cx)

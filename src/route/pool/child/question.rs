@@ -2,11 +2,10 @@
 //! call caused it, and we never guess: it has an owner only once no other is possible.
 
 use super::channel::{Channel, Waiter};
+use crate::mcp::jsonrpc::{self, id_of};
 use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, lower};
-use crate::route::context::Cx;
-use crate::route::ids::{CallId, Id, Owner, QuestionId, RequestId};
-use crate::route::jsonrpc::{self, id_of};
 use crate::route::pool::members::Members;
+use crate::route::{CallId, Cx, Id, Owner, QuestionId, RequestId};
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 pub struct Question {
@@ -143,10 +142,9 @@ impl Question {
     }
 
     /// Tells the session that was asked that it need not answer.
-    pub fn withdraw(&self, why: Reason, members: &Members, cx: &mut Cx) {
-        let session = self.owner.and_then(Owner::session);
-        if session.is_some_and(|session| members.get(session).is_some()) {
-            cx.send_event(self.via, session, jsonrpc::cancelled(self.id, why));
+    pub fn withdraw(&self, why: Reason, cx: &mut Cx) {
+        if let Some(Owner::Session(session)) = self.owner {
+            cx.send_event(self.via, Some(session), jsonrpc::cancelled(self.id, why));
         }
     }
 }

@@ -5,13 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::channel::{Channel, Waiter};
 use super::question::{Question, client_gone, unknown_owner};
+use crate::mcp::jsonrpc::{self, id_of};
 use crate::mcp::{Fault, Method, Reason};
 use crate::route::bridge::ParkedCalls;
-use crate::route::context::Cx;
-use crate::route::faults;
-use crate::route::ids::{Owner, QuestionId, RequestId};
-use crate::route::jsonrpc::{self, id_of};
 use crate::route::pool::members::Members;
+use crate::route::{Cx, Owner, QuestionId, RequestId, faults};
 use crate::wire::{Field, Message, Raw, quote};
 
 /// How long a question waits for replies to leave it with one possible owner.
@@ -19,7 +17,16 @@ const UNCERTAIN: Duration = Duration::from_secs(5);
 const MAX_QUESTIONS: usize = 1024;
 
 #[derive(Default)]
-pub struct Questions(Vec<(Question, Instant)>);
+pub struct Questions(Vec<Open>);
+
+/// A question, and when it is refused.
+type Open = (Question, Instant);
+
+/// The parts of a pool that know who can be asked.
+pub struct Clients<'a> {
+    pub members: &'a mut Members,
+    pub parked: &'a mut ParkedCalls,
+}
 
 impl Questions {
     #[cfg(test)]
@@ -32,17 +39,17 @@ impl Questions {
         all.filter(move |question| question.owner() == Some(owner))
     }
 
-    fn take(&mut self, mut which: impl FnMut(&Question) -> bool) -> Vec<Question> {
+    pub fn take(&mut self, mut which: impl FnMut(&Question) -> bool) -> Vec<Question> {
         self.0.extract_if(.., |(each, _)| which(each)).map(|(question, _)| question).collect()
     }
 
     /// A request from the child.
     pub fn receive(
         &mut self,
-        (method, request): (Method, Message),
+        method: Method,
+        request: Message,
         channel: &mut Channel,
-        members: &Members,
-        parked: &mut ParkedCalls,
+        to: &mut Clients,
         cx: &mut Cx,
     ) {
         if method == Method::Ping {
@@ -58,7 +65,7 @@ impl Questions {
         } else if channel.is_modern() {
             unknown("a 2026-07-28 server sends no requests; see --child-revision")
         } else {
-            return self.place((question, deadline), channel, members, parked, cx);
+            return self.place((question, deadline), channel, to, cx);
         };
         question.refuse(&refusal, channel, cx);
     }
@@ -66,27 +73,28 @@ impl Questions {
     /// Delivers the question, refuses it, or keeps it until its owner is certain.
     fn place(
         &mut self,
-        (mut question, deadline): (Question, Instant),
+        (mut question, deadline): Open,
         channel: &mut Channel,
-        members: &Members,
-        parked: &mut ParkedCalls,
+        to: &mut Clients,
         cx: &mut Cx,
     ) {
-        let to = match question.find_recipient(channel, members) {
+        let recipient = match question.find_recipient(channel, to.members) {
             Ok(Some(recipient)) => recipient,
             Ok(None) => return self.0.push((question, deadline)),
             Err(fault) => return question.refuse(&fault, channel, cx),
         };
         let is_live = |&id: &_| channel.get(id).is_some_and(|r| r.waiter == Waiter::Frontend);
-        let to_park = to.request.filter(|_| to.revision.is_modern()).filter(is_live);
-        if to_park.is_some() && parked.is_full() {
+        let to_park = recipient.request.filter(|_| recipient.revision.is_modern()).filter(is_live);
+        if to_park.is_some() && to.parked.is_full() {
             let fault = Fault::new(Reason::Overloaded, "too many calls are waiting for answers");
             return question.refuse(&fault, channel, cx);
         }
-        question.deliver(&to, channel, cx);
+        question.deliver(&recipient, channel, cx);
         self.0.push((question, cx.after(channel.spec().timeout)));
-        channel.extend_deadlines(to.owner, cx.now);
-        to_park.into_iter().for_each(|id| self.park(id, channel, parked, cx));
+        channel.extend_deadlines(recipient.owner, cx.now);
+        if let Some(id) = to_park {
+            self.park(id, channel, to.parked, cx);
+        }
     }
 
     /// Parks a modern client's call, if it has questions to answer.
@@ -121,8 +129,7 @@ impl Questions {
         &mut self,
         id: RequestId,
         channel: &mut Channel,
-        members: &Members,
-        parked: &mut ParkedCalls,
+        to: &mut Clients,
         cx: &mut Cx,
     ) {
         let finished =
@@ -131,9 +138,9 @@ impl Questions {
             return;
         }
         // After a stall the reply can come before the tick, and be the child's own timeout.
-        self.expire(channel, members, cx);
+        self.expire(channel, cx);
         let narrowed: Vec<_> = self.0.extract_if(.., |(each, _)| each.rule_out(id)).collect();
-        narrowed.into_iter().for_each(|each| self.place(each, channel, members, parked, cx));
+        narrowed.into_iter().for_each(|each| self.place(each, channel, to, cx));
     }
 
     /// Writes a session's answer to the child, if `owner` was asked question `id`.
@@ -174,31 +181,26 @@ impl Questions {
         });
     }
 
-    /// Drops questions that the child has stopped waiting for, and that no client holds.
-    pub fn forget(&mut self, owner: Owner) {
-        self.take(|question| question.owner() == Some(owner));
-    }
-
     /// The child has cancelled its request `id`.
-    pub fn cancel(&mut self, id: Raw, members: &Members, cx: &mut Cx) {
+    pub fn cancel(&mut self, id: Raw, cx: &mut Cx) {
         let cancelled = self.take(|question| id_of(question.request()) == id.0);
-        cancelled.iter().for_each(|question| question.withdraw(Reason::Cancelled, members, cx));
+        cancelled.iter().for_each(|question| question.withdraw(Reason::Cancelled, cx));
     }
 
     /// The child is gone.
-    pub fn withdraw_all(&mut self, members: &Members, cx: &mut Cx) {
-        self.0.drain(..).for_each(|(each, _)| each.withdraw(Reason::ChildExited, members, cx));
+    pub fn withdraw_all(&mut self, cx: &mut Cx) {
+        self.0.drain(..).for_each(|(each, _)| each.withdraw(Reason::ChildExited, cx));
     }
 
     /// The owner will not answer.
-    pub fn refuse_for(&mut self, owner: Owner, channel: &Channel, members: &Members, cx: &mut Cx) {
+    pub fn refuse_for(&mut self, owner: Owner, channel: &Channel, cx: &mut Cx) {
         for question in self.take(|question| question.owner() == Some(owner)) {
-            question.withdraw(Reason::Cancelled, members, cx);
+            question.withdraw(Reason::Cancelled, cx);
             question.refuse(&client_gone(), channel, cx);
         }
     }
 
-    pub fn expire(&mut self, channel: &Channel, members: &Members, cx: &mut Cx) {
+    pub fn expire(&mut self, channel: &Channel, cx: &mut Cx) {
         let due: Vec<_> = self.0.extract_if(.., |(_, deadline)| cx.is_due(*deadline)).collect();
         for (question, _) in due {
             let fault = match question.owner() {
@@ -210,7 +212,7 @@ impl Questions {
             };
             let (name, method) = (&channel.spec().name, question.method());
             log::warn!("server {name:?}: {method} refused: {}", fault.message);
-            question.withdraw(Reason::Timeout, members, cx);
+            question.withdraw(Reason::Timeout, cx);
             question.refuse(&fault, channel, cx);
         }
     }

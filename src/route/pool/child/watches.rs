@@ -5,13 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::channel::Channel;
-use crate::mcp::{Capabilities, Fault, Method, Reason, Revision};
-use crate::route::client::Profile;
-use crate::route::context::Cx;
-use crate::route::ids::{Id, RequestId, SessionId};
-use crate::route::messages::ToFrontend;
+use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, jsonrpc};
+use crate::route::bridge::ChildCall;
 use crate::route::pool::members::Members;
-use crate::route::{faults, jsonrpc};
+use crate::route::{Cx, Id, PoolCall, Profile, RequestId, SessionId, ToFrontend};
 use crate::wire::{Field, Message, Raw, quote};
 
 /// The pause before reopening a `subscriptions/listen` that the child closed.
@@ -86,34 +83,36 @@ impl Watches {
     pub fn on_request(
         &mut self,
         session: SessionId,
-        (method, request): (Method, Message),
+        call: &PoolCall,
+        subscribed: &mut BTreeSet<String>,
         channel: &mut Channel,
-        members: &mut Members,
         cx: &mut Cx,
     ) -> Option<Result<(), Fault>> {
-        let uri = request.get(Field::Uri).and_then(Raw::text)?.into_owned();
-        let Some(member) = members.get_mut(session) else { return Some(Ok(())) };
-        if method == Method::Unsubscribe {
-            member.uris.remove(&uri);
+        let uri = call.request.message().get(Field::Uri).and_then(Raw::text)?.into_owned();
+        if call.method == Method::Unsubscribe {
+            subscribed.remove(&uri);
             return (!self.remove(session, &uri, channel, cx)).then_some(Ok(()));
         }
         if !channel.is_modern() {
-            member.uris.insert(uri.clone());
+            subscribed.insert(uri.clone());
             self.by_uri.entry(uri).or_default().sessions.insert(session);
             return None;
         }
         if !channel.info()?.has(&["resources", "subscribe"]) {
             let cause = "it offers no resource subscriptions";
-            return Some(Err(faults::of_server(channel.spec(), Reason::UnknownMethod, cause)));
+            return Some(Err(channel.fault(Reason::UnknownMethod, cause)));
         }
         self.add(session, &uri, channel, cx);
-        member.uris.insert(uri);
+        subscribed.insert(uri);
         Some(Ok(()))
     }
 
-    /// A legacy child has refused the session's `resources/subscribe`.
-    pub fn on_refusal(&mut self, session: SessionId, request: Message, members: &mut Members) {
-        let Some(uri) = request.get(Field::Uri).and_then(Raw::text) else { return };
+    /// Takes a subscription back if the child's `reply` to its `resources/subscribe` refuses it.
+    pub fn on_reply(&mut self, call: &ChildCall, reply: Message, members: &mut Members) {
+        let refused = reply.get(Field::Error).is_some_and(|error| !error.is_null());
+        let request = call.request.as_ref().filter(|_| refused);
+        let uri = request.and_then(|request| request.message().get(Field::Uri)?.text());
+        let Some((session, uri)) = call.owner().session().zip(uri) else { return };
         let watch = self.by_uri.get_mut(&*uri);
         if watch.is_some_and(|watch| watch.sessions.remove(&session) && watch.sessions.is_empty()) {
             self.by_uri.remove(&*uri);

@@ -60,9 +60,7 @@ impl World {
     fn write(&mut self, child: usize, line: String) {
         let Child { id, loop_id, .. } = self.children[child];
         self.say(format_args!("child {id} ->"), line.as_bytes());
-        self.on(loop_id, |router, now, out| {
-            router.child_frame(id, &mut line.into_bytes(), now, out)
-        });
+        self.on(loop_id, |router| router.child_frame(id, &mut line.into_bytes()));
     }
 
     fn notify(&mut self, child: usize, method: Method, params: &str) {
@@ -75,7 +73,7 @@ impl World {
     fn depart(&mut self, child: usize, how: Departure) {
         let Child { id, loop_id, .. } = self.children[child];
         self.say(format_args!("child {id} departs"), b"");
-        self.on(loop_id, |router, now, out| router.child_departed(id, how, now, out));
+        self.on(loop_id, |router| router.child_departed(id, how));
         // What is written to it meanwhile goes nowhere.
         self.children[child].stopping = true;
     }
@@ -122,7 +120,7 @@ impl World {
         }
         let Child { id, loop_id, .. } = self.children[child];
         self.children[child].running = true;
-        self.on(loop_id, |router, now, out| router.child_spawned(id, 1, now, out));
+        self.on(loop_id, |router| router.child_spawned(id, 1));
     }
 
     pub fn some_child_acts(&mut self) {

@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use super::ledger::{Invariant, Ledger, nonces, reason_of};
 use crate::config::Server;
-use crate::mcp::{Method, Revision};
-use crate::route::{ChildId, jsonrpc};
+use crate::mcp::{Method, Revision, jsonrpc};
+use crate::route::ChildId;
 use crate::wire::{Field, Message, Raw};
 
 pub struct Child {

@@ -39,9 +39,7 @@ impl World {
         });
         if transport != Transport::Http {
             let pipe = self.open_pipe(user, true);
-            let opened = self.front(pipe, None, |router, client, now, out| {
-                router.open_session(client, now, out)
-            });
+            let opened = self.front(pipe, None, |router, client| router.open_session(client));
             (self.users[user].gone, self.ledger.pipes[pipe].ended) =
                 (opened.is_none(), opened.is_none());
             if let Some((id, session)) = opened {
@@ -183,15 +181,13 @@ impl World {
                 && self.users[user].transport == Transport::Stdio
                 && self.one_in(3)
             {
-                self.on(loop_id, |router, now, out| router.input_closed(id, now, out));
+                self.on(loop_id, |router| router.input_closed(id));
             }
             return;
         }
         let pipe = self.open_pipe(user, true);
         self.say(format_args!("client {user}, sink {pipe} -> GET"), b"");
-        match self
-            .front(pipe, None, |router, client, now, out| router.open_stream(client, now, out))
-        {
+        match self.front(pipe, None, |router, client| router.open_stream(client)) {
             Some(id) => self.ledger.pipes[pipe].handle = Some(Handle::Stream(id)),
             None => self.ledger.pipes[pipe].ended = true,
         }
@@ -271,9 +267,7 @@ impl World {
         self.ledger.pipes[pipe].left = true;
         self.ledger.give_up(pipe);
         let Some(handle) = handle else { return };
-        self.on(loop_id, |router, now, out| {
-            router.client_left(handle, Sink(pipe as u64), now, out)
-        });
+        self.on(loop_id, |router| router.client_left(handle, Sink(pipe as u64)));
     }
 
     fn open_pipes(&self, user: usize) -> Vec<usize> {
@@ -295,9 +289,7 @@ impl World {
             self.say(format_args!("client {user} -> DELETE"), b"");
             let pipe = self.open_pipe(user, false);
             self.ledger.pipes[pipe].ended = true;
-            self.front(pipe, None, |router, client, now, out| {
-                router.delete_session(client, now, out)
-            });
+            self.front(pipe, None, |router, client| router.delete_session(client));
         }
         self.users[user].gone = true;
         self.open_pipes(user).into_iter().for_each(|pipe| self.close(pipe));

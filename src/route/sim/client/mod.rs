@@ -6,9 +6,7 @@ use super::ledger::{Call, Invariant, Pipe, nonces, progress_token};
 use super::world::{Sent, World};
 use crate::config::Mode;
 use crate::mcp::{Fault, Method, Revision, Transport};
-use crate::route::{
-    Accepted, Client, EndpointId, Identity, Mirror, Outbox, Router, Sink, session_id,
-};
+use crate::route::{Accepted, Client, EndpointId, Identity, Mirror, Routing, Sink, session_id};
 use crate::wire::{Field, OwnedMessage, Raw};
 
 /// One client, for the life of at most one session.
@@ -68,12 +66,7 @@ impl World {
         &mut self,
         pipe: usize,
         call: Option<usize>,
-        event: impl FnOnce(
-            &mut Router,
-            &Client,
-            std::time::Instant,
-            &mut dyn Outbox,
-        ) -> Result<T, Fault>,
+        event: impl FnOnce(&mut Routing, &Client) -> Result<T, Fault>,
     ) -> Option<T> {
         let Pipe { client: user, loop_id, .. } = self.ledger.pipes[pipe];
         let User { endpoint, transport, revision, .. } = self.users[user];
@@ -105,7 +98,7 @@ impl World {
         {
             return None;
         }
-        let outcome = self.on(loop_id, |router, now, out| event(router, &client, now, out));
+        let outcome = self.on(loop_id, |router| event(router, &client));
         outcome
             .inspect_err(|fault| self.say(format_args!("refused:"), fault.message.as_bytes()))
             .ok()
@@ -117,9 +110,8 @@ impl World {
         self.say(format_args!("client {user}, sink {pipe} ->"), body.as_bytes());
         let message = OwnedMessage::scan(body.into_bytes()).unwrap();
         let call = (first < self.ledger.calls.len()).then_some(first);
-        let accepted = self.front(pipe, call, |router, client, now, out| {
-            router.client_message(client, message.message(), now, out)
-        });
+        let accepted = self
+            .front(pipe, call, |router, client| router.client_message(client, message.message()));
         let pipe = &mut self.ledger.pipes[pipe];
         match accepted {
             Some(Accepted::Pending(_)) if pipe.is_stream => {}

@@ -3,7 +3,8 @@
 
 use std::fmt::Display;
 
-use crate::mcp::{Fault, Method, Reason};
+pub use super::rewrite::array;
+use super::{Fault, Method, Reason};
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 /// A JSON-RPC id or progress token, as its sender spelled it. A quoted UUID fits inline.
@@ -15,16 +16,12 @@ pub fn result(id: &[u8], result: &[u8]) -> Vec<u8> {
     [br#"{"jsonrpc":"2.0","id":"#, id, br#","result":"#, result, b"}"].concat()
 }
 
-pub fn request(id: impl Display, method: Method, params: &[u8]) -> Vec<u8> {
-    [
-        format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#).as_bytes(),
-        params,
-        b"}",
-    ]
-    .concat()
+pub fn request(id: impl Display, method: impl Display, params: &[u8]) -> Vec<u8> {
+    let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#);
+    [start.as_bytes(), params, b"}"].concat()
 }
 
-pub fn notification(method: Method, params: Option<&[u8]>) -> Vec<u8> {
+pub fn notification(method: impl Display, params: Option<&[u8]>) -> Vec<u8> {
     let start = format!(r#"{{"jsonrpc":"2.0","method":"{method}""#);
     match params {
         Some(params) => [start.as_bytes(), br#","params":"#, params, b"}"].concat(),
@@ -41,10 +38,6 @@ pub fn cancelled(id: impl Display, reason: Reason) -> Vec<u8> {
 pub fn object(members: &[(&str, &[u8])]) -> Vec<u8> {
     let changes: Vec<_> = members.iter().map(|&(key, value)| (key, Some(value))).collect();
     Raw(b"{}").edit(&changes)
-}
-
-pub fn array<'a>(elements: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
-    [b"[", &elements.collect::<Vec<_>>().join(&b',')[..], b"]"].concat()
 }
 
 /// `message` with members of its `part` (`params` or `result`) changed.

@@ -1,0 +1,71 @@
+//! The calls that a pool answers or refuses by itself, without writing them to the child.
+
+use super::channel::Channel;
+use super::watches::Watches;
+use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo};
+use crate::route::pool::members::Members;
+use crate::route::{Cx, Owner, PoolCall};
+use crate::wire::{Field, Raw};
+
+/// Whether a call is answered from the child's handshake.
+pub fn is_about_server(method: Method) -> bool {
+    matches!(method, Method::Initialize | Method::Discover | Method::Listen)
+}
+
+/// The result of a call for which [`is_about_server`] holds. A listen gets what `server/discover`
+/// does, and the frontend makes its acknowledgement from that. Only a `dedicated` child offers tasks.
+pub fn describe_server(info: &ServerInfo, dedicated: bool, call: &PoolCall) -> Vec<u8> {
+    match call.method {
+        Method::Initialize => info.initialize_result(call.client.revision, dedicated),
+        _ => info.discover_result(&[Revision::MODERN]),
+    }
+}
+
+/// The call's result, unless the child must give that.
+pub fn answer(
+    call: &PoolCall,
+    channel: &mut Channel,
+    watches: &mut Watches,
+    members: &mut Members,
+    cx: &mut Cx,
+) -> Option<Result<Vec<u8>, Fault>> {
+    let info = channel.info()?;
+    let is_offered = |capability| !call.internal || info.has(&[capability]);
+    let crosses_eras = info.revision.is_modern() != call.client.is_modern();
+    match (call.method, call.client.owner) {
+        (method, _) if is_about_server(method) => {
+            return Some(Ok(describe_server(info, channel.session().is_some(), call)));
+        }
+        (Method::Subscribe | Method::Unsubscribe, Owner::Session(session)) => {
+            let Some(member) = members.get_mut(session) else { return Some(Ok(b"{}".to_vec())) };
+            let answer = watches.on_request(session, call, &mut member.uris, channel, cx)?;
+            return Some(answer.map(|()| b"{}".to_vec()));
+        }
+        (method, _) if method.is_task() && crosses_eras => {
+            let cause = "tasks do not cross between protocol eras";
+            return Some(Err(channel.fault(Reason::UnknownMethod, cause)));
+        }
+        // The catalog asks every server for every list.
+        (Method::ToolsList, _) if !is_offered("tools") => {}
+        (Method::PromptsList, _) if !is_offered("prompts") => {}
+        (Method::ResourcesList | Method::TemplatesList, _) if !is_offered("resources") => {}
+        _ => return None,
+    }
+    Some(Ok(b"{}".to_vec()))
+}
+
+/// Refuses a call that must not be written to this child.
+pub fn check(call: &PoolCall, channel: &Channel, cx: &Cx) -> Result<(), Fault> {
+    // Abandoned calls take no room, so `max-in-flight` does not bound what they leave unread.
+    if channel.has_abandoned() && cx.out.is_child_behind(channel.id()) {
+        return Err(channel.fault(Reason::Overloaded, "the child is not reading its input"));
+    }
+    // To a modern client we are the server, and a legacy child would ignore the member.
+    let answers = call.request.message().get(Field::InputResponses);
+    let is_bad = |all: Raw| !all.is_object() || all.members().any(|(_, each)| !each.is_object());
+    if answers.is_some_and(is_bad) && call.client.is_modern() && !channel.is_modern() {
+        let cause = "inputResponses must be an object whose values are results";
+        return Err(Fault::new(Reason::InvalidParams, cause));
+    }
+    Ok(())
+}
