@@ -9,7 +9,6 @@ use foldhash::HashMap;
 
 use super::caller::{Caller, Credential, Digest};
 use super::policy::{AccessPolicy, Snapshot};
-
 use super::request::RequestInfo;
 use super::response::{Denial, HttpResponse};
 use super::{cors, jwt, oauth, path, rate, tokens};

@@ -12,7 +12,6 @@ mod oauth;
 mod path;
 mod policy;
 mod rate;
-
 mod request;
 mod response;
 mod signer;

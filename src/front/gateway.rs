@@ -32,7 +32,6 @@ impl Gateway<'_> {
 
     /// Gives a client's message to the router. A gateway that takes no new call still takes what
     /// its calls in flight need: answers, notifications and retries.
-    #[inline]
     pub fn submit(&mut self, client: &Client, message: Message) -> Result<Accepted, Fault> {
         let is_new_call = || {
             (message.fields.batch || request_id(message).is_some())

@@ -8,7 +8,6 @@ pub fn too_large(limit: usize) -> Fault {
 }
 
 /// Scans a client's body or line in place.
-#[inline]
 pub fn scan<'a>(bytes: &'a mut [u8], fields: &'a mut Fields) -> Result<Message<'a>, Fault> {
     let mark = if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
     let bytes = jsonrpc::trim(&mut bytes[mark..]);

@@ -14,7 +14,7 @@ pub use message::scan;
 
 use crate::access::HttpResponse;
 use crate::route::Sink;
-use http::{Page, Request, Route};
+use http::{Page, Received, Request, Route};
 
 /// What an HTTP request leads to.
 pub enum Served {
@@ -26,13 +26,13 @@ pub enum Served {
 }
 
 /// Gives a whole HTTP request to its transport. An envelope's is streamed, and never comes here.
-#[inline]
 pub fn serve(gateway: &mut Gateway, sink: Sink, request: &Request, bytes: &mut [u8]) -> Served {
     let (head, body) = bytes.split_at_mut(request.head.len);
+    let received = Received { request, head, sink };
     let response = match request.route {
-        Route::Mcp => streamable::serve(gateway, sink, request, head, body),
-        Route::Sse => sse::open(gateway, sink, request, head),
-        Route::Messages => Some(sse::post(gateway, sink, request, head, body)),
+        Route::Mcp => streamable::serve(gateway, received, body),
+        Route::Sse => sse::open(gateway, received),
+        Route::Messages => Some(sse::post(gateway, received, body)),
         Route::Metrics | Route::Status => {
             if let Some(exchange) = gateway.io.exchange(sink) {
                 exchange.outlives_input = true;

@@ -2,41 +2,30 @@
 //! that stream. The client posts its messages to the path that the stream's first event gives.
 
 use super::gateway::Gateway;
-use super::http::{Request, StreamItem, refusal};
+use super::http::{Received, StreamItem, refusal};
 use super::message::{request_id, scan};
 use crate::access::HttpResponse;
 use crate::mcp::{Fault, Reason, Transport};
-use crate::route::Sink;
+
 use crate::wire::Fields;
 
 /// Returns a response only to refuse the stream.
-pub fn open(
-    gateway: &mut Gateway,
-    sink: Sink,
-    request: &Request,
-    head: &[u8],
-) -> Option<HttpResponse> {
-    let client = request.client(Transport::Sse, sink, head);
+pub fn open(gateway: &mut Gateway, received: Received) -> Option<HttpResponse> {
+    let (Received { request, sink, .. }, client) = (received, received.client(Transport::Sse));
     let (session, signed_id) = match gateway.route().open_session(&client) {
         Ok(opened) => opened,
         Err(fault) => return Some(refusal(fault, None)),
     };
     let exchange = gateway.io.exchange(sink)?;
-    exchange.become_session_stream(session, request);
+    exchange.become_stream(session, request);
     exchange.outlives_replies = true;
     let path = [&request.preamble, signed_id.as_bytes()].concat();
     gateway.io.write_to_stream(sink, StreamItem::Endpoint(&path));
     None
 }
 
-pub fn post(
-    gateway: &mut Gateway,
-    sink: Sink,
-    request: &Request,
-    head: &[u8],
-    body: &mut [u8],
-) -> HttpResponse {
-    let (client, mut fields) = (request.client(Transport::Sse, sink, head), Fields::default());
+pub fn post(gateway: &mut Gateway, received: Received, body: &mut [u8]) -> HttpResponse {
+    let (client, mut fields) = (received.client(Transport::Sse), Fields::default());
     let message = match scan(body, &mut fields) {
         Ok(message) => message,
         Err(fault) => return refusal(fault, None),

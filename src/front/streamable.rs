@@ -2,29 +2,22 @@
 //! and DELETE ends the session.
 
 use super::gateway::Gateway;
-use super::http::{Request, StreamItem, refusal};
+use super::http::{Received, StreamItem, refusal};
 use super::message::{request_id, scan};
 use crate::access::HttpResponse;
 use crate::mcp::{Method, Transport};
-use crate::route::{Accepted, Client, Mirror, Sink};
+use crate::route::{Accepted, Client, Mirror};
 use crate::wire::http::{Head, Header, Verb};
 use crate::wire::{Field, Fields};
 
 /// Returns the response, unless that comes through the exchange.
-#[inline]
-pub fn serve(
-    gateway: &mut Gateway,
-    sink: Sink,
-    request: &Request,
-    head: &[u8],
-    body: &mut [u8],
-) -> Option<HttpResponse> {
-    let client = request.client(Transport::Http, sink, head);
+pub fn serve(gateway: &mut Gateway, received: Received, body: &mut [u8]) -> Option<HttpResponse> {
+    let (Received { request, sink, .. }, client) = (received, received.client(Transport::Http));
 
     let served = match request.head.verb {
-        Verb::Post => return post(gateway, client, request, head, body),
+        Verb::Post => return post(gateway, received, body),
         Verb::Get => gateway.route().open_stream(&client).map(|session| {
-            gateway.io.exchange(sink)?.become_session_stream(session, request);
+            gateway.io.exchange(sink)?.become_stream(session, request);
             gateway.io.write_to_stream(sink, StreamItem::Open);
             None
         }),
@@ -33,14 +26,8 @@ pub fn serve(
     served.unwrap_or_else(|fault| Some(refusal(fault, None)))
 }
 
-#[inline]
-fn post(
-    gateway: &mut Gateway,
-    client: Client,
-    request: &Request,
-    head: &[u8],
-    body: &mut [u8],
-) -> Option<HttpResponse> {
+fn post(gateway: &mut Gateway, received: Received, body: &mut [u8]) -> Option<HttpResponse> {
+    let (Received { request, head, .. }, client) = (received, received.client(Transport::Http));
     let mut fields = Fields::default();
     let message = match scan(body, &mut fields) {
         Ok(message) => message,
@@ -86,7 +73,6 @@ fn param_headers(head: &Head, buf: &[u8]) -> Vec<(String, Vec<u8>)> {
 
 /// Whether the client accepts JSON, and whether it accepts event streams. One that names neither
 /// is taken to accept JSON.
-#[inline]
 fn accepted(head: &Head, buf: &[u8]) -> (bool, bool) {
     if let None | Some(b"application/json, text/event-stream" | b"*/*") =
         head.get(buf, Header::Accept)

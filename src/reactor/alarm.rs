@@ -28,7 +28,6 @@ impl Alarm {
     }
 
     /// Makes it ring at the earlier deadline or soon after, unless it is set for an earlier one.
-    #[inline]
     pub fn set(&mut self, one: Option<Instant>, other: Option<Instant>, now: Instant) {
         for at in [one, other].into_iter().flatten() {
             if self.due.is_none_or(|due| at < due) {

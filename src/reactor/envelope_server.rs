@@ -28,7 +28,9 @@ pub fn begin(key: Key, request: Request, router: &mut Router, io: &mut Io) -> St
                 false => route::draining(),
             };
             io.envelopes.remove_request(key);
-            io.conns.get(key).into_iter().for_each(|conn| conn.parts().1.close_unless(false));
+            if let Some(conn) = io.conns.get(key) {
+                conn.parts().1.close();
+            }
             io.conns.respond(key, &refusal(fault, None), &mut io.turn);
         }
     }
@@ -63,7 +65,9 @@ pub fn end(key: Key, result: Result<(), Fault>, router: &mut Router, io: &mut Io
         EnvelopeOutcome { sink: Sink(key), child, responded: request.has_response(), failure };
     let record = request.record(fault, io.turn.now);
     io.route(router).end_envelope(backend, outcome, &record);
-    child.into_iter().for_each(|child| release_if_done(child, router, io));
+    if let Some(child) = child {
+        release_if_done(child, router, io);
+    }
     if let Some(conn) = io.conns.get(key) {
         request.finish(result, conn, &mut io.turn);
         io.turn.revisit(Source::Conn(key));

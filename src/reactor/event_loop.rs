@@ -49,7 +49,7 @@ impl Loop {
         shared: Arc<Shared>,
     ) -> io::Result<Loop> {
         let io = Io::new(loop_id, poll.registry().try_clone()?, shared);
-        let (alarm, http) = (Alarm::new(poll.registry())?, HttpServer::new(&io));
+        let (alarm, http) = (Alarm::new(poll.registry())?, HttpServer::new(&router, &io));
         let (listeners, stdio, generation, exiting) = Default::default();
         Ok(Loop { poll, messages, alarm, router, io, http, listeners, stdio, generation, exiting })
     }
@@ -90,7 +90,6 @@ impl Loop {
 
     /// Reads a batch of requests before it serves any. A system call pushes our code out of the
     /// processor's caches, so that costs much less than taking turns.
-    #[inline]
     fn handle_events(&mut self, events: &Events) {
         let (mut events, mut batch) = (events.iter().peekable(), SmallVec::<[_; BATCH]>::new());
         while events.peek().is_some() {
@@ -119,7 +118,6 @@ impl Loop {
     }
 
     /// Does the work that a source has ready.
-    #[inline]
     fn attend(&mut self, source: Source) {
         let Loop { router, io, http, .. } = self;
         match source {
@@ -147,7 +145,6 @@ impl Loop {
         }
     }
 
-    #[inline]
     fn end_turn(&mut self) {
         self.io.flush();
         if let Stage::Draining(until) = self.io.stage {
@@ -201,11 +198,12 @@ impl Loop {
                 self.accept(true);
                 self.io.stage = Stage::Draining(now + DRAIN_GRACE);
                 self.io.route(&mut self.router).drain();
-                self.io.conns.iter().for_each(|(_, conn)| conn.parts().1.close_unless(false));
+                self.http.drain(&mut self.io);
             }
             LoopMsg::Stop => {
                 self.accept(true);
                 self.io.stage = Stage::Drained;
+                self.http.drain(&mut self.io);
                 self.io.route(&mut self.router).stop();
                 envelope_server::stop(&mut self.router, &mut self.io);
                 self.io.stdout.close();
@@ -248,7 +246,7 @@ impl Loop {
         self.generation = self.router.plan().generation;
         self.io.conns.configure(&self.router.plan().config);
         self.io.turn.sweep_by(self.io.turn.now);
-        self.http.end_revoked_streams(&mut self.router, &mut self.io);
+        self.http.follow_plan(&mut self.router, &mut self.io);
     }
 
     /// Tells the supervisor once no client waits for anything. New calls are taken until `until`.

@@ -12,7 +12,6 @@ const BUDGET: usize = 8;
 const LAST_BUDGET: usize = 512;
 const MIN_READ: usize = 8 * 1024;
 
-#[inline]
 pub fn read_frames(id: ChildId, router: &mut Router, io: &mut Io) {
     if (0..BUDGET).all(|_| read_once(id, router, io)) {
         io.turn.revisit(Source::Stdout(id));
@@ -30,7 +29,6 @@ pub fn read_last_frames(id: ChildId, router: &mut Router, io: &mut Io) {
 }
 
 /// Returns whether there may be more.
-#[inline]
 fn read_once(id: ChildId, router: &mut Router, io: &mut Io) -> bool {
     let Some(pipes) = io.children.get(id).filter(|pipes| pipes.is_readable()) else { return false };
     let (mut input, mut lines) = pipes.take_input();

@@ -21,14 +21,15 @@ pub struct HttpServer {
 }
 
 impl HttpServer {
-    pub fn new(io: &Io) -> HttpServer {
-        HttpServer { admission: Admission::new(io.shared.access.clone(), io.loop_id) }
+    pub fn new(router: &Router, io: &Io) -> HttpServer {
+        let (policy, plan) = (io.shared.access.clone(), router.plan().clone());
+        HttpServer { admission: Admission::new(policy, plan, io.loop_id) }
     }
 
     /// Gives a connection that has just been accepted to a loop.
     pub fn place(&mut self, mut conn: Box<Conn>, router: &mut Router, io: &mut Io) {
         let tls = conn.socket().raw().is_tls();
-        match self.admission.placement().loop_for_connection(router.plan(), tls) {
+        match self.admission.loop_for_connection(tls) {
             here if here == io.loop_id => self.adopt(conn, router, io),
             other => io.tell_loop(other, LoopMsg::Connection(conn)),
         }
@@ -41,13 +42,10 @@ impl HttpServer {
     }
 
     /// Does all that a connection can do now, within its budget.
-    #[inline]
     pub fn advance(&mut self, key: Key, router: &mut Router, io: &mut Io) {
         for _ in 0..BUDGET {
             let Some(conn) = io.conns.get(key) else { return };
-            let draining = io.stage != Stage::Serving;
-            let progress = conn.advance(&mut self.admission, router.plan(), draining, &mut io.turn);
-            if !act_on(progress, key, router, io) {
+            if !act_on(conn.advance(&mut self.admission, &mut io.turn), key, router, io) {
                 return;
             }
         }
@@ -57,16 +55,24 @@ impl HttpServer {
     /// Acts on the deadlines that have passed.
     pub fn sweep(&mut self, router: &mut Router, io: &mut Io) {
         let plan = router.plan().clone();
-        for key in io.conns.expired(&plan.config, &mut io.turn) {
+        for key in io.conns.iter().map(|(key, _)| key).collect::<Vec<_>>() {
+            io.turn.sweep_by(io.turn.now + Conn::shortest_timeout(&plan.config));
             let Some(conn) = io.conns.get(key) else { continue };
-            if act_on(conn.expire(&plan.config, &mut io.turn), key, router, io) {
+            if act_on(conn.check_deadline(&plan.config, &mut io.turn), key, router, io) {
                 io.turn.revisit(Source::Conn(key));
             }
         }
     }
 
-    /// Ends the streams whose tokens a reload has revoked.
-    pub fn end_revoked_streams(&mut self, router: &mut Router, io: &mut Io) {
+    /// From now on, every response closes its connection.
+    pub fn drain(&mut self, io: &mut Io) {
+        self.admission.drain();
+        io.conns.iter().for_each(|(_, conn)| conn.parts().1.close());
+    }
+
+    /// Goes over to the router's plan, and ends the streams whose tokens the reload has revoked.
+    pub fn follow_plan(&mut self, router: &mut Router, io: &mut Io) {
+        self.admission.adopt_plan(router.plan().clone());
         let revoked = io.conns.iter().filter_map(|(_, conn)| {
             let open = conn.exchange()?;
             let is_revoked = !self.admission.still_admits(open.opener()?);
@@ -81,11 +87,10 @@ impl HttpServer {
 }
 
 /// Returns whether the connection has more to do now.
-#[inline]
 fn act_on(progress: Progress, key: Key, router: &mut Router, io: &mut Io) -> bool {
     let step = match progress {
         Progress::Step(step) => step,
-        Progress::Serve(ref request, len) => return serve_request(key, request, len, router, io),
+        Progress::Serve(ref request, len) => return serve(key, request, len, router, io),
         Progress::Refuse(response) => return io.conns.respond(key, &response, &mut io.turn),
         Progress::TimedOut(response) => {
             io.conns.respond(key, &response, &mut io.turn);
@@ -108,14 +113,7 @@ fn act_on(progress: Progress, key: Key, router: &mut Router, io: &mut Io) -> boo
 }
 
 /// Gives the next `len` bytes of input, where they lie, to the request's transport.
-#[inline]
-fn serve_request(
-    key: Key,
-    request: &Request,
-    len: usize,
-    router: &mut Router,
-    io: &mut Io,
-) -> bool {
+fn serve(key: Key, request: &Request, len: usize, router: &mut Router, io: &mut Io) -> bool {
     let Some((sink, conn)) = io.conns.open_exchange(key, io.turn.now) else { return false };
     let (mut input, start) = conn.socket().take_input();
     let end = start + len;

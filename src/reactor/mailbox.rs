@@ -40,7 +40,6 @@ impl<T> Mailbox<T> {
     }
 
     /// Whether it has been woken since this was last asked. Ask first, and then empty the channel.
-    #[inline]
     pub fn was_woken(&self) -> bool {
         self.woken.load(SeqCst) && self.woken.swap(false, SeqCst)
     }

@@ -77,7 +77,6 @@ impl Io {
     }
 
     /// Writes what this turn has queued for children and clients, and wakes the other loops.
-    #[inline]
     pub fn flush(&mut self) {
         self.children.flush_all(&mut self.turn);
         self.conns.send_gathered(&mut self.turn);

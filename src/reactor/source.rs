@@ -31,7 +31,6 @@ impl Source {
         Token((name as usize) << 3 | kind)
     }
 
-    #[inline]
     pub fn of(Token(token): Token) -> Source {
         const { assert!(usize::BITS == 64, "a token must hold a key") };
         let name = (token >> 3) as u64;

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use super::messages::{LoopMsg, Shared, SupervisorMsg};
 use crate::front::stdio::read_line;
-use crate::route::ToClient;
+use crate::route::{Reply, ToClient};
 
 /// How many lines the reader may be ahead of the writer.
 const WINDOW: usize = 256;
@@ -93,7 +93,7 @@ impl Stdout {
                 self.close();
                 shared.supervisor.send(SupervisorMsg::OutputEnded);
             }
-            ToClient::Reply { body, .. } | ToClient::Event(body) => {
+            ToClient::Reply(Reply { body, .. }) | ToClient::Event(body) => {
                 let mut line = Vec::with_capacity(body.len() + 1);
                 body.write_to(&mut line);
                 self.write_line(line);

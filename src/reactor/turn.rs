@@ -68,7 +68,6 @@ impl Turn {
     }
 
     /// Ends the turn, and returns when the next sweep is due.
-    #[inline]
     pub fn end(&mut self) -> Option<Instant> {
         if self.trim_at.is_none() && self.buffers.has_surplus() {
             self.trim_at = Some(self.now + TRIM_INTERVAL);

@@ -140,7 +140,6 @@ impl Backend {
     }
 
     /// The pool for a client that sent these credentials.
-    #[inline]
     pub fn pool_key(&self, sent: &Credentials) -> PoolKey {
         let tenant = match self.spec.env_from_header[..] {
             [] => Tenant::Everybody,

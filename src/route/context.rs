@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use super::client::TenantEnv;
 use super::ids::{CallId, ChildId, Id, PoolAddress, PoolKey, SessionId, Sink};
-
 use super::messages::{Change, ListSource, Outcome, PoolCall, RouterMsg, ToFrontend, ToPool};
 use super::plan::Plan;
 use super::shared::SharedState;
@@ -15,9 +14,17 @@ use crate::config::Server;
 use crate::mcp::{Fault, jsonrpc};
 use crate::wire::Splice;
 
+#[derive(Clone, Copy)]
+pub struct Reply<'a> {
+    pub status: u16,
+    /// The id of the session that it starts.
+    pub session: Option<&'a str>,
+    pub body: &'a Splice<'a>,
+}
+
 pub enum ToClient<'a> {
     /// A response. It ends an HTTP exchange; on `sse` and `stdio` it is one more message.
-    Reply { status: u16, session: Option<&'a str>, body: &'a Splice<'a> },
+    Reply(Reply<'a>),
     /// A notification or a question.
     Event(&'a Splice<'a>),
     /// The exchange or stream ends with no response.
@@ -82,7 +89,6 @@ impl LoopState {
         self.loop_id
     }
 
-    #[inline]
     pub fn next_message(&mut self) -> Option<RouterMsg> {
         self.local.pop_front()
     }
@@ -110,7 +116,6 @@ pub struct Cx<'a> {
 }
 
 impl<'a> Cx<'a> {
-    #[inline]
     pub fn new(
         state: &'a mut LoopState,
         plan: &'a Arc<Plan>,
@@ -168,6 +173,11 @@ impl<'a> Cx<'a> {
 
     pub fn write_to_child(&mut self, child: ChildId, frame: &[u8]) {
         self.out.write_to_child(child, &Splice::new(frame));
+    }
+
+    pub fn write_reply(&mut self, sink: Sink, body: &[u8]) {
+        let reply = Reply { status: 200, session: None, body: &Splice::new(body) };
+        self.out.write_to_client(sink, ToClient::Reply(reply));
     }
 
     pub fn write_event(&mut self, sink: Sink, body: &[u8]) {

@@ -12,7 +12,6 @@ mod context;
 mod faults;
 mod frontend;
 mod ids;
-
 mod lists;
 mod messages;
 mod naming;
@@ -29,7 +28,7 @@ use backend::Health;
 use client::{ClientContext, Profile};
 pub use client::{Credentials, Identity, TenantEnv};
 use context::{Cx, LocalFrontend, LocalPools};
-pub use context::{Outbox, Stop, ToClient};
+pub use context::{Outbox, Reply, Stop, ToClient};
 pub use faults::draining;
 pub use frontend::{Accepted, Client, Handle, Mirror};
 use ids::{

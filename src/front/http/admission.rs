@@ -4,39 +4,57 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::placement::Placement;
 use super::refusals::refusal;
 use super::request::Request;
+use super::routes::Route;
 use super::writer::ResponseWriter;
 use crate::access::{AccessPolicy, Authorizer, Caller, HttpResponse, RequestInfo};
 use crate::mcp::{Fault, Reason};
-use crate::route::Plan;
+use crate::route::{Plan, session_id};
+use crate::wire::http::Header;
 
 pub struct Admission {
     authorizer: Authorizer,
-    placement: Placement,
+    plan: Arc<Plan>,
+    loop_id: usize,
+    /// How many round-robin choices of a loop it has made.
+    choices: usize,
+    draining: bool,
 }
 
 impl Admission {
-    pub fn new(policy: Arc<AccessPolicy>, loop_id: usize) -> Admission {
-        Admission { authorizer: Authorizer::new(policy), placement: Placement::new(loop_id) }
+    pub fn new(policy: Arc<AccessPolicy>, plan: Arc<Plan>, loop_id: usize) -> Admission {
+        Admission {
+            authorizer: Authorizer::new(policy),
+            plan,
+            loop_id,
+            choices: 0,
+            draining: false,
+        }
+    }
+
+    pub fn adopt_plan(&mut self, plan: Arc<Plan>) {
+        self.plan = plan;
+    }
+
+    pub fn drain(&mut self) {
+        self.draining = true;
     }
 
     /// `over_limit` is for a connection past `max-connections`, which may ask only about health.
-    #[inline]
     pub fn admit(
         &mut self,
         info: &RequestInfo,
         over_limit: bool,
         writer: &mut ResponseWriter,
-        plan: &Plan,
         now: Instant,
     ) -> Result<Request, HttpResponse> {
+        writer.close_unless(!self.draining && !over_limit);
         let mut authorized = self.authorizer.check(info, now)?;
         writer.set_cors_headers(std::mem::take(&mut authorized.headers));
-        let request = Request::resolve(plan, info, authorized)?;
+        let request = Request::resolve(&self.plan, info, authorized)?;
         if over_limit && !request.route.is_health() {
-            let most = plan.config.max_connections;
+            let most = self.plan.config.max_connections;
             let cause = format!("all {most} connections are in use (max-connections)");
             return Err(refusal(Fault::new(Reason::Overloaded, cause), None));
         }
@@ -47,8 +65,43 @@ impl Admission {
         self.authorizer.still_admits(caller)
     }
 
-    #[inline]
-    pub fn placement(&mut self) -> &mut Placement {
-        &mut self.placement
+    /// The loop that should serve the request, unless that is this one. Its connection moves there,
+    /// so that the calls which follow on it cross nothing. This is a hint, and never a check.
+    pub fn other_loop(&mut self, request: &Request, buf: &[u8]) -> Option<usize> {
+        let (plan, here, loops) = (&self.plan, self.loop_id, self.plan.config.threads);
+        if loops == 1 {
+            return None;
+        }
+        let stateless = request.head.get(buf, Header::McpMethod).is_some();
+        let best = match (request.session(buf), request.route, plan.backend(request.endpoint)) {
+            (Some(session), ..) => session_id::loop_of(session, loops),
+            (_, Route::Envelope, Some(backend)) => backend.shards[0].loop_id,
+            (_, Route::Mcp, Some(backend)) if stateless => backend.loop_for_call(here),
+            (_, Route::Mcp, None) if stateless => {
+                let name = request.head.get(buf, Header::McpName);
+                plan.owners_of(name?).next()?.loop_for_call(here)
+            }
+            (_, Route::Mcp | Route::Sse, Some(backend)) => backend.loop_for_new_session(),
+            (_, Route::Mcp | Route::Sse, None) => self.next_with_children(),
+            _ => here,
+        };
+        (best != here).then_some(best)
+    }
+
+    /// The loop for a new connection. A TLS handshake is work that any loop can share.
+    pub fn loop_for_connection(&mut self, tls: bool) -> usize {
+        if !tls {
+            return self.next_with_children();
+        }
+        self.choices = self.choices.wrapping_add(1);
+        self.choices % self.plan.config.threads
+    }
+
+    /// Each loop that has children, in turn.
+    fn next_with_children(&mut self) -> usize {
+        self.choices = self.choices.wrapping_add(1);
+        let Some(index) = self.choices.checked_rem(self.plan.backends.len()) else { return 0 };
+        let shards = &self.plan.backends[index].shards;
+        shards[self.choices / self.plan.backends.len() % shards.len()].loop_id
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::request::Request;
 use super::writer::ResponseWriter;
 use crate::access::Caller;
-use crate::route::{Handle, SessionId, Sink, ToClient};
+use crate::route::{Handle, Reply, SessionId, Sink, ToClient};
 use crate::wire::Splice;
 
 /// Its transport sets it up. The reactor only asks it what to do.
@@ -36,14 +36,15 @@ pub enum StreamItem<'a> {
 impl StreamItem<'_> {
     pub fn body_len(&self) -> usize {
         match self {
-            StreamItem::Message(ToClient::Reply { body, .. } | ToClient::Event(body)) => body.len(),
+            StreamItem::Message(ToClient::Reply(Reply { body, .. }) | ToClient::Event(body)) => {
+                body.len()
+            }
             _ => 0,
         }
     }
 }
 
 impl Exchange {
-    #[inline]
     pub fn new(sink: Sink) -> Exchange {
         Exchange {
             sink,
@@ -57,11 +58,7 @@ impl Exchange {
         }
     }
 
-    pub(in crate::front) fn become_session_stream(
-        &mut self,
-        session: SessionId,
-        request: &Request,
-    ) {
+    pub(in crate::front) fn become_stream(&mut self, session: SessionId, request: &Request) {
         (self.handle, self.may_stream) = (Some(Handle::Stream(session)), true);
         self.opener = Some(request.identity.caller.clone());
     }
@@ -88,9 +85,9 @@ impl Exchange {
         !self.outlives_input
     }
 
-    /// Whether a reply with this status goes out as a JSON body, and not as an event.
-    pub fn replies_with_json(&self, status: u16) -> bool {
-        !self.streaming && (self.accepts_json || status != 200)
+    /// Whether this reply goes out as a JSON body, and not as an event.
+    pub fn takes_json(&self, reply: Reply) -> bool {
+        !self.streaming && (self.accepts_json || reply.status != 200)
     }
 
     /// Appends an item of its event stream to `out`, after the head if this is the first. Returns
@@ -103,7 +100,7 @@ impl Exchange {
     ) -> bool {
         if !std::mem::replace(&mut self.streaming, true) {
             let session = match *item {
-                StreamItem::Message(ToClient::Reply { session, .. }) => session,
+                StreamItem::Message(ToClient::Reply(reply)) => reply.session,
                 _ => None,
             };
             writer.stream_head(out, session);
@@ -111,7 +108,7 @@ impl Exchange {
         match *item {
             StreamItem::Endpoint(path) => writer.event(out, "endpoint", &Splice::new(path)),
             StreamItem::KeepAlive => writer.comment(out),
-            StreamItem::Message(ToClient::Reply { body, .. } | ToClient::Event(body)) => {
+            StreamItem::Message(ToClient::Reply(Reply { body, .. }) | ToClient::Event(body)) => {
                 writer.event(out, "message", body);
             }
             StreamItem::Message(ToClient::End(Some(why))) if self.outlives_replies => {
@@ -120,7 +117,7 @@ impl Exchange {
             StreamItem::Open | StreamItem::Message(ToClient::End(_)) => {}
         }
         let is_last = match item {
-            StreamItem::Message(ToClient::Reply { .. }) => !self.outlives_replies,
+            StreamItem::Message(ToClient::Reply(_)) => !self.outlives_replies,
             item => matches!(item, StreamItem::Message(ToClient::End(_))),
         };
         if is_last {

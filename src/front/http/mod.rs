@@ -3,7 +3,7 @@
 mod admission;
 mod exchange;
 mod pages;
-mod placement;
+
 mod refusals;
 mod request;
 mod routes;
@@ -13,6 +13,6 @@ pub use admission::Admission;
 pub use exchange::{Exchange, StreamItem};
 pub use pages::{Page, readiness};
 pub use refusals::{malformed, refusal, too_slow};
-pub use request::Request;
+pub use request::{Received, Request};
 pub use routes::Route;
 pub use writer::ResponseWriter;

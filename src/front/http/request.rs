@@ -24,7 +24,6 @@ pub struct Request {
 }
 
 impl Request {
-    #[inline]
     pub(super) fn resolve(
         plan: &Plan,
         info: &RequestInfo,
@@ -89,15 +88,7 @@ impl Request {
         if length > self.max_body as u64 { Err(message::too_large(self.max_body)) } else { Ok(()) }
     }
 
-    /// Its sender, as the router is told of them.
-    #[inline]
-    pub fn client<'a>(&'a self, transport: Transport, sink: Sink, buf: &'a [u8]) -> Client<'a> {
-        let (endpoint, identity, session) = (self.endpoint, &self.identity, self.session(buf));
-        Client { endpoint, transport, identity, session, sink, streams: true, mirror: None }
-    }
-
     /// The session that it names, which has not been checked.
-    #[inline]
     pub fn session<'b>(&self, buf: &'b [u8]) -> Option<&'b [u8]> {
         match self.route {
             Route::Mcp if self.sessions => self.head.get(buf, Header::SessionId),
@@ -107,6 +98,23 @@ impl Request {
             }
             _ => None,
         }
+    }
+}
+
+/// A whole request, as its transport is given it.
+#[derive(Clone, Copy)]
+pub struct Received<'a> {
+    pub request: &'a Request,
+    pub head: &'a [u8],
+    pub sink: Sink,
+}
+
+impl<'a> Received<'a> {
+    /// Its sender, as the router is told of them.
+    pub fn client(self, transport: Transport) -> Client<'a> {
+        let Received { request: Request { endpoint, identity, .. }, head, sink } = self;
+        let (endpoint, session) = (*endpoint, self.request.session(head));
+        Client { endpoint, transport, identity, session, sink, streams: true, mirror: None }
     }
 }
 

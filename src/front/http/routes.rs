@@ -34,7 +34,6 @@ impl Route {
     }
 
     /// The Allow header, if `verb` is not in it.
-    #[inline]
     fn excludes(self, verb: Verb, has_session: bool) -> Option<&'static str> {
         let (allowed, allow) = match self {
             Route::Envelope => return None,
@@ -49,7 +48,6 @@ impl Route {
     }
 }
 
-#[inline]
 pub fn resolve<'a>(
     plan: &'a Plan,
     verb: Verb,
@@ -71,7 +69,6 @@ pub fn resolve<'a>(
 }
 
 /// The error never quotes the path, which may hold a token.
-#[inline]
 fn locate<'a>(plan: &'a Plan, path: &'a str) -> Result<Location<'a>, &'static str> {
     let (base, rest) = split_server(path);
     let lone = plan.lone();

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use crate::access::HttpResponse;
+use crate::route::Reply;
 use crate::wire::http::{self, Head, Verb};
 use crate::wire::{Splice, sse};
 
@@ -16,7 +17,6 @@ pub struct ResponseWriter {
 }
 
 impl ResponseWriter {
-    #[inline]
     pub fn new(head: &Head) -> ResponseWriter {
         let (keep_alive, http11, head_only) =
             (head.keep_alive, head.http11, head.verb == Verb::Head);
@@ -26,6 +26,10 @@ impl ResponseWriter {
     /// Whether the connection stays open after this response.
     pub fn keeps_alive(&self) -> bool {
         self.keep_alive
+    }
+
+    pub fn close(&mut self) {
+        self.keep_alive = false;
     }
 
     pub fn close_unless(&mut self, condition: bool) {
@@ -40,8 +44,8 @@ impl ResponseWriter {
         self.cors_headers = lines;
     }
 
-    #[inline]
-    pub fn json_head(&self, out: &mut Vec<u8>, status: u16, session: Option<&str>, length: usize) {
+    pub fn json_head(&self, out: &mut Vec<u8>, reply: Reply) {
+        let Reply { status, session, body } = reply;
         if status == 200 {
             out.extend_from_slice(
                 b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: ",
@@ -51,7 +55,7 @@ impl ResponseWriter {
             out.extend_from_slice(if status == 503 { b"Retry-After: 1\r\n" } else { b"" });
             out.extend_from_slice(b"Content-Type: application/json\r\nContent-Length: ");
         }
-        out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+        out.extend_from_slice(itoa::Buffer::new().format(body.len()).as_bytes());
         out.extend_from_slice(b"\r\n");
         self.end_head(out, session);
     }
@@ -107,7 +111,6 @@ impl ResponseWriter {
         out.extend_from_slice(b"\r\n");
     }
 
-    #[inline]
     fn end_head(&self, out: &mut Vec<u8>, session: Option<&str>) {
         if let Some(session) = session {
             let _ = write!(out, "Mcp-Session-Id: {session}\r\n");

@@ -28,7 +28,6 @@ impl Children {
         self.all.insert(id, ChildPipes::new(server, now));
     }
 
-    #[inline]
     pub fn get(&mut self, id: ChildId) -> Option<&mut ChildPipes> {
         self.all.get_mut(&id)
     }
@@ -42,21 +41,18 @@ impl Children {
         self.all.get(&id).is_some_and(ChildPipes::is_behind)
     }
 
-    #[inline]
     pub fn queue_frame(&mut self, id: ChildId, frame: &Splice, turn: &mut Turn) {
         if self.get(id).is_some_and(|pipes| pipes.queue_frame(frame, turn)) {
             self.unflushed.push(id);
         }
     }
 
-    #[inline]
     pub fn flush_all(&mut self, turn: &mut Turn) {
         while let Some(id) = self.unflushed.pop() {
             self.flush(id, turn);
         }
     }
 
-    #[inline]
     pub fn flush(&mut self, id: ChildId, turn: &mut Turn) {
         if let Some(pipes) = self.get(id) {
             pipes.flush_frames(turn);

@@ -120,7 +120,6 @@ impl ChildPipes {
     }
 
     /// Queues a frame and its newline. Returns whether nothing was queued before it.
-    #[inline]
     pub(super) fn queue_frame(&mut self, frame: &Splice, turn: &mut Turn) -> bool {
         if self.stdin.is_none() {
             return false;
@@ -145,7 +144,6 @@ impl ChildPipes {
     }
 
     /// Writes queued frames, and notes whether the child is still reading them.
-    #[inline]
     pub(super) fn flush_frames(&mut self, turn: &mut Turn) {
         if self.flush(&mut turn.buffers) {
             self.fed = turn.now;
@@ -165,7 +163,6 @@ impl ChildPipes {
     }
 
     /// Returns whether the child took anything.
-    #[inline]
     pub fn flush(&mut self, buffers: &mut Buffers) -> bool {
         let Some(stdin) = self.stdin.as_mut().filter(|_| !self.blocked) else { return false };
         let took = self.output.flush(stdin, buffers);
@@ -193,7 +190,6 @@ impl ChildPipes {
     }
 
     /// Reads its stdout once.
-    #[inline]
     pub fn read(&mut self, buf: &mut Vec<u8>) {
         let read = self.stdout.as_mut().map_or(Read::End, |stdout| stdout.read(buf));
         // After a hang-up the end of file is still to be read, and no new event will say so.
@@ -206,7 +202,6 @@ impl ChildPipes {
     }
 
     /// Takes out the unfinished line of its stdout, to be read on from.
-    #[inline]
     pub fn take_input(&mut self) -> (Vec<u8>, Lines) {
         std::mem::replace(&mut self.input, (Vec::new(), Lines::after(LEAD)))
     }

@@ -65,12 +65,10 @@ impl BufferedSocket {
         self.output.len()
     }
 
-    #[inline]
     pub fn is_flushed(&self) -> bool {
         self.output.is_empty() && self.socket.is_flushed()
     }
 
-    #[inline]
     pub fn note_event(&mut self, event: &Event) {
         self.hung_up |= event.is_read_closed();
         self.readable |= event.is_readable() || self.hung_up;
@@ -87,12 +85,10 @@ impl BufferedSocket {
         self.broken = true;
     }
 
-    #[inline]
     pub fn unread(&self) -> &[u8] {
         &self.input[self.start..]
     }
 
-    #[inline]
     pub fn consume(&mut self, count: usize, buffers: &mut Buffers) {
         self.start += count;
         if self.start == self.input.len() {
@@ -102,13 +98,11 @@ impl BufferedSocket {
     }
 
     /// Takes the input buffer out, with where its unread part starts.
-    #[inline]
     pub fn take_input(&mut self) -> (Vec<u8>, usize) {
         (std::mem::take(&mut self.input), std::mem::take(&mut self.start))
     }
 
     /// Puts the input buffer back, with its first `used` bytes read.
-    #[inline]
     pub fn restore_input(&mut self, input: Vec<u8>, used: usize, buffers: &mut Buffers) {
         self.input = input;
         self.consume(used, buffers);
@@ -128,7 +122,6 @@ impl BufferedSocket {
     }
 
     /// Reads once, with room for `room` bytes. `Again` means that it was worth trying.
-    #[inline]
     pub fn fill(&mut self, room: usize, buffers: &mut Buffers) -> Step {
         if self.ended {
             return Step::Close;
@@ -152,7 +145,6 @@ impl BufferedSocket {
     }
 
     /// Writes at once what the socket will take, and queues the rest.
-    #[inline]
     pub fn send(&mut self, slices: &[IoSlice], turn: &mut Turn) {
         if self.is_flushed() {
             self.wrote = turn.now;

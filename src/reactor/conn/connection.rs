@@ -16,8 +16,8 @@ use crate::front::http::{malformed, refusal, too_slow};
 use crate::mcp::Fault;
 use crate::reactor::io::Socket;
 use crate::reactor::turn::Turn;
-use crate::route::{Plan, Sink};
-use crate::wire::Splice;
+use crate::route::{Reply, Sink};
+
 use crate::wire::http::{Chunked, Framing, Head};
 
 const MIN_READ: usize = 4096;
@@ -39,7 +39,6 @@ pub struct Conn {
     permit: ConnPermit,
     phase: Phase,
     writer: ResponseWriter,
-
     /// It has had no response yet.
     fresh: bool,
     /// What its phase's deadline counts from.
@@ -48,24 +47,23 @@ pub struct Conn {
 
 #[allow(clippy::large_enum_variant, reason = "a body that comes after its head allocates nothing")]
 enum Phase {
-    /// `seen` bytes have been searched for the head's end.
-    Head {
-        seen: usize,
-    },
-    /// `decoded` is the length of the head and of the chunks that have been decoded.
-    Body {
-        request: Request,
-        chunked: Chunked,
-        decoded: usize,
-    },
+    /// So many bytes have been searched for the head's end.
+    Head(usize),
+    Body(Upload),
     Exchange(Exchange),
     /// Its reply is among those that will be sent together in this turn.
     Replied,
     /// `Envelopes` moves its bytes, and keeps its deadlines.
     Envelope,
-    Closing {
-        shut: bool,
-    },
+    /// With whether our half has been shut.
+    Closing(bool),
+}
+
+struct Upload {
+    request: Request,
+    chunked: Chunked,
+    /// The length of the head and of the chunks that have been decoded.
+    decoded: usize,
 }
 
 /// What a connection needs from its loop.
@@ -91,7 +89,7 @@ impl Conn {
         permit: ConnPermit,
         now: Instant,
     ) -> Conn {
-        let (socket, phase) = (BufferedSocket::new(socket, now), Phase::Head { seen: 0 });
+        let (socket, phase) = (BufferedSocket::new(socket, now), Phase::Head(0));
         let writer = ResponseWriter::default();
         Conn { socket, peer, loopback, permit, phase, writer, fresh: true, since: now }
     }
@@ -104,18 +102,16 @@ impl Conn {
         (&mut self.socket, &mut self.writer)
     }
 
-    #[inline]
     pub fn exchange(&mut self) -> Option<&mut Exchange> {
         if let Phase::Exchange(exchange) = &mut self.phase { Some(exchange) } else { None }
     }
 
     /// Whether its client has begun a request and not had all of the response.
     pub fn is_busy(&self) -> bool {
-        !self.socket.is_flushed() || matches!(self.phase, Phase::Body { .. } | Phase::Envelope)
+        !self.socket.is_flushed() || matches!(self.phase, Phase::Body(_) | Phase::Envelope)
     }
 
     /// Notes what the event says, and reads a new request if one has come.
-    #[inline]
     pub fn on_event(&mut self, event: &Event, turn: &mut Turn) {
         self.socket.note_event(event);
         if !self.socket.is_flushed() && event.is_writable() {
@@ -124,7 +120,7 @@ impl Conn {
         let is_over = match self.phase {
             // Both ways are shut, so nobody is left to read the response.
             Phase::Exchange(_) => event.is_write_closed(),
-            Phase::Head { .. } if self.socket.unread().is_empty() && self.socket.is_flushed() => {
+            Phase::Head(_) if self.socket.unread().is_empty() && self.socket.is_flushed() => {
                 matches!(self.fill_head(turn), Step::Close)
             }
             _ => false,
@@ -143,7 +139,6 @@ impl Conn {
         progressed
     }
 
-    #[inline]
     fn fill_head(&mut self, turn: &mut Turn) -> Step {
         let was_idle = self.socket.unread().is_empty() && !self.fresh;
         let step = self.socket.fill(MIN_READ, &mut turn.buffers);
@@ -153,42 +148,22 @@ impl Conn {
         step
     }
 
-    /// Takes one step. While `draining`, a request's response closes the connection.
-    #[inline]
-    pub fn advance(
-        &mut self,
-        admission: &mut Admission,
-        plan: &Plan,
-        draining: bool,
-        turn: &mut Turn,
-    ) -> Progress {
+    /// Takes one step.
+    pub fn advance(&mut self, admission: &mut Admission, turn: &mut Turn) -> Progress {
+        let is_abandoned = |open: &Exchange| self.socket.has_hung_up() && open.ends_with_input();
         Progress::Step(match &mut self.phase {
             _ if self.socket.is_broken() => Step::Close,
-            Phase::Head { .. } if !self.socket.is_flushed() => Step::Wait,
-            &mut Phase::Head { seen } => {
-                return self.read_head(seen, admission, plan, draining, turn);
-            }
-            Phase::Body { .. } => {
-                return self.read_body(turn).unwrap_or_else(|fault| self.refuse_body(fault));
-            }
-            Phase::Exchange(open) if self.socket.has_hung_up() && open.ends_with_input() => {
-                Step::Close
-            }
+            Phase::Head(_) if !self.socket.is_flushed() => Step::Wait,
+            &mut Phase::Head(seen) => return self.read_head(seen, admission, turn),
+            Phase::Body(_) => return self.read_body(turn).unwrap_or_else(|why| self.refuse(why)),
+            Phase::Exchange(open) if is_abandoned(open) => Step::Close,
             Phase::Exchange(_) | Phase::Replied => Step::Wait,
             Phase::Envelope => return Progress::PumpEnvelope,
-            Phase::Closing { shut } => self.socket.linger(shut, MIN_READ, turn),
+            Phase::Closing(shut) => self.socket.linger(shut, MIN_READ, turn),
         })
     }
 
-    #[inline]
-    fn read_head(
-        &mut self,
-        seen: usize,
-        admission: &mut Admission,
-        plan: &Plan,
-        draining: bool,
-        turn: &mut Turn,
-    ) -> Progress {
+    fn read_head(&mut self, seen: usize, admission: &mut Admission, turn: &mut Turn) -> Progress {
         if self.socket.unread().len() == seen {
             match self.fill_head(turn) {
                 Step::Again if self.socket.unread().len() > seen => {}
@@ -199,48 +174,45 @@ impl Conn {
         let head = match Head::parse(buf, seen) {
             Ok(Some(head)) => head,
             Ok(None) => {
-                self.phase = Phase::Head { seen: buf.len() };
+                self.phase = Phase::Head(buf.len());
                 return Progress::Step(Step::Again);
             }
             Err(error) => {
                 self.writer = ResponseWriter::default();
-                return Progress::Refuse(refusal(malformed(error), None));
+                return self.refuse(malformed(error));
             }
         };
         self.writer = ResponseWriter::new(&head);
-        self.writer.close_unless(!draining && !self.permit.is_excess());
+
         let whole = match head.framing {
             Framing::Length(length) => Some(head.len + length as usize).filter(|&n| n <= buf.len()),
             Framing::Chunked => None,
         };
         let (peer, loopback, tls) = (self.peer, self.loopback, self.socket.raw().is_tls());
         let info = RequestInfo { head: &head, buf, peer, loopback, tls };
-        let request =
-            match admission.admit(&info, self.permit.is_excess(), &mut self.writer, plan, turn.now)
-            {
-                Ok(request) => request,
-                Err(response) => {
-                    self.writer.close_unless(whole.is_some());
-                    self.socket.consume(whole.unwrap_or(0), &mut turn.buffers);
-                    return Progress::Refuse(response);
-                }
-            };
-        let other_loop = admission.placement().other_loop(plan, &request, buf);
-        if let Some(whole) =
-            whole.filter(|_| other_loop.is_none() && request.route != Route::Envelope)
-        {
+        let admitted = admission.admit(&info, self.permit.is_excess(), &mut self.writer, turn.now);
+        let request = match admitted {
+            Ok(request) => request,
+            Err(response) => {
+                self.writer.close_unless(whole.is_some());
+                self.socket.consume(whole.unwrap_or(0), &mut turn.buffers);
+                return Progress::Refuse(response);
+            }
+        };
+        let other_loop = admission.other_loop(&request, buf);
+        if let (Some(whole), None, false) = (whole, other_loop, request.route == Route::Envelope) {
             return Progress::Serve(request, whole);
         }
         if head.expect_continue && whole.is_none() {
             self.socket.send(&[IoSlice::new(b"HTTP/1.1 100 Continue\r\n\r\n")], turn);
         }
         let (chunked, decoded) = (Chunked::default(), head.len);
-        (self.phase, self.since) = (Phase::Body { request, chunked, decoded }, turn.now);
+        (self.phase, self.since) = (Phase::Body(Upload { request, chunked, decoded }), turn.now);
         other_loop.map_or(Progress::Step(Step::Again), Progress::MoveTo)
     }
 
     fn read_body(&mut self, turn: &mut Turn) -> Result<Progress, Fault> {
-        let Phase::Body { request, chunked, decoded } = &mut self.phase else {
+        let Phase::Body(Upload { request, chunked, decoded }) = &mut self.phase else {
             return Ok(Progress::Step(Step::Again));
         };
         // The length of the request so far, and how many more bytes it is known to need.
@@ -253,8 +225,8 @@ impl Conn {
             Framing::Chunked => {
                 let ended = self.socket.decode(chunked, decoded).map_err(malformed)?;
                 request.check_length((*decoded - request.head.len) as u64 + chunked.announced())?;
-                self.writer
-                    .close_unless(self.socket.unread().len() - *decoded <= MAX_BEHIND_CHUNKS);
+                let behind = self.socket.unread().len() - *decoded;
+                self.writer.close_unless(behind <= MAX_BEHIND_CHUNKS);
                 (*decoded, if ended { 0 } else { MIN_READ + chunked.announced() as usize })
             }
         };
@@ -268,31 +240,30 @@ impl Conn {
             return Ok(Progress::Step(step));
         }
         Ok(match std::mem::replace(&mut self.phase, Phase::Envelope) {
-            Phase::Body { request, .. } if request.route == Route::Envelope => {
+            Phase::Body(Upload { request, .. }) if request.route == Route::Envelope => {
                 self.socket.consume(len, &mut turn.buffers);
                 Progress::BeginEnvelope(request)
             }
-            Phase::Body { request, .. } => Progress::Serve(request, len),
+            Phase::Body(Upload { request, .. }) => Progress::Serve(request, len),
             _ => Progress::Step(Step::Close),
         })
     }
 
-    fn refuse_body(&mut self, fault: Fault) -> Progress {
-        self.writer.close_unless(false);
+    /// Refuses a request whose end cannot be found, so that the connection cannot be used again.
+    fn refuse(&mut self, fault: Fault) -> Progress {
+        self.writer.close();
         Progress::Refuse(refusal(fault, None))
     }
 
-    #[inline]
     pub(super) fn open_exchange(&mut self, sink: Sink, now: Instant) {
         (self.phase, self.since) = (Phase::Exchange(Exchange::new(sink)), now);
     }
 
     /// Ends the response. Returns whether there is more to do, for which no event will come.
-    #[inline]
     pub fn finish(&mut self, now: Instant) -> bool {
         (self.since, self.fresh) = (now, false);
         let keep = self.writer.keeps_alive();
-        self.phase = if keep { Phase::Head { seen: 0 } } else { Phase::Closing { shut: false } };
+        self.phase = if keep { Phase::Head(0) } else { Phase::Closing(false) };
         !keep || self.socket.needs_attention()
     }
 
@@ -303,30 +274,17 @@ impl Conn {
     }
 
     /// Appends a small JSON reply to `out`. The caller must send it, and then call `finish`.
-    #[inline]
-    pub(super) fn gather_reply(
-        &mut self,
-        status: u16,
-        session: Option<&str>,
-        body: &Splice,
-        out: &mut Vec<u8>,
-    ) {
-        self.writer.json_head(out, status, session, body.len());
-        body.write_to(out);
+    pub(super) fn gather_reply(&mut self, reply: Reply, out: &mut Vec<u8>) {
+        self.writer.json_head(out, reply);
+        reply.body.write_to(out);
         self.phase = Phase::Replied;
     }
 
     /// Sends a large JSON reply from where it lies. Returns what [`Conn::finish`] does.
-    pub(super) fn send_reply(
-        &mut self,
-        status: u16,
-        session: Option<&str>,
-        body: &Splice,
-        turn: &mut Turn,
-    ) -> bool {
+    pub(super) fn send_reply(&mut self, reply: Reply, turn: &mut Turn) -> bool {
         let mut head = turn.buffers.take();
-        self.writer.json_head(&mut head, status, session, body.len());
-        let pieces = [&head[..]].into_iter().chain(body.pieces());
+        self.writer.json_head(&mut head, reply);
+        let pieces = [&head[..]].into_iter().chain(reply.body.pieces());
         self.socket.send(&pieces.map(IoSlice::new).collect::<SmallVec<[_; 32]>>(), turn);
         turn.buffers.give(&mut head);
         self.finish(turn.now)
@@ -347,25 +305,28 @@ impl Conn {
         config.head_timeout.min(config.body_timeout).min(config.keepalive).min(LINGER)
     }
 
-    pub(super) fn deadline(&self, config: &Config) -> Option<Instant> {
+    fn deadline(&self, config: &Config) -> Option<Instant> {
         let (is_empty, wrote) = (self.socket.unread().is_empty(), self.socket.last_write());
         Some(match &self.phase {
-            Phase::Head { .. } if self.fresh && is_empty => self.since + config.head_timeout,
+            Phase::Head(_) if self.fresh && is_empty => self.since + config.head_timeout,
             _ if !self.socket.is_flushed() => wrote + config.body_timeout,
-            Phase::Head { .. } => self.since + if is_empty { IDLE } else { config.head_timeout },
-            Phase::Body { .. } => self.since + config.body_timeout,
+            Phase::Head(_) => self.since + if is_empty { IDLE } else { config.head_timeout },
+            Phase::Body(_) => self.since + config.body_timeout,
             Phase::Exchange(open) if open.needs_keep_alives() => self.since + config.keepalive,
             Phase::Exchange(_) | Phase::Replied | Phase::Envelope => return None,
-            Phase::Closing { .. } => (self.since + config.body_timeout).min(wrote + LINGER),
+            Phase::Closing(_) => (self.since + config.body_timeout).min(wrote + LINGER),
         })
     }
 
-    /// Its deadline has passed: a waiting client gets a keep-alive, and a slow one is dropped.
-    pub fn expire(&mut self, config: &Config, turn: &mut Turn) -> Progress {
+    /// If its deadline has passed, a waiting client gets a keep-alive and a slow one is dropped.
+    pub fn check_deadline(&mut self, config: &Config, turn: &mut Turn) -> Progress {
+        if !self.deadline(config).is_some_and(|at| turn.is_due(at)) {
+            return Progress::Step(Step::Wait);
+        }
         let is_empty = self.socket.unread().is_empty();
         let timed_out = |part, limit| Progress::TimedOut(refusal(too_slow(part, limit), None));
         match self.phase {
-            Phase::Head { .. } if self.fresh && is_empty => {}
+            Phase::Head(_) if self.fresh && is_empty => {}
             _ if !self.socket.is_flushed() => {
                 // An event comes only once much of the socket's buffer is free, so try a write.
                 if self.flush(turn) {
@@ -375,12 +336,12 @@ impl Conn {
                 log::warn!("dropped a client that read nothing for {limit} (body-timeout)");
                 self.socket.abort();
             }
-            Phase::Head { .. } if !is_empty => {
+            Phase::Head(_) if !is_empty => {
                 self.writer = ResponseWriter::default();
                 return timed_out("head", config.head_timeout);
             }
-            Phase::Body { .. } => {
-                self.writer.close_unless(false);
+            Phase::Body(_) => {
+                self.writer.close();
                 return timed_out("body", config.body_timeout);
             }
             Phase::Exchange(_) => {

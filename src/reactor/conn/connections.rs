@@ -57,7 +57,6 @@ impl Connections {
         self.slots.remove(key)
     }
 
-    #[inline]
     pub fn get(&mut self, key: Key) -> Option<&mut Conn> {
         self.slots.get(key)
     }
@@ -67,7 +66,6 @@ impl Connections {
     }
 
     /// Begins the exchange for a connection's whole request.
-    #[inline]
     pub fn open_exchange(&mut self, key: Key, now: Instant) -> Option<(Sink, &mut Conn)> {
         let sink = Sink(self.slots.alias(key));
         let conn = self.slots.get(key)?;
@@ -76,7 +74,6 @@ impl Connections {
     }
 
     /// The connection on which this exchange is open.
-    #[inline]
     pub fn find(&mut self, sink: Sink) -> Option<(Key, &mut Conn)> {
         find(&mut self.slots, sink)
     }
@@ -91,17 +88,16 @@ impl Connections {
     }
 
     /// Writes what the router has for an exchange.
-    #[inline]
     pub fn write(&mut self, sink: Sink, message: ToClient, turn: &mut Turn) {
         let Some((key, conn)) = find(&mut self.slots, sink) else { return };
         match message {
-            ToClient::Reply { status, session, body }
-                if conn.exchange().is_some_and(|open| open.replies_with_json(status)) =>
+            ToClient::Reply(reply)
+                if conn.exchange().is_some_and(|open| open.takes_json(reply)) =>
             {
-                if body.len() < LARGE_REPLY {
-                    conn.gather_reply(status, session, body, &mut self.gathered);
+                if reply.body.len() < LARGE_REPLY {
+                    conn.gather_reply(reply, &mut self.gathered);
                     self.gathered_ends.push((key, self.gathered.len()));
-                } else if conn.send_reply(status, session, body, turn) {
+                } else if conn.send_reply(reply, turn) {
                     turn.revisit(Source::Conn(key));
                 }
                 if self.gathered.len() > MAX_GATHERED {
@@ -112,7 +108,6 @@ impl Connections {
         }
     }
 
-    #[inline]
     pub fn send_gathered(&mut self, turn: &mut Turn) {
         let mut start = 0;
         for &(key, end) in &self.gathered_ends {
@@ -131,14 +126,12 @@ impl Connections {
     /// A client that is too far behind on its stream is dropped, so that it holds up no child.
     pub fn write_to_stream(&mut self, sink: Sink, item: &StreamItem, turn: &mut Turn) {
         let Some((key, conn)) = find(&mut self.slots, sink) else { return };
-        let (socket, behind) = (conn.socket(), self.max_backlog);
+        let socket = conn.socket();
         if socket.is_broken() {
             return;
-        } else if socket.unsent() > behind {
-            let behind = socket.unsent();
-            log::warn!(
-                "dropped a client that is {behind} bytes behind on its stream (max-message)"
-            );
+        } else if socket.unsent() > self.max_backlog {
+            let bytes = socket.unsent();
+            log::warn!("dropped a client that is {bytes} bytes behind on its stream (max-message)");
             socket.abort();
         }
         if conn.write_to_stream(item, turn) {
@@ -146,22 +139,11 @@ impl Connections {
         }
     }
 
-    /// The connections whose deadlines have passed. Asks for a sweep at the next one.
-    pub fn expired(&mut self, config: &Config, turn: &mut Turn) -> Vec<Key> {
-        if self.slots.len() > 0 {
-            turn.sweep_by(turn.now + Conn::shortest_timeout(config));
-        }
-        let is_due =
-            |(_, conn): &(Key, &mut Conn)| conn.deadline(config).is_some_and(|at| turn.is_due(at));
-        self.iter().filter(is_due).map(|(key, _)| key).collect()
-    }
-
     pub fn report(&self, report: &mut Report) {
         (report.connections, report.refused) = (self.slots.len(), self.refused.clone());
     }
 }
 
-#[inline]
 fn find(slots: &mut Slots<Conn>, sink: Sink) -> Option<(Key, &mut Conn)> {
     let (key, conn) = slots.occupant(sink.0)?;
     (conn.exchange()?.sink() == sink).then_some((key, conn))

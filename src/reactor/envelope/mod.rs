@@ -31,7 +31,6 @@ impl Envelopes {
         self.children.insert(child, Delegate::default());
     }
 
-    #[inline]
     pub fn has_child(&self, child: ChildId) -> bool {
         self.children.contains_key(&child)
     }

@@ -29,7 +29,6 @@ struct Stack {
 }
 
 impl Stack {
-    #[inline]
     fn pop(&mut self) -> Option<Vec<u8>> {
         let buf = self.spare.pop();
         self.unused = self.unused.min(self.spare.len());
@@ -45,13 +44,11 @@ impl Stack {
 }
 
 impl Buffers {
-    #[inline]
     pub fn take(&mut self) -> Vec<u8> {
         self.small.pop().unwrap_or_else(|| Vec::with_capacity(SMALL))
     }
 
     /// Takes back what `buf` has, and leaves it with no capacity.
-    #[inline]
     pub fn give(&mut self, buf: &mut Vec<u8>) {
         let mut buf = std::mem::take(buf);
         buf.clear();
@@ -63,7 +60,6 @@ impl Buffers {
     }
 
     /// Makes room in `buf` for at least `more` bytes.
-    #[inline]
     pub fn reserve(&mut self, buf: &mut Vec<u8>, more: usize) {
         if buf.capacity() == 0 {
             *buf = self.take();
@@ -74,7 +70,6 @@ impl Buffers {
     }
 
     /// The same for a buffer of input, which gets its lead of spaces if it is new.
-    #[inline]
     pub fn reserve_input(&mut self, buf: &mut Vec<u8>, more: usize) {
         if buf.is_empty() {
             self.reserve(buf, LEAD + more);
@@ -98,7 +93,6 @@ impl Buffers {
 
     /// Lets outputs share the bytes of `buf` before `end`. [`Buffers::end_offer`] must follow before
     /// `buf` changes its length.
-    #[inline]
     pub fn offer(&mut self, buf: &Vec<u8>, end: usize) {
         if end >= MIN_SHARE {
             self.offer = Offer::new(buf, end);
@@ -110,7 +104,6 @@ impl Buffers {
     }
 
     /// True means that `buf` was shared, and now holds only a lead and what came after `end`.
-    #[inline]
     pub fn end_offer(&mut self, buf: &mut Vec<u8>, end: usize) -> bool {
         let offer = (end >= MIN_SHARE).then(|| std::mem::take(&mut self.offer));
         let Some(shared) = offer.and_then(Offer::end) else { return false };
@@ -129,7 +122,6 @@ impl Buffers {
         }
     }
 
-    #[inline]
     pub fn has_surplus(&self) -> bool {
         self.small.spare.len() > RESERVE || !self.large.spare.is_empty()
     }

@@ -29,7 +29,6 @@ enum Chunk {
 
 impl Chunk {
     /// `None` while the offer is open.
-    #[inline]
     fn bytes(&self) -> Option<&[u8]> {
         match self {
             Chunk::Own(bytes) => Some(bytes),
@@ -37,7 +36,6 @@ impl Chunk {
         }
     }
 
-    #[inline]
     fn release(self, buffers: &mut Buffers) {
         match self {
             Chunk::Own(mut bytes) => buffers.give(&mut bytes),
@@ -56,7 +54,6 @@ impl Output {
     }
 
     /// Queues the `len` bytes that `write` appends.
-    #[inline]
     pub fn compose(&mut self, len: usize, buffers: &mut Buffers, write: impl FnOnce(&mut Vec<u8>)) {
         self.len += len;
         match self.chunks.back_mut() {
@@ -83,7 +80,6 @@ impl Output {
     }
 
     /// Writes at once if nothing waits, and queues what the destination does not take.
-    #[inline]
     pub fn send(
         &mut self,
         slices: &[IoSlice],
@@ -101,7 +97,6 @@ impl Output {
     }
 
     /// Writes until nothing is left or the destination is full. Returns whether it took anything.
-    #[inline]
     pub fn flush(
         &mut self,
         destination: &mut impl Destination,

@@ -20,7 +20,6 @@ impl Pipe {
     }
 
     /// Appends to `buf`, which must have spare capacity.
-    #[inline]
     pub fn read(&mut self, buf: &mut Vec<u8>) -> Read {
         let room = buf.capacity() - buf.len();
         let result = retry_on_intr(|| rustix::io::read(&self.fd, spare_capacity(buf)));
@@ -36,7 +35,6 @@ impl Pipe {
 }
 
 impl Destination for Pipe {
-    #[inline]
     fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
         if self.grown.is_none() && slices.iter().map(|slice| slice.len()).sum::<usize>() > PIPE_SIZE
         {

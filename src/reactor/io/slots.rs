@@ -18,7 +18,6 @@ impl<T> Default for Slots<T> {
     }
 }
 
-#[inline]
 fn index(key: Key) -> usize {
     (key & ((1 << INDEX_BITS) - 1)) as usize
 }
@@ -34,19 +33,16 @@ impl<T> Slots<T> {
     }
 
     /// A new name for the slot of `key`, which only [`Slots::occupant`] takes.
-    #[inline]
     pub fn alias(&mut self, key: Key) -> Key {
         self.serial = (self.serial + 1) & ((1 << SERIAL_BITS) - 1);
         self.serial << INDEX_BITS | index(key) as Key
     }
 
-    #[inline]
     pub fn get(&mut self, key: Key) -> Option<&mut T> {
         self.occupant(key).filter(|&(own, _)| own == key).map(|(_, value)| value)
     }
 
     /// Whatever is now in the slot of `alias`, with its key.
-    #[inline]
     pub fn occupant(&mut self, alias: Key) -> Option<(Key, &mut T)> {
         self.entries.get_mut(index(alias))?.as_mut().map(|(key, value)| (*key, &mut **value))
     }

@@ -28,7 +28,6 @@ impl Socket {
     }
 
     /// Appends to `buf`, which must have spare capacity.
-    #[inline]
     pub fn read(&mut self, buf: &mut Vec<u8>) -> io::Result<Read> {
         if let Some(tls) = &mut self.tls {
             let read = decrypt(tls, &self.fd, buf);
@@ -41,7 +40,6 @@ impl Socket {
     }
 
     /// Whether nothing that it has taken is still held here.
-    #[inline]
     pub fn is_flushed(&self) -> bool {
         self.tls.as_ref().is_none_or(|tls| !tls.wants_write())
     }
@@ -68,7 +66,6 @@ impl Socket {
 }
 
 impl Destination for Socket {
-    #[inline]
     fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
         match &mut self.tls {
             None => Plain(&self.fd).write_vectored(slices),
@@ -136,7 +133,6 @@ impl Write for Plain<'_> {
         self.write_vectored(&[IoSlice::new(bytes)])
     }
 
-    #[inline]
     fn write_vectored(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
         written(retry_on_intr(|| sys::send(self.0, slices)))
     }

@@ -14,7 +14,6 @@ pub enum Read {
 }
 
 impl Read {
-    #[inline]
     pub(super) fn of(result: Result<usize, Errno>, room: usize) -> io::Result<Read> {
         match result {
             Ok(0) => Ok(Read::End),
@@ -31,7 +30,6 @@ pub trait Destination {
     fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize>;
 }
 
-#[inline]
 pub fn written(result: Result<usize, Errno>) -> io::Result<usize> {
     match result {
         Err(Errno::AGAIN) => Ok(0),

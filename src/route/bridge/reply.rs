@@ -13,14 +13,12 @@ const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
 pub struct Untranslated<'a>(pub Raw<'a>);
 
 /// Ends `call` with the child's reply.
-#[inline]
 pub fn translate_reply<'a>(
     call: &ChildCall,
     reply: Message<'a>,
     child: ChildId,
     server: &ServerInfo,
     spec: &Server,
-
     cx: &mut Cx,
 ) -> Result<(), Untranslated<'a>> {
     let (from, to) = (server.revision, call.client.revision);
@@ -80,7 +78,6 @@ pub fn translate_reply<'a>(
 }
 
 /// Gives a legacy result the members that a modern client expects.
-#[inline]
 fn raise<'a>(body: &mut Splice<'a>, reply: Message, method: Method, server: &'a ServerInfo) {
     let Some(span) = reply.span(Field::Result).filter(|span| Raw(span.of(reply.bytes)).is_object())
     else {

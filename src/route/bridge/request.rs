@@ -16,7 +16,6 @@ const ERA_KEYS: [&str; 4] = [
 
 /// Makes `frame`, a splice of `request`, what the child must read. `id` is our id for the request,
 /// and is its progress token too unless `keep_token`. `meta` is space for a new `_meta`.
-#[inline]
 pub fn translate_request<'a>(
     frame: &mut Splice<'a>,
     request: Message,
@@ -47,7 +46,6 @@ pub fn translate_request<'a>(
     set_meta(frame, request, meta);
 }
 
-#[inline]
 pub(super) fn replace<'a>(splice: &mut Splice<'a>, span: Option<Span>, with: &'a [u8]) {
     if let Some(span) = span {
         splice.replace(span, with);

@@ -1,27 +1,24 @@
 //! Making a call of a client's request: finding its session, and settling its revision.
 
 use super::call::{Call, ReplyTo};
-use super::input::Client;
+use super::input::Incoming;
 use super::sessions::Sessions;
 use super::{negotiate, shape};
 use crate::mcp::jsonrpc::{self, Token};
 use crate::mcp::{Fault, Method, Reason, Revision, Transport, mirror};
-use crate::route::{BatchId, ClientContext, Cx};
+use crate::route::{ClientContext, Cx};
 use crate::wire::{Field, Message};
 
 /// Makes the call, and counts it in its session.
 ///
 /// The outer `Err` refuses the request, and its front responds. The inner one is a refusal on
 /// `sse` or `stdio`, which must go down the session's stream as the call's reply.
-#[inline]
 pub fn begin_call(
-    client: &Client,
-    message: Message,
-    method: Method,
-    batch: Option<BatchId>,
+    incoming: Incoming,
     sessions: &mut Sessions,
     cx: &mut Cx,
 ) -> Result<(Call, Result<ClientContext, Fault>), Fault> {
+    let Incoming { client, message, method, batch } = incoming;
     let (id, client_id) = (cx.new_id(), jsonrpc::id_of(message));
     let over_http = client.transport == Transport::Http;
     let modern = shape::is_modern(client, message, Some(method));
@@ -39,8 +36,8 @@ pub fn begin_call(
         reply_to = session.shared_stream();
     }
     let context = match modern {
-        true => negotiate::modern(id, client, message, method, cx.plan),
-        false => negotiate::legacy(&mut session, client, message, method, sessions, cx),
+        true => negotiate::modern(id, incoming, cx.plan),
+        false => negotiate::legacy(&mut session, incoming, sessions, cx),
     };
     let context = match context {
         Err(fault) if over_http => return Err(fault),
@@ -72,7 +69,6 @@ pub fn begin_call(
 }
 
 /// The tool, prompt, resource or task that a request names.
-#[inline]
 fn name_in(request: Message, method: Method) -> Token {
     let is_subscription = matches!(method, Method::Subscribe | Method::Unsubscribe);
     let field = mirror::named_field(method).or(is_subscription.then_some(Field::Uri));

@@ -94,8 +94,7 @@ impl Batch {
             }
             ReplyTo::Exchange(sink) | ReplyTo::Stream(sink) if !self.replies.is_empty() => {
                 self.replies.push(b']');
-                let body = &Splice::new(&self.replies);
-                cx.out.write_to_client(sink, ToClient::Reply { status: 200, session: None, body });
+                cx.write_reply(sink, &self.replies);
             }
             _ => {}
         }

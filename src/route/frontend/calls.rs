@@ -8,7 +8,7 @@ use super::sessions::Sessions;
 use crate::mcp::jsonrpc::excerpt;
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::observe::{self, Counters, Record};
-use crate::route::{CallId, Cx, EndpointId, Map, Outcome, SessionId, ToClient, ToPool};
+use crate::route::{CallId, Cx, EndpointId, Map, Outcome, Reply, SessionId, ToClient, ToPool};
 use crate::wire::{Raw, Splice};
 
 /// How many calls may wait for a list, on one loop.
@@ -34,7 +34,6 @@ impl Calls {
     }
 
     /// Keeps a call that is being sent to a pool.
-    #[inline]
     pub fn insert(&mut self, call: Call) {
         self.all.insert(call.id, call);
     }
@@ -55,7 +54,6 @@ impl Calls {
     }
 
     /// Takes out a call that the caller must then end, or put back.
-    #[inline]
     pub fn take(&mut self, id: CallId) -> Option<Call> {
         self.all.remove(&id)
     }
@@ -71,7 +69,6 @@ impl Calls {
     }
 
     /// Ends a call: with a reply, or with none if it was cancelled.
-    #[inline]
     pub fn end(
         &mut self,
         call: &Call,
@@ -92,8 +89,8 @@ impl Calls {
         }
         match (call.reply_to, reply) {
             (ReplyTo::Exchange(sink) | ReplyTo::Stream(sink), Some(body)) => {
-                let reply = ToClient::Reply { status: outcome.status, session: new_session, body };
-                cx.out.write_to_client(sink, reply);
+                let reply = Reply { status: outcome.status, session: new_session, body };
+                cx.out.write_to_client(sink, ToClient::Reply(reply));
             }
             (ReplyTo::Exchange(sink), None) => cx.out.write_to_client(sink, ToClient::End(None)),
             (ReplyTo::Batch(batch), reply) => self.batches.call_ended(batch, reply, cx),
@@ -123,7 +120,6 @@ impl Calls {
     }
 
     /// Counts a call that has ended, and writes it to the access log.
-    #[inline]
     pub fn record(&mut self, server: EndpointId, record: &Record, cx: &Cx) {
         if self.counters.len() <= server.0 {
             self.counters.resize(server.0 + 1, Counters::default());
@@ -153,13 +149,8 @@ impl Calls {
 
     fn cancel(&mut self, id: CallId, sessions: &mut Sessions, cx: &mut Cx) {
         if let Some(call) = self.withdraw(id, cx) {
-            self.end(
-                &call,
-                None,
-                Outcome { reason: Reason::Cancelled, ..Outcome::OK },
-                sessions,
-                cx,
-            );
+            let cancelled = Outcome { reason: Reason::Cancelled, ..Outcome::OK };
+            self.end(&call, None, cancelled, sessions, cx);
         }
     }
 
@@ -172,9 +163,8 @@ impl Calls {
         cx: &mut Cx,
     ) {
         let Some(session) = sessions.get(from) else { return };
-        if let Some((&listener, &sink)) =
-            session.listeners().get(client_id.0).zip(session.streams().last())
-        {
+        let listener = session.listeners().get(client_id.0);
+        if let Some((&listener, &sink)) = listener.zip(session.streams().last()) {
             return sessions.close_stream(listener, sink, cx);
         }
         let call = if session.transport() == Transport::Http {

@@ -6,7 +6,6 @@ use super::merged::Merged;
 use super::negotiate::parse_level;
 use super::policy::{Grant, Policy};
 use super::sessions::{Session, Sessions};
-
 use super::signed;
 use super::target::{Route, Target};
 use crate::config::Mode;
@@ -16,12 +15,10 @@ use crate::route::lists::{ListKind, Name};
 use crate::wire::{Field, Raw};
 
 /// Chooses the call's server, and asks the policy whether it may go there.
-#[inline]
 pub fn route<'a>(
     request: &Request,
     sessions: &mut Sessions,
     catalog: &mut Catalog,
-
     cx: &mut Cx<'a>,
 ) -> Result<Route<(Target, Grant<'a>)>, Fault> {
     let Request { call, message, .. } = *request;

@@ -1,7 +1,8 @@
 //! What a front tells the router about a message, and what it is told in return.
 
-use crate::mcp::Transport;
+use crate::mcp::{Method, Transport};
 use crate::route::{BatchId, CallId, EndpointId, Identity, SessionId, Sink};
+use crate::wire::Message;
 
 /// Where a message came from.
 pub struct Client<'a> {
@@ -31,6 +32,16 @@ pub struct Mirror<'a> {
     pub params: &'a dyn Fn() -> ParamHeaders,
 }
 
+/// A client's request, whose shape has been checked.
+#[derive(Clone, Copy)]
+pub struct Incoming<'a> {
+    pub client: &'a Client<'a>,
+    pub message: Message<'a>,
+    pub method: Method,
+    /// The batch that it came in.
+    pub batch: Option<BatchId>,
+}
+
 pub enum Accepted {
     /// There will be no response.
     Done,
@@ -38,7 +49,7 @@ pub enum Accepted {
     Pending(Handle),
 }
 
-/// What a client waits for. If the client leaves, its front gives this to `Router::client_left`.
+/// What a client waits for. If the client leaves, its front gives this to `Routing::client_left`.
 #[derive(Clone, Copy)]
 pub enum Handle {
     Call(CallId),

@@ -30,7 +30,6 @@ impl<'a> Merged<'a> {
         Merged { request, catalog, plan, policy }
     }
 
-    #[inline]
     pub fn route(&mut self, sessions: &mut Sessions, cx: &mut Cx) -> Routed {
         let Request { call, message, .. } = *self.request;
         match call.method {

@@ -14,7 +14,6 @@ mod negotiate;
 mod policy;
 mod sessions;
 mod shape;
-
 mod signed;
 mod subscriptions;
 mod target;
@@ -22,6 +21,7 @@ mod target;
 use call::{Call, ParamSource, ReplyTo, Request, SavedRequest};
 use calls::Calls;
 use catalog::Catalog;
+use input::Incoming;
 pub use input::{Accepted, Client, Handle, Mirror};
 use policy::Grant;
 use sessions::{Audience, Sessions, signed_id};
@@ -32,8 +32,8 @@ use crate::config::Mode;
 use crate::mcp::{Fault, Method, Reason, Revision, Transport, jsonrpc};
 use crate::observe::{Record, Report, ServerReport};
 use crate::route::{
-    BatchId, CallId, Change, ClientContext, Cx, EndpointId, LocalFrontend, Outcome, Plan, PoolCall,
-    Sink, ToFrontend, ToPool, faults,
+    CallId, Change, ClientContext, Cx, EndpointId, LocalFrontend, Outcome, Plan, PoolCall, Sink,
+    ToFrontend, ToPool, faults,
 };
 use crate::wire::{CowMessage, Field, Message, OwnedMessage, Splice};
 
@@ -50,12 +50,10 @@ impl Frontend {
     }
 
     /// A client's request, notification, answer or batch.
-    #[inline]
     pub fn accept(
         &mut self,
         client: &Client,
         message: Message,
-
         cx: &mut Cx,
     ) -> Result<Accepted, Fault> {
         if message.fields.batch {
@@ -63,7 +61,7 @@ impl Frontend {
         }
         match (shape::check(message)?, message.span(Field::Id)) {
             (Some(method), Some(_)) => {
-                let id = self.accept_call(client, message, method, None, cx)?;
+                let id = self.accept_call(Incoming { client, message, method, batch: None }, cx)?;
                 let handle = if method == Method::Listen { Handle::Listen } else { Handle::Call };
                 Ok(Accepted::Pending(handle(id)))
             }
@@ -75,7 +73,6 @@ impl Frontend {
         &mut self,
         client: &Client,
         batch: Message,
-
         cx: &mut Cx,
     ) -> Result<Accepted, Fault> {
         let parts = batches::split(batch)?;
@@ -103,7 +100,8 @@ impl Frontend {
                 let _ = self.forward(client, message, part.0, cx);
                 continue;
             };
-            if let Err(fault) = self.accept_call(client, message, method, Some(id), cx) {
+            let incoming = Incoming { client, message, method, batch: Some(id) };
+            if let Err(fault) = self.accept_call(incoming, cx) {
                 let refusal = fault.render(Some(jsonrpc::id_of(message)));
                 self.calls.batches().call_ended(id, Some(&Splice::new(&refusal)), cx);
             }
@@ -139,19 +137,9 @@ impl Frontend {
         Ok(())
     }
 
-    #[inline]
-    fn accept_call(
-        &mut self,
-        client: &Client,
-        message: Message,
-        method: Method,
-        batch: Option<BatchId>,
-
-        cx: &mut Cx,
-    ) -> Result<CallId, Fault> {
-        let (call, context) =
-            admit::begin_call(client, message, method, batch, &mut self.sessions, cx)?;
-        let id = call.id;
+    fn accept_call(&mut self, incoming: Incoming, cx: &mut Cx) -> Result<CallId, Fault> {
+        let (call, context) = admit::begin_call(incoming, &mut self.sessions, cx)?;
+        let (Incoming { client, message, .. }, id) = (incoming, call.id);
         let params = client.mirror.filter(|_| call.revision.is_modern()).map(|all| all.params);
         match context {
             Ok(context) => self.dispatch_call(call, context, message, params, cx),
@@ -161,14 +149,12 @@ impl Frontend {
     }
 
     /// Sends the call to its pool, answers it, refuses it, or holds it until a list has come.
-    #[inline]
     fn dispatch_call(
         &mut self,
         mut call: Call,
         client: ClientContext,
         message: Message,
         params: ParamSource,
-
         cx: &mut Cx,
     ) {
         let request = Request { call: &call, client: &client, message, params };
@@ -188,14 +174,12 @@ impl Frontend {
         }
     }
 
-    #[inline]
     fn send_to_pool(
         &mut self,
         mut call: Call,
         client: ClientContext,
         message: Message,
         (target, grant): (Target, Grant),
-
         cx: &mut Cx,
     ) {
         let session = client.owner.session();
@@ -234,7 +218,6 @@ impl Frontend {
     }
 
     /// Makes the changes that a few methods need in their replies, and ends the call.
-    #[inline]
     fn complete_call(&mut self, mut call: Call, body: &Splice, mut outcome: Outcome, cx: &mut Cx) {
         let Frontend { sessions, catalog, calls } = self;
         let modern = call.revision.is_modern();
@@ -394,7 +377,6 @@ impl Frontend {
 }
 
 impl LocalFrontend for Frontend {
-    #[inline]
     fn deliver_reply(&mut self, id: CallId, body: &Splice, outcome: Outcome, cx: &mut Cx) {
         if let Some(call) = self.calls.take(id) {
             self.complete_call(call, body, outcome, cx);

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::input::Client;
+use super::input::{Client, Incoming};
 use super::policy::Policy;
-use super::sessions::Sessions;
+use super::sessions::{Sessions, signed_id};
 use crate::config::Mode;
 use crate::mcp::jsonrpc::excerpt;
 use crate::mcp::{Capabilities, Fault, Level, Method, Reason, Revision, Transport, allows, mirror};
@@ -22,7 +22,6 @@ pub fn parse_level(level: Raw) -> Result<Level, Fault> {
 }
 
 /// Whether `revision` is served on this endpoint, over this front.
-#[inline]
 fn serves(plan: &Plan, endpoint: EndpointId, front: Transport, revision: Revision) -> bool {
     let config = &plan.config;
     let fits = |transport| {
@@ -62,14 +61,8 @@ fn unsupported(plan: &Plan, client: &Client, requested: &[u8], legacy_only: bool
 }
 
 /// A modern client describes itself in every request.
-#[inline]
-pub fn modern(
-    call: CallId,
-    client: &Client,
-    message: Message,
-    method: Method,
-    plan: &Plan,
-) -> Result<ClientContext, Fault> {
+pub fn modern(call: CallId, incoming: Incoming, plan: &Plan) -> Result<ClientContext, Fault> {
+    let Incoming { client, message, method, .. } = incoming;
     let missing = |key| {
         let cause = format!("params._meta lacks io.modelcontextprotocol/{key}");
         Fault::new(Reason::InvalidParams, cause)
@@ -110,12 +103,9 @@ pub fn modern(
 }
 
 /// A legacy client is described by its session. Over HTTP, `initialize` creates that and sets `id`.
-#[inline]
 pub fn legacy(
     id: &mut Option<SessionId>,
-    client: &Client,
-    message: Message,
-    method: Method,
+    Incoming { client, message, method, .. }: Incoming,
     sessions: &mut Sessions,
     cx: &mut Cx,
 ) -> Result<ClientContext, Fault> {
@@ -124,7 +114,10 @@ pub fn legacy(
         let profile = initialize(client, message, cx.plan)?;
         match id.and_then(|id| sessions.get(id)) {
             Some(session) => session.set_profile(Some(profile)),
-            None => *id = Some(sessions.create(client, profile, cx)?),
+            None => {
+                let signed_id = signed_id::mint(client, Some(&profile), cx);
+                *id = Some(sessions.insert(client, signed_id, Some(profile), cx)?);
+            }
         }
     } else if let Some(unknown) = stated.filter(|version| Revision::parse(version).is_none()) {
         // A known revision that is not the session's is ignored, since real clients send them.

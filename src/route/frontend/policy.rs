@@ -30,7 +30,6 @@ impl<'a> Policy<'a> {
         Policy { plan, identity, revision }
     }
 
-    #[inline]
     pub fn sees(self, backend: &Backend) -> bool {
         !backend.spec.envelope
             && (backend.spec.mode == Mode::Shared || !self.revision.is_modern())
@@ -45,7 +44,6 @@ impl<'a> Policy<'a> {
 
     /// Decides whether a call may go to `server`. `rename` is the server's own name for a merged
     /// tool, as a JSON string.
-    #[inline]
     pub fn admit(
         plan: &'a Plan,
         request: &Request,

@@ -6,7 +6,6 @@ use crate::route::faults::invalid;
 use crate::wire::{Field, Message, Raw};
 
 /// The method of a well-formed request or notification, or `None` for an answer.
-#[inline]
 pub fn check(message: Message) -> Result<Option<Method>, Fault> {
     if message.fields.lookalike {
         return Err(invalid("a key differs only by case from one that the message is routed on"));
@@ -46,7 +45,6 @@ pub fn is_notification(message: Message) -> bool {
 }
 
 /// Whether the message is of 2026-07-28 or later, by its body and else by its headers.
-#[inline]
 pub fn is_modern(client: &Client, message: Message, method: Option<Method>) -> bool {
     let has_session = client.session.is_some() && client.transport == Transport::Http;
     match message.get(Field::ProtocolVersion) {

@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 
 use super::call::{Call, Request};
 use super::policy::Policy;
-
 use super::target::{Pin, Target};
 use crate::mcp::{Fault, Reason, jsonrpc};
 use crate::route::{Cx, Id, Outcome, Resume, ServerId};
@@ -61,7 +60,6 @@ fn unwrap(
     call: &Call,
     binding: &[&[u8]],
     signed: &[u8],
-
     cx: &Cx,
 ) -> Result<(Target, Option<String>), Fault> {
     let invalid = |why: &str| Fault::new(Reason::InvalidParams, format!("{what} {why}"));
@@ -94,7 +92,6 @@ pub fn open_state(
     request: &Request,
     state: Raw,
     target: &mut Target,
-
     cx: &Cx,
 ) -> Result<(), Fault> {
     let (call, state) = (request.call, state.unquoted().unwrap_or_default());

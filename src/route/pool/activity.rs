@@ -49,7 +49,6 @@ impl Activity {
 
     /// Falls asleep if the pool has gone unused for the server's `idle` or, failing that, for
     /// `session_idle`. Returns whether it did.
-    #[inline]
     pub fn sleep_if_idle(
         &mut self,
         server: &Server,

@@ -28,12 +28,10 @@ impl Children {
         self.0.iter_mut()
     }
 
-    #[inline]
     pub fn get(&self, id: ChildId) -> Option<&Child> {
         self.0.get(self.0.binary_search_by_key(&id, Child::id).ok()?)
     }
 
-    #[inline]
     pub fn get_mut(&mut self, id: ChildId) -> Option<&mut Child> {
         let at = self.0.binary_search_by_key(&id, Child::id).ok()?;
         self.0.get_mut(at)
@@ -48,7 +46,6 @@ impl Children {
     }
 
     /// The ready shared child with the fewest calls, and then the fewest sessions.
-    #[inline]
     pub fn least_busy(&self, members: &Members) -> Option<&Child> {
         let sessions = |child: &Child| members.bound_to(child.id());
         let order = |a: &&Child, b: &&Child| -> Ordering {

@@ -55,7 +55,6 @@ impl Members {
     }
 
     /// Notes a call from a session, if it is a member.
-    #[inline]
     pub fn touch(&mut self, session: SessionId, now: Instant) -> Option<&Member> {
         let member = self.all.get_mut(&session)?;
         member.last_call = now;

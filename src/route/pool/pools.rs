@@ -95,7 +95,6 @@ impl Pools {
     }
 
     /// Runs an event on a pool, and then all that must follow from it.
-    #[inline]
     fn with_pool(&mut self, key: PoolKey, cx: &mut Cx, event: impl FnOnce(&mut Pool, &mut Cx)) {
         let Some(pool) = self.pools.get_mut(&key) else { return };
         event(pool, cx);
@@ -141,7 +140,6 @@ impl Pools {
         }
     }
 
-    #[inline]
     pub fn child_frame(&mut self, child: ChildId, line: &mut [u8], cx: &mut Cx) {
         if let Some(&key) = self.by_child.get(&child) {
             self.with_pool(key, cx, |pool, cx| pool.read_line(child, line, cx));
@@ -230,7 +228,6 @@ impl Pools {
 }
 
 impl LocalPools for Pools {
-    #[inline]
     fn submit_call(&mut self, key: PoolKey, call: PoolCall, cx: &mut Cx) {
         let exists = self.pools.contains_key(&key);
         let opened = match call.resume {

@@ -33,7 +33,6 @@ impl WaitQueue {
     }
 
     /// Whether a call waits for `child` or, with `None`, for any child.
-    #[inline]
     pub fn has_calls_for(&self, child: Option<ChildId>) -> bool {
         let line = || child.map_or(Some(&self.unbound), |child| self.bound.get(&child));
         self.len > 0 && line().is_some_and(|line| !line.is_empty())

@@ -92,7 +92,6 @@ impl Scheduler {
 
     /// Writes a call to a child, answers it, refuses it or queues it. `last_info` is from an
     /// earlier handshake, and describes the server for a client that has no ready child.
-    #[inline]
     pub fn submit(&mut self, call: PoolCall, last_info: Option<&ServerInfo>, cx: &mut Cx) {
         if let Some(Resume::Parked(round)) = call.resume {
             return self.resume_parked(round, call, cx);
@@ -125,7 +124,6 @@ impl Scheduler {
         }
     }
 
-    #[inline]
     fn start_call(&mut self, child: ChildId, is_bound: bool, call: PoolCall, cx: &mut Cx) {
         if let Some(session) = call.client.owner.session().filter(|_| !is_bound) {
             self.bind(session, child, cx);
@@ -197,7 +195,6 @@ impl Scheduler {
     }
 
     /// Notes a session's call, and returns the child that it stays with.
-    #[inline]
     fn join(
         &mut self,
         session: SessionId,

@@ -103,7 +103,6 @@ impl Pool {
         self.scheduler.set_max_sessions(self.backend.spec.max_children.saturating_sub(claimed));
     }
 
-    #[inline]
     pub fn take_spawned(&mut self) -> Option<ChildId> {
         self.spawned.pop()
     }
@@ -112,7 +111,6 @@ impl Pool {
         faults::of_server(&self.backend.spec, reason, cause)
     }
 
-    #[inline]
     pub fn submit(&mut self, call: PoolCall, cx: &mut Cx) {
         self.activity.touch(cx.now);
         let is_healthy = || !self.restarts.last_start_failed() || self.backend.has_child();
@@ -165,7 +163,6 @@ impl Pool {
 
     /// Starts the queued calls that can start, starts and stops children until there are as many as
     /// are wanted, and publishes the pool's health. `Pools` runs this after every event.
-    #[inline]
     pub fn reconcile(&mut self, cx: &mut Cx) {
         let spec = &*self.backend.spec;
         let session_idle = (!self.key.is_for_everybody()).then_some(spec.session_idle);
@@ -201,7 +198,6 @@ impl Pool {
         self.scheduler.start_queued(cx);
     }
 
-    #[inline]
     fn start_and_stop_children(&mut self, cx: &mut Cx) {
         let required = self.backend.spec.required && self.key.is_for_everybody();
         let ahead = !self.activity.is_retired() && self.restarts.starts_ahead(required, cx);
@@ -362,7 +358,6 @@ impl Pool {
         self.activity.retire();
     }
 
-    #[inline]
     fn health(&self) -> Health {
         let ready = self.scheduler.children().iter().filter(|c| c.info().is_some() || c.is_spare());
         let starts_on_demand = !self.is_awake() || !self.is_shared();

@@ -38,9 +38,7 @@ pub enum Action {
 impl Outbox for Vec<Action> {
     fn write_to_client(&mut self, sink: Sink, out: ToClient<'_>) {
         let sent = match out {
-            ToClient::Reply { body, session, .. } => {
-                Sent::Reply(body.to_vec(), session.map(Into::into))
-            }
+            ToClient::Reply(it) => Sent::Reply(it.body.to_vec(), it.session.map(Into::into)),
             ToClient::Event(body) => Sent::Event(body.to_vec()),
             ToClient::End(_) => Sent::End,
         };

@@ -4,7 +4,6 @@
 mod charset;
 mod chunked;
 mod head;
-
 mod status;
 
 pub use charset::{is_token, is_value_byte};

@@ -12,7 +12,6 @@ use super::call::Request;
 use super::policy::filter_tools;
 use crate::config::Mode;
 use crate::mcp::{Fault, Method, Revision};
-
 use crate::route::lists::{List, ListKind, Name};
 use crate::route::{
     Backend, CallId, ClientContext, Cx, ListSource, Map, Plan, PoolAddress, PoolCall, PoolKey,

@@ -12,7 +12,6 @@ pub use session::Session;
 
 use super::call::Call;
 use super::input::Client;
-
 use super::subscriptions::{LISTS, Subscriptions};
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::route::{
@@ -42,7 +41,6 @@ fn idle_limit(plan: &Plan, endpoint: EndpointId) -> Duration {
 }
 
 impl Sessions {
-    #[inline]
     pub fn get(&mut self, id: SessionId) -> Option<&mut Session> {
         self.all.get_mut(&id).map(|session| &mut **session)
     }
@@ -63,7 +61,6 @@ impl Sessions {
 
     /// The session that the client names. One that idled out, or began in another process, is
     /// resumed from its id.
-    #[inline]
     pub fn find(&mut self, client: &Client, cx: &mut Cx) -> Result<SessionId, Fault> {
         let unknown = || {
             Fault::new(Reason::UnknownSession, "the session is not known; send initialize again")
@@ -79,16 +76,6 @@ impl Sessions {
         if is_own { Ok(id) } else { Err(unknown()) }
     }
 
-    /// Starts an `http` session, at its `initialize`.
-    pub fn create(
-        &mut self,
-        client: &Client,
-        profile: Arc<Profile>,
-        cx: &mut Cx,
-    ) -> Result<SessionId, Fault> {
-        self.insert(client, signed_id::mint(client, Some(&profile), cx), Some(profile), cx)
-    }
-
     /// Starts an `sse` or `stdio` session, which lasts as long as its stream.
     pub fn open_on_stream(
         &mut self,
@@ -102,7 +89,8 @@ impl Sessions {
         Ok((id, signed_id))
     }
 
-    fn insert(
+    /// Starts or resumes a session, making room for it under `max-sessions`.
+    pub fn insert(
         &mut self,
         client: &Client,
         signed_id: Arc<str>,

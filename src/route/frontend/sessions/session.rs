@@ -18,7 +18,6 @@ use crate::route::{
     Backend, CallId, ClientContext, Cx, EndpointId, Identity, Owner, Plan, PoolAddress, Profile,
     SessionId, Sink, ToClient, ToPool,
 };
-use crate::wire::Splice;
 
 pub struct Session {
     id: SessionId,
@@ -115,7 +114,6 @@ impl Session {
     }
 
     /// Notes a request from `client`. False if the session is not that client's.
-    #[inline]
     pub(super) fn visit(&mut self, client: &Client, now: Instant) -> bool {
         let is_own = self.endpoint == client.endpoint
             && self.transport == client.transport
@@ -142,7 +140,6 @@ impl Session {
     }
 
     /// What pools are told of it. `can_ask` is whether a question has some way to the client.
-    #[inline]
     pub fn context(&self, can_ask: bool) -> ClientContext {
         let answering = self.profile.as_ref().filter(|_| can_ask && !self.input_closed);
         ClientContext {
@@ -161,7 +158,6 @@ impl Session {
         self.streams().last().map_or(ReplyTo::Nobody, |&sink| ReplyTo::Stream(sink))
     }
 
-    #[inline]
     pub fn call_began(&mut self, call: &Call, cx: &mut Cx) {
         self.calls += 1;
         if self.transport != Transport::Http {
@@ -171,7 +167,6 @@ impl Session {
         }
     }
 
-    #[inline]
     pub fn call_ended(&mut self, call: &Call, now: Instant) {
         self.calls -= 1;
         self.last_used = now;
@@ -193,7 +188,6 @@ impl Session {
         &mut self.listeners
     }
 
-    #[inline]
     pub fn note_pool(&mut self, pool: PoolAddress) {
         let order = |known: &PoolAddress| (known.key.server, known.loop_id);
         if let Err(at) = self.pools.binary_search_by_key(&order(&pool), order) {
@@ -293,9 +287,7 @@ impl Session {
             if self.transport == Transport::Stdio {
                 cx.write_event(sink, &listen.cancellation());
             }
-            let body = listen.last_reply();
-            let reply = ToClient::Reply { status: 200, session: None, body: &Splice::new(&body) };
-            cx.out.write_to_client(sink, reply);
+            cx.write_reply(sink, &listen.last_reply());
         }
         self.send_to_pools(|| ToPool::Leave(self.id), cx);
     }

@@ -49,7 +49,6 @@ impl Streams {
 
     /// Sends what was kept. While the session has no stream, `sink` is a call's and gets only the
     /// questions, which cannot wait for a stream that the client may never open.
-    #[inline]
     pub fn flush_backlog(&mut self, sink: Sink, cx: &mut Cx) {
         if self.backlog.is_empty() {
             return;

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use crate::config::Server;
 use crate::mcp::{Capabilities, Fault, Level, Method, Reason, ServerInfo, jsonrpc};
 use crate::route::bridge::{ChildCall, translate_request};
-
 use crate::route::{ChildId, Cx, Id, Map, Owner, PoolCall, RequestId, RoundId, SessionId, faults};
 use crate::wire::{Field, Message, Raw, Splice};
 
@@ -120,7 +119,6 @@ impl Channel {
     }
 
     /// Writes a client's call to the child, under the id `id`.
-    #[inline]
     pub fn write_call(&mut self, id: RequestId, call: ChildCall, request: Message, cx: &mut Cx) {
         let modern = self.is_modern();
         // A task's progress outlives its call, so it keeps the client's own token.
@@ -156,7 +154,6 @@ impl Channel {
         }
     }
 
-    #[inline]
     pub fn take(&mut self, id: RequestId) -> Option<InFlight> {
         let request = self.requests.remove(&id)?;
         self.load -= usize::from(request.waiter != Waiter::Nobody);

@@ -18,7 +18,6 @@ pub enum Frame<'a> {
 }
 
 /// Scans the line in place.
-#[inline]
 pub fn classify<'a>(line: &'a mut [u8], fields: &'a mut Fields) -> Frame<'a> {
     let bytes = jsonrpc::trim(line);
     if let Err(error) = wire::scan(bytes, fields) {

@@ -124,7 +124,6 @@ impl Questions {
 
     /// The child has answered request `id`, so that caused none of the questions that still have no
     /// owner. This does not follow if the child was told to give it up: it may leave one behind.
-    #[inline]
     pub fn rule_out(
         &mut self,
         id: RequestId,
