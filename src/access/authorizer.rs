@@ -30,7 +30,7 @@ pub struct Authorized<'a> {
 
 impl Authorized<'_> {
     /// The lower-case names of the headers that hold the caller's token. No child may see them.
-    pub fn spent_headers(&self, head: &Head, buf: &[u8]) -> Vec<&'static str> {
+    pub fn token_headers(&self, head: &Head, buf: &[u8]) -> Vec<&'static str> {
         let sent = |header| head.get(buf, header).map(|value| bearer(value).unwrap_or(value));
         let token = match self.credential {
             Some("authorization") => sent(Header::Authorization).map(Into::into),
@@ -50,7 +50,6 @@ pub struct Authorizer {
     policy: Arc<Snapshot>,
     anonymous: Arc<Caller>,
     holders: HashMap<Digest, Arc<Caller>>,
-
     verified: jwt::Cache,
     /// The last Host that was allowed, which the next request nearly always repeats.
     known_host: Vec<u8>,
@@ -63,7 +62,6 @@ impl Authorizer {
             shared,
             anonymous: Caller::anonymous(),
             holders: HashMap::default(),
-
             verified: jwt::Cache::default(),
             known_host: b"localhost".to_vec(),
         }

@@ -35,7 +35,7 @@ pub fn serve(gateway: &mut Gateway, sink: Sink, request: &Request, bytes: &mut [
         Route::Messages => Some(sse::post(gateway, received, body)),
         Route::Metrics | Route::Status => {
             if let Some(exchange) = gateway.io.exchange(sink) {
-                exchange.outlives_input = true;
+                exchange.survives_half_close = true;
             }
             return Served::Stats(Page::new(request));
         }

@@ -13,7 +13,6 @@ use crate::wire::{Field, Fields};
 /// Returns the response, unless that comes through the exchange.
 pub fn serve(gateway: &mut Gateway, received: Received, body: &mut [u8]) -> Option<HttpResponse> {
     let (Received { request, sink, .. }, client) = (received, received.client(Transport::Http));
-
     let served = match request.head.verb {
         Verb::Post => return post(gateway, received, body),
         Verb::Get => gateway.route().open_stream(&client).map(|session| {
@@ -40,7 +39,7 @@ fn post(gateway: &mut Gateway, received: Received, body: &mut [u8]) -> Option<Ht
     let streams = events && !is(Method::Initialize);
     let is_legacy = client.session.is_some() && message.span(Field::ProtocolVersion).is_none();
     let exchange = gateway.io.exchange(client.sink)?;
-    (exchange.accepts_json, exchange.may_stream, exchange.outlives_input) =
+    (exchange.accepts_json, exchange.may_stream, exchange.survives_half_close) =
         (json, streams, is_legacy);
     if !is_legacy && is(Method::Listen) {
         exchange.opener = Some(request.identity.caller.clone());
@@ -74,9 +73,8 @@ fn param_headers(head: &Head, buf: &[u8]) -> Vec<(String, Vec<u8>)> {
 /// Whether the client accepts JSON, and whether it accepts event streams. One that names neither
 /// is taken to accept JSON.
 fn accepted(head: &Head, buf: &[u8]) -> (bool, bool) {
-    if let None | Some(b"application/json, text/event-stream" | b"*/*") =
-        head.get(buf, Header::Accept)
-    {
+    let first = head.get(buf, Header::Accept);
+    if let None | Some(b"application/json, text/event-stream" | b"*/*") = first {
         return (true, true);
     }
     let lines = head.headers(buf).filter(|(name, _)| name.eq_ignore_ascii_case("accept"));

@@ -7,8 +7,8 @@ pub use super::rewrite::array;
 use super::{Fault, Method, Reason};
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 
-/// A JSON-RPC id or progress token, as its sender spelled it. A quoted UUID fits inline.
-pub type Token = smallvec::SmallVec<[u8; 40]>;
+/// Holds an id, a progress token or a name. Up to a quoted UUID, it allocates nothing.
+pub type SmallBytes = smallvec::SmallVec<[u8; 40]>;
 
 pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
 
@@ -88,13 +88,8 @@ pub fn excerpt(bytes: &[u8]) -> String {
 
 /// The `message` of a JSON-RPC error.
 pub fn error_message(error: Raw) -> String {
-    excerpt(
-        error
-            .get("message")
-            .and_then(Raw::text)
-            .unwrap_or("an error with no message".into())
-            .as_bytes(),
-    )
+    let message = error.get("message").and_then(Raw::text);
+    excerpt(message.as_deref().unwrap_or("an error with no message").as_bytes())
 }
 
 /// A message without the space around it.

@@ -72,10 +72,9 @@ impl Loop {
         self.follow_plan();
         while !self.exiting {
             self.end_turn();
+            let timeout = self.io.turn.has_unfinished().then_some(Duration::ZERO);
             // With a valid poll, the only error is an interruption.
-            let _ = self
-                .poll
-                .poll(&mut events, self.io.turn.has_unfinished().then_some(Duration::ZERO));
+            let _ = self.poll.poll(&mut events, timeout);
             self.io.turn.now = Instant::now();
             // Messages come first, so that a request sent after a reload was logged meets the new plan.
             if self.io.shared.loops[self.io.loop_id].was_woken() {
@@ -89,7 +88,7 @@ impl Loop {
     }
 
     /// Reads a batch of requests before it serves any. A system call pushes our code out of the
-    /// processor's caches, so that costs much less than taking turns.
+    /// processor's caches, so this is cheaper than alternating the two.
     fn handle_events(&mut self, events: &Events) {
         let (mut events, mut batch) = (events.iter().peekable(), SmallVec::<[_; BATCH]>::new());
         while events.peek().is_some() {
@@ -131,11 +130,8 @@ impl Loop {
             Source::Stdin(child) => io.children.flush(child, &mut io.turn),
             Source::Stdout(child) => frames::read_frames(child, router, io),
             Source::Stderr(child) => {
-                if io
-                    .children
-                    .get(child)
-                    .is_some_and(|pipes| pipes.read_stderr(&mut io.turn.buffers))
-                {
+                let pipes = io.children.get(child);
+                if pipes.is_some_and(|pipes| pipes.read_stderr(&mut io.turn.buffers)) {
                     io.turn.revisit(source);
                 }
             }
@@ -157,9 +153,8 @@ impl Loop {
     fn accept(&mut self, last: bool) {
         let Loop { router, io, http, listeners, .. } = self;
         let accept = if last { Listeners::close } else { Listeners::accept };
-        for conn in
-            accept(listeners, &io.shared, router.plan().config.max_connections, &mut io.turn)
-        {
+        let most = router.plan().config.max_connections;
+        for conn in accept(listeners, &io.shared, most, &mut io.turn) {
             http.place(Box::new(conn), router, io);
         }
     }

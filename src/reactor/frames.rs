@@ -1,6 +1,6 @@
 //! Reads an MCP child's stdout, and gives its lines to the router where they lie.
 
-use super::io::LEAD;
+use super::io::PADDING;
 use super::outbox::Io;
 use super::source::Source;
 use crate::route::{ChildId, Departure, Router};
@@ -43,7 +43,7 @@ fn read_once(id: ChildId, router: &mut Router, io: &mut Io) -> bool {
                 io.turn.buffers.offer(&input, end);
                 io.route(router).child_frame(id, &mut input[line]);
                 if io.turn.buffers.end_offer(&mut input, end) {
-                    lines = Lines::after(LEAD);
+                    lines = Lines::after(PADDING);
                 }
             }
             // The last byte may be the CR of a CRLF.

@@ -3,7 +3,7 @@
 
 use super::conn::{Conn, Progress, Step};
 use super::envelope_server;
-use super::io::{Key, LEAD};
+use super::io::{Key, PADDING};
 use super::messages::LoopMsg;
 use super::outbox::{Io, Stage};
 use super::source::Source;
@@ -119,7 +119,7 @@ fn serve(key: Key, request: &Request, len: usize, router: &mut Router, io: &mut 
     let end = start + len;
     io.turn.buffers.offer(&input, end);
     let served = front::serve(&mut io.gateway(router), sink, request, &mut input[start..end]);
-    let used = if io.turn.buffers.end_offer(&mut input, end) { LEAD } else { end };
+    let used = if io.turn.buffers.end_offer(&mut input, end) { PADDING } else { end };
     let Some(conn) = io.conns.get(key) else { return false };
     let socket = conn.socket();
     socket.restore_input(input, used, &mut io.turn.buffers);
@@ -138,9 +138,8 @@ fn serve(key: Key, request: &Request, len: usize, router: &mut Router, io: &mut 
 fn close(key: Key, router: &mut Router, io: &mut Io) {
     let Some(mut conn) = io.conns.remove(key) else { return };
     conn.socket().release(&mut io.turn.buffers);
-    if let Some((handle, sink)) =
-        conn.exchange().and_then(|open| Some((open.handle()?, open.sink())))
-    {
+    let waiting = conn.exchange().and_then(|open| Some((open.handle()?, open.sink())));
+    if let Some((handle, sink)) = waiting {
         io.route(router).client_left(handle, sink);
     }
     envelope_server::end(key, Err(Fault::new(Reason::Cancelled, "")), router, io);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use aws_lc_rs::digest::{Context, SHA256};
 
-use super::client::{Credentials, TenantEnv};
+use super::client::{Credentials, Identity, TenantEnv};
 use super::ids::{EndpointId, PoolKey, ServerId, Tenant};
 use super::lists::LastLists;
 use crate::access::Caller;
@@ -72,7 +72,7 @@ impl Backend {
         loops: usize,
     ) -> Backend {
         // Children that `max-children` bounds are all on one loop, which counts them.
-        let on_demand = spec.envelope || !spec.env_from_header.is_empty();
+        let on_demand = spec.envelope || has_tenants(&spec);
         let count = if on_demand || spec.mode == Mode::Session { 1 } else { spec.pool.min(loops) };
         let health = if on_demand || spec.lazy { Health::Asleep } else { Health::Starting };
         let shard = |n: usize| Shard {
@@ -139,11 +139,11 @@ impl Backend {
         needed.find(|header| value_of(header, sent).is_none())
     }
 
-    /// The pool for a client that sent these credentials.
-    pub fn pool_key(&self, sent: &Credentials) -> PoolKey {
-        let tenant = match self.spec.env_from_header[..] {
-            [] => Tenant::Everybody,
-            _ => Tenant::Credential(self.digest(sent)),
+    /// The pool that serves this client.
+    pub fn pool_key(&self, identity: &Identity) -> PoolKey {
+        let tenant = match has_tenants(&self.spec) {
+            true => Tenant::Credential(self.digest(&identity.credentials)),
+            false => Tenant::Everybody,
         };
         PoolKey { server: self.id, tenant }
     }
@@ -163,8 +163,13 @@ impl Backend {
         let variables = self.spec.env_from_header.iter().filter_map(|(header, variable)| {
             Some((variable.clone(), value_of(header, sent)?.to_owned()))
         });
-        (!self.spec.env_from_header.is_empty()).then(|| variables.collect())
+        has_tenants(&self.spec).then(|| variables.collect())
     }
+}
+
+/// Whether the server's clients are divided among pools, which are opened as they come.
+pub fn has_tenants(server: &Server) -> bool {
+    !server.env_from_header.is_empty()
 }
 
 fn value_of<'a>(header: &str, sent: &'a Credentials) -> Option<&'a str> {

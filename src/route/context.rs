@@ -230,7 +230,7 @@ impl<'a> Cx<'a> {
         self.send_to_frontend(call, ToFrontend::Reply(call, body, outcome));
     }
 
-    /// Ends a call that no child has been written, with a result or with a refusal.
+    /// Ends a call that was not written to any child, with a result or with a refusal.
     pub fn send_answer(&mut self, call: &PoolCall, answer: Result<&[u8], &Fault>) {
         let id = jsonrpc::id_of(call.request.message());
         match answer {

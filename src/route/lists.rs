@@ -122,19 +122,15 @@ impl List {
         });
         for (item, own, name) in named {
             let renamed = key == "name";
-            let mut shown = if renamed {
-                naming::merged(&server.prefix, &name, false)
-            } else {
-                name.to_string()
-            };
-            if renamed && !name.chars().all(naming::is_accepted) {
+            let merged = |hashed| naming::merged(&server.prefix, &name, hashed);
+            let mut shown = if renamed { merged(false) } else { name.to_string() };
+            let plain = naming::accepted(&name);
+            if renamed && plain != name {
                 // `a.b` gives way to a real `a_b`, wherever in the list that is.
-                let plain: String =
-                    name.chars().map(|c| if naming::is_accepted(c) { c } else { '_' }).collect();
                 if list.by_name.contains_key(plain.as_bytes())
                     || list.by_shown.contains_key(shown.as_bytes())
                 {
-                    shown = naming::merged(&server.prefix, &name, true);
+                    shown = merged(true);
                 }
             }
             list.by_shown.entry(shown.clone().into_bytes()).or_insert(list.entries.len());

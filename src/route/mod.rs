@@ -24,7 +24,7 @@ mod shared;
 mod sim;
 
 pub use backend::Backend;
-use backend::Health;
+use backend::{Health, has_tenants};
 use client::{ClientContext, Profile};
 pub use client::{Credentials, Identity, TenantEnv};
 use context::{Cx, LocalFrontend, LocalPools};
@@ -33,6 +33,7 @@ pub use faults::draining;
 pub use frontend::{Accepted, Client, Handle, Mirror};
 use ids::{
     BatchId, CallId, Map, Owner, PoolAddress, PoolKey, QuestionId, RequestId, RoundId, ServerId,
+    Tenant,
 };
 pub use ids::{ChildId, EndpointId, Id, SessionId, Sink};
 pub use messages::RouterMsg;

@@ -11,21 +11,19 @@ const KEPT: usize = MAX_NAME - 9;
 /// had to be cut, or where `hashed` asks for one to tell two names apart.
 pub fn merged(prefix: &str, name: &str, hashed: bool) -> String {
     let whole = if prefix.is_empty() { name.to_owned() } else { format!("{prefix}__{name}") };
-    let mut shown: String = whole.chars().map(|c| if is_accepted(c) { c } else { '_' }).collect();
+    let mut shown = accepted(&whole);
     if hashed || shown.len() > MAX_NAME {
         shown.truncate(KEPT);
         shown.push('_');
-        shown.extend(
-            digest(&SHA256, whole.as_bytes()).as_ref()[..4]
-                .iter()
-                .map(|byte| format!("{byte:02x}")),
-        );
+        let hash = digest(&SHA256, whole.as_bytes());
+        shown.extend(hash.as_ref()[..4].iter().map(|byte| format!("{byte:02x}")));
     }
     shown
 }
 
-pub fn is_accepted(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+/// `name` with `_` for each character that clients refuse.
+pub fn accepted(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
 /// Whether every name with this prefix starts with it and `__`, even when cut.

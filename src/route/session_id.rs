@@ -25,10 +25,8 @@ pub fn mint(
     let (revision, capabilities) =
         client.map_or((0, 0), |(revision, capabilities)| (revision as u8 + 1, capabilities.0));
     let expiry = (unix + LIFE_SECONDS).to_be_bytes();
-    signer.sign(
-        bound_to,
-        &[&[FORMAT, loop_id as u8, revision, capabilities][..], &expiry, &random::<12>()].concat(),
-    )
+    let start = [FORMAT, loop_id as u8, revision, capabilities];
+    signer.sign(bound_to, &[&start[..], &expiry, &random::<12>()].concat())
 }
 
 /// What is needed to resume the session, if we signed the id for this caller and it has not expired.

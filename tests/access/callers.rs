@@ -198,6 +198,19 @@ fn a_reload_applies_a_new_list_to_open_sessions() {
 }
 
 #[test]
+fn an_unsubscribe_does_not_reach_a_server_that_a_reload_has_closed() {
+    let (gateway, _) = restricted();
+    let (merged, params) = (gateway.bearer(ANN).legacy(), json!({"uri": "test://private/readme"}));
+    merged.result("resources/subscribe", params.clone());
+    assert_eq!(gateway.sandbox.wait_frame("resources/subscribe").name, "private");
+    write_servers(&gateway.sandbox, json!({"private": {"allow-callers": ["bob"]}, "open": {}}));
+    assert_contains(gateway.reload(), "reloaded");
+    assert_eq!(merged.result("resources/unsubscribe", params), json!({}));
+    gateway.bearer(BOB).at("/servers/private").legacy().assert_served();
+    assert!(gateway.sandbox.received("resources/unsubscribe").is_empty());
+}
+
+#[test]
 fn an_entry_that_admits_nobody_is_reported_and_not_quoted() {
     let sandbox = with_tokens();
     let servers = json!({"hr": {"allow-callers": ["ann", BOB, "group:ops"]}});

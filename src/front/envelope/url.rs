@@ -38,7 +38,7 @@ pub fn child_head(
         buf,
         &url,
         server.upstream.is_some(),
-        &authorized.spent_headers(head, buf),
+        &authorized.token_headers(head, buf),
     ))
 }
 

@@ -24,13 +24,8 @@ pub struct Admission {
 
 impl Admission {
     pub fn new(policy: Arc<AccessPolicy>, plan: Arc<Plan>, loop_id: usize) -> Admission {
-        Admission {
-            authorizer: Authorizer::new(policy),
-            plan,
-            loop_id,
-            choices: 0,
-            draining: false,
-        }
+        let authorizer = Authorizer::new(policy);
+        Admission { authorizer, plan, loop_id, choices: 0, draining: false }
     }
 
     pub fn adopt_plan(&mut self, plan: Arc<Plan>) {

@@ -19,7 +19,7 @@ pub struct Exchange {
     /// It is the stream of `/sse`, on which a reply is one more event.
     pub(in crate::front) outlives_replies: bool,
     /// A client that stops sending may still be reading, so that does not cancel it.
-    pub(in crate::front) outlives_input: bool,
+    pub(in crate::front) survives_half_close: bool,
     /// For a stream that no call bounds, who opened it.
     pub(in crate::front) opener: Option<Arc<Caller>>,
 }
@@ -53,7 +53,7 @@ impl Exchange {
             accepts_json: true,
             may_stream: false,
             outlives_replies: false,
-            outlives_input: false,
+            survives_half_close: false,
             opener: None,
         }
     }
@@ -81,8 +81,8 @@ impl Exchange {
         self.may_stream
     }
 
-    pub fn ends_with_input(&self) -> bool {
-        !self.outlives_input
+    pub fn ends_at_half_close(&self) -> bool {
+        !self.survives_half_close
     }
 
     /// Whether this reply goes out as a JSON body, and not as an event.

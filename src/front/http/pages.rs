@@ -35,20 +35,16 @@ impl Page {
 
 /// `/healthz`, `/readyz` or a server's own. Anyone may ask, so it gives no detail.
 pub fn readiness(plan: &Plan, request: &Request, draining: bool) -> HttpResponse {
-    let ready = plan
-        .backend(request.endpoint)
-        .map_or_else(|| plan.is_ready(), |backend| backend.is_ready());
+    let backend = plan.backend(request.endpoint);
+    let ready = backend.map_or_else(|| plan.is_ready(), |backend| backend.is_ready());
     if request.route == Route::Healthz || (ready && !draining) {
         return page("text/plain", "ok\n".into());
     }
-    let fault = match (draining, request.endpoint.is_merged()) {
-        (true, _) => route::draining(),
-        (_, true) => Fault::new(
-            Reason::Unavailable,
-            "a server is starting, or a required one has no child; see /status",
-        ),
-        _ => Fault::new(Reason::Unavailable, "the server has no ready child; see /status"),
+    let cause = match request.endpoint.is_merged() {
+        true => "a server is starting, or a required one has no child; see /status",
+        false => "the server has no ready child; see /status",
     };
+    let fault = if draining { route::draining() } else { Fault::new(Reason::Unavailable, cause) };
     // This answers the request, so it is not counted as a refusal.
     HttpResponse { reason: Reason::Ok, ..refusal(fault.status(503), None) }
 }

@@ -33,11 +33,8 @@ impl Request {
         let sessions = plan.config.transports.contains(&Transport::Http);
         let has_session = sessions && head.get(buf, Header::SessionId).is_some();
         let location = routes::resolve(plan, head.verb, authorized.path, has_session)?;
-        let credentials = if plan.credential_headers.is_empty() {
-            None
-        } else {
-            credentials(plan, info, &authorized)
-        };
+        let needed = !plan.credential_headers.is_empty();
+        let credentials = if needed { credentials(plan, info, &authorized) } else { None };
         let preamble = match (location.route, location.backend) {
             (Route::Sse, _) => messages_path(plan, &authorized, &location).into_bytes(),
             (Route::Envelope, Some(backend)) => {
@@ -50,9 +47,8 @@ impl Request {
         let identity = Identity { caller: authorized.caller, credentials };
         if let Some(backend) = location.backend.filter(|_| !location.route.is_health()) {
             if !backend.admits(&identity.caller) {
-                return Err(HttpResponse::forbidden(
-                    "this server is closed to the caller (allow-callers)",
-                ));
+                let cause = "this server is closed to the caller (allow-callers)";
+                return Err(HttpResponse::forbidden(cause));
             }
             if let Some(header) = backend.missing_header(&identity.credentials) {
                 return Err(HttpResponse::forbidden(format!(
@@ -60,25 +56,21 @@ impl Request {
                 )));
             }
         }
+        let endpoint = location.backend.map_or(EndpointId::MERGED, |backend| backend.endpoint);
+        let coding = head.get(buf, Header::ContentEncoding);
         let limit = match location.route {
             Route::Envelope => usize::MAX,
             _ if head.verb != Verb::Post => MAX_HEAD,
-            _ if head
-                .get(buf, Header::ContentEncoding)
-                .is_some_and(|coding| !coding.eq_ignore_ascii_case(b"identity")) =>
-            {
-                let fault =
-                    Fault::new(Reason::InvalidRequest, "send the body with no Content-Encoding");
-                return Err(HttpResponse::refusal(fault.status(415)));
+            _ if coding.is_some_and(|coding| !coding.eq_ignore_ascii_case(b"identity")) => {
+                let cause = "send the body with no Content-Encoding";
+                let fault = Fault::new(Reason::InvalidRequest, cause).status(415);
+                return Err(HttpResponse::refusal(fault));
             }
-            _ => {
-                location.backend.map_or(plan.config.max_message, |backend| backend.spec.max_message)
-            }
+            _ => plan.max_message(endpoint),
         };
         if matches!(head.framing, Framing::Length(length) if length > limit as u64) {
             return Err(HttpResponse::refusal(message::too_large(limit)));
         }
-        let endpoint = location.backend.map_or(EndpointId::MERGED, |backend| backend.endpoint);
         let (head, route) = (head.clone(), location.route);
         Ok(Request { head, route, endpoint, identity, max_body: limit, preamble, sessions })
     }
@@ -120,8 +112,8 @@ impl<'a> Received<'a> {
 
 /// The values of the headers that `env-from-header` names. A header given twice has none.
 fn credentials(plan: &Plan, info: &RequestInfo, authorized: &Authorized) -> Credentials {
-    let spent = authorized.spent_headers(info.head, info.buf);
-    let wanted = plan.credential_headers.iter().filter(|name| !spent.contains(&name.as_str()));
+    let own = authorized.token_headers(info.head, info.buf);
+    let wanted = plan.credential_headers.iter().filter(|name| !own.contains(&name.as_str()));
     let found = wanted.filter_map(|wanted| {
         let mut sent =
             info.head.headers(info.buf).filter(|(name, _)| name.eq_ignore_ascii_case(wanted));

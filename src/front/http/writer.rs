@@ -47,14 +47,12 @@ impl ResponseWriter {
     pub fn json_head(&self, out: &mut Vec<u8>, reply: Reply) {
         let Reply { status, session, body } = reply;
         if status == 200 {
-            out.extend_from_slice(
-                b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: ",
-            );
+            out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
         } else {
             status_line(out, status);
             out.extend_from_slice(if status == 503 { b"Retry-After: 1\r\n" } else { b"" });
-            out.extend_from_slice(b"Content-Type: application/json\r\nContent-Length: ");
         }
+        out.extend_from_slice(b"Content-Type: application/json\r\nContent-Length: ");
         out.extend_from_slice(itoa::Buffer::new().format(body.len()).as_bytes());
         out.extend_from_slice(b"\r\n");
         self.end_head(out, session);
@@ -115,9 +113,7 @@ impl ResponseWriter {
         if let Some(session) = session {
             let _ = write!(out, "Mcp-Session-Id: {session}\r\n");
         }
-        if !self.cors_headers.is_empty() {
-            out.extend_from_slice(&self.cors_headers);
-        }
+        out.extend_from_slice(&self.cors_headers);
         match (self.keep_alive, self.http11) {
             (true, true) => out.extend_from_slice(b"\r\n"),
             (true, false) => out.extend_from_slice(b"Connection: keep-alive\r\n\r\n"),

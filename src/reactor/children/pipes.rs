@@ -10,7 +10,7 @@ use mio::event::Event;
 
 use super::stderr::StderrLog;
 use crate::config::Server;
-use crate::reactor::io::{Buffers, LEAD, Output, Pipe, Read};
+use crate::reactor::io::{Buffers, Output, PADDING, Pipe, Read};
 use crate::reactor::source::Source;
 use crate::reactor::turn::Turn;
 use crate::route::ChildId;
@@ -57,7 +57,7 @@ impl ChildPipes {
             stdout: None,
             readable: false,
             hung_up: false,
-            input: (Vec::new(), Lines::after(LEAD)),
+            input: (Vec::new(), Lines::after(PADDING)),
             stderr: StderrLog::default(),
             closed_at: None,
         }
@@ -203,7 +203,7 @@ impl ChildPipes {
 
     /// Takes out the unfinished line of its stdout, to be read on from.
     pub fn take_input(&mut self) -> (Vec<u8>, Lines) {
-        std::mem::replace(&mut self.input, (Vec::new(), Lines::after(LEAD)))
+        std::mem::replace(&mut self.input, (Vec::new(), Lines::after(PADDING)))
     }
 
     pub fn keep_input(&mut self, input: Vec<u8>, lines: Lines) {

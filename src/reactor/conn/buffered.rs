@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use mio::event::Event;
 
-use crate::reactor::io::{Buffers, LEAD, Output, Read, Socket};
+use crate::reactor::io::{Buffers, Output, PADDING, Read, Socket};
 use crate::reactor::turn::Turn;
 use crate::wire::http::{Chunked, HttpError};
 
@@ -128,10 +128,10 @@ impl BufferedSocket {
         } else if !self.readable {
             return Step::Wait;
         }
-        if self.start > LEAD {
-            self.input.drain(LEAD..self.start);
+        if self.start > PADDING {
+            self.input.drain(PADDING..self.start);
         }
-        self.start = LEAD;
+        self.start = PADDING;
         buffers.reserve_input(&mut self.input, room);
         match self.socket.read(&mut self.input) {
             Ok(Read::More) => {}

@@ -17,7 +17,6 @@ use crate::mcp::Fault;
 use crate::reactor::io::Socket;
 use crate::reactor::turn::Turn;
 use crate::route::{Reply, Sink};
-
 use crate::wire::http::{Chunked, Framing, Head};
 
 const MIN_READ: usize = 4096;
@@ -150,7 +149,7 @@ impl Conn {
 
     /// Takes one step.
     pub fn advance(&mut self, admission: &mut Admission, turn: &mut Turn) -> Progress {
-        let is_abandoned = |open: &Exchange| self.socket.has_hung_up() && open.ends_with_input();
+        let is_abandoned = |open: &Exchange| self.socket.has_hung_up() && open.ends_at_half_close();
         Progress::Step(match &mut self.phase {
             _ if self.socket.is_broken() => Step::Close,
             Phase::Head(_) if !self.socket.is_flushed() => Step::Wait,

@@ -21,7 +21,7 @@ use crate::route::{Sink, ToClient};
 /// A reply of this size is written from where it lies, not copied behind its head.
 const LARGE_REPLY: usize = 8 * 1024;
 /// Smaller replies are gathered, up to this much, and then sent one after another. A system call
-/// pushes our code out of the processor's caches, so that costs much less than taking turns.
+/// pushes our code out of the processor's caches, so this is cheaper than alternating the two.
 const MAX_GATHERED: usize = 32 * 1024;
 
 #[derive(Default)]

@@ -12,7 +12,7 @@ const LARGE: usize = 256 * 1024;
 const RESERVE: usize = 4;
 /// Input begins this far into its buffer. malloc puts a large one 16 bytes into a page, and there
 /// the kernel's copy runs at a third of its speed on AMD's Zen 3.
-pub const LEAD: usize = 64;
+pub const PADDING: usize = 64;
 
 #[derive(Default)]
 pub struct Buffers {
@@ -69,11 +69,11 @@ impl Buffers {
         }
     }
 
-    /// The same for a buffer of input, which gets its lead of spaces if it is new.
+    /// The same for a buffer of input, which gets its padding of spaces if it is new.
     pub fn reserve_input(&mut self, buf: &mut Vec<u8>, more: usize) {
         if buf.is_empty() {
-            self.reserve(buf, LEAD + more);
-            buf.extend_from_slice(&[b' '; LEAD]);
+            self.reserve(buf, PADDING + more);
+            buf.extend_from_slice(&[b' '; PADDING]);
         }
         self.reserve(buf, more);
     }
@@ -91,8 +91,8 @@ impl Buffers {
         }
     }
 
-    /// Lets outputs share the bytes of `buf` before `end`. [`Buffers::end_offer`] must follow before
-    /// `buf` changes its length.
+    /// Lets outputs keep a reference to the bytes of `buf` before `end`, so that a large message is
+    /// not copied. [`Buffers::end_offer`] must follow before `buf` changes its length.
     pub fn offer(&mut self, buf: &Vec<u8>, end: usize) {
         if end >= MIN_SHARE {
             self.offer = Offer::new(buf, end);
@@ -103,7 +103,7 @@ impl Buffers {
         self.offer.share(bytes)
     }
 
-    /// True means that `buf` was shared, and now holds only a lead and what came after `end`.
+    /// True means that `buf` was shared, and now holds only padding and what came after `end`.
     pub fn end_offer(&mut self, buf: &mut Vec<u8>, end: usize) -> bool {
         let offer = (end >= MIN_SHARE).then(|| std::mem::take(&mut self.offer));
         let Some(shared) = offer.and_then(Offer::end) else { return false };

@@ -11,7 +11,7 @@ mod transfer;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
-pub use buffers::{Buffers, LEAD};
+pub use buffers::{Buffers, PADDING};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 pub use output::Output;

@@ -104,10 +104,9 @@ impl Output {
     ) -> io::Result<bool> {
         let before = self.len;
         loop {
+            let ready = self.chunks.iter().take(MAX_SLICES).map_while(Chunk::bytes);
             let mut slices = SmallVec::<[_; MAX_SLICES]>::new();
-            slices.extend(
-                self.chunks.iter().take(MAX_SLICES).map_while(Chunk::bytes).map(IoSlice::new),
-            );
+            slices.extend(ready.map(IoSlice::new));
             let Some(first) = slices.first_mut() else { break };
             first.advance(self.sent);
             let offered: usize = slices.iter().map(|slice| slice.len()).sum();
@@ -115,14 +114,10 @@ impl Output {
             drop(slices);
             self.len -= taken;
             self.sent += taken;
-            while let Some(len) = self
-                .chunks
-                .front()
-                .and_then(Chunk::bytes)
-                .map(<[u8]>::len)
-                .filter(|&len| len <= self.sent)
+            while let Some(first) = self.chunks.front().and_then(Chunk::bytes)
+                && first.len() <= self.sent
             {
-                self.sent -= len;
+                self.sent -= first.len();
                 self.chunks.pop_front().into_iter().for_each(|chunk| chunk.release(buffers));
             }
             if taken < offered || self.is_empty() {
@@ -159,19 +154,14 @@ mod tests {
     #[test]
     fn bytes_leave_whole_and_in_order_however_the_destination_stalls() {
         let mut random = fastrand::Rng::with_seed(7);
-        let (mut output, mut buffers, mut all) =
-            (Output::default(), Buffers::default(), Vec::new());
+        let (mut output, mut buffers) = (Output::default(), Buffers::default());
+        let mut all = Vec::new();
         let mut destination = Narrow { room: 0, taken: Vec::new() };
         for _ in 0..200 {
             let pieces = [(); 3].map(|()| vec![random.u8(..); 1 << random.usize(..17)]);
             all.extend(pieces.concat());
-            output
-                .send(
-                    &pieces.each_ref().map(|piece| IoSlice::new(piece)),
-                    &mut destination,
-                    &mut buffers,
-                )
-                .unwrap();
+            let slices = pieces.each_ref().map(|piece| IoSlice::new(piece));
+            output.send(&slices, &mut destination, &mut buffers).unwrap();
             destination.room = random.usize(..60_000);
             output.flush(&mut destination, &mut buffers).unwrap();
             assert_eq!(output.len(), all.len() - destination.taken.len());
@@ -189,23 +179,17 @@ mod tests {
         let mut input = [&message[..], b"next"].concat();
         let address = input.as_ptr();
         buffers.offer(&input, message.len());
-        [b"id", &input[7..message.len()], b"\n"]
-            .iter()
-            .for_each(|piece| output.queue(piece, &mut buffers));
+        let pieces = [b"id", &input[7..message.len()], b"\n"];
+        pieces.iter().for_each(|piece| output.queue(piece, &mut buffers));
         output.flush(&mut destination, &mut buffers).unwrap();
-        assert_eq!(
-            destination.taken, b"id",
-            "nothing passes a shared piece while its offer is open"
-        );
+        // Nothing passes a shared piece while its offer is open.
+        assert_eq!(destination.taken, b"id");
 
         assert!(buffers.end_offer(&mut input, message.len()));
         assert_eq!(input.trim_ascii_start(), b"next");
         output.flush(&mut destination, &mut buffers).unwrap();
         assert!(destination.taken == [b"id", &message[7..], b"\n"].concat());
-        assert!(
-            [buffers.take(), buffers.take(), buffers.take()]
-                .iter()
-                .any(|buf| buf.as_ptr() == address)
-        );
+        let spares = [buffers.take(), buffers.take(), buffers.take()];
+        assert!(spares.iter().any(|buf| buf.as_ptr() == address));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::mcp::jsonrpc::{Token, id_of};
+use crate::mcp::jsonrpc::{SmallBytes, id_of};
 use crate::mcp::{Capabilities, Fault, Method};
 use crate::route::{CallId, ClientContext, Cx, Outcome, Owner, PoolCall};
 use crate::wire::{CowMessage, Field, OwnedMessage};
@@ -13,8 +13,8 @@ pub struct ChildCall {
     pub client: ClientContext,
     /// It is standpipe's own request, and no client's.
     pub internal: bool,
-    pub client_id: Token,
-    pub progress_token: Option<Token>,
+    pub client_id: SmallBytes,
+    pub progress_token: Option<SmallBytes>,
     /// What the child asked for and the client could not give.
     pub lacked: Capabilities,
     /// Kept only where the reply may need it: for a retry, or to undo a subscription.
@@ -33,8 +33,8 @@ impl ChildCall {
             method: call.method,
             client: call.client,
             internal: call.internal,
-            client_id: Token::from_slice(id_of(request)),
-            progress_token: request.get(Field::ProgressToken).map(|t| Token::from_slice(t.0)),
+            client_id: SmallBytes::from_slice(id_of(request)),
+            progress_token: request.get(Field::ProgressToken).map(|t| SmallBytes::from_slice(t.0)),
             lacked: Capabilities::NONE,
             request: keep_request.then(|| request.to_owned_message()),
             rename: call.rename,

@@ -13,5 +13,5 @@ mod request;
 pub use call::ChildCall;
 pub use input_rounds::{InputRounds, Retry};
 pub use parked::{Parked, ParkedCalls, spent_state};
-pub use reply::{Untranslated, translate_reply};
+pub use reply::{Untranslated, forward_reply};
 pub use request::translate_request;

@@ -12,8 +12,8 @@ const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
 /// A modern child's `input_required` result, which a legacy client cannot be sent.
 pub struct Untranslated<'a>(pub Raw<'a>);
 
-/// Ends `call` with the child's reply.
-pub fn translate_reply<'a>(
+/// Translates the child's reply for the client, and passes it to the frontend, which ends `call`.
+pub fn forward_reply<'a>(
     call: &ChildCall,
     reply: Message<'a>,
     child: ChildId,
@@ -54,13 +54,11 @@ pub fn translate_reply<'a>(
             Some(kind) if kind.is("input_required") => return Err(Untranslated(result)),
             Some(kind) => {
                 let kind = jsonrpc::excerpt(kind.0);
-                return bad_reply(
-                    &format!("a result of type {kind} needs a 2026-07-28 client"),
-                    cx,
-                );
+                let cause = format!("a result of type {kind} needs a 2026-07-28 client");
+                return bad_reply(&cause, cx);
             }
             None if to.is_modern() && !from.is_modern() => {
-                raise(&mut body, reply, call.method, server)
+                add_modern_members(&mut body, reply, call.method, server)
             }
             None if !to.is_modern() && !call.internal && lower::needed(call.method, from, to) => {
                 lowered = lower::result(call.method, result, from, to);
@@ -78,7 +76,12 @@ pub fn translate_reply<'a>(
 }
 
 /// Gives a legacy result the members that a modern client expects.
-fn raise<'a>(body: &mut Splice<'a>, reply: Message, method: Method, server: &'a ServerInfo) {
+fn add_modern_members<'a>(
+    body: &mut Splice<'a>,
+    reply: Message,
+    method: Method,
+    server: &'a ServerInfo,
+) {
     let Some(span) = reply.span(Field::Result).filter(|span| Raw(span.of(reply.bytes)).is_object())
     else {
         return;
@@ -87,12 +90,11 @@ fn raise<'a>(body: &mut Splice<'a>, reply: Message, method: Method, server: &'a 
     let lacks = |field| reply.span(field).is_none();
     // A member that is there already means the object is not empty, so each of these can end in a
     // comma; only `resultType`, which comes last, may have nothing after it.
-    if method.is_cacheable() {
-        body.replace(start, if lacks(Field::TtlMs) { b"\"ttlMs\":0," } else { b"" });
-        body.replace(
-            start,
-            if lacks(Field::CacheScope) { b"\"cacheScope\":\"private\"," } else { b"" },
-        );
+    if method.is_cacheable() && lacks(Field::TtlMs) {
+        body.replace(start, b"\"ttlMs\":0,");
+    }
+    if method.is_cacheable() && lacks(Field::CacheScope) {
+        body.replace(start, b"\"cacheScope\":\"private\",");
     }
     match reply.span(Field::ResultMeta).map(|span| (span, Raw(span.of(reply.bytes)))) {
         None => [&b"\"_meta\":{"[..], server.server_info_member(), b"},"]
@@ -119,11 +121,9 @@ fn has_failed(reply: Message) -> bool {
 
 pub(super) fn missing_capability(lacked: Capabilities) -> Fault {
     let capabilities = lacked.to_json();
-    Fault::new(
-        Reason::MissingCapability,
-        format!("the server needs a capability that the client did not declare: {capabilities}"),
-    )
-    .data(format!(r#""requiredCapabilities":{capabilities}"#))
+    let cause = "the server needs a capability that the client did not declare";
+    Fault::new(Reason::MissingCapability, format!("{cause}: {capabilities}"))
+        .data(format!(r#""requiredCapabilities":{capabilities}"#))
 }
 
 /// The HTTP status that 2026-07-28 gives an error code, whoever produced the error.
@@ -134,8 +134,6 @@ fn modern_status(code: Option<i64>) -> u16 {
         Reason::MissingCapability,
         Reason::UnsupportedRevision,
     ];
-    fixed
-        .iter()
-        .find(|reason| code == Some(reason.code().into()))
-        .map_or(200, |reason| reason.status())
+    let reason = fixed.iter().find(|reason| code == Some(reason.code().into()));
+    reason.map_or(200, |reason| reason.status())
 }

@@ -64,9 +64,8 @@ fn finish_meta(meta: &mut Vec<u8>, request: Message, token: &[u8]) {
     }
     let known = ERA_FIELDS.iter().filter(|&&field| request.span(field).is_some()).count()
         + usize::from(has_token);
-    if let Some(all) =
-        request.get(Field::Meta).filter(|_| request.fields.meta_members as usize > known)
-    {
+    let has_others = request.fields.meta_members as usize > known;
+    if let Some(all) = request.get(Field::Meta).filter(|_| has_others) {
         let others = all.members().filter(|(key, _)| {
             !key.is("progressToken") && !ERA_KEYS.iter().any(|ours| key.is(ours))
         });

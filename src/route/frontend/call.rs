@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::input::ParamHeaders;
 use crate::config::Server;
-use crate::mcp::jsonrpc::Token;
+use crate::mcp::jsonrpc::SmallBytes;
 use crate::mcp::{Method, Revision, Transport};
 use crate::route::{
     BatchId, CallId, ClientContext, EndpointId, Identity, PoolAddress, SessionId, Sink,
@@ -18,13 +18,13 @@ pub struct Call {
     pub reply_to: ReplyTo,
     /// The endpoint that it came to.
     pub endpoint: EndpointId,
-    /// The server that it is counted under: `endpoint`, until it is sent to a pool.
+    /// The endpoint of the server that it was sent to, and is counted under. Until then, `endpoint`.
     pub server: EndpointId,
     pub session: Option<SessionId>,
-    pub client_id: Token,
+    pub client_id: SmallBytes,
     pub method: Method,
     /// The tool, prompt, resource or task that it names, decoded.
-    pub name: Token,
+    pub name: SmallBytes,
     pub revision: Revision,
     pub transport: Transport,
     pub identity: Identity,

@@ -7,7 +7,7 @@ use super::negotiate::parse_level;
 use super::policy::{Grant, Policy};
 use super::sessions::{Session, Sessions};
 use super::signed;
-use super::target::{Route, Target};
+use super::target::{Decision, Target};
 use crate::config::Mode;
 use crate::mcp::{Fault, Method, Reason, jsonrpc};
 use crate::route::Cx;
@@ -20,21 +20,21 @@ pub fn route<'a>(
     sessions: &mut Sessions,
     catalog: &mut Catalog,
     cx: &mut Cx<'a>,
-) -> Result<Route<(Target, Grant<'a>)>, Fault> {
+) -> Result<Decision<(Target, Grant<'a>)>, Fault> {
     let Request { call, message, .. } = *request;
     let mut target = match call.method {
-        Method::Ping => return Ok(Route::Answer(b"{}".to_vec())),
+        Method::Ping => return Ok(Decision::Answer(b"{}".to_vec())),
         Method::SetLevel => {
             let level = parse_level(jsonrpc::param(message, "level").unwrap_or(Raw(b"null")))?;
             session_of(request, sessions).into_iter().for_each(|own| own.set_level(level, cx));
-            return Ok(Route::Answer(b"{}".to_vec()));
+            return Ok(Decision::Answer(b"{}".to_vec()));
         }
         method if method.is_task() && call.revision.is_modern() => signed::open_task(request, cx)?,
         _ if call.endpoint.is_merged() => {
             match Merged::new(request, catalog, cx.plan).route(sessions, cx)? {
-                Route::Send(target) => target,
-                Route::Answer(result) => return Ok(Route::Answer(result)),
-                Route::Wait => return Ok(Route::Wait),
+                Decision::Send(target) => target,
+                Decision::Answer(result) => return Ok(Decision::Answer(result)),
+                Decision::Wait => return Ok(Decision::Wait),
             }
         }
         _ => Target::new(call.endpoint),
@@ -45,7 +45,7 @@ pub fn route<'a>(
         // A tool that the list does not show has no headers that we could check.
         let tools = Query::new(grant.backend, request, ListKind::Tools);
         if let Found::Wait = catalog.lookup(tools, Name::Own(&call.name), cx)? {
-            return Ok(Route::Wait);
+            return Ok(Decision::Wait);
         }
     }
     let has = |field| message.span(field).is_some();
@@ -56,7 +56,7 @@ pub fn route<'a>(
         }
         note_subscription(request, &target, sessions)?;
     }
-    Ok(Route::Send((target, grant)))
+    Ok(Decision::Send((target, grant)))
 }
 
 fn session_of<'a>(request: &Request, sessions: &'a mut Sessions) -> Option<&'a mut Session> {

@@ -7,14 +7,14 @@ use super::call::Request;
 use super::catalog::{Catalog, Found, Query};
 use super::policy::Policy;
 use super::sessions::{Session, Sessions};
-use super::target::{Route, Target};
+use super::target::{Decision, Target};
 use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo, jsonrpc, lower};
 use crate::route::faults::unknown;
 use crate::route::lists::{List, ListKind, Name};
 use crate::route::{Backend, Cx, EndpointId, Plan, naming};
 use crate::wire::{Field, Raw, quote};
 
-type Routed = Result<Route<Target>, Fault>;
+type Routed = Result<Decision<Target>, Fault>;
 
 /// The merged endpoint as one request sees it.
 pub struct Merged<'a> {
@@ -39,11 +39,13 @@ impl<'a> Merged<'a> {
             Method::Unsubscribe => self.unsubscribe(sessions, cx),
             Method::Complete => self.completion(cx),
             Method::Initialize => {
-                Ok(Route::Answer(ServerInfo::merged().initialize_result(call.revision, false)))
+                Ok(Decision::Answer(ServerInfo::merged().initialize_result(call.revision, false)))
             }
-            Method::Listen if self.names_resources() && !self.has_resources(cx) => Ok(Route::Wait),
+            Method::Listen if self.names_resources() && !self.has_resources(cx) => {
+                Ok(Decision::Wait)
+            }
             Method::Discover | Method::Listen => {
-                Ok(Route::Answer(ServerInfo::merged().discover_result(&[Revision::MODERN])))
+                Ok(Decision::Answer(ServerInfo::merged().discover_result(&[Revision::MODERN])))
             }
             method => match ListKind::listed_by(method) {
                 Some(kind) => self.list(kind, cx),
@@ -62,6 +64,11 @@ impl<'a> Merged<'a> {
         self.catalog.list(Query::new(backend, self.request, kind))
     }
 
+    /// Those that are here of a server's lists of resources and of templates.
+    fn resources(&self, backend: &Arc<Backend>) -> impl Iterator<Item = &List> {
+        ListKind::RESOURCES.iter().filter_map(|&kind| self.cached(backend, kind))
+    }
+
     fn by_name(&mut self, kind: ListKind, name: &[u8], cx: &mut Cx) -> Routed {
         let (mut waiting, mut failure) = (false, None);
         let (request, policy) = (self.request, self.policy);
@@ -74,7 +81,7 @@ impl<'a> Merged<'a> {
                 }
                 Found::Here(own) => {
                     let target = Target { rename: Some(own), ..Target::new(backend.endpoint) };
-                    return Ok(Route::Send(target));
+                    return Ok(Decision::Send(target));
                 }
                 Found::Wait => waiting = true,
                 Found::Failed(cause) => failure = failure.or(Some(cause)),
@@ -82,7 +89,7 @@ impl<'a> Merged<'a> {
             }
         }
         match failure {
-            _ if waiting => Ok(Route::Wait),
+            _ if waiting => Ok(Decision::Wait),
             Some(cause) => Err(Fault::new(Reason::Unavailable, cause)),
             None => Err(unknown(if kind == ListKind::Tools { "tool" } else { "prompt" }, name)),
         }
@@ -91,9 +98,8 @@ impl<'a> Merged<'a> {
     /// Whether a listen subscribes to any resource.
     fn names_resources(&self) -> bool {
         let filter = jsonrpc::param(self.request.message, "notifications");
-        filter
-            .and_then(|filter| filter.get("resourceSubscriptions"))
-            .is_some_and(|all| !all.is_empty())
+        let uris = filter.and_then(|filter| filter.get("resourceSubscriptions"));
+        uris.is_some_and(|uris| !uris.is_empty())
     }
 
     fn has_resources(&mut self, cx: &mut Cx) -> bool {
@@ -110,9 +116,7 @@ impl<'a> Merged<'a> {
     /// The server that lists `uri`, or has the template that fits it best.
     fn exact_owner(&self, uri: &str) -> Option<EndpointId> {
         let lists_it = |backend: &&'a Arc<Backend>| {
-            let mut lists =
-                ListKind::RESOURCES.iter().filter_map(|&kind| self.cached(backend, kind));
-            lists.any(|list| list.get(Name::Own(uri.as_bytes())).is_some())
+            self.resources(backend).any(|list| list.get(Name::Own(uri.as_bytes())).is_some())
         };
         let fit = |backend: &'a Arc<Backend>| {
             let templates = self.cached(backend, ListKind::Templates)?.entries();
@@ -129,9 +133,7 @@ impl<'a> Merged<'a> {
     pub fn likely_owner(&self, uri: &str) -> Option<EndpointId> {
         let only = |like: &dyn Fn(&str) -> bool| {
             let mut alike = self.policy.visible().filter(|backend| {
-                let lists =
-                    ListKind::RESOURCES.iter().filter_map(|&kind| self.cached(backend, kind));
-                lists.flat_map(|list| list.entries()).any(|entry| like(&entry.name))
+                self.resources(backend).flat_map(List::entries).any(|entry| like(&entry.name))
             });
             alike.next().filter(|_| alike.next().is_none()).map(|backend| backend.endpoint)
         };
@@ -143,19 +145,18 @@ impl<'a> Merged<'a> {
     fn by_uri(&mut self, uri: &[u8], cx: &mut Cx) -> Routed {
         let (uri, call) = (String::from_utf8_lossy(uri), self.request.call);
         // Until every list is here, a better owner may be among those that are not.
-        let all_known = self.policy.visible().all(|backend| {
-            ListKind::RESOURCES.iter().all(|&kind| self.cached(backend, kind).is_some())
-        });
+        let is_known = |backend| self.resources(backend).count() == ListKind::RESOURCES.len();
+        let all_known = self.policy.visible().all(is_known);
         let mut owner = self.exact_owner(&uri).filter(|_| all_known);
         if owner.is_none() {
             if !self.has_resources(cx) {
-                return Ok(Route::Wait);
+                return Ok(Decision::Wait);
             }
             owner = self.likely_owner(&uri);
         }
         match owner {
-            Some(server) => Ok(Route::Send(Target::new(server))),
-            None if call.method == Method::Unsubscribe => Ok(Route::Answer(b"{}".to_vec())),
+            Some(server) => Ok(Decision::Send(Target::new(server))),
+            None if call.method == Method::Unsubscribe => Ok(Decision::Answer(b"{}".to_vec())),
             None => {
                 let fault =
                     unknown("resource", uri.as_bytes()).data(format!(r#""uri":{}"#, quote(&uri)));
@@ -171,11 +172,11 @@ impl<'a> Merged<'a> {
         let server = own.as_ref().and_then(|own| own.server_of(&String::from_utf8_lossy(uri)));
         match server.and_then(|server| self.plan.backend(server)).zip(own) {
             Some((backend, _)) if self.policy.sees(backend) => {
-                Ok(Route::Send(Target::new(backend.endpoint)))
+                Ok(Decision::Send(Target::new(backend.endpoint)))
             }
             Some((_, own)) => {
                 own.unsubscribe(uri);
-                Ok(Route::Answer(b"{}".to_vec()))
+                Ok(Decision::Answer(b"{}".to_vec()))
             }
             None => self.by_uri(uri, cx),
         }
@@ -188,12 +189,12 @@ impl<'a> Merged<'a> {
             return self.by_uri(&uri, cx);
         }
         let name = reference.get("name").and_then(Raw::unquoted).unwrap_or_default();
-        let mut route = self.by_name(ListKind::Prompts, &name, cx)?;
-        if let Route::Send(target) = &mut route {
+        let mut decision = self.by_name(ListKind::Prompts, &name, cx)?;
+        if let Decision::Send(target) = &mut decision {
             let reference = reference.edit(&[("name", target.rename.take().as_deref())]);
             target.edit(message, &[("ref", Some(&reference))])?;
         }
-        Ok(route)
+        Ok(decision)
     }
 
     /// One page with every server's entries. Where two servers show one name, the first has it.
@@ -204,7 +205,7 @@ impl<'a> Merged<'a> {
             return Err(Fault::new(Reason::InvalidParams, cause).status(200));
         }
         if !self.has_lists(kind, cx) {
-            return Ok(Route::Wait);
+            return Ok(Decision::Wait);
         }
         for backend in self.policy.visible() {
             self.catalog.mark_shown(Query::new(backend, request, kind));
@@ -214,7 +215,7 @@ impl<'a> Merged<'a> {
         let entries = lists.flat_map(|list| list.entries()).filter(|each| seen.insert(&each.shown));
         let items = jsonrpc::array(entries.map(|entry| &entry.json[..]));
         let revision = request.call.revision;
-        Ok(Route::Answer(if revision.is_modern() {
+        Ok(Decision::Answer(if revision.is_modern() {
             let meta = [b"{", ServerInfo::merged().server_info_member(), b"}"].concat();
             let hints: [(&str, &[u8]); 3] =
                 [("resultType", b"\"complete\""), ("ttlMs", b"0"), ("cacheScope", b"\"private\"")];

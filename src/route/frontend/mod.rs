@@ -1,8 +1,8 @@
 //! The side of a router that faces clients. [`Frontend`] moves each call between its tables:
 //! [`Sessions`], [`Calls`] and the [`Catalog`]. It never touches a child, only a pool's address.
 
-mod admit;
 mod batches;
+mod begin;
 mod call;
 mod calls;
 mod catalog;
@@ -25,8 +25,7 @@ use input::Incoming;
 pub use input::{Accepted, Client, Handle, Mirror};
 use policy::Grant;
 use sessions::{Audience, Sessions, signed_id};
-
-use target::{Route, Target};
+use target::{Decision, Target};
 
 use crate::config::Mode;
 use crate::mcp::{Fault, Method, Reason, Revision, Transport, jsonrpc};
@@ -138,7 +137,7 @@ impl Frontend {
     }
 
     fn accept_call(&mut self, incoming: Incoming, cx: &mut Cx) -> Result<CallId, Fault> {
-        let (call, context) = admit::begin_call(incoming, &mut self.sessions, cx)?;
+        let (call, context) = begin::begin_call(incoming, &mut self.sessions, cx)?;
         let (Incoming { client, message, .. }, id) = (incoming, call.id);
         let params = client.mirror.filter(|_| call.revision.is_modern()).map(|all| all.params);
         match context {
@@ -159,17 +158,17 @@ impl Frontend {
     ) {
         let request = Request { call: &call, client: &client, message, params };
         let Frontend { sessions, catalog, .. } = self;
-        let route = dispatch::route(&request, sessions, catalog, cx);
-        if matches!(route, Ok(Route::Wait)) || call.method == Method::Listen {
+        let decision = dispatch::route(&request, sessions, catalog, cx);
+        if matches!(decision, Ok(Decision::Wait)) || call.method == Method::Listen {
             call.saved = Some(request.save());
         }
-        match route {
-            Ok(Route::Send(to)) => self.send_to_pool(call, client, message, to, cx),
-            Ok(Route::Answer(result)) => {
+        match decision {
+            Ok(Decision::Send(to)) => self.send_to_pool(call, client, message, to, cx),
+            Ok(Decision::Answer(result)) => {
                 let body = jsonrpc::result(&call.client_id, &result);
                 self.complete_call(call, &Splice::new(&body), Outcome::OK, cx);
             }
-            Ok(Route::Wait) => self.calls.hold(call, sessions, cx),
+            Ok(Decision::Wait) => self.calls.hold(call, sessions, cx),
             Err(fault) => self.calls.refuse(&call, &fault, sessions, cx),
         }
     }
@@ -199,10 +198,8 @@ impl Frontend {
         call.filter = grant.filters_reply.then(|| grant.backend.spec.clone());
         self.calls.insert(call);
         let request = rewritten.map_or(CowMessage::Borrowed(message), CowMessage::Owned);
-        cx.pass_call(
-            pool,
-            PoolCall { id, request, method, client, rename, resume, internal: false },
-        );
+        let call = PoolCall { id, request, method, client, rename, resume, internal: false };
+        cx.pass_call(pool, call);
     }
 
     /// Dispatches the held calls again, since a list may have come or a wait run out.

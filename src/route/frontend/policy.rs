@@ -65,18 +65,14 @@ impl<'a> Policy<'a> {
         }
         let filter = &backend.spec.tools;
         if call.method == Method::ToolsCall && !filter.is_open() {
-            let permitted = match rename.and_then(|own| Raw(own).text()) {
-                Some(own) => filter.permits(&own),
-                None => {
-                    !call.name.is_empty() && filter.permits(&String::from_utf8_lossy(&call.name))
-                }
-            };
-            if !permitted {
+            let given = (!call.name.is_empty()).then(|| String::from_utf8_lossy(&call.name));
+            let name = rename.and_then(|own| Raw(own).text()).or(given);
+            if !name.is_some_and(|name| filter.permits(&name)) {
                 return Err(faults::unknown("tool", &call.name));
             }
         }
         let filters_reply = call.method == Method::ToolsList && !filter.is_open();
-        Ok(Grant { backend, pool: backend.pool_key(&identity.credentials), filters_reply })
+        Ok(Grant { backend, pool: backend.pool_key(identity), filters_reply })
     }
 }
 

@@ -47,22 +47,12 @@ pub fn is_notification(message: Message) -> bool {
 /// Whether the message is of 2026-07-28 or later, by its body and else by its headers.
 pub fn is_modern(client: &Client, message: Message, method: Option<Method>) -> bool {
     let has_session = client.session.is_some() && client.transport == Transport::Http;
+    let in_body = |version: Raw| Revision::parse(&version.unquoted()?);
+    let in_header = || Revision::parse(client.mirror?.version?);
     match message.get(Field::ProtocolVersion) {
-        Some(version) => {
-            !has_session
-                || version
-                    .unquoted()
-                    .and_then(|v| Revision::parse(&v))
-                    .is_none_or(Revision::is_modern)
-        }
+        Some(version) => !has_session || in_body(version).is_none_or(Revision::is_modern),
         None if matches!(method, Some(Method::Discover | Method::Listen)) => true,
-        None => {
-            !has_session
-                && client
-                    .mirror
-                    .and_then(|m| Revision::parse(m.version?))
-                    .is_some_and(Revision::is_modern)
-        }
+        None => !has_session && in_header().is_some_and(Revision::is_modern),
     }
 }
 

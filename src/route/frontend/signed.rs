@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::call::{Call, Request};
 use super::policy::Policy;
-use super::target::{Pin, Target};
+use super::target::{ResumeTarget, Target};
 use crate::mcp::{Fault, Reason, jsonrpc};
 use crate::route::{Cx, Id, Outcome, Resume, ServerId};
 use crate::wire::{Raw, quote};
@@ -81,8 +81,8 @@ fn unwrap(
     }
     let (round, child) = (Id::from_number(id), Id::from_number(id));
     let pin = (ours && (parked || server == backend.id)).then(|| match parked {
-        true => Pin { server, loop_id: cx.loop_of(round), resume: Resume::Parked(round) },
-        false => Pin { server, loop_id: cx.loop_of(child), resume: Resume::Child(child) },
+        true => ResumeTarget { server, loop_id: cx.loop_of(round), resume: Resume::Parked(round) },
+        false => ResumeTarget { server, loop_id: cx.loop_of(child), resume: Resume::Child(child) },
     });
     Ok((Target { pin, ..Target::new(backend.endpoint) }, own))
 }
@@ -100,9 +100,8 @@ pub fn open_state(
         return Err(Fault::new(Reason::InvalidParams, "requestState is from another server"));
     }
     target.pin = named.pin;
-    own.map_or(Ok(()), |own| {
-        target.edit(request.message, &[("requestState", Some(own.as_bytes()))])
-    })
+    let Some(own) = own else { return Ok(()) };
+    target.edit(request.message, &[("requestState", Some(own.as_bytes()))])
 }
 
 /// The target of a request about a task, with the child's own id for the task.

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::call::Call;
-use crate::mcp::jsonrpc::{self, SUBSCRIPTION_ID, Token};
+use crate::mcp::jsonrpc::{self, SUBSCRIPTION_ID, SmallBytes};
 use crate::mcp::{Fault, Method, Reason};
 use crate::route::{EndpointId, SessionId};
 use crate::wire::{Field, Message, Raw, quote};
@@ -45,7 +45,7 @@ pub struct Subscriptions {
 }
 
 pub struct Listen {
-    client_id: Token,
+    client_id: SmallBytes,
     lists: ListSet,
     parent: Option<SessionId>,
 }
@@ -104,9 +104,8 @@ impl Subscriptions {
             }
         }
         let mut uris = BTreeMap::new();
-        if let Some(asked) =
-            filter.get("resourceSubscriptions").filter(|_| offers("resources", "subscribe"))
-        {
+        let asked = filter.get("resourceSubscriptions");
+        if let Some(asked) = asked.filter(|_| offers("resources", "subscribe")) {
             let mut taken = Vec::new();
             let asked = asked.elements().filter_map(Raw::text).take(MAX_SUBSCRIPTIONS);
             for uri in asked.filter(|uri| uri.len() <= MAX_URI) {
@@ -119,10 +118,8 @@ impl Subscriptions {
         }
         let listen = Listen { client_id: call.client_id.clone(), lists, parent: call.session };
         let params = jsonrpc::object(&[("_meta", &listen.meta()), ("notifications", &honoured)]);
-        (
-            Subscriptions { uris, missed: ListSet::default(), listen: Some(Box::new(listen)) },
-            jsonrpc::notification(Method::Acknowledged, Some(&params)),
-        )
+        let wants = Subscriptions { uris, listen: Some(Box::new(listen)), ..Default::default() };
+        (wants, jsonrpc::notification(Method::Acknowledged, Some(&params)))
     }
 
     /// `None` unless this is a listener.

@@ -7,7 +7,7 @@ use crate::mcp::{Fault, jsonrpc};
 use crate::route::{Cx, EndpointId, PoolAddress, PoolKey, Resume, ServerId};
 use crate::wire::{Message, OwnedMessage};
 
-pub enum Route<T> {
+pub enum Decision<T> {
     Send(T),
     /// The frontend answers the call itself, with this result.
     Answer(Vec<u8>),
@@ -22,12 +22,12 @@ pub struct Target {
     pub rename: Option<Arc<[u8]>>,
     /// The request, where more than a splice had to change.
     pub rewritten: Option<OwnedMessage>,
-    pub pin: Option<Pin>,
+    pub pin: Option<ResumeTarget>,
 }
 
 /// The child or parked call that a signed state or task id names.
 #[derive(Clone, Copy)]
-pub struct Pin {
+pub struct ResumeTarget {
     /// A parked call may be in the pool of a configuration that a reload has replaced.
     pub server: ServerId,
     pub loop_id: usize,

@@ -1,7 +1,5 @@
 //! The children of one pool, from each one's spawn until it has been reaped.
 
-use std::cmp::Ordering;
-
 use super::child::Child;
 use super::members::Members;
 use crate::route::ChildId;
@@ -48,16 +46,16 @@ impl Children {
     /// The ready shared child with the fewest calls, and then the fewest sessions.
     pub fn least_busy(&self, members: &Members) -> Option<&Child> {
         let sessions = |child: &Child| members.bound_to(child.id());
-        let order = |a: &&Child, b: &&Child| -> Ordering {
-            a.load().cmp(&b.load()).then_with(|| sessions(a).cmp(&sessions(b)))
-        };
-        self.iter()
-            .filter(|child| child.info().is_some() && child.session().is_none())
-            .min_by(order)
+        let ready = self.shared_ready();
+        ready.min_by(|a, b| a.load().cmp(&b.load()).then_with(|| sessions(a).cmp(&sessions(b))))
+    }
+
+    fn shared_ready(&self) -> impl Iterator<Item = &Child> {
+        self.iter().filter(|child| child.info().is_some() && child.session().is_none())
     }
 
     pub fn has_shared_ready(&self) -> bool {
-        self.iter().any(|child| child.info().is_some() && child.session().is_none())
+        self.shared_ready().next().is_some()
     }
 
     /// In session mode, a child that no session has yet.

@@ -12,7 +12,7 @@ use super::restart::{Departure, RestartPolicy, waiting_child};
 use crate::config::Mode;
 use crate::mcp::{Fault, Reason};
 use crate::observe::{ChildReport, ChildState, ServerReport};
-use crate::route::{Backend, ChildId, Cx, Health, Sink, Stop, TenantEnv};
+use crate::route::{Backend, ChildId, Cx, Health, Sink, Stop, TenantEnv, has_tenants};
 
 /// A delegate has no handshake, so one that has lived this long counts as started.
 const STARTED: Duration = Duration::from_secs(1);
@@ -151,7 +151,7 @@ impl EnvelopePool {
         let in_use = || self.delegates.values().any(|delegate| delegate.role == Role::Serving);
         self.activity.sleep_if_idle(&spec, None, in_use, cx);
         // A tenant's child cannot start before its variables are known.
-        let starts_ahead = self.activity.is_awake() && spec.env_from_header.is_empty();
+        let starts_ahead = self.activity.is_awake() && !has_tenants(&spec);
         let wanted = if starts_ahead && !self.activity.is_retired() { spec.pool } else { 0 };
         while self.spares.len() < wanted
             && self.delegates.len() < spec.max_children

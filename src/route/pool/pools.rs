@@ -13,7 +13,7 @@ use crate::observe::Report;
 use crate::route::bridge::spent_state;
 use crate::route::{
     Change, ChildId, Credentials, Cx, LocalPools, Map, Plan, PoolCall, PoolKey, Resume, ServerId,
-    ToPool, faults,
+    Tenant, ToPool, faults, has_tenants,
 };
 
 #[derive(Default)]
@@ -36,8 +36,8 @@ impl Pools {
             if backend.spec.envelope {
                 let pool = || EnvelopePool::new(backend.clone(), now);
                 self.envelopes.entry(backend.id).or_insert_with(pool);
-            } else if backend.spec.env_from_header.is_empty() {
-                let key = backend.pool_key(&None);
+            } else if !has_tenants(&backend.spec) {
+                let key = PoolKey { server: backend.id, tenant: Tenant::Everybody };
                 let pool = || Pool::new(backend.clone(), key, None, shard.size, now);
                 self.pools.entry(key).or_insert_with(pool);
             }

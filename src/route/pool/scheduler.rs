@@ -9,7 +9,7 @@ use super::members::Members;
 use super::queue::{WaitQueue, Waiting};
 use crate::config::{Mode, Server};
 use crate::mcp::{Fault, Level, Reason, ServerInfo, jsonrpc};
-use crate::route::bridge::{Parked, ParkedCalls, spent_state, translate_reply};
+use crate::route::bridge::{Parked, ParkedCalls, forward_reply, spent_state};
 use crate::route::{
     CallId, ChildId, ClientContext, Cx, Owner, PoolCall, Resume, RoundId, SessionId, ToFrontend,
     faults,
@@ -169,7 +169,7 @@ impl Scheduler {
         if let Some((mut call, reply, info)) = reply {
             call.take_over(retry);
             // A legacy child's reply can always be translated.
-            let _ = translate_reply(&call, reply.message(), child, &info, &self.spec, cx);
+            let _ = forward_reply(&call, reply.message(), child, &info, &self.spec, cx);
         } else if let Some(child) = self.children.get_mut(child).filter(|c| c.has_request(request))
         {
             child.unpark(request, retry, &mut self.parked, cx);

@@ -47,12 +47,8 @@ pub struct Query<'a> {
 impl<'a> Query<'a> {
     pub fn new(backend: &'a Arc<Backend>, request: &'a Request, kind: ListKind) -> Query<'a> {
         let session = request.client.owner.session().filter(|_| backend.spec.mode == Mode::Session);
-        Query {
-            backend,
-            request,
-            kind,
-            key: (backend.pool_key(&request.client.credentials), session),
-        }
+        let key = (backend.pool_key(&request.call.identity), session);
+        Query { backend, request, kind, key }
     }
 }
 
@@ -150,11 +146,8 @@ impl Catalog {
                 entry.params.check(request.message.get(Field::Arguments), &headers())
         {
             // The client may know a newer schema than ours.
-            return if self.refresh(query, REFRESH_WAIT, cx) {
-                Err(fault)
-            } else {
-                Ok(Found::Wait)
-            };
+            let is_current = self.refresh(query, REFRESH_WAIT, cx);
+            return if is_current { Err(fault) } else { Ok(Found::Wait) };
         }
         Ok(Found::Here(entry.own.clone()))
     }
@@ -169,9 +162,8 @@ impl Catalog {
     fn request_page(&mut self, key: Key, kind: ListKind, cursor: Option<Raw>, cx: &mut Cx) {
         let Some(lists) = self.all.get(&key) else { return };
         let params = Raw(b"{}").edit(&[("cursor", cursor.map(|cursor| cursor.0))]);
-        let Some(mut call) = PoolCall::internal(cx.new_id(), kind.method(), &params) else {
-            return;
-        };
+        let call = PoolCall::internal(cx.new_id(), kind.method(), &params);
+        let Some(mut call) = call else { return };
         if key.1.is_some() {
             call.client = lists.client.clone();
         } else {

@@ -219,7 +219,7 @@ impl Sessions {
         let notify = |session: &mut Box<Session>| {
             if (to == Audience::MergedAndDirect || session.endpoint().is_merged())
                 && session.sees(&source.backend, cx.plan)
-                && source.backend.pool_key(&session.identity().credentials) == source.pool
+                && source.backend.pool_key(session.identity()) == source.pool
             {
                 session.send_list_changed(notice, cx);
             }

@@ -8,7 +8,7 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::streams::Streams;
-use crate::mcp::jsonrpc::{self, Token};
+use crate::mcp::jsonrpc::{self, SmallBytes};
 use crate::mcp::{Capabilities, Fault, Level, Method, Revision, Transport};
 use crate::route::frontend::call::{Call, ReplyTo};
 use crate::route::frontend::input::Client;
@@ -33,8 +33,8 @@ pub struct Session {
     subscriptions: Subscriptions,
     calls: usize,
     /// On `sse` and `stdio`, where replies share a stream, calls and listeners by the client's id.
-    calls_by_id: BTreeMap<Token, CallId>,
-    listeners: BTreeMap<Token, SessionId>,
+    calls_by_id: BTreeMap<SmallBytes, CallId>,
+    listeners: BTreeMap<SmallBytes, SessionId>,
     last_used: Instant,
     /// The pools that it has called, sorted.
     pools: SmallVec<[PoolAddress; 1]>,
@@ -180,11 +180,11 @@ impl Session {
     }
 
     /// The listeners that share its stream, by the client's id.
-    pub fn listeners(&self) -> &BTreeMap<Token, SessionId> {
+    pub fn listeners(&self) -> &BTreeMap<SmallBytes, SessionId> {
         &self.listeners
     }
 
-    pub(super) fn listeners_mut(&mut self) -> &mut BTreeMap<Token, SessionId> {
+    pub(super) fn listeners_mut(&mut self) -> &mut BTreeMap<SmallBytes, SessionId> {
         &mut self.listeners
     }
 
@@ -255,7 +255,7 @@ impl Session {
             let Some(backend) = plan.backend(server).filter(|backend| policy.sees(backend)) else {
                 continue;
             };
-            let key = backend.pool_key(&self.identity.credentials);
+            let key = backend.pool_key(&self.identity);
             let own_loop = backend.loop_for_session(cx.loop_id());
             // A modern client's calls go to any child, so its listener watches them all.
             let loops = backend.shards.iter().map(|shard| shard.loop_id);

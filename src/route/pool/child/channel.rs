@@ -1,5 +1,5 @@
-//! The requests that one child has been written and has not answered, with their deadlines. Each is
-//! written once, under an id of ours, and its reply is found only by that id.
+//! The JSON-RPC channel to one child: the requests that it has not answered, and their deadlines.
+//! Each is written once, under an id of ours, and its reply is found only by that id.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

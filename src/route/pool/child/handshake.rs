@@ -221,17 +221,13 @@ impl Handshake {
             }
             Ok(Err(cause)) => cause,
             Err(error) => {
-                let unsupported = error.get("code").and_then(Raw::as_i64)
-                    == Some(Reason::UnsupportedRevision.code().into());
-                if let Some(list) =
-                    error.get("data").and_then(|data| data.get("supported")).filter(|_| unsupported)
+                let code = error.get("code").and_then(Raw::as_i64);
+                if code == Some(Reason::UnsupportedRevision.code().into())
+                    && let Some(list) = error.get("data").and_then(|data| data.get("supported"))
                 {
                     let Some(revision) = handshake::pick(list) else {
-                        return Next::Fail(format!(
-                            "it speaks {}, and standpipe {}",
-                            jsonrpc::excerpt(list.0),
-                            Revision::list(Revision::ALL)
-                        ));
+                        let (its, ours) = (jsonrpc::excerpt(list.0), Revision::list(Revision::ALL));
+                        return Next::Fail(format!("it speaks {its}, and standpipe {ours}"));
                     };
                     offered = Some(revision).filter(|revision| !revision.is_modern());
                 }
@@ -265,8 +261,8 @@ impl Handshake {
                 Next::Probe
             }
             Progress::Sent(_) => {
-                (self.refusal, self.probe_deadline) =
-                    (Some(refusal), Some(cx.after(PROBE_AFTER_REFUSAL)));
+                self.refusal = Some(refusal);
+                self.probe_deadline = Some(cx.after(PROBE_AFTER_REFUSAL));
                 Next::Wait
             }
         }

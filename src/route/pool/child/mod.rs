@@ -28,7 +28,7 @@ use crate::config::Mode;
 use crate::mcp::{Fault, Level, Method, Reason, ServerInfo, jsonrpc};
 use crate::observe::{ChildReport, ChildState};
 use crate::route::bridge::{
-    ChildCall, InputRounds, ParkedCalls, Retry, Untranslated, translate_reply,
+    ChildCall, InputRounds, ParkedCalls, Retry, Untranslated, forward_reply,
 };
 use crate::route::{
     CallId, Change, ChildId, Cx, Id, ListSource, Owner, PoolCall, Profile, RequestId, SessionId,
@@ -220,9 +220,8 @@ impl Child {
             Frame::Notification(method, message) => self.on_notification(method, message, to, cx),
             Frame::Batch(all) => {
                 let each = all.elements().map(|each| self.read_line(&mut each.0.to_vec(), to, cx));
-                return each
-                    .max_by_key(|seen| !matches!(seen, Observed::Nothing))
-                    .unwrap_or_default();
+                let last = each.max_by_key(|seen| !matches!(seen, Observed::Nothing));
+                return last.unwrap_or_default();
             }
             Frame::BadReply(id, error, _) if channel.get(id).is_some() => {
                 questions.rule_out(id, channel, to, cx);
@@ -250,6 +249,7 @@ impl Child {
             let verdict = handshake.on_reply(id, reply, channel, cx);
             return verdict.map(Box::new).map_or(Observed::Nothing, Observed::HandshakeEnded);
         }
+        // With one call fewer, a question that several could have caused may now have one owner.
         questions.rule_out(id, channel, to, cx);
         match (channel.take(id), channel.info()) {
             (Some(InFlight { call, waiter: Waiter::Frontend, deadline }), Some(info)) => {
@@ -257,8 +257,7 @@ impl Child {
                     watches.on_reply(&call, reply, to.members);
                 }
                 let (id, spec) = (channel.id(), channel.spec());
-                if let Err(Untranslated(result)) = translate_reply(&call, reply, id, info, spec, cx)
-                {
+                if let Err(Untranslated(result)) = forward_reply(&call, reply, id, info, spec, cx) {
                     let can_answer = to.members.can_answer(call.owner());
                     self.input_rounds.begin(call, result, can_answer, cx);
                 }

@@ -55,8 +55,8 @@ impl Questions {
         if method == Method::Ping {
             return cx.write_to_child(channel.id(), &jsonrpc::result(id_of(request), b"{}"));
         }
-        let (question, deadline) =
-            (Question::new(method, request, channel, cx), cx.after(UNCERTAIN));
+        let question = Question::new(method, request, channel, cx);
+        let deadline = cx.after(UNCERTAIN);
         let unknown = |cause| Fault::new(Reason::UnknownMethod, cause);
         let refusal = if self.0.len() >= MAX_QUESTIONS {
             Fault::new(Reason::Overloaded, format!("{MAX_QUESTIONS} questions are unanswered"))
@@ -115,8 +115,8 @@ impl Questions {
         let requests: Vec<_> = requests.collect();
         let requests: Vec<_> = requests.iter().map(|(key, each)| (&key[..], &each[..])).collect();
         if !requests.is_empty() {
-            let (requests, deadline) =
-                (jsonrpc::object(&requests), cx.after(channel.spec().timeout));
+            let requests = jsonrpc::object(&requests);
+            let deadline = cx.after(channel.spec().timeout);
             let round = parked.park(call, (channel.id(), id), &requests, deadline, cx);
             channel.park(id, round);
         }

@@ -4,7 +4,7 @@ use super::call::{Call, ReplyTo};
 use super::input::Incoming;
 use super::sessions::Sessions;
 use super::{negotiate, shape};
-use crate::mcp::jsonrpc::{self, Token};
+use crate::mcp::jsonrpc::{self, SmallBytes};
 use crate::mcp::{Fault, Method, Reason, Revision, Transport, mirror};
 use crate::route::{ClientContext, Cx};
 use crate::wire::{Field, Message};
@@ -49,7 +49,7 @@ pub fn begin_call(
         endpoint: client.endpoint,
         server: client.endpoint,
         session,
-        client_id: Token::from_slice(client_id),
+        client_id: SmallBytes::from_slice(client_id),
         method,
         name: name_in(message, method),
         revision: context.as_ref().map_or(Revision::MODERN, |context| context.revision),
@@ -69,9 +69,9 @@ pub fn begin_call(
 }
 
 /// The tool, prompt, resource or task that a request names.
-fn name_in(request: Message, method: Method) -> Token {
+fn name_in(request: Message, method: Method) -> SmallBytes {
     let is_subscription = matches!(method, Method::Subscribe | Method::Unsubscribe);
     let field = mirror::named_field(method).or(is_subscription.then_some(Field::Uri));
     let name = field.and_then(|field| request.get(field)?.unquoted());
-    name.map_or_else(Token::new, |name| Token::from_slice(&name))
+    name.map_or_else(SmallBytes::new, |name| SmallBytes::from_slice(&name))
 }
