@@ -21,7 +21,7 @@ pub struct Gateway<'a> {
     pub now: Instant,
     /// standpipe has been told to stop.
     pub draining: bool,
-    /// False from a moment after that.
+    /// False once the grace period of a drain is over.
     pub takes_calls: bool,
 }
 

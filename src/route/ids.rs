@@ -86,7 +86,8 @@ impl Owner {
     }
 }
 
-/// Where a client's messages go: one HTTP exchange, or one stream. Only the reactor reads it.
+/// Where a client's messages go: one HTTP exchange, one stream, or an envelope's connection. Only
+/// the reactor reads it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Sink(pub u64);
 

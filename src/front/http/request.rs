@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::routes::{self, Location, Route};
 use crate::access::{Authorized, HttpResponse, RequestInfo};
+use crate::config::url::Url;
 use crate::front::{envelope, message};
 use crate::mcp::{Fault, Reason, Transport};
 use crate::route::{Client, Credentials, EndpointId, Identity, Plan, Sink};
@@ -16,8 +17,8 @@ pub struct Request {
     pub endpoint: EndpointId,
     pub identity: Identity,
     max_body: usize,
-    /// What is written first. For `Sse`, the path that its client must post to, less the session's
-    /// id. For `Envelope`, the head that its child reads.
+    /// What its route writes first, made while the head is at hand. For `Sse`, the path that the
+    /// client must post to, less the session's id. For `Envelope`, the head that the child reads.
     pub preamble: Vec<u8>,
     /// Whether `/mcp` has sessions, by `transports`.
     sessions: bool,
@@ -126,7 +127,7 @@ fn credentials(plan: &Plan, info: &RequestInfo, authorized: &Authorized) -> Cred
 
 /// A path, not a URL: clients refuse an endpoint whose origin is not the one that they came by.
 fn messages_path(plan: &Plan, authorized: &Authorized, location: &Location) -> String {
-    let public = plan.config.access.public_url.as_deref().unwrap_or_default();
-    let prefix = public.match_indices('/').nth(2).map_or("", |(at, _)| &public[at..]);
+    let public = plan.config.access.public_url.as_deref().and_then(|url| Url::parse(url).ok());
+    let prefix = public.as_ref().map_or("", |url| url.split_at_path().1);
     format!("{prefix}{}{}/messages?sessionId=", authorized.token_prefix, location.base)
 }

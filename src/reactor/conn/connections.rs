@@ -1,5 +1,5 @@
-//! The connections of one loop, and the writing of responses to them. A sink names one exchange
-//! and is never reused, so what comes late for it reaches nobody.
+//! The connections of one loop, and the writing of responses to them. A sink that is made here names
+//! one exchange and is never reused, so what comes late for it reaches nobody.
 
 use std::collections::BTreeMap;
 use std::io::IoSlice;

@@ -64,7 +64,7 @@ impl<'a> Merged<'a> {
         self.catalog.list(Query::new(backend, self.request, kind))
     }
 
-    /// Those that are here of a server's lists of resources and of templates.
+    /// A server's cached lists of resources and of templates.
     fn resources(&self, backend: &Arc<Backend>) -> impl Iterator<Item = &List> {
         ListKind::RESOURCES.iter().filter_map(|&kind| self.cached(backend, kind))
     }

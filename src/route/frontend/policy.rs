@@ -1,5 +1,5 @@
-//! What a caller may see and call. No call reaches a pool but through [`Policy::admit`], and no
-//! list of tools comes back from one but through [`filter_tools`].
+//! What a caller may see and call. Every MCP call from a client passes [`Policy::admit`] before it
+//! reaches a pool, and every list of tools passes [`filter_tools`] on its way back.
 
 use std::sync::Arc;
 

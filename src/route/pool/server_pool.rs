@@ -362,7 +362,7 @@ impl Pool {
         let ready = self.scheduler.children().iter().filter(|c| c.info().is_some() || c.is_spare());
         let starts_on_demand = !self.is_awake() || !self.is_shared();
         match ready.map(Child::load).min() {
-            // With one shard there is no choice to inform, so the health stays put as calls pass.
+            // Load is published only to choose among shards. With one, that would be wasted work.
             Some(_) if self.backend.shards.len() == 1 => Health::Busy,
             Some(0) => Health::Vacant,
             Some(load) if load >= self.backend.spec.max_in_flight => Health::Slow,

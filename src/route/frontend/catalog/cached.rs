@@ -36,7 +36,7 @@ struct Fetched {
 
 struct Fetch {
     began: CallId,
-    /// What waits for this fetch are timed from.
+    /// A call that waits for this fetch counts its wait from here.
     started: Instant,
     /// The array of each page so far.
     pages: Vec<Vec<u8>>,

@@ -187,8 +187,8 @@ impl Sessions {
         }
     }
 
-    /// Ends the 64th of the idle sessions that have been idle longest, so that the search is not
-    /// repeated for each new one. False if none is idle.
+    /// Ends one in 64 of the idle sessions, oldest first, so that the search is not repeated for
+    /// each new one. False if none is idle.
     pub fn evict_idle(&mut self, cx: &mut Cx) -> bool {
         let idle = self.all.iter().filter_map(|(&id, session)| Some((session.idle_since()?, id)));
         let mut idle: Vec<_> = idle.collect();
