@@ -8,18 +8,16 @@ mod flags;
 mod manual;
 mod mask;
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Parser, value_parser};
 use clap_complete::Shell;
 
-pub use crate::client::delegate;
-use crate::client::{self, CallArgs, ConnectArgs, ProbeArgs, StatusArgs};
+use crate::client::{self, CallArgs, ConnectArgs, DelegateArgs, ProbeArgs, StatusArgs};
 use crate::config::Loaded;
 use crate::observe;
 use crate::supervise::{self, Failure};
-use exit::{CONFIG, Exit, UNAVAILABLE, USAGE, print};
+use exit::{CONFIG, Exit, UNAVAILABLE, USAGE, print, report};
 
 pub fn main() -> ExitCode {
     // The warden lives as long as the gateway, so it is started before clap's tables use any
@@ -27,28 +25,29 @@ pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|verb| verb == "warden") {
         return supervise::warden();
     }
-    let matches = match command().try_get_matches() {
-        Ok(matches) => matches,
-        Err(error) => return print_usage(&error),
-    };
-    let result = match matches.subcommand() {
+    let result = command().try_get_matches().map_err(print_usage).and_then(|all| run_verb(&all));
+    observe::log::flush();
+    report("standpipe", result)
+}
+
+pub fn delegate() -> ExitCode {
+    let args = DelegateArgs::try_parse().map_err(print_usage);
+    report("standpipe-delegate", args.and_then(|args| Ok(client::delegate(args)?)))
+}
+
+fn run_verb(matches: &ArgMatches) -> Result<(), Exit> {
+    match matches.subcommand() {
         Some(("serve", matches)) => serve(matches),
         Some(("check", matches)) => check::run(matches),
-        Some(("connect", matches)) => return run(matches, client::connect),
-        Some(("probe", matches)) => return run(matches, client::probe),
-        Some(("call", matches)) => return run(matches, client::call),
-        Some(("status", matches)) => return run(matches, client::status),
+        Some(("connect", matches)) => Ok(client::connect(parse(matches)?)?),
+        Some(("probe", matches)) => Ok(client::probe(parse(matches)?)?),
+        Some(("call", matches)) => Ok(client::call(parse(matches)?)?),
+        Some(("status", matches)) => Ok(client::status(parse(matches)?)?),
         Some(("completions", matches)) => completions(matches),
         Some(("manual", matches)) => manual::run(matches, command()),
-        Some(("relay", _)) => return client::relay(),
+        Some(("relay", _)) => Ok(client::relay()?),
         _ => unreachable!("clap requires one of the verbs"),
-    };
-    observe::log::flush();
-    let Err(Exit { status, lines }) = result else { return ExitCode::SUCCESS };
-    for line in lines {
-        let _ = writeln!(std::io::stderr(), "standpipe: {}", line.replace(char::is_control, " "));
     }
-    ExitCode::from(status)
 }
 
 fn command() -> Command {
@@ -92,13 +91,13 @@ fn verb<A: Args>(name: &'static str, about: &'static str) -> Command {
 }
 
 /// Prints a usage error, or the help or version that was asked for.
-fn print_usage(error: &clap::Error) -> ExitCode {
+fn print_usage(error: clap::Error) -> Exit {
     let _ = error.print();
-    ExitCode::from(if error.use_stderr() { USAGE } else { 0 })
+    Exit { status: if error.use_stderr() { USAGE } else { 0 }, lines: Vec::new() }
 }
 
-fn run<A: FromArgMatches>(matches: &ArgMatches, verb: fn(A) -> ExitCode) -> ExitCode {
-    A::from_arg_matches(matches).map_or_else(|error| print_usage(&error), verb)
+fn parse<A: FromArgMatches>(matches: &ArgMatches) -> Result<A, Exit> {
+    A::from_arg_matches(matches).map_err(print_usage)
 }
 
 fn serve(matches: &ArgMatches) -> Result<(), Exit> {

@@ -2,11 +2,10 @@
 //! eras and the relay does the transport, so neither is written twice.
 
 use std::io::BufRead;
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use super::args::ConnectArgs;
-use super::error::{Error, exit};
+use super::error::Error;
 use super::relay::{self, Settings};
 use crate::config::{Config, Mode, Server};
 use crate::front;
@@ -18,11 +17,7 @@ use crate::wire::{Field, Fields};
 /// Each call in flight has a thread and a connection of its own.
 const MAX_IN_FLIGHT: usize = 128;
 
-pub fn connect(args: ConnectArgs) -> ExitCode {
-    exit("standpipe", run(args))
-}
-
-fn run(args: ConnectArgs) -> Result<(), Error> {
+pub fn connect(args: ConnectArgs) -> Result<(), Error> {
     let mut settings = Settings::from_args(&args.url, &args.remote)?;
     settings.max_message = Some(args.max_message);
     let (origin, launch) = relay::launch(&settings)?;
@@ -50,9 +45,7 @@ fn run(args: ConnectArgs) -> Result<(), Error> {
 
     log::init(config.log_level, config.log_format);
     let unchanged = config.clone();
-    let served = supervise::serve(config, &|| Ok(unchanged.clone()), preface);
-    log::flush();
-    served.map_err(|failure| match failure {
+    supervise::serve(config, &|| Ok(unchanged.clone()), preface).map_err(|failure| match failure {
         Failure::Config(message) => Error::Config(message),
         Failure::Unavailable(message) => Error::Unavailable(message),
     })

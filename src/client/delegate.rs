@@ -1,14 +1,14 @@
 //! `standpipe-delegate`: performs the one request on its stdin, and streams the response to its
 //! stdout. It follows no redirect, retries nothing, and quotes nothing of the request.
 
+use std::fmt::Display;
 use std::io::{self, BufRead, Cursor, Read, Write};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
 use ureq::SendBody;
 
-use super::error::{Error, exit};
+use super::error::Error;
 use super::http::{CancelToken, Direct, Response, Timeouts, parse_url};
 use crate::wire::envelope::{Request, head_len};
 
@@ -19,26 +19,16 @@ const MAX_BUFFERED: u64 = 8 * 1024 * 1024;
 /// See standpipe-delegate(1) and standpipe-envelope(7).
 #[derive(Parser)]
 #[command(name = "standpipe-delegate", version)]
-struct Args {
+pub struct DelegateArgs {
     /// Trust the certificates in this PEM file, as well as the system's
     #[arg(long, value_name = "FILE")]
     ca_file: Option<std::path::PathBuf>,
 }
 
-pub fn delegate() -> ExitCode {
-    match Args::try_parse() {
-        Ok(args) => exit("standpipe-delegate", perform(args)),
-        Err(error) => {
-            let _ = error.print();
-            ExitCode::from(if error.use_stderr() { 64 } else { 0 })
-        }
-    }
-}
-
-fn perform(args: Args) -> Result<(), Error> {
+pub fn delegate(args: DelegateArgs) -> Result<(), Error> {
     let mut stdin = io::stdin().lock();
-    let mut request =
-        read_head(&mut stdin).map_err(|cause| Error::Usage(format!("stdin: {cause}")))?;
+    let bad_input = |cause: &dyn Display| Error::Usage(format!("stdin: {cause}"));
+    let mut request = read_head(&mut stdin).map_err(|cause| bad_input(&cause))?;
     let url = parse_url(&request.url).map_err(Error::Usage)?;
     let timeouts = Timeouts {
         connect: seconds("BZ_TRANSPORT_CONNECT_TIMEOUT")?,
@@ -50,8 +40,7 @@ fn perform(args: Args) -> Result<(), Error> {
 
     let mut start = Vec::new();
     let read = stdin.by_ref().take(MAX_BUFFERED).read_to_end(&mut start);
-    let whole =
-        (read.map_err(|error| Error::Usage(format!("stdin: {error}")))? as u64) < MAX_BUFFERED;
+    let whole = (read.map_err(|error| bad_input(&error))? as u64) < MAX_BUFFERED;
     let declared = declared_length(&request)?;
     request.headers.remove("transfer-encoding");
     let cancel = CancelToken::new();
@@ -60,7 +49,7 @@ fn perform(args: Args) -> Result<(), Error> {
             LengthChecked { reader: Cursor::new(start).chain(stdin), remaining: declared };
         direct.send(&request, SendBody::from_reader(&mut body), &cancel)
     } else if declared.is_some_and(|len| len != start.len() as u64) {
-        return Err(Error::Usage(format!("stdin: {WRONG_LENGTH}")));
+        return Err(bad_input(&WRONG_LENGTH));
     } else if start.is_empty() && !matches!(request.method.as_str(), "POST" | "PUT" | "PATCH") {
         direct.send(&request, (), &cancel)
     } else {

@@ -13,7 +13,8 @@ use std::path::Path;
 
 pub use args::{CallArgs, ConnectArgs, ProbeArgs, StatusArgs};
 pub use connect::connect;
-pub use delegate::delegate;
+pub use delegate::{DelegateArgs, delegate};
+pub use error::{Error, log_line};
 pub use relay::relay;
 pub use shell::{call, probe, status};
 

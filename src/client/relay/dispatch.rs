@@ -2,7 +2,6 @@
 //! exchange lasts. Only a call's worker writes that call's response.
 
 use std::io::{self, BufRead};
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::thread::{self, Scope};
 
@@ -16,7 +15,7 @@ use super::stateless::Stateless;
 use super::stdout::emit;
 use super::threads::spawn_worker;
 use super::transport::{self, Route};
-use crate::client::error::{Error, exit, log_line};
+use crate::client::error::{Error, log_line};
 use crate::client::http::CancelToken;
 use crate::config::{Launch, RELAY_VARIABLE};
 use crate::mcp::{Fault, Method, Reason, Transport, jsonrpc};
@@ -25,9 +24,8 @@ use crate::wire::{Field, OwnedMessage};
 /// The relay answers this method itself, so that `probe` can say which transport was found.
 pub const WHICH_TRANSPORT: &str = "standpipe/transport";
 
-pub fn relay() -> ExitCode {
-    let relay = Settings::from_env().map_err(Error::Config).and_then(|given| Relay::new(&given));
-    exit("standpipe", relay.map(|relay| relay.run()))
+pub fn relay() -> Result<(), Error> {
+    Relay::new(&Settings::from_env().map_err(Error::Config)?).map(|relay| relay.run())
 }
 
 /// The remote's origin, and the command that starts a relay to it. Fails as that relay would.

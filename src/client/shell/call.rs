@@ -1,23 +1,17 @@
 //! `standpipe call`: one tool call from the shell.
 
-use std::process::ExitCode;
-
 use super::arguments;
 use super::output::{items, print, show};
 use super::peer::Peer;
 use crate::client::args::CallArgs;
-use crate::client::error::{Error, exit, log_line};
+use crate::client::error::{Error, log_line};
 use crate::mcp::Method;
 use crate::wire::{Raw, quote};
 
 /// How many times a call is retried when a modern server returns a state and asks no question.
 const MAX_ROUNDS: usize = 100;
 
-pub fn call(args: CallArgs) -> ExitCode {
-    exit("standpipe", run(args))
-}
-
-fn run(args: CallArgs) -> Result<(), Error> {
+pub fn call(args: CallArgs) -> Result<(), Error> {
     let words = arguments::split(&args.arguments).map_err(Error::Usage)?;
     let (mut peer, _) = Peer::open(&args.target)?;
     let tools = match peer.list(Method::ToolsList, "tools") {

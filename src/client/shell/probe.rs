@@ -1,12 +1,10 @@
 //! `standpipe probe`: what a server speaks and offers.
 
-use std::process::ExitCode;
-
 use super::arguments;
 use super::output::{items, print, show, table};
 use super::peer::{Handshake, Peer};
 use crate::client::args::ProbeArgs;
-use crate::client::error::{Error, exit, log_line};
+use crate::client::error::{Error, log_line};
 use crate::client::relay::WHICH_TRANSPORT;
 use crate::mcp::{Method, Transport};
 use crate::wire::{Raw, quote};
@@ -19,11 +17,7 @@ const LISTS: [(&str, Method, &str); 4] = [
     ("resources", Method::TemplatesList, "resourceTemplates"),
 ];
 
-pub fn probe(args: ProbeArgs) -> ExitCode {
-    exit("standpipe", run(args))
-}
-
-fn run(args: ProbeArgs) -> Result<(), Error> {
+pub fn probe(args: ProbeArgs) -> Result<(), Error> {
     let (mut peer, handshake) = Peer::open(&args.target)?;
     let transport = match args.target.url {
         Some(_) => show(Raw(&peer.request(WHICH_TRANSPORT, b"{}")?), "transport"),

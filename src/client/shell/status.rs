@@ -2,12 +2,11 @@
 
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use super::output::{items, print, show, table};
 use crate::client::args::StatusArgs;
-use crate::client::error::{Error, exit, log_line, printable};
+use crate::client::error::{Error, log_line, printable};
 use crate::client::http::{CancelToken, Direct, Timeouts, USER_AGENT, parse_url};
 use crate::config::url::Url;
 use crate::wire::envelope::{Headers, Request, Response};
@@ -36,11 +35,7 @@ enum Source {
     Unix(String),
 }
 
-pub fn status(args: StatusArgs) -> ExitCode {
-    exit("standpipe", run(args))
-}
-
-fn run(args: StatusArgs) -> Result<(), Error> {
+pub fn status(args: StatusArgs) -> Result<(), Error> {
     let source = match args.url.strip_prefix("unix:") {
         Some(path) => Source::Unix(path.to_owned()),
         None => {
