@@ -70,6 +70,7 @@ impl Direct {
         Ok(Direct { config, idle: Arc::default() })
     }
 
+    /// Returns once the response's head arrives. `cancel` also stops the reading of its body.
     pub fn send(
         &self,
         request: &Request,

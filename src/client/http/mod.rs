@@ -2,14 +2,12 @@
 //! follows a redirect, retries, or adds a header that HTTP does not require.
 
 mod cancel;
-mod client;
 mod direct;
 mod response;
 mod url;
-mod via;
+pub mod via;
 
 pub use cancel::CancelToken;
-pub use client::HttpClient;
 pub use direct::{Direct, Timeouts, read_roots};
 pub use response::{Response, SendError};
 pub use url::parse_url;

@@ -12,6 +12,7 @@ use super::response::{Response, SendError};
 use crate::config::RELAY_VARIABLE;
 use crate::wire::envelope::{self, Request, head_len};
 
+/// Returns once the response's head arrives. `cancel` also stops the reading of its body.
 pub fn send(
     program: &Path,
     request: &Request,

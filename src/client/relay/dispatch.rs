@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread::{self, Scope};
 
 use super::calls::{Call, Calls, method_of};
+use super::error::RemoteResult;
 use super::inbound::Inbound;
 use super::legacy::Legacy;
 use super::manager::SessionManager;
@@ -14,12 +15,11 @@ use super::settings::Settings;
 use super::stateless::Stateless;
 use super::stdout::emit;
 use super::threads::spawn_worker;
-use super::transport::{self, Route};
 use crate::client::error::{Error, log_line};
 use crate::client::http::CancelToken;
 use crate::config::{Launch, RELAY_VARIABLE};
 use crate::mcp::{Fault, Method, Reason, Transport, jsonrpc};
-use crate::wire::{Field, OwnedMessage};
+use crate::wire::{Field, Message, OwnedMessage};
 
 /// The relay answers this method itself, so that `probe` can say which transport was found.
 pub const WHICH_TRANSPORT: &str = "standpipe/transport";
@@ -41,7 +41,7 @@ pub fn launch(settings: &Settings) -> Result<(String, Launch), Error> {
 }
 
 struct Relay {
-    /// The transport that the user chose, if any.
+    /// The transport that the user chose, if any. It is never replaced by another.
     forced: Option<Transport>,
     remote: Arc<Remote>,
     calls: Arc<Calls>,
@@ -53,7 +53,9 @@ struct Relay {
 impl Relay {
     fn new(settings: &Settings) -> Result<Relay, Error> {
         let (remote, calls) = (Arc::new(Remote::new(settings)?), Arc::<Calls>::default());
-        let forced = settings.transport.as_deref().map(transport::parse).transpose()?;
+        let unknown = |name: &str| Error::Usage(format!("unknown transport {name}"));
+        let parse = |name: &str| Transport::parse(name.as_bytes()).ok_or_else(|| unknown(name));
+        let forced = settings.transport.as_deref().map(parse).transpose()?;
         let inbound = Arc::new(Inbound::new(remote.clone(), calls.clone()));
         let legacy = Legacy::new(remote.clone(), inbound.clone());
         let sessions = SessionManager::new(remote.clone(), calls.clone(), legacy);
@@ -80,15 +82,13 @@ impl Relay {
     }
 
     fn dispatch<'s>(&'s self, message: OwnedMessage, scope: &'s Scope<'s, '_>) {
+        const DUPLICATE: &str = "a call with this id is in flight";
         let id = message.message().get(Field::Id).map(|id| id.0.to_vec());
         let spawned = match (method_of(&message), id) {
             (Some(_), Some(id)) => {
-                let spawned = match self.calls.open(&id, message, CancelToken::new()) {
-                    Some(call) => spawn_worker(scope, || self.forward_call(call)),
-                    None => {
-                        Err(Fault::new(Reason::DuplicateId, "a call with this id is in flight"))
-                    }
-                };
+                let call = self.calls.open(&id, message, CancelToken::new());
+                let call = call.ok_or_else(|| Fault::new(Reason::DuplicateId, DUPLICATE));
+                let spawned = call.and_then(|call| spawn_worker(scope, || self.forward_call(call)));
                 return spawned.unwrap_or_else(|fault| emit(&fault.render(Some(&id))));
             }
             // Sent on this thread, so that no later call overtakes it.
@@ -114,17 +114,10 @@ impl Relay {
     fn forward_call(&self, call: Call) {
         if call.request().get(Field::Method).is_some_and(|name| name.is(WHICH_TRANSPORT)) {
             let name = self.sessions.current().map_or(Transport::HttpStateless, |s| s.transport());
-            return emit(&jsonrpc::result(
-                call.id(),
-                format!(r#"{{"transport":"{name}"}}"#).as_bytes(),
-            ));
+            let result = format!(r#"{{"transport":"{name}"}}"#);
+            return emit(&jsonrpc::result(call.id(), result.as_bytes()));
         }
-        let outcome = match transport::route(&call, self.forced) {
-            Ok(Route::Stateless) => self.stateless.call(&call),
-            Ok(Route::Initialize) => self.sessions.initialize(&call, self.forced),
-            Ok(Route::InSession) => self.sessions.call(&call),
-            Err(cause) => Err(self.remote.errors().fault(Reason::UnknownMethod, cause).into()),
-        };
+        let outcome = self.route(&call);
         let (id, cancelled) = (call.id().to_vec(), call.token().is_cancelled());
         // Free the id before writing the reply, since its reader may reuse the id at once.
         drop(call);
@@ -135,12 +128,30 @@ impl Relay {
         }
     }
 
+    /// Sends a call statelessly or in a session. Fails if the forced transport cannot carry it.
+    fn route(&self, call: &Call) -> RemoteResult<OwnedMessage> {
+        let refuse = |cause| Err(self.remote.errors().fault(Reason::UnknownMethod, cause).into());
+        match (call.method(), self.forced) {
+            (Method::Initialize, Some(Transport::HttpStateless)) => {
+                refuse("the http-stateless transport has no initialize (transport)")
+            }
+            (Method::Initialize, forced) => self.sessions.initialize(call, forced),
+            (method, _) if !is_stateless(method, call.request()) => self.sessions.call(call),
+            (_, Some(Transport::Sse)) => refuse("the sse transport needs initialize (transport)"),
+            _ => self.stateless.call(call),
+        }
+    }
+
     fn forward_notification(&self, method: Method, notification: &OwnedMessage) {
         let message = notification.message();
         if let Some(session) = self.sessions.current() {
             self.sessions.send_one_way(&session, message.bytes);
-        } else if transport::is_stateless(method, message) && method != Method::Cancelled {
+        } else if is_stateless(method, message) && method != Method::Cancelled {
             self.stateless.notify(method, message);
         }
     }
+}
+
+fn is_stateless(method: Method, message: Message) -> bool {
+    method != Method::Initialize && message.get(Field::ProtocolVersion).is_some()
 }

@@ -14,12 +14,15 @@ use super::session::Session;
 use super::threads::spawn_reader;
 use crate::client::error::log_line;
 use crate::client::http::CancelToken;
-use crate::mcp::{Method, Reason};
+use crate::mcp::{Method, Reason, Transport};
 use crate::wire::envelope::Headers;
 use crate::wire::{Field, OwnedMessage, Raw};
 
 /// How many times the remote may refuse a GET stream that has never worked.
 const MAX_REFUSALS: u32 = 3;
+
+/// A new session, and the reply to its `initialize`.
+type Opened = (Arc<Session>, OwnedMessage);
 
 pub struct Legacy {
     remote: Arc<Remote>,
@@ -31,8 +34,27 @@ impl Legacy {
         Legacy { remote, inbound }
     }
 
+    /// Sends `initialize` in a new session. With no transport given, it tries `http`, then `sse`.
+    pub fn open(&self, initialize: &Call, transport: Option<Transport>) -> RemoteResult<Opened> {
+        let session = match transport {
+            Some(Transport::Sse) => self.open_sse(initialize.token())?,
+            _ => Session::new(None, CancelToken::new()),
+        };
+        match self.initialize(session, initialize) {
+            Err(refusal) if transport.is_none() && refusal.suggests_sse() => {
+                // If the GET fails too, the POST's error is reported. The exceptions are a GET that
+                // needs credentials, and one that failed with no status.
+                let session = self.open_sse(initialize.token()).map_err(|error| {
+                    if matches!(error.status(), None | Some(401 | 403)) { error } else { refusal }
+                })?;
+                self.initialize(session, initialize)
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Opens the stream of an `sse` session, reads its endpoint, and starts a thread for the rest.
-    pub fn open_sse(&self, cancel: &CancelToken) -> RemoteResult<Arc<Session>> {
+    fn open_sse(&self, cancel: &CancelToken) -> RemoteResult<Arc<Session>> {
         let (remote, token) = (&self.remote, CancelToken::new());
         let mut reconnect = Reconnect::default();
         let (mut events, endpoint) = cancel.with_timeout(BACKGROUND_TIMEOUT, |cancel| {
@@ -58,11 +80,7 @@ impl Legacy {
     }
 
     /// Sends `initialize` in a new session, and ends the session unless the reply has a result.
-    pub fn initialize(
-        &self,
-        session: Arc<Session>,
-        call: &Call,
-    ) -> RemoteResult<(Arc<Session>, OwnedMessage)> {
+    fn initialize(&self, session: Arc<Session>, call: &Call) -> RemoteResult<Opened> {
         let outcome = self.call(&session, call);
         let result = outcome.as_ref().ok().and_then(|reply| reply.message().get(Field::Result));
         match result.map(|result| result.get("protocolVersion").and_then(Raw::text)) {

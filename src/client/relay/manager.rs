@@ -15,7 +15,6 @@ use super::remote::{BACKGROUND_TIMEOUT, Remote};
 use super::session::Session;
 use super::stdout::emit_list_changes;
 use super::threads::spawn_reader;
-use super::transport::open_session;
 use crate::client::error::log_line;
 use crate::client::http::CancelToken;
 use crate::mcp::{Fault, Method, Reason, Transport, jsonrpc};
@@ -51,7 +50,7 @@ impl SessionManager {
 
     /// Forwards the client's `initialize`. If it succeeds, its session replaces any earlier one.
     pub fn initialize(&self, call: &Call, forced: Option<Transport>) -> RemoteResult<OwnedMessage> {
-        let (session, reply) = open_session(&self.legacy, call, forced)?;
+        let (session, reply) = self.legacy.open(call, forced)?;
         if reply.message().get(Field::Result).is_some() {
             let params = call.request().get(Field::Params).unwrap_or(Raw(b"{}")).0;
             let new =
@@ -136,8 +135,8 @@ impl SessionManager {
 
     fn renew(self: &Arc<Self>, current: &mut Current, cancel: &CancelToken) -> Result<(), Fault> {
         let call = self.calls.open_internal(Method::Initialize, &current.initialize_params, cancel);
-        let (session, reply) = open_session(&self.legacy, &call, Some(current.session.transport()))
-            .map_err(RemoteError::into_fault)?;
+        let opened = self.legacy.open(&call, Some(current.session.transport()));
+        let (session, reply) = opened.map_err(RemoteError::into_fault)?;
         let refused = || self.remote.errors().fault(Reason::Unavailable, "it refused initialize");
         let result = reply.message().get(Field::Result).ok_or_else(refused)?;
         current.session = session.clone();

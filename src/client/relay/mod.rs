@@ -16,7 +16,6 @@ mod settings;
 mod stateless;
 mod stdout;
 mod threads;
-mod transport;
 
 pub use dispatch::{WHICH_TRANSPORT, launch, relay};
 pub use settings::Settings;

@@ -1,6 +1,7 @@
 //! Sends HTTP requests to the remote server. Every request passes through `send`, which adds the
 //! user's headers and sees every status. Those headers never go to another origin.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,9 +11,7 @@ use super::error::{Errors, RemoteResult};
 use super::events::EventStream;
 use super::settings::Settings;
 use crate::client::error::Error;
-use crate::client::http::{
-    CancelToken, Direct, HttpClient, Response, Timeouts, USER_AGENT, parse_url,
-};
+use crate::client::http::{CancelToken, Direct, Response, Timeouts, USER_AGENT, parse_url, via};
 use crate::config::url::Url;
 use crate::mcp::{Fault, Reason};
 use crate::wire::envelope::{Headers, Request};
@@ -28,6 +27,12 @@ pub struct Remote {
     client: HttpClient,
     max_message: usize,
     errors: Arc<Errors>,
+}
+
+/// The network, or an envelope delegate.
+enum HttpClient {
+    Direct(Box<Direct>),
+    Via(PathBuf),
 }
 
 impl Remote {
@@ -123,7 +128,11 @@ impl Remote {
         let mut request = Request { method: method.into(), url: url.expose().into(), headers };
         let (mut url, mut redirects) = (url.clone(), 0);
         loop {
-            let sent = self.client.send(&request, body, cancel);
+            let sent = match &self.client {
+                HttpClient::Direct(direct) if body.is_empty() => direct.send(&request, (), cancel),
+                HttpClient::Direct(direct) => direct.send(&request, body, cancel),
+                HttpClient::Via(program) => via::send(program, &request, body, cancel),
+            };
             let response = sent.map_err(|error| self.errors.send_failed(error))?;
             match (response.head.status, response.header("location")) {
                 (200..300, _) => return Ok(response),

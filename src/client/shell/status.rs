@@ -48,15 +48,14 @@ pub fn status(args: StatusArgs) -> Result<(), Error> {
         }
     };
     let mut headers: Headers = [("User-Agent", USER_AGENT)].into_iter().collect();
-    if let Some(token) =
-        std::env::var("STANDPIPE_TOKEN").ok().filter(|token| !token.trim().is_empty())
-    {
+    let token = std::env::var("STANDPIPE_TOKEN").unwrap_or_default();
+    if !token.trim().is_empty() {
         headers.push("Authorization", format!("Bearer {}", token.trim()));
     }
     let redraw = args.watch && !args.json && io::stdout().is_terminal();
     let clear = if redraw { "\x1b[H\x1b[2J" } else { "" };
     loop {
-        match fetch(&source, &headers) {
+        match fetch(&source, headers.clone()) {
             Ok(report) if args.json => print(report.message().bytes)?,
             Ok(report) => print(format!("{clear}{}", describe(Raw(report.message().bytes))))?,
             // Keep watching: the gateway may be restarting.
@@ -82,11 +81,13 @@ fn status_url(text: &str) -> Result<Url, String> {
     parse_url(&format!("{}{base}/status", url.split_at_path().0))
 }
 
-fn fetch(source: &Source, headers: &Headers) -> Result<OwnedMessage, String> {
+fn fetch(source: &Source, headers: Headers) -> Result<OwnedMessage, String> {
+    let get = |url: &str| Request { method: "GET".into(), url: url.into(), headers };
     let (place, fetched) = match source {
-        Source::Network(url, direct) => (url.origin(), get_over_network(url, direct, headers)),
+        Source::Network(url, direct) => (url.origin(), over_network(direct, get(url.expose()))),
         Source::Unix(path) => {
-            (format!("unix:{path}"), get_over_socket(path, headers).map_err(|e| e.to_string()))
+            let fetched = over_socket(path, get("http://localhost/status"));
+            (format!("unix:{path}"), fetched.map_err(|error| error.to_string()))
         }
     };
     let (status, body) = fetched.map_err(|cause| format!("cannot reach {place}: {cause}"))?;
@@ -100,26 +101,14 @@ fn fetch(source: &Source, headers: &Headers) -> Result<OwnedMessage, String> {
     }
 }
 
-fn get_over_network(
-    url: &Url,
-    direct: &Direct,
-    headers: &Headers,
-) -> Result<(u16, Vec<u8>), String> {
-    let request =
-        Request { method: "GET".into(), url: url.expose().into(), headers: headers.clone() };
-    let mut response =
-        direct.send(&request, (), &CancelToken::new()).map_err(|error| error.cause)?;
+fn over_network(direct: &Direct, request: Request) -> Result<(u16, Vec<u8>), String> {
+    let mut response = direct.send(&request, (), &CancelToken::new()).map_err(|e| e.cause)?;
     let body = response.read_up_to(MAX_REPORT).map_err(|error| error.to_string())?;
     Ok((response.head.status, body.unwrap_or_default()))
 }
 
 /// Uses the envelope codec, which fits an absolute-form request and a response that ends at close.
-fn get_over_socket(path: &str, headers: &Headers) -> io::Result<(u16, Vec<u8>)> {
-    let mut request = Request {
-        method: "GET".into(),
-        url: "http://localhost/status".into(),
-        headers: headers.clone(),
-    };
+fn over_socket(path: &str, mut request: Request) -> io::Result<(u16, Vec<u8>)> {
     request.headers.push("Host", "localhost");
     request.headers.push("Connection", "close");
     let mut socket = UnixStream::connect(path)?;

@@ -82,17 +82,16 @@ impl StdioTransport {
                 self.child.stdout = None;
                 continue;
             };
-            match (OwnedMessage::scan(line.trim_ascii().to_vec()), &line) {
-                (Ok(frame), _) => return Ok(ChildEvent::Message(frame)),
-                (Err(_), line) if line.trim_ascii().is_empty() => {}
-                (Err(error), line) => match salvage_id(line) {
-                    Some(id) => return Ok(ChildEvent::Invalid(id, error.to_string())),
-                    None => log_line(&format!(
-                        "skipped a line that is not JSON-RPC: {:.200}",
-                        String::from_utf8_lossy(line)
-                    )),
-                },
+            let error = match OwnedMessage::scan(line.trim_ascii().to_vec()) {
+                Ok(frame) => return Ok(ChildEvent::Message(frame)),
+                Err(_) if line.trim_ascii().is_empty() => continue,
+                Err(error) => error,
+            };
+            if let Some(id) = salvage_id(&line) {
+                return Ok(ChildEvent::Invalid(id, error.to_string()));
             }
+            let line = String::from_utf8_lossy(&line);
+            log_line(&format!("skipped a line that is not JSON-RPC: {line:.200}"));
         }
     }
 
