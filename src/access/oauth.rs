@@ -39,9 +39,7 @@ impl Resource {
                         meant for this gateway from the issuer's others"
                 .into());
         }
-        let words = access.scope.iter().flat_map(|list| list.split_whitespace());
-        let scopes: Vec<String> = words.map(String::from).collect();
-        for scope in &scopes {
+        for scope in &access.scope {
             if !scope.bytes().all(|b| b.is_ascii_graphic() && !b"\"\\".contains(&b)) {
                 return Err(format!("--scope {scope}: a scope is ASCII, with no \" or \\"));
             }
@@ -53,7 +51,7 @@ impl Resource {
         }
         Ok(Some(Resource {
             issuer,
-            scopes,
+            scopes: access.scope.clone(),
             keyring: Keyring::open(source, old.map(|old| &*old.keyring))?,
             audiences: access.audience.clone(),
             public_url: access.public_url.as_deref().and_then(parse_url),

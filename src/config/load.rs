@@ -45,9 +45,6 @@ impl Flags {
     pub fn load(&self, environment: &Environment) -> Result<Loaded, Error> {
         let mut config = Config::new(Vec::new());
         let mut defaults = ServerBuilder::default();
-        if self.stdio {
-            config.listen.clear();
-        }
         let (builders, warnings) = match &self.source {
             Source::Command { program, args } => {
                 self.apply(&mut config, &mut defaults, environment).map_err(Error::Flags)?;
@@ -59,10 +56,6 @@ impl Flags {
                 let file_error = |text| Error::File(vec![text]);
                 let file = File::read(path, inputs, environment).map_err(file_error)?;
                 file.apply_own_key(&mut config, &mut defaults).map_err(file_error)?;
-                if self.stdio {
-                    // A client starts this process, and another standpipe may hold the file's ports.
-                    config.listen.clear();
-                }
                 self.apply(&mut config, &mut defaults, environment).map_err(Error::Flags)?;
                 self.finish(&mut config, environment).map_err(file_error)?;
                 config.merged = true;
@@ -81,6 +74,10 @@ impl Flags {
         defaults: &mut ServerBuilder,
         environment: &Environment,
     ) -> Result<(), String> {
+        if self.stdio {
+            // A client starts this process, and another standpipe may hold the usual ports.
+            config.listen.clear();
+        }
         settings::gateway_wide().try_for_each(|each| self.set(each, config, environment))?;
         settings::SERVER.iter().try_for_each(|each| self.set(each, defaults, environment))
     }

@@ -64,13 +64,9 @@ fn plain(c: char) -> Option<String> {
 
 /// A slug with no `__` inside and no `_` at its end, so that `PREFIX__NAME` splits in one way only.
 pub fn prefix(slug: &str) -> String {
-    let mut prefix = String::new();
-    for c in slug.trim_end_matches('_').chars() {
-        if c != '_' || !prefix.ends_with('_') {
-            prefix.push(c);
-        }
-    }
-    prefix
+    let mut chars: Vec<char> = slug.trim_end_matches('_').chars().collect();
+    chars.dedup_by(|a, b| *a == '_' && *b == '_');
+    chars.into_iter().collect()
 }
 
 #[cfg(test)]

@@ -98,11 +98,6 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
     found.ok_or_else(|| format!("{text:?} is not HOST:PORT, PORT or unix:PATH"))
 }
 
-pub fn is_header_name(text: &str) -> bool {
-    !text.is_empty()
-        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&b))
-}
-
 pub fn is_variable_name(text: &str) -> bool {
     text.starts_with(|c: char| !c.is_ascii_digit())
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')

@@ -33,13 +33,8 @@ pub fn lower_block(block: Raw, reader: Revision) -> Option<Vec<u8>> {
     } else {
         return None;
     };
-    let mut changes = ObjectEdit::new(Raw(&lowered));
-    for key in ["annotations", "_meta"] {
-        if let Some(value) = block.get(key) {
-            changes.set(key, value.0.to_vec());
-        }
-    }
-    Some(changes.into_vec())
+    let kept = ["annotations", "_meta"].map(|key| (key, block.get(key).map(|value| value.0)));
+    Some(Raw(&lowered).edit(&kept))
 }
 
 /// The same for a block of a sampling message, where a resource is not allowed.

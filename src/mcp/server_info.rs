@@ -25,19 +25,17 @@ impl ServerInfo {
     pub fn from_initialize(result: Raw) -> Result<ServerInfo, String> {
         let offered = result.get("protocolVersion");
         let revision = offered.and_then(|offered| Revision::parse(&offered.unquoted()?));
-        match revision.filter(|revision| !revision.is_modern()) {
-            Some(revision) => Ok(ServerInfo::new(revision, result)),
-            None => Err(no_common_revision("initialize", offered)),
-        }
+        let legacy = revision.filter(|revision| !revision.is_modern());
+        let revision = legacy.ok_or_else(|| no_common_revision("initialize", offered))?;
+        Ok(ServerInfo::new(revision, result))
     }
 
     /// The revision is a legacy one if the server lists no modern one that we know.
     pub fn from_discover(result: Raw) -> Result<ServerInfo, String> {
         let offered = result.get("supportedVersions");
-        match offered.and_then(handshake::pick) {
-            Some(revision) => Ok(ServerInfo::new(revision, result)),
-            None => Err(no_common_revision("server/discover", offered)),
-        }
+        let newest = offered.and_then(handshake::pick);
+        let revision = newest.ok_or_else(|| no_common_revision("server/discover", offered))?;
+        Ok(ServerInfo::new(revision, result))
     }
 
     /// What the merged endpoint says of itself. It offers every capability, because a reload may

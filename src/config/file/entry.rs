@@ -10,6 +10,7 @@ use super::{dotenv, keys, self_reference};
 use crate::config::model::Config;
 use crate::config::settings::{self, ServerBuilder};
 use crate::config::{units, url};
+use crate::wire::http::is_token;
 
 const ITSELF: &str = "it is this standpipe itself";
 
@@ -185,11 +186,8 @@ impl<'a> Entry<'a> {
     /// Reads `command`, which is a program's path or, as Cursor allows, a whole command line.
     fn words(&mut self, text: &str, cwd: &Path) -> Result<Vec<String>, String> {
         let whole = self.resolver.expand_path(text)?;
-        let outside_references =
-            text.split("${").map(|part| part.rsplit('}').next().unwrap_or(part));
-        if !outside_references.into_iter().any(|part| part.contains(' '))
-            || cwd.join(&whole).exists()
-        {
+        let mut literals = text.split("${").map(|part| part.rsplit('}').next().unwrap_or(part));
+        if !literals.any(|part| part.contains(' ')) || cwd.join(&whole).exists() {
             return Ok(vec![whole]);
         }
         if text.contains(['"', '\'', '\\', '|', '&', ';', '<', '>']) {
@@ -248,7 +246,7 @@ impl<'a> Entry<'a> {
         value: fn(&mut Self, &str) -> Result<Option<String>, String>,
     ) -> Result<(), String> {
         for (name, node) in node.table()?.iter().filter(|(_, n)| !matches!(n.value, Value::Null)) {
-            if !units::is_header_name(name) {
+            if !is_token(name.as_bytes()) {
                 return Err("a key is not the name of a header".to_owned());
             }
             let value = node.text().and_then(|text| value(self, text));

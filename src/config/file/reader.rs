@@ -54,7 +54,7 @@ impl<'a> File<'a> {
         config: &mut Config,
         defaults: &mut ServerBuilder,
     ) -> Result<(), String> {
-        let mut resolver = self.resolver(&self.project);
+        let mut resolver = Resolver::new(self.environment, self.inputs, &self.project);
         let error = |node: &Node, why: String| self.locate("standpipe", node.report(why));
         for own in self.root.all("standpipe") {
             let members = own.table().map_err(|why| error(own, why))?;
@@ -89,8 +89,8 @@ impl<'a> File<'a> {
         let (mut names, mut taken) = (HashSet::new(), HashMap::new());
         let entries = self.entries(&mut warnings).map_err(|one| vec![one])?;
         for RawEntry { name, node, project } in entries {
-            let entry =
-                Entry::new(node, defaults.named(name), self.resolver(project), config, &file);
+            let resolver = Resolver::new(self.environment, self.inputs, project);
+            let entry = Entry::new(node, defaults.named(name), resolver, config, &file);
             let (result, notes) = match names.insert(name) {
                 true => entry.read(),
                 false => (Err(node.report("the name is repeated")), Vec::new()),
@@ -120,10 +120,10 @@ impl<'a> File<'a> {
         let project = local.map_or(self.project.as_path(), |(_, path)| path);
         let mut containers = Vec::new();
         for path in keys::CONTAINERS {
-            let step = |nodes: Vec<_>, key: &&'static str| {
-                nodes.into_iter().flat_map(|node| Node::all(node, key)).collect()
-            };
-            let nodes: Vec<&Node> = path.iter().fold(vec![&self.root], step);
+            let mut nodes = vec![&self.root];
+            for key in *path {
+                nodes = nodes.into_iter().flat_map(|node| node.all(key)).collect();
+            }
             containers.extend(nodes);
         }
         let local_servers = local.and_then(|(node, _)| node.get("mcpServers"));
@@ -180,10 +180,6 @@ impl<'a> File<'a> {
             }
         }
         here.map(|(path, node)| (node, Path::new(path)))
-    }
-
-    fn resolver<'b>(&'b self, project: &'b Path) -> Resolver<'b> {
-        Resolver::new(self.environment, self.inputs, project)
     }
 
     fn locate(&self, subject: &str, diagnostic: Diagnostic) -> String {

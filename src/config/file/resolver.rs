@@ -1,6 +1,7 @@
 //! What `${...}` and `~` mean in a file's values: variables, inputs and the editors' own names.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::path::Path;
 
 use crate::config::environment::Environment;
@@ -61,13 +62,11 @@ impl<'a> Resolver<'a> {
         default: Option<&str>,
         depth: usize,
     ) -> Result<Option<String>, String> {
-        let lossy = |path: &std::ffi::OsStr| Some(path.to_string_lossy().into_owned());
+        let lossy = |path: &OsStr| Ok(Some(path.to_string_lossy().into_owned()));
         let variable = match name.split_once(':').unwrap_or(("", name)) {
-            ("", "workspaceFolder" | "workspaceRoot") => {
-                return Ok(lossy(self.project.as_os_str()));
-            }
+            ("", "workspaceFolder" | "workspaceRoot") => return lossy(self.project.as_os_str()),
             ("", "workspaceFolderBasename") => {
-                return Ok(lossy(self.project.file_name().unwrap_or_default()));
+                return lossy(self.project.file_name().unwrap_or_default());
             }
             ("", "userHome") => return self.environment.expand_tilde("~").map(Some),
             ("", "pathSeparator" | "/") => return Ok(Some("/".to_owned())),
@@ -94,7 +93,7 @@ impl<'a> Resolver<'a> {
                 Ok(Some(value.to_owned()))
             }
             (None, None) if name == variable && self.deferred.contains(variable) => Ok(None),
-            (None, None) if variable == "CLAUDE_PROJECT_DIR" => Ok(lossy(self.project.as_os_str())),
+            (None, None) if variable == "CLAUDE_PROJECT_DIR" => lossy(self.project.as_os_str()),
             (None, None) => Err(format!(
                 "variable {variable} is not set; if the child is to expand it, write $${{{variable}}}"
             )),

@@ -51,10 +51,8 @@ impl ServerBuilder {
     /// Starts the server called `name`, with these settings as its defaults.
     pub fn named(&self, name: &str) -> ServerBuilder {
         let Server { name, slug, prefix, .. } = Server::new(name, Launch::default());
-        ServerBuilder {
-            server: Server { name, slug, prefix, ..self.server.clone() },
-            ..self.clone()
-        }
+        let server = Server { name, slug, prefix, ..self.server.clone() };
+        ServerBuilder { server, ..self.clone() }
     }
 
     pub fn set_variable(&mut self, name: &str, value: Option<String>) -> Result<(), String> {

@@ -9,6 +9,7 @@ use crate::config::model::Mode;
 use crate::config::units::{self, show_duration, show_size};
 use crate::config::{name, url};
 use crate::mcp::{Capabilities, Revision, Transport};
+use crate::wire::http::is_token;
 
 /// The settings that are both a flag and a key of an entry.
 pub static SERVER: &[Setting<ServerBuilder>] = &[
@@ -278,7 +279,7 @@ fn headers(raw: &RawSetting) -> Result<Vec<(String, String)>, String> {
     let pair = |item: &String| {
         let (header, variable) = item.split_once('=').unwrap_or_default();
         let (header, variable) = (header.trim(), variable.trim());
-        if !units::is_header_name(header) || !units::is_variable_name(variable) {
+        if !is_token(header.as_bytes()) || !units::is_variable_name(variable) {
             return Err(format!("{item:?} is not HEADER=VAR, such as X-GitHub-Token=GITHUB_TOKEN"));
         }
         Ok((header.to_ascii_lowercase(), variable.to_owned()))
