@@ -15,7 +15,7 @@ use spawner::Spawner;
 
 use crate::config::Config;
 use crate::reactor::{LoopMsg, Shared, SupervisorMsg};
-use crate::route::Plan;
+use crate::route::{Backend, Plan};
 use crate::{observe, sys};
 
 /// After a signal, how long stdout has to take the last replies, and a killed child to go.
@@ -74,10 +74,9 @@ impl Supervisor {
     fn run(&mut self, reload: &dyn Fn() -> Result<Config, String>) {
         let (mut events, mut wake) = (Events::with_capacity(4), None::<Instant>);
         while !(self.stage == Stage::Stopping(0) && self.spawner.is_empty() && !self.output_open) {
+            let timeout = wake.map(|at| at.saturating_duration_since(Instant::now()));
             // With a valid poll, the only error is an interruption.
-            let _ = self
-                .poll
-                .poll(&mut events, wake.map(|at| at.saturating_duration_since(Instant::now())));
+            let _ = self.poll.poll(&mut events, timeout);
             for signal in self.signals.pending() {
                 match signal {
                     SIGCHLD => self.spawner.reap(),
@@ -136,9 +135,8 @@ impl Supervisor {
         }
         log::info!("stopping once calls in flight have finished; a second signal stops at once");
         let stopping = matches!(self.stage, Stage::Stopping(_));
-        self.deadline = Some(
-            Instant::now() + if stopping { OUTPUT_WAIT } else { self.plan.config.drain_timeout },
-        );
+        let wait = if stopping { OUTPUT_WAIT } else { self.plan.config.drain_timeout };
+        self.deadline = Some(Instant::now() + wait);
         self.drain();
     }
 
@@ -183,38 +181,32 @@ impl Supervisor {
 
     fn adopt(&mut self, mut config: Config) {
         let old = self.plan.clone();
-        let Config { listen, threads, log_format, access, .. } = &old.config;
-        for (setting, changed) in [
-            ("listen", config.listen != *listen),
-            ("threads", config.threads != *threads),
-            ("log-format", config.log_format != *log_format),
-            (
-                "session-secret-file",
-                config.access.session_secret_file != access.session_secret_file,
-            ),
-        ] {
-            if changed {
-                log::warn!("a change to {setting} takes effect at the next start");
-            }
-        }
-        (config.listen, config.threads, config.log_format) =
-            (listen.clone(), *threads, *log_format);
-        config.access.session_secret_file = access.session_secret_file.clone();
+        keep_setting("listen", &mut config.listen, &old.config.listen);
+        keep_setting("threads", &mut config.threads, &old.config.threads);
+        keep_setting("log-format", &mut config.log_format, &old.config.log_format);
+        let secret_file = &mut config.access.session_secret_file;
+        keep_setting("session-secret-file", secret_file, &old.config.access.session_secret_file);
         observe::log::init(config.log_level, config.log_format);
 
         self.plan = Arc::new(Plan::new(config, Some(&old)));
         self.tell_all(|| LoopMsg::Reload(self.plan.clone()));
-        let count = |plan: &Plan, test: &dyn Fn(&crate::route::Backend) -> bool| {
-            plan.backends.iter().filter(|backend| test(backend)).count()
-        };
-        let added = count(&self.plan, &|backend| old.backend(backend.endpoint).is_none());
-        let kept = count(&self.plan, &|backend| {
-            old.backend(backend.endpoint).is_some_and(|was| was.id == backend.id)
-        });
-        let removed = count(&old, &|backend| self.plan.backend(backend.endpoint).is_none());
-        let changed = self.plan.backends.len() - added - kept;
-        log::info!(
-            "reloaded: {added} added, {changed} changed, {removed} removed, {kept} untouched"
-        );
+        log_changes(&old, &self.plan);
     }
+}
+
+/// Undoes a change to a setting that a reload cannot apply.
+fn keep_setting<T: Clone + PartialEq>(setting: &str, new: &mut T, old: &T) {
+    if new != old {
+        log::warn!("a change to {setting} takes effect at the next start");
+        new.clone_from(old);
+    }
+}
+
+fn log_changes(old: &Plan, new: &Plan) {
+    let added = new.backends.iter().filter(|now| old.backend(now.endpoint).is_none()).count();
+    let removed = old.backends.iter().filter(|was| new.backend(was.endpoint).is_none()).count();
+    let is_kept = |now: &Backend| old.backend(now.endpoint).is_some_and(|was| was.id == now.id);
+    let kept = new.backends.iter().filter(|now| is_kept(now)).count();
+    let changed = new.backends.len() - added - kept;
+    log::info!("reloaded: {added} added, {changed} changed, {removed} removed, {kept} untouched");
 }

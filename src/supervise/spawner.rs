@@ -26,15 +26,14 @@ pub struct Spawner {
 
 impl Spawner {
     pub fn new(processes: Processes, shared: Arc<Shared>) -> Spawner {
-        let at_once =
-            2 * std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
+        let cores = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
         Spawner {
             processes,
             shared,
             pids: HashMap::default(),
             waiting: VecDeque::new(),
             starting: Vec::new(),
-            at_once,
+            at_once: 2 * cores,
         }
     }
 
@@ -47,11 +46,8 @@ impl Spawner {
     }
 
     fn spawn(&mut self, child: ChildId, server: &Server, env: &TenantEnv) -> bool {
-        let message = match self.processes.spawn(
-            child.number(),
-            &server.launch,
-            env.as_deref().unwrap_or_default(),
-        ) {
+        let env = env.as_deref().unwrap_or_default();
+        let message = match self.processes.spawn(child.number(), &server.launch, env) {
             Ok(Pipes { pid, stdin, stdout, stderr }) => {
                 self.pids.insert(child, pid);
                 LoopMsg::Spawned(child, pid, [stdin, stdout, stderr])
@@ -74,10 +70,8 @@ impl Spawner {
         self.processes.stop(child.number(), Instant::now());
         if let Some(place) = self.waiting.iter().position(|&(waiting, ..)| waiting == child) {
             self.waiting.remove(place);
-            self.tell(
-                child,
-                LoopMsg::Departed(child, Departure::NotStarted("it was stopped".into())),
-            );
+            let how = Departure::NotStarted("it was stopped".into());
+            self.tell(child, LoopMsg::Departed(child, how));
         }
     }
 

@@ -1,6 +1,7 @@
 //! Start-up. All that can fail is done before any loop runs, so a failure leaves no child.
 
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
@@ -15,7 +16,7 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 use super::process::{Processes, find_program};
 use super::{Failure, Spawner, Stage, Supervisor};
 use crate::access::{self, AccessPolicy, Signer};
-use crate::config::{Config, Listen, Mode};
+use crate::config::{Config, Listen, Mode, Server};
 use crate::reactor::{Listener, Loop, Mailbox, Shared};
 use crate::route::{Plan, Router, SharedState};
 use crate::sys;
@@ -51,17 +52,16 @@ pub(super) fn start(
     let no_thread = |error| {
         Failure::Unavailable(format!("cannot start a thread (threads, ulimit -u): {error}"))
     };
-    let threads =
-        (0..loops.len()).map(start_thread).collect::<io::Result<Vec<_>>>().map_err(no_thread)?;
+    let (senders, threads): (Vec<_>, Vec<_>) =
+        (0..loops.len()).map(start_thread).collect::<io::Result<_>>().map_err(no_thread)?;
     if supervisor.plan.config.stdio {
         loops[0].serve_stdio(preface).map_err(no_thread)?;
     }
     announce(&supervisor.plan.config, &addresses);
-    let run = |(each, (sender, thread)): (Loop, (crossbeam_channel::Sender<Loop>, _))| {
+    for (sender, each) in senders.into_iter().zip(loops) {
         let _ = sender.send(each);
-        thread
-    };
-    Ok((supervisor, loops.into_iter().zip(threads).map(run).collect()))
+    }
+    Ok((supervisor, threads))
 }
 
 /// A thread that waits to be given its loop.
@@ -81,11 +81,7 @@ fn assemble(
 ) -> io::Result<(Supervisor, Vec<Loop>)> {
     let poll = Poll::new()?;
     let (reader, writer) = UnixStream::pair()?;
-    poll.registry().register(
-        &mut SourceFd(&std::os::fd::AsRawFd::as_raw_fd(&reader)),
-        Token(0),
-        Interest::READABLE,
-    )?;
+    poll.registry().register(&mut SourceFd(&reader.as_raw_fd()), Token(0), Interest::READABLE)?;
     let signals =
         Signals::with_pipe(reader, writer, SignalOnly, [SIGCHLD, SIGHUP, SIGINT, SIGTERM])?;
     let (main, messages) = Mailbox::new(&poll)?;
@@ -106,26 +102,21 @@ fn assemble(
     }
     listeners.into_iter().try_for_each(|listener| loops[0].listen(listener))?;
 
-    let (spawner, output_open) =
-        (Spawner::new(Processes::new()?, shared.clone()), plan.config.stdio);
-    let (stage, deadline, signalled) = (Stage::Serving, None, false);
-    Ok((
-        Supervisor {
-            poll,
-            signals,
-            messages,
-            shared,
-            plan,
-            spawner,
-            stage,
-            deadline,
-            signalled,
-            output_open,
-            give_up: None,
-            failure: None,
-        },
-        loops,
-    ))
+    let supervisor = Supervisor {
+        poll,
+        signals,
+        messages,
+        spawner: Spawner::new(Processes::new()?, shared.clone()),
+        output_open: plan.config.stdio,
+        shared,
+        plan,
+        stage: Stage::Serving,
+        deadline: None,
+        signalled: false,
+        give_up: None,
+        failure: None,
+    };
+    Ok((supervisor, loops))
 }
 
 fn show(address: &Listen) -> String {
@@ -137,19 +128,15 @@ fn show(address: &Listen) -> String {
 
 fn announce(config: &Config, addresses: &[Listen]) {
     let scheme = if config.access.tls.is_some() { "https" } else { "http" };
-    let path = if !config.merged && config.servers.iter().all(|lone| lone.envelope) {
-        "/"
-    } else {
-        "/mcp"
-    };
+    let is_envelope = !config.merged && config.servers.iter().all(|lone| lone.envelope);
+    let path = if is_envelope { "/" } else { "/mcp" };
     for address in addresses {
         match address {
             Listen::Tcp(_) => log::info!("listening on {scheme}://{}{path}", show(address)),
             Listen::Unix(_) => log::info!("listening on {}", show(address)),
         }
     }
-    let is_shared =
-        |server: &Arc<crate::config::Server>| server.mode == Mode::Shared && !server.envelope;
+    let is_shared = |server: &Arc<Server>| server.mode == Mode::Shared && !server.envelope;
     if !addresses.is_empty() && config.servers.iter().any(is_shared) {
         log::info!(
             "in shared mode all clients share a child's state and directory; --mode session gives each its own"

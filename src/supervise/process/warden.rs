@@ -57,10 +57,7 @@ pub fn warden() -> ExitCode {
     sys::ignore_job_signals();
     // With another name, it survives `killall -9 standpipe`.
     sys::rename_process(c"warden");
-    match kill_groups_at_eof() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(_) => ExitCode::FAILURE,
-    }
+    if kill_groups_at_eof().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 fn kill_groups_at_eof() -> io::Result<()> {
@@ -199,15 +196,12 @@ mod tests {
         let entry = Entry::from_bytes(Entry { leader: 50, written_at: 1000 }.to_bytes());
         let row =
             |pid, group, session, started| Process { pid, parent: 1, group, session, started };
+        let reused = vec![row(50, 50, 7, 1001), row(51, 50, 7, 1001)];
         for (what, all, ours) in [
             ("the leader lives", vec![row(50, 50, 7, 1000)], true),
             ("only a grandchild lives", vec![row(51, 50, 7, 2000)], true),
             ("nothing is left", vec![row(60, 60, 7, 900)], false),
-            (
-                "a later process has the pid",
-                vec![row(50, 50, 7, 1001), row(51, 50, 7, 1001)],
-                false,
-            ),
+            ("a later process has the pid", reused, false),
             ("a daemon's group has the number", vec![row(51, 50, 50, 2000)], false),
         ] {
             assert_eq!(entry.is_ours(7, &all), ours, "{what}");
