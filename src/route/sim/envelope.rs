@@ -91,8 +91,8 @@ impl Sim {
     fn begin(&mut self, sink: Sink) {
         let identity = setup::identity("ada", Some(setup::pick(&mut self.rng, &["k1", "k2"])));
         let backend = self.router.plan().backends[0].clone();
-        self.requests
-            .insert(sink, (backend.clone(), backend.tenant_env(&identity.credentials), None));
+        let env = backend.tenant_env(&identity.credentials);
+        self.requests.insert(sink, (backend.clone(), env, None));
         if self.on(|router| router.begin_envelope(&backend, &identity, sink)) != Some(Ok(())) {
             self.end(sink);
         }
@@ -101,18 +101,16 @@ impl Sim {
     fn end(&mut self, sink: Sink) {
         let Some((backend, _, child)) = self.requests.remove(&sink) else { return };
         let outcome = EnvelopeOutcome { sink, child, responded: self.rng.bool(), failure: None };
-        let (server, tool, caller, duration, bytes_in, bytes_out) = Default::default();
-        let (method, transport, reason) = (Method::Other, Transport::Http, Reason::Ok);
         let record = Record {
-            server,
-            method,
-            tool,
-            caller,
-            transport,
-            duration,
-            bytes_in,
-            bytes_out,
-            outcome: reason,
+            server: "",
+            method: Method::Other,
+            tool: None,
+            caller: "",
+            transport: Transport::Http,
+            duration: Duration::ZERO,
+            bytes_in: 0,
+            bytes_out: 0,
+            outcome: Reason::Ok,
         };
         self.on(|router| router.end_envelope(&backend, outcome, &record));
     }
@@ -127,9 +125,8 @@ impl Sim {
     /// router asks for no more ticks. Returns that request.
     fn settle(&mut self) -> Option<Sink> {
         loop {
-            for (id, killed) in
-                self.children.iter().map(|(&id, c)| (id, c.killed)).collect::<Vec<_>>()
-            {
+            let children: Vec<_> = self.children.iter().map(|(&id, c)| (id, c.killed)).collect();
+            for (id, killed) in children {
                 match killed {
                     true => self.exit(id),
                     false => self.on(|router| router.child_spawned(id, 1)),

@@ -124,10 +124,8 @@ impl Ledger {
 
     /// A child was written this request.
     pub fn written(&mut self, child: usize, request: Message) {
-        let Some(nonce) = request.get(Field::Arguments).and_then(|args| nonces(args.0).next())
-        else {
-            return;
-        };
+        let Some(arguments) = request.get(Field::Arguments) else { return };
+        let Some(nonce) = nonces(arguments.0).next() else { return };
         let round = request.get(Field::RequestState).map_or(Vec::new(), |state| state.0.to_vec());
         let Call { client, root, .. } = self.calls[nonce];
         let first = self.written.insert((nonce, round));

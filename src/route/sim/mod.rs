@@ -1,5 +1,5 @@
 //! A seeded simulation of whole routers on a virtual clock. One seed is one schedule: a
-//! configuration, and the order in which clients, children, mail, time and reloads act.
+//! configuration, and the order in which clients, children, messages, time and reloads act.
 //!
 //! `SIM_SCHEDULES` sets how many are run. `SIM_SEED` sets the first, and by itself runs only that
 //! one and prints each of its events.

@@ -43,15 +43,13 @@ impl Sabotage {
         let Some(sabotage) = sabotage else { return vec![action] };
         let is_marked = |body: &[u8]| nonces(body).next().is_some();
         match (sabotage, action) {
-            (Sabotage::LoseReplies, Action::Client(_, Sent::Reply(body, _)))
-                if is_marked(&body) =>
-            {
+            (Self::LoseReplies, Action::Client(_, Sent::Reply(body, _))) if is_marked(&body) => {
                 vec![]
             }
-            (Sabotage::RepeatReplies, Action::Client(sink, sent @ Sent::Reply(..))) => {
+            (Self::RepeatReplies, Action::Client(sink, sent @ Sent::Reply(..))) => {
                 vec![Action::Client(sink, sent.clone()), Action::Client(sink, sent)]
             }
-            (Sabotage::SwapReplies, Action::Client(sink, Sent::Reply(body, session)))
+            (Self::SwapReplies, Action::Client(sink, Sent::Reply(body, session)))
                 if is_marked(&body) =>
             {
                 let own = ledger.calls.iter().find(|call| call.open && call.pipe == sink);
@@ -61,27 +59,24 @@ impl Sabotage {
                 let sink = twin.map_or(sink, |call| call.pipe);
                 vec![Action::Client(sink, Sent::Reply(body, session))]
             }
-            (Sabotage::LeakEvents, Action::Client(sink, Sent::Event(body))) if is_marked(&body) => {
+            (Self::LeakEvents, Action::Client(sink, Sent::Event(body))) if is_marked(&body) => {
                 let client = ledger.pipes[sink].client;
                 let other =
                     ledger.pipes.iter().position(|pipe| pipe.is_open() && pipe.client != client);
                 vec![Action::Client(other.unwrap_or(sink), Sent::Event(body))]
             }
-            (Sabotage::RepeatCalls, Action::Write(child, frame)) if is_marked(&frame) => {
+            (Self::RepeatCalls, Action::Write(child, frame)) if is_marked(&frame) => {
                 vec![Action::Write(child, frame.clone()), Action::Write(child, frame)]
             }
-            (Sabotage::RepeatAssignments, Action::Assign(child, sink)) => {
+            (Self::RepeatAssignments, Action::Assign(child, sink)) => {
                 vec![Action::Assign(child, sink), Action::Assign(child, sink)]
             }
-            (Sabotage::CutFrames, Action::Write(child, frame)) if is_marked(&frame) => {
+            (Self::CutFrames, Action::Write(child, frame)) if is_marked(&frame) => {
                 vec![Action::Write(child, frame[..frame.len() - 1].to_vec())]
             }
-            (
-                Sabotage::LoseWatches,
-                Action::Message(_, RouterMsg::ToPool(_, ToPool::Watch(..))),
-            )
-            | (Sabotage::LoseLeaves, Action::Message(_, RouterMsg::ToPool(_, ToPool::Leave(_))))
-            | (Sabotage::SpareChildren, Action::Stop(_)) => vec![],
+            (Self::LoseWatches, Action::Message(_, RouterMsg::ToPool(_, ToPool::Watch(..))))
+            | (Self::LoseLeaves, Action::Message(_, RouterMsg::ToPool(_, ToPool::Leave(_))))
+            | (Self::SpareChildren, Action::Stop(_)) => vec![],
             (_, action) => vec![action],
         }
     }

@@ -18,7 +18,7 @@ impl World {
     pub fn play(mut self) -> Result<Seen, Breach> {
         self.storm();
         self.calm = true;
-        self.mischief = None;
+        self.fault_odds = None;
         if !self.one_in(8) {
             self.finish_calls();
             self.children.iter_mut().for_each(|child| child.hung = false);
@@ -74,12 +74,12 @@ impl World {
         self.settle(true);
     }
 
-    /// Lets time pass, from one tick that is asked for to the next, until nothing is `amiss`.
-    fn wait(&mut self, most: Duration, invariant: Invariant, amiss: fn(&World) -> Option<String>) {
+    /// Lets time pass, from one tick that is asked for to the next, until nothing is `unmet`.
+    fn wait(&mut self, most: Duration, invariant: Invariant, unmet: fn(&World) -> Option<String>) {
         let end = self.now + most;
         while self.ledger.breach.is_none() {
             self.settle(true);
-            let Some(what) = amiss(self) else { return };
+            let Some(what) = unmet(self) else { return };
             match self.next_wake().filter(|&at| at <= end) {
                 Some(at) => self.now = at,
                 None => self.ledger.check(false, invariant, "in the end", what.as_bytes()),
@@ -110,12 +110,8 @@ impl World {
             self.on(loop_id, |router| router.tick());
         }
         while self.deliver() {}
-        self.ledger.check(
-            timeouts(self) == before,
-            Invariant::EndsOnce,
-            "a deadline had no tick",
-            b"",
-        );
+        let on_time = timeouts(self) == before;
+        self.ledger.check(on_time, Invariant::EndsOnce, "a deadline had no tick", b"");
     }
 
     /// A subscription to a shared server outlives crashes and reloads, unless the server is parked.
@@ -133,11 +129,8 @@ impl World {
     fn unheard(&self) -> Option<String> {
         let is_owed = |backend: &Arc<Backend>| {
             let is_parked = |router: &Router| {
-                router
-                    .report(self.now)
-                    .servers
-                    .get(&backend.spec.slug)
-                    .is_some_and(|server| server.parked)
+                let servers = router.report(self.now).servers;
+                servers.get(&backend.spec.slug).is_some_and(|server| server.parked)
             };
             backend.spec.mode == Mode::Shared
                 && backend.spec.env_from_header.is_empty()
@@ -194,15 +187,12 @@ impl World {
         }
     }
 
-    /// The loops drain and stop one by one, with mail still under way.
+    /// The loops drain and stop one by one, with messages still under way.
     fn stop(&mut self) {
         self.say(format_args!("stopping"), b"");
         for stop in [false, true] {
             for loop_id in 0..self.routers.len() {
-                self.on(loop_id, |router| match stop {
-                    true => router.stop(),
-                    false => router.drain(),
-                });
+                self.on(loop_id, |router| if stop { router.stop() } else { router.drain() });
                 self.deliver();
                 self.some_child_acts();
             }

@@ -23,6 +23,12 @@ pub fn one_in(rng: &mut Rng, n: u32) -> bool {
     rng.u32(..n) == 0
 }
 
+/// Every index below `count`, from a random one on.
+pub fn rotation(rng: &mut Rng, count: usize) -> impl Iterator<Item = usize> + Clone + use<> {
+    let first = rng.usize(..count.max(1));
+    (first..count).chain(0..first)
+}
+
 /// The program's name is the revision that its children speak.
 pub fn server(name: &str, rng: &mut Rng) -> Arc<Server> {
     let revision = if one_in(rng, 3) { Revision::MODERN } else { pick(rng, Revision::ALL) };

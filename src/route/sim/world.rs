@@ -1,4 +1,4 @@
-//! The routers, the mail between them and the clock: what the reactor is to the real ones.
+//! The routers, the messages between them and the clock: what the reactor is to the real ones.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -67,8 +67,8 @@ impl Outbox for Vec<Action> {
         self.push(Action::Stop(child));
     }
 
-    fn send_to_loop(&mut self, to: usize, mail: RouterMsg) {
-        self.push(Action::Message(to, mail));
+    fn send_to_loop(&mut self, to: usize, message: RouterMsg) {
+        self.push(Action::Message(to, message));
     }
 }
 
@@ -78,14 +78,14 @@ pub struct World {
     pub now: Instant,
     pub plan: Arc<Plan>,
     pub routers: Vec<Router>,
-    /// A queue for each pair of loops.
-    mail: Vec<VecDeque<RouterMsg>>,
+    /// The messages under way, for each pair of loops.
+    queues: Vec<VecDeque<RouterMsg>>,
     /// Those that have not been reaped.
     pub children: Vec<Child>,
     pub users: Vec<User>,
     pub ledger: Ledger,
     /// Children misbehave once in this many chances, or never.
-    pub mischief: Option<u32>,
+    pub fault_odds: Option<u32>,
     /// Children do nothing but reply.
     pub calm: bool,
     sabotage: Option<Sabotage>,
@@ -101,13 +101,13 @@ impl World {
             Arc::new(SharedState::new(Signer::new(b"secret"), seed, (now, 1 << 30), loops));
         let router = |loop_id| Router::new(loop_id, plan.clone(), shared.clone(), now);
         let world = World {
-            mischief: setup::pick(&mut rng, &[None, Some(60), Some(60), Some(15), Some(4)]),
+            fault_odds: setup::pick(&mut rng, &[None, Some(60), Some(60), Some(15), Some(4)]),
             rng,
             start: now,
             now,
             routers: (0..loops).map(router).collect(),
             plan,
-            mail: (0..loops * loops).map(|_| VecDeque::new()).collect(),
+            queues: (0..loops * loops).map(|_| VecDeque::new()).collect(),
             children: Vec::new(),
             users: Vec::new(),
             ledger: Ledger::default(),
@@ -133,10 +133,8 @@ impl World {
                 &*backend.spec;
             let Server { launch, lazy, idle, env_from_header: env, .. } = &*backend.spec;
             let limits = (pool, max_in_flight, max_children, timeout, lazy, idle);
-            self.say(
-                format_args!("  {name}: {:?} {mode:?} {limits:?} {env:?}", launch.program),
-                b"",
-            );
+            let program = &launch.program;
+            self.say(format_args!("  {name}: {program:?} {mode:?} {limits:?} {env:?}"), b"");
         }
     }
 
@@ -172,10 +170,8 @@ impl World {
                 let fits = tenant.is_some() != server.env_from_header.is_empty();
                 self.ledger.check(fits, Invariant::OwnerOnly, "a child of no tenant", b"");
                 let exclusive = server.mode == Mode::Session;
-                let most = match exclusive || tenant.is_some() {
-                    true => server.max_children,
-                    false => server.pool,
-                };
+                let on_demand = exclusive || tenant.is_some();
+                let most = if on_demand { server.max_children } else { server.pool };
                 let others = self.children.iter().filter(|c| Arc::ptr_eq(&c.server, &server));
                 let within = others.filter(|child| !child.stopping).count() < most;
                 self.ledger.check(within, Invariant::WithinLimits, "one child too many", b"");
@@ -187,8 +183,8 @@ impl World {
                 self.say(format_args!("child {id} is told to stop"), b"");
                 self.children.iter_mut().filter(|c| c.id == id).for_each(|c| c.stopping = true);
             }
-            Action::Message(to, mail) => {
-                self.mail[loop_id * self.routers.len() + to].push_back(mail)
+            Action::Message(to, message) => {
+                self.queues[loop_id * self.routers.len() + to].push_back(message)
             }
         }
     }
@@ -199,17 +195,14 @@ impl World {
         message
     }
 
-    /// Delivers the oldest mail of some queue. False if there is none.
+    /// Delivers the oldest message of some queue. False if there is none.
     pub fn deliver(&mut self) -> bool {
-        let (first, count) = (self.rng.usize(..self.mail.len()), self.mail.len());
-        let mut queues = (first..first + count).map(|queue| queue % count);
-        let Some((queue, mail)) = queues.find_map(|at| Some((at, self.mail[at].pop_front()?)))
-        else {
-            return false;
-        };
+        let mut queues = setup::rotation(&mut self.rng, self.queues.len());
+        let oldest = queues.find_map(|at| Some((at, self.queues[at].pop_front()?)));
+        let Some((queue, message)) = oldest else { return false };
         let (from, to) = (queue / self.routers.len(), queue % self.routers.len());
-        self.say(format_args!("mail {from} -> {to}"), b"");
-        self.on(to, |router| router.receive(mail));
+        self.say(format_args!("message {from} -> {to}"), b"");
+        self.on(to, |router| router.receive(message));
         true
     }
 

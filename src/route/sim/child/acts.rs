@@ -6,10 +6,10 @@
 
 use std::time::Duration;
 
-use super::Child;
+use super::{Child, Work};
 use crate::mcp::{Fault, Method, Reason};
 use crate::route::Departure;
-use crate::route::sim::setup::pick;
+use crate::route::sim::setup::{pick, rotation};
 use crate::route::sim::world::World;
 
 const LINGER: Duration = Duration::from_secs(29);
@@ -54,7 +54,7 @@ impl Child {
 
 impl World {
     fn misbehaves(&mut self) -> bool {
-        self.mischief.is_some_and(|odds| self.one_in(odds))
+        self.fault_odds.is_some_and(|odds| self.one_in(odds))
     }
 
     fn write(&mut self, child: usize, line: String) {
@@ -64,10 +64,8 @@ impl World {
     }
 
     fn notify(&mut self, child: usize, method: Method, params: &str) {
-        self.write(
-            child,
-            format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{{params}}}}}"#),
-        );
+        let line = format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{{params}}}}}"#);
+        self.write(child, line);
     }
 
     fn depart(&mut self, child: usize, how: Departure) {
@@ -79,11 +77,9 @@ impl World {
     }
 
     fn exit(&mut self, child: usize) {
+        let codes = [None, Some(1), Some(1), Some(77)];
         let how = match self.children[child].running {
-            true => Departure::Exited {
-                code: pick(&mut self.rng, &[None, Some(1), Some(1), Some(77)]),
-                how: "1".into(),
-            },
+            true => Departure::Exited { code: pick(&mut self.rng, &codes), how: "1".into() },
             false => Departure::NotStarted("no such file".into()),
         };
         self.depart(child, how);
@@ -92,14 +88,10 @@ impl World {
 
     /// Has some child start, exit as it was told to, or reply. False if none has that to do.
     pub fn some_child_works(&mut self, for_clients: bool) -> bool {
-        let count = self.children.len();
-        let first = self.rng.usize(..count.max(1));
-        for child in (first..first + count).map(|child| child % count) {
+        for child in rotation(&mut self.rng, self.children.len()) {
             let Child { running, stopping, hung, work, .. } = &self.children[child];
-            let due = work
-                .iter()
-                .position(|work| work.nonce.is_none() || for_clients && self.may_reply(work));
-            match due {
+            let is_due = |work: &Work| work.nonce.is_none() || for_clients && self.may_reply(work);
+            match work.iter().position(is_due) {
                 _ if *stopping => self.exit(child),
                 _ if !running => self.start(child),
                 Some(at) if !hung => self.reply(child, at),
@@ -110,7 +102,7 @@ impl World {
         false
     }
 
-    fn may_reply(&self, work: &super::Work) -> bool {
+    fn may_reply(&self, work: &Work) -> bool {
         work.questions.is_empty() || work.cancelled.is_some() || self.now > work.asked + PATIENCE
     }
 
@@ -124,13 +116,9 @@ impl World {
     }
 
     pub fn some_child_acts(&mut self) {
-        let count = self.children.len();
-        let first = self.rng.usize(..count.max(1));
-        let busy =
-            (first..first + count).map(|n| n % count).find(|&n| !self.children[n].work.is_empty());
-        let Some(child) = busy.filter(|_| !self.one_in(4)).or((count > 0).then_some(first)) else {
-            return;
-        };
+        let mut children = rotation(&mut self.rng, self.children.len());
+        let busy = children.clone().find(|&child| !self.children[child].work.is_empty());
+        let Some(child) = busy.filter(|_| !self.one_in(4)).or(children.next()) else { return };
         let Child { running, stopping, hung, .. } = self.children[child];
         if stopping && (!running || self.rng.bool()) {
             self.exit(child);
@@ -203,11 +191,11 @@ impl World {
             }
             (3..6, _) if modern => self.require_input(child, at, nonce),
             (3..6, _) if work.questions.len() < 2 => {
-                let asker = &mut self.children[child];
-                asker.count += 1;
-                let (id, question) = (asker.count, question(nonce, self.rng.bool()));
-                asker.work[at].questions.push(id);
-                asker.work[at].asked = self.now;
+                let sender = &mut self.children[child];
+                sender.count += 1;
+                let (id, question) = (sender.count, question(nonce, self.rng.bool()));
+                sender.work[at].questions.push(id);
+                sender.work[at].asked = self.now;
                 self.write(child, format!(r#"{{"jsonrpc":"2.0","id":{id},{question}}}"#));
             }
             // As a TypeScript server does, it drops a cancelled call without a word.
@@ -225,9 +213,9 @@ impl World {
         let asked = (0..pick(&mut self.rng, &[0, 1, 1, 1, 2]))
             .map(|key| format!(r#""q{key}":{{{}}}"#, question(nonce, self.rng.bool())));
         let asked = asked.collect::<Vec<_>>().join(",");
-        let asker = &mut self.children[child];
-        asker.count += 1;
-        let state = format!("~{nonce}~ {} {}", asker.number, asker.count);
+        let sender = &mut self.children[child];
+        sender.count += 1;
+        let state = format!("~{nonce}~ {} {}", sender.number, sender.count);
         let result = format!(
             r#""result":{{"resultType":"input_required","inputRequests":{{{asked}}},"requestState":"{state}"}}"#
         );
@@ -236,11 +224,10 @@ impl World {
 
     fn reply(&mut self, child: usize, at: usize) {
         let edition = self.rng.u8(..4);
-        let (work, modern) =
-            (&self.children[child].work[at], self.children[child].revision.is_modern());
-        let kind = if modern { r#""resultType":"complete","# } else { "" };
+        let Child { work, revision, .. } = &self.children[child];
+        let kind = if revision.is_modern() { r#""resultType":"complete","# } else { "" };
         // As a Python server does, it may answer a cancel with an error.
-        let gives_up = work.cancelled.is_some() && self.rng.bool();
+        let gives_up = work[at].cancelled.is_some() && self.rng.bool();
         let outcome = match self.children[child].result(at, edition) {
             _ if gives_up || self.misbehaves() => r#""error":{"code":0,"message":"no"}"#.to_owned(),
             Some(members) => format!(r#""result":{{{kind}{members}}}"#),

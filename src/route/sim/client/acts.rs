@@ -1,4 +1,4 @@
-//! What clients do: come, call, answer, subscribe, cancel, pry and leave.
+//! What clients do: come, call, answer, subscribe, cancel, impersonate and leave.
 
 use super::{Request, User, answer_for};
 use crate::mcp::{Method, Revision, Transport};
@@ -7,7 +7,8 @@ use crate::route::sim::setup::{self, NAMES, pick};
 use crate::route::sim::world::World;
 use crate::route::{EndpointId, Handle, Identity, Sink};
 
-const ABLE: &str = r#"{"sampling":{},"elicitation":{}}"#;
+/// Every capability that a question can need.
+const FULL: &str = r#"{"sampling":{},"elicitation":{}}"#;
 
 fn request(method: Method, name: &str, more: &str) -> Request {
     Request { method, name: name.to_owned(), more: more.to_owned(), root: None }
@@ -29,7 +30,7 @@ impl World {
             endpoint,
             transport,
             revision,
-            capabilities: pick(&mut self.rng, &[ABLE, ABLE, ABLE, r#"{"sampling":{}}"#, "{}"]),
+            capabilities: pick(&mut self.rng, &[FULL, FULL, FULL, r#"{"sampling":{}}"#, "{}"]),
             session: None,
             stream: None,
             initialized: revision.is_modern(),
@@ -83,7 +84,7 @@ impl World {
             12..60 if asked => self.answer(user),
             12..60 if may_retry => self.retry(user),
             12..72 => self.plain_call(user),
-            72..76 => self.pry(user),
+            72..76 => self.impersonate(user),
             76..88 if revision.is_modern() => self.listen(user),
             _ if revision.is_modern() => self.other_call(user),
             76..81 => self.open_stream(user),
@@ -104,11 +105,8 @@ impl World {
     }
 
     fn tool(&mut self, user: usize) -> String {
-        if self.users[user].endpoint.is_merged() {
-            format!("{}__t", self.server_name(user))
-        } else {
-            "t".into()
-        }
+        let is_merged = self.users[user].endpoint.is_merged();
+        if is_merged { format!("{}__t", self.server_name(user)) } else { "t".into() }
     }
 
     fn uri(&mut self, user: usize) -> String {
@@ -118,10 +116,10 @@ impl World {
     /// A tool call or, if the client has yet to send it, `initialize`.
     pub fn plain_call(&mut self, user: usize) {
         let User { initialized, revision, capabilities, .. } = self.users[user];
-        let hello = format!(r#","protocolVersion":"{revision}","capabilities":{capabilities}"#);
+        let params = format!(r#","protocolVersion":"{revision}","capabilities":{capabilities}"#);
         let request = match initialized {
             true => request(Method::ToolsCall, &self.tool(user), ""),
-            false => request(Method::Initialize, "", &hello),
+            false => request(Method::Initialize, "", &params),
         };
         self.call(user, request);
     }
@@ -219,7 +217,7 @@ impl World {
     }
 
     /// Answers another client's question, or retries another caller's call.
-    fn pry(&mut self, user: usize) {
+    fn impersonate(&mut self, user: usize) {
         let (own, others) = (&self.users[user], self.users.iter().enumerate());
         let mut others = others.filter(|&(other, _)| other != user).map(|(_, other)| other);
         if own.revision.is_modern() {
@@ -238,27 +236,18 @@ impl World {
     fn cancel(&mut self, user: usize) {
         let own = self.ledger.calls.iter().rev().filter(|call| call.client == user);
         let Some(id) = own.map(|call| call.id.clone()).nth(self.rng.usize(..3)) else { return };
-        let User { stream, revision, endpoint, transport, .. } = self.users[user];
-        let routed = |pipe: usize| {
-            let plan = self.routers[self.ledger.pipes[pipe].loop_id].plan();
-            endpoint.is_merged()
-                || transport == Transport::Stdio
-                || plan.backend(endpoint).is_some()
-        };
-        let certain = stream.is_some_and(routed);
+        let User { stream, revision, .. } = self.users[user];
+        let certain = stream.is_some_and(|pipe| self.has_route(pipe));
+        let takes_effect = certain || stream.is_none() && !revision.is_modern();
         for call in self.ledger.calls.iter_mut().filter(|c| c.client == user && c.id == id) {
-            if call.method != Method::Initialize
-                && (certain || stream.is_none() && !revision.is_modern())
-            {
+            if takes_effect && call.method != Method::Initialize {
                 call.cancelled = true;
                 // A stream has no way to show that a call ended, but no reply may follow.
                 call.open &= call.batched || !certain;
             }
         }
-        self.tell(
-            user,
-            &format!(r#""method":"{}","params":{{"requestId":{id}}}"#, Method::Cancelled),
-        );
+        let method = Method::Cancelled;
+        self.tell(user, &format!(r#""method":"{method}","params":{{"requestId":{id}}}"#));
     }
 
     fn close(&mut self, pipe: usize) {
@@ -271,10 +260,8 @@ impl World {
     }
 
     fn open_pipes(&self, user: usize) -> Vec<usize> {
-        let is_own = |&pipe: &usize| {
-            self.ledger.pipes[pipe].client == user && self.ledger.pipes[pipe].is_open()
-        };
-        (0..self.ledger.pipes.len()).filter(is_own).collect()
+        let is_own = |pipe: &Pipe| pipe.client == user && pipe.is_open();
+        (0..self.ledger.pipes.len()).filter(|&at| is_own(&self.ledger.pipes[at])).collect()
     }
 
     /// Drops one of an HTTP client's connections.

@@ -45,8 +45,7 @@ impl World {
     /// A new exchange or stream, on the loop that the reactor would move its connection to.
     fn open_pipe(&mut self, user: usize, is_stream: bool) -> usize {
         let loops = self.routers.len();
-        let session = self.users[user].session.as_ref();
-        let loop_id = match session {
+        let loop_id = match &self.users[user].session {
             Some(id) => session_id::loop_of(id.as_bytes(), loops),
             None => self.rng.usize(..loops),
         };
@@ -59,6 +58,14 @@ impl World {
     /// Where the reply to the client's next message goes.
     fn pipe_for(&mut self, user: usize) -> usize {
         self.users[user].stream.unwrap_or_else(|| self.open_pipe(user, false))
+    }
+
+    /// A front finds its route in the plan of its own loop.
+    fn has_route(&self, pipe: usize) -> bool {
+        let Pipe { client, loop_id, .. } = self.ledger.pipes[pipe];
+        let User { endpoint, transport, .. } = self.users[client];
+        let backend = self.routers[loop_id].plan().backend(endpoint);
+        endpoint.is_merged() || transport == Transport::Stdio || backend.is_some()
     }
 
     /// Gives the pipe's router an event from its client. `call` is what the headers mirror.
@@ -89,19 +96,12 @@ impl World {
             streams: transport != Transport::Http || !self.one_in(12),
             mirror: (transport == Transport::Http).then_some(mirror),
         };
-        // A front finds its route in the plan of its own loop.
-        let plan = self.routers[loop_id].plan();
-        if !endpoint.is_merged()
-            && plan.backend(endpoint).is_none()
-            && transport != Transport::Stdio
-            || !plan.knows(endpoint)
-        {
+        if !self.has_route(pipe) || !self.routers[loop_id].plan().knows(endpoint) {
             return None;
         }
         let outcome = self.on(loop_id, |router| event(router, &client));
-        outcome
-            .inspect_err(|fault| self.say(format_args!("refused:"), fault.message.as_bytes()))
-            .ok()
+        let say = |fault: &Fault| self.say(format_args!("refused:"), fault.message.as_bytes());
+        outcome.inspect_err(say).ok()
     }
 
     /// Sends a message, which holds the calls from nonce `first` on.
@@ -216,9 +216,9 @@ impl World {
     }
 
     fn take_reply(&mut self, pipe: usize, reply: Raw) {
-        let complaint = reply.get("error").and_then(|error| error.get("message")?.text());
-        let denied = complaint.as_ref().and_then(|complaint| {
-            self.plan.named(complaint.strip_prefix("unknown tool: ")?.strip_suffix("__t")?)
+        let message = reply.get("error").and_then(|error| error.get("message")?.text());
+        let denied = message.as_ref().and_then(|message| {
+            self.plan.named(message.strip_prefix("unknown tool: ")?.strip_suffix("__t")?)
         });
         let User { identity, revision, .. } = &self.users[self.ledger.pipes[pipe].client];
         let wronged = denied.filter(|_| self.plan.generation == 1).is_some_and(|backend| {
@@ -227,10 +227,8 @@ impl World {
                 && (backend.spec.mode == Mode::Shared || !revision.is_modern())
         });
         self.ledger.check(!wronged, Invariant::Recovers, "a real tool was denied", reply.0);
-        let Some((nonce, result)) = self.ledger.replied(pipe, reply).zip(reply.get("result"))
-        else {
-            return;
-        };
+        let Some(nonce) = self.ledger.replied(pipe, reply) else { return };
+        let Some(result) = reply.get("result") else { return };
         let user = &mut self.users[self.ledger.calls[nonce].client];
         user.initialized = true;
         let Some(state) = result.get("requestState") else { return };
