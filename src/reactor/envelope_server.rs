@@ -38,9 +38,8 @@ pub fn begin(key: Key, request: Request, router: &mut Router, io: &mut Io) -> St
 }
 
 pub fn pump(key: Key, router: &mut Router, io: &mut Io) -> Step {
-    let Some(((request, exit), conn)) = io.envelopes.request(key).zip(io.conns.get(key)) else {
-        return Step::Close;
-    };
+    let Some((request, exit)) = io.envelopes.request(key) else { return Step::Close };
+    let Some(conn) = io.conns.get(key) else { return Step::Close };
     if conn.socket().has_hung_up() {
         return Step::Close;
     }

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use mio::Interest;
@@ -46,10 +46,7 @@ impl Listener {
                 if is_dead_socket(path) {
                     std::fs::remove_file(path)?;
                 }
-                Listener {
-                    fd: UnixListener::bind(path)?.into(),
-                    address: Listen::Unix(PathBuf::from(path)),
-                }
+                Listener { fd: UnixListener::bind(path)?.into(), address: address.clone() }
             }
         };
         net::listen(&listener.fd, BACKLOG)?;

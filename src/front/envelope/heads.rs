@@ -189,11 +189,8 @@ mod tests {
                 out.extend(rest.concat());
                 let mut last = Vec::new();
                 let kept = response.finish(&mut last);
-                return Ok((
-                    String::from_utf8(out).unwrap(),
-                    String::from_utf8(last).unwrap(),
-                    kept,
-                ));
+                let text = |bytes| String::from_utf8(bytes).unwrap();
+                return Ok((text(out), text(last), kept));
             }
         }
         unreachable!("ended output gives a response or a fault")

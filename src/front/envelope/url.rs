@@ -33,13 +33,8 @@ pub fn child_head(
     if !head.query(buf).is_empty() {
         url = format!("{url}?{}", head.query(buf));
     }
-    Ok(request_head(
-        head,
-        buf,
-        &url,
-        server.upstream.is_some(),
-        &authorized.token_headers(head, buf),
-    ))
+    let dropped = authorized.token_headers(head, buf);
+    Ok(request_head(head, buf, &url, server.upstream.is_some(), &dropped))
 }
 
 /// Whether a segment is `..`, in any spelling that a server is known to resolve.
@@ -55,11 +50,8 @@ mod tests {
 
     #[test]
     fn a_path_climbs_however_its_dots_are_spelled() {
-        assert!(
-            ["/..", "/a/../b", "/%2E%2e/", "/.%2e%2Fb", "/..;x/b", "/..#x", "/..\\b"]
-                .into_iter()
-                .all(climbs)
-        );
+        let climbing = ["/..", "/a/../b", "/%2E%2e/", "/.%2e%2Fb", "/..;x/b", "/..#x", "/..\\b"];
+        assert!(climbing.into_iter().all(climbs));
         assert!(!["/a..b", "/...", "/./a", "/a%2eb"].into_iter().any(climbs));
     }
 }

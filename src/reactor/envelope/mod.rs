@@ -84,10 +84,8 @@ impl Envelopes {
 
     /// Forgets a child that has exited and is not needed, and returns its exit for the router.
     pub fn take_exit(&mut self, child: ChildId) -> Option<Departure> {
-        let is_done = |delegate: &Delegate| delegate.dismissed && delegate.exit.is_some();
-        self.children
-            .get(&child)
-            .is_some_and(is_done)
-            .then(|| self.children.remove(&child)?.exit)?
+        let exit = self.children.get_mut(&child).filter(|found| found.dismissed)?.exit.take()?;
+        self.children.remove(&child);
+        Some(exit)
     }
 }

@@ -51,19 +51,17 @@ impl EnvelopeRequest {
             Framing::Length(length) => Upload::Length(length),
             Framing::Chunked => Upload::Chunked(Chunked::default()),
         };
-        let (child, early, response, bytes_in, bytes_out) = Default::default();
-        let (started, moved) = (now, now);
         EnvelopeRequest {
             request,
             backend,
-            child,
+            child: None,
             upload,
-            early,
-            response,
-            started,
-            moved,
-            bytes_in,
-            bytes_out,
+            early: Vec::new(),
+            response: None,
+            started: now,
+            moved: now,
+            bytes_in: 0,
+            bytes_out: 0,
         }
     }
 
@@ -99,8 +97,8 @@ impl EnvelopeRequest {
             Flow::Ended(Err(Fault::new(reason, how.cause(child.server()))))
         };
         if !child.is_spawned() {
-            return exit
-                .map_or(Flow::Going(Step::Wait), |how| failed(Reason::Unavailable, how, child));
+            let Some(how) = exit else { return Flow::Going(Step::Wait) };
+            return failed(Reason::Unavailable, how, child);
         }
         let up = match self.upload(conn.socket(), child, &mut turn.buffers) {
             Ok(Step::Close) => return Flow::Going(Step::Close),
@@ -164,8 +162,8 @@ impl EnvelopeRequest {
         exited: bool,
         turn: &mut Turn,
     ) -> Result<(), Fault> {
-        let ((client, writer), mut piece, mut before) =
-            (conn.parts(), Vec::new(), turn.buffers.take());
+        let (client, writer) = conn.parts();
+        let (mut piece, mut before) = (Vec::new(), turn.buffers.take());
         turn.buffers.reserve(&mut piece, self.bytes_out.clamp(1, PIECE));
         child.read(&mut piece);
         let ended = child.stdout_ended() || (exited && !child.is_readable());
