@@ -36,13 +36,8 @@ impl PartialEq for Caller {
 
 impl Caller {
     pub fn anonymous() -> Arc<Caller> {
-        Arc::new(Caller {
-            name: "anonymous".into(),
-            key: String::new(),
-            named: false,
-            groups: Vec::new(),
-            credential: Credential::None,
-        })
+        let (name, key, credential) = ("anonymous".into(), String::new(), Credential::None);
+        Arc::new(Caller { name, key, named: false, groups: Vec::new(), credential })
     }
 
     #[cfg(test)]

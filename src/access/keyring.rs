@@ -30,8 +30,8 @@ impl Keyring {
     /// is the keyring in use, and a new source that cannot be read is an error.
     pub(super) fn open(source: &str, old: Option<&Keyring>) -> Result<Arc<Keyring>, String> {
         let unchanged = old.filter(|old| old.source == source && is_url(source));
-        let keys = match unchanged.map_or_else(|| read(source).map(Arc::new), |old| Ok(old.keys()))
-        {
+        let found = unchanged.map_or_else(|| read(source).map(Arc::new), |old| Ok(old.keys()));
+        let keys = match found {
             Ok(keys) => keys,
             Err(error) if old.is_none() && is_url(source) => {
                 log::warn!("{error}; JWTs get 503 until a retry succeeds");

@@ -23,11 +23,8 @@ impl HttpResponse {
 
     pub fn refusal(fault: Fault) -> HttpResponse {
         log::debug!("refused a request: {} ({})", fault.message, fault.reason);
-        HttpResponse {
-            status: fault.status,
-            reason: fault.reason,
-            ..HttpResponse::json(fault.render(None))
-        }
+        let response = HttpResponse::json(fault.render(None));
+        HttpResponse { status: fault.status, reason: fault.reason, ..response }
     }
 
     pub fn forbidden(message: impl Into<String>) -> HttpResponse {
@@ -57,12 +54,9 @@ impl Denial {
 
     /// The refusal, with the challenge of RFC 6750. `oauth` is that challenge's other parameters.
     pub(super) fn response(self, oauth: Option<String>) -> HttpResponse {
+        const NEEDED: &str = "a token is needed, as \"Authorization: Bearer TOKEN\"";
         let (reason, code, message) = match self {
-            Denial::Missing => (
-                Reason::Unauthorized,
-                None,
-                "a token is needed, as \"Authorization: Bearer TOKEN\"",
-            ),
+            Denial::Missing => (Reason::Unauthorized, None, NEEDED),
             Denial::Invalid(cause) => (Reason::Unauthorized, Some("invalid_token"), cause),
             Denial::Scope => {
                 (Reason::Forbidden, Some("insufficient_scope"), "the token lacks a --scope")

@@ -59,8 +59,8 @@ fn warnings(ServerBuilder { server, remote, .. }: &ServerBuilder) -> Vec<String>
     if let Some(url) = &remote.url {
         warnings.extend(check_remote(url, remote.ca_file.as_deref()).err());
         let via = remote.via.as_ref().map(|via| Launch { program: via.into(), ..launch.clone() });
-        warnings
-            .extend(via.and_then(|via| find_program(&via).err()).map(|why| format!("{why} (via)")));
+        let missing = via.and_then(|via| find_program(&via).err());
+        warnings.extend(missing.map(|why| format!("{why} (via)")));
     }
     let has = |word: &str| launch.args.iter().any(|arg| arg == word);
     let runs = |engine: &str| Path::new(&launch.program).ends_with(engine) || has(engine);
@@ -128,9 +128,8 @@ fn server_json(builder: &ServerBuilder) -> Map<String, Value> {
 fn masked(name: &str, mut value: Value) -> (String, Value) {
     match (name, &mut value) {
         ("env", Value::Object(env)) => {
-            env.values_mut()
-                .filter(|value| !value.is_null())
-                .for_each(|value| *value = json!(MASK));
+            let set = env.values_mut().filter(|value| !value.is_null());
+            set.for_each(|value| *value = json!(MASK));
         }
         ("jwks" | "upstream" | "public-url", Value::String(url)) => *url = mask::text(url, &[]),
         _ => {}

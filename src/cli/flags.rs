@@ -17,31 +17,21 @@ use crate::observe;
 /// Adds the flags that say what to serve, and how.
 pub fn add(command: Command) -> Command {
     let (config, builder) = (Config::new(Vec::new()), ServerBuilder::default());
+    let words = Arg::new("command")
+        .value_name("CMD")
+        .num_args(1..)
+        .last(true)
+        .value_parser(value_parser!(OsString))
+        .value_hint(ValueHint::CommandName);
+    let file = flag_with_help("config", CONFIG).value_name("FILE").action(ArgAction::Append);
+    let input = flag_with_help("input", INPUT).value_name("ID=VALUE").action(ArgAction::Append);
     command
         .args_override_self(true)
         .next_help_heading("What to serve")
-        .arg(
-            Arg::new("command")
-                .value_name("CMD")
-                .num_args(1..)
-                .last(true)
-                .value_parser(value_parser!(OsString))
-                .value_hint(ValueHint::CommandName)
-                .help("One server's program and arguments"),
-        )
-        .arg(
-            flag_with_help("config", CONFIG)
-                .value_name("FILE")
-                .value_parser(value_parser!(PathBuf))
-                .action(ArgAction::Append),
-        )
+        .arg(words.help("One server's program and arguments"))
+        .arg(file.value_parser(value_parser!(PathBuf)))
         .group(ArgGroup::new("source").args(["config", "command"]).required(true))
-        .arg(
-            flag_with_help("input", INPUT)
-                .value_name("ID=VALUE")
-                .action(ArgAction::Append)
-                .conflicts_with("command"),
-        )
+        .arg(input.conflicts_with("command"))
         .arg(flag_with_help("stdio", STDIO).action(ArgAction::SetTrue))
         .next_help_heading("Listening")
         .args(settings::GATEWAY.iter().map(|setting| flag(setting, &config)))

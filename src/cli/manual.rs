@@ -64,11 +64,10 @@ fn install(root: &Path, cli: &Command) -> Result<(), Exit> {
     for (name, page) in PAGES {
         let directory = root.join(format!("man{}", &name[name.len() - 1..]));
         let path = directory.join(name);
+        let failed = |error| format!("cannot write {}: {error} (--install)", path.display());
         std::fs::create_dir_all(directory)
             .and_then(|()| std::fs::write(&path, regenerate(page, cli)))
-            .map_err(|error| {
-                Exit::new(IO_ERROR, format!("cannot write {}: {error} (--install)", path.display()))
-            })?;
+            .map_err(|error| Exit::new(IO_ERROR, failed(error)))?;
         print(&format!("{}\n", path.display()))?;
     }
     Ok(())

@@ -58,8 +58,8 @@ impl Capabilities {
             (true, false) => Some(r#""sampling":{}"#),
             (false, false) => None,
         };
-        let elicitation = match (self.contains(Self::ELICIT_FORM), self.contains(Self::ELICIT_URL))
-        {
+        let (form, url) = (self.contains(Self::ELICIT_FORM), self.contains(Self::ELICIT_URL));
+        let elicitation = match (form, url) {
             (true, true) => Some(r#""elicitation":{"form":{},"url":{}}"#),
             (false, true) => Some(r#""elicitation":{"url":{}}"#),
             // The empty object means forms, and is the only spelling that 2025-06-18 knows.

@@ -14,13 +14,8 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(reason: Reason, message: impl Into<String>) -> Fault {
-        Fault {
-            reason,
-            status: reason.status(),
-            code: reason.code(),
-            message: message.into(),
-            data: None,
-        }
+        let (status, code) = (reason.status(), reason.code());
+        Fault { reason, status, code, message: message.into(), data: None }
     }
 
     pub fn status(self, status: u16) -> Fault {

@@ -37,11 +37,9 @@ pub fn modern_meta(initialize_params: Raw) -> Vec<u8> {
     capabilities
         .update("roots", |roots| roots.is_object().then(|| roots.edit(&[("listChanged", None)])));
 
-    let mut meta = format!(
-        r#""io.modelcontextprotocol/protocolVersion":"{}","io.modelcontextprotocol/clientCapabilities":"#,
-        Revision::MODERN
-    )
-    .into_bytes();
+    let version = format!(r#""io.modelcontextprotocol/protocolVersion":"{}""#, Revision::MODERN);
+    let mut meta = version.into_bytes();
+    meta.extend_from_slice(br#","io.modelcontextprotocol/clientCapabilities":"#);
     meta.append(&mut capabilities.into_vec());
     // `clientInfo` is optional, and a malformed one would make a modern server refuse every
     // request.

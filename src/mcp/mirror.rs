@@ -18,15 +18,11 @@ const MAX_DEPTH: usize = 32;
 
 /// The text that a header value stands for. `None` if the value is not valid.
 pub fn decode(value: &[u8]) -> Option<Cow<'_, [u8]>> {
-    match value
-        .strip_prefix(PREFIX.as_bytes())
-        .and_then(|rest| rest.strip_suffix(SUFFIX.as_bytes()))
-    {
+    let is_plain = |byte: &u8| matches!(byte, b'\t' | b' '..=b'~');
+    let rest = value.strip_prefix(PREFIX.as_bytes());
+    match rest.and_then(|rest| rest.strip_suffix(SUFFIX.as_bytes())) {
         Some(encoded) => STANDARD.decode(encoded).ok().map(Cow::Owned),
-        None => value
-            .iter()
-            .all(|byte| matches!(byte, b'\t' | b' '..=b'~'))
-            .then_some(Cow::Borrowed(value)),
+        None => value.iter().all(is_plain).then_some(Cow::Borrowed(value)),
     }
 }
 
@@ -119,11 +115,8 @@ impl Params {
         };
         for (key, property) in properties.members() {
             path.push(key.text().unwrap_or_default().into_owned());
-            if let Some(name) = property
-                .get("x-mcp-header")
-                .and_then(Raw::text)
-                .filter(|name| is_token(name.as_bytes()))
-            {
+            let name = property.get("x-mcp-header").and_then(Raw::text);
+            if let Some(name) = name.filter(|name| is_token(name.as_bytes())) {
                 self.0.push(Param { header: format!("Mcp-Param-{name}"), path: path.clone() });
             }
             self.collect_from(property, path);
@@ -144,10 +137,8 @@ impl Params {
     ) -> Result<(), Fault> {
         for param in &self.0 {
             let value = param.value(arguments);
-            let mut sent = headers
-                .iter()
-                .filter(|(name, _)| name.eq_ignore_ascii_case(&param.header))
-                .peekable();
+            let sent = headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(&param.header));
+            let mut sent = sent.peekable();
             if value.is_some() && sent.peek().is_none() {
                 return Err(mismatch(&param.header, MISSING));
             }
@@ -186,13 +177,10 @@ impl Param {
 
 /// Whether a decoded header has this value. Numbers are compared by value, so `42` matches `42.0`.
 fn header_matches(header: &[u8], value: Raw) -> bool {
-    match value.unquoted() {
-        Some(text) => *text == *header,
-        None => {
-            value.0 == header
-                || safe_number(value.0).is_some_and(|n| Some(n) == safe_number(header))
-        }
+    if let Some(text) = value.unquoted() {
+        return *text == *header;
     }
+    value.0 == header || safe_number(value.0).is_some_and(|n| Some(n) == safe_number(header))
 }
 
 /// Parses a number below 2^53 in size. From there on, different integers round to the same float.

@@ -25,9 +25,8 @@ pub fn question(method: Method, params: Raw, client: Revision, id: u64) -> Optio
             });
         }
         Method::Sampling if !client.is_modern() => {
-            changes.update("messages", |all| {
-                rewrite::map_elements(all, |one| lower_message(one, client))
-            });
+            let lower = |message: Raw| lower_message(message, client);
+            changes.update("messages", |messages| rewrite::map_elements(messages, lower));
             changes.update("tools", |tools| rewrite::map_elements(tools, content::lower_tool));
         }
         _ => {}
@@ -53,9 +52,8 @@ pub fn answer(method: Method, result: Raw, child: Revision) -> Option<Vec<u8>> {
         // This child reads one block, and only text can be joined.
         let texts = blocks.iter().map(|block| {
             let field = |key| Raw(block).get(key).and_then(Raw::text);
-            field("text").unwrap_or_else(|| {
-                format!("[{} omitted]", field("type").unwrap_or_default()).into()
-            })
+            let omitted = || format!("[{} omitted]", field("type").unwrap_or_default()).into();
+            field("text").unwrap_or_else(omitted)
         });
         Some(content::text_block(&texts.collect::<Vec<_>>().join("\n")))
     })
@@ -70,9 +68,8 @@ fn lower_message(message: Raw, client: Revision) -> Option<Vec<u8>> {
         return rewrite::map_member(message, "content", lower);
     }
     if client >= V2025_11_25 {
-        return rewrite::map_member(message, "content", |blocks| {
-            rewrite::map_elements(blocks, lower)
-        });
+        let blocks = rewrite::map_elements(content, lower)?;
+        return Some(message.edit(&[("content", Some(&blocks))]));
     }
     let role = message.get("role")?;
     let with_content =
@@ -80,11 +77,8 @@ fn lower_message(message: Raw, client: Revision) -> Option<Vec<u8>> {
     if content.is_empty() {
         return Some(with_content(&content::text_block("")));
     }
-    let split: Vec<_> = content
-        .elements()
-        .map(|block| with_content(&rewrite::or_original(lower(block), block)))
-        .collect();
-    Some(split.join(&b','))
+    let blocks = content.elements().map(|block| rewrite::or_original(lower(block), block));
+    Some(blocks.map(|block| with_content(&block)).collect::<Vec<_>>().join(&b','))
 }
 
 /// Rewrites a `oneOf` of titled constants as the `enum` and `enumNames` of 2025-06-18.

@@ -54,19 +54,17 @@ impl ServerInfo {
         fn object(value: Option<Raw>) -> Raw {
             value.filter(|value| value.is_object()).unwrap_or(Raw(b"{}"))
         }
-        let info = object(
-            result.get("_meta").and_then(|meta| meta.get(SERVER_INFO)).or(result.get("serverInfo")),
-        );
+        let modern = result.get("_meta").and_then(|meta| meta.get(SERVER_INFO));
+        let info = object(modern.or(result.get("serverInfo")));
         // A modern server need not name itself, but a legacy client must be given both fields.
         let mut server_info = ObjectEdit::new(info);
-        let [name, version] =
-            ["name", "version"].map(|key| match info.get(key).and_then(Raw::text) {
-                Some(text) => text.into_owned(),
-                None => {
-                    server_info.set(key, br#""unknown""#.to_vec());
-                    "unknown".to_owned()
-                }
-            });
+        let [name, version] = ["name", "version"].map(|key| {
+            let text = info.get(key).and_then(Raw::text);
+            if text.is_none() {
+                server_info.set(key, br#""unknown""#.to_vec());
+            }
+            text.map_or("unknown".to_owned(), String::from)
+        });
         let member =
             format!(r#""{SERVER_INFO}":{{"name":{},"version":{}}}"#, quote(&name), quote(&version));
 
@@ -139,8 +137,6 @@ fn no_common_revision(method: &str, offered: Option<Raw>) -> String {
         Some(offered) => String::from_utf8_lossy(offered.0).chars().take(200).collect(),
         None => "no revision".to_owned(),
     };
-    format!(
-        "its reply to {method} offers {offered}, and standpipe supports {}",
-        Revision::list(Revision::ALL)
-    )
+    let supported = Revision::list(Revision::ALL);
+    format!("its reply to {method} offers {offered}, and standpipe supports {supported}")
 }

@@ -64,12 +64,8 @@ impl Counters {
     fn counts_for(&mut self, method: Method) -> &mut MethodCounts {
         let known = self.methods.iter().position(|counts| counts.method == method);
         let index = known.unwrap_or_else(|| {
-            self.methods.push(MethodCounts {
-                method,
-                outcomes: Vec::new(),
-                buckets: [0; _],
-                micros: 0,
-            });
+            let zero = MethodCounts { method, outcomes: Vec::new(), buckets: [0; _], micros: 0 };
+            self.methods.push(zero);
             self.methods.len() - 1
         });
         &mut self.methods[index]

@@ -77,10 +77,10 @@ impl Direct {
         body: impl AsSendBody,
         cancel: &CancelToken,
     ) -> Result<Response, SendError> {
-        let start =
-            ureq::http::Request::builder().method(request.method.as_str()).uri(&request.url);
-        let built =
-            request.headers.iter().fold(start, |built, (name, value)| built.header(name, value));
+        let mut built = ureq::http::Request::builder().method(&*request.method).uri(&request.url);
+        for (name, value) in request.headers.iter() {
+            built = built.header(name, value);
+        }
         let request = built.body(body).map_err(|error| SendError::unsent(error.to_string()))?;
 
         let agent = self.idle.lock().pop();
@@ -170,10 +170,7 @@ fn classify(error: ureq::Error) -> SendError {
             let tls = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
             let text = error.to_string();
             match (tls, error.kind()) {
-                (Some(rustls::Error::InvalidCertificate(cause)), _) => SendError::unsent(format!(
-                    "its certificate is not trusted: {}",
-                    certificate_problem(cause)
-                )),
+                (Some(rustls::Error::InvalidCertificate(cause)), _) => untrusted(cause),
                 (Some(rustls::Error::InvalidMessage(_)), _) => SendError::maybe_sent(
                     "its reply is not TLS; should the URL begin with http://?",
                 ),
@@ -203,17 +200,17 @@ fn classify(error: ureq::Error) -> SendError {
     }
 }
 
-fn certificate_problem(cause: &CertificateError) -> String {
-    match cause {
+fn untrusted(cause: &CertificateError) -> SendError {
+    let problem = match cause {
         CertificateError::UnknownIssuer => {
-            "its issuer is unknown; name a private authority with --ca-file or SSL_CERT_FILE".into()
+            "its issuer is unknown; name a private authority with --ca-file or SSL_CERT_FILE"
         }
         // What `openssl req -x509` makes by default. rustls has no variant for it.
         CertificateError::Other(other) if format!("{other:?}").contains("CaUsedAsEndEntity") => {
             "it is an authority's, which no server may use; make a self-signed one with \
              basicConstraints=CA:FALSE"
-                .into()
         }
-        other => other.to_string(),
-    }
+        other => &other.to_string(),
+    };
+    SendError::unsent(format!("its certificate is not trusted: {problem}"))
 }

@@ -31,12 +31,10 @@ impl Settings {
     }
 
     pub fn from_args(url: &str, args: &RemoteArgs) -> Result<Settings, Error> {
-        let headers = args.header.iter().map(|text| header(text));
+        let headers: Result<_, _> = args.header.iter().map(|text| header(text)).collect();
         Ok(Settings {
             url: expand_argument(url).map_err(Error::Usage)?,
-            headers: headers
-                .collect::<Result<_, _>>()
-                .map_err(|cause| Error::Usage(format!("--header: {cause}")))?,
+            headers: headers.map_err(|cause| Error::Usage(format!("--header: {cause}")))?,
             transport: args.transport.clone(),
             ca_file: args.ca_file.clone(),
             via: args.via.clone(),

@@ -64,10 +64,8 @@ pub fn build(tool: Raw, arguments: &[Argument]) -> Result<String, String> {
 
 /// `; did you mean X?`, or nothing.
 pub fn suggest(typed: &str, known: impl Iterator<Item = String>) -> String {
-    let scored = known
-        .map(|name| (strsim::jaro_winkler(typed, &name), name))
-        .filter(|(score, _)| *score > 0.85);
-    let best = scored.max_by(|(a, _), (b, _)| a.total_cmp(b));
+    let scored = known.map(|name| (strsim::jaro_winkler(typed, &name), name));
+    let best = scored.filter(|(score, _)| *score > 0.85).max_by(|(a, _), (b, _)| a.total_cmp(b));
     best.map_or(String::new(), |(_, name)| format!("; did you mean {name}?"))
 }
 
@@ -96,20 +94,19 @@ impl<'a> Types<'a> {
         let mut branches = vec![schema];
         for at in 0..MAX_BRANCHES {
             let Some(&branch) = branches.get(at) else { break };
-            let named =
-                branch.get("type").into_iter().chain(items(branch, "type")).filter_map(Raw::text);
-            allowed.names.extend(named.map(String::from));
+            let named = branch.get("type").into_iter().chain(items(branch, "type"));
+            allowed.names.extend(named.filter_map(Raw::text).map(String::from));
             if branch.get("type").is_none() {
                 let listed = items(branch, "enum").chain(branch.get("const"));
                 allowed.names.extend(listed.map(|value| type_of(value.0).to_owned()));
             }
             allowed.items = allowed.items.or(branch.get("items"));
-            branches
-                .extend(["anyOf", "oneOf", "allOf"].into_iter().flat_map(|key| items(branch, key)));
-            let path = show(branch, "$ref");
-            branches.extend(
-                path.strip_prefix("#/").and_then(|path| path.split('/').try_fold(root, Raw::get)),
-            );
+            for union in ["anyOf", "oneOf", "allOf"] {
+                branches.extend(items(branch, union));
+            }
+            if let Some(path) = show(branch, "$ref").strip_prefix("#/") {
+                branches.extend(path.split('/').try_fold(root, Raw::get));
+            }
         }
         allowed.names.sort();
         allowed.names.dedup();
@@ -117,9 +114,7 @@ impl<'a> Types<'a> {
     }
 
     fn allows(&self, name: &str) -> bool {
-        self.names
-            .iter()
-            .any(|allowed| allowed == name || (allowed == "number" && name == "integer"))
+        self.names.iter().any(|own| own == name || (own == "number" && name == "integer"))
     }
 
     fn convert(&self, argument: &Argument) -> Result<String, String> {
@@ -127,12 +122,9 @@ impl<'a> Types<'a> {
         let fits = |name| {
             self.allows(name) && name != "string" && !(name == "null" && self.allows("string"))
         };
+        let unchecked = argument.literal || self.names.is_empty();
         match json(argument.value) {
-            Some(text)
-                if argument.literal || self.names.is_empty() || fits(type_of(text.as_bytes())) =>
-            {
-                Ok(text)
-            }
+            Some(text) if unchecked || fits(type_of(text.as_bytes())) => Ok(text),
             _ if self.names.is_empty() || self.allows("string") => Ok(quote(argument.value)),
             _ => Err(format!("must be of type {}", self.names.join(" or "))),
         }

@@ -47,9 +47,8 @@ fn complete(peer: &mut Peer, params: Raw) -> Result<Vec<u8>, Error> {
         }
         let questions = Raw(&result).get("inputRequests").into_iter().flat_map(Raw::members);
         if let Some(method) = questions.map(|(_, question)| show(question, "method")).next() {
-            return Err(Error::Refused(format!(
-                "the tool asks for {method}, and call answers no questions"
-            )));
+            let message = format!("the tool asks for {method}, and call answers no questions");
+            return Err(Error::Refused(message));
         }
         state = Raw(&result).get("requestState").map(|state| state.0.to_vec());
     }

@@ -9,11 +9,10 @@ use crate::wire::Raw;
 pub fn print(text: impl AsRef<[u8]>) -> Result<(), Error> {
     let (text, mut stdout) = (text.as_ref(), std::io::stdout().lock());
     let end: &[u8] = if text.ends_with(b"\n") { b"" } else { b"\n" };
-    stdout.write_all(text).and_then(|()| stdout.write_all(end)).map_err(|error| {
-        match error.kind() {
-            ErrorKind::BrokenPipe => Error::Interrupted(signal_hook::consts::SIGPIPE),
-            _ => Error::Output(error),
-        }
+    let written = stdout.write_all(text).and_then(|()| stdout.write_all(end));
+    written.map_err(|error| match error.kind() {
+        ErrorKind::BrokenPipe => Error::Interrupted(signal_hook::consts::SIGPIPE),
+        _ => Error::Output(error),
     })
 }
 

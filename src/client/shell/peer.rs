@@ -75,11 +75,9 @@ impl Peer {
         if let Some(handshake) = discovered.as_ref().and_then(modern_handshake) {
             return Ok(handshake);
         }
-        let listed = discovered
-            .as_ref()
-            .and_then(|reply| handshake::pick(listed_revisions(reply.message())?));
-        let revision =
-            listed.filter(|revision| !revision.is_modern()).unwrap_or(Revision::NEWEST_LEGACY);
+        let listed = discovered.as_ref().and_then(|reply| listed_revisions(reply.message()));
+        let legacy = listed.and_then(handshake::pick).filter(|revision| !revision.is_modern());
+        let revision = legacy.unwrap_or(Revision::NEWEST_LEGACY);
         let params = handshake::initialize_params(revision, Capabilities::NONE);
         self.stdio.send(handshake::initialize(INITIALIZE, &params));
 
@@ -87,16 +85,13 @@ impl Peer {
         let mut refusal = None;
         while probing || refusal.is_none() {
             match self.wait(if refusal.is_some() { PROBE_WAIT } else { self.timeout })? {
-                Outcome::Reply(INITIALIZE, reply) => {
-                    match result_of(Method::Initialize.as_str(), &reply) {
-                        Ok(result) => {
-                            let info = ServerInfo::from_initialize(Raw(&result))
-                                .map_err(Error::Unavailable)?;
-                            return Ok(Handshake { info, result });
-                        }
-                        Err(error) => refusal = Some(error),
+                Outcome::Reply(INITIALIZE, reply) => match result_of("initialize", &reply) {
+                    Ok(result) => {
+                        let info = ServerInfo::from_initialize(Raw(&result));
+                        return Ok(Handshake { info: info.map_err(Error::Unavailable)?, result });
                     }
-                }
+                    Err(error) => refusal = Some(error),
+                },
                 Outcome::Reply(_, reply) => (discovered, probing) = (Some(reply), false),
                 Outcome::Exited(_) if probing && refusal.is_none() => {
                     self.restart()?;
@@ -239,8 +234,7 @@ fn result_of(method: &str, reply: &OwnedMessage) -> Result<Vec<u8>, Error> {
     if ours.is_some_and(|reason| reason.code() > -32000 || data.get("status").is_some()) {
         return Err(Error::Unavailable(text));
     }
-    let supported = data
-        .get("supported")
-        .map_or(String::new(), |_| format!("; it supports {}", show(data, "supported")));
+    let supported = data.get("supported").map(|_| show(data, "supported"));
+    let supported = supported.map_or(String::new(), |list| format!("; it supports {list}"));
     Err(Error::Refused(format!("{method}: {text} (error {code}){supported}")))
 }

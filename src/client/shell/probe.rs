@@ -25,11 +25,8 @@ pub fn probe(args: ProbeArgs) -> Result<(), Error> {
     };
     let mut report = summary(&handshake, &transport);
     for (capability, method, key) in LISTS {
-        let listed = if handshake.info.has(&[capability]) {
-            peer.list(method, key)
-        } else {
-            Ok(b"[]".to_vec())
-        };
+        let is_offered = handshake.info.has(&[capability]);
+        let listed = if is_offered { peer.list(method, key) } else { Ok(b"[]".to_vec()) };
         match listed {
             Ok(list) => report = Raw(&report).edit(&[(key, Some(&list))]),
             // Many servers offer resources and do not implement templates.

@@ -29,11 +29,8 @@ struct Logger {
 /// Starts the log. A second call changes only the level.
 pub fn init(level: LevelFilter, format: LogFormat) {
     log::set_max_level(level);
-    let logger = LOGGER.get_or_init(|| Logger {
-        format,
-        queue: Queue::default(),
-        has_writer: OnceLock::new(),
-    });
+    let new = || Logger { format, queue: Queue::default(), has_writer: OnceLock::new() };
+    let logger = LOGGER.get_or_init(new);
     logger.has_writer.get_or_init(|| {
         let _ = log::set_logger(logger);
         let writer = move || {
