@@ -17,7 +17,7 @@ use crate::route::Sink;
 use http::{Page, Received, Request, Route};
 
 /// What an HTTP request leads to.
-pub enum Served {
+pub enum Handled {
     Respond(HttpResponse),
     /// The response comes through the request's exchange, or has already come.
     Pending,
@@ -26,7 +26,7 @@ pub enum Served {
 }
 
 /// Gives a whole HTTP request to its transport. An envelope's is streamed, and never comes here.
-pub fn serve(gateway: &mut Gateway, sink: Sink, request: &Request, bytes: &mut [u8]) -> Served {
+pub fn serve(gateway: &mut Gateway, sink: Sink, request: &Request, bytes: &mut [u8]) -> Handled {
     let (head, body) = bytes.split_at_mut(request.head.len);
     let received = Received { request, head, sink };
     let response = match request.route {
@@ -37,11 +37,11 @@ pub fn serve(gateway: &mut Gateway, sink: Sink, request: &Request, bytes: &mut [
             if let Some(exchange) = gateway.io.exchange(sink) {
                 exchange.survives_half_close = true;
             }
-            return Served::Stats(Page::new(request));
+            return Handled::Stats(Page::new(request));
         }
         Route::Healthz | Route::Readyz | Route::Envelope => {
             Some(http::readiness(gateway.router.plan(), request, gateway.draining))
         }
     };
-    response.map_or(Served::Pending, Served::Respond)
+    response.map_or(Handled::Pending, Handled::Respond)
 }

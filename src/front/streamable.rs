@@ -6,7 +6,7 @@ use super::http::{Received, StreamItem, refusal};
 use super::message::{request_id, scan};
 use crate::access::HttpResponse;
 use crate::mcp::{Method, Transport};
-use crate::route::{Accepted, Client, Mirror};
+use crate::route::{Accepted, Client, McpHeaders};
 use crate::wire::http::{Head, Header, Verb};
 use crate::wire::{Field, Fields};
 
@@ -46,13 +46,13 @@ fn post(gateway: &mut Gateway, received: Received, body: &mut [u8]) -> Option<Ht
     }
 
     let header = |name| request.head.get(head, name);
-    let mirror = Mirror {
+    let headers = McpHeaders {
         version: header(Header::ProtocolVersion),
         method: header(Header::McpMethod),
         name: header(Header::McpName),
         params: &|| param_headers(&request.head, head),
     };
-    let client = Client { streams, mirror: Some(mirror), ..client };
+    let client = Client { streams, headers: Some(headers), ..client };
     match gateway.submit(&client, message) {
         Ok(Accepted::Pending(handle)) => {
             gateway.io.exchange(client.sink)?.handle = Some(handle);

@@ -29,7 +29,7 @@ pub fn begin(key: Key, request: Request, router: &mut Router, io: &mut Io) -> St
             };
             io.envelopes.remove_request(key);
             if let Some(conn) = io.conns.get(key) {
-                conn.parts().1.close();
+                conn.close_after_response();
             }
             io.conns.respond(key, &refusal(fault, None), &mut io.turn);
         }

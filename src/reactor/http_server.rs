@@ -9,7 +9,7 @@ use super::outbox::{Io, Stage};
 use super::source::Source;
 use super::stats::StatsRequest;
 use crate::front::http::{Admission, Request};
-use crate::front::{self, Served};
+use crate::front::{self, Handled};
 use crate::mcp::{Fault, Reason};
 use crate::route::{Outbox, Router, ToClient};
 
@@ -67,7 +67,7 @@ impl HttpServer {
     /// From now on, every response closes its connection.
     pub fn drain(&mut self, io: &mut Io) {
         self.admission.drain();
-        io.conns.iter().for_each(|(_, conn)| conn.parts().1.close());
+        io.conns.iter().for_each(|(_, conn)| conn.close_after_response());
     }
 
     /// Goes over to the router's plan, and ends the streams whose tokens the reload has revoked.
@@ -118,16 +118,16 @@ fn serve(key: Key, request: &Request, len: usize, router: &mut Router, io: &mut 
     let (mut input, start) = conn.socket().take_input();
     let end = start + len;
     io.turn.buffers.offer(&input, end);
-    let served = front::serve(&mut io.gateway(router), sink, request, &mut input[start..end]);
+    let handled = front::serve(&mut io.gateway(router), sink, request, &mut input[start..end]);
     let used = if io.turn.buffers.end_offer(&mut input, end) { PADDING } else { end };
     let Some(conn) = io.conns.get(key) else { return false };
     let socket = conn.socket();
     socket.restore_input(input, used, &mut io.turn.buffers);
     let has_more = socket.has_hung_up() || socket.is_broken() || conn.exchange().is_none();
-    match served {
-        Served::Respond(response) => return io.conns.respond(key, &response, &mut io.turn),
-        Served::Pending => {}
-        Served::Stats(page) => {
+    match handled {
+        Handled::Respond(response) => return io.conns.respond(key, &response, &mut io.turn),
+        Handled::Pending => {}
+        Handled::Stats(page) => {
             let (origin, report) = (io.loop_id, Default::default());
             pass_stats_on(Box::new(StatsRequest { origin, sink, page, report }), io);
         }

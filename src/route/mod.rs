@@ -30,7 +30,7 @@ pub use client::{Credentials, Identity, TenantEnv};
 use context::{Cx, LocalFrontend, LocalPools};
 pub use context::{Outbox, Reply, Stop, ToClient};
 pub use faults::draining;
-pub use frontend::{Accepted, Client, Handle, Mirror};
+pub use frontend::{Accepted, Client, Handle, McpHeaders};
 use ids::{
     BatchId, CallId, Map, Owner, PoolAddress, PoolKey, QuestionId, RequestId, RoundId, ServerId,
     Tenant,

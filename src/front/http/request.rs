@@ -107,7 +107,7 @@ impl<'a> Received<'a> {
     pub fn client(self, transport: Transport) -> Client<'a> {
         let Received { request: Request { endpoint, identity, .. }, head, sink } = self;
         let (endpoint, session) = (*endpoint, self.request.session(head));
-        Client { endpoint, transport, identity, session, sink, streams: true, mirror: None }
+        Client { endpoint, transport, identity, session, sink, streams: true, headers: None }
     }
 }
 

@@ -29,7 +29,7 @@ pub struct Session {
 
 fn client<'a>(endpoint: EndpointId, identity: &'a Identity, id: Option<&'a str>) -> Client<'a> {
     let (transport, session) = (Transport::Stdio, id.map(str::as_bytes));
-    Client { endpoint, transport, identity, session, sink: STDOUT, streams: true, mirror: None }
+    Client { endpoint, transport, identity, session, sink: STDOUT, streams: true, headers: None }
 }
 
 impl Session {

@@ -101,6 +101,10 @@ impl Conn {
         (&mut self.socket, &mut self.writer)
     }
 
+    pub fn close_after_response(&mut self) {
+        self.writer.close();
+    }
+
     pub fn exchange(&mut self) -> Option<&mut Exchange> {
         if let Phase::Exchange(exchange) = &mut self.phase { Some(exchange) } else { None }
     }

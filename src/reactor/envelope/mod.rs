@@ -15,11 +15,11 @@ use crate::route::{ChildId, Departure};
 pub struct Envelopes {
     /// By connection.
     requests: HashMap<Key, EnvelopeRequest>,
-    children: HashMap<ChildId, Delegate>,
+    children: HashMap<ChildId, EnvelopeChild>,
 }
 
 #[derive(Default)]
-struct Delegate {
+struct EnvelopeChild {
     client: Option<Key>,
     /// Its exit, which the router is not told of while its output may still be needed.
     exit: Option<Departure>,
@@ -28,7 +28,7 @@ struct Delegate {
 
 impl Envelopes {
     pub fn add_child(&mut self, child: ChildId) {
-        self.children.insert(child, Delegate::default());
+        self.children.insert(child, EnvelopeChild::default());
     }
 
     pub fn has_child(&self, child: ChildId) -> bool {
@@ -59,27 +59,27 @@ impl Envelopes {
     }
 
     pub fn assign(&mut self, child: ChildId, key: Key, turn: &mut Turn) {
-        self.children.entry(child).and_modify(|delegate| delegate.client = Some(key));
+        self.children.entry(child).and_modify(|each| each.client = Some(key));
         self.requests.entry(key).and_modify(|request| request.assign(child, turn.now));
         turn.revisit(Source::Conn(key));
     }
 
     /// Nobody needs the child or its output. Returns whether it still runs, and must be killed.
     pub fn dismiss(&mut self, child: ChildId, turn: &mut Turn) -> bool {
-        let Some(delegate) = self.children.get_mut(&child) else { return false };
-        (delegate.client, delegate.dismissed) = (None, true);
-        if delegate.exit.is_some() {
+        let Some(found) = self.children.get_mut(&child) else { return false };
+        (found.client, found.dismissed) = (None, true);
+        if found.exit.is_some() {
             turn.revisit(Source::Stdout(child));
         }
-        delegate.exit.is_none()
+        found.exit.is_none()
     }
 
     /// What a spare wrote before it exited 0 is the response to the next request, so it is kept.
     pub fn child_exited(&mut self, child: ChildId, how: Departure, has_output: bool) {
-        let Some(delegate) = self.children.get_mut(&child) else { return };
+        let Some(found) = self.children.get_mut(&child) else { return };
         let has_responded = has_output && matches!(how, Departure::Exited { code: Some(0), .. });
-        delegate.dismissed |= delegate.client.is_none() && !has_responded;
-        delegate.exit = Some(how);
+        found.dismissed |= found.client.is_none() && !has_responded;
+        found.exit = Some(how);
     }
 
     /// Forgets a child that has exited and is not needed, and returns its exit for the router.

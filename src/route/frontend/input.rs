@@ -16,7 +16,7 @@ pub struct Client<'a> {
     /// Whether the sink can carry events as well as a reply.
     pub streams: bool,
     /// `None` where the transport has no headers.
-    pub mirror: Option<Mirror<'a>>,
+    pub headers: Option<McpHeaders<'a>>,
 }
 
 /// The `Mcp-Param-*` headers, by lower-case name.
@@ -24,7 +24,7 @@ pub type ParamHeaders = Vec<(String, Vec<u8>)>;
 
 /// The headers that mirror a request's body.
 #[derive(Clone, Copy)]
-pub struct Mirror<'a> {
+pub struct McpHeaders<'a> {
     pub version: Option<&'a [u8]>,
     pub method: Option<&'a [u8]>,
     pub name: Option<&'a [u8]>,

@@ -22,7 +22,7 @@ use call::{Call, ParamSource, ReplyTo, Request, SavedRequest};
 use calls::Calls;
 use catalog::Catalog;
 use input::Incoming;
-pub use input::{Accepted, Client, Handle, Mirror};
+pub use input::{Accepted, Client, Handle, McpHeaders};
 use policy::Grant;
 use sessions::{Audience, Sessions, signed_id};
 use target::{Decision, Target};
@@ -139,7 +139,7 @@ impl Frontend {
     fn accept_call(&mut self, incoming: Incoming, cx: &mut Cx) -> Result<CallId, Fault> {
         let (call, context) = begin::begin_call(incoming, &mut self.sessions, cx)?;
         let (Incoming { client, message, .. }, id) = (incoming, call.id);
-        let params = client.mirror.filter(|_| call.revision.is_modern()).map(|all| all.params);
+        let params = client.headers.filter(|_| call.revision.is_modern()).map(|all| all.params);
         match context {
             Ok(context) => self.dispatch_call(call, context, message, params, cx),
             Err(fault) => self.calls.refuse(&call, &fault, &mut self.sessions, cx),

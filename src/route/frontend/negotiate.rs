@@ -71,7 +71,7 @@ pub fn modern(call: CallId, incoming: Incoming, plan: &Plan) -> Result<ClientCon
     let version = version.ok_or_else(|| missing("protocolVersion"))?;
     let capabilities = message.get(Field::ClientCapabilities).filter(|all| all.is_object());
     let capabilities = capabilities.ok_or_else(|| missing("clientCapabilities"))?;
-    if let Some(headers) = client.mirror {
+    if let Some(headers) = client.headers {
         mirror::check(message, method, headers.version, headers.method, headers.name)?;
     }
     let revision = Revision::parse(&version)
@@ -109,7 +109,7 @@ pub fn legacy(
     sessions: &mut Sessions,
     cx: &mut Cx,
 ) -> Result<ClientContext, Fault> {
-    let stated = client.mirror.and_then(|headers| headers.version);
+    let stated = client.headers.and_then(|headers| headers.version);
     if method == Method::Initialize {
         let profile = initialize(client, message, cx.plan)?;
         match id.and_then(|id| sessions.get(id)) {

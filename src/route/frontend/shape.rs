@@ -48,7 +48,7 @@ pub fn is_notification(message: Message) -> bool {
 pub fn is_modern(client: &Client, message: Message, method: Option<Method>) -> bool {
     let has_session = client.session.is_some() && client.transport == Transport::Http;
     let in_body = |version: Raw| Revision::parse(&version.unquoted()?);
-    let in_header = || Revision::parse(client.mirror?.version?);
+    let in_header = || Revision::parse(client.headers?.version?);
     match message.get(Field::ProtocolVersion) {
         Some(version) => !has_session || in_body(version).is_none_or(Revision::is_modern),
         None if matches!(method, Some(Method::Discover | Method::Listen)) => true,

@@ -31,7 +31,7 @@ pub struct EnvelopeOutcome {
 pub struct EnvelopePool {
     backend: Arc<Backend>,
     /// All of its children, until each has been reaped and its output read.
-    delegates: BTreeMap<ChildId, Delegate>,
+    children: BTreeMap<ChildId, EnvelopeChild>,
     /// Those that wait for a request, oldest first.
     spares: VecDeque<ChildId>,
     queue: VecDeque<(Sink, TenantEnv)>,
@@ -42,7 +42,7 @@ pub struct EnvelopePool {
     stopped: bool,
 }
 
-struct Delegate {
+struct EnvelopeChild {
     pid: Option<u32>,
     born: Instant,
     role: Role,
@@ -59,8 +59,8 @@ impl EnvelopePool {
     pub fn new(backend: Arc<Backend>, now: Instant) -> EnvelopePool {
         let (activity, restarts) =
             (Activity::new(!backend.spec.lazy, now), RestartPolicy::new(Mode::Shared, now));
-        let (delegates, spares, queue, failing, stopped) = Default::default();
-        EnvelopePool { backend, delegates, spares, queue, activity, restarts, failing, stopped }
+        let (children, spares, queue, failing, stopped) = Default::default();
+        EnvelopePool { backend, children, spares, queue, activity, restarts, failing, stopped }
     }
 
     pub fn slug(&self) -> &str {
@@ -72,19 +72,19 @@ impl EnvelopePool {
     }
 
     pub fn has_child(&self, child: ChildId) -> bool {
-        self.delegates.contains_key(&child)
+        self.children.contains_key(&child)
     }
 
     pub fn is_finished(&self) -> bool {
-        self.activity.is_retired() && self.delegates.is_empty() && self.queue.is_empty()
+        self.activity.is_retired() && self.children.is_empty() && self.queue.is_empty()
     }
 
     fn has_free_child(&self) -> bool {
-        !self.spares.is_empty() || self.delegates.len() < self.backend.spec.max_children
+        !self.spares.is_empty() || self.children.len() < self.backend.spec.max_children
     }
 
     pub fn submit(&mut self, sink: Sink, env: TenantEnv, now: Instant) -> Result<(), Fault> {
-        let (children, queued) = (self.delegates.len(), self.queue.len());
+        let (children, queued) = (self.children.len(), self.queue.len());
         if !self.has_free_child() && queued >= self.backend.spec.max_queue {
             let cause = format!(
                 "all {children} children are in use (max-children), and {queued} requests wait \
@@ -111,12 +111,12 @@ impl EnvelopePool {
     }
 
     pub fn child_spawned(&mut self, child: ChildId, pid: u32) {
-        self.delegates.entry(child).and_modify(|delegate| delegate.pid = Some(pid));
+        self.children.entry(child).and_modify(|each| each.pid = Some(pid));
     }
 
     /// The reactor holds this back while the child's output may still be some request's response.
     pub fn child_departed(&mut self, child: ChildId, how: &Departure, cx: &mut Cx) {
-        if let Some(Delegate { pid, born, role: Role::Spare }) = self.delegates.remove(&child) {
+        if let Some(EnvelopeChild { pid, born, role: Role::Spare }) = self.children.remove(&child) {
             let cause = how.cause(&self.backend.spec);
             log::warn!("server {:?}: before any request, {cause}", self.backend.spec.name);
             self.spares.retain(|&spare| spare != child);
@@ -144,17 +144,17 @@ impl EnvelopePool {
             && let Some((sink, env)) = self.queue.pop_front()
         {
             let child = self.spares.pop_front().unwrap_or_else(|| self.spawn(&env, cx));
-            self.delegates.entry(child).and_modify(|delegate| delegate.role = Role::Serving);
+            self.children.entry(child).and_modify(|each| each.role = Role::Serving);
             cx.out.assign_child(child, sink);
         }
         let spec = self.backend.spec.clone();
-        let in_use = || self.delegates.values().any(|delegate| delegate.role == Role::Serving);
+        let in_use = || self.children.values().any(|each| each.role == Role::Serving);
         self.activity.sleep_if_idle(&spec, None, in_use, cx);
         // A tenant's child cannot start before its variables are known.
         let starts_ahead = self.activity.is_awake() && !has_tenants(&spec);
         let wanted = if starts_ahead && !self.activity.is_retired() { spec.pool } else { 0 };
         while self.spares.len() < wanted
-            && self.delegates.len() < spec.max_children
+            && self.children.len() < spec.max_children
             && self.restarts.may_start(cx)
         {
             let child = self.spawn(&None, cx);
@@ -163,26 +163,27 @@ impl EnvelopePool {
         for child in self.spares.split_off(wanted.min(self.spares.len())) {
             self.kill(child, cx);
         }
-        let mut spares = self.spares.iter().filter_map(|child| self.delegates.get(child));
-        let has_started = |spare: &Delegate| cx.is_due(spare.born + STARTED) && spare.pid.is_some();
+        let mut spares = self.spares.iter().filter_map(|child| self.children.get(child));
+        let has_started =
+            |spare: &EnvelopeChild| cx.is_due(spare.born + STARTED) && spare.pid.is_some();
         self.failing = self.failing && wanted > 0 && !spares.any(has_started);
         self.backend.shards[0].publish(if self.failing { Health::Down } else { Health::Asleep });
     }
 
     fn spawn(&mut self, env: &TenantEnv, cx: &mut Cx) -> ChildId {
         let child = cx.new_id();
-        self.delegates.insert(child, Delegate { pid: None, born: cx.now, role: Role::Spare });
+        self.children.insert(child, EnvelopeChild { pid: None, born: cx.now, role: Role::Spare });
         cx.out.spawn_child(child, &self.backend.spec, env);
         child
     }
 
     fn kill(&mut self, child: ChildId, cx: &mut Cx) {
-        self.delegates.entry(child).and_modify(|delegate| delegate.role = Role::Killed);
+        self.children.entry(child).and_modify(|each| each.role = Role::Killed);
         cx.out.stop_child(child, Stop::Kill);
     }
 
     pub fn report(&self, report: &mut ServerReport, now: Instant) {
-        for &Delegate { pid, born, role } in self.delegates.values() {
+        for &EnvelopeChild { pid, born, role } in self.children.values() {
             let state = match pid {
                 _ if role == Role::Killed => ChildState::Stopping,
                 Some(_) => ChildState::Ready,
@@ -192,7 +193,7 @@ impl EnvelopePool {
             report.children.push(ChildReport { pid, state, in_flight, uptime: now - born });
             report.in_flight += in_flight;
         }
-        if self.delegates.is_empty() && self.restarts.is_backing_off(now) {
+        if self.children.is_empty() && self.restarts.is_backing_off(now) {
             report.children.push(waiting_child());
         }
         report.queued += self.queue.len();

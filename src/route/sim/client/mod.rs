@@ -6,7 +6,7 @@ use super::ledger::{Call, Invariant, Pipe, nonces, progress_token};
 use super::world::{Sent, World};
 use crate::config::Mode;
 use crate::mcp::{Fault, Method, Revision, Transport};
-use crate::route::{Accepted, Client, EndpointId, Identity, Mirror, Routing, Sink, session_id};
+use crate::route::{Accepted, Client, EndpointId, Identity, McpHeaders, Routing, Sink, session_id};
 use crate::wire::{Field, OwnedMessage, Raw};
 
 /// One client, for the life of at most one session.
@@ -81,7 +81,7 @@ impl World {
             (self.users[user].identity.clone(), self.users[user].session.clone());
         let call =
             call.map(|call| (self.ledger.calls[call].method, self.ledger.calls[call].name.clone()));
-        let mirror = Mirror {
+        let headers = McpHeaders {
             version: Some(revision.as_str().as_bytes()),
             method: call.as_ref().map(|(method, _)| method.as_str().as_bytes()),
             name: call.as_ref().map(|(_, name)| name.as_bytes()),
@@ -94,7 +94,7 @@ impl World {
             session: session.as_deref().map(str::as_bytes),
             sink: Sink(pipe as u64),
             streams: transport != Transport::Http || !self.one_in(12),
-            mirror: (transport == Transport::Http).then_some(mirror),
+            headers: (transport == Transport::Http).then_some(headers),
         };
         if !self.has_route(pipe) || !self.routers[loop_id].plan().knows(endpoint) {
             return None;
