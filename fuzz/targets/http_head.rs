@@ -1,12 +1,12 @@
-//! A request's head reads the same however it arrives. Its list of headers is httparse's, and its
-//! framing and routed headers agree with that list.
+//! A request's head reads the same however it arrives and whichever head came before it. Its list
+//! of headers is httparse's, and its framing and routed headers agree with that list.
 #![no_main]
 
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/wire/mod.rs"]
 mod wire;
 
-use wire::http::{Framing, Head, Header};
+use wire::http::{Framing, Head, Header, LastHead};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     check(input);
@@ -16,6 +16,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn check(buf: &[u8]) {
+    let mut last = LastHead::default();
+    last.parse(b"POST / HTTP/1.1\r\nContent-Length: 12\r\n\r\n", 0).unwrap();
+    assert_eq!(last.parse(buf, 0), Head::parse(buf, 0));
+
     let slowly = (1..=buf.len()).find_map(|len| Head::parse(&buf[..len], len - 1).transpose());
     let head = match Head::parse(buf, 0) {
         Ok(Some(head)) => head,

@@ -71,7 +71,7 @@ class Entry:
         return statistics.median(self.all(figure))
 
 
-def _costed(gateway: Gateway, load: Callable[[], Figures]) -> Figures:
+def costed(gateway: Gateway, load: Callable[[], Figures]) -> Figures:
     pids = gateway.own()
     before = proc.cpu_seconds(pids)
     figures = load()
@@ -96,7 +96,7 @@ def under_wrk(
     requests = plan or session_plan(bench, gateway.target)
 
     def turn(seconds: int) -> Figures:
-        return _costed(gateway, lambda: wrk(gateway.target, requests, connections, seconds))
+        return costed(gateway, lambda: wrk(gateway.target, requests, connections, seconds))
 
     return Entry(name or gateway.name, gateway, turn)
 
@@ -112,7 +112,7 @@ def under_load(
 ) -> Entry:
     def turn(seconds: int) -> Figures:
         with connected(bench, gateway.target, plan, connections, rotate) as order:
-            return _costed(gateway, lambda: order(seconds=seconds, **terms))
+            return costed(gateway, lambda: order(seconds=seconds, **terms))
 
     return Entry(name or gateway.name, gateway, turn)
 

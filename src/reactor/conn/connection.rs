@@ -17,7 +17,7 @@ use crate::mcp::Fault;
 use crate::reactor::io::Socket;
 use crate::reactor::turn::Turn;
 use crate::route::{Reply, Sink};
-use crate::wire::http::{Chunked, Framing, Head};
+use crate::wire::http::{Chunked, Framing, LastHead};
 
 const MIN_READ: usize = 4096;
 /// Decoding chunks moves the bytes behind them, so only this many may be pipelined there.
@@ -38,6 +38,7 @@ pub struct Conn {
     permit: ConnPermit,
     phase: Phase,
     writer: ResponseWriter,
+    last_head: LastHead,
     /// It has had no response yet.
     fresh: bool,
     /// What its phase's deadline counts from.
@@ -89,8 +90,8 @@ impl Conn {
         now: Instant,
     ) -> Conn {
         let (socket, phase) = (BufferedSocket::new(socket, now), Phase::Head(0));
-        let writer = ResponseWriter::default();
-        Conn { socket, peer, loopback, permit, phase, writer, fresh: true, since: now }
+        let (writer, last_head) = Default::default();
+        Conn { socket, peer, loopback, permit, phase, writer, last_head, fresh: true, since: now }
     }
 
     pub fn socket(&mut self) -> &mut BufferedSocket {
@@ -174,7 +175,7 @@ impl Conn {
             }
         }
         let buf = self.socket.unread();
-        let head = match Head::parse(buf, seen) {
+        let head = match self.last_head.parse(buf, seen) {
             Ok(Some(head)) => head,
             Ok(None) => {
                 self.phase = Phase::Head(buf.len());

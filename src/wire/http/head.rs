@@ -62,9 +62,11 @@ pub struct Head {
     pub expect_continue: bool,
     /// There is a `Forwarded` or an `X-Forwarded-*` header.
     pub forwarded: bool,
-    path: Span,
+    pub(super) path: Span,
+    /// Where the value of Content-Length lies. The span ends at 0 if there is none.
+    pub(super) length: Span,
     /// The values, indexed by [`Header`]. A span that ends at 0 means that the header is absent.
-    known: [Span; KNOWN_HEADERS],
+    pub(super) known: [Span; KNOWN_HEADERS],
 }
 
 impl Head {
@@ -191,7 +193,7 @@ fn interpret(request: &Request, buf: &[u8]) -> Result<Option<Head>, HttpError> {
     let Some((authority, path)) = split_target(verb, target) else {
         return refuse(400, "the request's target is neither a path nor an http URL");
     };
-    let mut known = [Span::default(); KNOWN_HEADERS];
+    let (mut known, mut length) = ([Span::default(); KNOWN_HEADERS], Span::default());
     let (mut framing, mut close, mut keep) = (None, false, http11);
     let (mut expect_continue, mut forwarded) = (false, false);
     for &httparse::Header { name, value } in request.headers.iter() {
@@ -205,7 +207,7 @@ fn interpret(request: &Request, buf: &[u8]) -> Result<Option<Head>, HttpError> {
                 return refuse(400, "more than one Content-Length or Transfer-Encoding is given");
             }
             Kind::ContentLength => match Raw(value).as_u64().filter(|length| length >> 60 == 0) {
-                Some(count) => framing = Some(Framing::Length(count)),
+                Some(count) => (framing, length) = (Some(Framing::Length(count)), span(value)),
                 None if !value.is_empty() && value.iter().all(u8::is_ascii_digit) => {
                     return refuse(413, "Content-Length is too large");
                 }
@@ -252,6 +254,7 @@ fn interpret(request: &Request, buf: &[u8]) -> Result<Option<Head>, HttpError> {
         expect_continue,
         forwarded,
         path: span(path),
+        length,
         known,
     }))
 }

@@ -4,10 +4,12 @@
 mod charset;
 mod chunked;
 mod head;
+mod last_head;
 mod status;
 
 pub use charset::{is_token, is_value_byte};
 pub use chunked::Chunked;
 pub use head::{Framing, Head, Header, MAX_HEAD, Verb};
 
+pub use last_head::LastHead;
 pub use status::{HttpError, phrase};
