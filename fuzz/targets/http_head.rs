@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 fn check(buf: &[u8]) {
     let mut last = LastHead::default();
     last.parse(b"POST / HTTP/1.1\r\nContent-Length: 12\r\n\r\n", 0).unwrap();
-    assert_eq!(last.parse(buf, 0), Head::parse(buf, 0));
+    assert_eq!(last.parse(buf, 0).map(Option::<&Head>::cloned), Head::parse(buf, 0));
 
     let slowly = (1..=buf.len()).find_map(|len| Head::parse(&buf[..len], len - 1).transpose());
     let head = match Head::parse(buf, 0) {

@@ -186,14 +186,14 @@ impl Conn {
                 return self.refuse(malformed(error));
             }
         };
-        self.writer = ResponseWriter::new(&head);
+        self.writer = ResponseWriter::new(head);
 
         let whole = match head.framing {
             Framing::Length(length) => Some(head.len + length as usize).filter(|&n| n <= buf.len()),
             Framing::Chunked => None,
         };
         let (peer, loopback, tls) = (self.peer, self.loopback, self.socket.raw().is_tls());
-        let info = RequestInfo { head: &head, buf, peer, loopback, tls };
+        let info = RequestInfo { head, buf, peer, loopback, tls };
         let admitted = admission.admit(&info, self.permit.is_excess(), &mut self.writer, turn.now);
         let request = match admitted {
             Ok(request) => request,

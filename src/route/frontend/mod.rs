@@ -196,10 +196,10 @@ impl Frontend {
         let (id, method, resume) = (call.id, call.method, pin.map(|pin| pin.resume));
         (call.server, call.pool) = (server, Some(pool));
         call.filter = grant.filters_reply.then(|| grant.backend.spec.clone());
-        self.calls.insert(call);
         let request = rewritten.map_or(CowMessage::Borrowed(message), CowMessage::Owned);
-        let call = PoolCall { id, request, method, client, rename, resume, internal: false };
-        cx.pass_call(pool, call);
+        let passed = PoolCall { id, request, method, client, rename, resume, internal: false };
+        cx.pass_call(pool, passed);
+        self.calls.insert(call);
     }
 
     /// Dispatches the held calls again, since a list may have come or a wait run out.

@@ -62,11 +62,11 @@ pub struct Head {
     pub expect_continue: bool,
     /// There is a `Forwarded` or an `X-Forwarded-*` header.
     pub forwarded: bool,
-    pub(super) path: Span,
+    path: Span,
     /// Where the value of Content-Length lies. The span ends at 0 if there is none.
     pub(super) length: Span,
     /// The values, indexed by [`Header`]. A span that ends at 0 means that the header is absent.
-    pub(super) known: [Span; KNOWN_HEADERS],
+    known: [Span; KNOWN_HEADERS],
 }
 
 impl Head {

@@ -16,22 +16,18 @@ pub struct LastHead {
 
 impl LastHead {
     /// The same as [`Head::parse`].
-    pub fn parse(&mut self, buf: &[u8], seen: usize) -> Result<Option<Head>, HttpError> {
-        if let Some(head) = (seen == 0).then(|| self.lookup(buf)).flatten() {
-            return Ok(Some(head));
+    pub fn parse(&mut self, buf: &[u8], seen: usize) -> Result<Option<&Head>, HttpError> {
+        if seen != 0 || self.reuse(buf).is_none() {
+            self.head = Head::parse(buf, seen)?;
+            let cached = self.head.as_ref().filter(|it| it.length.end != 0 && it.len <= MAX_CACHED);
+            buf[..cached.map_or(0, |head| head.len)].clone_into(&mut self.bytes);
         }
-        let parsed = Head::parse(buf, seen)?;
-        let is_cacheable = |head: &&Head| head.length.end != 0 && head.len <= MAX_CACHED;
-        if let Some(head) = parsed.as_ref().filter(is_cacheable) {
-            self.head = Some(head.clone());
-            buf[..head.len].clone_into(&mut self.bytes);
-        }
-        Ok(parsed)
+        Ok(self.head.as_ref())
     }
 
-    /// The cached head, if `buf` begins with the same bytes apart from the digits of its length.
-    fn lookup(&self, buf: &[u8]) -> Option<Head> {
-        let last = self.head.as_ref()?;
+    /// Makes the last head stand for the one in `buf`, if only the digits of their lengths differ.
+    fn reuse(&mut self, buf: &[u8]) -> Option<()> {
+        let last = self.head.as_mut().filter(|last| last.len == self.bytes.len())?;
         let buf = buf.get(..last.len)?;
         let length = Raw(last.length.of(buf)).as_u64().filter(|length| length >> 60 == 0)?;
         let (start, end) = (last.length.start as usize, last.length.end as usize);
@@ -40,7 +36,7 @@ impl LastHead {
         let differences = |a: &[u8], b: &[u8]| a.iter().zip(b).fold(0, |sum, (a, b)| sum | (a ^ b));
         let before = differences(&buf[..start], &self.bytes);
         let after = differences(&buf[end..], &self.bytes[end..]);
-        (before | after == 0).then(|| Head { framing: Framing::Length(length), ..last.clone() })
+        (before | after == 0).then(|| last.framing = Framing::Length(length))
     }
 }
 
@@ -56,7 +52,8 @@ mod tests {
             let (mut last, mut next) = (LastHead::default(), *first);
             next[at] = byte;
             for buf in [&first[..], &next, &next[..at], &next, first] {
-                assert_eq!(last.parse(buf, 0), Head::parse(buf, 0), "{}", buf.escape_ascii());
+                let cached = last.parse(buf, 0).map(Option::<&Head>::cloned);
+                assert_eq!(cached, Head::parse(buf, 0), "{}", buf.escape_ascii());
             }
         }
     }
@@ -65,7 +62,7 @@ mod tests {
     fn another_length_is_a_repeat() {
         let mut last = LastHead::default();
         last.parse(b"POST / HTTP/1.1\r\nContent-Length: 12\r\n\r\n", 0).unwrap();
-        let head = last.lookup(b"POST / HTTP/1.1\r\nContent-Length: 97\r\n\r\n").unwrap();
-        assert_eq!(head.framing, Framing::Length(97));
+        last.reuse(b"POST / HTTP/1.1\r\nContent-Length: 97\r\n\r\n").unwrap();
+        assert_eq!(last.head.unwrap().framing, Framing::Length(97));
     }
 }
