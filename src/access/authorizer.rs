@@ -225,8 +225,11 @@ impl Authorizer {
     /// The caller that owns this fixed token. If there is none, the error is the token's digest.
     fn holder(&mut self, token: &[u8]) -> Result<Arc<Caller>, Digest> {
         let digest = tokens::digest(token);
+        if let Some(caller) = self.holders.get(&digest) {
+            return Ok(caller.clone());
+        }
         let known = self.policy.tokens.get(&digest).ok_or(digest)?;
-        Ok(self.holders.entry(digest).or_insert_with(|| Arc::new(known.clone())).clone())
+        Ok(self.holders.entry(digest).or_insert(Arc::new(known.clone())).clone())
     }
 
     /// Counts the request against its caller's rate limit or, with no caller, its address's.

@@ -79,11 +79,7 @@ impl AccessPolicy {
 }
 
 impl Snapshot {
-    fn new(
-        access: &Access,
-        listeners: &[Listen],
-        old: Option<&Snapshot>,
-    ) -> Result<Snapshot, String> {
+    fn new(access: &Access, listen: &[Listen], old: Option<&Snapshot>) -> Result<Snapshot, String> {
         let public = access.public_url.as_deref().map(|text| {
             parse_url(text).ok_or("--public-url: write https://HOST[:PORT][/PREFIX], in ASCII")
         });
@@ -95,7 +91,7 @@ impl Snapshot {
         if access.token_in_path && !has_tokens {
             return Err("--token-in-path needs --token-file or STANDPIPE_TOKEN".into());
         }
-        match exposure(access, listeners, public.as_ref()) {
+        match exposure(access, listen, public.as_ref()) {
             Some(cause) if !authenticates && !access.no_auth => {
                 return Err(format!(
                     "{cause} makes the servers reachable from outside with no authentication; \

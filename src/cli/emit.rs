@@ -27,11 +27,7 @@ struct Credential<'a> {
 const TOKEN: Credential =
     Credential { header: "Authorization", scheme: "Bearer ", variable: "STANDPIPE_TOKEN" };
 
-pub fn config(
-    client: Client,
-    config: &Config,
-    environment: &Environment,
-) -> Result<String, String> {
+pub fn config(client: Client, config: &Config, env: &Environment) -> Result<String, String> {
     let base = base_url(config)?;
     let is_http = |t: &Transport| matches!(t, Transport::Http | Transport::HttpStateless);
     let route = if config.transports.iter().any(is_http) { "mcp" } else { "sse" };
@@ -49,7 +45,7 @@ pub fn config(
         };
         let mut entry = match (client, route) {
             (Client::ClaudeDesktop, _) | (Client::Codex, "sse") => {
-                through_connect(client, &url, &credentials, environment)
+                through_connect(client, &url, &credentials, env)
             }
             (Client::Cursor, _) => json!({"url": url, "headers": headers("env")}),
             (Client::Vscode, _) => {

@@ -52,10 +52,9 @@ pub fn size(text: &str) -> Result<usize, String> {
 }
 
 pub fn show_size(bytes: usize) -> String {
-    [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)]
-        .into_iter()
-        .find(|(_, unit)| bytes.is_multiple_of(*unit))
-        .map_or(format!("{bytes}B"), |(name, unit)| format!("{}{name}", bytes / unit))
+    let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+    let largest = units.into_iter().find(|(_, unit)| bytes.is_multiple_of(*unit));
+    largest.map_or(format!("{bytes}B"), |(name, unit)| format!("{}{name}", bytes / unit))
 }
 
 pub fn count(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {

@@ -6,7 +6,6 @@ use super::http::{Received, StreamItem, refusal};
 use super::message::{request_id, scan};
 use crate::access::HttpResponse;
 use crate::mcp::{Fault, Reason, Transport};
-
 use crate::wire::Fields;
 
 /// Returns a response only to refuse the stream.

@@ -10,6 +10,9 @@ use crate::wire::{Field, Message, OwnedMessage, Raw};
 /// Holds an id, a progress token or a name. Up to a quoted UUID, it allocates nothing.
 pub type SmallBytes = smallvec::SmallVec<[u8; 40]>;
 
+/// Members to set or, with `None`, to remove. Each value is JSON already.
+pub type Changes<'a> = &'a [(&'a str, Option<&'a [u8]>)];
+
 pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
 
 pub fn result(id: &[u8], result: &[u8]) -> Vec<u8> {
@@ -41,17 +44,13 @@ pub fn object(members: &[(&str, &[u8])]) -> Vec<u8> {
 }
 
 /// `message` with members of its `part` (`params` or `result`) changed.
-pub fn edit(message: &[u8], part: &str, changes: &[(&str, Option<&[u8]>)]) -> Vec<u8> {
+pub fn edit(message: &[u8], part: &str, changes: Changes) -> Vec<u8> {
     let inner = Raw(message).get(part).filter(|inner| inner.is_object()).unwrap_or(Raw(b"{}"));
     Raw(message).edit(&[(part, Some(&inner.edit(changes)))])
 }
 
 /// Edits a message as [`edit`] does, and scans the result.
-pub fn rewrite(
-    message: Message,
-    part: &str,
-    changes: &[(&str, Option<&[u8]>)],
-) -> Result<OwnedMessage, Fault> {
+pub fn rewrite(message: Message, part: &str, changes: Changes) -> Result<OwnedMessage, Fault> {
     scan(edit(message.bytes, part, changes))
 }
 

@@ -130,13 +130,9 @@ impl Params {
 
     /// Checks a request's `Mcp-Param-*` headers, whose names include that prefix. Headers that the
     /// tool does not declare are ignored.
-    pub fn check(
-        &self,
-        arguments: Option<Raw>,
-        headers: &[(String, Vec<u8>)],
-    ) -> Result<(), Fault> {
+    pub fn check(&self, args: Option<Raw>, headers: &[(String, Vec<u8>)]) -> Result<(), Fault> {
         for param in &self.0 {
-            let value = param.value(arguments);
+            let value = param.value(args);
             let sent = headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(&param.header));
             let mut sent = sent.peekable();
             if value.is_some() && sent.peek().is_none() {

@@ -3,10 +3,10 @@
 
 use std::time::{Duration, Instant};
 
-use mio::{Interest, Registry};
+use mio::Interest;
 
-use super::io::watch;
 use super::source::Source;
+use super::turn::Turn;
 use crate::sys::Timer;
 
 const MIN_REST: Duration = Duration::from_millis(5);
@@ -21,9 +21,9 @@ pub struct Alarm {
 }
 
 impl Alarm {
-    pub fn new(registry: &Registry) -> std::io::Result<Alarm> {
+    pub fn new(turn: &Turn) -> std::io::Result<Alarm> {
         let timer = Timer::new()?;
-        watch(registry, &timer, Source::Alarm.token(), Interest::READABLE)?;
+        turn.watch(&timer, Source::Alarm, Interest::READABLE)?;
         Ok(Alarm { timer, due: None, not_before: Instant::now() })
     }
 

@@ -49,7 +49,7 @@ impl Loop {
         shared: Arc<Shared>,
     ) -> io::Result<Loop> {
         let io = Io::new(loop_id, poll.registry().try_clone()?, shared);
-        let (alarm, http) = (Alarm::new(poll.registry())?, HttpServer::new(&router, &io));
+        let (alarm, http) = (Alarm::new(&io.turn)?, HttpServer::new(&router, &io));
         let (listeners, stdio, generation, exiting) = Default::default();
         Ok(Loop { poll, messages, alarm, router, io, http, listeners, stdio, generation, exiting })
     }
@@ -58,12 +58,12 @@ impl Loop {
         self.listeners.add(listener, &self.io.turn)
     }
 
-    /// `preface` is what has been read from stdin already.
+    /// For loop 0. `preface` is what has been read from stdin already.
     pub fn serve_stdio(&mut self, preface: Vec<u8>) -> io::Result<()> {
         let session = stdio::Session::open(&mut self.io.gateway(&mut self.router));
         self.stdio = Some(session.map_err(|fault| io::Error::other(fault.message))?);
         let limit = self.router.plan().config.max_message;
-        self.io.stdout = Stdout::start(preface, limit, self.io.loop_id, &self.io.shared)?;
+        self.io.stdout = Stdout::start(preface, limit, &self.io.shared)?;
         Ok(())
     }
 

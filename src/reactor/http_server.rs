@@ -4,10 +4,9 @@
 use super::conn::{Conn, Progress, Step};
 use super::envelope_server;
 use super::io::{Key, PADDING};
-use super::messages::LoopMsg;
+use super::messages::{LoopMsg, StatsRequest};
 use super::outbox::{Io, Stage};
 use super::source::Source;
-use super::stats::StatsRequest;
 use crate::front::http::{Admission, Request};
 use crate::front::{self, Handled};
 use crate::mcp::{Fault, Reason};

@@ -106,24 +106,18 @@ impl Listeners {
 
     /// The connections that wait, up to one turn's budget. `most` is `max-connections`.
     pub fn accept(&mut self, shared: &Shared, most: usize, turn: &mut Turn) -> Vec<Conn> {
-        self.accept_up_to(BUDGET, shared, most, turn)
+        self.take(BUDGET, shared, most, turn)
     }
 
     /// Stops listening. The clients in the backlog believe that they are connected, so they are
     /// accepted first.
     pub fn close(&mut self, shared: &Shared, most: usize, turn: &mut Turn) -> Vec<Conn> {
-        let last = self.accept_up_to(BACKLOG as usize, shared, most, turn);
+        let last = self.take(BACKLOG as usize, shared, most, turn);
         self.all.clear();
         last
     }
 
-    fn accept_up_to(
-        &mut self,
-        budget: usize,
-        shared: &Shared,
-        most: usize,
-        turn: &mut Turn,
-    ) -> Vec<Conn> {
+    fn take(&mut self, budget: usize, shared: &Shared, most: usize, turn: &mut Turn) -> Vec<Conn> {
         let (mut conns, mut failure) = (Vec::new(), None);
         for listener in &self.all {
             let accept = |_| listener.accept(shared, most, turn.now).map(|conn| conns.extend(conn));

@@ -6,11 +6,12 @@ use std::time::Instant;
 
 use super::conn::{Conn, ConnCounts};
 use super::mailbox::Mailbox;
-use super::stats::StatsRequest;
 use crate::access::AccessPolicy;
 use crate::config::Server;
+use crate::front::http::Page;
 use crate::front::stdio::Line;
-use crate::route::{ChildId, Departure, Plan, RouterMsg, TenantEnv};
+use crate::observe::Report;
+use crate::route::{ChildId, Departure, Plan, RouterMsg, Sink, TenantEnv};
 
 pub enum LoopMsg {
     Router(RouterMsg),
@@ -29,6 +30,15 @@ pub enum LoopMsg {
     /// Answered by [`SupervisorMsg::Stopped`].
     Stop,
     Exit,
+}
+
+/// For `/metrics` and `/status`. It goes once round the loops, and each adds its own counts.
+pub struct StatsRequest {
+    /// The loop that has the client. It is the last to be visited.
+    pub origin: usize,
+    pub sink: Sink,
+    pub page: Page,
+    pub report: Report,
 }
 
 /// To the main thread.

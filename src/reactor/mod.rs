@@ -1,14 +1,9 @@
 //! The event loops. Each owns some sockets and pipes, and one router. It knows HTTP's framing and
 //! lines, and leaves what they mean to `front` and `route`.
 //!
-//! ```text
-//!  main thread ─ LoopMsg ─► loop 0 ◄─ LoopMsg ─► loop 1    a turn: poll, messages, events, timers,
-//!       ▲                     │                    │       unfinished work; then write each
-//!       └─── SupervisorMsg ───┴────────────────────┘       child's pipe and wake each peer, once
-//! ```
-//!
-//! A loop blocks only in `poll`. Events are edge-triggered, so a source that uses up its budget
-//! goes on a list for the next turn.
+//! A loop blocks only in `poll`. In one turn it handles messages, then events, then unfinished
+//! work, and at the end writes each child's pipe and wakes each peer, once. Events are
+//! edge-triggered, so a source that uses up its budget goes on a list for the next turn.
 //!
 //! `outbox::Io` holds the tables, and never calls the router. `http_server`, `envelope_server` and
 //! `frames` move input from those tables to the router.
@@ -27,7 +22,6 @@ mod mailbox;
 mod messages;
 mod outbox;
 mod source;
-mod stats;
 mod stdio;
 mod turn;
 

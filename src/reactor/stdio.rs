@@ -36,20 +36,15 @@ enum Item {
 }
 
 impl Stdout {
-    /// Starts both threads. Loop `loop_id` gets each line of stdin, beginning with `preface`, which
-    /// has been read from it already. `limit` is `max-message`.
-    pub fn start(
-        preface: Vec<u8>,
-        limit: usize,
-        loop_id: usize,
-        shared: &Arc<Shared>,
-    ) -> io::Result<Stdout> {
+    /// Starts both threads. Loop 0 gets each line of stdin, beginning with `preface`, which has
+    /// been read from it already. `limit` is `max-message`.
+    pub fn start(preface: Vec<u8>, limit: usize, shared: &Arc<Shared>) -> io::Result<Stdout> {
         let (writer, items) = crossbeam_channel::unbounded();
         let (debits, credits) = crossbeam_channel::bounded(WINDOW);
         let stdout = Stdout { writer: Some(writer), backlog: Arc::default() };
         let (threads, backlog) = (shared.clone(), stdout.backlog.clone());
         Builder::new().name("stdout".into()).spawn(move || {
-            match write_lines(&items, &credits, &backlog) {
+            match drain(&items, &credits, &backlog) {
                 Ok(()) => {}
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                     log::info!("stopping: stdout has been closed")
@@ -69,9 +64,9 @@ impl Stdout {
             while let Ok(Some(line)) = read_line(&mut stdin, limit).inspect_err(warn)
                 && debits.send(()).is_ok()
             {
-                threads.loops[loop_id].send(LoopMsg::Stdin(Some(line)));
+                threads.loops[0].send(LoopMsg::Stdin(Some(line)));
             }
-            threads.loops[loop_id].send(LoopMsg::Stdin(None));
+            threads.loops[0].send(LoopMsg::Stdin(None));
         })?;
         Ok(stdout)
     }
@@ -116,11 +111,7 @@ impl Stdout {
     }
 }
 
-fn write_lines(
-    items: &Receiver<Item>,
-    credits: &Receiver<()>,
-    backlog: &AtomicUsize,
-) -> io::Result<()> {
+fn drain(items: &Receiver<Item>, credits: &Receiver<()>, backlog: &AtomicUsize) -> io::Result<()> {
     for item in items {
         match item {
             Item::Line(line) => {

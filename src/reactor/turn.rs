@@ -2,12 +2,13 @@
 //! more attention later.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
 
+use mio::unix::SourceFd;
 use mio::{Interest, Registry};
 
-use super::io::{Buffers, unwatch, watch};
+use super::io::Buffers;
 use super::source::Source;
 
 /// How long a spare buffer must go unused to be freed.
@@ -30,12 +31,13 @@ impl Turn {
         Turn { now: Instant::now(), buffers, registry, unfinished, sweep_at, trim_at }
     }
 
+    /// Watches a descriptor until it is closed.
     pub fn watch(&self, fd: impl AsFd, source: Source, interest: Interest) -> io::Result<()> {
-        watch(&self.registry, fd, source.token(), interest)
+        self.registry.register(&mut SourceFd(&fd.as_fd().as_raw_fd()), source.token(), interest)
     }
 
     pub fn unwatch(&self, fd: impl AsFd) {
-        unwatch(&self.registry, fd);
+        let _ = self.registry.deregister(&mut SourceFd(&fd.as_fd().as_raw_fd()));
     }
 
     /// Has the loop come back to `source` without waiting for an event.

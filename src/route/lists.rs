@@ -1,9 +1,9 @@
 //! One server's list of tools, prompts, resources or templates.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::naming;
@@ -26,18 +26,12 @@ impl ListKind {
 
     /// The request that lists it, the result's member, an entry's key and the change notice.
     fn names(self) -> (Method, &'static str, &'static str, Method) {
+        use {ListKind::*, Method::*};
         match self {
-            ListKind::Tools => (Method::ToolsList, "tools", "name", Method::ToolsChanged),
-            ListKind::Prompts => (Method::PromptsList, "prompts", "name", Method::PromptsChanged),
-            ListKind::Resources => {
-                (Method::ResourcesList, "resources", "uri", Method::ResourcesChanged)
-            }
-            ListKind::Templates => (
-                Method::TemplatesList,
-                "resourceTemplates",
-                "uriTemplate",
-                Method::ResourcesChanged,
-            ),
+            Tools => (ToolsList, "tools", "name", ToolsChanged),
+            Prompts => (PromptsList, "prompts", "name", PromptsChanged),
+            Resources => (ResourcesList, "resources", "uri", ResourcesChanged),
+            Templates => (TemplatesList, "resourceTemplates", "uriTemplate", ResourcesChanged),
         }
     }
 
@@ -79,8 +73,8 @@ pub struct Entry {
 #[derive(Default)]
 pub struct List {
     entries: Vec<Entry>,
-    by_name: HashMap<Vec<u8>, usize, foldhash::fast::RandomState>,
-    by_shown: HashMap<Vec<u8>, usize, foldhash::fast::RandomState>,
+    by_name: HashMap<Vec<u8>, usize>,
+    by_shown: HashMap<Vec<u8>, usize>,
 }
 
 /// The newest lists that any loop has fetched from a shared pool. A loop takes one while the
@@ -124,27 +118,18 @@ impl List {
             let renamed = key == "name";
             let merged = |hashed| naming::merged(&server.prefix, &name, hashed);
             let mut shown = if renamed { merged(false) } else { name.to_string() };
-            let plain = naming::accepted(&name);
-            if renamed && plain != name {
-                // `a.b` gives way to a real `a_b`, wherever in the list that is.
-                if list.by_name.contains_key(plain.as_bytes())
-                    || list.by_shown.contains_key(shown.as_bytes())
-                {
-                    shown = merged(true);
-                }
+            // `a.b` gives way to a real `a_b`, wherever in the list that is.
+            let plain = naming::accepted(&name).into_bytes();
+            let taken =
+                list.by_name.contains_key(&plain) || list.by_shown.contains_key(shown.as_bytes());
+            if renamed && plain != name.as_bytes() && taken {
+                shown = merged(true);
             }
             list.by_shown.entry(shown.clone().into_bytes()).or_insert(list.entries.len());
-            list.entries.push(Entry {
-                json: if renamed {
-                    item.edit(&[(key, Some(quote(&shown).as_bytes()))])
-                } else {
-                    item.0.to_vec()
-                },
-                params: mirror::Params::of(item),
-                own: own.0.into(),
-                name: name.into_owned(),
-                shown,
-            });
+            let edited = || item.edit(&[(key, Some(quote(&shown).as_bytes()))]);
+            let json = if renamed { edited() } else { item.0.to_vec() };
+            let params = mirror::Params::of(item);
+            list.entries.push(Entry { name: name.into(), own: own.0.into(), shown, json, params });
         }
         list
     }

@@ -23,6 +23,12 @@ impl<'a> Message<'a> {
         self.span(field).map(|span| Raw(span.of(self.bytes)))
     }
 
+    /// A copy with another value for `field`, if it has that.
+    pub fn with(self, field: Field, value: &[u8]) -> Vec<u8> {
+        let Some(Span { start, end }) = self.span(field) else { return self.bytes.to_vec() };
+        [&self.bytes[..start as usize], value, &self.bytes[end as usize..]].concat()
+    }
+
     pub fn to_owned_message(self) -> OwnedMessage {
         OwnedMessage(Arc::new((self.bytes.to_vec(), self.fields.clone())))
     }

@@ -101,7 +101,7 @@ impl Inbound {
 
     /// Returns the session whose question this answers, and the answer as that session expects it.
     pub fn match_answer(&self, answer: &OwnedMessage) -> Option<(Arc<Session>, Vec<u8>)> {
-        self.questions.lock().close(answer)
+        self.questions.lock().close(answer.message())
     }
 
     /// Cancels the streams that are still being drained.
@@ -146,7 +146,7 @@ impl Inbound {
                 }
             }
             (Some(method), Some(session)) if id.is_some() || method == Method::Cancelled => {
-                let relabelled = self.questions.lock().relabel(&owned, session);
+                let relabelled = self.questions.lock().relabel(message, session);
                 relabelled.inspect(|frame| emit(frame));
             }
             (Some(_), _) => emit(message.bytes),

@@ -183,10 +183,9 @@ fn toml_node(at: usize, value: &DeValue) -> Node {
             list.iter().map(|item| toml_node(item.span().start, item.get_ref())).collect(),
         ),
         DeValue::Table(table) => {
-            let mut members: Vec<_> = table
-                .iter()
-                .map(|(key, value)| (key.to_string(), toml_node(key.span().start, value.get_ref())))
-                .collect();
+            let nodes =
+                table.iter().map(|(key, v)| (key, toml_node(key.span().start, v.get_ref())));
+            let mut members: Vec<_> = nodes.map(|(key, node)| (key.to_string(), node)).collect();
             members.sort_by_key(|(_, node)| node.at);
             Value::Table(members)
         }

@@ -203,14 +203,10 @@ mod tests {
         let render = |url, upstream| {
             request_head(&head(text), text.as_bytes(), url, upstream, &["authorization"])
         };
-        assert_eq!(
-            render("http://h/a", false),
-            b"PUT http://h/a HTTP/1.1\r\nZ: 1\r\nHost: h\r\na: 3\r\n\r\n"
-        );
-        assert_eq!(
-            render("http://u/a b", true),
-            b"PUT http://u/a%20b HTTP/1.1\r\nZ: 1\r\na: 3\r\n\r\n"
-        );
+        let got = render("http://h/a", false);
+        assert_eq!(got, b"PUT http://h/a HTTP/1.1\r\nZ: 1\r\nHost: h\r\na: 3\r\n\r\n");
+        let got = render("http://u/a b", true);
+        assert_eq!(got, b"PUT http://u/a%20b HTTP/1.1\r\nZ: 1\r\na: 3\r\n\r\n");
     }
 
     #[test]

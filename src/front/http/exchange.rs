@@ -92,27 +92,22 @@ impl Exchange {
 
     /// Appends an item of its event stream to `out`, after the head if this is the first. Returns
     /// whether the response is complete.
-    pub fn write(
-        &mut self,
-        item: &StreamItem,
-        writer: &mut ResponseWriter,
-        out: &mut Vec<u8>,
-    ) -> bool {
+    pub fn write(&mut self, item: &StreamItem, to: &mut ResponseWriter, out: &mut Vec<u8>) -> bool {
         if !std::mem::replace(&mut self.streaming, true) {
             let session = match *item {
                 StreamItem::Message(ToClient::Reply(reply)) => reply.session,
                 _ => None,
             };
-            writer.stream_head(out, session);
+            to.stream_head(out, session);
         }
         match *item {
-            StreamItem::Endpoint(path) => writer.event(out, "endpoint", &Splice::new(path)),
-            StreamItem::KeepAlive => writer.comment(out),
+            StreamItem::Endpoint(path) => to.event(out, "endpoint", &Splice::new(path)),
+            StreamItem::KeepAlive => to.comment(out),
             StreamItem::Message(ToClient::Reply(Reply { body, .. }) | ToClient::Event(body)) => {
-                writer.event(out, "message", body);
+                to.event(out, "message", body);
             }
             StreamItem::Message(ToClient::End(Some(why))) if self.outlives_replies => {
-                writer.event(out, "error", &Splice::new(&why.render(None)));
+                to.event(out, "error", &Splice::new(&why.render(None)));
             }
             StreamItem::Open | StreamItem::Message(ToClient::End(_)) => {}
         }
@@ -121,7 +116,7 @@ impl Exchange {
             item => matches!(item, StreamItem::Message(ToClient::End(_))),
         };
         if is_last {
-            writer.end_stream(out);
+            to.end_stream(out);
         }
         is_last
     }

@@ -3,7 +3,6 @@
 mod admission;
 mod exchange;
 mod pages;
-
 mod refusals;
 mod request;
 mod routes;

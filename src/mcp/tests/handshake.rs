@@ -64,10 +64,8 @@ fn tasks_are_offered_only_where_they_work() {
         |own| parsed(legacy().initialize_result(V2025_11_25, own))["capabilities"]["tasks"].take();
     assert_eq!(legacy_tasks(true), json!({"list": {}}));
     assert_eq!(legacy_tasks(false), Value::Null);
-    assert_eq!(
-        parsed(modern().discover_result(Revision::ALL))["capabilities"]["extensions"],
-        json!({"io.modelcontextprotocol/tasks": {}})
-    );
+    let got = parsed(modern().discover_result(Revision::ALL));
+    assert_eq!(got["capabilities"]["extensions"], json!({"io.modelcontextprotocol/tasks": {}}));
 }
 
 #[test]
@@ -111,10 +109,8 @@ fn an_unknown_revision_fails_with_both_lists() {
     }
     assert!(ServerInfo::from_initialize(Raw(b"null")).is_err());
     assert!(ServerInfo::from_initialize(Raw(br#"{"protocolVersion":"2026-07-28"}"#)).is_err());
-    assert_eq!(
-        handshake::pick(Raw(br#"[7,"2024-11-05","2025-06-18","2031-01-01"]"#)),
-        Some(V2025_06_18)
-    );
+    let got = handshake::pick(Raw(br#"[7,"2024-11-05","2025-06-18","2031-01-01"]"#));
+    assert_eq!(got, Some(V2025_06_18));
 }
 
 #[test]

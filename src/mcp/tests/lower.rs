@@ -38,14 +38,10 @@ fn every_client_gets_only_the_blocks_that_its_revision_has() {
         };
         for child in [V2025_06_18, V2025_11_25, V2026_07_28] {
             let expected = expected.as_ref();
-            assert_eq!(
-                result(ToolsCall, &call(&sent), child, client),
-                expected.map(|blocks| call(blocks))
-            );
-            assert_eq!(
-                result(PromptsGet, &prompt(&sent), child, client),
-                expected.map(|blocks| prompt(blocks))
-            );
+            let got = result(ToolsCall, &call(&sent), child, client);
+            assert_eq!(got, expected.map(|blocks| call(blocks)));
+            let got = result(PromptsGet, &prompt(&sent), child, client);
+            assert_eq!(got, expected.map(|blocks| prompt(blocks)));
         }
     }
 }
@@ -77,10 +73,8 @@ fn modern_fields_are_cut_and_every_other_byte_is_kept() {
         r#"{"z":1e999,"a":"\ud800"}"#
     );
     assert_eq!(lowered(r#"{"_meta":{"io.modelcontextprotocol/serverInfo":{}}}"#), "{}");
-    assert_eq!(
-        lowered(r#"{"_meta":{"io.modelcontextprotocol/serverInfo":{},"k":1}}"#),
-        r#"{"_meta":{"k":1}}"#
-    );
+    let got = lowered(r#"{"_meta":{"io.modelcontextprotocol/serverInfo":{},"k":1}}"#);
+    assert_eq!(got, r#"{"_meta":{"k":1}}"#);
 }
 
 #[test]
@@ -91,10 +85,8 @@ fn structured_content_becomes_text_where_an_old_client_would_see_nothing() {
     let expected = json!({"content": [text(r#"{"n":1}"#)], "structuredContent": {"n": 1}});
     assert_eq!(lowered(r#"{"content":[],"structuredContent":{"n":1}}"#).as_ref(), Some(&expected));
     assert_eq!(lowered(r#"{"structuredContent":{"n":1}}"#), Some(expected));
-    assert_eq!(
-        lowered(r#"{"content":[{"type":"text","text":"one"}],"structuredContent":{"n":1}}"#),
-        None
-    );
+    let got = lowered(r#"{"content":[{"type":"text","text":"one"}],"structuredContent":{"n":1}}"#);
+    assert_eq!(got, None);
 }
 
 #[test]
@@ -188,10 +180,8 @@ fn a_sampled_answer_is_one_block_for_an_old_child() {
     assert_eq!(answer(json!([text("a"), text("b")]), V2025_11_25), None);
     assert_eq!(answer(text("a"), V2024_11_05), None);
     assert_eq!(answer(json!([audio()]), V2025_06_18), Some(audio()));
-    assert_eq!(
-        answer(json!([text("a"), audio(), text("b")]), V2025_06_18),
-        Some(text("a\n[audio omitted]\nb"))
-    );
+    let got = answer(json!([text("a"), audio(), text("b")]), V2025_06_18);
+    assert_eq!(got, Some(text("a\n[audio omitted]\nb")));
     assert_eq!(answer(audio(), V2024_11_05), Some(text("[audio omitted]")));
 }
 

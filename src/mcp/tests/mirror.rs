@@ -92,10 +92,8 @@ fn a_client_sends_a_header_for_each_valid_annotation_with_a_value() {
         ("Mcp-Param-Count", "4"),
         ("Mcp-Param-Dry", "false"),
     ];
-    assert_eq!(
-        params().headers(Some(Raw(arguments))),
-        expected.map(|(name, value)| (name.into(), value.into()))
-    );
+    let got = params().headers(Some(Raw(arguments)));
+    assert_eq!(got, expected.map(|(name, value)| (name.into(), value.into())));
     assert_eq!(params().headers(Some(Raw(br#"{"region":null}"#))), []);
     assert!(Params::of(Raw(br#"{"inputSchema":{"properties":{"a":true}}}"#)).is_empty());
 }

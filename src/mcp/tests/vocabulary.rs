@@ -68,10 +68,8 @@ fn revisions_are_ordered_by_date_and_only_the_last_is_modern() {
 #[test]
 fn error_codes_are_distinct_and_reserved_ones_are_the_specifications() {
     let errors: Vec<_> = Reason::ALL.iter().filter(|reason| reason.code() != 0).collect();
-    assert_eq!(
-        errors.iter().map(|reason| reason.code()).collect::<HashSet<_>>().len(),
-        errors.len()
-    );
+    let got = errors.iter().map(|reason| reason.code()).collect::<HashSet<_>>().len();
+    assert_eq!(got, errors.len());
     let reserved = errors.iter().filter(|reason| (-32099..=-32000).contains(&reason.code()));
     assert_eq!(
         reserved
@@ -89,10 +87,8 @@ fn error_codes_are_distinct_and_reserved_ones_are_the_specifications() {
 fn a_fault_keeps_its_text_as_text_and_omits_an_id_that_it_lacks() {
     let fault = Fault::new(Reason::Timeout, "server \"a\":\nsilent").data(r#""n":1"#.to_owned());
     let error = json!({"code": -31002, "message": "server \"a\":\nsilent", "data": {"reason": "timeout", "n": 1}});
-    assert_eq!(
-        parsed(fault.render(Some(br#""x""#))),
-        json!({"jsonrpc": "2.0", "id": "x", "error": error})
-    );
+    let got = parsed(fault.render(Some(br#""x""#)));
+    assert_eq!(got, json!({"jsonrpc": "2.0", "id": "x", "error": error}));
     assert_eq!(parsed(fault.render(None)), json!({"jsonrpc": "2.0", "error": error}));
 }
 

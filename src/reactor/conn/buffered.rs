@@ -110,13 +110,9 @@ impl BufferedSocket {
 
     /// Decodes chunks in place. `decoded` counts the unread bytes that are plain, before and after.
     /// Returns whether the last chunk has come.
-    pub fn decode(
-        &mut self,
-        chunked: &mut Chunked,
-        decoded: &mut usize,
-    ) -> Result<bool, HttpError> {
+    pub fn decode(&mut self, chunks: &mut Chunked, decoded: &mut usize) -> Result<bool, HttpError> {
         let mut end = self.start + *decoded;
-        let ended = chunked.decode(&mut self.input, &mut end)?;
+        let ended = chunks.decode(&mut self.input, &mut end)?;
         *decoded = end - self.start;
         Ok(ended)
     }

@@ -97,11 +97,7 @@ impl Output {
     }
 
     /// Writes until nothing is left or the destination is full. Returns whether it took anything.
-    pub fn flush(
-        &mut self,
-        destination: &mut impl Destination,
-        buffers: &mut Buffers,
-    ) -> io::Result<bool> {
+    pub fn flush(&mut self, to: &mut impl Destination, buffers: &mut Buffers) -> io::Result<bool> {
         let before = self.len;
         loop {
             let ready = self.chunks.iter().take(MAX_SLICES).map_while(Chunk::bytes);
@@ -110,7 +106,7 @@ impl Output {
             let Some(first) = slices.first_mut() else { break };
             first.advance(self.sent);
             let offered: usize = slices.iter().map(|slice| slice.len()).sum();
-            let taken = destination.write(&slices)?;
+            let taken = to.write(&slices)?;
             drop(slices);
             self.len -= taken;
             self.sent += taken;

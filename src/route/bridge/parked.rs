@@ -18,10 +18,12 @@ pub struct ParkedCalls(Map<RoundId, Parked>);
 pub struct Parked {
     pub child: ChildId,
     pub request: RequestId,
-    /// The child's reply, if it did not wait for the answers.
-    pub reply: Option<(ChildCall, OwnedMessage, Arc<ServerInfo>)>,
+    pub reply: Option<EarlyReply>,
     deadline: Instant,
 }
+
+/// The reply of a child that did not wait for the answers, with what is needed to translate it.
+type EarlyReply = (ChildCall, OwnedMessage, Arc<ServerInfo>);
 
 pub fn spent_state() -> Fault {
     Fault::new(Reason::InvalidParams, "requestState has expired or has been used")
@@ -56,11 +58,7 @@ impl ParkedCalls {
     }
 
     /// Keeps the child's reply for the retry.
-    pub fn keep_reply(
-        &mut self,
-        round: RoundId,
-        reply: (ChildCall, OwnedMessage, Arc<ServerInfo>),
-    ) {
+    pub fn keep_reply(&mut self, round: RoundId, reply: EarlyReply) {
         self.0.entry(round).and_modify(|parked| parked.reply = Some(reply));
     }
 

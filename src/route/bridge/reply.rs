@@ -58,7 +58,7 @@ pub fn forward_reply<'a>(
                 return bad_reply(&cause, cx);
             }
             None if to.is_modern() && !from.is_modern() => {
-                add_modern_members(&mut body, reply, call.method, server)
+                modernize(&mut body, reply, call.method, server)
             }
             None if !to.is_modern() && !call.internal && lower::needed(call.method, from, to) => {
                 lowered = lower::result(call.method, result, from, to);
@@ -76,12 +76,7 @@ pub fn forward_reply<'a>(
 }
 
 /// Gives a legacy result the members that a modern client expects.
-fn add_modern_members<'a>(
-    body: &mut Splice<'a>,
-    reply: Message,
-    method: Method,
-    server: &'a ServerInfo,
-) {
+fn modernize<'a>(body: &mut Splice<'a>, reply: Message, method: Method, server: &'a ServerInfo) {
     let Some(span) = reply.span(Field::Result).filter(|span| Raw(span.of(reply.bytes)).is_object())
     else {
         return;

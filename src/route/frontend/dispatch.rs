@@ -52,9 +52,9 @@ pub fn route<'a>(
     if call.method != Method::ToolsCall || has(Field::RequestState) || has(Field::Task) {
         prepare_tasks(request, &mut target, &grant)?;
         if let Some(state) = message.get(Field::RequestState).filter(|state| !state.is_null()) {
-            signed::open_state(request, state, &mut target, cx)?;
+            signed::pin_retry(request, state, &mut target, cx)?;
         }
-        note_subscription(request, &target, sessions)?;
+        remember_uri(request, &target, sessions)?;
     }
     Ok(Decision::Send((target, grant)))
 }
@@ -71,11 +71,9 @@ fn prepare_tasks(request: &Request, target: &mut Target, grant: &Grant) -> Resul
         return Ok(());
     }
     if call.method.is_task() && !call.revision.is_modern() {
-        let cause = format!(
-            "{} is not served: any client could list a shared child's tasks; use --mode session, \
-             on the server's own route",
-            call.method
-        );
+        let why = "any client could list a shared child's tasks";
+        let remedy = "use --mode session, on the server's own route";
+        let cause = format!("{} is not served: {why}; {remedy}", call.method);
         return Err(Fault::new(Reason::UnknownMethod, cause));
     }
     match request.message.span(Field::Task) {
@@ -85,11 +83,7 @@ fn prepare_tasks(request: &Request, target: &mut Target, grant: &Grant) -> Resul
 }
 
 /// The session remembers its subscriptions, so that a reload can give them to new pools.
-fn note_subscription(
-    request: &Request,
-    target: &Target,
-    sessions: &mut Sessions,
-) -> Result<(), Fault> {
+fn remember_uri(request: &Request, target: &Target, sessions: &mut Sessions) -> Result<(), Fault> {
     let call = request.call;
     match (call.method, session_of(request, sessions).map(Session::subscriptions)) {
         (Method::Subscribe | Method::Unsubscribe, _) if call.name.is_empty() => {

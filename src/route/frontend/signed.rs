@@ -88,12 +88,7 @@ fn unwrap(
 }
 
 /// Pins a retry to where its `state` came from, and gives the child back its own state.
-pub fn open_state(
-    request: &Request,
-    state: Raw,
-    target: &mut Target,
-    cx: &Cx,
-) -> Result<(), Fault> {
+pub fn pin_retry(request: &Request, state: Raw, target: &mut Target, cx: &Cx) -> Result<(), Fault> {
     let (call, state) = (request.call, state.unquoted().unwrap_or_default());
     let (named, own) = unwrap("requestState", call, &state_binding(call), &state, cx)?;
     if named.server != target.server {

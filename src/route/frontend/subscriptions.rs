@@ -150,10 +150,7 @@ impl Subscriptions {
     }
 
     /// The URIs of each server that `which` picks.
-    pub fn by_server(
-        &self,
-        which: impl Fn(EndpointId) -> bool,
-    ) -> BTreeMap<EndpointId, Vec<String>> {
+    pub fn grouped(&self, which: impl Fn(EndpointId) -> bool) -> BTreeMap<EndpointId, Vec<String>> {
         let mut by_server = BTreeMap::<_, Vec<_>>::new();
         for (uri, &server) in self.uris.iter().filter(|(_, server)| which(**server)) {
             by_server.entry(server).or_default().push(uri.clone());

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::policy::Grant;
-use crate::mcp::{Fault, jsonrpc};
+use crate::mcp::Fault;
+use crate::mcp::jsonrpc::{self, Changes};
 use crate::route::{Cx, EndpointId, PoolAddress, PoolKey, Resume, ServerId};
 use crate::wire::{Message, OwnedMessage};
 
@@ -50,11 +51,7 @@ impl Target {
     }
 
     /// Changes members of the request's params.
-    pub fn edit(
-        &mut self,
-        request: Message,
-        changes: &[(&str, Option<&[u8]>)],
-    ) -> Result<(), Fault> {
+    pub fn edit(&mut self, request: Message, changes: Changes) -> Result<(), Fault> {
         let request = self.rewritten.as_ref().map_or(request, OwnedMessage::message);
         self.rewritten = Some(jsonrpc::rewrite(request, "params", changes)?);
         Ok(())

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::child::{Child, Clients, EraHint, Observed, describe_server, is_about_server};
+use super::child::{Child, Clients, Effect, EraHint, describe_server, is_about_server};
 use super::children::Children;
 use super::members::Members;
 use super::queue::{WaitQueue, Waiting};
@@ -188,10 +188,10 @@ impl Scheduler {
         }
     }
 
-    pub fn read_line(&mut self, child: ChildId, line: &mut [u8], cx: &mut Cx) -> Observed {
+    pub fn read_line(&mut self, child: ChildId, line: &mut [u8], cx: &mut Cx) -> Effect {
         let clients = &mut Clients { members: &mut self.members, parked: &mut self.parked };
         let child = self.children.get_mut(child).filter(|child| !child.is_stopping());
-        child.map_or(Observed::Nothing, |child| child.read_line(line, clients, cx))
+        child.map_or(Effect::Nothing, |child| child.read_line(line, clients, cx))
     }
 
     /// Notes a session's call, and returns the child that it stays with.
@@ -330,24 +330,18 @@ impl Scheduler {
     pub fn forward(&mut self, session: SessionId, message: Message, cx: &mut Cx) {
         let owner = Owner::Session(session);
         let Some(method) = jsonrpc::method_of(message) else {
-            self.children.iter_mut().for_each(|child| child.take_answer(owner, message, cx));
+            self.children.iter_mut().for_each(|child| child.forward_answer(owner, message, cx));
             return;
         };
         if let Some(child) = self.child_of(session).and_then(|id| self.children.get_mut(id)) {
-            child.take_notification(owner, method, message, cx);
+            child.forward_notice(owner, method, message, cx);
         }
     }
 
-    pub fn update(
-        &mut self,
-        session: SessionId,
-        level: Option<Level>,
-        streaming: bool,
-        cx: &mut Cx,
-    ) {
-        let Some(member) = self.members.get_mut(session) else { return };
+    pub fn update(&mut self, id: SessionId, level: Option<Level>, streaming: bool, cx: &mut Cx) {
+        let Some(member) = self.members.get_mut(id) else { return };
         (member.level, member.streaming) = (level, streaming);
-        let child = member.child().and_then(|id| self.children.get_mut(id));
+        let child = member.child().and_then(|child| self.children.get_mut(child));
         if let Some((child, level)) = child.zip(level) {
             child.set_log_level(level, cx);
         }

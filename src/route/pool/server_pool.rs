@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::activity::Activity;
-use super::child::{self, Child, EraHint, FailureKind, Observed, StartFailure, Verdict};
+use super::child::{self, Child, Effect, EraHint, FailureKind, StartFailure, Verdict};
 use super::restart::{Departure, RestartPolicy, is_stable, waiting_child};
 use super::scheduler::Scheduler;
 use crate::config::Mode;
@@ -141,9 +141,9 @@ impl Pool {
 
     pub fn read_line(&mut self, child: ChildId, line: &mut [u8], cx: &mut Cx) {
         match self.scheduler.read_line(child, line, cx) {
-            Observed::Nothing => {}
-            Observed::HandshakeEnded(verdict) => self.handshake_ended(child, *verdict, cx),
-            Observed::Replied { slow } => {
+            Effect::Nothing => {}
+            Effect::HandshakeEnded(verdict) => self.handshake_ended(child, *verdict, cx),
+            Effect::Replied { slow } => {
                 self.slow = slow;
                 self.restarts.child_replied();
                 self.activity.touch(cx.now);

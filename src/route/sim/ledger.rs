@@ -3,12 +3,14 @@
 //! A request carries its nonce as `~N~`, and so does all that a child says about it. What a child
 //! says also carries the child's number as `^N^`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::Seen;
 use crate::mcp::{Method, Reason, jsonrpc};
 use crate::route::{Handle, TenantEnv};
 use crate::wire::{Field, Message, Raw};
+
+/// How often each kind of thing happened.
+pub type Seen = BTreeMap<&'static str, u64>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Invariant {

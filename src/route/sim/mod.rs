@@ -19,16 +19,13 @@ use std::panic::catch_unwind;
 
 use parking_lot::Mutex;
 
-use ledger::{Breach, Invariant};
+use ledger::{Breach, Invariant, Seen};
 use sabotage::Sabotage;
 use world::World;
 
 const QUICK: u64 = 400;
 /// A run stops after this many schedules have failed.
 const MAX_BREACHES: usize = 10;
-
-/// How often each kind of thing happened.
-type Seen = BTreeMap<&'static str, u64>;
 
 /// A run in which one of these never happened has proved too little.
 const EXPECTED: [&str; 18] = [

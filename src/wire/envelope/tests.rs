@@ -81,10 +81,8 @@ fn a_request_head_reads_alike_at_every_split() {
 #[test]
 fn rendering_adds_nothing_and_keeps_order() {
     let request = request("POST", "https://h/v1", &[("b", "1"), ("A", "2"), ("b", "3")]);
-    assert_eq!(
-        request.render().unwrap(),
-        b"POST https://h/v1 HTTP/1.1\r\nb: 1\r\nA: 2\r\nb: 3\r\n\r\n"
-    );
+    let got = request.render().unwrap();
+    assert_eq!(got, b"POST https://h/v1 HTTP/1.1\r\nb: 1\r\nA: 2\r\nb: 3\r\n\r\n");
     assert_eq!(response(200, &[("a", "b")]).render().unwrap(), b"HTTP/1.1 200 OK\r\na: b\r\n\r\n");
 }
 

@@ -250,7 +250,7 @@ impl Session {
     /// Tells the pools of the servers that `which` picks what the session subscribes to.
     pub(super) fn send_watches(&mut self, which: impl Fn(EndpointId) -> bool, cx: &mut Cx) {
         let (plan, revision) = (cx.plan, self.revision().unwrap_or(Revision::MODERN));
-        for (server, uris) in self.subscriptions.by_server(which) {
+        for (server, uris) in self.subscriptions.grouped(which) {
             let policy = Policy::new(plan, &self.identity, revision);
             let Some(backend) = plan.backend(server).filter(|backend| policy.sees(backend)) else {
                 continue;

@@ -8,7 +8,7 @@ use crate::config::Server;
 use crate::mcp::{Capabilities, Fault, Level, Method, Reason, ServerInfo, jsonrpc};
 use crate::route::bridge::{ChildCall, translate_request};
 use crate::route::{ChildId, Cx, Id, Map, Owner, PoolCall, RequestId, RoundId, SessionId, faults};
-use crate::wire::{Field, Message, Raw, Splice};
+use crate::wire::{Field, Message, Splice};
 
 /// How long a child may go on with a call that nobody waits for, and ask about it.
 const ABANDONED: Duration = Duration::from_secs(30);
@@ -205,14 +205,11 @@ impl Channel {
 
     /// Passes on a progress notification under the client's own token, and restarts the timeout.
     pub fn forward_progress(&mut self, message: Message, cx: &mut Cx) {
-        let Some(span) = message.span(Field::Token) else { return };
-        let id = Raw(span.of(message.bytes)).as_u64().map(RequestId::from_number);
-        match id.and_then(|id| self.requests.get_mut(&id)) {
+        let Some(ours) = message.get(Field::Token) else { return };
+        match ours.as_u64().and_then(|id| self.requests.get_mut(&Id::from_number(id))) {
             Some(InFlight { call, waiter: Waiter::Frontend, deadline }) => {
                 let Some(token) = &call.progress_token else { return };
-                let mut body = Splice::new(message.bytes);
-                body.replace(span, token);
-                call.send_event(body.to_vec(), cx);
+                call.send_event(message.with(Field::Token, token), cx);
                 *deadline = cx.now + self.spec.timeout;
             }
             None if self.has_tasks => cx.send_event(None, self.session, message.bytes.to_vec()),

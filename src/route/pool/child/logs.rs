@@ -8,20 +8,14 @@ use crate::route::pool::members::Members;
 use crate::route::{Cx, Owner};
 use crate::wire::Message;
 
-pub fn forward(
-    method: Method,
-    message: Message,
-    channel: &Channel,
-    members: &Members,
-    cx: &mut Cx,
-) {
-    let level = param(message, "level").and_then(|level| Level::parse(&level.unquoted()?));
+pub fn forward(method: Method, notice: Message, channel: &Channel, members: &Members, cx: &mut Cx) {
+    let level = param(notice, "level").and_then(|level| Level::parse(&level.unquoted()?));
     let level = level.unwrap_or(Level::Info);
     let newest = channel.live().max_by_key(|&(id, _)| id).map(|(_, call)| call);
     let call = newest.filter(|call| !call.internal);
     let owner = channel.session().map(Owner::Session).or_else(|| call.and(sole_owner(channel)));
     let Some(owner) = owner else {
-        if let Some(data) = param(message, "data").filter(|_| method == Method::Log) {
+        if let Some(data) = param(notice, "data").filter(|_| method == Method::Log) {
             let data = data.text().map_or_else(|| excerpt(data.0), |text| excerpt(text.as_bytes()));
             let ours = if level == Level::Debug { log::Level::Debug } else { log::Level::Info };
             log::log!(ours, "server {:?}: {level}: {data}", channel.spec().name);
@@ -36,7 +30,7 @@ pub fn forward(
         None => call.and_then(|call| call.client.level),
     };
     if method != Method::Log || wanted.is_some_and(|wanted| level >= wanted) {
-        cx.send_event(call.map(|call| call.id), owner.session(), message.bytes.to_vec());
+        cx.send_event(call.map(|call| call.id), owner.session(), notice.bytes.to_vec());
     }
 }
 

@@ -65,7 +65,7 @@ enum Stage {
 
 /// What a pool must learn from a line that its child wrote.
 #[derive(Default)]
-pub enum Observed {
+pub enum Effect {
     #[default]
     Nothing,
     HandshakeEnded(Box<Verdict>),
@@ -211,7 +211,7 @@ impl Child {
     }
 
     /// Handles one line of its stdout.
-    pub fn read_line(&mut self, line: &mut [u8], to: &mut Clients, cx: &mut Cx) -> Observed {
+    pub fn read_line(&mut self, line: &mut [u8], to: &mut Clients, cx: &mut Cx) -> Effect {
         let Child { channel, questions, .. } = self;
         match frames::classify(line, &mut Fields::default()) {
             Frame::Reply(Some(id), reply) => return self.on_reply(id, reply, to, cx),
@@ -220,11 +220,11 @@ impl Child {
             Frame::Notification(method, message) => self.on_notification(method, message, to, cx),
             Frame::Batch(all) => {
                 let each = all.elements().map(|each| self.read_line(&mut each.0.to_vec(), to, cx));
-                let last = each.max_by_key(|seen| !matches!(seen, Observed::Nothing));
+                let last = each.max_by_key(|effect| !matches!(effect, Effect::Nothing));
                 return last.unwrap_or_default();
             }
             Frame::BadReply(id, error, _) if channel.get(id).is_some() => {
-                questions.rule_out(id, channel, to, cx);
+                questions.exclude(id, channel, to, cx);
                 let fault =
                     channel.fault(Reason::BadReply, format!("the reply is not valid: {error}"));
                 log::warn!("{}", fault.message);
@@ -234,23 +234,17 @@ impl Child {
                 frames::log_noise(channel.spec(), line)
             }
         }
-        Observed::Nothing
+        Effect::Nothing
     }
 
-    fn on_reply(
-        &mut self,
-        id: RequestId,
-        reply: Message,
-        to: &mut Clients,
-        cx: &mut Cx,
-    ) -> Observed {
+    fn on_reply(&mut self, id: RequestId, reply: Message, to: &mut Clients, cx: &mut Cx) -> Effect {
         let Child { channel, questions, watches, .. } = self;
         if let Stage::Handshaking(handshake) = &mut self.stage {
             let verdict = handshake.on_reply(id, reply, channel, cx);
-            return verdict.map(Box::new).map_or(Observed::Nothing, Observed::HandshakeEnded);
+            return verdict.map(Box::new).map_or(Effect::Nothing, Effect::HandshakeEnded);
         }
         // With one call fewer, a question that several could have caused may now have one owner.
-        questions.rule_out(id, channel, to, cx);
+        questions.exclude(id, channel, to, cx);
         match (channel.take(id), channel.info()) {
             (Some(InFlight { call, waiter: Waiter::Frontend, deadline }), Some(info)) => {
                 if call.method == Method::Subscribe {
@@ -261,7 +255,7 @@ impl Child {
                     let can_answer = to.members.can_answer(call.owner());
                     self.input_rounds.begin(call, result, can_answer, cx);
                 }
-                return Observed::Replied { slow: cx.now + spec.timeout > deadline + SLOW_CALL };
+                return Effect::Replied { slow: cx.now + spec.timeout > deadline + SLOW_CALL };
             }
             (Some(InFlight { call, waiter: Waiter::Parked(round), .. }), Some(info)) => {
                 // The child has stopped waiting for answers, and a modern client holds no question.
@@ -272,7 +266,7 @@ impl Child {
             _ if watches.listen_ended(id, reply.span(Field::Error).is_none(), cx) => {}
             _ => frames::log_stray_reply(channel.spec(), reply),
         }
-        Observed::Nothing
+        Effect::Nothing
     }
 
     fn on_notification(&mut self, method: Method, message: Message, to: &Clients, cx: &mut Cx) {
@@ -336,21 +330,15 @@ impl Child {
     }
 
     /// Gives a parked request to its client's retry, and parks it again if questions are left.
-    pub fn unpark(
-        &mut self,
-        id: RequestId,
-        retry: PoolCall,
-        parked: &mut ParkedCalls,
-        cx: &mut Cx,
-    ) {
+    pub fn unpark(&mut self, id: RequestId, retry: PoolCall, calls: &mut ParkedCalls, cx: &mut Cx) {
         let Some(call) = self.channel.unpark(id, cx) else { return };
         let (owner, retry) = (call.owner(), call.take_over(retry));
-        self.questions.answer_from_retry(owner, retry.message(), &self.channel, cx);
-        self.questions.park(id, &mut self.channel, parked, cx);
+        self.questions.apply_retry(owner, retry.message(), &self.channel, cx);
+        self.questions.park(id, &mut self.channel, calls, cx);
     }
 
     /// A session's answer, which counts only if this child's question was put to that session.
-    pub fn take_answer(&mut self, owner: Owner, answer: Message, cx: &mut Cx) {
+    pub fn forward_answer(&mut self, owner: Owner, answer: Message, cx: &mut Cx) {
         let Some(id) = answer.get(Field::Id).and_then(Raw::as_u64).map(Id::from_number) else {
             return;
         };
@@ -365,13 +353,7 @@ impl Child {
     }
 
     /// Passes on a session's notification, if it can concern no other session.
-    pub fn take_notification(
-        &mut self,
-        owner: Owner,
-        method: Method,
-        message: Message,
-        cx: &mut Cx,
-    ) {
+    pub fn forward_notice(&mut self, owner: Owner, method: Method, message: Message, cx: &mut Cx) {
         let token = message.get(Field::Token);
         let has_token =
             |request: Message| token.is_some() && request.get(Field::ProgressToken) == token;

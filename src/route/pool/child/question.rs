@@ -64,7 +64,7 @@ impl Question {
 
     /// The child has answered this request, so it did not cause the question. False if it was not
     /// a candidate.
-    pub fn rule_out(&mut self, answered: RequestId) -> bool {
+    pub fn exclude(&mut self, answered: RequestId) -> bool {
         let at = self.candidates.iter().position(|&(candidate, _)| candidate == answered);
         at.map(|at| self.candidates.swap_remove(at)).is_some()
     }

@@ -98,13 +98,7 @@ impl Questions {
     }
 
     /// Parks a modern client's call, if it has questions to answer.
-    pub fn park(
-        &self,
-        id: RequestId,
-        channel: &mut Channel,
-        parked: &mut ParkedCalls,
-        cx: &mut Cx,
-    ) {
+    pub fn park(&self, id: RequestId, channel: &mut Channel, calls: &mut ParkedCalls, cx: &mut Cx) {
         let Some(call) = channel.get(id).map(|request| &request.call) else { return };
         let requests = self.of(call.owner()).map(|question| {
             let method = quote(question.method().as_str());
@@ -117,20 +111,14 @@ impl Questions {
         if !requests.is_empty() {
             let requests = jsonrpc::object(&requests);
             let deadline = cx.after(channel.spec().timeout);
-            let round = parked.park(call, (channel.id(), id), &requests, deadline, cx);
+            let round = calls.park(call, (channel.id(), id), &requests, deadline, cx);
             channel.park(id, round);
         }
     }
 
     /// The child has answered request `id`, so that caused none of the questions that still have no
     /// owner. This does not follow if the child was told to give it up: it may leave one behind.
-    pub fn rule_out(
-        &mut self,
-        id: RequestId,
-        channel: &mut Channel,
-        to: &mut Clients,
-        cx: &mut Cx,
-    ) {
+    pub fn exclude(&mut self, id: RequestId, channel: &mut Channel, to: &mut Clients, cx: &mut Cx) {
         let finished =
             || channel.get(id).is_some_and(|r| r.waiter != Waiter::Nobody || r.call.internal);
         if self.0.is_empty() || !finished() {
@@ -138,7 +126,7 @@ impl Questions {
         }
         // After a stall the reply can come before the tick, and be the child's own timeout.
         self.expire(channel, cx);
-        let narrowed: Vec<_> = self.0.extract_if(.., |(each, _)| each.rule_out(id)).collect();
+        let narrowed: Vec<_> = self.0.extract_if(.., |(each, _)| each.exclude(id)).collect();
         narrowed.into_iter().for_each(|each| self.place(each, channel, to, cx));
     }
 
@@ -164,13 +152,7 @@ impl Questions {
     }
 
     /// Writes to the child the answers that a modern client's retry brings.
-    pub fn answer_from_retry(
-        &mut self,
-        owner: Owner,
-        retry: Message,
-        channel: &Channel,
-        cx: &mut Cx,
-    ) {
+    pub fn apply_retry(&mut self, owner: Owner, retry: Message, channel: &Channel, cx: &mut Cx) {
         self.0.retain(|(question, _)| {
             let answers =
                 retry.get(Field::InputResponses).filter(|_| question.owner() == Some(owner));

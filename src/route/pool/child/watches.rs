@@ -63,15 +63,9 @@ impl Watches {
     }
 
     /// The session has ended. A child of its own is about to stop, and need not be told.
-    pub fn session_left(
-        &mut self,
-        session: SessionId,
-        uri: &str,
-        channel: &mut Channel,
-        cx: &mut Cx,
-    ) {
+    pub fn session_left(&mut self, id: SessionId, uri: &str, channel: &mut Channel, cx: &mut Cx) {
         if self.by_uri.contains_key(uri)
-            && self.remove(session, uri, channel, cx)
+            && self.remove(id, uri, channel, cx)
             && channel.session().is_none()
         {
             channel.write_own(Method::Unsubscribe, &uri_params(uri), cx);

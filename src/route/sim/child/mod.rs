@@ -67,7 +67,7 @@ impl Child {
         ledger.check(self.running, Invariant::WellFormed, "written before the spawn", frame.bytes);
         let number = |field| frame.get(field).and_then(Raw::as_u64);
         match (jsonrpc::method_of(frame), number(Field::Id)) {
-            (Some(method), Some(id)) => self.request(id, method, frame, now, ledger),
+            (Some(method), Some(id)) => self.serve(id, method, frame, now, ledger),
             (Some(Method::Cancelled), None) => {
                 let id = number(Field::RequestId);
                 let own = id.is_some_and(|id| self.given.contains(&id));
@@ -82,22 +82,15 @@ impl Child {
         }
     }
 
-    fn request(
-        &mut self,
-        id: u64,
-        method: Method,
-        frame: Message,
-        now: Instant,
-        ledger: &mut Ledger,
-    ) {
-        ledger.written(self.number, frame);
-        ledger.check(!self.given.contains(&id), Invariant::WrittenOnce, "a used id", frame.bytes);
+    fn serve(&mut self, id: u64, method: Method, line: Message, now: Instant, ledger: &mut Ledger) {
+        ledger.written(self.number, line);
+        ledger.check(!self.given.contains(&id), Invariant::WrittenOnce, "a used id", line.bytes);
         self.given.push(id);
-        let in_era = frame.span(Field::ProtocolVersion).is_some() == self.revision.is_modern()
+        let in_era = line.span(Field::ProtocolVersion).is_some() == self.revision.is_modern()
             || matches!(method, Method::Discover | Method::Initialize);
-        ledger.check(in_era, Invariant::WellFormed, "the other era's request", frame.bytes);
-        let param = |key| frame.get(Field::Params)?.get(key);
-        let uri = frame.get(Field::Uri).and_then(Raw::text).unwrap_or_default();
+        ledger.check(in_era, Invariant::WellFormed, "the other era's request", line.bytes);
+        let param = |key| line.get(Field::Params)?.get(key);
+        let uri = line.get(Field::Uri).and_then(Raw::text).unwrap_or_default();
         match method {
             Method::Subscribe => self.watches.push((uri.into_owned(), None)),
             Method::Unsubscribe => self.watches.retain(|(watched, _)| *watched != uri),
@@ -111,8 +104,8 @@ impl Child {
         self.work.push(Work {
             id,
             method,
-            nonce: frame.get(Field::Arguments).and_then(|args| nonces(args.0).next()),
-            token: frame.get(Field::ProgressToken).and_then(Raw::as_u64),
+            nonce: line.get(Field::Arguments).and_then(|args| nonces(args.0).next()),
+            token: line.get(Field::ProgressToken).and_then(Raw::as_u64),
             has_cursor: param("cursor").is_some(),
             cancelled: None,
             questions: Vec::new(),
