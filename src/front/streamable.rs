@@ -12,15 +12,15 @@ use crate::wire::{Field, Fields};
 
 /// Returns the response, unless that comes through the exchange.
 pub fn serve(gateway: &mut Gateway, received: Received, body: &mut [u8]) -> Option<HttpResponse> {
-    let (Received { request, sink, .. }, client) = (received, received.client(Transport::Http));
+    let (Received { request, sink, .. }, client) = (received, || received.client(Transport::Http));
     let served = match request.head.verb {
         Verb::Post => return post(gateway, received, body),
-        Verb::Get => gateway.route().open_stream(&client).map(|session| {
+        Verb::Get => gateway.route().open_stream(&client()).map(|session| {
             gateway.io.exchange(sink)?.become_stream(session, request);
             gateway.io.write_to_stream(sink, StreamItem::Open);
             None
         }),
-        _ => gateway.route().delete_session(&client).map(|()| Some(HttpResponse::empty(200))),
+        _ => gateway.route().delete_session(&client()).map(|()| Some(HttpResponse::empty(200))),
     };
     served.unwrap_or_else(|fault| Some(refusal(fault, None)))
 }

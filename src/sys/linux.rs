@@ -15,8 +15,8 @@ use rustix::io::Errno;
 use rustix::net::{self, SendAncillaryBuffer, SendFlags, SocketFlags};
 use rustix::process::getpid;
 use rustix::time::{
-    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime,
-    timerfd_create, timerfd_settime,
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
 };
 
 use super::posix::Process;
@@ -122,7 +122,7 @@ fn notify_at(socket: &std::ffi::OsStr, state: &str) -> io::Result<()> {
     let mut message = state.to_owned();
     if state == "RELOADING=1" {
         // `Type=notify-reload` ignores one that has no time.
-        message += &format!("\nMONOTONIC_USEC={}", clock(ClockId::Monotonic).as_micros());
+        message += &format!("\nMONOTONIC_USEC={}", clock(libc::CLOCK_MONOTONIC).as_micros());
     }
     let sender = UnixDatagram::unbound()?;
     sender.set_write_timeout(Some(Duration::from_secs(1)))?;
@@ -173,11 +173,18 @@ fn parse_stat(pid: u32, stat: &[u8]) -> Option<Process> {
 pub fn ticks() -> u64 {
     // SAFETY: it takes no pointer.
     let per_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) } as u128;
-    (clock(ClockId::Boottime).as_nanos() * per_second / 1_000_000_000) as u64
+    (clock(libc::CLOCK_BOOTTIME).as_nanos() * per_second / 1_000_000_000) as u64
 }
 
-fn clock(id: ClockId) -> Duration {
-    clock_gettime(id).try_into().unwrap_or_default()
+/// rustix would call the vDSO, and crashes finding it under valgrind.
+fn clock(id: libc::clockid_t) -> Duration {
+    // SAFETY: all zeroes is a valid `timespec`, and the call writes nothing else.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(id, &mut time);
+        time
+    };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 #[cfg(test)]

@@ -166,7 +166,7 @@ impl Frontend {
             Ok(Decision::Send(to)) => self.send_to_pool(call, client, message, to, cx),
             Ok(Decision::Answer(result)) => {
                 let body = jsonrpc::result(&call.client_id, &result);
-                self.complete_call(call, &Splice::new(&body), Outcome::OK, cx);
+                self.complete_call(&mut call, &Splice::new(&body), Outcome::OK, cx);
             }
             Ok(Decision::Wait) => self.calls.hold(call, sessions, cx),
             Err(fault) => self.calls.refuse(&call, &fault, sessions, cx),
@@ -215,7 +215,7 @@ impl Frontend {
     }
 
     /// Makes the changes that a few methods need in their replies, and ends the call.
-    fn complete_call(&mut self, mut call: Call, body: &Splice, mut outcome: Outcome, cx: &mut Cx) {
+    fn complete_call(&mut self, call: &mut Call, body: &Splice, mut outcome: Outcome, cx: &mut Cx) {
         let Frontend { sessions, catalog, calls } = self;
         let modern = call.revision.is_modern();
         if !modern && outcome.reason == Reason::UnknownMethod {
@@ -229,13 +229,13 @@ impl Frontend {
         let changed = match call.method {
             _ if !modern || !outcome.succeeded() => None,
             Method::Listen => {
-                return match listen::start(&call, &body.to_vec(), sessions, catalog, cx) {
+                return match listen::start(call, &body.to_vec(), sessions, catalog, cx) {
                     Ok(()) => {
                         // Its exchange stays open, and now belongs to the listener.
                         call.reply_to = ReplyTo::Nobody;
-                        calls.end(&call, None, Outcome::OK, sessions, cx)
+                        calls.end(call, None, Outcome::OK, sessions, cx)
                     }
-                    Err(fault) => calls.refuse(&call, &fault, sessions, cx),
+                    Err(fault) => calls.refuse(call, &fault, sessions, cx),
                 };
             }
             Method::Discover => {
@@ -245,12 +245,12 @@ impl Frontend {
                 Some(jsonrpc::edit(&body.to_vec(), "result", &changes))
             }
             method if outcome.resume.is_some() || method.is_task() => {
-                signed::wrap_reply(&call, &body.to_vec(), outcome, cx)
+                signed::wrap_reply(call, &body.to_vec(), outcome, cx)
             }
             _ => None,
         };
         let changed = changed.as_deref().map(Splice::new);
-        calls.end(&call, Some(changed.as_ref().unwrap_or(body)), outcome, sessions, cx);
+        calls.end(call, Some(changed.as_ref().unwrap_or(body)), outcome, sessions, cx);
     }
 
     pub fn receive(&mut self, message: ToFrontend, cx: &mut Cx) {
@@ -375,7 +375,7 @@ impl Frontend {
 
 impl LocalFrontend for Frontend {
     fn deliver_reply(&mut self, id: CallId, body: &Splice, outcome: Outcome, cx: &mut Cx) {
-        if let Some(call) = self.calls.take(id) {
+        if let Some(call) = &mut self.calls.take(id) {
             self.complete_call(call, body, outcome, cx);
         } else if let Some((source, notice)) = self.catalog.add_page(id, body, cx) {
             notice.inspect(|&notice| self.sessions.notify(&source, notice, Audience::Merged, cx));
