@@ -26,7 +26,6 @@ pub struct ChildCall {
 
 impl ChildCall {
     /// Also returns the call's request, which is kept here too only if `keep_request`.
-    #[inline(always)]
     pub fn new(call: PoolCall, keep_request: bool) -> (ChildCall, CowMessage) {
         let request = call.request.message();
         let written = ChildCall {

@@ -123,12 +123,8 @@ pub(super) fn missing_capability(lacked: Capabilities) -> Fault {
 
 /// The HTTP status that 2026-07-28 gives an error code, whoever produced the error.
 fn modern_status(code: Option<i64>) -> u16 {
-    let fixed = [
-        Reason::UnknownMethod,
-        Reason::HeaderMismatch,
-        Reason::MissingCapability,
-        Reason::UnsupportedRevision,
-    ];
+    use Reason::*;
+    let fixed = [UnknownMethod, HeaderMismatch, MissingCapability, UnsupportedRevision];
     let reason = fixed.iter().find(|reason| code == Some(reason.code().into()));
     reason.map_or(200, |reason| reason.status())
 }

@@ -34,7 +34,6 @@ impl Calls {
     }
 
     /// Keeps a call that is being sent to a pool.
-    #[inline(always)]
     pub fn insert(&mut self, call: Call) {
         self.all.insert(call.id, call);
     }
@@ -55,7 +54,6 @@ impl Calls {
     }
 
     /// Takes out a call that the caller must then end, or put back.
-    #[inline(always)]
     pub fn take(&mut self, id: CallId) -> Option<Call> {
         self.all.remove(&id)
     }

@@ -199,6 +199,7 @@ impl Frontend {
         let request = rewritten.map_or(CowMessage::Borrowed(message), CowMessage::Owned);
         let passed = PoolCall { id, request, method, client, rename, resume, internal: false };
         cx.pass_call(pool, passed);
+        // Even an answer that the pool has at once comes as a message, after this event.
         self.calls.insert(call);
     }
 

@@ -154,7 +154,6 @@ impl Channel {
         }
     }
 
-    #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Option<InFlight> {
         let request = self.requests.remove(&id)?;
         self.load -= usize::from(request.waiter != Waiter::Nobody);
