@@ -68,8 +68,7 @@ fn lower_message(message: Raw, client: Revision) -> Option<Vec<u8>> {
         return rewrite::map_member(message, "content", lower);
     }
     if client >= V2025_11_25 {
-        let blocks = rewrite::map_elements(content, lower)?;
-        return Some(message.edit(&[("content", Some(&blocks))]));
+        return rewrite::map_member(message, "content", |all| rewrite::map_elements(all, lower));
     }
     let role = message.get("role")?;
     let with_content =

@@ -163,7 +163,7 @@ impl Backend {
         let variables = self.spec.env_from_header.iter().filter_map(|(header, variable)| {
             Some((variable.clone(), value_of(header, sent)?.to_owned()))
         });
-        has_tenants(&self.spec).then(|| variables.collect())
+        (!self.spec.env_from_header.is_empty()).then(|| variables.collect())
     }
 }
 

@@ -119,10 +119,11 @@ impl List {
             let merged = |hashed| naming::merged(&server.prefix, &name, hashed);
             let mut shown = if renamed { merged(false) } else { name.to_string() };
             // `a.b` gives way to a real `a_b`, wherever in the list that is.
-            let plain = naming::accepted(&name).into_bytes();
-            let taken =
-                list.by_name.contains_key(&plain) || list.by_shown.contains_key(shown.as_bytes());
-            if renamed && plain != name.as_bytes() && taken {
+            let plain = renamed.then(|| naming::accepted(&name)).filter(|plain| *plain != name);
+            let is_taken = |plain: &[u8]| {
+                list.by_name.contains_key(plain) || list.by_shown.contains_key(shown.as_bytes())
+            };
+            if plain.is_some_and(|plain| is_taken(plain.as_bytes())) {
                 shown = merged(true);
             }
             list.by_shown.entry(shown.clone().into_bytes()).or_insert(list.entries.len());

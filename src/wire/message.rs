@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Field, Fields, Raw, ScanError, Span, scan};
+use super::{Field, Fields, Raw, ScanError, Span, Splice, scan};
 
 /// A message and the result of scanning it.
 #[derive(Clone, Copy, Debug)]
@@ -25,8 +25,9 @@ impl<'a> Message<'a> {
 
     /// A copy with another value for `field`, if it has that.
     pub fn with(self, field: Field, value: &[u8]) -> Vec<u8> {
-        let Some(Span { start, end }) = self.span(field) else { return self.bytes.to_vec() };
-        [&self.bytes[..start as usize], value, &self.bytes[end as usize..]].concat()
+        let mut splice = Splice::new(self.bytes);
+        self.span(field).inspect(|&span| splice.replace(span, value));
+        splice.to_vec()
     }
 
     pub fn to_owned_message(self) -> OwnedMessage {

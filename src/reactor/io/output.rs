@@ -178,8 +178,8 @@ mod tests {
         let pieces = [b"id", &input[7..message.len()], b"\n"];
         pieces.iter().for_each(|piece| output.queue(piece, &mut buffers));
         output.flush(&mut destination, &mut buffers).unwrap();
-        // Nothing passes a shared piece while its offer is open.
-        assert_eq!(destination.taken, b"id");
+        let rule = "nothing passes a shared piece while its offer is open";
+        assert_eq!(destination.taken, b"id", "{rule}");
 
         assert!(buffers.end_offer(&mut input, message.len()));
         assert_eq!(input.trim_ascii_start(), b"next");

@@ -65,8 +65,8 @@ impl<'a> Policy<'a> {
         }
         let filter = &backend.spec.tools;
         if call.method == Method::ToolsCall && !filter.is_open() {
-            let given = (!call.name.is_empty()).then(|| String::from_utf8_lossy(&call.name));
-            let name = rename.and_then(|own| Raw(own).text()).or(given);
+            let given = || (!call.name.is_empty()).then(|| String::from_utf8_lossy(&call.name));
+            let name = rename.and_then(|own| Raw(own).text()).or_else(given);
             if !name.is_some_and(|name| filter.permits(&name)) {
                 return Err(faults::unknown("tool", &call.name));
             }

@@ -131,6 +131,10 @@ impl Head {
     }
 }
 
+pub(super) fn content_length(value: &[u8]) -> Option<u64> {
+    Raw(value).as_u64().filter(|length| length >> 60 == 0)
+}
+
 fn has_blank_line(bytes: &[u8]) -> bool {
     memchr_iter(b'\n', bytes).any(|at| matches!(bytes[at + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))
 }
@@ -206,7 +210,7 @@ fn interpret(request: &Request, buf: &[u8]) -> Result<Option<Head>, HttpError> {
             Kind::ContentLength | Kind::TransferEncoding if framing.is_some() => {
                 return refuse(400, "more than one Content-Length or Transfer-Encoding is given");
             }
-            Kind::ContentLength => match Raw(value).as_u64().filter(|length| length >> 60 == 0) {
+            Kind::ContentLength => match content_length(value) {
                 Some(count) => (framing, length) = (Some(Framing::Length(count)), span(value)),
                 None if !value.is_empty() && value.iter().all(u8::is_ascii_digit) => {
                     return refuse(413, "Content-Length is too large");

@@ -2,8 +2,8 @@
 //! Content-Length, and comparing in place of parsing saves 4% of a small call's CPU. It must never
 //! give another result than parsing would.
 
-use super::{Framing, Head, HttpError};
-use crate::wire::Raw;
+use super::head::{Framing, Head, content_length};
+use super::status::HttpError;
 
 /// A longer head is not cached.
 const MAX_CACHED: usize = 2048;
@@ -29,7 +29,7 @@ impl LastHead {
     fn reuse(&mut self, buf: &[u8]) -> Option<()> {
         let last = self.head.as_mut().filter(|last| last.len == self.bytes.len())?;
         let buf = buf.get(..last.len)?;
-        let length = Raw(last.length.of(buf)).as_u64().filter(|length| length >> 60 == 0)?;
+        let length = content_length(last.length.of(buf))?;
         let (start, end) = (last.length.start as usize, last.length.end as usize);
         // Compares in constant time: a proxy's connection carries many callers' tokens, and timing
         // must not reveal where two of them differ.

@@ -10,6 +10,5 @@ mod status;
 pub use charset::{is_token, is_value_byte};
 pub use chunked::Chunked;
 pub use head::{Framing, Head, Header, MAX_HEAD, Verb};
-
 pub use last_head::LastHead;
 pub use status::{HttpError, phrase};
