@@ -4,16 +4,38 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use aws_lc_rs::digest::{SHA256, digest};
+
 use super::bytes::hex;
 
 /// The SHA-256 of a token.
 pub(super) type Digest = [u8; 32];
+
+/// A caller, as a value that is cheap to copy and compare. It must not be logged.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallerId([u64; 2]);
+
+impl CallerId {
+    /// Whom standpipe's own requests and buffers count against.
+    pub const NOBODY: CallerId = CallerId([0; 2]);
+
+    fn of(key: &str) -> CallerId {
+        let digest = digest(&SHA256, key.as_bytes());
+        let (words, _) = digest.as_ref().as_chunks();
+        CallerId([0, 1].map(|at| u64::from_be_bytes(words[at])))
+    }
+
+    pub fn to_bytes(self) -> [u8; 16] {
+        (u128::from(self.0[0]) << 64 | u128::from(self.0[1])).to_be_bytes()
+    }
+}
 
 /// Two callers are equal when they are the same person, whichever token each presented.
 #[derive(Clone)]
 pub struct Caller {
     name: String,
     key: String,
+    id: CallerId,
     /// False if standpipe made `name` up as a label. `allow-callers` cannot select such a name.
     named: bool,
     groups: Vec<String>,
@@ -35,9 +57,12 @@ impl PartialEq for Caller {
 }
 
 impl Caller {
+    fn new(name: String, key: String, named: bool, credential: Credential) -> Caller {
+        Caller { name, id: CallerId::of(&key), key, named, groups: Vec::new(), credential }
+    }
+
     pub fn anonymous() -> Arc<Caller> {
-        let (name, key, credential) = ("anonymous".into(), String::new(), Credential::None);
-        Arc::new(Caller { name, key, named: false, groups: Vec::new(), credential })
+        Arc::new(Caller::new("anonymous".into(), String::new(), false, Credential::None))
     }
 
     #[cfg(test)]
@@ -46,15 +71,13 @@ impl Caller {
     }
 
     pub(super) fn with_named_token(name: &str, digest: Digest) -> Caller {
-        let (key, credential) = (format!("token:{name}"), Credential::Token(digest));
-        Caller { name: name.into(), key, named: true, groups: Vec::new(), credential }
+        Caller::new(name.into(), format!("token:{name}"), true, Credential::Token(digest))
     }
 
     /// The identity is the token's digest, since a line's number changes when the file is edited.
     /// The label does not use it: a hash in a log would let a weak token be guessed offline.
     pub(super) fn with_bare_token(label: String, digest: Digest) -> Caller {
-        let (key, credential) = (format!("bare:{}", hex(&digest)), Credential::Token(digest));
-        Caller { name: label, key, named: false, groups: Vec::new(), credential }
+        Caller::new(label, format!("bare:{}", hex(&digest)), false, Credential::Token(digest))
     }
 
     pub(super) fn with_jwt(
@@ -65,7 +88,7 @@ impl Caller {
     ) -> Caller {
         let key = format!("jwt:{issuer} {subject}");
         let credential = Credential::Jwt { issuer: issuer.into(), expires };
-        Caller { name: subject, key, named: true, groups, credential }
+        Caller { groups, ..Caller::new(subject, key, true, credential) }
     }
 
     /// The name to show in logs.
@@ -77,6 +100,30 @@ impl Caller {
     /// It must not be logged.
     pub fn key(&self) -> &str {
         &self.key
+    }
+
+    pub fn id(&self) -> CallerId {
+        self.id
+    }
+
+    /// The name as one safe path segment, for `${caller}`. No two callers have the same, even where
+    /// file names ignore case: any but a token's plain name ends in a dot and a digest.
+    pub fn path_segment(&self) -> String {
+        let is_plain = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_');
+        let plain = self.name.to_ascii_lowercase().replace(|c| !is_plain(c), "_");
+        let plain = &plain[..plain.len().min(64)];
+        let is_token = self.named && matches!(self.credential, Credential::Token(_));
+        let digest = hex(&self.id.to_bytes());
+        match plain {
+            _ if self.key.is_empty() => "anonymous.0".to_owned(),
+            // A bare token's label changes with its line.
+            _ if !self.named => format!("token.{digest}"),
+            _ if !plain.starts_with(|c: char| c.is_ascii_alphanumeric()) => {
+                format!("_{plain}.{digest}")
+            }
+            _ if is_token && plain == self.name => plain.to_owned(),
+            _ => format!("{plain}.{digest}"),
+        }
     }
 
     /// Whether an `allow-callers` list has this caller.
@@ -101,6 +148,25 @@ mod tests {
     fn a_token_and_a_subject_of_one_name_are_different_callers() {
         assert!(*Caller::named("ann") != subject("ann", &[]));
         assert!(subject("ann", &["ops"]) == subject("ann", &[]));
+    }
+
+    #[test]
+    fn each_caller_has_a_safe_path_segment_of_its_own() {
+        let long = "x".repeat(300);
+        let names = ["ann", "Ann", "a/b", "a_b", "..", "", "-rf", "é", "anonymous", "token", &long];
+        let tokens = names.iter().map(|name| Caller::named(name).path_segment());
+        let subjects = names.iter().map(|name| subject(name, &[]).path_segment());
+        let bare =
+            [1, 2].map(|n| Caller::with_bare_token("token-1".into(), [n; 32]).path_segment());
+        let anonymous = [Caller::anonymous().path_segment()];
+        let all: Vec<_> = tokens.chain(subjects).chain(bare).chain(anonymous).collect();
+        assert_eq!(all[0], "ann");
+        assert_eq!(all.iter().collect::<std::collections::HashSet<_>>().len(), all.len());
+        for segment in all {
+            let is_safe = |c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_' | '.');
+            assert!(segment.chars().all(is_safe) && segment.len() < 100, "{segment}");
+            assert!(!segment.starts_with(['.', '-']), "{segment}");
+        }
     }
 
     #[test]

@@ -22,7 +22,7 @@ mod tokens;
 pub use authorizer::{Authorized, Authorizer};
 // For `signer`, which the fuzzer includes alone and supplies with these two names.
 use bytes::{hex, without_bom};
-pub use caller::Caller;
+pub use caller::{Caller, CallerId};
 pub use path::split_server;
 pub use policy::AccessPolicy;
 pub use request::RequestInfo;

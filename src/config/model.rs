@@ -15,6 +15,7 @@ use crate::mcp::{Capabilities, Revision, Transport};
 
 pub const MAX_THREADS: usize = 256;
 const MAX_MESSAGE: usize = 32 << 20;
+const MAX_BUFFERED: usize = 512 << 20;
 const SESSION_IDLE: Duration = Duration::from_secs(30 * 60);
 
 /// Everything that `serve` needs. No `Debug`: it holds secrets.
@@ -29,6 +30,8 @@ pub struct Config {
     pub strict_transports: bool,
     /// The limit on the merged endpoint. At most 1 GiB.
     pub max_message: usize,
+    /// `None` for the default, which [`Config::buffer_limit`] gives.
+    pub max_buffered: Option<usize>,
     pub max_sessions: usize,
     pub max_connections: usize,
     pub session_idle: Duration,
@@ -59,6 +62,7 @@ impl Config {
             transports: Transport::ALL.to_vec(),
             strict_transports: false,
             max_message: MAX_MESSAGE,
+            max_buffered: None,
             max_sessions: 100_000,
             max_connections: 50_000,
             session_idle: SESSION_IDLE,
@@ -74,6 +78,13 @@ impl Config {
             merged: false,
             servers,
         }
+    }
+
+    /// How many bytes standpipe may hold for others.
+    pub fn buffer_limit(&self) -> usize {
+        let longest = self.servers.iter().map(|server| server.max_message);
+        let longest = longest.fold(self.max_message, usize::max);
+        self.max_buffered.unwrap_or(MAX_BUFFERED.max(4 * longest))
     }
 }
 
@@ -113,7 +124,7 @@ pub struct Access {
     pub session_secret_file: Option<PathBuf>,
 }
 
-/// One configured command. A reload replaces a server when this value changes.
+/// One configured command.
 #[derive(Clone, PartialEq)]
 pub struct Server {
     /// As the user wrote it; for a lone command, the program's file name.
@@ -176,6 +187,17 @@ impl Server {
             upstream: None,
         }
     }
+
+    /// Whether a child that was started for `old` could not tell these settings from those. A
+    /// reload restarts it only if it could.
+    pub fn suits_children_of(&self, old: &Server) -> bool {
+        self.launch == old.launch
+            && self.mode == old.mode
+            && self.capabilities == old.capabilities
+            && self.child_revision == old.child_revision
+            && self.env_from_header == old.env_from_header
+            && self.envelope == old.envelope
+    }
 }
 
 /// How to start a child.
@@ -186,18 +208,39 @@ pub struct Launch {
     /// The child's whole environment, sorted by name.
     pub env: Vec<(OsString, OsString)>,
     pub cwd: Option<PathBuf>,
+    /// `cwd` is one caller's own, and is made if it is missing.
+    pub makes_cwd: bool,
 }
 
 impl Launch {
     /// A command that gets this process's environment, except standpipe's private variables.
     pub fn inheriting(program: OsString, args: Vec<OsString>) -> Launch {
         let env: Variables = std::env::vars_os().filter(|(name, _)| !is_private(name)).collect();
-        Launch { program, args, env: env.into_iter().collect(), cwd: None }
+        Launch { program, args, env: env.into_iter().collect(), ..Launch::default() }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
     Shared,
+    /// As `Shared`, with a pool for each caller.
+    Caller,
     Session,
+}
+
+impl Mode {
+    pub const ALL: [Mode; 3] = [Mode::Shared, Mode::Caller, Mode::Session];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Mode::Shared => "shared",
+            Mode::Caller => "caller",
+            Mode::Session => "session",
+        }
+    }
+
+    /// Whether one child serves several sessions, and clients that have none.
+    pub fn shares_children(self) -> bool {
+        self != Mode::Session
+    }
 }

@@ -25,8 +25,13 @@ pub fn show_duration(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
 }
 
-/// A number of bytes, from one to 1 GiB. `M` and `MiB` are binary, `MB` is decimal.
+/// The size of a message.
 pub fn size(text: &str) -> Result<usize, String> {
+    size_in(text, 1..=1 << 30)
+}
+
+/// A number of bytes. `M` and `MiB` are binary, `MB` is decimal.
+pub fn size_in(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {
     let text = text.trim();
     let invalid = || format!("{text:?} is not a size, such as 512KiB or 12MiB");
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
@@ -45,8 +50,10 @@ pub fn size(text: &str) -> Result<usize, String> {
         return Err(invalid());
     }
     let bytes = (number * f64::from(unit)).round();
-    if !(1.0..=f64::from(1 << 30)).contains(&bytes) {
-        return Err("must be from 1 byte to 1GiB".to_owned());
+    let (least, most) = range.into_inner();
+    if !(least as f64..=most as f64).contains(&bytes) {
+        let least = if least == 1 { "1 byte".to_owned() } else { show_size(least) };
+        return Err(format!("must be from {least} to {}", show_size(most)));
     }
     Ok(bytes as usize)
 }

@@ -9,14 +9,13 @@ use mio::{Events, Poll};
 use smallvec::SmallVec;
 
 use super::alarm::Alarm;
-use super::http_server::{self, HttpServer};
+use super::http_server::HttpServer;
 use super::listen::{Listener, Listeners};
 use super::messages::{LoopMsg, Shared, SupervisorMsg};
 use super::outbox::{Io, Stage};
 use super::source::Source;
-use super::stdio::Stdout;
+use super::stdio_server::StdioServer;
 use super::{envelope_server, frames};
-use crate::front::stdio;
 use crate::route::{ChildId, Departure, Router};
 
 /// How many events are read before any is served.
@@ -34,7 +33,7 @@ pub struct Loop {
     io: Io,
     http: HttpServer,
     listeners: Listeners,
-    stdio: Option<stdio::Session>,
+    stdio: Option<StdioServer>,
     /// The generation of the plan that `io` follows.
     generation: u64,
     exiting: bool,
@@ -60,10 +59,7 @@ impl Loop {
 
     /// For loop 0. `preface` is what has been read from stdin already.
     pub fn serve_stdio(&mut self, preface: Vec<u8>) -> io::Result<()> {
-        let session = stdio::Session::open(&mut self.io.gateway(&mut self.router));
-        self.stdio = Some(session.map_err(|fault| io::Error::other(fault.message))?);
-        let limit = self.router.plan().config.max_message;
-        self.io.stdout = Stdout::start(preface, limit, &self.io.shared)?;
+        self.stdio = Some(StdioServer::start(preface, &mut self.router, &mut self.io)?);
         Ok(())
     }
 
@@ -142,6 +138,10 @@ impl Loop {
     }
 
     fn end_turn(&mut self) {
+        if let Some(stdio) = &mut self.stdio {
+            stdio.end_turn(&mut self.router, &mut self.io);
+        }
+        self.http.end_turn(&mut self.router, &mut self.io);
         self.io.flush();
         if let Stage::Draining(until) = self.io.stage {
             self.check_drained(until);
@@ -152,11 +152,7 @@ impl Loop {
     /// Accepts the connections that wait and, if these are the `last`, stops listening.
     fn accept(&mut self, last: bool) {
         let Loop { router, io, http, listeners, .. } = self;
-        let accept = if last { Listeners::close } else { Listeners::accept };
-        let most = router.plan().config.max_connections;
-        for conn in accept(listeners, &io.shared, most, &mut io.turn) {
-            http.place(Box::new(conn), router, io);
-        }
+        http.accept(listeners, last, router, io);
     }
 
     fn receive_messages(&mut self) {
@@ -175,9 +171,12 @@ impl Loop {
         let now = io.turn.now;
         match message {
             LoopMsg::Router(message) => io.route(router).receive(message),
-            LoopMsg::Connection(conn) => http.adopt(conn, router, io),
-            LoopMsg::Stats(request) => http_server::add_stats(request, router, io),
-            LoopMsg::Stdin(line) => self.receive_line(line),
+            LoopMsg::Http(message) => http.receive(message, router, io),
+            LoopMsg::Stdio(message) => {
+                if let Some(stdio) = &mut self.stdio {
+                    stdio.receive(message, router, io);
+                }
+            }
             LoopMsg::Spawned(child, pid, fds) => {
                 let Some(pipes) = io.children.get(child) else { return };
                 if let Err(error) = pipes.attach(child, fds, &io.turn) {
@@ -205,21 +204,6 @@ impl Loop {
                 self.io.tell_supervisor(SupervisorMsg::Stopped);
             }
             LoopMsg::Exit => self.exiting = true,
-        }
-    }
-
-    /// A line of stdin, or its end.
-    fn receive_line(&mut self, line: Option<stdio::Line>) {
-        let Some(session) = self.stdio.as_ref().filter(|_| self.io.stdout.is_open()) else {
-            return;
-        };
-        let gateway = &mut self.io.gateway(&mut self.router);
-        if let Some(line) = line {
-            let refusal = session.receive(line, gateway);
-            self.io.stdout.line_done(refusal);
-        } else {
-            session.input_closed(gateway);
-            self.io.tell_supervisor(SupervisorMsg::InputEnded);
         }
     }
 

@@ -1,10 +1,11 @@
 //! Drives a loop's connections: reads each request, gives it to its transport, and tells the router
 //! when a client has left.
 
-use super::conn::{Conn, Progress, Step};
+use super::conn::{Conn, HttpMsg, Progress, StatsRequest, Step};
 use super::envelope_server;
 use super::io::{Key, PADDING};
-use super::messages::{LoopMsg, StatsRequest};
+use super::listen::Listeners;
+use super::messages::LoopMsg;
 use super::outbox::{Io, Stage};
 use super::source::Source;
 use crate::front::http::{Admission, Request};
@@ -25,16 +26,34 @@ impl HttpServer {
         HttpServer { admission: Admission::new(policy, plan, io.loop_id) }
     }
 
-    /// Gives a connection that has just been accepted to a loop.
-    pub fn place(&mut self, mut conn: Box<Conn>, router: &mut Router, io: &mut Io) {
-        let tls = conn.socket().raw().is_tls();
-        match self.admission.loop_for_connection(tls) {
-            here if here == io.loop_id => self.adopt(conn, router, io),
-            other => io.tell_loop(other, LoopMsg::Connection(conn)),
+    /// Accepts the connections that wait and, if these are the `last`, stops listening.
+    pub fn accept(&mut self, from: &mut Listeners, last: bool, router: &mut Router, io: &mut Io) {
+        let accept = if last { Listeners::close } else { Listeners::accept };
+        let most = router.plan().config.max_connections;
+        for conn in accept(from, &io.shared, most, &mut io.turn) {
+            self.place(Box::new(conn), router, io);
         }
     }
 
-    pub fn adopt(&mut self, conn: Box<Conn>, router: &mut Router, io: &mut Io) {
+    pub fn receive(&mut self, message: HttpMsg, router: &mut Router, io: &mut Io) {
+        match message {
+            HttpMsg::Connection(conn) => self.adopt(conn, router, io),
+            HttpMsg::Stats(request) => add_stats(request, router, io),
+        }
+    }
+
+    pub fn end_turn(&mut self, _router: &mut Router, _io: &mut Io) {}
+
+    /// Gives a connection that has just been accepted to a loop.
+    fn place(&mut self, mut conn: Box<Conn>, router: &mut Router, io: &mut Io) {
+        let tls = conn.socket().raw().is_tls();
+        match self.admission.loop_for_connection(tls) {
+            here if here == io.loop_id => self.adopt(conn, router, io),
+            other => io.tell_loop(other, LoopMsg::Http(HttpMsg::Connection(conn))),
+        }
+    }
+
+    fn adopt(&mut self, conn: Box<Conn>, router: &mut Router, io: &mut Io) {
         let key = io.conns.insert(conn, &io.turn);
         io.turn.sweep_by(io.turn.now + Conn::shortest_timeout(&router.plan().config));
         self.advance(key, router, io);
@@ -98,7 +117,7 @@ fn act_on(progress: Progress, key: Key, router: &mut Router, io: &mut Io) -> boo
         Progress::MoveTo(loop_id) => {
             if let Some(mut conn) = io.conns.remove(key) {
                 io.turn.unwatch(conn.socket().raw());
-                io.tell_loop(loop_id, LoopMsg::Connection(conn));
+                io.tell_loop(loop_id, LoopMsg::Http(HttpMsg::Connection(conn)));
             }
             Step::Wait
         }
@@ -145,11 +164,11 @@ fn close(key: Key, router: &mut Router, io: &mut Io) {
 }
 
 fn pass_stats_on(request: Box<StatsRequest>, io: &mut Io) {
-    io.tell_loop((io.loop_id + 1) % io.shared.loops.len(), LoopMsg::Stats(request));
+    io.tell_loop((io.loop_id + 1) % io.shared.loops.len(), LoopMsg::Http(HttpMsg::Stats(request)));
 }
 
 /// Adds this loop's counts to the request, and passes it on or answers it.
-pub fn add_stats(mut request: Box<StatsRequest>, router: &Router, io: &mut Io) {
+fn add_stats(mut request: Box<StatsRequest>, router: &Router, io: &mut Io) {
     let mut report = router.report(io.turn.now);
     io.conns.report(&mut report);
     report.uptime = io.turn.now.saturating_duration_since(io.shared.started);

@@ -4,22 +4,17 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::conn::{Conn, ConnCounts};
+use super::conn::{ConnCounts, HttpMsg};
 use super::mailbox::Mailbox;
+use super::stdio::StdioMsg;
 use crate::access::AccessPolicy;
 use crate::config::Server;
-use crate::front::http::Page;
-use crate::front::stdio::Line;
-use crate::observe::Report;
-use crate::route::{ChildId, Departure, Plan, RouterMsg, Sink, TenantEnv};
+use crate::route::{Budget, ChildId, Departure, Plan, RouterMsg, TenantEnv};
 
 pub enum LoopMsg {
     Router(RouterMsg),
-    /// A new connection, or one whose request belongs here.
-    Connection(Box<Conn>),
-    Stats(Box<StatsRequest>),
-    /// A line of stdin, or its end.
-    Stdin(Option<Line>),
+    Http(HttpMsg),
+    Stdio(StdioMsg),
     /// A child has started, with this pid and our ends of its stdin, stdout and stderr.
     Spawned(ChildId, u32, [OwnedFd; 3]),
     /// The last message about a child: it has been reaped, or never started.
@@ -30,15 +25,6 @@ pub enum LoopMsg {
     /// Answered by [`SupervisorMsg::Stopped`].
     Stop,
     Exit,
-}
-
-/// For `/metrics` and `/status`. It goes once round the loops, and each adds its own counts.
-pub struct StatsRequest {
-    /// The loop that has the client. It is the last to be visited.
-    pub origin: usize,
-    pub sink: Sink,
-    pub page: Page,
-    pub report: Report,
 }
 
 /// To the main thread.
@@ -65,6 +51,7 @@ pub struct Shared {
     pub loops: Vec<Mailbox<LoopMsg>>,
     pub supervisor: Mailbox<SupervisorMsg>,
     pub access: Arc<AccessPolicy>,
+    pub(super) budget: Arc<Budget>,
     pub(super) started: Instant,
     pub(super) connections: Arc<ConnCounts>,
 }
@@ -74,8 +61,9 @@ impl Shared {
         loops: Vec<Mailbox<LoopMsg>>,
         supervisor: Mailbox<SupervisorMsg>,
         access: Arc<AccessPolicy>,
+        budget: Arc<Budget>,
     ) -> Arc<Shared> {
         let (started, connections) = (Instant::now(), Arc::default());
-        Arc::new(Shared { loops, supervisor, access, started, connections })
+        Arc::new(Shared { loops, supervisor, access, budget, started, connections })
     }
 }

@@ -23,6 +23,7 @@ mod messages;
 mod outbox;
 mod source;
 mod stdio;
+mod stdio_server;
 mod turn;
 
 pub use event_loop::Loop;

@@ -12,6 +12,7 @@ use super::envelope::Envelopes;
 use super::messages::{LoopMsg, Shared, SupervisorMsg};
 use super::stdio::Stdout;
 use super::turn::Turn;
+use crate::access::CallerId;
 use crate::config::Server;
 use crate::front::http::{Exchange, StreamItem};
 use crate::front::stdio::STDOUT;
@@ -45,7 +46,7 @@ pub struct Io {
 impl Io {
     pub fn new(loop_id: usize, registry: Registry, shared: Arc<Shared>) -> Io {
         let (conns, children, envelopes, stdout, to_wake) = Default::default();
-        let (stage, turn) = (Stage::Serving, Turn::new(registry));
+        let (stage, turn) = (Stage::Serving, Turn::new(registry, shared.budget.clone()));
         Io { loop_id, shared, stage, turn, conns, children, envelopes, stdout, to_wake }
     }
 
@@ -89,13 +90,14 @@ impl Io {
 impl Outbox for Io {
     fn write_to_client(&mut self, sink: Sink, message: ToClient<'_>) {
         match sink {
-            STDOUT => self.stdout.write(message, self.conns.max_backlog(), &self.shared),
+            STDOUT => self.stdout.write(message, &self.shared),
             _ => self.conns.write(sink, message, &mut self.turn),
         }
     }
 
-    fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>) {
+    fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>, _from: CallerId) -> bool {
         self.children.queue_frame(child, frame, &mut self.turn);
+        false
     }
 
     fn is_child_behind(&self, child: ChildId) -> bool {
@@ -109,6 +111,8 @@ impl Outbox for Io {
         }
         self.tell_supervisor(SupervisorMsg::Spawn(child, server.clone(), env.clone()));
     }
+
+    fn update_child(&mut self, _child: ChildId, _server: &Arc<Server>) {}
 
     fn child_ready(&mut self, child: ChildId) {
         self.tell_supervisor(SupervisorMsg::Ready(child));

@@ -12,13 +12,20 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
 use super::messages::{LoopMsg, Shared, SupervisorMsg};
-use crate::front::stdio::read_line;
+use crate::front::stdio::{Line, read_line};
 use crate::route::{Reply, ToClient};
 
 /// How many lines the reader may be ahead of the writer.
 const WINDOW: usize = 256;
 /// Past this many times `max-message` of unread output, the client is taken to have gone.
 const MAX_BACKLOGS: usize = 8;
+
+/// From the two threads to loop 0.
+pub enum StdioMsg {
+    Line(Line),
+    /// Stdin has ended.
+    End,
+}
 
 /// The loop's way to the thread that writes stdout. It is closed unless standpipe serves stdio.
 #[derive(Default)]
@@ -27,6 +34,7 @@ pub struct Stdout {
     writer: Option<Sender<Item>>,
     /// How many bytes the thread has yet to write.
     backlog: Arc<AtomicUsize>,
+    max_message: usize,
 }
 
 enum Item {
@@ -41,7 +49,7 @@ impl Stdout {
     pub fn start(preface: Vec<u8>, limit: usize, shared: &Arc<Shared>) -> io::Result<Stdout> {
         let (writer, items) = crossbeam_channel::unbounded();
         let (debits, credits) = crossbeam_channel::bounded(WINDOW);
-        let stdout = Stdout { writer: Some(writer), backlog: Arc::default() };
+        let stdout = Stdout { writer: Some(writer), backlog: Arc::default(), max_message: limit };
         let (threads, backlog) = (shared.clone(), stdout.backlog.clone());
         Builder::new().name("stdout".into()).spawn(move || {
             match drain(&items, &credits, &backlog) {
@@ -64,9 +72,9 @@ impl Stdout {
             while let Ok(Some(line)) = read_line(&mut stdin, limit).inspect_err(warn)
                 && debits.send(()).is_ok()
             {
-                threads.loops[0].send(LoopMsg::Stdin(Some(line)));
+                threads.loops[0].send(LoopMsg::Stdio(StdioMsg::Line(line)));
             }
-            threads.loops[0].send(LoopMsg::Stdin(None));
+            threads.loops[0].send(LoopMsg::Stdio(StdioMsg::End));
         })?;
         Ok(stdout)
     }
@@ -79,11 +87,13 @@ impl Stdout {
         self.writer = None;
     }
 
-    /// Writes what the router has for the client. `max_backlog` is what a socket would be allowed.
-    pub fn write(&mut self, message: ToClient, max_backlog: usize, shared: &Shared) {
+    /// Writes what the router has for the client.
+    pub fn write(&mut self, message: ToClient, shared: &Shared) {
         match message {
             _ if !self.is_open() => {}
-            ToClient::Event(_) if self.backlog.load(Relaxed) > MAX_BACKLOGS * max_backlog => {
+            ToClient::Event(_)
+                if self.backlog.load(Relaxed) > MAX_BACKLOGS * self.max_message.max(1 << 20) =>
+            {
                 log::warn!("stopping: nothing reads stdout (max-message)");
                 self.close();
                 shared.supervisor.send(SupervisorMsg::OutputEnded);

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mio::unix::SourceFd;
@@ -10,14 +11,26 @@ use mio::{Interest, Registry};
 
 use super::io::Buffers;
 use super::source::Source;
+use crate::route::Budget;
 
 /// How long a spare buffer must go unused to be freed.
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Handling a message costs about as much as moving this many bytes.
+const MESSAGE_WORK: usize = 2 * 1024;
+/// How much work one socket or pipe may cause before the others have their turn.
+const SOURCE_WORK: u64 = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Allowance(u64);
 
 pub struct Turn {
     /// When this turn began.
     pub now: Instant,
     pub buffers: Buffers,
+    pub budget: Arc<Budget>,
+    /// How much work the loop has done, in bytes or their worth.
+    work: u64,
     registry: Registry,
     /// Sources with work left, for which no event will come.
     unfinished: Vec<Source>,
@@ -26,9 +39,23 @@ pub struct Turn {
 }
 
 impl Turn {
-    pub fn new(registry: Registry) -> Turn {
-        let (buffers, unfinished, sweep_at, trim_at) = Default::default();
-        Turn { now: Instant::now(), buffers, registry, unfinished, sweep_at, trim_at }
+    pub fn new(registry: Registry, budget: Arc<Budget>) -> Turn {
+        let (buffers, work, unfinished, sweep_at, trim_at) = Default::default();
+        Turn { now: Instant::now(), buffers, budget, work, registry, unfinished, sweep_at, trim_at }
+    }
+
+    /// Counts the handling of one message of `bytes` bytes, whether it is read or written.
+    pub fn spend(&mut self, bytes: usize) {
+        self.work += (MESSAGE_WORK + bytes) as u64;
+    }
+
+    /// The work that one source may cause in this turn, from now.
+    pub fn allowance(&self) -> Allowance {
+        Allowance(self.work + SOURCE_WORK)
+    }
+
+    pub fn is_spent(&self, allowance: Allowance) -> bool {
+        self.work >= allowance.0
     }
 
     /// Watches a descriptor until it is closed.

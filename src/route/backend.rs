@@ -9,7 +9,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use super::client::{Credentials, Identity, TenantEnv};
 use super::ids::{EndpointId, PoolKey, ServerId, Tenant};
 use super::lists::LastLists;
-use crate::access::Caller;
+use crate::access::{Caller, CallerId};
 use crate::config::{Mode, Server};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,8 +32,6 @@ pub enum Health {
 #[repr(align(64))]
 pub struct Shard {
     pub loop_id: usize,
-    /// How many children it keeps in shared mode.
-    pub size: usize,
     health: AtomicU8,
 }
 
@@ -57,7 +55,7 @@ pub struct Backend {
     pub id: ServerId,
     pub endpoint: EndpointId,
     pub spec: Arc<Server>,
-    pub shards: Vec<Shard>,
+    pub shards: Arc<[Shard]>,
     pub(super) last_lists: LastLists,
     next_shard: AtomicUsize,
 }
@@ -75,14 +73,28 @@ impl Backend {
         let on_demand = spec.envelope || has_tenants(&spec);
         let count = if on_demand || spec.mode == Mode::Session { 1 } else { spec.pool.min(loops) };
         let health = if on_demand || spec.lazy { Health::Asleep } else { Health::Starting };
-        let shard = |n: usize| Shard {
-            loop_id: (first + n) % loops,
-            size: (spec.pool + count - 1 - n) / count,
-            health: AtomicU8::new(health as u8),
-        };
+        let shard =
+            |n: usize| Shard { loop_id: (first + n) % loops, health: AtomicU8::new(health as u8) };
         let shards = (0..count).map(shard).collect();
         let (last_lists, next_shard) = Default::default();
         Backend { id, endpoint, spec, shards, last_lists, next_shard }
+    }
+
+    /// The same server under new settings, if its children can go on running. They stay on their
+    /// loops, so `pool` cannot fall below the number of those.
+    pub(super) fn revise(&self, spec: &Arc<Server>) -> Option<Backend> {
+        let fits = spec.suits_children_of(&self.spec) && spec.pool >= self.shards.len();
+        fits.then(|| {
+            let (last_lists, next_shard) = Default::default();
+            let (spec, shards) = (spec.clone(), self.shards.clone());
+            Backend { id: self.id, endpoint: self.endpoint, spec, shards, last_lists, next_shard }
+        })
+    }
+
+    /// How many children each of its pools on this loop keeps, unless it is in session mode.
+    pub fn pool_size(&self, loop_id: usize) -> usize {
+        let nth = self.shards.iter().position(|shard| shard.loop_id == loop_id);
+        nth.map_or(0, |nth| (self.spec.pool - nth).div_ceil(self.shards.len()))
     }
 
     pub fn is_starting(&self) -> bool {
@@ -124,7 +136,7 @@ impl Backend {
             return near.loop_id;
         }
         let vacant = self.shards.iter().find(|shard| shard.is(Health::Vacant));
-        let ready = || std::iter::once(near).chain(&self.shards).find(|shard| shard.is_ready());
+        let ready = || std::iter::once(near).chain(&*self.shards).find(|shard| shard.is_ready());
         vacant.or_else(ready).unwrap_or(near).loop_id
     }
 
@@ -142,14 +154,19 @@ impl Backend {
     /// The pool that serves this client.
     pub fn pool_key(&self, identity: &Identity) -> PoolKey {
         let tenant = match has_tenants(&self.spec) {
-            true => Tenant::Credential(self.digest(&identity.credentials)),
+            true => Tenant::Own(self.digest(identity)),
             false => Tenant::Everybody,
         };
         PoolKey { server: self.id, tenant }
     }
 
-    fn digest(&self, sent: &Credentials) -> [u8; 16] {
+    fn digest(&self, Identity { caller, credentials: sent }: &Identity) -> [u8; 16] {
+        let caller = if self.spec.mode == Mode::Caller { caller.id() } else { CallerId::NOBODY };
+        if self.spec.env_from_header.is_empty() {
+            return caller.to_bytes();
+        }
         let mut digest = Context::new(&SHA256);
+        digest.update(&caller.to_bytes());
         for (header, _) in &self.spec.env_from_header {
             let value = value_of(header, sent).unwrap_or_default();
             digest.update(&value.len().to_be_bytes());
@@ -169,7 +186,7 @@ impl Backend {
 
 /// Whether the server's clients are divided among pools, which are opened as they come.
 pub fn has_tenants(server: &Server) -> bool {
-    !server.env_from_header.is_empty()
+    server.mode == Mode::Caller || !server.env_from_header.is_empty()
 }
 
 fn value_of<'a>(header: &str, sent: &'a Credentials) -> Option<&'a str> {

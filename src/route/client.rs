@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::ids::{CallId, Owner};
-use crate::access::Caller;
+use super::ids::{CallId, Owner, PoolKey};
+use crate::access::{Caller, CallerId};
 use crate::mcp::{Capabilities, Level, Revision, handshake};
 use crate::wire::Raw;
 
@@ -62,6 +62,7 @@ impl Profile {
 #[derive(Clone)]
 pub struct ClientContext {
     pub owner: Owner,
+    pub caller: CallerId,
     pub revision: Revision,
     /// The questions that it can answer now.
     pub capabilities: Capabilities,
@@ -70,8 +71,8 @@ pub struct ClientContext {
     pub streaming: bool,
     /// `None` for a modern client.
     pub profile: Option<Arc<Profile>>,
-    /// Read only when the call opens a tenant's pool, for its children's environment.
-    pub credentials: Credentials,
+    /// Set only for a tenant's pool, whose children are started with its name and credentials.
+    pub tenant: Option<Identity>,
 }
 
 impl ClientContext {
@@ -79,12 +80,20 @@ impl ClientContext {
     pub fn gateway(call: CallId) -> ClientContext {
         ClientContext {
             owner: Owner::Call(call),
+            caller: CallerId::NOBODY,
             revision: Revision::NEWEST_LEGACY,
             capabilities: Capabilities::NONE,
             level: None,
             streaming: false,
             profile: None,
-            credentials: None,
+            tenant: None,
+        }
+    }
+
+    /// Adds what the pool needs, if it is a tenant's and this message is the one that opens it.
+    pub fn address_to(&mut self, pool: PoolKey, identity: &Identity) {
+        if !pool.is_for_everybody() {
+            (self.caller, self.tenant) = (identity.caller.id(), Some(identity.clone()));
         }
     }
 

@@ -10,6 +10,7 @@ use super::ids::{CallId, ChildId, Id, PoolAddress, PoolKey, SessionId, Sink};
 use super::messages::{Change, ListSource, Outcome, PoolCall, RouterMsg, ToFrontend, ToPool};
 use super::plan::Plan;
 use super::shared::SharedState;
+use crate::access::CallerId;
 use crate::config::Server;
 use crate::mcp::{Fault, jsonrpc};
 use crate::wire::Splice;
@@ -34,12 +35,15 @@ pub enum ToClient<'a> {
 /// The actions of a router. None of them calls back into it.
 pub trait Outbox {
     fn write_to_client(&mut self, sink: Sink, message: ToClient<'_>);
-    /// Writes one frame, which has no newline yet.
-    fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>);
+    /// Writes one frame, which has no newline yet, and counts against `from` until the child takes
+    /// it. Returns whether the child is now behind. If so, `Routing::child_caught_up` will follow.
+    fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>, from: CallerId) -> bool;
     /// Whether so much waits for the child to read it that nothing avoidable may be added.
     fn is_child_behind(&self, child: ChildId) -> bool;
     /// Answered by `Routing::child_spawned` or `Routing::child_departed`.
     fn spawn_child(&mut self, child: ChildId, server: &Arc<Server>, env: &TenantEnv);
+    /// A reload has changed the limits of a child that goes on running.
+    fn update_child(&mut self, child: ChildId, server: &Arc<Server>);
     /// The child has finished its handshake, so another may be spawned.
     fn child_ready(&mut self, child: ChildId);
     /// Answered by `Routing::child_departed`.
@@ -172,7 +176,7 @@ impl<'a> Cx<'a> {
     }
 
     pub fn write_to_child(&mut self, child: ChildId, frame: &[u8]) {
-        self.out.write_to_child(child, &Splice::new(frame));
+        self.out.write_to_child(child, &Splice::new(frame), CallerId::NOBODY);
     }
 
     pub fn write_reply(&mut self, sink: Sink, body: &[u8]) {

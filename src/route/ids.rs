@@ -103,7 +103,7 @@ impl EndpointId {
     }
 }
 
-/// One configuration of a server. A reload that changes the server gives it a new one.
+/// One configuration of a server. A reload that must restart its children gives it a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ServerId(pub(super) u32);
 
@@ -111,8 +111,9 @@ pub struct ServerId(pub(super) u32);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Tenant {
     Everybody,
-    /// The callers who send the same values for `env-from-header`. This is a digest of them.
-    Credential([u8; 16]),
+    /// One caller in caller mode, and those who send the same values for `env-from-header`. This is
+    /// a digest of whichever apply.
+    Own([u8; 16]),
 }
 
 /// One pool of a loop. It holds no secret.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::backend::Backend;
 use super::client::ClientContext;
-use super::ids::{CallId, ChildId, PoolKey, RoundId, SessionId};
+use super::ids::{CallId, ChildId, EndpointId, PoolKey, RoundId, SessionId};
 use super::plan::Plan;
 use crate::mcp::{Fault, Level, Method, Reason, jsonrpc};
 use crate::wire::{CowMessage, OwnedMessage};
@@ -25,6 +25,8 @@ pub enum ToPool {
     Call(PoolCall<'static>),
     /// The frontend has ended this call, and wants no reply.
     Cancel(CallId),
+    /// Nobody will read this call's reply. It runs on, but nothing starts its timeout again.
+    Detach(CallId),
     /// A session's answer to a question, or its notification.
     Forward(SessionId, OwnedMessage),
     /// The session's log level, and whether it has a stream.
@@ -82,6 +84,9 @@ pub enum ToFrontend {
     Changed(ListSource, Change),
     /// The session's child was taken for another session, under `max-children`.
     Evicted(SessionId),
+    /// The session's child at this server has gone, and what it knew with it. The session's next
+    /// call there must fail with this, once.
+    ChildLost(SessionId, EndpointId, Box<Fault>),
     /// From a frontend to itself, so that its catalog drops this merged session's lists.
     SessionEnded(SessionId),
     /// From another frontend, which needs room under `max-sessions`.

@@ -7,6 +7,7 @@
 
 mod backend;
 mod bridge;
+mod budget;
 mod client;
 mod context;
 mod faults;
@@ -25,6 +26,7 @@ mod sim;
 
 pub use backend::Backend;
 use backend::{Health, has_tenants};
+pub use budget::{Budget, Charge};
 use client::{ClientContext, Profile};
 pub use client::{Credentials, Identity, TenantEnv};
 use context::{Cx, LocalFrontend, LocalPools};
@@ -39,6 +41,6 @@ pub use ids::{ChildId, EndpointId, Id, SessionId, Sink};
 pub use messages::RouterMsg;
 use messages::{Change, ListSource, Outcome, PoolCall, Resume, ToFrontend, ToPool};
 pub use plan::Plan;
-pub use pool::{Departure, EnvelopeOutcome};
+pub use pool::{Departure, EnvelopeOutcome, Skipped};
 pub use router::{Router, Routing};
 pub use shared::SharedState;

@@ -45,7 +45,10 @@ impl Plan {
         for spec in plan.config.servers.clone() {
             let backend = match before.and_then(|plan| plan.named(&spec.slug)) {
                 Some(old) if old.spec == spec => old.clone(),
-                old => plan.place(spec, old.map(|old| old.shards[0].loop_id)),
+                old => match old.and_then(|old| old.revise(&spec)) {
+                    Some(revised) => Arc::new(revised),
+                    None => plan.place(spec, old.map(|old| old.shards[0].loop_id)),
+                },
             };
             plan.backends.push(backend);
         }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::context::LoopState;
 use super::frontend::{Accepted, Client, Frontend, Handle};
-use super::pool::{Departure, EnvelopeOutcome, Pools};
+use super::pool::{Departure, EnvelopeOutcome, Pools, Skipped};
 use super::{
     Backend, ChildId, Cx, Identity, Outbox, Plan, RouterMsg, SessionId, SharedState, Sink,
 };
@@ -110,6 +110,7 @@ impl Routing<'_> {
         let old = (plan.generation > current.generation).then(|| std::mem::replace(current, plan));
         self.step(|frontend, pools, cx| {
             if let Some(old) = old {
+                cx.shared.budget().set_limit(cx.plan.config.buffer_limit());
                 for loop_id in 0..old.config.threads {
                     cx.send(loop_id, RouterMsg::Plan { from: cx.loop_id(), plan: cx.plan.clone() });
                 }
@@ -190,6 +191,24 @@ impl Routing<'_> {
     /// One line of a child's stdout, which is scanned in place.
     pub fn child_frame(&mut self, child: ChildId, line: &mut [u8]) {
         self.run(|frontend, pools, cx| pools.child_frame(child, line, cx.with_frontend(frontend)));
+    }
+
+    /// A line of a child's stdout was not kept. `outline` is its top level, if that could be read.
+    pub fn child_frame_skipped(&mut self, child: ChildId, outline: Option<Message>, why: Skipped) {
+        self.run(|_, pools, cx| {
+            pools.with_child(child, cx, |child, cx| child.line_skipped(outline, why, cx));
+        });
+    }
+
+    /// A child that [`Outbox::write_to_child`] said was behind is so no longer.
+    pub fn child_caught_up(&mut self, child: ChildId) {
+        self.run(|_, pools, cx| pools.with_child(child, cx, |_, _| {}));
+    }
+
+    /// Drops the sessions and queued calls of whoever must give way under `max-buffered`.
+    pub fn shed(&mut self) {
+        self.run(|frontend, _, cx| frontend.shed(cx));
+        self.run(|_, pools, cx| pools.shed(cx));
     }
 
     /// A child can serve no longer. Unless it has exited or never started, the router stops it and

@@ -1,19 +1,23 @@
-//! What the routers of all loops share: the signing key, the number of sessions, and the ids that
-//! clients have deleted. A call in a known session touches none of it.
+//! What the routers of all loops share: the signing key, the budget of memory, the number of
+//! sessions, and the ids that clients have deleted. A call in a known session touches none of it.
 
 use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::budget::Budget;
 use crate::access::Signer;
+use crate::config::Config;
 
 /// How many deleted ids are remembered.
 const MAX_DELETED: usize = 1 << 18;
 
 pub struct SharedState {
     signer: Signer,
+    budget: Arc<Budget>,
     boot: u64,
     epoch: (Instant, u64),
     /// For each loop, its sessions, and those of them that have no stream and so might be evicted.
@@ -25,13 +29,18 @@ pub struct SharedState {
 impl SharedState {
     /// `boot` tells this process from an earlier one, and from a replica. `epoch` is one moment, on
     /// the monotonic clock and in Unix seconds.
-    pub fn new(signer: Signer, boot: u64, epoch: (Instant, u64), loops: usize) -> SharedState {
-        let sessions = (0..loops).map(|_| Default::default()).collect();
-        SharedState { signer, boot, epoch, sessions, deleted: Mutex::default() }
+    pub fn new(signer: Signer, boot: u64, epoch: (Instant, u64), config: &Config) -> SharedState {
+        let sessions = (0..config.threads).map(|_| Default::default()).collect();
+        let budget = Budget::new(config.buffer_limit());
+        SharedState { signer, budget, boot, epoch, sessions, deleted: Mutex::default() }
     }
 
     pub fn boot(&self) -> u64 {
         self.boot
+    }
+
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.budget
     }
 
     pub fn signer(&self) -> &Signer {

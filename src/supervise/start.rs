@@ -89,10 +89,10 @@ fn assemble(
     let polls = (0..config.threads).map(|_| Poll::new()).collect::<io::Result<Vec<_>>>()?;
     let (mailboxes, receivers): (Vec<_>, Vec<_>) =
         polls.iter().map(Mailbox::new).collect::<io::Result<_>>()?;
-    let shared = Shared::new(mailboxes, main, policy);
     let epoch = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
     let boot = u64::from_ne_bytes(access::random());
-    let state = Arc::new(SharedState::new(signer, boot, epoch, config.threads));
+    let state = Arc::new(SharedState::new(signer, boot, epoch, &config));
+    let shared = Shared::new(mailboxes, main, policy, state.budget().clone());
     let plan = Arc::new(Plan::new(config, None));
 
     let mut loops = Vec::new();

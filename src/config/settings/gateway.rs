@@ -6,7 +6,7 @@ use serde_json::json;
 use super::setting::Form::{List, Many, One, Switch};
 use super::setting::{RawSetting, Setting};
 use crate::config::model::{Config, Listen, LogFormat, MAX_THREADS};
-use crate::config::units::{self, show_duration};
+use crate::config::units::{self, show_duration, show_size};
 use crate::mcp::Transport;
 
 pub static GATEWAY: &[Setting<Config>] = &[
@@ -63,6 +63,15 @@ pub static GATEWAY: &[Setting<Config>] = &[
         help: "Hold at most this many connections. Past that, a client gets 503.",
         set: |c, v| v.count(1).map(|n| c.max_connections = n),
         get: |c| json!(c.max_connections),
+    },
+    Setting {
+        name: "max-buffered",
+        form: One("SIZE"),
+        help: "Hold at most this many bytes for clients and children: bodies, queues, unread \
+               replies, sessions and subscriptions. The caller who holds most gives way first. \
+               Default: 512MiB, or four times max-message if that is more.",
+        set: |c, v| units::size_in(v.text()?, 1 << 20..=1 << 40).map(|n| c.max_buffered = Some(n)),
+        get: |c| json!(show_size(c.buffer_limit())),
     },
     Setting {
         name: "keepalive",

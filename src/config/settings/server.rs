@@ -15,13 +15,14 @@ use crate::wire::http::is_token;
 pub static SERVER: &[Setting<ServerBuilder>] = &[
     Setting {
         name: "mode",
-        form: One("shared|session"),
-        help: "Serve all clients from one pool, or give each session a child of its own.",
+        form: One("shared|caller|session"),
+        help: "Serve all clients from one pool, give each caller a pool of their own, or give each \
+               session a child of its own.",
         set: |b, v| {
-            let modes = [("shared", Mode::Shared), ("session", Mode::Session)];
+            let modes = Mode::ALL.map(|mode| (mode.as_str(), mode));
             v.choice(&modes).map(|mode| b.server.mode = mode)
         },
-        get: |b| json!(if b.server.mode == Mode::Shared { "shared" } else { "session" }),
+        get: |b| json!(b.server.mode.as_str()),
     },
     Setting {
         name: "pool",

@@ -1,18 +1,14 @@
 //! The `stdio` transport, on standpipe's own stdin and stdout: one session, and a message a line.
 
-mod outline;
-
 use std::io::{self, BufRead, Read};
 use std::sync::Arc;
-
-use outline::Outline;
 
 use super::gateway::Gateway;
 use super::message::{request_id, scan, too_large};
 use crate::access::Caller;
 use crate::mcp::{Fault, Transport};
 use crate::route::{Client, EndpointId, Identity, SessionId, Sink};
-use crate::wire::{Field, Fields, OwnedMessage};
+use crate::wire::{Field, Fields, Outline, OwnedMessage};
 
 /// The sink of all that goes to stdout.
 pub const STDOUT: Sink = Sink(u64::MAX);

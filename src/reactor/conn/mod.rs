@@ -3,9 +3,11 @@
 mod buffered;
 mod connection;
 mod connections;
+mod messages;
 mod permit;
 
 pub use buffered::{BufferedSocket, Step};
 pub use connection::{Conn, Progress};
 pub use connections::Connections;
+pub use messages::{HttpMsg, StatsRequest};
 pub use permit::{ConnCounts, ConnPermit};

@@ -27,7 +27,6 @@ use policy::Grant;
 use sessions::{Audience, Sessions, signed_id};
 use target::{Decision, Target};
 
-use crate::config::Mode;
 use crate::mcp::{Fault, Method, Reason, Revision, Transport, jsonrpc};
 use crate::observe::{Record, Report, ServerReport};
 use crate::route::{
@@ -176,7 +175,7 @@ impl Frontend {
     fn send_to_pool(
         &mut self,
         mut call: Call,
-        client: ClientContext,
+        mut client: ClientContext,
         message: Message,
         (target, grant): (Target, Grant),
         cx: &mut Cx,
@@ -194,6 +193,7 @@ impl Frontend {
             None => {}
         }
         let (id, method, resume) = (call.id, call.method, pin.map(|pin| pin.resume));
+        client.address_to(pool.key, &call.identity);
         (call.server, call.pool) = (server, Some(pool));
         call.filter = grant.filters_reply.then(|| grant.backend.spec.clone());
         let request = rewritten.map_or(CowMessage::Borrowed(message), CowMessage::Owned);
@@ -285,6 +285,7 @@ impl Frontend {
                     sessions.end(id, Some(&Fault::new(Reason::Overloaded, cause)), cx);
                 }
             }
+            ToFrontend::ChildLost(..) => {}
             ToFrontend::SessionEnded(id) => catalog.session_ended(id, cx),
             ToFrontend::EvictIdleSessions => drop(sessions.evict_idle(cx)),
         }
@@ -336,6 +337,9 @@ impl Frontend {
         cx.wake(cx.now);
     }
 
+    /// Drops what is held for the budget's debtor, for as long as there is one.
+    pub fn shed(&mut self, _cx: &mut Cx) {}
+
     pub fn is_quiet(&self) -> bool {
         self.calls.is_empty()
     }
@@ -355,11 +359,7 @@ impl Frontend {
         }
         for backend in &plan.backends {
             let spec = &backend.spec;
-            let mode = match spec.mode {
-                _ if spec.envelope => "envelope",
-                Mode::Shared => "shared",
-                Mode::Session => "session",
-            };
+            let mode = if spec.envelope { "envelope" } else { spec.mode.as_str() };
             let (name, calls) = (spec.name.clone(), self.calls.counters(backend.endpoint));
             let row = ServerReport { name, mode, calls, ..Default::default() };
             report.servers.insert(spec.slug.clone(), row);

@@ -90,6 +90,7 @@ pub fn modern(call: CallId, incoming: Incoming, plan: &Plan) -> Result<ClientCon
     }
     Ok(ClientContext {
         owner: Owner::Call(call),
+        caller: client.identity.caller.id(),
         revision,
         capabilities: match capabilities.is_empty() {
             true => Capabilities::NONE,
@@ -98,7 +99,7 @@ pub fn modern(call: CallId, incoming: Incoming, plan: &Plan) -> Result<ClientCon
         level: message.get(Field::LogLevel).map(parse_level).transpose()?,
         streaming: false,
         profile: None,
-        credentials: client.identity.credentials.clone(),
+        tenant: None,
     })
 }
 

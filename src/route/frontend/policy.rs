@@ -32,7 +32,7 @@ impl<'a> Policy<'a> {
 
     pub fn sees(self, backend: &Backend) -> bool {
         !backend.spec.envelope
-            && (backend.spec.mode == Mode::Shared || !self.revision.is_modern())
+            && (backend.spec.mode.shares_children() || !self.revision.is_modern())
             && backend.admits(&self.identity.caller)
             && backend.missing_header(&self.identity.credentials).is_none()
     }

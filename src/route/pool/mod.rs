@@ -21,6 +21,7 @@ mod restart;
 mod scheduler;
 mod server_pool;
 
+pub use child::Skipped;
 pub use envelope::EnvelopeOutcome;
 pub use pools::Pools;
 pub use restart::Departure;

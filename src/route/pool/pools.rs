@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::child::Child;
 use super::envelope::EnvelopePool;
 use super::restart::Departure;
 use super::server_pool::Pool;
@@ -12,7 +13,7 @@ use crate::mcp::{Fault, Reason};
 use crate::observe::Report;
 use crate::route::bridge::spent_state;
 use crate::route::{
-    Change, ChildId, Credentials, Cx, LocalPools, Map, Plan, PoolCall, PoolKey, Resume, ServerId,
+    Change, ChildId, Cx, Identity, LocalPools, Map, Plan, PoolCall, PoolKey, Resume, ServerId,
     Tenant, ToPool, faults, has_tenants,
 };
 
@@ -32,13 +33,16 @@ impl Pools {
     /// Opens the pools that `plan` puts on this loop. Those of tenants are opened on demand.
     pub fn add_plan(&mut self, plan: Arc<Plan>, loop_id: usize, now: Instant) {
         for backend in plan.backends.iter().filter(|_| !self.stopped) {
-            let Some(shard) = backend.shard(loop_id) else { continue };
+            let size = backend.pool_size(loop_id);
+            if size == 0 {
+                continue;
+            }
             if backend.spec.envelope {
                 let pool = || EnvelopePool::new(backend.clone(), now);
                 self.envelopes.entry(backend.id).or_insert_with(pool);
             } else if !has_tenants(&backend.spec) {
                 let key = PoolKey { server: backend.id, tenant: Tenant::Everybody };
-                let pool = || Pool::new(backend.clone(), key, None, shard.size, now);
+                let pool = || Pool::new(backend.clone(), key, None, size, now);
                 self.pools.entry(key).or_insert_with(pool);
             }
         }
@@ -146,6 +150,21 @@ impl Pools {
         }
     }
 
+    /// Runs an event on one child of an MCP server, unless that has been stopped.
+    pub fn with_child(
+        &mut self,
+        id: ChildId,
+        cx: &mut Cx,
+        event: impl FnOnce(&mut Child, &mut Cx),
+    ) {
+        if let Some(&key) = self.by_child.get(&id) {
+            self.with_pool(key, cx, |pool, cx| drop(pool.child(id).map(|child| event(child, cx))));
+        }
+    }
+
+    /// Drops what is held for the budget's debtor, for as long as there is one.
+    pub fn shed(&mut self, _cx: &mut Cx) {}
+
     pub fn child_departed(&mut self, child: ChildId, how: Departure, cx: &mut Cx) {
         if let Some(&key) = self.by_child.get(&child) {
             if how.is_final() {
@@ -160,15 +179,15 @@ impl Pools {
     pub fn receive(&mut self, key: PoolKey, message: ToPool, cx: &mut Cx) {
         match message {
             ToPool::Call(call) => self.submit_call(key, call, cx),
-            ToPool::Watch(_, ref client, _) if self.open(key, &client.credentials, cx).is_err() => {
-            }
+            ToPool::Watch(_, ref client, _)
+                if self.open(key, client.tenant.as_ref(), cx).is_err() => {}
             message => self.with_pool(key, cx, |pool, cx| pool.receive(message, cx)),
         }
     }
 
     /// Sees that the pool exists. A tenant's pool that is new, or on its way out, needs room under
     /// `max-children`, and takes that of the tenant who has been idle longest.
-    fn open(&mut self, key: PoolKey, credentials: &Credentials, cx: &mut Cx) -> Result<(), Fault> {
+    fn open(&mut self, key: PoolKey, tenant: Option<&Identity>, cx: &mut Cx) -> Result<(), Fault> {
         if self.stopped {
             return Err(faults::draining());
         }
@@ -176,7 +195,10 @@ impl Pools {
             let backend = self.plans.iter().find_map(|plan| plan.with_id(key.server)).cloned();
             let cause = "the server was removed or changed by a reload";
             let backend = backend.ok_or_else(|| Fault::new(Reason::Unavailable, cause))?;
-            let (spec, env) = (backend.spec.clone(), backend.tenant_env(credentials));
+            let (spec, env) = (
+                backend.spec.clone(),
+                tenant.and_then(|tenant| backend.tenant_env(&tenant.credentials)),
+            );
             let pool = Pool::new(backend, key, env, spec.pool.min(spec.max_children), cx.now);
             if self.claimed_by_others(key) + pool.claim() > spec.max_children {
                 let idle =
@@ -235,7 +257,7 @@ impl LocalPools for Pools {
             // A parked call is in a pool that exists, or nowhere.
             Some(Resume::Parked(_)) if exists => Ok(()),
             Some(Resume::Parked(_)) => Err(spent_state()),
-            _ => self.open(key, &call.client.credentials, cx),
+            _ => self.open(key, call.client.tenant.as_ref(), cx),
         };
         match opened {
             Ok(()) => self.with_pool(key, cx, |pool, cx| pool.submit(call, cx)),

@@ -52,7 +52,7 @@ impl Scheduler {
     }
 
     fn is_shared(&self) -> bool {
-        self.spec.mode == Mode::Shared
+        self.spec.mode.shares_children()
     }
 
     pub fn child_of(&self, session: SessionId) -> Option<ChildId> {
@@ -71,10 +71,12 @@ impl Scheduler {
             || self.children.iter().any(Child::has_watches)
             || match self.spec.mode {
                 // Subscribers hold no watch while their child is being replaced.
-                Mode::Shared if will_restart && !self.children.has_shared_ready() => {
+                Mode::Shared | Mode::Caller
+                    if will_restart && !self.children.has_shared_ready() =>
+                {
                     members.any(|member| !member.uris.is_empty())
                 }
-                Mode::Shared => false,
+                Mode::Shared | Mode::Caller => false,
                 Mode::Session => members.any(|member| member.streaming),
             }
     }

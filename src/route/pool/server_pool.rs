@@ -8,7 +8,6 @@ use super::activity::Activity;
 use super::child::{self, Child, Effect, EraHint, FailureKind, StartFailure, Verdict};
 use super::restart::{Departure, RestartPolicy, is_stable, waiting_child};
 use super::scheduler::Scheduler;
-use crate::config::Mode;
 use crate::mcp::{Fault, Reason, ServerInfo};
 use crate::observe::ServerReport;
 use crate::route::{
@@ -74,7 +73,7 @@ impl Pool {
     }
 
     pub fn is_shared(&self) -> bool {
-        self.backend.spec.mode == Mode::Shared
+        self.backend.spec.mode.shares_children()
     }
 
     /// Whether it has stopped its children, and will start no more.
@@ -125,6 +124,7 @@ impl Pool {
         match message {
             ToPool::Call(call) => self.submit(call, cx),
             ToPool::Cancel(call) => self.scheduler.cancel(call, cx),
+            ToPool::Detach(_) => {}
             ToPool::Forward(id, message) => self.scheduler.forward(id, message.message(), cx),
             ToPool::Update(id, level, streaming) => self.scheduler.update(id, level, streaming, cx),
             ToPool::Watch(session, client, uris) => {
@@ -149,6 +149,10 @@ impl Pool {
                 self.activity.touch(cx.now);
             }
         }
+    }
+
+    pub fn child(&mut self, id: ChildId) -> Option<&mut Child> {
+        self.scheduler.children_mut().get_mut(id).filter(|child| !child.is_stopping())
     }
 
     pub fn tick(&mut self, cx: &mut Cx) {

@@ -45,8 +45,9 @@ fn config(rng: &mut Rng) -> Config {
 
 pub fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<(), Breach> {
     let (mut rng, now) = (Rng::with_seed(seed), Instant::now());
-    let shared = Arc::new(SharedState::new(Signer::new(b"secret"), seed, (now, 0), 1));
-    let router = Router::new(0, Arc::new(Plan::new(config(&mut rng), None)), shared, now);
+    let config = config(&mut rng);
+    let shared = Arc::new(SharedState::new(Signer::new(b"secret"), seed, (now, 0), &config));
+    let router = Router::new(0, Arc::new(Plan::new(config, None)), shared, now);
     let (children, requests, ledger) = Default::default();
     let mut sim = Sim { rng, now, router, children, requests, ledger, sabotage };
     (0..60).for_each(|step| sim.act(Sink(step)));

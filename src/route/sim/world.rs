@@ -11,7 +11,7 @@ use super::client::User;
 use super::ledger::{ChildScope, Invariant, Ledger};
 use super::sabotage::Sabotage;
 use super::setup;
-use crate::access::Signer;
+use crate::access::{CallerId, Signer};
 use crate::config::{Mode, Server};
 use crate::route::{
     ChildId, Outbox, Plan, Router, RouterMsg, Routing, SharedState, Sink, Stop, TenantEnv, ToClient,
@@ -45,8 +45,9 @@ impl Outbox for Vec<Action> {
         self.push(Action::Client(sink.0 as usize, sent));
     }
 
-    fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>) {
+    fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>, _: CallerId) -> bool {
         self.push(Action::Write(child, frame.to_vec()));
+        false
     }
 
     fn spawn_child(&mut self, child: ChildId, server: &Arc<Server>, tenant: &TenantEnv) {
@@ -56,6 +57,8 @@ impl Outbox for Vec<Action> {
     fn is_child_behind(&self, _: ChildId) -> bool {
         false
     }
+
+    fn update_child(&mut self, _: ChildId, _: &Arc<Server>) {}
 
     fn child_ready(&mut self, _: ChildId) {}
 
@@ -98,7 +101,7 @@ impl World {
         let plan = Arc::new(Plan::new(setup::config(&mut rng), None));
         let (loops, now) = (plan.config.threads, Instant::now());
         let shared =
-            Arc::new(SharedState::new(Signer::new(b"secret"), seed, (now, 1 << 30), loops));
+            Arc::new(SharedState::new(Signer::new(b"secret"), seed, (now, 1 << 30), &plan.config));
         let router = |loop_id| Router::new(loop_id, plan.clone(), shared.clone(), now);
         let world = World {
             fault_odds: setup::pick(&mut rng, &[None, Some(60), Some(60), Some(15), Some(4)]),

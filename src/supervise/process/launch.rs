@@ -122,7 +122,8 @@ mod tests {
 
     fn find(program: &str, path: &str, cwd: &Path) -> Result<PathBuf, String> {
         let env = vec![("PATH".into(), path.into())];
-        let launch = Launch { program: program.into(), args: vec![], env, cwd: Some(cwd.into()) };
+        let launch =
+            Launch { program: program.into(), env, cwd: Some(cwd.into()), ..Launch::default() };
         find_program(&launch).map_err(|error| error.to_string())
     }
 

@@ -27,7 +27,12 @@ fn processes() -> Processes {
 
 fn shell(script: &str) -> Launch {
     let env = vec![("PATH".into(), std::env::var_os("PATH").unwrap())];
-    Launch { program: "sh".into(), args: vec!["-c".into(), script.into()], env, cwd: None }
+    Launch {
+        program: "sh".into(),
+        args: vec!["-c".into(), script.into()],
+        env,
+        ..Launch::default()
+    }
 }
 
 fn output(pipes: Pipes) -> BufReader<File> {

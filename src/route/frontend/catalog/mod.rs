@@ -87,7 +87,9 @@ impl Catalog {
     fn cached(&mut self, Query { backend, request, kind, key }: Query) -> &mut CachedList {
         let lists = self.all.entry(key).or_insert_with(|| {
             let source = ListSource { backend: backend.clone(), pool: key.0, session: key.1 };
-            Box::new(Lists { source, client: request.client.clone(), by_kind: Default::default() })
+            let mut client = request.client.clone();
+            client.address_to(key.0, &request.call.identity);
+            Box::new(Lists { source, client, by_kind: Default::default() })
         });
         &mut lists.by_kind[kind as usize]
     }
@@ -170,7 +172,7 @@ impl Catalog {
             // Some servers choose their tools by the capabilities declared to them.
             let declared = lists.source.backend.spec.capabilities;
             call.client.profile = Some(Profile::plain(Revision::NEWEST_LEGACY, declared));
-            call.client.credentials = lists.client.credentials.clone();
+            lists.client.tenant.iter().for_each(|tenant| call.client.address_to(key.0, tenant));
         }
         self.requests.insert(call.id, (key, kind));
         cx.send_to_pool(lists.pool(cx), ToPool::Call(call));

@@ -144,12 +144,13 @@ impl Session {
         let answering = self.profile.as_ref().filter(|_| can_ask && !self.input_closed);
         ClientContext {
             owner: Owner::Session(self.id),
+            caller: self.identity.caller.id(),
             revision: self.revision().unwrap_or(Revision::NEWEST_LEGACY),
             capabilities: answering.map_or(Capabilities::NONE, |profile| profile.capabilities),
             level: self.level,
             streaming: self.is_streaming(),
             profile: self.profile.clone(),
-            credentials: self.identity.credentials.clone(),
+            tenant: None,
         }
     }
 
@@ -261,7 +262,8 @@ impl Session {
             let loops = backend.shards.iter().map(|shard| shard.loop_id);
             for loop_id in loops.filter(|&each| revision.is_modern() || each == own_loop) {
                 let (pool, uris) = (PoolAddress { loop_id, key }, uris.clone());
-                let client = ClientContext { revision, ..self.context(false) };
+                let mut client = ClientContext { revision, ..self.context(false) };
+                client.address_to(key, &self.identity);
                 self.note_pool(pool);
                 cx.send_to_pool(pool, ToPool::Watch(self.id, client, uris));
             }

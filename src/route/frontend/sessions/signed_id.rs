@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::config::Mode;
 use crate::mcp::Transport;
 use crate::route::frontend::input::Client;
 use crate::route::{Cx, Plan, Profile, session_id};
@@ -37,5 +36,5 @@ fn binding<'a>(client: &'a Client, plan: &'a Plan) -> Vec<&'a [u8]> {
 /// A session cannot outlive its stream on `sse` and `stdio`, nor its child in session mode.
 fn is_resumable(client: &Client, plan: &Plan) -> bool {
     client.transport == Transport::Http
-        && plan.backend(client.endpoint).is_none_or(|backend| backend.spec.mode == Mode::Shared)
+        && plan.backend(client.endpoint).is_none_or(|backend| backend.spec.mode.shares_children())
 }

@@ -127,7 +127,7 @@ impl Channel {
         let (mut digits, mut frame) = (itoa::Buffer::new(), Splice::new(request.bytes));
         let digits = digits.format(id.number()).as_bytes();
         translate_request(&mut frame, request, &call, digits, modern, is_task, &mut self.scratch);
-        cx.out.write_to_child(self.id, &frame);
+        cx.out.write_to_child(self.id, &frame, call.client.caller);
         let deadline = cx.after(self.spec.timeout);
         self.requests.insert(id, InFlight { call, waiter: Waiter::Frontend, deadline });
         self.load += 1;

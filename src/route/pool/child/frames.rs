@@ -1,8 +1,9 @@
 //! Telling what a line of a child's stdout is. Lines that are not JSON-RPC are logged and skipped.
 
 use crate::config::Server;
-use crate::mcp::{Method, jsonrpc};
-use crate::route::{Id, RequestId};
+use crate::config::units::show_size;
+use crate::mcp::{Fault, Method, Reason, jsonrpc};
+use crate::route::{Cx, Id, RequestId, faults};
 use crate::wire::{self, Field, Fields, Message, Raw, ScanError};
 
 pub enum Frame<'a> {
@@ -15,6 +16,30 @@ pub enum Frame<'a> {
     /// Not valid JSON, but certainly meant as the reply to this request.
     BadReply(RequestId, ScanError, &'a [u8]),
     Noise(&'a [u8]),
+}
+
+/// Why a line was read to its end and not kept.
+#[derive(Clone, Copy)]
+pub enum Skipped {
+    TooLarge,
+    /// It did not fit in `max-buffered`.
+    NoRoom,
+}
+
+impl Skipped {
+    pub(super) fn fault(self, server: &Server, cx: &Cx) -> Fault {
+        let (reason, limit) = match self {
+            Skipped::TooLarge => (
+                Reason::TooLarge,
+                format!("of more than {} bytes (max-message)", server.max_message),
+            ),
+            Skipped::NoRoom => {
+                let limit = show_size(cx.shared.budget().limit());
+                (Reason::Overloaded, format!("that found no room in {limit} (max-buffered)"))
+            }
+        };
+        faults::of_server(server, reason, format_args!("the child wrote a frame {limit}"))
+    }
 }
 
 /// Scans the line in place.
@@ -30,7 +55,10 @@ pub fn classify<'a>(line: &'a mut [u8], fields: &'a mut Fields) -> Frame<'a> {
         let is_batch = Raw(bytes).elements().all(Raw::is_object);
         return if is_batch { Frame::Batch(Raw(bytes)) } else { Frame::Noise(bytes) };
     }
-    let message = Message { bytes, fields };
+    of_message(Message { bytes, fields })
+}
+
+pub fn of_message(message: Message) -> Frame {
     let has = |field| message.span(field).is_some();
     match (jsonrpc::method_of(message), message.get(Field::Id)) {
         (None, Some(id)) if has(Field::Result) || has(Field::Error) || has(Field::Jsonrpc) => {

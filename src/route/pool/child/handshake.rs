@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::channel::Channel;
-use crate::config::Mode;
 use crate::mcp::{Reason, Revision, ServerInfo, handshake, jsonrpc};
 use crate::route::{Cx, Id, Profile, RequestId};
 use crate::wire::{Field, Message, Raw};
@@ -106,7 +105,7 @@ impl Handshake {
         let (expects_modern, probes) = match spec.child_revision.map_or(hint, EraHint::Known) {
             EraHint::Known(revision) => (revision.is_modern(), revision.is_modern()),
             EraHint::SkipProbe => (false, false),
-            EraHint::Unknown => (false, spec.mode == Mode::Shared),
+            EraHint::Unknown => (false, spec.mode.shares_children()),
         };
         let overdue_at = Some(cx.after(OVERDUE));
         let mut begun = Handshake { profile, expects_modern, overdue_at, ..Default::default() };

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use channel::{Channel, InFlight, Waiter};
 use frames::Frame;
+pub use frames::Skipped;
 use handshake::Handshake;
 pub use handshake::{EraHint, FailureKind, StartFailure, Verdict};
 pub use local::{describe_server, is_about_server};
@@ -24,7 +25,6 @@ use questions::Questions;
 use watches::Watches;
 
 use super::members::Members;
-use crate::config::Mode;
 use crate::mcp::{Fault, Level, Method, Reason, ServerInfo, jsonrpc};
 use crate::observe::{ChildReport, ChildState};
 use crate::route::bridge::{
@@ -161,7 +161,8 @@ impl Child {
 
     /// Begins once the child runs and, in session mode, has a session.
     fn begin_handshake(&mut self, era: EraHint, cx: &mut Cx) {
-        if self.is_spare() && (self.channel.spec().mode == Mode::Shared || self.session().is_some())
+        if self.is_spare()
+            && (self.channel.spec().mode.shares_children() || self.session().is_some())
         {
             let handshake = Handshake::begin(era, self.profile.take(), &self.channel, cx);
             self.stage = Stage::Handshaking(handshake);
@@ -235,6 +236,19 @@ impl Child {
             }
         }
         Effect::Nothing
+    }
+
+    /// A line of its stdout was not kept. The call that it answers fails, and so does a question.
+    pub fn line_skipped(&mut self, outline: Option<Message>, why: Skipped, cx: &mut Cx) {
+        let fault = why.fault(self.channel.spec(), cx);
+        log::warn!("{}", fault.message);
+        match outline.map(frames::of_message) {
+            Some(Frame::Reply(Some(id), _)) => self.fail_request(id, &fault, cx),
+            Some(Frame::Request(_, request)) => {
+                cx.write_to_child(self.id(), &fault.render(Some(jsonrpc::id_of(request))));
+            }
+            _ => {}
+        }
     }
 
     fn on_reply(&mut self, id: RequestId, reply: Message, to: &mut Clients, cx: &mut Cx) -> Effect {

@@ -1,6 +1,6 @@
 //! The top level of a line that is too long to keep, so that its refusal can carry its id.
 
-use crate::wire::OwnedMessage;
+use super::OwnedMessage;
 
 /// An outline is cut here, and is then no message.
 const MAX_LEN: usize = 4096;

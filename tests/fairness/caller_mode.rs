@@ -1,0 +1,1 @@
+//! caller_mode.
