@@ -80,10 +80,10 @@ impl Backend {
         Backend { id, endpoint, spec, shards, last_lists, next_shard }
     }
 
-    /// The same server under new settings, if its children can go on running. They stay on their
-    /// loops, so `pool` cannot fall below the number of those.
+    /// The same server under new settings, if all its children can go on running. Those that a
+    /// larger `pool` adds join the loops that it has, since its sessions are there.
     pub(super) fn revise(&self, spec: &Arc<Server>) -> Option<Backend> {
-        let fits = spec.suits_children_of(&self.spec) && spec.pool >= self.shards.len();
+        let fits = spec.suits_children_of(&self.spec) && spec.pool >= self.spec.pool;
         fits.then(|| {
             let (last_lists, next_shard) = Default::default();
             let (spec, shards) = (spec.clone(), self.shards.clone());

@@ -70,7 +70,7 @@ impl CallId {
 }
 
 /// Who may be sent the questions and log messages that a call causes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Owner {
     Session(SessionId),
     /// A modern client has no session, so each of its calls is an owner by itself.
@@ -92,7 +92,7 @@ impl Owner {
 pub struct Sink(pub u64);
 
 /// A server's own routes, or the merged endpoint. It stays the same across reloads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EndpointId(pub(super) usize);
 
 impl EndpointId {

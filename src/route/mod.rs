@@ -23,6 +23,7 @@ pub mod session_id;
 mod shared;
 #[cfg(test)]
 mod sim;
+mod tally;
 
 pub use backend::Backend;
 use backend::{Health, has_tenants};
@@ -44,3 +45,4 @@ pub use plan::Plan;
 pub use pool::{Departure, EnvelopeOutcome, Skipped};
 pub use router::{Router, Routing};
 pub use shared::SharedState;
+pub use tally::Tally;

@@ -8,16 +8,22 @@ use super::ids::{EndpointId, Map, ServerId};
 use super::naming;
 use crate::config::{Config, Server};
 
+/// How many servers that earlier reloads removed are remembered.
+const MAX_REMOVED: usize = 1024;
+
 pub struct Plan {
     pub generation: u64,
     pub config: Config,
     pub backends: Vec<Arc<Backend>>,
     /// The headers that any server's `env-from-header` names.
     pub credential_headers: Vec<String>,
-    /// The slug of every endpoint that there has been, removed ones too.
-    slugs: Vec<String>,
-    by_endpoint: Vec<Option<Arc<Backend>>>,
+    /// `backends`, sorted by endpoint.
+    by_endpoint: Vec<(EndpointId, Arc<Backend>)>,
     by_slug: Map<String, EndpointId>,
+    by_id: Map<ServerId, EndpointId>,
+    /// The servers that reloads have removed, latest first. Their calls may still be running, and
+    /// one that comes back goes on with its counts.
+    removed: Vec<(EndpointId, Arc<str>)>,
     /// For each prefix, the servers that could own a merged name that starts with it.
     by_prefix: Map<Vec<u8>, Vec<usize>>,
     /// The servers whose merged names need not show their prefix.
@@ -27,53 +33,70 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Places `config`'s servers. Those that `before` has, unchanged, stay as they are.
+    /// Places `config`'s servers. Those whose children can go on running stay where they are.
     pub fn new(config: Config, before: Option<&Plan>) -> Plan {
+        let (backends, credential_headers, by_endpoint, by_slug, by_id) = Default::default();
+        let (removed, by_prefix, unprefixed) = Default::default();
         let mut plan = Plan {
             generation: before.map_or(1, |plan| plan.generation + 1),
-            backends: Vec::new(),
-            credential_headers: Vec::new(),
-            slugs: before.map_or_else(|| vec![String::new()], |plan| plan.slugs.clone()),
-            by_endpoint: Vec::new(),
-            by_slug: before.map(|plan| plan.by_slug.clone()).unwrap_or_default(),
-            by_prefix: Map::default(),
-            unprefixed: Vec::new(),
+            backends,
+            credential_headers,
+            by_endpoint,
+            by_slug,
+            by_id,
+            removed,
+            by_prefix,
+            unprefixed,
             last_id: before.map_or(0, |plan| plan.last_id),
             next_loop: before.map_or(0, |plan| plan.next_loop),
             config,
         };
+        let returning = before.iter().flat_map(|plan| &plan.removed);
+        let returning: Map<_, _> = returning.map(|(endpoint, slug)| (&**slug, *endpoint)).collect();
         for spec in plan.config.servers.clone() {
             let backend = match before.and_then(|plan| plan.named(&spec.slug)) {
                 Some(old) if old.spec == spec => old.clone(),
-                old => match old.and_then(|old| old.revise(&spec)) {
-                    Some(revised) => Arc::new(revised),
-                    None => plan.place(spec, old.map(|old| old.shards[0].loop_id)),
-                },
+                // A replaced server keeps its first loop, because its sessions are there.
+                Some(old) => old.revise(&spec).map_or_else(
+                    || plan.place(spec, Some(old.endpoint), Some(old.shards[0].loop_id)),
+                    Arc::new,
+                ),
+                None => plan.place(spec.clone(), returning.get(&*spec.slug).copied(), None),
             };
             plan.backends.push(backend);
         }
         plan.index();
+        before.into_iter().for_each(|before| plan.remember_removed(before));
         plan
     }
 
-    /// A changed server keeps its first loop, `old_loop`, because its sessions are there.
-    fn place(&mut self, spec: Arc<Server>, old_loop: Option<usize>) -> Arc<Backend> {
-        let endpoint = *self.by_slug.entry(spec.slug.clone()).or_insert_with(|| {
-            self.slugs.push(spec.slug.clone());
-            EndpointId(self.slugs.len() - 1)
-        });
+    fn place(
+        &mut self,
+        spec: Arc<Server>,
+        endpoint: Option<EndpointId>,
+        old_loop: Option<usize>,
+    ) -> Arc<Backend> {
         self.last_id += 1;
+        let endpoint = endpoint.unwrap_or(EndpointId(self.last_id as usize));
         let (id, first) = (ServerId(self.last_id), old_loop.unwrap_or(self.next_loop));
         let backend = Backend::new(id, endpoint, spec, first, self.config.threads);
         self.next_loop += if old_loop.is_none() { backend.shards.len() } else { 0 };
         Arc::new(backend)
     }
 
+    fn remember_removed(&mut self, before: &Plan) {
+        let latest =
+            before.backends.iter().map(|old| (old.endpoint, old.spec.slug.as_str().into()));
+        let all = latest.chain(before.removed.iter().take(MAX_REMOVED).cloned());
+        self.removed = all.filter(|&(endpoint, _)| self.backend(endpoint).is_none()).collect();
+    }
+
     fn index(&mut self) {
-        self.by_endpoint = vec![None; self.slugs.len()];
         for (index, backend) in self.backends.iter().enumerate() {
             let spec = &backend.spec;
-            self.by_endpoint[backend.endpoint.0] = Some(backend.clone());
+            self.by_endpoint.push((backend.endpoint, backend.clone()));
+            self.by_slug.insert(spec.slug.clone(), backend.endpoint);
+            self.by_id.insert(backend.id, backend.endpoint);
             self.credential_headers
                 .extend(spec.env_from_header.iter().map(|(header, _)| header.clone()));
             if naming::shows_prefix(&spec.prefix) {
@@ -86,13 +109,15 @@ impl Plan {
             owners.extend(&self.unprefixed);
             owners.sort_unstable();
         }
+        self.by_endpoint.sort_unstable_by_key(|&(endpoint, _)| endpoint);
         self.credential_headers.sort();
         self.credential_headers.dedup();
     }
 
     /// `None` for the merged endpoint, and for a server that a reload has removed.
     pub fn backend(&self, endpoint: EndpointId) -> Option<&Arc<Backend>> {
-        self.by_endpoint.get(endpoint.0)?.as_ref()
+        let at = self.by_endpoint.binary_search_by_key(&endpoint, |&(each, _)| each).ok()?;
+        Some(&self.by_endpoint[at].1)
     }
 
     pub fn named(&self, slug: &str) -> Option<&Arc<Backend>> {
@@ -100,7 +125,7 @@ impl Plan {
     }
 
     pub fn with_id(&self, id: ServerId) -> Option<&Arc<Backend>> {
-        self.backends.iter().find(|backend| backend.id == id)
+        self.backend(*self.by_id.get(&id)?)
     }
 
     /// The server of `serve -- CMD`, whose routes are at the root.
@@ -108,14 +133,24 @@ impl Plan {
         self.backends.first().filter(|_| !self.config.merged)
     }
 
-    /// Empty for the merged endpoint.
+    /// Empty for the merged endpoint, and for a server that was removed long ago.
     pub fn slug(&self, endpoint: EndpointId) -> &str {
-        &self.slugs[endpoint.0]
+        match self.backend(endpoint) {
+            Some(backend) => &backend.spec.slug,
+            None if endpoint.is_merged() => "",
+            None => self.removed.iter().find(|each| each.0 == endpoint).map_or("", |each| &each.1),
+        }
+    }
+
+    /// The endpoints whose counts are worth keeping: those that are served, or were lately.
+    pub fn endpoints(&self) -> impl Iterator<Item = EndpointId> {
+        let served = self.backends.iter().map(|backend| backend.endpoint);
+        served.chain(self.removed.iter().map(|each| each.0)).chain([EndpointId::MERGED])
     }
 
     #[cfg(test)]
     pub fn knows(&self, endpoint: EndpointId) -> bool {
-        endpoint.0 < self.slugs.len()
+        self.endpoints().any(|known| known == endpoint)
     }
 
     /// The server's `max-message`, or the gateway's for the merged endpoint.

@@ -113,7 +113,7 @@ fn a_wrong_entry_names_the_server_the_key_and_the_cause() {
         (with("pool", json!(1.5)), "pool: \"1.5\" is not a whole number"),
         (with("pool", json!([1])), "pool: must be a single value"),
         (with("idle", json!(30)), "idle: 30 needs a unit"),
-        (with("mode", json!("solo")), "mode: \"solo\" is not one of shared, session"),
+        (with("mode", json!("solo")), "mode: \"solo\" is not one of shared, caller, session"),
         (with("deny-tools", json!({"a": true})), "deny-tools: must be an array"),
         (json!({"url": "mcp.test/hunter2"}), "url: must start with http"),
         (remote("headers", json!({"A": "hunter2\r\nB: 1"})), "headers: the value of A holds"),

@@ -63,6 +63,10 @@ impl InputRounds {
         InputRounds { spec, rounds: Map::default() }
     }
 
+    pub fn revise(&mut self, spec: Arc<Server>) {
+        self.spec = spec;
+    }
+
     pub fn len(&self) -> usize {
         self.rounds.len()
     }

@@ -39,6 +39,11 @@ impl Activity {
         self.awake = true;
     }
 
+    /// Wakes if a reload has taken away `lazy` and `idle`, by which it slept.
+    pub fn wake_unless_on_demand(&mut self, server: &Server) {
+        self.awake |= !server.lazy && server.idle.is_none() && !self.retired;
+    }
+
     pub fn sleep(&mut self) {
         self.awake = false;
     }

@@ -63,8 +63,14 @@ impl EnvelopePool {
         EnvelopePool { backend, children, spares, queue, activity, restarts, failing, stopped }
     }
 
-    pub fn slug(&self) -> &str {
-        &self.backend.spec.slug
+    pub fn backend(&self) -> &Backend {
+        &self.backend
+    }
+
+    /// Follows a reload that has left its children running.
+    pub fn revise(&mut self, backend: &Arc<Backend>) {
+        self.backend = backend.clone();
+        self.activity.wake_unless_on_demand(&backend.spec);
     }
 
     pub fn restarts(&self) -> u64 {

@@ -13,8 +13,8 @@ use crate::mcp::{Fault, Reason};
 use crate::observe::Report;
 use crate::route::bridge::spent_state;
 use crate::route::{
-    Change, ChildId, Cx, Identity, LocalPools, Map, Plan, PoolCall, PoolKey, Resume, ServerId,
-    Tenant, ToPool, faults, has_tenants,
+    Change, ChildId, Cx, EndpointId, Identity, LocalPools, Map, Plan, PoolCall, PoolKey, Resume,
+    ServerId, Tenant, ToPool, faults, has_tenants,
 };
 
 #[derive(Default)]
@@ -24,8 +24,8 @@ pub struct Pools {
     pools: Map<PoolKey, Box<Pool>>,
     by_child: Map<ChildId, PoolKey>,
     envelopes: BTreeMap<ServerId, EnvelopePool>,
-    /// The restarts of pools that are gone, by slug, so that the count never falls.
-    past_restarts: Map<String, u64>,
+    /// The restarts of pools that are gone, by endpoint, so that the count never falls.
+    past_restarts: Map<EndpointId, u64>,
     stopped: bool,
 }
 
@@ -52,14 +52,15 @@ impl Pools {
     /// Goes over to the plan in `cx`.
     pub fn adopt_plan(&mut self, cx: &mut Cx) {
         self.add_plan(cx.plan.clone(), cx.loop_id(), cx.now);
-        self.with_each_pool(cx, |_, pool, _| pool.reloaded());
-        // An envelope's request is admitted on this very loop, so no other can still send one.
         let plan = cx.plan;
-        self.with_each_envelope(cx, |server, pool| {
-            if plan.with_id(server).is_none() {
-                pool.retire();
-            }
+        self.with_each_pool(cx, |key, pool, cx| pool.reloaded(plan.with_id(key.server), cx));
+        // An envelope's request is admitted on this very loop, so no other can still send one.
+        self.with_each_envelope(cx, |server, pool| match plan.with_id(server) {
+            Some(backend) => pool.revise(backend),
+            None => pool.retire(),
         });
+        let mut past = std::mem::take(&mut self.past_restarts);
+        self.past_restarts = plan.endpoints().filter_map(|each| past.remove_entry(&each)).collect();
     }
 
     /// Every loop routes by `generation` or a later one, so no new call can come for older servers.
@@ -108,8 +109,7 @@ impl Pools {
         }
         if pool.is_finished() {
             let source = pool.source();
-            let slug = source.backend.spec.slug.clone();
-            *self.past_restarts.entry(slug).or_default() += pool.restarts();
+            *self.past_restarts.entry(source.backend.endpoint).or_default() += pool.restarts();
             cx.send_change(source, Change::PoolRemoved);
             self.pools.remove(&key);
         }
@@ -126,7 +126,7 @@ impl Pools {
         let value = event(pool, cx);
         pool.reconcile(cx);
         if pool.is_finished() {
-            *self.past_restarts.entry(pool.slug().to_owned()).or_default() += pool.restarts();
+            *self.past_restarts.entry(pool.backend().endpoint).or_default() += pool.restarts();
             self.envelopes.remove(&server);
         }
         Some(value)
@@ -192,7 +192,8 @@ impl Pools {
             return Err(faults::draining());
         }
         if !self.pools.get(&key).is_some_and(|pool| pool.is_awake() || key.is_for_everybody()) {
-            let backend = self.plans.iter().find_map(|plan| plan.with_id(key.server)).cloned();
+            let backend =
+                self.plans.iter().rev().find_map(|plan| plan.with_id(key.server)).cloned();
             let cause = "the server was removed or changed by a reload";
             let backend = backend.ok_or_else(|| Fault::new(Reason::Unavailable, cause))?;
             let (spec, env) = (
@@ -231,10 +232,15 @@ impl Pools {
                 pool.report(row, now);
             }
         }
-        for (slug, row) in &mut report.servers {
-            let envelopes = self.envelopes.values().filter(|pool| pool.slug() == slug);
-            envelopes.for_each(|pool| pool.report(row, now));
-            row.restarts += self.past_restarts.get(slug).unwrap_or(&0);
+        for pool in self.envelopes.values() {
+            if let Some(row) = report.servers.get_mut(&pool.backend().spec.slug) {
+                pool.report(row, now);
+            }
+        }
+        for backend in self.plans.last().into_iter().flat_map(|plan| &plan.backends) {
+            if let Some(row) = report.servers.get_mut(&backend.spec.slug) {
+                row.restarts += self.past_restarts.get(&backend.endpoint).unwrap_or(&0);
+            }
         }
     }
 

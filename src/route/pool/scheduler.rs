@@ -11,8 +11,8 @@ use crate::config::{Mode, Server};
 use crate::mcp::{Fault, Level, Reason, ServerInfo, jsonrpc};
 use crate::route::bridge::{Parked, ParkedCalls, forward_reply, spent_state};
 use crate::route::{
-    CallId, ChildId, ClientContext, Cx, Owner, PoolCall, Resume, RoundId, SessionId, ToFrontend,
-    faults,
+    Backend, CallId, ChildId, ClientContext, Cx, Owner, PoolCall, Resume, RoundId, SessionId,
+    ToFrontend, faults,
 };
 use crate::wire::Message;
 
@@ -33,6 +33,13 @@ impl Scheduler {
         let (children, members, queue, parked) = Default::default();
         let max_sessions = spec.max_children;
         Scheduler { spec, children, members, queue, parked, max_sessions, is_tenant }
+    }
+
+    /// Follows a reload that has left its children running.
+    pub fn revise(&mut self, backend: &Arc<Backend>, cx: &mut Cx) {
+        self.spec = backend.spec.clone();
+        self.max_sessions = self.spec.max_children;
+        self.children.iter_mut().for_each(|child| child.revise(backend, cx));
     }
 
     pub fn children(&self) -> &Children {

@@ -340,9 +340,16 @@ impl Pool {
         }
     }
 
-    /// A reload gives a parked server one more try.
-    pub fn reloaded(&mut self) {
+    /// A reload gives a parked server one more try. `kept` is the server, if its children go on.
+    pub fn reloaded(&mut self, kept: Option<&Arc<Backend>>, cx: &mut Cx) {
         self.restarts.unpark_once();
+        let Some(backend) = kept.filter(|kept| !Arc::ptr_eq(kept, &self.backend)) else { return };
+        self.backend = backend.clone();
+        self.scheduler.revise(backend, cx);
+        if self.key.is_for_everybody() {
+            self.size = backend.pool_size(cx.loop_id());
+            self.activity.wake_unless_on_demand(&backend.spec);
+        }
     }
 
     /// No new call can come for it, so it ends once those that it has are done.

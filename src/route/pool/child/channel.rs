@@ -53,6 +53,10 @@ impl Channel {
         Channel { id, spec, info, session, requests, load, level, has_tasks, scratch }
     }
 
+    pub fn revise(&mut self, spec: Arc<Server>) {
+        self.spec = spec;
+    }
+
     pub fn id(&self) -> ChildId {
         self.id
     }

@@ -31,8 +31,8 @@ use crate::route::bridge::{
     ChildCall, InputRounds, ParkedCalls, Retry, Untranslated, forward_reply,
 };
 use crate::route::{
-    CallId, Change, ChildId, Cx, Id, ListSource, Owner, PoolCall, Profile, RequestId, SessionId,
-    Stop, faults,
+    Backend, CallId, Change, ChildId, Cx, Id, ListSource, Owner, PoolCall, Profile, RequestId,
+    SessionId, Stop, faults,
 };
 use crate::wire::{Field, Fields, Message, Raw};
 
@@ -89,6 +89,14 @@ impl Child {
             profile: None,
             orphaned: false,
         }
+    }
+
+    /// Follows a reload that has left it running. Deadlines that are set already stay.
+    pub fn revise(&mut self, backend: &Arc<Backend>, cx: &mut Cx) {
+        self.source.backend = backend.clone();
+        self.channel.revise(backend.spec.clone());
+        self.input_rounds.revise(backend.spec.clone());
+        cx.out.update_child(self.id(), &backend.spec);
     }
 
     pub fn id(&self) -> ChildId {
