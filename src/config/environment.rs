@@ -5,6 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::PathBuf;
 
+use crate::sys;
+
 pub type Variables = BTreeMap<OsString, OsString>;
 
 /// Carries a relay's settings, as JSON.
@@ -66,7 +68,7 @@ impl Environment {
         Ok(Environment {
             variables: std::env::vars_os().collect(),
             directory: std::env::current_dir()?,
-            executable: std::env::current_exe()?,
+            executable: sys::own_executable()?.to_owned(),
         })
     }
 

@@ -15,7 +15,7 @@ use spawner::Spawner;
 
 use crate::config::Config;
 use crate::reactor::{LoopMsg, Shared, SupervisorMsg};
-use crate::route::{Backend, Plan};
+use crate::route::Plan;
 use crate::{observe, sys};
 
 /// After a signal, how long stdout has to take the last replies, and a killed child to go.
@@ -202,11 +202,20 @@ fn keep_setting<T: Clone + PartialEq>(setting: &str, new: &mut T, old: &T) {
     }
 }
 
+/// A changed server keeps its children, and its id, unless they could see the change.
 fn log_changes(old: &Plan, new: &Plan) {
-    let added = new.backends.iter().filter(|now| old.backend(now.endpoint).is_none()).count();
-    let removed = old.backends.iter().filter(|was| new.backend(was.endpoint).is_none()).count();
-    let is_kept = |now: &Backend| old.backend(now.endpoint).is_some_and(|was| was.id == now.id);
-    let kept = new.backends.iter().filter(|now| is_kept(now)).count();
-    let changed = new.backends.len() - added - kept;
-    log::info!("reloaded: {added} added, {changed} changed, {removed} removed, {kept} untouched");
+    let (mut changed, mut restarted, mut untouched) = (0, 0, 0);
+    for now in &new.backends {
+        match old.named(&now.spec.slug) {
+            None => {}
+            Some(was) if was.id != now.id => (changed, restarted) = (changed + 1, restarted + 1),
+            Some(was) if was.spec != now.spec => changed += 1,
+            Some(_) => untouched += 1,
+        }
+    }
+    let [added, removed] = [new, old].map(|plan| plan.backends.len() - changed - untouched);
+    log::info!(
+        "reloaded: {added} added, {changed} changed, {removed} removed, {untouched} untouched; \
+         {restarted} restarted"
+    );
 }

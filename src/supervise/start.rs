@@ -139,7 +139,7 @@ fn announce(config: &Config, addresses: &[Listen]) {
     let is_shared = |server: &Arc<Server>| server.mode == Mode::Shared && !server.envelope;
     if !addresses.is_empty() && config.servers.iter().any(is_shared) {
         log::info!(
-            "in shared mode all clients share a child's state and directory; --mode session gives each its own"
+            "in shared mode all clients share a child's state and directory; --mode caller gives each caller its own, and --mode session each session"
         );
     }
 }

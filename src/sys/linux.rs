@@ -1,6 +1,6 @@
 //! The calls and flags that are particular to Linux.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::net::IpAddr;
@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -114,7 +115,7 @@ pub fn notify(state: &str) {
     }
 }
 
-fn notify_at(socket: &std::ffi::OsStr, state: &str) -> io::Result<()> {
+fn notify_at(socket: &OsStr, state: &str) -> io::Result<()> {
     let address = match socket.as_bytes().strip_prefix(b"@") {
         Some(name) => SocketAddr::from_abstract_name(name)?,
         None => SocketAddr::from_pathname(socket)?,
@@ -137,6 +138,19 @@ pub fn adopt_orphans() -> io::Result<()> {
 /// Sets the name that `ps` shows and `killall` matches.
 pub fn rename_process(name: &CStr) {
     let _ = rustix::thread::set_name(name);
+}
+
+/// The path of the running program, which stays good when its file is removed.
+pub const RUNNING_IMAGE: Option<&str> = Some("/proc/self/exe");
+
+/// The path that was given to `exec`. Finding it needs no /proc.
+pub fn started_from() -> io::Result<PathBuf> {
+    // SAFETY: the value is zero, or points to a C string that the kernel put on the first stack.
+    let path = unsafe {
+        let path = libc::getauxval(libc::AT_EXECFN) as *const libc::c_char;
+        (!path.is_null()).then(|| CStr::from_ptr(path))
+    };
+    Ok(OsStr::from_bytes(path.ok_or(io::ErrorKind::NotFound)?.to_bytes()).into())
 }
 
 /// A file that has no path and lives in memory.

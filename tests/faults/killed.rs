@@ -19,12 +19,6 @@ fn stubborn_family() -> (Gateway, [u32; 2]) {
     (gateway, family)
 }
 
-#[track_caller]
-fn warden_of(gateway: &Gateway) -> u32 {
-    let children = || children_of(gateway.process.pid()).into_iter();
-    wait_for("a warden", || children().find(|(pid, name)| name == "warden" && is_alive(*pid))).0
-}
-
 #[test]
 fn sigkill_leaves_no_child_grandchild_or_warden() {
     let (gateway, family) = stubborn_family();

@@ -7,6 +7,7 @@ mod support;
 mod exhausted;
 mod init;
 mod killed;
+mod upgraded;
 
 use std::process::Command;
 
@@ -21,6 +22,16 @@ fn wrapped(wrapper: &[&str], command: &Command) -> Command {
     outer
 }
 
+/// `command`, in a mount namespace of its own where /proc is empty.
+fn without_proc(command: &Command) -> Command {
+    let mut unshare = vec!["unshare", "--mount"];
+    if !rustix::process::geteuid().is_root() {
+        unshare.push("--map-root-user");
+    }
+    unshare.extend(["sh", "-c", r#"mount -t tmpfs none /proc && exec "$@""#, "sh"]);
+    wrapped(&unshare, command)
+}
+
 /// The pid and the name of each child of a process, zombies included.
 fn children_of(parent: u32) -> Vec<(u32, String)> {
     let child = |entry: std::fs::DirEntry| {
@@ -31,6 +42,12 @@ fn children_of(parent: u32) -> Vec<(u32, String)> {
             .then_some((pid.parse().ok()?, name.into()))
     };
     std::fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
+}
+
+#[track_caller]
+fn warden_of(gateway: &Gateway) -> u32 {
+    let children = || children_of(gateway.process.pid()).into_iter();
+    wait_for("a warden", || children().find(|(pid, name)| name == "warden" && is_alive(*pid))).0
 }
 
 /// Waits until a call makes the round trip.

@@ -1,9 +1,11 @@
 //! Finds a server's program and starts it, with errors that name what is wrong.
 
 use std::ffi::OsStr;
+use std::fs::DirBuilder;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,7 +13,8 @@ use std::process::Command;
 use rustix::fs::{Access, access};
 use rustix::io::{Errno, ioctl_fionbio};
 
-use crate::config::Launch;
+use crate::config::{Launch, RELAY_VARIABLE};
+use crate::sys;
 
 /// What the C library searches when there is no `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
@@ -26,13 +29,19 @@ pub struct Pipes {
 
 /// The absolute path of the program, as a shell in the child's directory and with the child's
 /// `PATH` would find it. If the standard library did this search, it would have to `fork`.
+///
+/// A caller's own directory is made when their child starts. Until then nothing in it is checked.
 pub fn find_program(launch: &Launch) -> io::Result<PathBuf> {
     let directory = launch.cwd.as_deref().unwrap_or(Path::new("."));
-    if launch.cwd.is_some() {
+    let is_unmade = launch.makes_cwd && !directory.is_dir();
+    if launch.cwd.is_some() && !is_unmade {
         access(directory.join("."), Access::EXEC_OK).map_err(|errno| {
             let message = format!("cannot enter directory {directory:?} (cwd): {errno}");
             io::Error::new(errno.kind(), message)
         })?;
+    }
+    if is_relay(launch) {
+        return Ok(sys::own_image()?.to_owned());
     }
     let candidate = |path: &Path| {
         let path = if path.is_absolute() { path.to_owned() } else { directory.join(path) };
@@ -43,6 +52,10 @@ pub fn find_program(launch: &Launch) -> io::Result<PathBuf> {
         std::path::absolute(path)
     };
     if launch.program.as_bytes().contains(&b'/') {
+        let path = directory.join(&launch.program);
+        if is_unmade && path.starts_with(directory) {
+            return Ok(path);
+        }
         return candidate(Path::new(&launch.program)).map_err(|error| cannot_run(launch, error));
     }
     let search = launch.env.iter().find(|(name, _)| name == "PATH");
@@ -61,7 +74,20 @@ pub fn find_program(launch: &Launch) -> io::Result<PathBuf> {
     Err(cannot_run(launch, not_executable.unwrap_or_else(not_found)))
 }
 
+/// A relay must be the same build as the standpipe that wrote its settings. An entry that names
+/// standpipe as its command gets the file that is installed, as any other would.
+fn is_relay(launch: &Launch) -> bool {
+    sys::own_executable().is_ok_and(|own| own == launch.program)
+        && launch.env.iter().any(|(name, _)| name == RELAY_VARIABLE)
+}
+
 pub(super) fn start(launch: &Launch, extra_env: &[(String, String)]) -> io::Result<Pipes> {
+    if let Some(directory) = launch.cwd.as_ref().filter(|_| launch.makes_cwd) {
+        DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(|error| {
+            let message = format!("cannot make directory {directory:?} (cwd): {error}");
+            io::Error::new(error.kind(), message)
+        })?;
+    }
     let program = find_program(launch)?;
     spawn(&program, launch, extra_env).map_err(|error| {
         let advice = match Errno::from_io_error(&error) {
@@ -84,6 +110,9 @@ fn spawn(program: &Path, launch: &Launch, extra_env: &[(String, String)]) -> io:
         ioctl_fionbio(end, true)?;
     }
     let mut command = Command::new(program);
+    if is_relay(launch) {
+        command.arg0(&launch.program);
+    }
     command.args(&launch.args).process_group(0);
     command.env_clear().envs(launch.env.iter().map(|(name, value)| (name, value)));
     command.envs(extra_env.iter().map(|(name, value)| (name, value)));
@@ -133,6 +162,21 @@ mod tests {
         let tool = Ok(root.path().join("bin/tool"));
         assert_eq!(find("tool", "missing:data:bin", root.path()), tool);
         assert_eq!(find("./bin/tool", "", root.path()), tool);
+    }
+
+    #[test]
+    fn a_directory_that_is_still_to_be_made_fails_no_check() {
+        let root = project();
+        let is_found = |program: &str| {
+            let env = vec![("PATH".into(), root.path().join("bin").into())];
+            let cwd = Some(root.path().join("${caller}"));
+            let program = program.into();
+            find_program(&Launch { program, env, cwd, makes_cwd: true, ..Launch::default() })
+                .is_ok()
+        };
+        let programs = ["tool", "./their-own", "absent", "/no/such/program"];
+        assert_eq!(programs.map(is_found), [true, true, false, false]);
+        assert!(!root.path().join("${caller}").exists());
     }
 
     #[test]

@@ -11,7 +11,6 @@ mod warden;
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -22,8 +21,8 @@ use crate::sys;
 pub use launch::{Pipes, find_program};
 pub use pid::Exit;
 use pid::{kill_one, signal_group, wait_for_exit};
-use warden::Warden;
 pub use warden::warden;
+use warden::{FindProgram, Warden};
 
 /// How long a child has to exit once its input is closed, and again after TERM.
 const GRACE: Duration = Duration::from_secs(2);
@@ -57,10 +56,10 @@ pub struct Processes {
 
 impl Processes {
     pub fn new() -> io::Result<Processes> {
-        Processes::with_warden(std::env::current_exe())
+        Processes::with_warden(sys::own_image)
     }
 
-    fn with_warden(program: io::Result<PathBuf>) -> io::Result<Processes> {
+    fn with_warden(program: FindProgram) -> io::Result<Processes> {
         if let Err(error) = sys::adopt_orphans() {
             log::warn!("cannot adopt the processes that children leave behind: {error}");
         }

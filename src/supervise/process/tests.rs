@@ -22,7 +22,7 @@ fn alone(test: impl FnOnce()) {
 
 /// The warden cannot be started, and everything else must work all the same.
 fn processes() -> Processes {
-    Processes::with_warden(Ok("/nonexistent".into())).unwrap()
+    Processes::with_warden(|| Ok(Path::new("/nonexistent"))).unwrap()
 }
 
 fn shell(script: &str) -> Launch {
@@ -81,6 +81,26 @@ fn a_child_gets_its_own_group_directory_and_variables_and_no_others() {
         assert_eq!(line(&mut output(pipes)), "/ a extra unset");
         assert_eq!(next_exit(&mut processes), (7, "exit status 3".into()));
         assert!(processes.is_empty());
+    });
+}
+
+#[test]
+fn a_callers_directory_is_made_for_them_alone() {
+    alone(|| {
+        let root = tempfile::tempdir().unwrap();
+        let mut launch = shell("echo $(stat -c %a . ..) $PWD");
+        let cwd = root.path().canonicalize().unwrap().join("homes/ann");
+        launch.cwd = Some(cwd.clone());
+        let mut processes = processes();
+        assert!(processes.spawn(1, &launch, &[]).is_err());
+        launch.makes_cwd = true;
+        for id in [1, 2] {
+            let said = line(&mut output(processes.spawn(id, &launch, &[]).unwrap()));
+            assert_eq!(said, format!("700 700 {}", cwd.display()));
+        }
+        launch.cwd = Some("/dev/null/ann".into());
+        let error = processes.spawn(3, &launch, &[]).err().unwrap().to_string();
+        assert!(error.starts_with(r#"cannot make directory "/dev/null/ann" (cwd)"#), "{error}");
     });
 }
 

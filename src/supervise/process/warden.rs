@@ -10,7 +10,7 @@ use std::io::{self, PipeWriter, Read, Seek};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
@@ -84,10 +84,14 @@ enum WardenState {
     Off,
 }
 
+/// Gives the path of the warden's program. It is asked at each start, since the file may have gone.
+pub(super) type FindProgram = fn() -> io::Result<&'static Path>;
+
 /// standpipe's side of the warden: it writes the table, and keeps a warden process running.
 pub(super) struct Warden {
-    /// `None` if our executable was not found or the table's file could not be created.
-    program_and_table: Option<(PathBuf, File)>,
+    program: FindProgram,
+    /// `None` if the file could not be created.
+    table: Option<File>,
     state: WardenState,
     retry: Duration,
     entries: usize,
@@ -95,12 +99,10 @@ pub(super) struct Warden {
 }
 
 impl Warden {
-    pub fn new(program: io::Result<PathBuf>) -> Warden {
-        let program_and_table =
-            program.and_then(|program| Ok((program, sys::memory_file(c"ledger")?)));
-        let program_and_table = program_and_table.inspect_err(warn_no_warden).ok();
+    pub fn new(program: FindProgram) -> Warden {
         let mut warden = Warden {
-            program_and_table,
+            program,
+            table: sys::memory_file(c"ledger").inspect_err(warn_no_warden).ok(),
             state: WardenState::Off,
             retry: FIRST_RETRY,
             entries: 0,
@@ -153,10 +155,11 @@ impl Warden {
     }
 
     fn start(&mut self, now: Instant) {
-        let Some((program, table)) = &self.program_and_table else { return };
+        let Some(table) = &self.table else { return };
         let spawn = || {
             let (reader, writer) = io::pipe()?;
-            let mut command = Command::new(program);
+            let mut command = Command::new((self.program)()?);
+            command.arg0(sys::own_executable()?);
             // In a group of its own, it gets neither the terminal's signals nor a KILL sent to
             // standpipe's group.
             command.arg("warden").env_clear().current_dir("/").process_group(0);
@@ -175,7 +178,7 @@ impl Warden {
     }
 
     fn write(&self, index: usize, entry: Entry) {
-        if let Some((_, table)) = &self.program_and_table
+        if let Some(table) = &self.table
             && let Err(error) = table.write_all_at(&entry.to_bytes(), (index * Entry::SIZE) as u64)
         {
             warn_no_warden(&error);

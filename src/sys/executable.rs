@@ -1,0 +1,28 @@
+//! This program's own file, which an upgrade may remove or replace while it runs.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::system::{RUNNING_IMAGE, started_from};
+
+/// Where this program was when this was first asked. It is the path to show and to compare.
+pub fn own_executable() -> io::Result<&'static Path> {
+    static PATH: OnceLock<PathBuf> = OnceLock::new();
+    if let Some(path) = PATH.get() {
+        return Ok(path);
+    }
+    let path = std::env::current_exe().or_else(|_| started_from()?.canonicalize())?;
+    Ok(PATH.get_or_init(|| path))
+}
+
+/// The path that starts this same program now. It is [`own_executable`] while that file is still
+/// ours, because the system names a process for its path.
+pub fn own_image() -> io::Result<&'static Path> {
+    let installed = own_executable()?;
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let is_only_copy =
+        |image: &&Path| identity(image).is_some_and(|running| identity(installed) != Some(running));
+    Ok(RUNNING_IMAGE.map(Path::new).filter(is_only_copy).unwrap_or(installed))
+}
