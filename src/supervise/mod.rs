@@ -3,6 +3,7 @@
 mod process;
 mod spawner;
 mod start;
+mod start_queue;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

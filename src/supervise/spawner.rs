@@ -1,4 +1,5 @@
-//! Spawns children for the loops, a few at a time, and tells each loop when its own have gone.
+//! Spawns children for the loops, a few at a time, and tells each loop when its own have gone. No
+//! call does much work, so that the main thread is soon back at its signals and messages.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::process::{Pipes, Processes};
+use super::start_queue::{Start, StartQueue};
 use crate::config::Server;
 use crate::reactor::{LoopMsg, Shared};
 use crate::route::{ChildId, Departure, Id, TenantEnv};
@@ -14,14 +16,19 @@ use crate::route::{ChildId, Departure, Id, TenantEnv};
 /// A child that has not shaken hands by then is probably waiting, not working.
 const START_TURN: Duration = Duration::from_secs(1);
 
+/// How many children one tick spawns from each queue.
+const SPAWNS_PER_TICK: usize = 4;
+
 pub struct Spawner {
     processes: Processes,
     shared: Arc<Shared>,
     pids: HashMap<ChildId, u32>,
-    waiting: VecDeque<(ChildId, Arc<Server>, TenantEnv)>,
-    /// Each with the end of its turn, in order.
-    starting: Vec<(ChildId, Instant)>,
-    at_once: usize,
+    /// MCP children, each of which is starting until it has shaken hands or its turn is over.
+    starts: StartQueue,
+    /// When each of their turns ends, in order.
+    turns: VecDeque<(Instant, ChildId)>,
+    /// An envelope's children have no handshake, so they wait only for the main thread.
+    envelope_starts: StartQueue,
 }
 
 impl Spawner {
@@ -31,31 +38,28 @@ impl Spawner {
             processes,
             shared,
             pids: HashMap::default(),
-            waiting: VecDeque::new(),
-            starting: Vec::new(),
-            at_once: 2 * cores,
+            starts: StartQueue::new(2 * cores),
+            turns: VecDeque::new(),
+            envelope_starts: StartQueue::new(1),
         }
     }
 
     pub fn request(&mut self, child: ChildId, server: Arc<Server>, env: TenantEnv) {
-        if server.envelope {
-            self.spawn(child, &server, &env);
-        } else {
-            self.waiting.push_back((child, server, env));
-        }
+        let queue = if server.envelope { &mut self.envelope_starts } else { &mut self.starts };
+        queue.push(Start { child, server, env });
     }
 
-    fn spawn(&mut self, child: ChildId, server: &Server, env: &TenantEnv) -> bool {
+    fn spawn(&mut self, Start { child, server, env }: &Start) -> bool {
         let env = env.as_deref().unwrap_or_default();
         let message = match self.processes.spawn(child.number(), &server.launch, env) {
             Ok(Pipes { pid, stdin, stdout, stderr }) => {
-                self.pids.insert(child, pid);
-                LoopMsg::Spawned(child, pid, [stdin, stdout, stderr])
+                self.pids.insert(*child, pid);
+                LoopMsg::Spawned(*child, pid, [stdin, stdout, stderr])
             }
-            Err(error) => LoopMsg::Departed(child, Departure::NotStarted(error.to_string())),
+            Err(error) => LoopMsg::Departed(*child, Departure::NotStarted(error.to_string())),
         };
-        self.tell(child, message);
-        self.pids.contains_key(&child)
+        self.tell(*child, message);
+        self.pids.contains_key(child)
     }
 
     fn tell(&self, child: ChildId, message: LoopMsg) {
@@ -63,60 +67,82 @@ impl Spawner {
     }
 
     pub fn ready(&mut self, child: ChildId) {
-        self.starting.retain(|&(starting, _)| starting != child);
+        self.starts.finish(child);
     }
 
     pub fn stop(&mut self, child: ChildId) {
+        self.cancel(child);
         self.processes.stop(child.number(), Instant::now());
-        if let Some(place) = self.waiting.iter().position(|&(waiting, ..)| waiting == child) {
-            self.waiting.remove(place);
+    }
+
+    pub fn kill(&mut self, child: ChildId) {
+        self.cancel(child);
+        self.processes.kill(child.number());
+    }
+
+    pub fn kill_all(&mut self) {
+        let waiting: Vec<_> = self.starts.waiting().chain(self.envelope_starts.waiting()).collect();
+        waiting.into_iter().for_each(|child| self.cancel(child));
+        self.processes.kill_all();
+    }
+
+    /// A child that has not been spawned has no exit to report, so its loop is told here.
+    fn cancel(&mut self, child: ChildId) {
+        if self.starts.cancel(child) || self.envelope_starts.cancel(child) {
             let how = Departure::NotStarted("it was stopped".into());
             self.tell(child, LoopMsg::Departed(child, how));
         }
     }
 
-    pub fn kill(&mut self, child: ChildId) {
-        self.processes.kill(child.number());
-    }
-
-    pub fn kill_all(&mut self) {
-        self.processes.kill_all();
-    }
-
     pub fn reap(&mut self) {
         for (number, exit) in self.processes.reap() {
             let child = ChildId::from_number(number);
-            self.ready(child);
+            self.starts.finish(child);
             let how = format!("pid {}, {exit}", self.pids.remove(&child).unwrap_or(0));
             self.tell(child, LoopMsg::Departed(child, Departure::Exited { code: exit.code, how }));
         }
     }
 
-    /// Does what is due, and returns when it must next be called.
+    /// Does some of what is due, and returns when it must next be called.
     pub fn tick(&mut self) -> Option<Instant> {
+        if self.processes.has_more_to_reap() {
+            self.reap();
+        }
         let now = Instant::now();
-        self.starting.retain(|&(_, until)| until > now);
-        while self.starting.len() < self.at_once
-            && let Some((child, server, env)) = self.waiting.pop_front()
-        {
-            if self.spawn(child, &server, &env) {
-                self.starting.push((child, now + START_TURN));
+        while let Some(&(_, child)) = self.turns.front().filter(|(ends, _)| *ends <= now) {
+            self.turns.pop_front();
+            self.starts.finish(child);
+        }
+        for _ in 0..SPAWNS_PER_TICK {
+            if let Some(start) = self.starts.pop() {
+                match self.spawn(&start) {
+                    true => self.turns.push_back((now + START_TURN, start.child)),
+                    false => self.starts.finish(start.child),
+                }
+            }
+            if let Some(start) = self.envelope_starts.pop() {
+                self.spawn(&start);
+                self.envelope_starts.finish(start.child);
             }
         }
-        let turn =
-            self.starting.first().filter(|_| !self.waiting.is_empty()).map(|&(_, until)| until);
-        self.processes.tick(now).into_iter().chain(turn).min()
+        let signals = self.processes.tick(now);
+        if self.starts.can_pop() || self.envelope_starts.can_pop() {
+            return Some(now);
+        }
+        let turn = self.turns.front().filter(|_| self.starts.waiting().len() > 0);
+        signals.into_iter().chain(turn.map(|&(ends, _)| ends)).min()
     }
 
     /// Waits no longer for the children that are left.
     pub fn abandon(&mut self) {
-        self.processes.kill_all();
+        self.kill_all();
         for (_, pid) in self.pids.drain() {
             log::warn!("child {pid} has not ended, although it was killed");
         }
     }
 
+    /// Whether there is nothing left to wait for.
     pub fn is_empty(&self) -> bool {
-        self.pids.is_empty()
+        self.pids.is_empty() && !self.processes.has_strays()
     }
 }

@@ -5,6 +5,8 @@
 
 mod launch;
 mod pid;
+mod strays;
+mod tags;
 #[cfg(test)]
 mod tests;
 mod warden;
@@ -13,7 +15,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rustix::process::Signal;
 
 use crate::config::Launch;
@@ -21,11 +23,16 @@ use crate::sys;
 pub use launch::{Pipes, find_program};
 pub use pid::Exit;
 use pid::{kill_one, signal_group, wait_for_exit};
+use strays::Strays;
+use tags::Tags;
 pub use warden::warden;
 use warden::{FindProgram, Warden};
 
 /// How long a child has to exit once its input is closed, and again after TERM.
 const GRACE: Duration = Duration::from_secs(2);
+
+/// A child can make orphans as fast as we reap them, so one call reaps no more than this.
+const REAPS_PER_CALL: usize = 256;
 
 /// How far the stopping of a child has gone.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +47,7 @@ enum StopStage {
 
 struct Child {
     pid: u32,
+    tag: u64,
     stage: StopStage,
     /// Its index in the warden's table of groups.
     table_index: usize,
@@ -50,7 +58,9 @@ pub struct Processes {
     ids: HashMap<u32, u64>,
     deadlines: BTreeSet<(Instant, u64)>,
     /// Children that we had before we started any, such as the `tee` of `2> >(tee log)`.
-    inherited: Vec<u32>,
+    inherited: HashSet<u32>,
+    has_more_to_reap: bool,
+    strays: Strays,
     warden: Warden,
 }
 
@@ -63,12 +73,15 @@ impl Processes {
         if let Err(error) = sys::adopt_orphans() {
             log::warn!("cannot adopt the processes that children leave behind: {error}");
         }
+        let tags = Tags::random();
         Ok(Processes {
             children: HashMap::default(),
             ids: HashMap::default(),
             deadlines: BTreeSet::new(),
-            inherited: own_children(),
-            warden: Warden::new(program),
+            inherited: own_children().into_iter().collect(),
+            has_more_to_reap: false,
+            strays: Strays::new(tags),
+            warden: Warden::new(program, tags),
         })
     }
 
@@ -79,9 +92,10 @@ impl Processes {
         launch: &Launch,
         extra_env: &[(String, String)],
     ) -> io::Result<Pipes> {
-        let pipes = launch::start(launch, extra_env)?;
+        let (tag, pipes) = self.strays.tag(|| launch::start(launch, extra_env))?;
         let table_index = self.warden.add_group(pipes.pid);
-        self.children.insert(id, Child { pid: pipes.pid, stage: StopStage::Running, table_index });
+        self.children
+            .insert(id, Child { pid: pipes.pid, tag, stage: StopStage::Running, table_index });
         self.ids.insert(pipes.pid, id);
         Ok(pipes)
     }
@@ -98,16 +112,23 @@ impl Processes {
         self.set_stage(id, StopStage::Killed);
     }
 
+    /// For when standpipe must stop at once: from here on, strays get no time to exit either.
     pub fn kill_all(&mut self) {
         for id in self.children.keys().copied().collect::<Vec<_>>() {
             self.kill(id);
         }
+        self.strays.hurry();
     }
 
-    /// Reaps every process that has ended, and returns those that `spawn` started.
+    /// Reaps processes that have ended, and returns those that `spawn` started.
     pub fn reap(&mut self) -> Vec<(u64, Exit)> {
         let mut exits = Vec::new();
-        while let Ok(Some(pid)) = sys::peek_ended_child() {
+        self.has_more_to_reap = true;
+        for _ in 0..REAPS_PER_CALL {
+            let Ok(Some(pid)) = sys::peek_ended_child() else {
+                self.has_more_to_reap = false;
+                break;
+            };
             let id = self.ids.remove(&pid);
             if let Some(id) = id {
                 // Kill the rest of its group, which could hold its pipes open for ever.
@@ -115,13 +136,20 @@ impl Processes {
                 if let Some(child) = self.children.remove(&id) {
                     self.warden.remove_group(child.table_index);
                 }
+            } else {
+                self.strays.orphan_exited();
             }
             let exit = wait_for_exit(pid);
             exits.extend(id.map(|id| (id, exit)));
-            self.inherited.retain(|&other| other != pid);
+            self.inherited.remove(&pid);
             self.warden.handle_exit(pid, exit);
         }
         exits
+    }
+
+    /// Whether `reap` stopped early. No SIGCHLD will come for the rest.
+    pub fn has_more_to_reap(&self) -> bool {
+        self.has_more_to_reap
     }
 
     /// Sends the signals that are due, and returns when it must next be called.
@@ -132,11 +160,18 @@ impl Processes {
                 _ => self.kill(id),
             }
         }
-        self.deadlines.first().map(|&(due, _)| due).into_iter().chain(self.warden.tick(now)).min()
+        let signal = self.deadlines.first().map(|&(due, _)| due);
+        let reap = self.has_more_to_reap.then_some(now);
+        [signal, reap, self.strays.tick(now), self.warden.tick(now)].into_iter().flatten().min()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.children.is_empty()
+        self.children.is_empty() && !self.has_strays()
+    }
+
+    /// Whether `tick` has still to look for, or to kill, what children have left behind.
+    pub fn has_strays(&self) -> bool {
+        !self.strays.is_settled()
     }
 
     fn set_stage(&mut self, id: u64, stage: StopStage) {
@@ -149,7 +184,7 @@ impl Processes {
             self.deadlines.insert((due, id));
         }
         match stage {
-            StopStage::Running | StopStage::InputClosed(_) => {}
+            StopStage::Running | StopStage::InputClosed(_) => return,
             StopStage::Terminated(_) => {
                 signal_group(child.pid, Signal::TERM);
                 // A process that was paused cannot act on TERM.
@@ -161,6 +196,7 @@ impl Processes {
                 kill_one(child.pid);
             }
         }
+        self.strays.end(child.tag, child.pid);
     }
 }
 

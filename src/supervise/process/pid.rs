@@ -3,7 +3,9 @@
 
 use std::fmt;
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpgid, kill_process, kill_process_group, waitpid,
+};
 
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,6 +32,11 @@ pub fn wait_for_exit(pid: u32) -> Exit {
         code: status.and_then(|status| status.exit_status()),
         signal: status.and_then(|status| status.terminating_signal()),
     }
+}
+
+pub fn group_of(pid: u32) -> Option<u32> {
+    let group = getpgid(Some(Pid::from_raw(pid as i32)?)).ok()?;
+    Some(group.as_raw_pid() as u32)
 }
 
 pub fn signal_group(leader: u32, signal: Signal) {

@@ -80,6 +80,7 @@ fn a_child_gets_its_own_group_directory_and_variables_and_no_others() {
         }
         assert_eq!(line(&mut output(pipes)), "/ a extra unset");
         assert_eq!(next_exit(&mut processes), (7, "exit status 3".into()));
+        processes.tick(Instant::now());
         assert!(processes.is_empty());
     });
 }
@@ -117,8 +118,9 @@ fn stopping_goes_from_waiting_to_term_to_kill() {
         processes.stop(1, start + GRACE / 2);
         assert_eq!(processes.tick(start + GRACE / 2), Some(start + GRACE));
         assert_eq!(processes.tick(start + GRACE), Some(start + GRACE * 2));
+        assert!(!processes.has_strays(), "its own group is not signalled twice");
         assert_eq!(line(&mut output), "term");
-        assert_eq!(processes.tick(start + GRACE * 2), None);
+        processes.tick(start + GRACE * 2);
         assert_eq!(next_exit(&mut processes), (1, "signal 9".into()));
     });
 }
@@ -132,6 +134,67 @@ fn a_grandchild_does_not_outlive_the_child_or_hold_its_pipe() {
         assert_eq!(next_exit(&mut processes), (1, "exit status 0".into()));
         until(|| (processes.reap().is_empty() && !exists(&grandchild)).then_some(()));
         assert_eq!(output.read(&mut [0]).unwrap(), 0);
+    });
+}
+
+/// Starts a child with a daemon that reports TERM and outlives it. Gives the daemon's pid.
+fn with_daemon(processes: &mut Processes, id: u64) -> (String, BufReader<File>) {
+    let daemon = r#"trap "echo term" TERM; echo $$; while :; do sleep 1 & wait; done"#;
+    let script =
+        format!("trap : TERM; (setsid sh -c '{daemon}' &); while :; do sleep 1 & wait; done");
+    let mut output = output(processes.spawn(id, &shell(&script), &[]).unwrap());
+    (line(&mut output), output)
+}
+
+#[test]
+fn a_daemon_gets_term_and_kill_when_its_child_does() {
+    alone(|| {
+        let mut processes = processes();
+        let (daemon, mut output) = with_daemon(&mut processes, 1);
+        let start = Instant::now();
+        processes.stop(1, start);
+        processes.tick(start + GRACE);
+        assert_eq!(line(&mut output), "term");
+        processes.tick(start + GRACE * 100);
+        assert_eq!(next_exit(&mut processes), (1, "signal 9".into()));
+        until(|| (processes.reap().is_empty() && !exists(&daemon)).then_some(()));
+    });
+}
+
+#[test]
+fn the_daemon_of_a_dead_child_is_waited_for_unless_everything_is_killed() {
+    alone(|| {
+        let mut processes = processes();
+        let (daemon, mut output) = with_daemon(&mut processes, 1);
+        processes.kill(1);
+        next_exit(&mut processes);
+        let start = Instant::now();
+        processes.tick(start);
+        assert_eq!(line(&mut output), "term");
+        assert!(!processes.is_empty());
+        processes.kill_all();
+        processes.tick(start + GRACE / 2);
+        assert!(processes.is_empty());
+        until(|| (processes.reap().is_empty() && !exists(&daemon)).then_some(()));
+    });
+}
+
+#[test]
+fn more_exits_than_one_call_reaps_are_all_reaped() {
+    alone(|| {
+        let mut processes = processes();
+        processes.warden.stop();
+        let launch = Launch { program: "true".into(), ..shell("") };
+        for id in 0..=REAPS_PER_CALL as u64 {
+            let pid = processes.spawn(id, &launch, &[]).unwrap().pid;
+            let stat = || std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+            until(|| stat().contains(") Z ").then_some(()));
+        }
+        assert_eq!(processes.reap().len(), REAPS_PER_CALL);
+        let now = Instant::now();
+        assert!(processes.has_more_to_reap() && processes.tick(now) == Some(now));
+        assert_eq!(processes.reap().len(), 1);
+        assert!(!processes.has_more_to_reap());
     });
 }
 

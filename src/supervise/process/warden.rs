@@ -1,9 +1,10 @@
-//! The warden: a helper process that kills the children's groups if standpipe dies without stopping
-//! them. Serving must never depend on it.
+//! The warden: a helper process that kills the children's groups and strays if standpipe dies
+//! without stopping them. Serving must never depend on it.
 //!
 //! Its stdin is a pipe that only standpipe holds open, so end of input means that standpipe is
-//! gone. Its stdout is a file in memory with a table of the groups, which it reads only then. So a
-//! spawn does not wake it, no update is lost or waited for, and a new warden has the whole table.
+//! gone. Its stdout is a file in memory with the first of the children's tags and a table of their
+//! groups, which it reads only then. So a spawn does not wake it, no update is lost or waited for,
+//! and a new warden has the whole table.
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Seek};
@@ -14,13 +15,21 @@ use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use rustix::process::Signal;
 
 use super::pid::{Exit, kill_one, signal_group, wait_for_exit};
+use super::tags::Tags;
 use crate::sys::{self, Process};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(60);
+
+/// The size of the tag that comes before the table.
+const HEADER: usize = size_of::<u64>();
+
+/// A stray may fork while it is being killed, so the warden looks again, up to this many times.
+const MAX_SWEEPS: usize = 100;
 
 /// One entry in the table of groups. An entry of all zeroes is free.
 #[derive(Clone, Copy, Default)]
@@ -42,14 +51,19 @@ impl Entry {
         let packed = u128::from_le_bytes(bytes);
         Entry { leader: packed as u32, written_at: (packed >> 32) as u64 }
     }
+}
 
-    /// Whether the group is still the one that was recorded. Once standpipe is gone, init reaps the
-    /// leaders, and the kernel can reuse an empty group's number.
-    fn is_ours(self, session: u32, all: &[Process]) -> bool {
-        let reused = all.iter().any(|row| row.pid == self.leader && row.started > self.written_at);
-        let in_our_session = |row: &Process| row.group == self.leader && row.session == session;
-        self.leader != 0 && !reused && all.iter().any(in_our_session)
-    }
+/// The recorded groups that are still the same groups. Once standpipe is gone, init reaps the
+/// leaders, and the kernel can reuse an empty group's number.
+fn our_groups(entries: impl Iterator<Item = Entry>, session: u32, all: &[Process]) -> Vec<u32> {
+    let started: HashMap<_, _> = all.iter().map(|row| (row.pid, row.started)).collect();
+    let in_session: HashSet<_> =
+        all.iter().filter(|row| row.session == session).map(|row| row.group).collect();
+    let is_ours = |&Entry { leader, written_at }: &Entry| {
+        let reused = started.get(&leader).is_some_and(|&started| started > written_at);
+        leader != 0 && !reused && in_session.contains(&leader)
+    };
+    entries.filter(is_ours).map(|entry| entry.leader).collect()
 }
 
 /// The warden's own `main`.
@@ -57,21 +71,36 @@ pub fn warden() -> ExitCode {
     sys::ignore_job_signals();
     // With another name, it survives `killall -9 standpipe`.
     sys::rename_process(c"warden");
-    if kill_groups_at_eof().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if kill_at_eof().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn kill_groups_at_eof() -> io::Result<()> {
+fn kill_at_eof() -> io::Result<()> {
     let mut table = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     table.rewind()?;
     io::copy(&mut io::stdin(), &mut io::sink())?;
     let mut bytes = Vec::new();
     table.read_to_end(&mut bytes)?;
+    let (&tag, entries) = bytes.split_first_chunk::<HEADER>().ok_or(io::ErrorKind::InvalidData)?;
     let all = sys::processes()?;
     let own = all.iter().find(|row| row.pid == std::process::id());
     let session = own.ok_or(io::ErrorKind::NotFound)?.session;
-    for entry in bytes.as_chunks().0.iter().copied().map(Entry::from_bytes) {
-        if entry.is_ours(session, &all) {
-            signal_group(entry.leader, Signal::KILL);
+    let entries = entries.as_chunks().0.iter().copied().map(Entry::from_bytes);
+    for group in our_groups(entries, session, &all) {
+        signal_group(group, Signal::KILL);
+    }
+    kill_strays(Tags::from_number(u64::from_le_bytes(tag)))
+}
+
+fn kill_strays(tags: Tags) -> io::Result<()> {
+    let mut killed = HashSet::default();
+    for _ in 0..MAX_SWEEPS {
+        let before = killed.len();
+        for (pid, tag) in sys::tagged(&|tag| tags.contains(tag))? {
+            sys::signal_tagged(pid, tag, Signal::KILL);
+            killed.insert(pid);
+        }
+        if killed.len() == before {
+            break;
         }
     }
     Ok(())
@@ -99,10 +128,12 @@ pub(super) struct Warden {
 }
 
 impl Warden {
-    pub fn new(program: FindProgram) -> Warden {
+    pub fn new(program: FindProgram, tags: Tags) -> Warden {
+        let table = sys::memory_file(c"ledger")
+            .and_then(|table| table.write_all_at(&tags.first().to_le_bytes(), 0).map(|()| table));
         let mut warden = Warden {
             program,
-            table: sys::memory_file(c"ledger").inspect_err(warn_no_warden).ok(),
+            table: table.inspect_err(warn_no_warden).ok(),
             state: WardenState::Off,
             retry: FIRST_RETRY,
             entries: 0,
@@ -164,7 +195,9 @@ impl Warden {
             // standpipe's group.
             command.arg("warden").env_clear().current_dir("/").process_group(0);
             command.stdin(reader).stdout(table.try_clone()?).stderr(Stdio::null());
-            Ok(WardenState::Running { pid: command.spawn()?.id(), _stdin: writer })
+            // With a tag, a standpipe that started this one would kill it before it had done its work.
+            let pid = sys::with_tag(None, || command.spawn())?.id();
+            Ok(WardenState::Running { pid, _stdin: writer })
         };
         match spawn().inspect_err(warn_no_warden) {
             Ok(running) => self.state = running,
@@ -178,8 +211,9 @@ impl Warden {
     }
 
     fn write(&self, index: usize, entry: Entry) {
+        let offset = (HEADER + index * Entry::SIZE) as u64;
         if let Some(table) = &self.table
-            && let Err(error) = table.write_all_at(&entry.to_bytes(), (index * Entry::SIZE) as u64)
+            && let Err(error) = table.write_all_at(&entry.to_bytes(), offset)
         {
             warn_no_warden(&error);
         }
@@ -207,7 +241,7 @@ mod tests {
             ("a later process has the pid", reused, false),
             ("a daemon's group has the number", vec![row(51, 50, 50, 2000)], false),
         ] {
-            assert_eq!(entry.is_ours(7, &all), ours, "{what}");
+            assert_eq!(our_groups([entry].into_iter(), 7, &all) == [50], ours, "{what}");
         }
     }
 
@@ -215,6 +249,6 @@ mod tests {
     fn a_free_entry_names_no_group() {
         // Groups outside our namespace read as 0.
         let outsider = Process { pid: 9, parent: 0, group: 0, session: 0, started: 0 };
-        assert!(!Entry::default().is_ours(0, &[outsider]));
+        assert!(our_groups([Entry::default()].into_iter(), 0, &[outsider]).is_empty());
     }
 }

@@ -1,7 +1,9 @@
 //! The calls and flags that are particular to Linux.
 
+mod processes;
+
 use std::ffi::{CStr, OsStr};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, IoSlice};
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -14,13 +16,12 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{self, SendAncillaryBuffer, SendFlags, SocketFlags};
-use rustix::process::getpid;
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
     timerfd_settime,
 };
 
-use super::posix::Process;
+pub use processes::*;
 
 /// Accepts a connection that is non-blocking and closed on exec. A Unix socket has no address.
 pub fn accept(listener: &OwnedFd) -> Result<(OwnedFd, Option<IpAddr>), Errno> {
@@ -130,11 +131,6 @@ fn notify_at(socket: &OsStr, state: &str) -> io::Result<()> {
     sender.send_to_addr(message.as_bytes(), &address).map(drop)
 }
 
-/// Makes this process the parent of its descendants' orphans.
-pub fn adopt_orphans() -> io::Result<()> {
-    Ok(rustix::process::set_child_subreaper(Some(getpid()))?)
-}
-
 /// Sets the name that `ps` shows and `killall` matches.
 pub fn rename_process(name: &CStr) {
     let _ = rustix::thread::set_name(name);
@@ -158,38 +154,6 @@ pub fn memory_file(name: &CStr) -> io::Result<File> {
     Ok(rustix::fs::memfd_create(name, rustix::fs::MemfdFlags::CLOEXEC)?.into())
 }
 
-/// Every process that we can see.
-pub fn processes() -> io::Result<Vec<Process>> {
-    if fs::read_link("/proc/self")?.as_os_str() != std::process::id().to_string().as_str() {
-        return Err(io::Error::other("/proc belongs to another PID namespace"));
-    }
-    let rows = fs::read_dir("/proc")?.filter_map(|entry| {
-        let pid = entry.ok()?.file_name().to_str()?.parse().ok()?;
-        parse_stat(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?)
-    });
-    Ok(rows.collect())
-}
-
-fn parse_stat(pid: u32, stat: &[u8]) -> Option<Process> {
-    // A process chooses its own name, which may hold spaces and parentheses.
-    let after_name = str::from_utf8(&stat[memchr::memrchr(b')', stat)? + 1..]).ok()?;
-    let mut fields = after_name.split_ascii_whitespace().skip(1);
-    Some(Process {
-        pid,
-        parent: fields.next()?.parse().ok()?,
-        group: fields.next()?.parse().ok()?,
-        session: fields.next()?.parse().ok()?,
-        started: fields.nth(15)?.parse().ok()?,
-    })
-}
-
-/// The time since boot, in the unit in which the kernel says when a process started.
-pub fn ticks() -> u64 {
-    // SAFETY: it takes no pointer.
-    let per_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) } as u128;
-    (clock(libc::CLOCK_BOOTTIME).as_nanos() * per_second / 1_000_000_000) as u64
-}
-
 /// rustix would call the vDSO, and crashes finding it under valgrind.
 fn clock(id: libc::clockid_t) -> Duration {
     // SAFETY: all zeroes is a valid `timespec`, and the call writes nothing else.
@@ -204,25 +168,6 @@ fn clock(id: libc::clockid_t) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_process_cannot_forge_its_row_with_its_name() {
-        let stat = b"7 (a\xff) S 1 1 (b) S 3 4 5 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 999 0 0\n";
-        let row = Process { pid: 7, parent: 3, group: 4, session: 5, started: 999 };
-        assert_eq!(parse_stat(7, stat), Some(row));
-    }
-
-    #[test]
-    fn a_start_time_is_on_the_clock_of_ticks() {
-        let before = ticks();
-        let mut command = std::process::Command::new("sh");
-        let mut child = command.stdin(std::process::Stdio::piped()).spawn().unwrap();
-        let after = ticks();
-        let row = processes().unwrap().into_iter().find(|row| row.pid == child.id()).unwrap();
-        child.wait().unwrap();
-        assert_eq!(row.parent, std::process::id());
-        assert!((before..=after).contains(&row.started), "{before} {row:?} {after}");
-    }
 
     #[test]
     fn a_pipe_grows() {

@@ -1,0 +1,158 @@
+//! Ends strays: the descendants of a child that have left its process group, as a daemon does.
+//!
+//! A sweep of the system's processes finds them by their tags. No pid is kept from one sweep to the
+//! next, and a process with the tag of a child that is still wanted is never signalled.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
+use rustix::process::Signal;
+
+use super::GRACE;
+use super::pid::group_of;
+use super::tags::Tags;
+use crate::sys;
+
+/// The least time between sweeps. One sweep serves all the children that have ended since the last.
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// A pause is also this many times as long as the sweep before it, so that sweeps take little of
+/// the main thread however many processes there are.
+const PAUSE_PER_SWEEP: u32 = 50;
+
+/// A child that has been signalled or has exited, and may have strays.
+#[derive(Default)]
+struct Ending {
+    /// Its group, whose members have had their signals.
+    group: Option<u32>,
+    /// Set once its strays have had TERM.
+    kill_at: Option<Instant>,
+}
+
+pub struct Strays {
+    tags: Tags,
+    last_tag: u64,
+    /// The tags of the children whose processes are left alone.
+    spared: HashSet<u64>,
+    ending: HashMap<u64, Ending>,
+    /// Whether the system keeps tags and shows us its processes.
+    can_sweep: bool,
+    /// Something has ended since the last sweep.
+    is_stale: bool,
+    has_failed: bool,
+    /// standpipe is stopping at once, so there is no TERM.
+    is_hurried: bool,
+    has_logged: bool,
+    next_kill: Option<Instant>,
+    paused_until: Instant,
+}
+
+impl Strays {
+    pub fn new(tags: Tags) -> Strays {
+        let can_sweep = sys::check_tags(tags.first()).inspect_err(|error| {
+            log::warn!("a daemon that a child starts will outlive that child: {error}");
+        });
+        Strays {
+            tags,
+            last_tag: tags.first(),
+            spared: HashSet::default(),
+            ending: HashMap::default(),
+            can_sweep: can_sweep.is_ok(),
+            is_stale: false,
+            has_failed: false,
+            is_hurried: false,
+            has_logged: false,
+            next_kill: None,
+            paused_until: Instant::now(),
+        }
+    }
+
+    /// Runs `spawn`, and returns the tag that its process has.
+    pub fn tag<T>(&mut self, spawn: impl FnOnce() -> io::Result<T>) -> io::Result<(u64, T)> {
+        let mut tag = self.tags.after(self.last_tag);
+        while self.spared.contains(&tag) || self.ending.contains_key(&tag) {
+            tag = self.tags.after(tag);
+        }
+        self.last_tag = tag;
+        let spawned = sys::with_tag(Some(tag), spawn)?;
+        self.spared.insert(tag);
+        Ok((tag, spawned))
+    }
+
+    /// A child's group has been signalled. Its strays get TERM at the next sweep, and then KILL.
+    pub fn end(&mut self, tag: u64, group: u32) {
+        self.spared.remove(&tag);
+        if self.can_sweep {
+            self.ending.entry(tag).or_default().group = Some(group);
+            self.is_stale = true;
+        }
+    }
+
+    /// A process that we adopted has ended. It may have been the last stray, or left new ones.
+    pub fn orphan_exited(&mut self) {
+        self.is_stale |= !self.ending.is_empty();
+    }
+
+    pub fn hurry(&mut self) {
+        self.is_hurried = true;
+        self.is_stale |= !self.ending.is_empty();
+    }
+
+    /// Whether every stray that can be found has ended or has had KILL.
+    pub fn is_settled(&self) -> bool {
+        self.has_failed || self.next_sweep().is_none()
+    }
+
+    /// Sweeps if that is due, and returns when it must next be called.
+    pub fn tick(&mut self, now: Instant) -> Option<Instant> {
+        if self.next_sweep()? <= now {
+            let began = Instant::now();
+            let found = sys::tagged(&|tag| self.tags.contains(tag) && !self.spared.contains(&tag));
+            self.paused_until = now + PAUSE.max(began.elapsed() * PAUSE_PER_SWEEP);
+            (self.is_stale, self.has_failed) = (found.is_err(), found.is_err());
+            match found {
+                Ok(found) => self.signal(found, now),
+                // Out of descriptors. The tags will still be there for a later sweep.
+                Err(_) => self.ending.retain(|_, ending| ending.kill_at.is_some()),
+            }
+        }
+        self.next_sweep()
+    }
+
+    fn next_sweep(&self) -> Option<Instant> {
+        let due = if self.is_stale { Some(self.paused_until) } else { self.next_kill };
+        due.map(|due| due.max(self.paused_until))
+    }
+
+    fn signal(&mut self, found: Vec<(u32, u64)>, now: Instant) {
+        let before = std::mem::take(&mut self.ending);
+        for (pid, tag) in found {
+            let &Ending { group, kill_at } = before.get(&tag).unwrap_or(&Ending::default());
+            if group.is_some() && group_of(pid) == group {
+                self.ending.entry(tag).or_insert(Ending { group, kill_at });
+                continue;
+            }
+            // What a stray starts after its TERM may be its way of tidying up, so it gets no TERM.
+            let is_first = kill_at.is_none();
+            let kill_at = if self.is_hurried { now } else { kill_at.unwrap_or(now + GRACE) };
+            if kill_at <= now {
+                sys::signal_tagged(pid, tag, Signal::KILL);
+            } else if is_first {
+                self.log(pid);
+                sys::signal_tagged(pid, tag, Signal::TERM);
+                sys::signal_tagged(pid, tag, Signal::CONT);
+            }
+            self.ending.insert(tag, Ending { group, kill_at: Some(kill_at) });
+        }
+        let kills = self.ending.values().filter_map(|ending| ending.kill_at);
+        self.next_kill = kills.filter(|&at| at > now).min();
+    }
+
+    /// An envelope's child may leave one at every request, so only the first is news.
+    fn log(&mut self, pid: u32) {
+        let is_news = !std::mem::replace(&mut self.has_logged, true);
+        let level = if is_news { log::Level::Info } else { log::Level::Debug };
+        log::log!(level, "ending process {pid}, because the child that started it is ending");
+    }
+}
