@@ -91,6 +91,14 @@ impl LastLists {
         self.0.lock()[kind as usize] = Some(list);
     }
 
+    /// Takes those that it lacks from the same server under its former settings.
+    pub fn inherit(&self, old: &LastLists) {
+        let old = old.0.lock().clone();
+        for (own, old) in self.0.lock().iter_mut().zip(old) {
+            *own = own.take().or(old);
+        }
+    }
+
     pub fn mark_stale(&self, kind: ListKind) {
         self.0.lock()[kind as usize].iter_mut().for_each(|last| last.stale = true);
     }

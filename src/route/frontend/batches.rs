@@ -4,7 +4,7 @@ use super::call::ReplyTo;
 use super::shape;
 use crate::mcp::{Fault, Method, Reason, jsonrpc};
 use crate::route::faults::invalid;
-use crate::route::{BatchId, Cx, Map, ToClient};
+use crate::route::{BatchId, CallId, Cx, Map, ToClient};
 use crate::wire::{Field, Message, OwnedMessage, Raw, Splice};
 
 const MAX_BATCH: usize = 1024;
@@ -35,6 +35,7 @@ pub struct Batches(Map<BatchId, Batch>);
 
 struct Batch {
     reply_to: ReplyTo,
+    calls: Vec<CallId>,
     /// How many of its calls have not ended.
     open: usize,
     replies: Vec<u8>,
@@ -45,11 +46,23 @@ struct Batch {
 impl Batches {
     /// Waits for `calls` calls, whose replies may hold `room` bytes in all.
     pub fn open(&mut self, id: BatchId, reply_to: ReplyTo, calls: usize, room: usize) {
-        self.0.insert(id, Batch { reply_to, open: calls, replies: Vec::new(), room });
+        self.0.insert(
+            id,
+            Batch { reply_to, calls: Vec::new(), open: calls, replies: Vec::new(), room },
+        );
     }
 
     pub fn reply_to(&self, id: BatchId) -> ReplyTo {
         self.0.get(&id).map_or(ReplyTo::Nobody, |batch| batch.reply_to)
+    }
+
+    pub fn call_began(&mut self, id: BatchId, call: CallId) {
+        self.0.entry(id).and_modify(|batch| batch.calls.push(call));
+    }
+
+    /// Its calls. They are given only once.
+    pub fn take_calls(&mut self, id: BatchId) -> Vec<CallId> {
+        self.0.get_mut(&id).map(|batch| std::mem::take(&mut batch.calls)).unwrap_or_default()
     }
 
     /// Its calls run on, and their replies are dropped.

@@ -56,6 +56,7 @@ pub fn begin_call(
         transport: if modern && over_http { Transport::HttpStateless } else { client.transport },
         identity: client.identity.clone(),
         streams: client.streams,
+        detached: false,
         started: cx.now,
         bytes: message.bytes.len(),
         pool: None,

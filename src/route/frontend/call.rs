@@ -30,11 +30,13 @@ pub struct Call {
     pub identity: Identity,
     /// Whether `reply_to` can carry events.
     pub streams: bool,
+    /// Its client may have left, so its progress no longer extends its timeout.
+    pub detached: bool,
     pub started: Instant,
     pub bytes: usize,
     /// Set once it has been sent to a pool.
     pub pool: Option<PoolAddress>,
-    /// For a `tools/list`, the server whose filter its reply must pass.
+    /// For a `tools/list`, its server's settings, which filter the reply if a reload removes the server.
     pub filter: Option<Arc<Server>>,
     /// Set while it waits for a list, and for a listen.
     pub saved: Option<Box<SavedRequest>>,

@@ -3,12 +3,14 @@
 
 use super::batches::Batches;
 use super::call::{Call, ReplyTo};
-use super::policy::filter_tools;
+use super::policy;
 use super::sessions::Sessions;
 use crate::mcp::jsonrpc::excerpt;
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::observe::{self, Counters, Record};
-use crate::route::{CallId, Cx, EndpointId, Map, Outcome, Reply, SessionId, ToClient, ToPool};
+use crate::route::{
+    CallId, Cx, EndpointId, Map, Outcome, Plan, Reply, SessionId, ToClient, ToPool,
+};
 use crate::wire::{Raw, Splice};
 
 /// How many calls may wait for a list, on one loop.
@@ -20,8 +22,7 @@ pub struct Calls {
     /// Those that wait for a list, oldest first. The others are in a pool.
     held: Vec<CallId>,
     batches: Batches,
-    /// By endpoint.
-    counters: Vec<Counters>,
+    counters: Map<EndpointId, Counters>,
 }
 
 impl Calls {
@@ -77,7 +78,8 @@ impl Calls {
         sessions: &mut Sessions,
         cx: &mut Cx,
     ) {
-        let filtered = call.filter.as_ref().and_then(|of| filter_tools(of, &reply?.to_vec()));
+        let filtered = policy::filter_for(call, cx.plan);
+        let filtered = filtered.and_then(|of| policy::filter_tools(of, &reply?.to_vec()));
         let filtered = filtered.as_deref().map(Splice::new);
         let reply = filtered.as_ref().or(reply);
         let mut new_session = None;
@@ -121,17 +123,24 @@ impl Calls {
 
     /// Counts a call that has ended, and writes it to the access log.
     pub fn record(&mut self, server: EndpointId, record: &Record, cx: &Cx) {
-        if self.counters.len() <= server.0 {
-            self.counters.resize(server.0 + 1, Counters::default());
-        }
-        self.counters[server.0].record(record.method, record.outcome, record.duration);
+        self.counters.entry(server).or_default().record(
+            record.method,
+            record.outcome,
+            record.duration,
+        );
         if cx.plan.config.access_log {
             observe::access_log(record);
         }
     }
 
     pub fn counters(&self, server: EndpointId) -> Counters {
-        self.counters.get(server.0).cloned().unwrap_or_default()
+        self.counters.get(&server).cloned().unwrap_or_default()
+    }
+
+    /// Drops the counts of the endpoints that `plan` has forgotten.
+    pub fn adopt_plan(&mut self, plan: &Plan) {
+        let mut old = std::mem::take(&mut self.counters);
+        self.counters = plan.endpoints().filter_map(|known| old.remove_entry(&known)).collect();
     }
 
     /// Ends a call with an error of ours.
@@ -214,6 +223,13 @@ impl Calls {
             self.cancel(id, sessions, cx);
             unborn.inspect(|&session| sessions.end(session, None, cx));
         }
+    }
+
+    /// Tells the call's pool, now or when it has one, that the reply may never be read.
+    pub fn detach(&mut self, id: CallId, cx: &mut Cx) {
+        let Some(call) = self.all.get_mut(&id) else { return };
+        call.detached = true;
+        call.pool.inspect(|&pool| cx.send_to_pool(pool, ToPool::Detach(id)));
     }
 
     pub fn refuse_all(&mut self, fault: &Fault, sessions: &mut Sessions, cx: &mut Cx) {

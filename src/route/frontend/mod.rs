@@ -99,9 +99,12 @@ impl Frontend {
                 continue;
             };
             let incoming = Incoming { client, message, method, batch: Some(id) };
-            if let Err(fault) = self.accept_call(incoming, cx) {
-                let refusal = fault.render(Some(jsonrpc::id_of(message)));
-                self.calls.batches().call_ended(id, Some(&Splice::new(&refusal)), cx);
+            match self.accept_call(incoming, cx) {
+                Ok(call) => self.calls.batches().call_began(id, call),
+                Err(fault) => {
+                    let refusal = fault.render(Some(jsonrpc::id_of(message)));
+                    self.calls.batches().call_ended(id, Some(&Splice::new(&refusal)), cx);
+                }
             }
         }
         Ok(if calls > 0 { Accepted::Pending(Handle::Batch(id)) } else { Accepted::Done })
@@ -129,7 +132,7 @@ impl Frontend {
             (Some(_), ..) if !shape::is_notification(message) => {}
             (.., Some(session)) => {
                 let message = message.to_owned_message();
-                session.send_to_pools(|| ToPool::Forward(id, message.clone()), cx);
+                session.pools().send(|| ToPool::Forward(id, message.clone()), cx);
             }
         }
         Ok(())
@@ -184,7 +187,10 @@ impl Frontend {
         let pool = target.address(&grant, session.is_some(), cx);
         let Target { server, rename, rewritten, pin } = target;
         match session.map(|id| self.sessions.get(id)) {
-            Some(Some(session)) => session.note_pool(pool),
+            Some(Some(session)) => match session.pools().take_loss(server) {
+                Some(fault) => return self.calls.refuse(&call, &fault, &mut self.sessions, cx),
+                None => session.pools().join(server, pool),
+            },
             // It ended while the call was held, and the pool would never hear that it has left.
             Some(None) => {
                 let fault = Fault::new(Reason::UnknownSession, "the session has ended");
@@ -199,6 +205,9 @@ impl Frontend {
         let request = rewritten.map_or(CowMessage::Borrowed(message), CowMessage::Owned);
         let passed = PoolCall { id, request, method, client, rename, resume, internal: false };
         cx.pass_call(pool, passed);
+        if call.detached {
+            cx.send_to_pool(pool, ToPool::Detach(id));
+        }
         // Even an answer that the pool has at once comes as a message, after this event.
         self.calls.insert(call);
     }
@@ -242,11 +251,14 @@ impl Frontend {
             Method::Discover => {
                 let served = negotiate::revisions(cx.plan, call.endpoint, call.transport);
                 let served = Revision::list(&served);
-                let changes = [("supportedVersions", Some(served.as_bytes()))];
+                let changes = [("supportedVersions", Some(served.as_bytes())), policy::PRIVATE];
                 Some(jsonrpc::edit(&body.to_vec(), "result", &changes))
             }
             method if outcome.resume.is_some() || method.is_task() => {
                 signed::wrap_reply(call, &body.to_vec(), outcome, cx)
+            }
+            method if method.is_cacheable() && policy::depends_on_caller(call, cx.plan) => {
+                policy::make_private(&body.to_vec())
             }
             _ => None,
         };
@@ -270,7 +282,7 @@ impl Frontend {
                 }
             }
             ToFrontend::Changed(source, Change::List(notice)) => {
-                catalog.list_changed(&source, notice);
+                catalog.list_changed(&source, notice, cx.plan);
                 sessions.notify(&source, notice, Audience::MergedAndDirect, cx);
             }
             ToFrontend::Changed(source, Change::ChildReady) => {
@@ -285,7 +297,12 @@ impl Frontend {
                     sessions.end(id, Some(&Fault::new(Reason::Overloaded, cause)), cx);
                 }
             }
-            ToFrontend::ChildLost(..) => {}
+            ToFrontend::ChildLost(id, server, fault) => {
+                if let Some(session) = cx.plan.backend(server).and(sessions.get(id)) {
+                    session.pools().child_lost(server, fault);
+                }
+                catalog.child_lost(id, server);
+            }
             ToFrontend::SessionEnded(id) => catalog.session_ended(id, cx),
             ToFrontend::EvictIdleSessions => drop(sessions.evict_idle(cx)),
         }
@@ -307,6 +324,20 @@ impl Frontend {
                 }
                 sessions.close_stream(id, sink, cx);
             }
+        }
+        self.detach(handle, cx);
+    }
+
+    /// The client of a call or a batch may have left. Replies are still sent to it, but progress no
+    /// longer keeps its calls from timing out.
+    pub fn detach(&mut self, handle: Handle, cx: &mut Cx) {
+        match handle {
+            Handle::Call(call) => self.calls.detach(call, cx),
+            Handle::Batch(batch) => {
+                let calls = self.calls.batches().take_calls(batch);
+                calls.into_iter().for_each(|call| self.calls.detach(call, cx));
+            }
+            Handle::Listen(_) | Handle::Stream(_) => {}
         }
     }
 
@@ -332,8 +363,9 @@ impl Frontend {
 
     /// Goes over from `old` to the plan in `cx`. The tick that follows retries the held calls.
     pub fn adopt_plan(&mut self, old: &Plan, cx: &mut Cx) {
-        self.catalog.adopt_plan(cx.plan);
+        self.catalog.adopt_plan(old, cx);
         self.sessions.adopt_plan(old, cx);
+        self.calls.adopt_plan(cx.plan);
         cx.wake(cx.now);
     }
 

@@ -3,11 +3,14 @@
 
 use std::sync::Arc;
 
-use super::call::Request;
+use super::call::{Call, Request};
 use crate::config::{Mode, Server};
 use crate::mcp::{Fault, Method, Reason, Revision, jsonrpc};
-use crate::route::{Backend, EndpointId, Identity, Plan, PoolKey, faults};
+use crate::route::{Backend, EndpointId, Identity, Plan, PoolKey, faults, has_tenants};
 use crate::wire::Raw;
+
+/// The change to a result that keeps it out of a cache that callers share.
+pub const PRIVATE: (&str, Option<&[u8]>) = ("cacheScope", Some(br#""private""#));
 
 /// The plan as it applies to one caller, speaking one revision.
 #[derive(Clone, Copy)]
@@ -74,6 +77,35 @@ impl<'a> Policy<'a> {
         let filters_reply = call.method == Method::ToolsList && !filter.is_open();
         Ok(Grant { backend, pool: backend.pool_key(identity), filters_reply })
     }
+}
+
+/// The settings whose filter a child's reply to `call` must pass: the newest, since a reload may
+/// have hidden a tool while the call was in flight.
+pub fn filter_for<'a>(call: &'a Call, plan: &'a Plan) -> Option<&'a Server> {
+    if call.method != Method::ToolsList || call.pool.is_none() {
+        return None;
+    }
+    let newest = plan.backend(call.server).map(|backend| &backend.spec).or(call.filter.as_ref());
+    newest.map(|spec| &**spec).filter(|spec| !spec.tools.is_open())
+}
+
+/// Whether a child's result, or the right to see it, depends on who called. Any cache may give a
+/// public result to anybody, even to one who has no token.
+pub fn depends_on_caller(call: &Call, plan: &Plan) -> bool {
+    let is_divided = |spec: &Server| has_tenants(spec) || spec.allow_callers.is_some();
+    let has_token = !call.identity.caller.key().is_empty();
+    call.pool.is_some_and(|pool| {
+        has_token
+            || !pool.key.is_for_everybody()
+            || plan.backend(call.server).is_none_or(|backend| is_divided(&backend.spec))
+    })
+}
+
+/// The reply with a private `cacheScope`. `None` if it has that already.
+pub fn make_private(reply: &[u8]) -> Option<Vec<u8>> {
+    let result = Raw(reply).get("result").filter(|result| result.is_object())?;
+    let is_private = result.get(PRIVATE.0).is_some_and(|scope| scope.is("private"));
+    (!is_private).then(|| Raw(reply).edit(&[("result", Some(&result.edit(&[PRIVATE])))]))
 }
 
 /// A reply to `tools/list`, less the tools that the server's filter hides. `None` if there is no

@@ -103,6 +103,11 @@ pub fn pin_retry(request: &Request, state: Raw, target: &mut Target, cx: &Cx) ->
 pub fn open_task(request: &Request, cx: &Cx) -> Result<Target, Fault> {
     let call = request.call;
     let (mut target, own) = unwrap("taskId", call, &TASK_BINDING, &call.name, cx)?;
+    if target.pin.is_none() {
+        // Another child may have given the same id to somebody else's task.
+        let cause = "taskId is from a child that has been replaced, or that another process runs";
+        return Err(Fault::new(Reason::InvalidParams, cause));
+    }
     target.edit(request.message, &[("taskId", own.as_ref().map(String::as_bytes))])?;
     Ok(target)
 }

@@ -15,7 +15,7 @@ const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_URI: usize = 8 * 1024;
 
 /// The lists that can change, each with its capability and its notification.
-pub const LISTS: [(&str, Method); 3] = [
+const LISTS: [(&str, Method); 3] = [
     ("tools", Method::ToolsChanged),
     ("prompts", Method::PromptsChanged),
     ("resources", Method::ResourcesChanged),
@@ -23,14 +23,20 @@ pub const LISTS: [(&str, Method); 3] = [
 
 /// A set of [`LISTS`].
 #[derive(Clone, Copy, Default)]
-struct ListSet(u8);
+pub struct ListSet(u8);
 
 impl ListSet {
-    fn add(&mut self, notice: Method) {
+    pub const ALL: ListSet = ListSet((1 << LISTS.len()) - 1);
+
+    pub fn union(self, other: ListSet) -> ListSet {
+        ListSet(self.0 | other.0)
+    }
+
+    pub fn add(&mut self, notice: Method) {
         self.0 |= LISTS.iter().position(|&(_, each)| each == notice).map_or(0, |bit| 1 << bit);
     }
 
-    fn notices(self) -> impl Iterator<Item = Method> {
+    pub fn notices(self) -> impl Iterator<Item = Method> {
         (0..LISTS.len()).filter(move |bit| self.0 & (1 << bit) != 0).map(|bit| LISTS[bit].1)
     }
 }

@@ -107,6 +107,11 @@ impl CachedList {
         self.stale = true;
     }
 
+    /// Drops the list, which came from a child that has gone.
+    pub fn forget(&mut self) {
+        *self = CachedList { shown: self.shown, fetch: self.fetch.take(), ..CachedList::default() };
+    }
+
     /// The child has announced a change. Clients hear its notification, so we need send none.
     pub fn changed(&mut self) {
         (self.stale, self.shown) = (true, false);

@@ -9,13 +9,13 @@ use std::time::Duration;
 use cached::{CachedList, Page, REFETCH};
 
 use super::call::Request;
-use super::policy::filter_tools;
+use super::policy::{Policy, filter_tools};
 use crate::config::Mode;
 use crate::mcp::{Fault, Method, Revision};
 use crate::route::lists::{List, ListKind, Name};
 use crate::route::{
-    Backend, CallId, ClientContext, Cx, ListSource, Map, Plan, PoolAddress, PoolCall, PoolKey,
-    Profile, SessionId, ToPool,
+    Backend, CallId, ClientContext, Cx, EndpointId, Identity, ListSource, Map, Plan, PoolAddress,
+    PoolCall, PoolKey, Profile, SessionId, ToPool,
 };
 use crate::wire::{Field, Raw, Splice};
 
@@ -57,10 +57,16 @@ fn is_common((pool, session): Key) -> bool {
     pool.is_for_everybody() && session.is_none()
 }
 
+/// Whether a list that was made under one server's settings holds under the other's.
+fn lists_alike(old: &Backend, new: &Backend) -> bool {
+    old.id == new.id && old.spec.tools == new.spec.tools && old.spec.prefix == new.spec.prefix
+}
+
 struct Lists {
     source: ListSource,
     /// The client that first needed them. In session mode they are fetched as that client.
     client: ClientContext,
+    identity: Identity,
     by_kind: [CachedList; 4],
 }
 
@@ -89,7 +95,12 @@ impl Catalog {
             let source = ListSource { backend: backend.clone(), pool: key.0, session: key.1 };
             let mut client = request.client.clone();
             client.address_to(key.0, &request.call.identity);
-            Box::new(Lists { source, client, by_kind: Default::default() })
+            Box::new(Lists {
+                source,
+                client,
+                identity: request.call.identity.clone(),
+                by_kind: Default::default(),
+            })
         });
         &mut lists.by_kind[kind as usize]
     }
@@ -211,11 +222,14 @@ impl Catalog {
     }
 
     /// A child has sent this `list_changed` notification.
-    pub fn list_changed(&mut self, source: &ListSource, notice: Method) {
+    pub fn list_changed(&mut self, source: &ListSource, notice: Method, plan: &Plan) {
         let key = (source.pool, source.session);
         for kind in ListKind::ALL.into_iter().filter(|kind| kind.notice() == notice) {
-            if is_common(key) {
-                source.backend.last_lists.mark_stale(kind);
+            if let Some(backend) = plan.backend(source.backend.endpoint)
+                && backend.id == source.pool.server
+                && is_common(key)
+            {
+                backend.last_lists.mark_stale(kind);
             }
             self.all.entry(key).and_modify(|lists| lists.by_kind[kind as usize].changed());
         }
@@ -264,12 +278,42 @@ impl Catalog {
         });
     }
 
-    /// Drops the lists of servers that a reload has replaced. A session's own go when it ends.
-    pub fn adopt_plan(&mut self, plan: &Plan) {
-        self.all.retain(|key, lists| {
-            let current = plan.backend(lists.source.backend.endpoint);
-            key.1.is_some() || current.is_some_and(|backend| backend.id == key.0.server)
+    /// Drops the lists that came from a session's child at this server.
+    pub fn child_lost(&mut self, session: SessionId, server: EndpointId) {
+        for (key, lists) in &mut self.all {
+            if key.1 == Some(session) && lists.source.backend.endpoint == server {
+                lists.by_kind.iter_mut().for_each(CachedList::forget);
+            }
+        }
+    }
+
+    /// Drops the lists that a reload has replaced, filtered anew, renamed or closed to their session.
+    pub fn adopt_plan(&mut self, old: &Plan, cx: &mut Cx) {
+        let plan = cx.plan;
+        for new in &plan.backends {
+            let old = old.backend(new.endpoint).filter(|old| !Arc::ptr_eq(old, new));
+            old.filter(|old| lists_alike(old, new))
+                .inspect(|old| new.last_lists.inherit(&old.last_lists));
+        }
+        let mut dropped = Map::default();
+        self.all.retain(|&key, lists| {
+            let new =
+                plan.backend(lists.source.backend.endpoint).filter(|new| new.id == key.0.server);
+            let policy = Policy::new(plan, &lists.identity, Revision::NEWEST_LEGACY);
+            let closed = key.1.filter(|_| new.is_some_and(|new| !policy.sees(new)));
+            closed.inspect(|&session| cx.send_to_pool(lists.pool(cx), ToPool::Leave(session)));
+            let new = new.filter(|_| closed.is_none());
+            let is_valid = new.is_some_and(|new| lists_alike(&lists.source.backend, new));
+            if !is_valid {
+                dropped.insert(key, lists.pool(cx));
+                lists.by_kind = Default::default();
+            }
+            new.inspect(|&new| lists.source.backend = new.clone());
+            is_valid || (new.is_some() && key.1.is_some())
         });
+        for (id, (key, _)) in self.requests.extract_if(|_, (key, _)| dropped.contains_key(key)) {
+            cx.send_to_pool(dropped[&key], ToPool::Cancel(id));
+        }
     }
 
     #[cfg(test)]

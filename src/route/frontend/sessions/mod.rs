@@ -1,6 +1,8 @@
 //! The sessions and listeners of one loop: creating, finding, resuming, evicting and ending them.
 //! A session is found only by the caller, endpoint and transport that made it.
 
+mod memberships;
+mod reload;
 mod session;
 pub mod signed_id;
 mod streams;
@@ -8,11 +10,12 @@ mod streams;
 use std::sync::Arc;
 use std::time::Duration;
 
+use reload::Reload;
 pub use session::Session;
 
 use super::call::Call;
 use super::input::Client;
-use super::subscriptions::{LISTS, Subscriptions};
+use super::subscriptions::Subscriptions;
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::route::{
     Cx, EndpointId, ListSource, Map, Plan, Profile, RouterMsg, SessionId, Sink, ToClient,
@@ -122,7 +125,7 @@ impl Sessions {
         let mut listener = Session::new(id, None, call.endpoint, identity, call.transport, cx.now);
         *listener.subscriptions() = wants;
         listener.add_stream(sink, cx);
-        listener.send_watches(|_| true, cx);
+        listener.send_watches(|_, _| true, cx);
         self.all.insert(id, listener);
         match call.session.map(|parent| self.get(parent)) {
             Some(Some(parent)) => drop(parent.listeners_mut().insert(call.client_id.clone(), id)),
@@ -218,8 +221,8 @@ impl Sessions {
     pub fn notify(&mut self, source: &ListSource, notice: Method, to: Audience, cx: &mut Cx) {
         let notify = |session: &mut Box<Session>| {
             if (to == Audience::MergedAndDirect || session.endpoint().is_merged())
-                && session.sees(&source.backend, cx.plan)
-                && source.backend.pool_key(session.identity()) == source.pool
+                && let Some(backend) = session.seen(source.backend.endpoint, cx.plan)
+                && backend.pool_key(session.identity()) == source.pool
             {
                 session.send_list_changed(notice, cx);
             }
@@ -236,23 +239,19 @@ impl Sessions {
 
     /// Follows a reload. A session outlives a change to its server, but not the server's removal.
     pub fn adopt_plan(&mut self, old: &Plan, cx: &mut Cx) {
-        let plan = cx.plan;
-        let server_at = |plan: &Plan, endpoint| plan.backend(endpoint).map(|backend| backend.id);
-        let differs = |endpoint| server_at(old, endpoint) != server_at(plan, endpoint);
-        let both = old.backends.iter().chain(&plan.backends);
-        let changed: Vec<_> = both.filter(|backend| differs(backend.endpoint)).collect();
+        let mut reload = Reload::new(old, cx.plan);
+        if !reload.changes_servers() {
+            return;
+        }
         for id in self.ids() {
             let Some(session) = self.get(id) else { continue };
-            let own = plan.backend(session.endpoint());
-            if !session.endpoint().is_merged() && !own.is_some_and(|own| session.sees(own, plan)) {
-                if session.transport() != Transport::Http && session.has_calls() {
-                    session.close_after_calls(faults::removed_by_reload());
-                } else {
-                    self.end(id, Some(&faults::removed_by_reload()), cx);
-                }
-            } else if changed.iter().any(|backend| session.sees(backend, plan)) {
-                LISTS.iter().for_each(|&(_, notice)| session.send_list_changed(notice, cx));
-                session.send_watches(differs, cx);
+            let own = session.endpoint();
+            if own.is_merged() || session.seen(own, cx.plan).is_some() {
+                session.adopt_plan(&mut reload, cx);
+            } else if session.transport() != Transport::Http && session.has_calls() {
+                session.close_after_calls(faults::removed_by_reload(), cx);
+            } else {
+                self.end(id, Some(&faults::removed_by_reload()), cx);
             }
         }
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use smallvec::SmallVec;
-
+use super::memberships::Memberships;
+use super::reload::Reload;
 use super::streams::Streams;
 use crate::mcp::jsonrpc::{self, SmallBytes};
 use crate::mcp::{Capabilities, Fault, Level, Method, Revision, Transport};
@@ -36,8 +36,7 @@ pub struct Session {
     calls_by_id: BTreeMap<SmallBytes, CallId>,
     listeners: BTreeMap<SmallBytes, SessionId>,
     last_used: Instant,
-    /// The pools that it has called, sorted.
-    pools: SmallVec<[PoolAddress; 1]>,
+    pools: Memberships,
     input_closed: bool,
     /// Set when it must end as soon as its calls have, with the cause.
     closing: Option<Box<Fault>>,
@@ -66,7 +65,7 @@ impl Session {
             calls_by_id: BTreeMap::new(),
             listeners: BTreeMap::new(),
             last_used: now,
-            pools: SmallVec::new(),
+            pools: Memberships::default(),
             input_closed: false,
             closing: None,
         })
@@ -124,11 +123,13 @@ impl Session {
         is_own
     }
 
-    /// Whether the server's lists are among those that this session reads.
-    pub(super) fn sees(&self, backend: &Backend, plan: &Plan) -> bool {
+    /// The server as `plan` has it, if its lists are among those that this session reads.
+    pub(super) fn seen<'a>(&self, server: EndpointId, plan: &'a Plan) -> Option<&'a Backend> {
         let revision = if self.is_listener() { Revision::MODERN } else { Revision::NEWEST_LEGACY };
-        (self.endpoint.is_merged() || self.endpoint == backend.endpoint)
-            && Policy::new(plan, &self.identity, revision).sees(backend)
+        let backend = plan.backend(server)?;
+        let is_seen = (self.endpoint.is_merged() || self.endpoint == server)
+            && Policy::new(plan, &self.identity, revision).sees(backend);
+        is_seen.then_some(backend)
     }
 
     pub(super) fn identity(&self) -> &Identity {
@@ -189,20 +190,13 @@ impl Session {
         &mut self.listeners
     }
 
-    pub fn note_pool(&mut self, pool: PoolAddress) {
-        let order = |known: &PoolAddress| (known.key.server, known.loop_id);
-        if let Err(at) = self.pools.binary_search_by_key(&order(&pool), order) {
-            self.pools.insert(at, pool);
-        }
-    }
-
-    pub fn send_to_pools(&self, message: impl Fn() -> ToPool, cx: &mut Cx) {
-        self.pools.iter().for_each(|&pool| cx.send_to_pool(pool, message()));
+    pub fn pools(&mut self) -> &mut Memberships {
+        &mut self.pools
     }
 
     fn update_pools(&self, cx: &mut Cx) {
         let (session, level, streaming) = (self.id, self.level, self.is_streaming());
-        self.send_to_pools(|| ToPool::Update(session, level, streaming), cx);
+        self.pools.send(|| ToPool::Update(session, level, streaming), cx);
     }
 
     pub fn set_level(&mut self, level: Level, cx: &mut Cx) {
@@ -212,7 +206,7 @@ impl Session {
 
     pub fn close_input(&mut self, cx: &mut Cx) {
         self.input_closed = true;
-        self.send_to_pools(|| ToPool::InputClosed(self.id), cx);
+        self.pools.send(|| ToPool::InputClosed(self.id), cx);
     }
 
     /// Opens a stream, and sends on it what the session missed while it had none.
@@ -248,10 +242,29 @@ impl Session {
         }
     }
 
+    /// Leaves the pools that a reload has closed to it, and joins those that have its resources now.
+    pub(super) fn adopt_plan(&mut self, reload: &mut Reload, cx: &mut Cx) {
+        let (plan, mut pools) = (cx.plan, std::mem::take(&mut self.pools));
+        let stays = |server, pool: PoolAddress| match self.seen(server, plan) {
+            Some(backend) if backend.id == pool.key.server => true,
+            None if plan.backend(server).is_some() => false,
+            // A server that was replaced or removed may still ask about a call that it is finishing.
+            _ => self.has_calls(),
+        };
+        pools.leave_unless(self.id, stays, cx);
+        self.pools = pools;
+        reload.changed_lists(self).notices().for_each(|notice| self.send_list_changed(notice, cx));
+        self.send_watches(|session, server| reload.is_new_to(server, session), cx);
+    }
+
     /// Tells the pools of the servers that `which` picks what the session subscribes to.
-    pub(super) fn send_watches(&mut self, which: impl Fn(EndpointId) -> bool, cx: &mut Cx) {
+    pub(super) fn send_watches(
+        &mut self,
+        which: impl Fn(&Session, EndpointId) -> bool,
+        cx: &mut Cx,
+    ) {
         let (plan, revision) = (cx.plan, self.revision().unwrap_or(Revision::MODERN));
-        for (server, uris) in self.subscriptions.grouped(which) {
+        for (server, uris) in self.subscriptions.grouped(|server| which(self, server)) {
             let policy = Policy::new(plan, &self.identity, revision);
             let Some(backend) = plan.backend(server).filter(|backend| policy.sees(backend)) else {
                 continue;
@@ -264,13 +277,16 @@ impl Session {
                 let (pool, uris) = (PoolAddress { loop_id, key }, uris.clone());
                 let mut client = ClientContext { revision, ..self.context(false) };
                 client.address_to(key, &self.identity);
-                self.note_pool(pool);
+                self.pools.join(server, pool);
                 cx.send_to_pool(pool, ToPool::Watch(self.id, client, uris));
             }
         }
     }
 
-    pub(super) fn close_after_calls(&mut self, why: Fault) {
+    /// Its server has gone or is closed to it, and its stream must stay for the replies.
+    pub(super) fn close_after_calls(&mut self, why: Fault, cx: &mut Cx) {
+        let is_removed = cx.plan.backend(self.endpoint).is_none();
+        self.pools.leave_unless(self.id, |_, _| is_removed, cx);
         self.closing = Some(Box::new(why));
     }
 
@@ -291,6 +307,6 @@ impl Session {
             }
             cx.write_reply(sink, &listen.last_reply());
         }
-        self.send_to_pools(|| ToPool::Leave(self.id), cx);
+        self.pools.send(|| ToPool::Leave(self.id), cx);
     }
 }

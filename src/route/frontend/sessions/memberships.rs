@@ -1,0 +1,55 @@
+//! The pools that one session has called, which must hear when it changes or ends.
+
+use smallvec::SmallVec;
+
+use crate::mcp::Fault;
+use crate::route::{Cx, EndpointId, PoolAddress, SessionId, ToPool};
+
+#[derive(Default)]
+pub struct Memberships {
+    /// Sorted by server id and loop.
+    pools: SmallVec<[(EndpointId, PoolAddress); 1]>,
+    /// The servers whose child it has lost and not yet been told of, with what to tell it.
+    lost: Vec<(EndpointId, Box<Fault>)>,
+}
+
+impl Memberships {
+    pub fn join(&mut self, server: EndpointId, pool: PoolAddress) {
+        let order = |(_, known): &(EndpointId, PoolAddress)| (known.key.server, known.loop_id);
+        if let Err(at) = self.pools.binary_search_by_key(&order(&(server, pool)), order) {
+            self.pools.insert(at, (server, pool));
+        }
+    }
+
+    pub fn send(&self, message: impl Fn() -> ToPool, cx: &mut Cx) {
+        self.pools.iter().for_each(|&(_, pool)| cx.send_to_pool(pool, message()));
+    }
+
+    pub fn leave_unless(
+        &mut self,
+        session: SessionId,
+        stays: impl Fn(EndpointId, PoolAddress) -> bool,
+        cx: &mut Cx,
+    ) {
+        self.lost.retain(|&(server, _)| cx.plan.backend(server).is_some());
+        self.pools.retain(|&mut (server, pool)| {
+            let stays = stays(server, pool);
+            if !stays {
+                cx.send_to_pool(pool, ToPool::Leave(session));
+            }
+            stays
+        });
+    }
+
+    pub fn child_lost(&mut self, server: EndpointId, fault: Box<Fault>) {
+        if self.lost.iter().all(|&(each, _)| each != server) {
+            self.lost.push((server, fault));
+        }
+    }
+
+    /// The error for the first call to `server` since its child was lost.
+    pub fn take_loss(&mut self, server: EndpointId) -> Option<Box<Fault>> {
+        let at = self.lost.iter().position(|&(each, _)| each == server)?;
+        Some(self.lost.swap_remove(at).1)
+    }
+}
