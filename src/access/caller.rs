@@ -18,11 +18,22 @@ pub struct CallerId([u64; 2]);
 impl CallerId {
     /// Whom standpipe's own requests and buffers count against.
     pub const NOBODY: CallerId = CallerId([0; 2]);
+    /// Everybody who has shown no token.
+    pub const ANONYMOUS: CallerId = CallerId([0, 1]);
 
     fn of(key: &str) -> CallerId {
+        if key.is_empty() {
+            return CallerId::ANONYMOUS;
+        }
         let digest = digest(&SHA256, key.as_bytes());
         let (words, _) = digest.as_ref().as_chunks();
         CallerId([0, 1].map(|at| u64::from_be_bytes(words[at])))
+    }
+
+    /// A second account of this caller's, for what its own children are still writing. Replies so
+    /// find room that its requests have not taken.
+    pub fn for_replies(self) -> CallerId {
+        CallerId([!self.0[0], self.0[1]])
     }
 
     pub fn to_bytes(self) -> [u8; 16] {

@@ -4,6 +4,7 @@
 //! A caller may hold a multiple of what is still free. So one caller never has it all, and those
 //! who hold least are the last to be refused.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -21,6 +22,8 @@ pub const SMALL: usize = 64 * 1024;
 const SMALL_SHARE: usize = 15;
 const LARGE_SHARE: usize = 3;
 const SHED_SHARE: usize = 2;
+/// How far past the limit those who hold little may go, while those who hold much give way.
+const OVERDRAFT: usize = 8 << 20;
 
 pub struct Budget {
     ledger: Mutex<Ledger>,
@@ -32,6 +35,8 @@ struct Ledger {
     limit: usize,
     total: usize,
     held: Map<CallerId, usize>,
+    /// The same, in order of size.
+    ranked: BTreeSet<(usize, CallerId)>,
     /// Set while somebody must give way, with the room that a refused caller needs.
     wanted: Option<usize>,
 }
@@ -43,33 +48,52 @@ pub struct Charge {
     bytes: usize,
 }
 
+/// What the caller who holds most must give up.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Debt {
+    pub caller: CallerId,
+    pub held: usize,
+    pub excess: usize,
+    /// From 0, while a quarter of the limit is free, to 1, when only an eighth is or when somebody
+    /// has been refused.
+    pub urgency: f32,
+}
+
 impl Ledger {
     fn held(&self, caller: CallerId) -> usize {
         self.held.get(&caller).copied().unwrap_or(0)
     }
 
+    /// How much of `held` must go for the rest to be within `share` times what is free, once `more`
+    /// bytes have been taken.
+    fn excess(&self, held: usize, more: usize, share: usize) -> usize {
+        (held + share * (self.total + more)).saturating_sub(share * self.limit).div_ceil(share + 1)
+    }
+
     /// Whether the caller could hold `more` bytes and stay within `share` times what is then free.
     fn fits(&self, caller: CallerId, more: usize, share: usize) -> bool {
-        let free = self.limit.saturating_sub(self.total + more);
-        self.held(caller) + more <= free.saturating_mul(share)
+        self.excess(self.held(caller) + more, more, share) == 0
     }
 
     fn largest(&self) -> Option<(CallerId, usize)> {
-        self.held.iter().map(|(&caller, &held)| (caller, held)).max_by_key(|&(id, held)| (held, id))
+        self.ranked.last().map(|&(held, caller)| (caller, held))
     }
 
     fn change(&mut self, caller: CallerId, from: usize, to: usize) {
         self.total = self.total - from + to;
-        match self.held(caller) - from + to {
-            0 => self.held.remove(&caller),
-            held => self.held.insert(caller, held),
-        };
+        let before = self.held.remove(&caller).unwrap_or(0);
+        self.ranked.remove(&(before, caller));
+        if let held @ 1.. = before - from + to {
+            self.held.insert(caller, held);
+            self.ranked.insert((held, caller));
+        }
     }
 }
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Budget> {
-        let ledger = Ledger { limit, total: 0, held: Map::default(), wanted: None };
+        let (held, ranked) = Default::default();
+        let ledger = Ledger { limit, total: 0, held, ranked, wanted: None };
         Arc::new(Budget { ledger: Mutex::new(ledger), alarms: AtomicU64::new(0) })
     }
 
@@ -86,6 +110,29 @@ impl Budget {
 
     pub fn used(&self) -> usize {
         self.ledger.lock().total
+    }
+
+    pub fn held(&self, caller: CallerId) -> usize {
+        self.ledger.lock().held(caller)
+    }
+
+    /// The largest charge that anybody could be granted.
+    pub fn largest_charge(&self) -> usize {
+        self.limit() / (LARGE_SHARE + 1) * LARGE_SHARE
+    }
+
+    /// How much the caller must give up to be granted a large charge of `bytes`.
+    pub fn shortfall(&self, caller: CallerId, bytes: usize) -> usize {
+        let ledger = self.ledger.lock();
+        ledger.excess(ledger.held(caller) + bytes, bytes, LARGE_SHARE)
+    }
+
+    /// Whether the limit has been passed, so that what was just forced for this caller must be
+    /// dropped at once.
+    pub fn is_overdrawn(&self, caller: CallerId) -> bool {
+        let ledger = self.ledger.lock();
+        let holds_much = ledger.largest().is_some_and(|(_, most)| ledger.held(caller) >= most / 2);
+        ledger.total > ledger.limit + if holds_much { 0 } else { OVERDRAFT }
     }
 
     /// Charges for bytes that can still be refused.
@@ -108,11 +155,17 @@ impl Budget {
 
     /// The caller who must give way now. Ask again after dropping each thing that it holds.
     pub fn debtor(&self) -> Option<CallerId> {
+        self.debt().map(|debt| debt.caller)
+    }
+
+    pub fn debt(&self) -> Option<Debt> {
         let mut ledger = self.ledger.lock();
-        let free = ledger.limit.saturating_sub(ledger.total + ledger.wanted?);
-        let debtor = ledger.largest().filter(|&(_, held)| held > free.saturating_mul(SHED_SHARE));
-        ledger.wanted = ledger.wanted.filter(|_| debtor.is_some());
-        debtor.map(|(caller, _)| caller)
+        let (wanted, (caller, held)) = (ledger.wanted.take()?, ledger.largest()?);
+        let excess = ledger.excess(held, wanted, SHED_SHARE).min(held);
+        ledger.wanted = (excess > 0).then_some(wanted);
+        let eighths = 8.0 * ledger.total as f32 / ledger.limit as f32;
+        let urgency = if wanted > 0 { 1.0 } else { (eighths - 6.0).clamp(0.0, 1.0) };
+        (excess > 0).then_some(Debt { caller, held, excess, urgency })
     }
 
     /// The error for whatever is refused or dropped for want of room.
@@ -141,16 +194,20 @@ impl Charge {
     /// Makes it a charge for `bytes`, unless that is more than the caller may have. If another
     /// caller holds more, that one must then give way, and a later try may succeed.
     pub fn resize(&mut self, bytes: usize) -> Result<(), Fault> {
+        if self.try_resize(bytes) { Ok(()) } else { Err(self.budget.fault()) }
+    }
+
+    /// The same, for whoever will wait and needs no error.
+    pub fn try_resize(&mut self, bytes: usize) -> bool {
         let (mut ledger, more) = (self.budget.ledger.lock(), bytes.saturating_sub(self.bytes));
         if more == 0 || ledger.fits(self.caller, more, share_for(bytes)) {
             ledger.change(self.caller, std::mem::replace(&mut self.bytes, bytes), bytes);
-            return Ok(());
+            return true;
         }
         if ledger.largest().is_some_and(|(_, most)| most > ledger.held(self.caller) + more) {
             self.budget.raise_alarm(&mut ledger, more);
         }
-        drop(ledger);
-        Err(self.budget.fault())
+        false
     }
 
     /// Makes it a charge for `bytes`, whatever the caller holds.
@@ -173,4 +230,66 @@ impl Drop for Charge {
 
 fn share_for(bytes: usize) -> usize {
     if bytes <= SMALL { SMALL_SHARE } else { LARGE_SHARE }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::access::Caller;
+
+    const MIB: usize = 1 << 20;
+
+    fn callers() -> [CallerId; 3] {
+        ["ann", "bob", "cat"].map(|name| Caller::named(name).id())
+    }
+
+    #[test]
+    fn a_caller_alone_has_three_quarters_and_then_only_small_charges() {
+        let (budget, [ann, ..]) = (Budget::new(64 * MIB), callers());
+        assert_eq!(budget.largest_charge(), 48 * MIB);
+        assert!(budget.charge(ann, 48 * MIB + 1).is_err());
+        let large = budget.charge(ann, 48 * MIB).unwrap();
+        assert!(budget.charge(ann, SMALL + 1).is_err());
+        assert_eq!(budget.shortfall(ann, MIB), MIB);
+        let small: Vec<_> = std::iter::from_fn(|| budget.charge(ann, SMALL).ok()).collect();
+        assert_eq!((budget.held(ann), budget.alarms()), (60 * MIB, 0));
+        drop((large, small));
+        assert_eq!((budget.used(), budget.held(ann)), (0, 0));
+    }
+
+    #[test]
+    fn whoever_holds_most_gives_way_until_the_refused_caller_fits() {
+        let (budget, [ann, bob, cat]) = (Budget::new(64 * MIB), callers());
+        let (mut most, _less) = (budget.force(ann, 40 * MIB), budget.force(bob, 12 * MIB));
+        assert!(budget.debtor().is_none());
+        assert!(budget.charge(cat, 10 * MIB).is_err());
+        let debt = budget.debt().unwrap();
+        assert!(debt.caller == ann && budget.alarms() == 1);
+        assert_eq!((debt.excess, debt.urgency), (12 * MIB, 1.0));
+        most.force(28 * MIB + 1);
+        assert!(budget.debtor() == Some(ann));
+        most.force(28 * MIB);
+        assert!(budget.debtor().is_none() && budget.charge(cat, 10 * MIB).is_ok());
+    }
+
+    #[test]
+    fn past_the_limit_only_those_who_hold_little_may_go_on_and_not_far() {
+        let (budget, [ann, bob, _]) = (Budget::new(64 * MIB), callers());
+        let mut most = budget.force(ann, 52 * MIB);
+        assert_eq!(budget.debt().unwrap().urgency, 0.5);
+        most.force(64 * MIB);
+        assert!(!budget.is_overdrawn(ann));
+        let mut little = budget.force(bob, MIB);
+        assert!(budget.is_overdrawn(ann) && !budget.is_overdrawn(bob));
+        little.force(OVERDRAFT + 1);
+        assert!(budget.is_overdrawn(bob));
+    }
+
+    #[test]
+    fn a_lower_limit_makes_a_debtor() {
+        let (budget, [ann, ..]) = (Budget::new(64 * MIB), callers());
+        let _held = budget.charge(ann, 30 * MIB).unwrap();
+        budget.set_limit(30 * MIB);
+        assert_eq!((budget.alarms(), budget.debt().unwrap().excess), (1, 10 * MIB));
+    }
 }
