@@ -123,7 +123,11 @@ impl Loop {
                     None => envelope_server::release_if_done(child, router, io),
                 }
             }
-            Source::Stdin(child) => io.children.flush(child, &mut io.turn),
+            Source::Stdin(child) => {
+                if io.children.flush(child, &mut io.turn) {
+                    io.route(router).child_caught_up(child);
+                }
+            }
             Source::Stdout(child) => frames::read_frames(child, router, io),
             Source::Stderr(child) => {
                 let pipes = io.children.get(child);

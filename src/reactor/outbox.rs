@@ -17,7 +17,9 @@ use crate::config::Server;
 use crate::front::http::{Exchange, StreamItem};
 use crate::front::stdio::STDOUT;
 use crate::front::{ClientIo, Gateway};
-use crate::route::{ChildId, Outbox, Router, RouterMsg, Routing, Sink, Stop, TenantEnv, ToClient};
+use crate::route::{
+    ChildId, Outbox, Reply, Router, RouterMsg, Routing, Sink, Stop, TenantEnv, ToClient,
+};
 use crate::wire::Splice;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,15 +91,19 @@ impl Io {
 
 impl Outbox for Io {
     fn write_to_client(&mut self, sink: Sink, message: ToClient<'_>) {
+        self.turn.spend(match message {
+            ToClient::Reply(Reply { body, .. }) | ToClient::Event(body) => body.len(),
+            ToClient::End(_) => 0,
+        });
         match sink {
             STDOUT => self.stdout.write(message, &self.shared),
             _ => self.conns.write(sink, message, &mut self.turn),
         }
     }
 
-    fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>, _from: CallerId) -> bool {
-        self.children.queue_frame(child, frame, &mut self.turn);
-        false
+    fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>, from: CallerId) -> bool {
+        self.turn.spend(frame.len());
+        self.children.queue_frame(child, frame, from, &mut self.turn)
     }
 
     fn is_child_behind(&self, child: ChildId) -> bool {
@@ -112,7 +118,9 @@ impl Outbox for Io {
         self.tell_supervisor(SupervisorMsg::Spawn(child, server.clone(), env.clone()));
     }
 
-    fn update_child(&mut self, _child: ChildId, _server: &Arc<Server>) {}
+    fn update_child(&mut self, child: ChildId, server: &Arc<Server>) {
+        self.children.update(child, server, &mut self.turn);
+    }
 
     fn child_ready(&mut self, child: ChildId) {
         self.tell_supervisor(SupervisorMsg::Ready(child));

@@ -9,30 +9,23 @@ use mio::Interest;
 use mio::event::Event;
 
 use super::stderr::StderrLog;
+use super::stdin::Stdin;
+use crate::access::CallerId;
 use crate::config::Server;
-use crate::reactor::io::{Buffers, Output, PADDING, Pipe, Read};
+use crate::reactor::io::{Buffers, PADDING, Pipe, Read};
 use crate::reactor::source::Source;
 use crate::reactor::turn::Turn;
 use crate::route::ChildId;
 use crate::wire::{Lines, Splice};
 
-/// A frame of this size is queued piece by piece, so that its bulk need not be copied.
-const LARGE_FRAME: usize = 16 * 1024;
 /// How long a child has to exit after closing a pipe. Its exit status says more of what went wrong.
 const EXIT_WAIT: Duration = Duration::from_secs(1);
-/// A child is given up when this much waits for it, and it has read nothing for `timeout`.
-const MAX_UNREAD: usize = 64 << 20;
 
 pub struct ChildPipes {
     server: Arc<Server>,
     spawned: bool,
     stopping: bool,
-    stdin: Option<Pipe>,
-    output: Output,
-    /// Its stdin is full.
-    blocked: bool,
-    /// When it last took input, or had none to take.
-    fed: Instant,
+    stdin: Stdin,
     stdout: Option<Pipe>,
     /// Its stdout may have more.
     readable: bool,
@@ -50,10 +43,7 @@ impl ChildPipes {
             server,
             spawned: false,
             stopping: false,
-            stdin: None,
-            output: Output::default(),
-            blocked: false,
-            fed: now,
+            stdin: Stdin::new(None, now),
             stdout: None,
             readable: false,
             hung_up: false,
@@ -67,16 +57,20 @@ impl ChildPipes {
         &self.server
     }
 
+    pub(super) fn set_server(&mut self, server: Arc<Server>) {
+        self.server = server;
+    }
+
     pub fn is_spawned(&self) -> bool {
         self.spawned
     }
 
     pub fn has_unsent(&self) -> bool {
-        !self.output.is_empty()
+        self.stdin.has_unsent()
     }
 
     pub(super) fn is_behind(&self) -> bool {
-        self.output.len() > MAX_UNREAD
+        self.stdin.is_behind()
     }
 
     pub fn is_readable(&self) -> bool {
@@ -99,7 +93,7 @@ impl ChildPipes {
             .and_then(|()| turn.watch(&stdout, Source::Stdout(id), Interest::READABLE))
             .and_then(|()| turn.watch(&stderr, Source::Stderr(id), Interest::READABLE));
         (self.spawned, self.stdout, self.stderr) = (true, Some(stdout), StderrLog::new(stderr));
-        self.stdin = Some(stdin).filter(|_| !self.stopping);
+        self.stdin = Stdin::new(Some(stdin).filter(|_| !self.stopping), turn.now);
         watched
     }
 
@@ -110,7 +104,7 @@ impl ChildPipes {
         } else if event.is_error() {
             self.close_stdin(buffers);
         } else {
-            self.blocked = false;
+            self.stdin.note_room();
         }
     }
 
@@ -119,63 +113,37 @@ impl ChildPipes {
         self.readable = true;
     }
 
-    /// Queues a frame and its newline. Returns whether nothing was queued before it.
-    pub(super) fn queue_frame(&mut self, frame: &Splice, turn: &mut Turn) -> bool {
-        if self.stdin.is_none() {
-            return false;
-        }
-        let was_empty = self.output.is_empty();
-        if was_empty {
-            self.fed = turn.now;
-        }
-        if frame.len() < LARGE_FRAME {
-            self.output.compose(frame.len() + 1, &mut turn.buffers, |out| {
-                frame.write_to(out);
-                out.push(b'\n');
-            });
-        } else {
-            let pieces = frame.pieces().chain([&b"\n"[..]]);
-            pieces.for_each(|piece| self.output.queue(piece, &mut turn.buffers));
-        }
-        if self.is_behind() {
-            turn.sweep_by(self.fed + self.server.timeout);
-        }
-        was_empty
+    /// Returns whether [`ChildPipes::flush_frames`] must now follow.
+    pub(super) fn queue_frame(&mut self, frame: &Splice, from: CallerId, turn: &mut Turn) -> bool {
+        self.stdin.queue_frame(frame, from, turn)
     }
 
     /// Writes queued frames, and notes whether the child is still reading them.
     pub(super) fn flush_frames(&mut self, turn: &mut Turn) {
-        if self.flush(&mut turn.buffers) {
-            self.fed = turn.now;
-        }
-        if self.stdin.is_none() {
+        self.stdin.flush_frames(turn);
+        if !self.stdin.is_open() {
             self.note_closed(turn);
+        } else if let Some(since) = self.stdin.deaf_since() {
+            turn.sweep_by(since + self.server.timeout);
         }
+    }
+
+    pub(super) fn stdin(&mut self) -> &mut Stdin {
+        &mut self.stdin
     }
 
     /// Writes at once what the pipe will take. A child that has closed its stdin gets nothing.
     pub fn send(&mut self, slices: &[IoSlice], buffers: &mut Buffers) {
-        let Some(stdin) = &mut self.stdin else { return };
-        if self.output.send(slices, stdin, buffers).is_err() {
-            self.close_stdin(buffers);
-        }
-        self.blocked = self.has_unsent();
+        self.stdin.send(slices, buffers);
     }
 
     /// Returns whether the child took anything.
     pub fn flush(&mut self, buffers: &mut Buffers) -> bool {
-        let Some(stdin) = self.stdin.as_mut().filter(|_| !self.blocked) else { return false };
-        let took = self.output.flush(stdin, buffers);
-        if took.is_err() {
-            self.close_stdin(buffers);
-        }
-        self.blocked = self.has_unsent();
-        took.unwrap_or(true)
+        self.stdin.flush(buffers)
     }
 
     pub fn close_stdin(&mut self, buffers: &mut Buffers) {
-        self.stdin = None;
-        self.output.clear(buffers);
+        self.stdin.close(buffers);
     }
 
     pub fn close_stdout(&mut self) {
@@ -224,7 +192,7 @@ impl ChildPipes {
 
     /// When to give up a child that lives on but cannot be spoken to.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        let deaf = self.is_behind().then(|| self.fed + self.server.timeout);
+        let deaf = self.stdin.deaf_since().map(|since| since + self.server.timeout);
         self.closed_at.map(|at| at + EXIT_WAIT).or(deaf).filter(|_| !self.stopping)
     }
 
