@@ -6,7 +6,11 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args};
 
-use crate::config::units::{duration, size};
+use crate::config::units::{duration, size, size_in};
+
+fn buffer_size(text: &str) -> Result<usize, String> {
+    size_in(text, 1 << 20..=1 << 40)
+}
 
 /// How to reach a remote server.
 #[derive(Args)]
@@ -44,6 +48,11 @@ pub struct ConnectArgs {
     /// The largest message, in either direction
     #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = size)]
     pub max_message: usize,
+
+    /// Hold at most this many bytes of calls and unread replies. Default: 512MiB, or four times
+    /// max-message if that is more
+    #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
+    pub max_buffered: Option<usize>,
 }
 
 /// The server that `probe` and `call` speak to.

@@ -34,14 +34,13 @@ pub fn connect(args: ConnectArgs) -> Result<(), Error> {
     // No second session will come, so no spare relay is wanted.
     server.max_children = 1;
     server.max_in_flight = MAX_IN_FLIGHT;
-    // The only client may pipe in a whole file of calls, and a long queue delays nobody else.
-    server.max_queue = usize::MAX / 2;
     server.max_message = args.max_message;
     let mut config = Config::new(vec![Arc::new(server)]);
     config.listen.clear();
     config.stdio = true;
     config.threads = 1;
     config.max_message = args.max_message;
+    config.max_buffered = args.max_buffered;
 
     log::init(config.log_level, config.log_format);
     let unchanged = config.clone();

@@ -12,47 +12,84 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
 use super::messages::{LoopMsg, Shared, SupervisorMsg};
-use crate::front::stdio::{Line, read_line};
-use crate::route::{Reply, ToClient};
+use crate::config::Config;
+use crate::front::stdio::{CallKey, Line, LookAhead, Permit, read_line};
+use crate::route::{ChildId, Reply, ToClient};
+use crate::wire::Raw;
 
-/// How many lines the reader may be ahead of the writer.
-const WINDOW: usize = 256;
-/// Past this many times `max-message` of unread output, the client is taken to have gone.
-const MAX_BACKLOGS: usize = 8;
+/// What keeping a line costs, besides its bytes.
+const LINE_COST: usize = 64;
+/// An error in place of a reply this short would save nothing.
+const SHORT_REPLY: usize = 512;
+/// Up to this much is not charged, so that a plain call never comes to the budget.
+pub const UNCHARGED: usize = 64 * 1024;
 
 /// From the two threads to loop 0.
 pub enum StdioMsg {
-    Line(Line),
+    Line(Line, Permit),
     /// Stdin has ended.
     End,
+    /// The unread output has fallen below one of the [`Limits`].
+    Written,
+}
+
+/// The stdio client's shares of `max-buffered`. One message may pass each.
+#[derive(Clone, Copy, Default)]
+pub struct Limits {
+    /// Of the lines that have been read and not dealt with.
+    look_ahead: usize,
+    /// Of the requests in flight.
+    pub started: usize,
+    /// With this much output unread, no call starts.
+    start_none: usize,
+    /// With this much, no child is read, provided that it can have no other client.
+    read_none: Option<usize>,
+    /// With this much, an error takes the place of a reply, and other messages are dropped.
+    keep_none: usize,
+    /// The most that is charged. A client that is alone would otherwise take the room that its own
+    /// calls and replies need.
+    pub charged: usize,
+}
+
+impl Limits {
+    pub fn new(config: &Config) -> Limits {
+        let (all, is_alone) = (config.buffer_limit(), config.listen.is_empty());
+        let longest = config.servers.iter().map(|server| server.max_message);
+        let longest = longest.fold(config.max_message, usize::max);
+        Limits {
+            look_ahead: all / 8,
+            started: all / 4,
+            start_none: (all / 8).min(8 << 20),
+            read_none: is_alone.then_some(all / 4),
+            keep_none: all / 2 + if is_alone { 2 * longest } else { 0 },
+            charged: if is_alone { all / 4 } else { usize::MAX },
+        }
+    }
 }
 
 /// The loop's way to the thread that writes stdout. It is closed unless standpipe serves stdio.
 #[derive(Default)]
 pub struct Stdout {
     /// Dropping this ends the thread, once it has written all that it was sent.
-    writer: Option<Sender<Item>>,
+    writer: Option<Sender<Vec<u8>>>,
     /// How many bytes the thread has yet to write.
-    backlog: Arc<AtomicUsize>,
-    max_message: usize,
-}
-
-enum Item {
-    Line(Vec<u8>),
-    /// One line of input has been dealt with, so the reader may read another.
-    Credit,
+    unread: Arc<AtomicUsize>,
+    limits: Limits,
+    /// The calls whose replies have come since the session was last told.
+    replied: Vec<CallKey>,
+    held_back: Vec<ChildId>,
+    is_dropping: bool,
 }
 
 impl Stdout {
     /// Starts both threads. Loop 0 gets each line of stdin, beginning with `preface`, which has
-    /// been read from it already. `limit` is `max-message`.
-    pub fn start(preface: Vec<u8>, limit: usize, shared: &Arc<Shared>) -> io::Result<Stdout> {
-        let (writer, items) = crossbeam_channel::unbounded();
-        let (debits, credits) = crossbeam_channel::bounded(WINDOW);
-        let stdout = Stdout { writer: Some(writer), backlog: Arc::default(), max_message: limit };
-        let (threads, backlog) = (shared.clone(), stdout.backlog.clone());
+    /// been read from it already.
+    pub fn start(preface: Vec<u8>, config: &Config, shared: &Arc<Shared>) -> io::Result<Stdout> {
+        let ((writer, lines), limits) = (crossbeam_channel::unbounded(), Limits::new(config));
+        let stdout = Stdout { writer: Some(writer), limits, ..Stdout::default() };
+        let (threads, unread) = (shared.clone(), stdout.unread.clone());
         Builder::new().name("stdout".into()).spawn(move || {
-            match drain(&items, &credits, &backlog) {
+            match write_lines(&lines, &unread, limits, &threads) {
                 Ok(()) => {}
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                     log::info!("stopping: stdout has been closed")
@@ -64,15 +101,10 @@ impl Stdout {
             }
             threads.supervisor.send(SupervisorMsg::OutputEnded);
         })?;
-        let threads = shared.clone();
+        let (threads, max_message) = (shared.clone(), config.max_message);
         Builder::new().name("stdin".into()).spawn(move || {
-            let stdin = Cursor::new(preface).chain(Blocking(rustix::stdio::stdin()));
-            let mut stdin = BufReader::with_capacity(64 * 1024, stdin);
-            let warn = |error: &io::Error| log::warn!("cannot read stdin: {error}");
-            while let Ok(Some(line)) = read_line(&mut stdin, limit).inspect_err(warn)
-                && debits.send(()).is_ok()
-            {
-                threads.loops[0].send(LoopMsg::Stdio(StdioMsg::Line(line)));
+            if let Err(error) = read_lines(preface, max_message, limits, &threads) {
+                log::warn!("cannot read stdin: {error}");
             }
             threads.loops[0].send(LoopMsg::Stdio(StdioMsg::End));
         })?;
@@ -87,48 +119,113 @@ impl Stdout {
         self.writer = None;
     }
 
+    pub fn unread(&self) -> usize {
+        self.unread.load(Relaxed)
+    }
+
+    /// Whether the client has read enough that another of its calls may start.
+    pub fn has_room(&self) -> bool {
+        self.is_open() && self.unread() < self.limits.start_none
+    }
+
+    fn is_full(&self) -> bool {
+        self.is_open() && self.limits.read_none.is_some_and(|most| self.unread() >= most)
+    }
+
+    /// Whether the child's stdout must be left unread, until [`Stdout::release_children`] gives it.
+    pub fn holds_back(&mut self, child: ChildId) -> bool {
+        let is_full = self.is_full();
+        if is_full && !self.held_back.contains(&child) {
+            self.held_back.push(child);
+        }
+        is_full
+    }
+
+    /// The children that were held back, if they may now be read.
+    pub fn release_children(&mut self) -> Vec<ChildId> {
+        if self.is_full() { Vec::new() } else { std::mem::take(&mut self.held_back) }
+    }
+
+    pub fn take_replied(&mut self) -> impl Iterator<Item = CallKey> {
+        self.replied.drain(..)
+    }
+
     /// Writes what the router has for the client.
     pub fn write(&mut self, message: ToClient, shared: &Shared) {
-        match message {
-            _ if !self.is_open() => {}
-            ToClient::Event(_)
-                if self.backlog.load(Relaxed) > MAX_BACKLOGS * self.max_message.max(1 << 20) =>
-            {
-                log::warn!("stopping: nothing reads stdout (max-message)");
-                self.close();
-                shared.supervisor.send(SupervisorMsg::OutputEnded);
-            }
-            ToClient::Reply(Reply { body, .. }) | ToClient::Event(body) => {
-                let mut line = Vec::with_capacity(body.len() + 1);
-                body.write_to(&mut line);
-                self.write_line(line);
-            }
-            ToClient::End(_) => self.close(),
+        let (body, is_reply) = match message {
+            _ if !self.is_open() => return,
+            ToClient::Reply(Reply { body, .. }) => (body, true),
+            ToClient::Event(body) => (body, false),
+            ToClient::End(_) => return self.close(),
+        };
+        let is_dropped = self.must_drop();
+        if is_dropped && !is_reply {
+            return;
         }
-    }
-
-    /// One line of input has been dealt with, and refused if there is a `refusal`.
-    pub fn line_done(&self, refusal: Option<Vec<u8>>) {
-        refusal.into_iter().for_each(|refusal| self.write_line(refusal));
-        self.writer.iter().for_each(|writer| drop(writer.send(Item::Credit)));
-    }
-
-    fn write_line(&self, mut line: Vec<u8>) {
-        let Some(writer) = &self.writer else { return };
+        let mut line = Vec::with_capacity(body.len() + 1);
+        body.write_to(&mut line);
+        if is_reply {
+            self.replied.extend(reply_ids(&line).map(CallKey::of));
+        }
+        if is_dropped && line.len() > SHORT_REPLY {
+            let error = |id: Raw| shared.budget.fault().render(Some(id.0));
+            let errors = reply_ids(&line).map(error).collect::<Vec<_>>().join(&b',');
+            line = if Raw(&line).is_array() { [b"[", &errors[..], b"]"].concat() } else { errors };
+        }
         line.push(b'\n');
-        self.backlog.fetch_add(line.len(), Relaxed);
-        let _ = writer.send(Item::Line(line));
+        self.unread.fetch_add(line.len() + LINE_COST, Relaxed);
+        self.writer.as_ref().map(|writer| writer.send(line));
+    }
+
+    /// Says so in the log once, until the client has caught up.
+    fn must_drop(&mut self) -> bool {
+        let must_drop = self.unread() >= self.limits.keep_none;
+        if must_drop && !self.is_dropping {
+            log::warn!("stdout is not being read, so messages for it are dropped (max-buffered)");
+        }
+        self.is_dropping = must_drop || (self.is_dropping && !self.has_room());
+        must_drop
     }
 }
 
-fn drain(items: &Receiver<Item>, credits: &Receiver<()>, backlog: &AtomicUsize) -> io::Result<()> {
-    for item in items {
-        match item {
-            Item::Line(line) => {
-                Blocking(rustix::stdio::stdout()).write_all(&line)?;
-                backlog.fetch_sub(line.len(), Relaxed);
-            }
-            Item::Credit => drop(credits.try_recv()),
+/// The id of a reply, or of each in a batch.
+fn reply_ids(line: &[u8]) -> impl Iterator<Item = Raw<'_>> {
+    let replies = Raw(line).elements().chain([Raw(line)]);
+    replies.filter_map(|reply| Some(reply.members().find(|(key, _)| key.is("id"))?.1))
+}
+
+fn read_lines(
+    preface: Vec<u8>,
+    max_message: usize,
+    limits: Limits,
+    shared: &Shared,
+) -> io::Result<()> {
+    let stdin = Cursor::new(preface).chain(Blocking(rustix::stdio::stdin()));
+    let mut stdin = BufReader::with_capacity(64 * 1024, stdin);
+    let look_ahead = LookAhead::new(limits.look_ahead);
+    while let Some(line) = read_line(&mut stdin, max_message)? {
+        let permit =
+            look_ahead.add(line.as_ref().map_or_else(Vec::len, |it| it.message().bytes.len()));
+        shared.loops[0].send(LoopMsg::Stdio(StdioMsg::Line(line, permit)));
+        look_ahead.wait_for_room();
+    }
+    Ok(())
+}
+
+fn write_lines(
+    lines: &Receiver<Vec<u8>>,
+    unread: &AtomicUsize,
+    limits: Limits,
+    shared: &Shared,
+) -> io::Result<()> {
+    for line in lines {
+        Blocking(rustix::stdio::stdout()).write_all(&line)?;
+        let cost = line.len() + LINE_COST;
+        drop(line);
+        let before = unread.fetch_sub(cost, Relaxed);
+        let mut marks = limits.read_none.into_iter().chain([limits.start_none, UNCHARGED]);
+        if marks.any(|mark| before >= mark && before - cost < mark) {
+            shared.loops[0].send(LoopMsg::Stdio(StdioMsg::Written));
         }
     }
     Ok(())

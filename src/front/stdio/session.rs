@@ -1,0 +1,122 @@
+//! The one session of the `stdio` transport. A call waits until its server has a place for it.
+//! Answers and notifications go ahead, since the calls in flight may not end without them.
+
+use std::sync::Arc;
+
+use super::input::{CallKey, Input, Line};
+use super::look_ahead::Permit;
+use super::started::Started;
+use super::waiting::Waiting;
+use crate::access::Caller;
+use crate::front::gateway::Gateway;
+use crate::front::message::request_id;
+use crate::mcp::{Fault, Transport};
+use crate::route::{self, Client, EndpointId, Identity, SessionId, Sink, ToClient};
+use crate::wire::Splice;
+
+/// The sink of all that goes to stdout.
+pub const STDOUT: Sink = Sink(u64::MAX);
+
+pub struct Session {
+    endpoint: EndpointId,
+    identity: Identity,
+    id: SessionId,
+    signed_id: Arc<str>,
+    waiting: Waiting,
+    started: Started,
+}
+
+fn client<'a>(endpoint: EndpointId, identity: &'a Identity, id: Option<&'a str>) -> Client<'a> {
+    let (transport, session) = (Transport::Stdio, id.map(str::as_bytes));
+    Client { endpoint, transport, identity, session, sink: STDOUT, streams: true, headers: None }
+}
+
+impl Session {
+    /// The requests in flight may have `max_started` bytes in all.
+    pub fn open(max_started: usize, gateway: &mut Gateway) -> Result<Session, Fault> {
+        let endpoint =
+            gateway.router.plan().lone().map_or(EndpointId::MERGED, |lone| lone.endpoint);
+        let identity = Identity { caller: Caller::anonymous(), credentials: None };
+        let client = client(endpoint, &identity, None);
+        let (id, signed_id) = gateway.route().open_session(&client)?;
+        let (waiting, started) = (Waiting::default(), Started::new(max_started));
+        Ok(Session { endpoint, identity, id, signed_id, waiting, started })
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub fn waiting_bytes(&self) -> usize {
+        self.waiting.bytes()
+    }
+
+    /// A line of stdin. Unless `may_reply`, one that would add to the output waits.
+    pub fn receive(&mut self, line: Line, permit: Permit, may_reply: bool, gateway: &mut Gateway) {
+        let plan = gateway.router.plan();
+        let input = Input::new(line, permit, plan);
+        let ready = match input.cancels.first() {
+            Some(&call) if input.is_one_way() && !self.started.contains(call) => {
+                self.waiting.follow_batch(call, input)
+            }
+            _ if input.is_one_way() => Some(input),
+            _ if may_reply && !self.has_waiting() && self.started.has_room(&input, plan) => {
+                Some(input)
+            }
+            _ => return self.waiting.push(input),
+        };
+        ready.into_iter().for_each(|input| self.submit(&input, gateway));
+    }
+
+    /// Deals with the next waiting line whose turn has come, and returns its length.
+    pub fn start_next(&mut self, gateway: &mut Gateway) -> Option<usize> {
+        let has_room = |input: &Input| self.started.has_room(input, gateway.router.plan());
+        // A gateway that is stopping may not last until a call's turn comes.
+        let input = self.waiting.pop(|input| gateway.draining || has_room(input))?;
+        match &input.line {
+            Ok(line) if gateway.draining && !has_room(&input) => {
+                write_error(&route::draining().render(request_id(line.message())), gateway);
+            }
+            _ => self.submit(&input, gateway),
+        }
+        Some(input.bytes())
+    }
+
+    fn submit(&mut self, input: &Input, gateway: &mut Gateway) {
+        let message = match &input.line {
+            Ok(line) => line.message(),
+            Err(error) => return write_error(error, gateway),
+        };
+        let added = self.started.add(input, gateway.router.plan());
+        let client = client(self.endpoint, &self.identity, Some(&self.signed_id));
+        match gateway.submit(&client, message) {
+            Ok(_) => input.cancels.iter().for_each(|&call| self.cancel(call)),
+            Err(_) if input.is_one_way() => {}
+            Err(fault) => {
+                added.into_iter().for_each(|call| _ = self.started.end(call, false));
+                write_error(&fault.render(request_id(message)), gateway);
+            }
+        }
+    }
+
+    fn cancel(&mut self, call: CallKey) {
+        if !self.started.end(call, false) {
+            self.waiting.cancel(call);
+        }
+    }
+
+    /// This call's reply has been written.
+    pub fn call_ended(&mut self, call: CallKey) {
+        self.started.end(call, true);
+    }
+
+    /// No answer can come any more, though calls may still wait.
+    pub fn input_closed(&self, gateway: &mut Gateway) {
+        gateway.route().input_closed(self.id);
+    }
+}
+
+/// It goes as an event, since it ends no call: its id may be that of another, which is in flight.
+fn write_error(error: &[u8], gateway: &mut Gateway) {
+    gateway.io.write_to_client(STDOUT, ToClient::Event(&Splice::new(error)));
+}
