@@ -126,3 +126,22 @@ fn it_takes_a_command_or_a_url_and_not_both() {
     );
     assert_eq!(start(&sandbox, &["probe", "--header", "A: b"], &[]).finish().code, Some(64));
 }
+
+#[test]
+fn a_list_that_never_ends_is_given_up() {
+    let script = r#"
+        reply() { read -r _ && printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$1" "$2"; }
+        reply 1 '"error":{"code":-32601,"message":"no"}'
+        reply 2 '"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}'
+        read -r _; id=3
+        while reply $id "\"result\":{\"tools\":[],\"nextCursor\":\"$id\"}"; do id=$((id + 1)); done"#;
+    let ran = Sandbox::new().run(&["probe", "--", "sh", "-c", script]);
+    assert_contains(ran.stderr, "tools/list: the list goes on past 10000 pages");
+}
+
+#[test]
+fn replies_to_no_request_do_not_put_off_the_timeout() {
+    let script = r#"while echo '{"jsonrpc":"2.0","id":99,"result":{}}'; do :; done"#;
+    let ran = Sandbox::new().run(&["probe", "--timeout", "200ms", "--", "sh", "-c", script]);
+    assert_contains(ran.stderr, "no reply in 200ms (timeout)");
+}

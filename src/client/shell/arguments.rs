@@ -1,6 +1,8 @@
 //! Turns `KEY=VALUE` words into a tool's arguments, typed by its input schema. JSON stays text
 //! throughout, so that a number is sent as it was typed.
 
+use std::collections::HashSet;
+
 use serde_json::value::RawValue;
 
 use super::output::{items, show};
@@ -8,6 +10,8 @@ use crate::wire::{Raw, quote};
 
 /// Bounds the walk through a schema whose references form a cycle.
 const MAX_BRANCHES: usize = 256;
+/// Each step of a reference reads all of the object that it is in.
+const MAX_REFERENCE_STEPS: usize = 16;
 
 pub struct Argument<'a> {
     key: &'a str,
@@ -35,7 +39,8 @@ pub fn names(tool: Raw) -> Vec<(String, bool)> {
     let schema = tool.get("inputSchema").unwrap_or(Raw(b"{}"));
     let properties = schema.get("properties").into_iter().flat_map(Raw::members);
     let keys = properties.filter_map(|(key, _)| key.text());
-    keys.map(|key| (key.to_string(), items(schema, "required").any(|name| name.is(&key)))).collect()
+    let required: HashSet<_> = items(schema, "required").filter_map(Raw::text).collect();
+    keys.map(|key| (key.to_string(), required.contains(&key))).collect()
 }
 
 /// Builds the `arguments` object.
@@ -104,12 +109,15 @@ impl<'a> Types<'a> {
             for union in ["anyOf", "oneOf", "allOf"] {
                 branches.extend(items(branch, union));
             }
-            if let Some(path) = show(branch, "$ref").strip_prefix("#/") {
+            if let Some(path) = show(branch, "$ref").strip_prefix("#/")
+                && path.split('/').count() <= MAX_REFERENCE_STEPS
+            {
                 branches.extend(path.split('/').try_fold(root, Raw::get));
             }
+            branches.truncate(MAX_BRANCHES);
+            allowed.names.sort();
+            allowed.names.dedup();
         }
-        allowed.names.sort();
-        allowed.names.dedup();
         allowed
     }
 

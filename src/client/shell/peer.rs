@@ -2,6 +2,7 @@
 //! at a time, and shows progress and log messages on stderr.
 
 use std::collections::HashSet;
+use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
 use super::output::{items, show};
@@ -10,12 +11,15 @@ use crate::client::args::TargetArgs;
 use crate::client::error::{Error, log_line};
 use crate::client::relay::{self, Settings};
 use crate::config::Launch;
-use crate::config::units::show_duration;
+use crate::config::units::{show_duration, show_size};
 use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, ServerInfo, handshake, jsonrpc};
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 /// How long `server/discover` may go unanswered before `initialize` follows it.
 const PROBE_WAIT: Duration = Duration::from_secs(3);
+/// Where a list that never ends is given up.
+const MAX_PAGES: usize = 10_000;
+const MAX_LIST: usize = 256 << 20;
 const DISCOVER: u64 = 1;
 const INITIALIZE: u64 = 2;
 
@@ -23,6 +27,8 @@ pub struct Peer {
     stdio: StdioTransport,
     timeout: Duration,
     last_id: u64,
+    /// A reply to anything else is skipped, and does not start the timeout again.
+    unanswered: HashSet<u64>,
     /// The `_meta` object that a modern server requires in every request.
     meta: Option<Vec<u8>>,
 }
@@ -49,7 +55,8 @@ impl Peer {
         };
         let stdio =
             StdioTransport::start(launch).map_err(|error| Error::Unavailable(error.to_string()))?;
-        let mut peer = Peer { stdio, timeout: target.timeout, last_id: INITIALIZE, meta: None };
+        let (timeout, unanswered) = (target.timeout, HashSet::from([DISCOVER, INITIALIZE]));
+        let mut peer = Peer { stdio, timeout, last_id: INITIALIZE, unanswered, meta: None };
         let handshake = peer.handshake().map_err(|error| match error {
             Error::Refused(message) => Error::Unavailable(message),
             other => other,
@@ -116,6 +123,7 @@ impl Peer {
     /// Sends one request and returns its result. `params` is an object.
     pub fn request(&mut self, method: &str, params: &[u8]) -> Result<Vec<u8>, Error> {
         self.last_id += 1;
+        self.unanswered.insert(self.last_id);
         let id = self.last_id.to_string();
         let token = (method == Method::ToolsCall.as_str()).then_some(id.as_bytes());
         let meta = Raw(self.meta.as_deref().unwrap_or(b"{}")).edit(&[("progressToken", token)]);
@@ -140,15 +148,23 @@ impl Peer {
 
     /// Fetches every page of a list, and joins their arrays at `key` into one.
     pub fn list(&mut self, method: Method, key: &str) -> Result<Vec<u8>, Error> {
-        let (mut all, mut cursors, mut cursor) = (Vec::new(), HashSet::new(), None);
-        while cursors.insert(cursor.clone()) {
+        let (mut all, mut cursors, mut cursor) = (b"[".to_vec(), HashSet::new(), None);
+        while cursors.insert(cursors.hasher().hash_one(&cursor)) {
+            if cursors.len() > MAX_PAGES || all.len() > MAX_LIST {
+                let most = format!("{MAX_PAGES} pages or {}", show_size(MAX_LIST));
+                return Err(Error::Refused(format!("{method}: the list goes on past {most}")));
+            }
             let page =
                 self.request(method.as_str(), &Raw(b"{}").edit(&[("cursor", cursor.as_deref())]))?;
-            all.extend(items(Raw(&page), key).map(|item| item.0.to_vec()));
+            for item in items(Raw(&page), key) {
+                all.extend((all.len() > 1).then_some(b','));
+                all.extend_from_slice(item.0);
+            }
             let next = Raw(&page).get("nextCursor").filter(|next| next.is_string());
             cursor = next.map(|next| next.0.to_vec());
         }
-        Ok([b"[", &all.join(&b',')[..], b"]"].concat())
+        all.push(b']');
+        Ok(all)
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<Outcome, Error> {
@@ -171,11 +187,13 @@ impl Peer {
             let params = message.get(Field::Params).unwrap_or(Raw(b"{}"));
             match (message.get(Field::Method), message.get(Field::Id)) {
                 (None, id) => {
-                    if let Some(id) = id.and_then(Raw::as_u64) {
+                    if let Some(id) =
+                        id.and_then(Raw::as_u64).filter(|id| self.unanswered.remove(id))
+                    {
                         return Ok(Outcome::Reply(id, frame));
                     }
                 }
-                (Some(method), Some(id)) => self.stdio.send(reply_to_question(method, id)),
+                (Some(method), Some(id)) => self.stdio.send_answer(reply_to_question(method, id)),
                 (Some(method), None) if method.is(Method::Progress.as_str()) => {
                     deadline = Instant::now() + timeout;
                     log_line(progress_line(params).trim_end());

@@ -2,8 +2,10 @@
 //! must leave no process behind.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -18,6 +20,10 @@ use crate::wire::{OwnedMessage, salvage_id};
 
 /// How often to check whether the child has exited. A grandchild may keep its pipe open.
 const POLL: Duration = Duration::from_millis(10);
+/// The largest `max-message`. A longer line comes in pieces, none of which is valid.
+const MAX_LINE: u64 = (1 << 30) + 2;
+/// A child with this much input unread gets no answers to its questions.
+const MAX_UNREAD: usize = 16 << 20;
 
 pub enum ChildEvent {
     Message(OwnedMessage),
@@ -37,6 +43,8 @@ pub struct StdioTransport {
 struct Child {
     /// A thread writes these, so that a child that does not read cannot hold up a deadline.
     stdin: Option<Sender<Vec<u8>>>,
+    /// How many bytes that thread has yet to write.
+    unread: Arc<AtomicUsize>,
     /// `None` after end of file.
     stdout: Option<Receiver<Vec<u8>>>,
     /// Disconnects once all of stderr has been passed on.
@@ -60,7 +68,14 @@ impl StdioTransport {
 
     pub fn send(&self, mut frame: Vec<u8>) {
         frame.push(b'\n');
+        self.child.unread.fetch_add(frame.len(), Relaxed);
         self.child.stdin.as_ref().map(|stdin| stdin.send(frame));
+    }
+
+    pub fn send_answer(&self, frame: Vec<u8>) {
+        if self.child.unread.load(Relaxed) < MAX_UNREAD {
+            self.send(frame);
+        }
     }
 
     pub fn recv(&mut self, deadline: Instant) -> Result<ChildEvent, Error> {
@@ -90,7 +105,7 @@ impl StdioTransport {
             if let Some(id) = salvage_id(&line) {
                 return Ok(ChildEvent::Invalid(id, error.to_string()));
             }
-            let line = String::from_utf8_lossy(&line);
+            let line = String::from_utf8_lossy(line.trim_ascii_end());
             log_line(&format!("skipped a line that is not JSON-RPC: {line:.200}"));
         }
     }
@@ -130,21 +145,28 @@ impl Child {
         let (mut input, output, mut errors) =
             (blocking(pipes.stdin)?, blocking(pipes.stdout)?, blocking(pipes.stderr)?);
         let ((stdin, frames), (lines, stdout), (passing, stderr)) =
-            (unbounded::<Vec<u8>>(), bounded(16), bounded(0));
-        thread::Builder::new()
-            .spawn(move || frames.iter().try_for_each(|frame| input.write_all(&frame)))?;
+            (unbounded::<Vec<u8>>(), bounded(1), bounded(0));
+        let unread = Arc::<AtomicUsize>::default();
+        let unwritten = unread.clone();
         thread::Builder::new().spawn(move || {
-            let mut read = BufReader::new(output).split(b'\n').map_while(Result::ok);
-            read.try_for_each(|line| lines.send(line))
+            for frame in frames.iter().take_while(|frame| input.write_all(frame).is_ok()) {
+                unwritten.fetch_sub(frame.len(), Relaxed);
+            }
+        })?;
+        thread::Builder::new().spawn(move || {
+            let (mut output, mut line) = (BufReader::new(output), Vec::new());
+            while let Ok(1..) = output.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)
+                && lines.send(std::mem::take(&mut line)).is_ok()
+            {}
         })?;
         thread::Builder::new().spawn(move || {
             let mut piece = [0; 8192];
             // Not `io::copy`, which would hold the lock on our stderr throughout.
-            while let Ok(len @ 1..) = io::Read::read(&mut errors, &mut piece) {
+            while let Ok(len @ 1..) = errors.read(&mut piece) {
                 let _ = io::stderr().write_all(&piece[..len]);
             }
             drop(passing);
         })?;
-        Ok(Child { stdin: Some(stdin), stdout: Some(stdout), stderr, exit: None })
+        Ok(Child { stdin: Some(stdin), unread, stdout: Some(stdout), stderr, exit: None })
     }
 }
