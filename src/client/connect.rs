@@ -20,6 +20,7 @@ const MAX_IN_FLIGHT: usize = 128;
 pub fn connect(args: ConnectArgs) -> Result<(), Error> {
     let mut settings = Settings::from_args(&args.url, &args.remote)?;
     settings.max_message = Some(args.max_message);
+    settings.max_buffered = args.max_buffered;
     let (origin, launch) = relay::launch(&settings)?;
     let preface =
         read_preface(args.max_message).map_err(|error| Error::Usage(format!("stdin: {error}")))?;

@@ -162,14 +162,18 @@ fn a_silent_remote_times_out_and_is_told() {
 
 #[test]
 fn a_reply_past_max_message_fails_only_its_call() {
-    let remote = Gateway::start(&[], &[]);
-    let client = connect(&remote.sandbox, LEGACY, &[&remote.url("/mcp"), "--max-message", "64KiB"]);
-    let held = client.hold("other");
-    let reply = client.call("big", json!({"bytes": 100_000}));
-    assert_eq!(reason(&reply), "too_large");
-    assert_contains(&reply, "max-message");
-    remote.sandbox.open("other");
-    assert_eq!(text(&held.reply()), "other");
+    for path in ["/mcp", "/sse"] {
+        let remote = Gateway::start(&[], &[]);
+        let args = [&remote.url(path), "--max-message", "64KiB"];
+        let client = connect(&remote.sandbox, LEGACY, &args);
+        let held = client.hold("other");
+        remote.sandbox.wait_held("other");
+        let reply = client.call("big", json!({"bytes": 100_000}));
+        assert_eq!(reason(&reply), "too_large");
+        assert_contains(&reply, "max-message");
+        remote.sandbox.open("other");
+        assert_eq!(text(&held.reply()), "other");
+    }
 }
 
 #[test]

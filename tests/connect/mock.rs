@@ -144,9 +144,15 @@ impl Mock {
     /// A 2025-11-25 server whose sessions are `s1`, `s2`, and so on. It leaves calls to the test,
     /// and its GET stream too if it has one.
     pub fn legacy(has_stream: bool) -> Mock {
+        Mock::legacy_leaving(has_stream, &[])
+    }
+
+    /// The same, which leaves these methods to the test as well.
+    pub fn legacy_leaving(has_stream: bool, methods: &'static [&str]) -> Mock {
         let sessions = AtomicUsize::new(0);
         Mock::start(move |exchange| {
             match exchange.seen.what().as_str() {
+                what if methods.contains(&what) => return Some(exchange),
                 "server/discover" => exchange.respond(400, "", "no session"),
                 "initialize" => {
                     let number = sessions.fetch_add(1, Ordering::Relaxed) + 1;

@@ -171,3 +171,43 @@ fn a_replaced_remote_fails_the_call_in_flight_and_takes_up_the_rest() {
         assert!(new.sandbox.frames("\"cut\"").is_empty());
     }
 }
+
+#[test]
+fn cancelling_the_call_that_renews_a_session_loses_no_subscription() {
+    let (remote, sandbox) = (Mock::legacy_leaving(false, &["resources/subscribe"]), Sandbox::new());
+    let client = connect(&sandbox, LEGACY, &[&remote.url("/mcp")]);
+    for uri in ["test://a", "test://b"] {
+        let call = client.start("resources/subscribe", json!({"uri": uri}));
+        remote.next().result(json!({}));
+        call.reply();
+    }
+    let mut call = client.start_tool("any", json!({}));
+    remote.next().respond(404, "", "");
+    let first = remote.next();
+    call.cancel();
+    client.result("ping", json!({}));
+    first.result(json!({}));
+    assert_eq!(remote.next().seen.message()["params"], json!({"uri": "test://b"}));
+}
+
+#[test]
+fn the_relay_restarts_after_the_binary_has_been_removed() {
+    let remote = Gateway::start(&[], &[]);
+    let copy = format!("{STANDPIPE}-removed-{}", std::process::id());
+    std::fs::hard_link(STANDPIPE, &copy).unwrap();
+    let mut command = std::process::Command::new(&copy);
+    command.args(["connect", &remote.url("/mcp")]).env_clear().env("HOME", remote.sandbox.dir());
+    let client = Client::stdio(Process::spawn(command), MODERN, json!({}));
+    client.assert_served();
+    std::fs::remove_file(&copy).unwrap();
+
+    let read =
+        |pid: u32, file: &str| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+    let pid = client.process().pid();
+    let children = read(pid, &format!("task/{pid}/children"));
+    let mut children = children.split_whitespace().map(|child| child.parse().unwrap());
+    let relay = children.find(|&child| read(child, "cmdline").ends_with("relay\0")).unwrap();
+    signal(relay, Signal::KILL);
+    wait_gone(relay);
+    wait_until("a call to succeed", || client.call("echo", json!({}))["result"].is_object());
+}

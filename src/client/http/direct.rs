@@ -108,7 +108,8 @@ impl Drop for PooledAgent {
     fn drop(&mut self) {
         let usable = self.guard.disarm();
         let mut idle = self.idle.lock();
-        idle.retain(|(_, since)| since.elapsed() < MAX_IDLE);
+        let expired = idle.partition_point(|(_, since)| since.elapsed() >= MAX_IDLE);
+        idle.drain(..expired);
         if usable {
             idle.push((self.agent.clone(), Instant::now()));
         }

@@ -1,31 +1,47 @@
 //! The table of calls in flight. A reply may arrive on any stream, and is matched to its call here
 //! by id. No two calls have the same id, and none gets more than one reply.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use super::events::STREAM_OPEN_WAIT;
+use super::inflow::Room;
 use crate::client::http::CancelToken;
 use crate::mcp::{Fault, Method, jsonrpc};
 use crate::wire::{Field, Message, OwnedMessage};
 
+/// How many cancelled calls may still have a thread, as one does that is connecting to the remote.
+const MAX_CANCELLED: usize = 256;
+
 #[derive(Default)]
 pub struct Calls {
-    table: Mutex<HashMap<Vec<u8>, Pending>>,
+    table: Mutex<Table>,
+    cancelled_ended: Condvar,
     next_internal_id: AtomicU64,
     /// Each subscription that is being opened, and the time at which calls stop waiting for it.
-    opening: Mutex<Vec<(CancelToken, Instant)>>,
+    opening: Mutex<VecDeque<(CancelToken, Instant)>>,
+}
+
+#[derive(Default)]
+struct Table {
+    calls: HashMap<Vec<u8>, Pending>,
+    /// How many of them were cancelled by id.
+    cancelled: usize,
 }
 
 struct Pending {
     reply: Sender<Result<OwnedMessage, Fault>>,
     token: CancelToken,
     method: Method,
+    is_cancelled: bool,
+    /// That of its reply, which the replies of one batch share.
+    room: Option<Arc<Room>>,
 }
 
 /// A request that stays in the table until this value is dropped.
@@ -46,11 +62,20 @@ impl Calls {
         let method = method_of(&request).unwrap_or(Method::Other);
         let (sender, reply) = bounded(1);
         let mut table = self.table.lock();
-        let Entry::Vacant(slot) = table.entry(id.to_vec()) else { return None };
-        slot.insert(Pending { reply: sender, token: token.clone(), method });
+        let Entry::Vacant(slot) = table.calls.entry(id.to_vec()) else { return None };
+        slot.insert(Pending {
+            reply: sender,
+            token: token.clone(),
+            method,
+            is_cancelled: false,
+            room: None,
+        });
         let barrier = (method == Method::Listen).then(CancelToken::new);
         if let Some(barrier) = &barrier {
-            self.opening.lock().push((barrier.clone(), Instant::now() + STREAM_OPEN_WAIT));
+            let (mut opening, now) = (self.opening.lock(), Instant::now());
+            let expired = opening.partition_point(|(_, until)| *until <= now);
+            opening.drain(..expired);
+            opening.push_back((barrier.clone(), now + STREAM_OPEN_WAIT));
         }
         Some(Call { calls: self, id: id.to_vec(), method, request, reply, token, barrier })
     }
@@ -77,22 +102,35 @@ impl Calls {
     }
 
     /// Gives a call its reply. A second reply, or one for an unknown id, is dropped.
-    pub fn deliver_reply(&self, id: &[u8], reply: Result<OwnedMessage, Fault>) {
-        if let Some(pending) = self.table.lock().get(id) {
-            let _ = pending.reply.try_send(reply);
+    pub fn deliver_reply(
+        &self,
+        id: &[u8],
+        reply: Result<OwnedMessage, Fault>,
+        room: Option<&Arc<Room>>,
+    ) {
+        if let Some(pending) = self.table.lock().calls.get_mut(id)
+            && pending.reply.try_send(reply).is_ok()
+        {
+            pending.room = room.cloned();
         }
     }
 
+    /// Waits if too many cancelled calls have yet to end. The gateway counts none of those against
+    /// `max-in-flight`, and none needs more of stdin to end.
     pub fn cancel(&self, id: &[u8]) {
-        if let Some(pending) = self.table.lock().get(id) {
+        let mut table = self.table.lock();
+        if let Some(pending) = table.calls.get_mut(id).filter(|pending| !pending.is_cancelled) {
             pending.token.cancel();
+            pending.is_cancelled = true;
+            table.cancelled += 1;
         }
+        self.cancelled_ended.wait_while(&mut table, |table| table.cancelled >= MAX_CANCELLED);
     }
 
     /// Called at the end of stdin, because a subscription never ends by itself.
     pub fn cancel_subscriptions(&self) {
         let table = self.table.lock();
-        let subscriptions = table.values().filter(|call| call.method == Method::Listen);
+        let subscriptions = table.calls.values().filter(|call| call.method == Method::Listen);
         subscriptions.for_each(|call| call.token.cancel());
     }
 }
@@ -118,6 +156,12 @@ impl Call<'_> {
         &self.token
     }
 
+    /// Frees the id, and returns the reply's room, to be kept until the reply has been written.
+    pub fn close(self) -> Option<Arc<Room>> {
+        let mut table = self.calls.table.lock();
+        table.calls.get_mut(&self.id)?.room.take()
+    }
+
     /// Lets later calls go ahead, once this subscription has opened or has failed to.
     pub fn release_waiters(&self) {
         self.barrier.iter().for_each(CancelToken::cancel);
@@ -126,7 +170,11 @@ impl Call<'_> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        self.calls.table.lock().remove(&self.id);
+        let mut table = self.calls.table.lock();
+        if table.calls.remove(&self.id).is_some_and(|call| call.is_cancelled) {
+            table.cancelled -= 1;
+            self.calls.cancelled_ended.notify_one();
+        }
     }
 }
 

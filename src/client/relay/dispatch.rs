@@ -1,5 +1,5 @@
-//! The relay's main thread. It reads stdin, and gives each message a thread for as long as its
-//! exchange lasts. Only a call's worker writes that call's response.
+//! The relay's main thread. It reads stdin, gives each call a thread for as long as its exchange
+//! lasts, and queues the other messages. Only a call's worker writes that call's response.
 
 use std::io::{self, BufRead};
 use std::sync::Arc;
@@ -9,29 +9,36 @@ use super::calls::{Call, Calls, method_of};
 use super::error::RemoteResult;
 use super::inbound::Inbound;
 use super::legacy::Legacy;
+use super::log::log_sparingly;
 use super::manager::SessionManager;
+use super::one_way::OneWay;
 use super::remote::Remote;
+use super::session::Session;
 use super::settings::Settings;
 use super::stateless::Stateless;
 use super::stdout::emit;
 use super::threads::spawn_worker;
-use crate::client::error::{Error, log_line};
+use crate::access::CallerId;
+use crate::client::error::Error;
 use crate::client::http::CancelToken;
 use crate::config::{Launch, RELAY_VARIABLE};
 use crate::mcp::{Fault, Method, Reason, Transport, jsonrpc};
+use crate::route::{Budget, Charge};
+use crate::sys;
 use crate::wire::{Field, Message, OwnedMessage};
 
 /// The relay answers this method itself, so that `probe` can say which transport was found.
 pub const WHICH_TRANSPORT: &str = "standpipe/transport";
 
 pub fn relay() -> Result<(), Error> {
+    sys::rename_process(c"standpipe");
     Relay::new(&Settings::from_env().map_err(Error::Config)?).map(|relay| relay.run())
 }
 
 /// The remote's origin, and the command that starts a relay to it. Fails as that relay would.
 pub fn launch(settings: &Settings) -> Result<(String, Launch), Error> {
     let origin = Relay::new(settings)?.remote.origin();
-    let program = std::env::current_exe()
+    let program = sys::own_executable()
         .map_err(|error| Error::Unavailable(format!("cannot find this executable: {error}")))?;
     let text = serde_json::to_string(settings).map_err(|error| Error::Usage(error.to_string()))?;
     let mut launch = Launch::inheriting(program.into(), vec!["relay".into()]);
@@ -48,6 +55,12 @@ struct Relay {
     inbound: Arc<Inbound>,
     sessions: Arc<SessionManager>,
     stateless: Stateless,
+    /// For the requests in flight, each of which is kept in case the remote refuses it unrun.
+    requests: Arc<Budget>,
+    /// Calls wait on answers and cancels, so those never queue behind notifications.
+    notifications: OneWay<(Method, OwnedMessage)>,
+    cancels: OneWay<(Method, OwnedMessage)>,
+    answers: OneWay<(Arc<Session>, Vec<u8>)>,
 }
 
 impl Relay {
@@ -60,7 +73,18 @@ impl Relay {
         let legacy = Legacy::new(remote.clone(), inbound.clone());
         let sessions = SessionManager::new(remote.clone(), calls.clone(), legacy);
         let stateless = Stateless::new(remote.clone(), calls.clone(), inbound.clone());
-        Ok(Relay { forced, remote, calls, inbound, sessions, stateless })
+        Ok(Relay {
+            forced,
+            remote,
+            calls,
+            inbound,
+            sessions,
+            stateless,
+            requests: Budget::new((settings.max_buffered() / 2).max(2 * settings.max_message())),
+            notifications: OneWay::new("notifications"),
+            cancels: OneWay::new("cancels"),
+            answers: OneWay::new("answers"),
+        })
     }
 
     fn run(&self) {
@@ -82,36 +106,53 @@ impl Relay {
     }
 
     fn dispatch<'s>(&'s self, message: OwnedMessage, scope: &'s Scope<'s, '_>) {
-        const DUPLICATE: &str = "a call with this id is in flight";
-        let id = message.message().get(Field::Id).map(|id| id.0.to_vec());
-        let spawned = match (method_of(&message), id) {
+        let (id, len) = (message.message().get(Field::Id), message.message().bytes.len());
+        let queued = match (method_of(&message), id.map(|id| id.0.to_vec())) {
             (Some(_), Some(id)) => {
-                let call = self.calls.open(&id, message, CancelToken::new());
-                let call = call.ok_or_else(|| Fault::new(Reason::DuplicateId, DUPLICATE));
-                let spawned = call.and_then(|call| spawn_worker(scope, || self.forward_call(call)));
-                return spawned.unwrap_or_else(|fault| emit(&fault.render(Some(&id))));
+                let started = self.start_call(&id, message, scope);
+                return started.unwrap_or_else(|fault| emit(&fault.render(Some(&id))));
             }
             // Sent on this thread, so that no later call overtakes it.
             (Some(Method::Initialized), None) => return self.sessions.initialized(&message),
             (Some(method), None) => {
-                if method == Method::Cancelled
-                    && let Some(id) = message.message().get(Field::RequestId)
-                {
-                    self.calls.cancel(id.0);
-                }
-                spawn_worker(scope, move || self.forward_notification(method, &message))
+                let call = message.message().get(Field::RequestId);
+                let cancelled = call.filter(|_| method == Method::Cancelled);
+                cancelled.inspect(|id| self.calls.cancel(id.0));
+                let queue = if cancelled.is_some() { &self.cancels } else { &self.notifications };
+                let send = |(method, message)| self.forward_notification(method, &message);
+                queue.push(((method, message), len), scope, send)
             }
             (None, _) => {
                 let Some((session, answer)) = self.inbound.match_answer(&message) else { return };
-                spawn_worker(scope, move || self.sessions.send_one_way(&session, &answer))
+                let len = answer.len();
+                self.answers.push(((session, answer), len), scope, |(session, answer)| {
+                    self.sessions.send_one_way(&session, &answer)
+                })
             }
         };
-        if let Err(fault) = spawned {
-            log_line(&fault.message);
+        if let Err(fault) = queued {
+            log_sparingly(&fault.message);
         }
     }
 
-    fn forward_call(&self, call: Call) {
+    /// It refuses a request for which there is no room. Waiting would keep back the cancels that
+    /// free some, and everybody's small calls.
+    fn start_call<'s>(
+        &'s self,
+        id: &[u8],
+        request: OwnedMessage,
+        scope: &'s Scope<'s, '_>,
+    ) -> Result<(), Fault> {
+        const DUPLICATE: &str = "a call with this id is in flight";
+        const FULL: &str = "the requests in flight to it are too large in all (max-buffered)";
+        let charge = self.requests.charge(CallerId::NOBODY, request.message().bytes.len());
+        let charge = charge.map_err(|_| self.remote.errors().fault(Reason::Overloaded, FULL))?;
+        let call = self.calls.open(id, request, CancelToken::new());
+        let call = call.ok_or_else(|| Fault::new(Reason::DuplicateId, DUPLICATE))?;
+        spawn_worker(scope, || self.forward_call(call, charge))
+    }
+
+    fn forward_call(&self, call: Call, charge: Charge) {
         if call.request().get(Field::Method).is_some_and(|name| name.is(WHICH_TRANSPORT)) {
             let name = self.sessions.current().map_or(Transport::HttpStateless, |s| s.transport());
             let result = format!(r#"{{"transport":"{name}"}}"#);
@@ -119,8 +160,9 @@ impl Relay {
         }
         let outcome = self.route(&call);
         let (id, cancelled) = (call.id().to_vec(), call.token().is_cancelled());
-        // Free the id before writing the reply, since its reader may reuse the id at once.
-        drop(call);
+        // Free these before writing the reply, since its reader may use them again at once.
+        let _room = call.close();
+        drop(charge);
         match outcome {
             _ if cancelled => {}
             Ok(reply) => emit(reply.message().bytes),

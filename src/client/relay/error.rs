@@ -113,6 +113,11 @@ impl Errors {
         self.fault(Reason::ChildExited, cause)
     }
 
+    /// For a call that was cancelled, or whose session ended, while it waited.
+    pub fn cut_short(&self) -> Fault {
+        self.disconnected("the wait for it was cut short")
+    }
+
     pub fn too_large(&self, limit: usize) -> Fault {
         self.fault(Reason::TooLarge, format!("a message is over {limit} bytes (max-message)"))
     }

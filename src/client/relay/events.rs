@@ -1,57 +1,94 @@
 //! Reads event streams, paces their reconnection, and drains those that are no longer needed.
 
 use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::error::Errors;
+use super::framing::{Framed, Framer};
+use super::inflow::Room;
 use super::threads::spawn_reader;
 use crate::client::http::CancelToken;
 use crate::mcp::Fault;
-use crate::wire::sse::{Event, Parser};
+use crate::wire::OwnedMessage;
+use crate::wire::sse::Event;
 
 /// How long later messages wait for a stream to open. Some servers send no head until they have
 /// an event.
 pub const STREAM_OPEN_WAIT: Duration = Duration::from_secs(1);
+/// How much is read from a response at once.
+pub const PIECE: usize = 16 * 1024;
 
 pub struct EventStream {
-    body: Box<dyn Read + Send>,
-    parser: Parser,
-    ready: VecDeque<Event>,
+    body: BufReader<Box<dyn Read + Send>>,
+    framer: Framer,
+    /// For the event that has begun.
+    room: Room,
+    cancel: CancelToken,
     max_message: usize,
     errors: Arc<Errors>,
 }
 
 impl EventStream {
-    pub fn new(body: Box<dyn Read + Send>, max_message: usize, errors: Arc<Errors>) -> EventStream {
-        let (parser, ready) = (Parser::new(max_message), VecDeque::new());
-        EventStream { body, parser, ready, max_message, errors }
+    pub fn new(
+        body: Box<dyn Read + Send>,
+        room: Room,
+        cancel: CancelToken,
+        max_message: usize,
+        errors: Arc<Errors>,
+    ) -> EventStream {
+        let (body, framer) = (BufReader::with_capacity(PIECE, body), Framer::new(max_message));
+        EventStream { body, framer, room, cancel, max_message, errors }
     }
 
-    /// The next event that has data. The stream's end is an error, worded for a waiting call.
-    pub fn next(&mut self, reconnect: &mut Reconnect) -> Result<Event, Fault> {
-        let mut piece = [0; 16 * 1024];
+    /// The next event that has data, and its room. The stream's end is an error, worded for a
+    /// waiting call. After one that is `TooLarge`, [`EventStream::skip`] may go on.
+    pub fn next(&mut self, reconnect: &mut Reconnect) -> Result<(Event, Room), Fault> {
         loop {
-            while let Some(mut event) = self.ready.pop_front() {
-                if let Some(id) = event.id.take() {
-                    reconnect.last_id = Some(id).filter(|id| !id.is_empty());
+            let framed = self.read_line()?;
+            reconnect.retry = self.framer.retry().or(reconnect.retry);
+            match framed {
+                Some(Framed::Event(mut event)) => {
+                    if let Some(id) = event.id.take() {
+                        reconnect.last_id = Some(id).filter(|id| !id.is_empty());
+                    }
+                    if !event.data.trim_ascii().is_empty() {
+                        return Ok((event, self.room.take()));
+                    }
                 }
-                if !event.data.trim_ascii().is_empty() {
-                    return Ok(event);
-                }
+                Some(_) => return Err(self.errors.too_large(self.max_message)),
+                None => {}
             }
-            let len =
-                self.body.read(&mut piece).map_err(|error| self.errors.disconnected(error))?;
-            if len == 0 {
-                return Err(self.errors.disconnected("the event stream ended"));
-            }
-            let events = self.parser.feed(&piece[..len]);
-            self.ready.extend(events.map_err(|_| self.errors.too_large(self.max_message))?);
-            reconnect.retry = self.parser.retry().or(reconnect.retry);
         }
+    }
+
+    /// Reads to the end of an event that is too large, and returns the top level of its message.
+    pub fn skip(&mut self) -> Result<Option<OwnedMessage>, Fault> {
+        loop {
+            if let Some(Framed::Skipped(outline)) = self.read_line()? {
+                return Ok(outline);
+            }
+        }
+    }
+
+    fn read_line(&mut self) -> Result<Option<Framed>, Fault> {
+        match self.framer.held() {
+            0 => drop(self.room.take()),
+            held if self.room.grow_to(held, &self.cancel) => {}
+            _ => return Err(self.errors.cut_short()),
+        }
+        let mut rest = self.body.fill_buf().map_err(|error| self.errors.disconnected(error))?;
+        let len = rest.len();
+        if len == 0 {
+            return Err(self.errors.disconnected("the event stream ended"));
+        }
+        let framed = self.framer.feed_line(&mut rest);
+        let taken = len - rest.len();
+        self.body.consume(taken);
+        Ok(framed)
     }
 }
 
@@ -99,9 +136,11 @@ impl Reconnect {
 pub struct Drainer(Mutex<VecDeque<CancelToken>>);
 
 impl Drainer {
-    pub fn drain(&self, mut events: EventStream, cancel: &CancelToken) {
+    pub fn drain(&self, events: EventStream, cancel: &CancelToken) {
         const MAX_DRAINING: usize = 16;
-        if spawn_reader(move || drop(io::copy(&mut events.body, &mut io::sink()))).is_ok() {
+        const MAX_DRAINED: u64 = 1 << 20;
+        let mut rest = events.body.take(MAX_DRAINED);
+        if spawn_reader(move || drop(io::copy(&mut rest, &mut io::sink()))).is_ok() {
             let mut draining = self.0.lock();
             draining.push_back(cancel.clone());
             let excess = draining.len().saturating_sub(MAX_DRAINING);

@@ -8,13 +8,14 @@ use parking_lot::Mutex;
 use super::calls::{Call, Calls, method_of};
 use super::error::RemoteResult;
 use super::events::{Drainer, EventStream, Reconnect};
+use super::inflow::Room;
+use super::log::log_sparingly;
 use super::questions::Questions;
 use super::remote::Remote;
 use super::session::Session;
 use super::stdout::emit;
-use crate::client::error::log_line;
 use crate::client::http::{CancelToken, Response};
-use crate::mcp::{Method, Reason};
+use crate::mcp::{Fault, Method, Reason};
 use crate::wire::sse::Event;
 use crate::wire::{Field, OwnedMessage, Raw, salvage_id};
 
@@ -46,12 +47,13 @@ impl Inbound {
         let _guard = call.token().propagate_to(&cancel);
         let mut response = post(&cancel)?;
         if response.is_event_stream() {
-            return self.read_until_reply(self.remote.events(response)?, call, session, &cancel);
+            let events = self.remote.events(response, &cancel)?;
+            return self.read_until_reply(events, call, session, &cancel);
         }
-        let body = self.remote.read_body(&mut response)?;
+        let (body, room) = self.remote.read_body(&mut response, &cancel)?;
         let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii_start();
         if matches!(json, [b'{' | b'[', ..]) {
-            self.receive(json, session);
+            self.receive(json, &Arc::new(room), session);
         }
         let no_reply = |_| self.remote.errors().describe(&response, body);
         Ok(call.reply().try_recv().map_err(no_reply)??)
@@ -67,7 +69,7 @@ impl Inbound {
     ) -> RemoteResult<OwnedMessage> {
         let mut reconnect = Reconnect::default();
         loop {
-            let read = events.next(&mut reconnect).map(|event| self.receive_event(&event, session));
+            let read = events.next(&mut reconnect).map(|event| self.receive_event(event, session));
             if let Ok(reply) = call.reply().try_recv() {
                 self.drainer.drain(events, cancel);
                 return Ok(reply?);
@@ -76,6 +78,35 @@ impl Inbound {
             let can_resume = reconnect.last_id().is_some() && fault.reason != Reason::TooLarge;
             let Some(session) = session.filter(|_| can_resume) else { return Err(fault.into()) };
             events = self.resume(session, &mut reconnect, cancel).ok_or(fault)?;
+        }
+    }
+
+    /// Reads a stream that is no one call's until it ends, and returns why it did. A message that
+    /// is too large fails only the call that it answers.
+    pub fn read_shared(
+        &self,
+        mut events: EventStream,
+        reconnect: &mut Reconnect,
+        session: &Arc<Session>,
+    ) -> Fault {
+        loop {
+            match events.next(reconnect) {
+                Ok(event) => self.receive_event(event, Some(session)),
+                Err(fault) if fault.reason == Reason::TooLarge => match events.skip() {
+                    Ok(outline) => self.skipped(outline, fault),
+                    Err(ended) => return ended,
+                },
+                Err(ended) => return ended,
+            }
+            reconnect.reset_backoff();
+        }
+    }
+
+    fn skipped(&self, outline: Option<OwnedMessage>, fault: Fault) {
+        let reply = outline.filter(|outline| method_of(outline).is_none());
+        match reply.as_ref().and_then(|reply| reply.message().get(Field::Id)) {
+            Some(id) => self.calls.deliver_reply(id.0, Err(fault), None),
+            None => log_sparingly(&fault.message),
         }
     }
 
@@ -109,45 +140,50 @@ impl Inbound {
         self.drainer.close();
     }
 
-    pub fn receive_event(&self, event: &Event, session: Option<&Arc<Session>>) {
+    pub fn receive_event(&self, (event, room): (Event, Room), session: Option<&Arc<Session>>) {
         match event.name.as_str() {
-            "" | "message" => self.receive(&event.data, session),
+            "" | "message" => self.receive(&event.data, &Arc::new(room), session),
             "error" => {
                 let text = self.remote.errors().redact(&String::from_utf8_lossy(&event.data));
                 let origin = self.remote.origin();
-                log_line(&format!("{origin}: its stream reported an error: {text}"));
+                log_sparingly(&format!("{origin}: its stream reported an error: {text}"));
             }
             _ => {}
         }
     }
 
-    fn receive(&self, bytes: &[u8], session: Option<&Arc<Session>>) {
+    fn receive(&self, bytes: &[u8], room: &Arc<Room>, session: Option<&Arc<Session>>) {
         let owned = match OwnedMessage::scan(bytes.trim_ascii().to_vec()) {
             Ok(owned) => owned,
             Err(error) => {
                 let cause = format!("a message is not valid: {error}");
                 let fault = self.remote.errors().fault(Reason::BadReply, cause);
                 return match salvage_id(bytes) {
-                    Some(id) => self.calls.deliver_reply(id.to_string().as_bytes(), Err(fault)),
-                    None => log_line(&fault.message),
+                    Some(id) => {
+                        self.calls.deliver_reply(id.to_string().as_bytes(), Err(fault), None)
+                    }
+                    None => log_sparingly(&fault.message),
                 };
             }
         };
         let message = owned.message();
         if message.fields.batch {
             let members = Raw(message.bytes).elements().filter(|member| member.is_object());
-            return members.for_each(|member| self.receive(member.0, session));
+            return members.for_each(|member| self.receive(member.0, room, session));
         }
         let id = message.get(Field::Id);
         match (method_of(&owned), session) {
             (None, _) => {
                 if let Some(id) = id.map(|id| id.0.to_vec()) {
-                    self.calls.deliver_reply(&id, Ok(owned));
+                    self.calls.deliver_reply(&id, Ok(owned), Some(room));
                 }
             }
             (Some(method), Some(session)) if id.is_some() || method == Method::Cancelled => {
                 let relabelled = self.questions.lock().relabel(message, session);
                 relabelled.inspect(|frame| emit(frame));
+                if self.questions.lock().trim() {
+                    log_sparingly("too many questions are unanswered; the oldest is forgotten");
+                }
             }
             (Some(_), _) => emit(message.bytes),
         }

@@ -9,10 +9,10 @@ use super::calls::Call;
 use super::error::{RemoteError, RemoteResult};
 use super::events::Reconnect;
 use super::inbound::Inbound;
+use super::log::log_sparingly;
 use super::remote::{BACKGROUND_TIMEOUT, Remote};
 use super::session::Session;
 use super::threads::spawn_reader;
-use crate::client::error::log_line;
 use crate::client::http::CancelToken;
 use crate::mcp::{Method, Reason, Transport};
 use crate::wire::envelope::Headers;
@@ -57,10 +57,11 @@ impl Legacy {
     fn open_sse(&self, cancel: &CancelToken) -> RemoteResult<Arc<Session>> {
         let (remote, token) = (&self.remote, CancelToken::new());
         let mut reconnect = Reconnect::default();
-        let (mut events, endpoint) = cancel.with_timeout(BACKGROUND_TIMEOUT, |cancel| {
+        let (events, endpoint) = cancel.with_timeout(BACKGROUND_TIMEOUT, |cancel| {
             let _guard = cancel.propagate_to(&token);
             let mut events = remote.open_stream(Headers::default(), None, &token)?;
-            let first = events.next(&mut reconnect).ok().filter(|event| event.name == "endpoint");
+            let first = events.next(&mut reconnect).ok().map(|(event, _)| event);
+            let first = first.filter(|event| event.name == "endpoint");
             let none =
                 || remote.errors().fault(Reason::BadReply, "its event stream gave no endpoint");
             let endpoint = remote.endpoint(&first.ok_or_else(none)?.data)?;
@@ -68,14 +69,7 @@ impl Legacy {
         })?;
         let session = Session::new(Some(endpoint), token);
         let (inbound, shared) = (self.inbound.clone(), session.clone());
-        spawn_reader(move || {
-            loop {
-                match events.next(&mut reconnect) {
-                    Ok(event) => inbound.receive_event(&event, Some(&shared)),
-                    Err(fault) => return shared.fail(fault),
-                }
-            }
-        })?;
+        spawn_reader(move || shared.fail(inbound.read_shared(events, &mut reconnect, &shared)))?;
         Ok(session)
     }
 
@@ -104,7 +98,7 @@ impl Legacy {
             });
         }
         self.post_only(session, body, call.token())?;
-        let cut = || self.remote.errors().disconnected("the wait for it was cut short");
+        let cut = || self.remote.errors().cut_short();
         select_biased! {
             recv(call.reply()) -> reply => Ok(reply.map_err(|_| cut())??),
             recv(session.token().signal()) -> _ => Err(session.failure().unwrap_or_else(cut).into()),
@@ -117,7 +111,9 @@ impl Legacy {
         let post = |cancel: &CancelToken| self.post_only(session, body, cancel);
         match session.token().with_timeout(BACKGROUND_TIMEOUT, post) {
             Err(error) if session.is_lost(&error) => session.end(),
-            Err(error) if !session.has_ended() => log_line(&format!("a message was lost: {error}")),
+            Err(error) if !session.has_ended() => {
+                log_sparingly(&format!("a message was lost: {error}"))
+            }
             _ => {}
         }
     }
@@ -148,20 +144,9 @@ impl Legacy {
                 self.remote.open_stream(session.headers(), reconnect.last_id(), session.token());
             opening.take();
             match opened {
-                Ok(mut events) => {
+                Ok(events) => {
                     has_worked = true;
-                    let ended = loop {
-                        match events.next(&mut reconnect) {
-                            Ok(event) => self.inbound.receive_event(&event, Some(session)),
-                            Err(fault) => break fault,
-                        }
-                        reconnect.reset_backoff();
-                    };
-                    if ended.reason == Reason::TooLarge {
-                        log_line(&ended.message);
-                        // Resuming would fetch the same message again.
-                        reconnect.forget_last_id();
-                    }
+                    self.inbound.read_shared(events, &mut reconnect, session);
                 }
                 // Before the stream has worked, a 404 may only mean that GET has no route.
                 Err(error) if has_worked && session.is_lost(&error) => return session.end(),

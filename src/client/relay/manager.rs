@@ -1,24 +1,28 @@
 //! Owns the current legacy session, and replaces it when the remote has lost it. A call is sent
 //! again in the new session only if the remote certainly refused it without running it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::calls::{Call, Calls};
 use super::error::{RemoteError, RemoteResult};
 use super::events::{Reconnect, STREAM_OPEN_WAIT};
 use super::legacy::Legacy;
+use super::log::log_sparingly;
 use super::remote::{BACKGROUND_TIMEOUT, Remote};
+use super::replay::Replay;
 use super::session::Session;
 use super::stdout::emit_list_changes;
 use super::threads::spawn_reader;
-use crate::client::error::log_line;
 use crate::client::http::CancelToken;
 use crate::mcp::{Fault, Method, Reason, Transport, jsonrpc};
 use crate::wire::{Field, OwnedMessage, Raw};
+
+/// How often a call that waits for a renewal looks whether it has been cancelled.
+const CANCEL_CHECK: Duration = Duration::from_millis(100);
 
 pub struct SessionManager {
     remote: Arc<Remote>,
@@ -33,8 +37,7 @@ pub struct SessionManager {
 struct Current {
     session: Arc<Session>,
     initialize_params: Vec<u8>,
-    /// The params of the calls that set the log level and each subscription, by method and URI.
-    replay: BTreeMap<(Method, String), Vec<u8>>,
+    replay: Replay,
 }
 
 impl SessionManager {
@@ -54,7 +57,7 @@ impl SessionManager {
         if reply.message().get(Field::Result).is_some() {
             let params = call.request().get(Field::Params).unwrap_or(Raw(b"{}")).0;
             let new =
-                Current { session, initialize_params: params.into(), replay: BTreeMap::new() };
+                Current { session, initialize_params: params.into(), replay: Replay::default() };
             if let Some(old) = self.current.lock().replace(new) {
                 old.session.end();
             }
@@ -102,7 +105,7 @@ impl SessionManager {
         let (opening, opened) = bounded(0);
         let (manager, shared) = (self.clone(), session.clone());
         if let Err(fault) = spawn_reader(move || manager.watch(&shared, opening)) {
-            log_line(&fault.message);
+            log_sparingly(&fault.message);
         }
         let _ = opened.recv_timeout(STREAM_OPEN_WAIT);
         self.legacy.send_one_way(session, initialized);
@@ -123,7 +126,7 @@ impl SessionManager {
     /// Returns the session, after renewing it if it has ended. Other calls wait on the lock.
     fn live_session(self: &Arc<Self>, cancel: &CancelToken) -> Result<Arc<Session>, Fault> {
         const NONE: &str = "there is no session: initialize comes first";
-        let mut current = self.current.lock();
+        let mut current = self.lock_current(cancel)?;
         let none = || self.remote.errors().fault(Reason::InvalidRequest, NONE);
         let current = current.as_mut().ok_or_else(none)?;
         if current.session.has_ended() {
@@ -133,22 +136,35 @@ impl SessionManager {
         Ok(current.session.clone())
     }
 
+    fn lock_current(&self, cancel: &CancelToken) -> Result<MutexGuard<'_, Option<Current>>, Fault> {
+        while !cancel.is_cancelled() {
+            if let Some(current) = self.current.try_lock_for(CANCEL_CHECK) {
+                return Ok(current);
+            }
+        }
+        Err(self.remote.errors().cut_short())
+    }
+
     fn renew(self: &Arc<Self>, current: &mut Current, cancel: &CancelToken) -> Result<(), Fault> {
         let call = self.calls.open_internal(Method::Initialize, &current.initialize_params, cancel);
         let opened = self.legacy.open(&call, Some(current.session.transport()));
+        drop(call);
         let (session, reply) = opened.map_err(RemoteError::into_fault)?;
         let refused = || self.remote.errors().fault(Reason::Unavailable, "it refused initialize");
         let result = reply.message().get(Field::Result).ok_or_else(refused)?;
         current.session = session.clone();
         self.activate(&session, &jsonrpc::notification(Method::Initialized, None));
-        for ((method, _), params) in &current.replay {
-            let call = self.calls.open_internal(*method, params, cancel);
-            if let Err(error) = self.legacy.call(&session, &call) {
-                log_line(&format!("{method} was not renewed: {error}"));
+        // The subscriptions are everybody's, so cancelling the call that began this must not stop it.
+        self.closing.with_timeout(BACKGROUND_TIMEOUT, |cancel| {
+            for (method, params) in current.replay.requests() {
+                let call = self.calls.open_internal(method, params, cancel);
+                if let Err(error) = self.legacy.call(&session, &call) {
+                    log_sparingly(&format!("{method} was not renewed: {error}"));
+                }
             }
-        }
+        });
         let origin = self.remote.origin();
-        log_line(&format!("{origin}: the session was lost, and has been made again"));
+        log_sparingly(&format!("{origin}: the session was lost, and has been made again"));
         // The remote may have restarted with different lists.
         let changes = |list: &str| result.get("capabilities")?.get(list)?.get("listChanged");
         emit_list_changes("{}", |list| changes(list).is_some_and(Raw::is_true));
@@ -156,17 +172,13 @@ impl SessionManager {
     }
 
     fn record_for_replay(&self, call: &Call, reply: &OwnedMessage) {
-        let request = call.request();
-        if matches!(call.method(), Method::SetLevel | Method::Subscribe | Method::Unsubscribe)
-            && reply.message().get(Field::Result).is_some()
-            && let Some(params) = request.get(Field::Params)
+        let method = call.method();
+        if Replay::concerns(method)
+            && (method == Method::Unsubscribe || reply.message().get(Field::Result).is_some())
             && let Some(current) = self.current.lock().as_mut()
+            && !current.replay.record(method, call.request())
         {
-            let uri = request.get(Field::Uri).and_then(Raw::text).unwrap_or_default().into_owned();
-            match call.method() {
-                Method::Unsubscribe => current.replay.remove(&(Method::Subscribe, uri)),
-                method => current.replay.insert((method, uri), params.0.to_vec()),
-            };
+            log_sparingly(&format!("too much is subscribed to: this {method} will not be renewed"));
         }
     }
 }

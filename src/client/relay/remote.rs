@@ -1,6 +1,7 @@
 //! Sends HTTP requests to the remote server. Every request passes through `send`, which adds the
 //! user's headers and sees every status. Those headers never go to another origin.
 
+use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,8 @@ use std::time::Duration;
 use ureq::http::{HeaderName, HeaderValue};
 
 use super::error::{Errors, RemoteResult};
-use super::events::EventStream;
+use super::events::{EventStream, PIECE};
+use super::inflow::{Inflow, Room};
 use super::settings::Settings;
 use crate::client::error::Error;
 use crate::client::http::{CancelToken, Direct, Response, Timeouts, USER_AGENT, parse_url, via};
@@ -26,6 +28,7 @@ pub struct Remote {
     headers: Headers,
     client: HttpClient,
     max_message: usize,
+    inflow: Arc<Inflow>,
     errors: Arc<Errors>,
 }
 
@@ -47,8 +50,9 @@ impl Remote {
             }
         };
         let errors = Arc::new(Errors::new(&url, &headers));
-        let max_message = settings.max_message.unwrap_or(1 << 30);
-        Ok(Remote { url, headers, client, max_message, errors })
+        let (max_message, inflow) =
+            (settings.max_message(), Inflow::new(settings.max_buffered() / 16));
+        Ok(Remote { url, headers, client, max_message, inflow, errors })
     }
 
     pub fn origin(&self) -> String {
@@ -83,7 +87,7 @@ impl Remote {
         if let Some(id) = last_id {
             headers.push("Last-Event-ID", id);
         }
-        self.events(self.send("GET", &self.url, headers, &[], cancel)?)
+        self.events(self.send("GET", &self.url, headers, &[], cancel)?, cancel)
     }
 
     /// A failure is ignored: a remote that refuses, or is gone, will expire the session itself.
@@ -93,17 +97,30 @@ impl Remote {
     }
 
     /// Fails unless the response is an event stream.
-    pub fn events(&self, response: Response) -> RemoteResult<EventStream> {
+    pub fn events(&self, response: Response, cancel: &CancelToken) -> RemoteResult<EventStream> {
         if !response.is_event_stream() {
             return Err(self.errors.refusal(response));
         }
-        Ok(EventStream::new(response.body, self.max_message, self.errors.clone()))
+        let (room, errors) = (self.inflow.room(), self.errors.clone());
+        Ok(EventStream::new(response.body, room, cancel.clone(), self.max_message, errors))
     }
 
-    pub fn read_body(&self, response: &mut Response) -> Result<Vec<u8>, Fault> {
-        let body =
-            response.read_up_to(self.max_message).map_err(|e| self.errors.disconnected(e))?;
-        body.ok_or_else(|| self.errors.too_large(self.max_message))
+    pub fn read_body(
+        &self,
+        response: &mut Response,
+        cancel: &CancelToken,
+    ) -> Result<(Vec<u8>, Room), Fault> {
+        let (mut body, mut room) = (Vec::new(), self.inflow.room());
+        while room.grow_to(body.len(), cancel) {
+            let read = response.body.by_ref().take(PIECE as u64).read_to_end(&mut body);
+            let len = read.map_err(|error| self.errors.disconnected(error))?;
+            if body.len() > self.max_message {
+                return Err(self.errors.too_large(self.max_message));
+            } else if len < PIECE {
+                return Ok((body, room));
+            }
+        }
+        Err(self.errors.cut_short())
     }
 
     /// The URL that the data of an `endpoint` event names.

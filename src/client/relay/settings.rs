@@ -19,9 +19,19 @@ pub struct Settings {
     pub ca_file: Option<PathBuf>,
     pub via: Option<PathBuf>,
     pub max_message: Option<usize>,
+    pub max_buffered: Option<usize>,
 }
 
 impl Settings {
+    pub fn max_message(&self) -> usize {
+        self.max_message.unwrap_or(1 << 30)
+    }
+
+    /// What the relay's shares of memory are taken from.
+    pub fn max_buffered(&self) -> usize {
+        self.max_buffered.unwrap_or(512 << 20)
+    }
+
     pub fn from_env() -> Result<Settings, String> {
         let text =
             std::env::var(RELAY_VARIABLE).map_err(|_| format!("{RELAY_VARIABLE} is not set"))?;
@@ -39,6 +49,7 @@ impl Settings {
             ca_file: args.ca_file.clone(),
             via: args.via.clone(),
             max_message: None,
+            max_buffered: None,
         })
     }
 }

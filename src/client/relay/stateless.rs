@@ -2,6 +2,7 @@
 //! by closing. A call is posted again only after the remote refused its headers without running it.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -10,9 +11,9 @@ use super::calls::{Call, Calls, method_of};
 use super::error::RemoteResult;
 use super::events::Reconnect;
 use super::inbound::Inbound;
+use super::log::log_sparingly;
 use super::remote::{BACKGROUND_TIMEOUT, Remote};
 use super::stdout::emit_list_changes;
-use crate::client::error::log_line;
 use crate::client::http::CancelToken;
 use crate::mcp::mirror::{self, Params};
 use crate::mcp::{Method, Reason};
@@ -20,13 +21,40 @@ use crate::wire::envelope::Headers;
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 const MAX_PAGES: usize = 1000;
+/// How many bytes of definitions the tools that want headers may have, before all are forgotten.
+const MAX_TOOL_BYTES: usize = 32 << 20;
 
 pub struct Stateless {
     remote: Arc<Remote>,
     calls: Arc<Calls>,
     inbound: Arc<Inbound>,
-    /// The arguments that each tool wants mirrored in headers, as of the last list that was seen.
-    tools: Mutex<HashMap<String, Params>>,
+    tools: Mutex<Tools>,
+}
+
+/// The arguments that each tool wants mirrored in headers, as of the last list that was seen.
+#[derive(Default)]
+struct Tools {
+    /// Each with the length of the tool's definition.
+    params: HashMap<String, (Arc<Params>, usize)>,
+    bytes: usize,
+}
+
+impl Tools {
+    fn learn(&mut self, name: &str, params: Params, len: usize) {
+        self.bytes -= self.params.remove(name).map_or(0, |(_, len)| len);
+        // A tool that is still there is learned again when the remote refuses a call's headers.
+        if self.bytes > MAX_TOOL_BYTES {
+            *self = Tools::default();
+        }
+        if !params.is_empty() {
+            self.params.insert(name.to_owned(), (Arc::new(params), len));
+            self.bytes += len;
+        }
+    }
+
+    fn get(&self, name: &str) -> Option<Arc<Params>> {
+        self.params.get(name).map(|(params, _)| params.clone())
+    }
 }
 
 impl Stateless {
@@ -38,7 +66,7 @@ impl Stateless {
         let headers = self.headers(method, notification);
         let post = |cancel: &_| self.remote.post(None, headers, notification.bytes, cancel);
         if let Err(error) = CancelToken::new().with_timeout(BACKGROUND_TIMEOUT, post) {
-            log_line(&format!("a message was lost: {error}"));
+            log_sparingly(&format!("a message was lost: {error}"));
         }
     }
 
@@ -73,13 +101,10 @@ impl Stateless {
 
     fn learn_tools(&self, list: &OwnedMessage) {
         let tools = list.message().get(Field::Result).and_then(|result| result.get("tools"));
-        let mut known = self.tools.lock();
         for tool in tools.into_iter().flat_map(Raw::elements) {
             let Some(name) = tool.get("name").and_then(Raw::text) else { continue };
-            match Params::of(tool) {
-                params if params.is_empty() => known.remove(&*name),
-                params => known.insert(name.into_owned(), params),
-            };
+            let params = Params::of(tool);
+            self.tools.lock().learn(&name, params, tool.0.len());
         }
     }
 
@@ -96,9 +121,8 @@ impl Stateless {
             .into_iter()
             .filter_map(|(header, value)| Some((header, mirror::encode(&value?))))
             .collect();
-        if method == Method::ToolsCall
-            && let Some(params) = self.tools.lock().get(name.as_deref().unwrap_or_default())
-        {
+        let tool = name.filter(|_| method == Method::ToolsCall);
+        if let Some(params) = tool.and_then(|name| self.tools.lock().get(&name)) {
             for (header, value) in params.headers(message.get(Field::Arguments)) {
                 headers.push(header, value);
             }
@@ -111,7 +135,7 @@ impl Stateless {
         let meta = call.request().get(Field::Meta)?.edit(&[("progressToken", None)]);
         let mut cursors = HashSet::new();
         let mut cursor = None;
-        while cursors.len() < MAX_PAGES && cursors.insert(cursor.clone()) {
+        while cursors.len() < MAX_PAGES && cursors.insert(cursors.hasher().hash_one(&cursor)) {
             let params = Raw(b"{}").edit(&[("_meta", Some(&meta)), ("cursor", cursor.as_deref())]);
             let list = self.calls.open_internal(Method::ToolsList, &params, call.token());
             let page = self.call(&list).ok()?;
@@ -143,16 +167,16 @@ impl Stateless {
     ) -> RemoteResult<OwnedMessage> {
         let headers = self.headers(call.method(), call.request());
         let response = self.remote.post(None, headers, call.request().bytes, call.token())?;
-        let mut events = self.remote.events(response)?;
+        let mut events = self.remote.events(response, call.token())?;
         loop {
             let event = events.next(reconnect)?;
-            let message = OwnedMessage::scan(event.data.clone()).ok();
+            let message = OwnedMessage::scan(event.0.data.clone()).ok();
             match message.as_ref().and_then(|message| Some((method_of(message)?, message))) {
                 Some((Method::Cancelled, _)) => {}
                 Some((Method::Acknowledged, again)) if *acked => emit_missed(again, call.id()),
                 found => {
                     *acked |= matches!(found, Some((Method::Acknowledged, _)));
-                    self.inbound.receive_event(&event, None);
+                    self.inbound.receive_event(event, None);
                 }
             }
             call.release_waiters();

@@ -4,9 +4,11 @@ use std::io::{self, Write};
 
 use crate::mcp::jsonrpc;
 
+/// Waits for the reader, and so holds back the stream that the frame came on.
 /// A failure is ignored: if the reader has gone, stdin ends next.
 pub fn emit(frame: &[u8]) {
-    let _ = io::stdout().lock().write_all(&[frame, b"\n"].concat());
+    let mut stdout = io::stdout().lock();
+    let _ = stdout.write_all(frame).and_then(|()| stdout.write_all(b"\n"));
 }
 
 /// Sends `list_changed` for each list that `wanted` selects.

@@ -4,7 +4,7 @@ use std::thread::{Builder, Scope};
 
 use crate::mcp::{Fault, Reason};
 
-/// Starts the thread for one message from stdin. The relay waits for these before it exits.
+/// Starts a thread that sends what came on stdin. The relay waits for these before it exits.
 pub fn spawn_worker<'s>(scope: &'s Scope<'s, '_>, work: impl FnOnce() + Send + 's) -> Spawned {
     Builder::new().spawn_scoped(scope, work).map(drop).map_err(overloaded)
 }
