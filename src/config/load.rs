@@ -116,6 +116,10 @@ impl Flags {
 
     fn finish(&self, config: &mut Config, environment: &Environment) -> Result<(), String> {
         config.stdio = self.stdio;
+        if self.stdio && config.listen.is_empty() {
+            // Only the loop that writes stdout can hold its children back while that is unread.
+            config.threads = 1;
+        }
         if self.stdio && !config.transports.contains(&Transport::Stdio) {
             config.transports.push(Transport::Stdio);
         }

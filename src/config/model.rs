@@ -1,9 +1,10 @@
 //! The validated configuration that the rest of the program reads, and the default of each
 //! setting. `--help` and the manual take their defaults from here.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,8 @@ use super::filter::ToolFilter;
 use super::name::{prefix, slug};
 use crate::mcp::{Capabilities, Revision, Transport};
 
+/// In caller mode, what stands for the caller's name in `args`, `env` and `cwd`.
+pub const CALLER: &str = "${caller}";
 pub const MAX_THREADS: usize = 256;
 const MAX_MESSAGE: usize = 32 << 20;
 const MAX_BUFFERED: usize = 512 << 20;
@@ -124,6 +127,13 @@ pub struct Access {
     pub session_secret_file: Option<PathBuf>,
 }
 
+impl Access {
+    /// Whether callers can be told apart. With no token, or only `STANDPIPE_TOKEN`, all are one.
+    pub fn has_several_callers(&self) -> bool {
+        self.token_file.is_some() || self.jwks.is_some()
+    }
+}
+
 /// One configured command.
 #[derive(Clone, PartialEq)]
 pub struct Server {
@@ -186,6 +196,26 @@ impl Server {
             envelope: false,
             upstream: None,
         }
+    }
+
+    /// The server as one caller's children run it, in caller mode. `segment` replaces `${caller}`.
+    pub fn for_caller(&self, segment: &str) -> Server {
+        let expand = |text: &OsStr| {
+            let (mut out, mut rest) = (Vec::new(), text.as_bytes());
+            while let Some(at) = memchr::memmem::find(rest, CALLER.as_bytes()) {
+                out.extend([&rest[..at], segment.as_bytes()].concat());
+                rest = &rest[at + CALLER.len()..];
+            }
+            OsString::from_vec([&out, rest].concat())
+        };
+        let Launch { args, env, cwd, .. } = &self.launch;
+        let launch = Launch {
+            args: args.iter().map(|arg| expand(arg)).collect(),
+            env: env.iter().map(|(name, value)| (name.clone(), expand(value))).collect(),
+            cwd: cwd.as_ref().map(|cwd| expand(cwd.as_os_str()).into()),
+            ..self.launch.clone()
+        };
+        Server { launch, ..self.clone() }
     }
 
     /// Whether a child that was started for `old` could not tell these settings from those. A

@@ -15,6 +15,8 @@ const PREFIX: &str = "=?base64?";
 const SUFFIX: &str = "?=";
 /// How many levels of a tool's nested `properties` are searched for annotations.
 const MAX_DEPTH: usize = 32;
+/// How many annotations of one tool are read. A request could not carry more headers.
+const MAX_PARAMS: usize = 256;
 
 /// The text that a header value stands for. `None` if the value is not valid.
 pub fn decode(value: &[u8]) -> Option<Cow<'_, [u8]>> {
@@ -116,7 +118,9 @@ impl Params {
         for (key, property) in properties.members() {
             path.push(key.text().unwrap_or_default().into_owned());
             let name = property.get("x-mcp-header").and_then(Raw::text);
-            if let Some(name) = name.filter(|name| is_token(name.as_bytes())) {
+            if let Some(name) = name.filter(|name| is_token(name.as_bytes()))
+                && self.0.len() < MAX_PARAMS
+            {
                 self.0.push(Param { header: format!("Mcp-Param-{name}"), path: path.clone() });
             }
             self.collect_from(property, path);

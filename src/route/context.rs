@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::budget::Charge;
 use super::client::TenantEnv;
 use super::ids::{CallId, ChildId, Id, PoolAddress, PoolKey, SessionId, Sink};
 use super::messages::{Change, ListSource, Outcome, PoolCall, RouterMsg, ToFrontend, ToPool};
@@ -14,6 +15,9 @@ use crate::access::CallerId;
 use crate::config::Server;
 use crate::mcp::{Fault, jsonrpc};
 use crate::wire::Splice;
+
+/// About what a kept message takes besides its own bytes.
+const BOOKKEEPING: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub struct Reply<'a> {
@@ -175,8 +179,18 @@ impl<'a> Cx<'a> {
         deadline <= self.now
     }
 
+    /// Charges `caller` for keeping a message of `bytes` bytes, and for its entries in tables.
+    pub fn charge(&self, caller: CallerId, bytes: usize) -> Result<Charge, Fault> {
+        self.shared.budget().charge(caller, bytes + BOOKKEEPING)
+    }
+
     pub fn write_to_child(&mut self, child: ChildId, frame: &[u8]) {
-        self.out.write_to_child(child, &Splice::new(frame), CallerId::NOBODY);
+        self.write_for(CallerId::NOBODY, child, frame);
+    }
+
+    /// Writes a frame that counts against `caller` for as long as it waits.
+    pub fn write_for(&mut self, caller: CallerId, child: ChildId, frame: &[u8]) {
+        self.out.write_to_child(child, &Splice::new(frame), caller);
     }
 
     pub fn write_reply(&mut self, sink: Sink, body: &[u8]) {

@@ -38,3 +38,16 @@ pub fn no_free_child(server: &Server) -> Fault {
     let cause = format_args!("all {most} children are in use (max-children)");
     of_server(server, Reason::Overloaded, cause)
 }
+
+/// Another child may have a task of the same id, which is someone else's.
+pub fn lost_task() -> Fault {
+    let cause = "taskId is not known: the child that made the task has ended";
+    Fault::new(Reason::InvalidParams, cause).status(200)
+}
+
+/// Tells a session that its child has gone for this `cause`.
+pub fn lost_state(cause: &Fault) -> Fault {
+    let loss =
+        "what the session had set up there is lost; this call has not run, and can be sent again";
+    Fault::new(Reason::Unavailable, format!("{}, and {loss}", cause.message)).status(200)
+}

@@ -156,6 +156,12 @@ impl Routing<'_> {
         self.run(|frontend, _, cx| frontend.client_left(handle, sink, cx));
     }
 
+    /// The client behind a pending exchange has stopped sending, and we cannot learn whether it still
+    /// reads. So progress no longer keeps its calls from timing out.
+    pub fn client_half_closed(&mut self, handle: Handle) {
+        self.run(|frontend, _, cx| frontend.detach(handle, cx));
+    }
+
     /// The client of this `stdio` session will send no more, so it can answer no question.
     pub fn input_closed(&mut self, session: SessionId) {
         self.run(|frontend, _, cx| frontend.sessions().get(session).map(|own| own.close_input(cx)));
@@ -202,7 +208,7 @@ impl Routing<'_> {
 
     /// A child that [`Outbox::write_to_child`] said was behind is so no longer.
     pub fn child_caught_up(&mut self, child: ChildId) {
-        self.run(|_, pools, cx| pools.with_child(child, cx, |_, _| {}));
+        self.run(|_, pools, cx| pools.with_child(child, cx, |child, _| child.caught_up()));
     }
 
     /// Drops the sessions and queued calls of whoever must give way under `max-buffered`.

@@ -205,9 +205,11 @@ fn an_unsubscribe_does_not_reach_a_server_that_a_reload_has_closed() {
     assert_eq!(gateway.sandbox.wait_frame("resources/subscribe").name, "private");
     write_servers(&gateway.sandbox, json!({"private": {"allow-callers": ["bob"]}, "open": {}}));
     assert_contains(gateway.reload(), "reloaded");
+    // The child runs on, and standpipe itself ends the subscription there.
+    gateway.sandbox.wait_received("resources/unsubscribe", 1);
     assert_eq!(merged.result("resources/unsubscribe", params), json!({}));
     gateway.bearer(BOB).at("/servers/private").legacy().assert_served();
-    assert!(gateway.sandbox.received("resources/unsubscribe").is_empty());
+    assert_eq!(gateway.sandbox.received("resources/unsubscribe").len(), 1);
 }
 
 #[test]

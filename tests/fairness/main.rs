@@ -29,3 +29,8 @@ fn with_tokens() -> Sandbox {
 fn guarded(flags: &[&str], child: &[&str]) -> Gateway {
     with_tokens().serve_child(&[&["--token-file", "tokens"], flags].concat(), child)
 }
+
+/// The gateway as ann and as bob reach it.
+fn callers(gateway: &Endpoint) -> (Endpoint, Endpoint) {
+    (gateway.bearer(ANN), gateway.bearer(BOB))
+}

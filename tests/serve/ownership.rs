@@ -121,7 +121,7 @@ fn a_question_with_no_certain_owner_is_refused_with_the_remedies() {
             }
             let refused = refusal(ask(&ann, "elicitation"));
             assert_eq!(reason(&refused), "unknown_owner");
-            assert_contains(&refused["error"]["message"], "--max-in-flight 1");
+            assert_contains(&refused["error"]["message"], "--mode caller");
             assert_contains(&refused["error"]["message"], "--mode session");
             if rival == "live" {
                 gateway.sandbox.open("a");

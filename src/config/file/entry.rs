@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::resolver::Resolver;
 use super::tree::{Diagnostic, Node, Value, is_comment, read_text};
 use super::{dotenv, keys, self_reference};
-use crate::config::model::Config;
+use crate::config::model::{Config, Mode};
 use crate::config::settings::{self, ServerBuilder};
 use crate::config::{units, url};
 use crate::wire::http::is_token;
@@ -58,6 +58,8 @@ impl<'a> Entry<'a> {
         if texts.any(|text| self_reference::is_own_url(text, self.config)) {
             return self.skip(ITSELF);
         }
+        self.resolver.has_caller =
+            keys::mode(self.node, &self.builder, &mut self.resolver) == Mode::Caller;
         self.settings()?;
         self.variables()?;
         let from_headers = self.builder.server.env_from_header.iter();

@@ -2,7 +2,8 @@
 
 use super::resolver::Resolver;
 use super::tree::{Node, Value};
-use crate::config::settings::{Form, RawSetting, Setting};
+use crate::config::model::Mode;
+use crate::config::settings::{Form, RawSetting, ServerBuilder, Setting};
 
 /// The paths of keys under which MCP clients list their servers.
 pub const CONTAINERS: &[&[&str]] = &[
@@ -67,6 +68,16 @@ pub fn apply<T>(
     };
     let (base, environment) = (resolver.project, resolver.environment);
     (setting.set)(target, &RawSetting { items: &items, base, environment })
+}
+
+/// The mode that `table` gives a server, which decides what `${caller}` means in its other keys. A
+/// wrong value is reported when the keys are applied.
+pub fn mode(table: &Node, defaults: &ServerBuilder, resolver: &mut Resolver) -> Mode {
+    let given = table.get("mode").and_then(|node| resolver.expand(node.text().ok()?).ok());
+    let is_given = |mode: &Mode| {
+        given.as_ref().is_some_and(|it| it.trim().eq_ignore_ascii_case(mode.as_str()))
+    };
+    Mode::ALL.into_iter().find(is_given).unwrap_or(defaults.server.mode)
 }
 
 /// `; did you mean "KEY"?` for the nearest of `known`, if `key` looks like a typo of it.

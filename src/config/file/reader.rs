@@ -7,6 +7,7 @@ use super::entry::Entry;
 use super::resolver::Resolver;
 use super::tree::{self, Diagnostic, Node, Value, read_text};
 use super::{keys, self_reference};
+use crate::config::Mode;
 use crate::config::environment::Environment;
 use crate::config::model::{Config, Server};
 use crate::config::settings::{self, ServerBuilder};
@@ -57,6 +58,7 @@ impl<'a> File<'a> {
         let mut resolver = Resolver::new(self.environment, self.inputs, &self.project);
         let error = |node: &Node, why: String| self.locate("standpipe", node.report(why));
         for own in self.root.all("standpipe") {
+            resolver.has_caller = keys::mode(own, defaults, &mut resolver) == Mode::Caller;
             let members = own.table().map_err(|why| error(own, why))?;
             for (key, node) in members.iter().filter(|(key, _)| !tree::is_comment(key)) {
                 let result = if let Some(s) = settings::gateway_wide().find(|s| s.name == key) {

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use crate::config::environment::Environment;
 use crate::config::expand::{Syntax, expand};
+use crate::config::model::CALLER;
 use crate::config::units;
 
 const MAX_DEPTH: usize = 8;
@@ -19,6 +20,8 @@ pub struct Resolver<'a> {
     pub deferred: BTreeSet<String>,
     /// Variables set by `env-from-header`. standpipe's own value must never replace one.
     pub per_caller: BTreeSet<String>,
+    /// The entry is in caller mode, so `${caller}` stays until a caller's child is started.
+    pub has_caller: bool,
     /// The entry's own variables, used where the environment has no value.
     pub fallback: BTreeMap<String, String>,
     /// The name and value of each variable and input that has been substituted.
@@ -31,8 +34,17 @@ impl<'a> Resolver<'a> {
         inputs: &'a BTreeMap<String, String>,
         project: &'a Path,
     ) -> Resolver<'a> {
-        let (deferred, per_caller, fallback, substituted) = Default::default();
-        Resolver { environment, inputs, project, deferred, per_caller, fallback, substituted }
+        let (deferred, per_caller, has_caller, fallback, substituted) = Default::default();
+        Resolver {
+            environment,
+            inputs,
+            project,
+            deferred,
+            per_caller,
+            has_caller,
+            fallback,
+            substituted,
+        }
     }
 
     pub fn expand(&mut self, text: &str) -> Result<String, String> {
@@ -70,6 +82,7 @@ impl<'a> Resolver<'a> {
             }
             ("", "userHome") => return self.environment.expand_tilde("~").map(Some),
             ("", "pathSeparator" | "/") => return Ok(Some("/".to_owned())),
+            ("", "caller") if self.has_caller => return Ok(Some(CALLER.to_owned())),
             ("input", id) => return self.input(id).map(Some),
             ("command" | "config" | "workspaceFolder", _) => {
                 return Err(format!("only the editor knows ${{{name}}}"));
@@ -94,6 +107,7 @@ impl<'a> Resolver<'a> {
             }
             (None, None) if name == variable && self.deferred.contains(variable) => Ok(None),
             (None, None) if variable == "CLAUDE_PROJECT_DIR" => lossy(self.project.as_os_str()),
+            (None, None) if name == "caller" => Err(format!("{CALLER} needs \"mode\": \"caller\"")),
             (None, None) => Err(format!(
                 "variable {variable} is not set; if the child is to expand it, write $${{{variable}}}"
             )),

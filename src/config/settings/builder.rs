@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use crate::config::environment::{Environment, RELAY_VARIABLE, SERVING};
-use crate::config::model::{Launch, Mode, Server};
+use crate::config::model::{CALLER, Launch, Mode, Server};
 use crate::mcp::Transport;
 
 #[derive(Clone)]
@@ -79,6 +79,25 @@ impl ServerBuilder {
         if server.envelope && self.remote.url.is_some() {
             return Err("envelope needs a command, not a url".to_owned());
         }
+        let names_caller = |text: &OsStr| text.to_string_lossy().contains(CALLER);
+        let own_cwd = server.launch.cwd.as_ref().is_some_and(|cwd| names_caller(cwd.as_os_str()));
+        let mut texts = server.launch.args.iter().map(OsString::as_os_str);
+        let mut values = self.variables.values().flatten();
+        let is_personal = own_cwd || texts.any(names_caller) || values.any(|v| v.contains(CALLER));
+        if server.mode == Mode::Caller && names_caller(&server.launch.program) {
+            return Err(format!(
+                "{CALLER} cannot be in the program's path: put it in args, env or cwd"
+            ));
+        }
+        if server.mode == Mode::Caller && server.envelope && is_personal {
+            return Err(format!(
+                "{CALLER} needs mode caller, which an envelope server does not have"
+            ));
+        }
+        if own_cwd && server.mode != Mode::Caller {
+            return Err(format!("{CALLER} in cwd needs mode caller"));
+        }
+        server.launch.makes_cwd = own_cwd;
         if server.envelope {
             // Each request has a child of its own, whatever the default mode is.
             server.mode = Mode::Shared;

@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use crate::mcp::jsonrpc::{SmallBytes, id_of};
 use crate::mcp::{Capabilities, Fault, Method};
-use crate::route::{CallId, ClientContext, Cx, Outcome, Owner, PoolCall};
-use crate::wire::{CowMessage, Field, OwnedMessage};
+use crate::route::{CallId, Charge, ClientContext, Cx, Outcome, Owner, PoolCall};
+use crate::wire::{CowMessage, Field, Message, OwnedMessage};
+
+/// `max-in-flight` bounds the copies of requests up to this long well enough.
+const SHORT_REQUEST: usize = 1024;
 
 pub struct ChildCall {
     pub id: CallId,
@@ -13,39 +16,54 @@ pub struct ChildCall {
     pub client: ClientContext,
     /// It is standpipe's own request, and no client's.
     pub internal: bool,
+    /// Its client has left. It runs on, but nothing starts its timeout again.
+    pub detached: bool,
     pub client_id: SmallBytes,
     pub progress_token: Option<SmallBytes>,
     /// What the child asked for and the client could not give.
     pub lacked: Capabilities,
     /// Kept only where the reply may need it: for a retry, or to undo a subscription.
     pub request: Option<OwnedMessage>,
+    /// For the copy in `request`, unless that is short and the child has the call.
+    charge: Option<Box<Charge>>,
     pub rename: Option<Arc<[u8]>>,
     /// How often a modern child has replied `input_required`.
     pub rounds: u8,
 }
 
 impl ChildCall {
-    /// Also returns the call's request, which is kept here too only if `keep_request`.
-    pub fn new(call: PoolCall, keep_request: bool) -> (ChildCall, CowMessage) {
+    /// Also returns the call's request.
+    pub fn new(call: PoolCall) -> (ChildCall, CowMessage) {
         let request = call.request.message();
         let written = ChildCall {
             id: call.id,
             method: call.method,
             client: call.client,
             internal: call.internal,
+            detached: false,
             client_id: SmallBytes::from_slice(id_of(request)),
             progress_token: request.get(Field::ProgressToken).map(|t| SmallBytes::from_slice(t.0)),
             lacked: Capabilities::NONE,
-            request: keep_request.then(|| request.to_owned_message()),
+            request: None,
+            charge: None,
             rename: call.rename,
             rounds: 0,
         };
         (written, call.request)
     }
 
+    /// Keeps a copy of its request, if its caller has room for that.
+    pub fn keep(&mut self, request: Message, cx: &Cx) -> Result<(), Fault> {
+        if request.bytes.len() > SHORT_REQUEST {
+            self.charge = Some(Box::new(cx.charge(self.client.caller, request.bytes.len())?));
+        }
+        self.request = Some(request.to_owned_message());
+        Ok(())
+    }
+
     /// A modern client's retry takes a parked call over. The owner of its questions stays the same.
     pub fn take_over<'a>(&mut self, retry: PoolCall<'a>) -> CowMessage<'a> {
-        let (retry, request) = ChildCall::new(retry, false);
+        let (retry, request) = ChildCall::new(retry);
         self.client = ClientContext { owner: self.owner(), ..retry.client };
         (self.id, self.client_id, self.progress_token) =
             (retry.id, retry.client_id, retry.progress_token);

@@ -1,18 +1,25 @@
 //! A modern child's `input_required`, for a legacy client. Each question goes out as a request on
 //! the call's stream, and the call is written again with the answers.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::call::ChildCall;
 use super::reply::missing_capability;
+use crate::access::CallerId;
 use crate::config::Server;
 use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, jsonrpc, lower};
-use crate::route::{CallId, Cx, Id, Map, Owner, QuestionId, faults};
+use crate::route::{CallId, Charge, Cx, Id, Map, Owner, QuestionId, Tally, faults};
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 /// How often one call may come back for input.
 const MAX_ROUNDS: u8 = 64;
+/// How many questions one round may have, and how many calls of one caller may be between rounds.
+const MAX_QUESTIONS: usize = 1024;
+const MAX_WAITING: usize = 1024;
+/// About what an open question takes in our tables.
+const QUESTION_SIZE: usize = 128;
 /// The pause before retrying a call that asked for nothing.
 const PAUSE: Duration = Duration::from_millis(250);
 
@@ -20,6 +27,9 @@ const PAUSE: Duration = Duration::from_millis(250);
 pub struct InputRounds {
     spec: Arc<Server>,
     rounds: Map<CallId, Round>,
+    by_question: Map<QuestionId, CallId>,
+    by_owner: BTreeSet<(Owner, CallId)>,
+    callers: Tally<CallerId>,
 }
 
 struct Round {
@@ -30,6 +40,8 @@ struct Round {
     answers: Vec<(String, Vec<u8>)>,
     /// When it is retried if nothing is open, or else times out.
     deadline: Instant,
+    /// For the state, the questions and the answers.
+    charge: Charge,
 }
 
 /// A call that must be written to the same child again, as this request.
@@ -60,7 +72,8 @@ impl Round {
 
 impl InputRounds {
     pub fn new(spec: Arc<Server>) -> InputRounds {
-        InputRounds { spec, rounds: Map::default() }
+        let (rounds, by_question, by_owner, callers) = Default::default();
+        InputRounds { spec, rounds, by_question, by_owner, callers }
     }
 
     pub fn revise(&mut self, spec: Arc<Server>) {
@@ -74,8 +87,12 @@ impl InputRounds {
     /// Puts the questions in `result` to the call's client, or fails the call if it cannot answer.
     pub fn begin(&mut self, mut call: ChildCall, result: Raw, can_answer: bool, cx: &mut Cx) {
         call.rounds += 1;
-        let questions = match self.read_questions(&call, result, can_answer) {
-            Ok(questions) => questions,
+        let admitted = self.read_questions(&call, result, can_answer).and_then(|questions| {
+            let bytes = result.0.len() + questions.len() * QUESTION_SIZE;
+            Ok((questions, cx.charge(call.client.caller, bytes)?))
+        });
+        let (questions, charge) = match admitted {
+            Ok(admitted) => admitted,
             Err(fault) => return call.fail(&fault, cx),
         };
         let mut open = Vec::new();
@@ -85,10 +102,24 @@ impl InputRounds {
             let params = lowered.as_deref().unwrap_or(params.0);
             call.send_event(jsonrpc::request(id, method, params), cx);
             open.push((id, key, method));
+            self.by_question.insert(id, call.id);
         }
         let deadline = cx.after(if open.is_empty() { PAUSE } else { self.spec.timeout });
         let state = result.get("requestState").map(|state| state.0.to_vec());
-        self.rounds.insert(call.id, Round { call, state, open, answers: Vec::new(), deadline });
+        self.by_owner.insert((call.owner(), call.id));
+        self.callers.add(call.client.caller);
+        let round = Round { call, state, open, answers: Vec::new(), deadline, charge };
+        self.rounds.insert(round.call.id, round);
+    }
+
+    fn remove(&mut self, call: CallId) -> Option<Round> {
+        let round = self.rounds.remove(&call)?;
+        self.by_owner.remove(&(round.call.owner(), call));
+        self.callers.remove(round.call.client.caller);
+        for (question, ..) in &round.open {
+            self.by_question.remove(question);
+        }
+        Some(round)
     }
 
     fn read_questions<'a>(
@@ -105,9 +136,18 @@ impl InputRounds {
         } else if !can_answer {
             let cause = "it asked for input after the session ended";
             return Err(faults::of_server(&self.spec, Reason::Unavailable, cause));
+        } else if self.callers.get(call.client.caller) >= MAX_WAITING {
+            let cause = format_args!("{MAX_WAITING} of the caller's calls are waiting for answers");
+            return Err(faults::of_server(&self.spec, Reason::Overloaded, cause));
         }
         let requests = result.get("inputRequests").into_iter().flat_map(Raw::members);
-        let questions = requests.map(|(key, request)| {
+        let requests: Vec<_> = requests.take(MAX_QUESTIONS + 1).collect();
+        if requests.len() > MAX_QUESTIONS {
+            return Err(bad_reply(&format!(
+                "it asked more than {MAX_QUESTIONS} questions at once"
+            )));
+        }
+        let questions = requests.into_iter().map(|(key, request)| {
             let method = request.get("method").and_then(|name| Method::parse(&name.unquoted()?));
             let (method, params) = (method.unwrap_or(Method::Other), request.get("params"));
             let needed = Capabilities::needed_for(method, params)
@@ -128,39 +168,55 @@ impl InputRounds {
         answer: Message,
         cx: &mut Cx,
     ) -> Option<Retry> {
-        let mut own = self.rounds.values_mut().filter(|round| round.call.owner() == owner);
-        let (at, round) =
-            own.find_map(|round| Some((round.open.iter().position(|open| open.0 == id)?, round)))?;
-        let (call, (_, key, method)) = (round.call.id, round.open.remove(at));
+        let call = *self.by_question.get(&id)?;
+        let round = self.rounds.get_mut(&call).filter(|round| round.call.owner() == owner)?;
+        let (_, key, method) = round.open.remove(round.open.iter().position(|open| open.0 == id)?);
+        self.by_question.remove(&id);
         let Some(result) = answer.get(Field::Result) else {
             // The modern protocol has no way to give a server an error for its question.
             let cause = answer.get(Field::Error).map(jsonrpc::error_message).unwrap_or_default();
             let cause = format_args!("the client refused {method}: {cause}");
             let fault = faults::of_server(&self.spec, Reason::InvalidRequest, cause);
-            self.rounds.remove(&call)?.fail(&fault, cx);
+            self.remove(call)?.fail(&fault, cx);
             return None;
         };
+        if let Err(fault) = round.charge.resize(round.charge.bytes() + result.0.len()) {
+            self.remove(call)?.fail(&fault, cx);
+            return None;
+        }
         let raised = lower::answer(method, result, Revision::MODERN);
         round.answers.push((key, raised.unwrap_or_else(|| result.0.to_vec())));
-        if round.open.is_empty() { self.rounds.remove(&call)?.retry(cx) } else { None }
+        if round.open.is_empty() { self.remove(call)?.retry(cx) } else { None }
     }
 
     /// Forgets a call that the frontend has ended. False if it is not here.
     pub fn cancel(&mut self, call: CallId, cx: &mut Cx) -> bool {
-        self.rounds.remove(&call).inspect(|round| round.withdraw_questions(cx)).is_some()
+        self.remove(call).inspect(|round| round.withdraw_questions(cx)).is_some()
+    }
+
+    /// False if the call is not here.
+    pub fn detach(&mut self, call: CallId) -> bool {
+        self.rounds.get_mut(&call).map(|round| round.call.detached = true).is_some()
     }
 
     /// Fails the calls of `owner`, or with `None` all of them.
     pub fn fail(&mut self, owner: Option<Owner>, fault: &Fault, cx: &mut Cx) {
-        let failed = self.rounds.extract_if(|_, each| owner.is_none_or(|o| o == each.call.owner()));
-        failed.for_each(|(_, round)| round.fail(fault, cx));
+        let [first, last] = [0, u64::MAX].map(CallId::from_number);
+        let failed = match owner {
+            Some(owner) => self.by_owner.range((owner, first)..=(owner, last)),
+            None => self.by_owner.range(..),
+        };
+        for call in failed.map(|&(_, call)| call).collect::<Vec<_>>() {
+            self.remove(call).into_iter().for_each(|round| round.fail(fault, cx));
+        }
     }
 
     /// Fails the calls whose clients have not answered in time, and returns those whose pause is over.
     pub fn expire(&mut self, cx: &mut Cx) -> Vec<Retry> {
-        let due: Vec<_> = self.rounds.extract_if(|_, round| cx.is_due(round.deadline)).collect();
-        let mut retries = Vec::new();
-        for (_, round) in due {
+        let due = self.rounds.values().filter(|round| cx.is_due(round.deadline));
+        let (due, mut retries): (Vec<_>, _) =
+            (due.map(|round| round.call.id).collect(), Vec::new());
+        for round in due.into_iter().filter_map(|call| self.remove(call)).collect::<Vec<_>>() {
             match round.open[..] {
                 [] => retries.extend(round.retry(cx)),
                 _ => round.fail(&faults::timeout(&self.spec, "answer from the client"), cx),

@@ -5,25 +5,32 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::call::ChildCall;
+use crate::access::CallerId;
 use crate::mcp::{Fault, Reason, ServerInfo, jsonrpc};
-use crate::route::{ChildId, Cx, Map, Outcome, RequestId, Resume, RoundId};
-use crate::wire::OwnedMessage;
+use crate::route::{Charge, ChildId, Cx, Map, Outcome, RequestId, Resume, RoundId, Tally};
+use crate::wire::{Message, OwnedMessage};
 
+/// For each caller.
 const MAX_PARKED: usize = 256;
 
 /// One pool's parked calls. They belong to the pool, since a retry may come after the child's end.
 #[derive(Default)]
-pub struct ParkedCalls(Map<RoundId, Parked>);
+pub struct ParkedCalls {
+    all: Map<RoundId, Parked>,
+    callers: Tally<CallerId>,
+}
 
 pub struct Parked {
     pub child: ChildId,
     pub request: RequestId,
-    pub reply: Option<EarlyReply>,
+    /// An `Err` if there was no room to keep it.
+    pub reply: Option<Result<EarlyReply, Fault>>,
+    caller: CallerId,
     deadline: Instant,
 }
 
 /// The reply of a child that did not wait for the answers, with what is needed to translate it.
-type EarlyReply = (ChildCall, OwnedMessage, Arc<ServerInfo>);
+type EarlyReply = (ChildCall, OwnedMessage, Arc<ServerInfo>, Charge);
 
 pub fn spent_state() -> Fault {
     Fault::new(Reason::InvalidParams, "requestState has expired or has been used")
@@ -31,11 +38,11 @@ pub fn spent_state() -> Fault {
 
 impl ParkedCalls {
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.all.len()
     }
 
-    pub fn is_full(&self) -> bool {
-        self.len() >= MAX_PARKED
+    pub fn is_full(&self, caller: CallerId) -> bool {
+        self.callers.get(caller) >= MAX_PARKED
     }
 
     /// Replies `input_required` to the call, with `questions` as its `inputRequests`.
@@ -47,8 +54,9 @@ impl ParkedCalls {
         deadline: Instant,
         cx: &mut Cx,
     ) -> RoundId {
-        let round = cx.new_id();
-        self.0.insert(round, Parked { child, request, reply: None, deadline });
+        let (round, caller) = (cx.new_id(), call.client.caller);
+        self.callers.add(caller);
+        self.all.insert(round, Parked { child, request, reply: None, caller, deadline });
         let result =
             jsonrpc::object(&[("resultType", b"\"input_required\""), ("inputRequests", questions)]);
         let resume = Some(Resume::Parked(round));
@@ -58,16 +66,26 @@ impl ParkedCalls {
     }
 
     /// Keeps the child's reply for the retry.
-    pub fn keep_reply(&mut self, round: RoundId, reply: EarlyReply) {
-        self.0.entry(round).and_modify(|parked| parked.reply = Some(reply));
+    pub fn keep_reply(
+        &mut self,
+        round: RoundId,
+        call: ChildCall,
+        reply: Message,
+        info: &Arc<ServerInfo>,
+        cx: &Cx,
+    ) {
+        let charge = cx.charge(call.client.caller, reply.bytes.len());
+        let reply = charge.map(|charge| (call, reply.to_owned_message(), info.clone(), charge));
+        self.all.entry(round).and_modify(|parked| parked.reply = Some(reply));
     }
 
     /// Each round can be taken once, so each `requestState` works once.
     pub fn take(&mut self, round: RoundId) -> Option<Parked> {
-        self.0.remove(&round)
+        self.all.remove(&round).inspect(|parked| self.callers.remove(parked.caller))
     }
 
     pub fn take_expired(&mut self, cx: &mut Cx) -> Vec<Parked> {
-        self.0.extract_if(|_, parked| cx.is_due(parked.deadline)).map(|(_, each)| each).collect()
+        let due = self.all.extract_if(|_, parked| cx.is_due(parked.deadline)).map(|(_, each)| each);
+        due.inspect(|parked| self.callers.remove(parked.caller)).collect()
     }
 }

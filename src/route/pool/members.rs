@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::queue::Lane;
+use crate::access::CallerId;
 use crate::mcp::Level;
 use crate::route::{ChildId, ClientContext, Map, Owner, Profile, SessionId};
 
@@ -15,6 +17,7 @@ pub struct Members {
 }
 
 pub struct Member {
+    caller: CallerId,
     child: Option<ChildId>,
     last_call: Instant,
     pub profile: Option<Arc<Profile>>,
@@ -28,8 +31,17 @@ pub struct Member {
 }
 
 impl Member {
+    pub fn caller(&self) -> CallerId {
+        self.caller
+    }
+
     pub fn child(&self) -> Option<ChildId> {
         self.child
+    }
+
+    /// It subscribes to something, and has no child to watch that.
+    pub fn is_stranded(&self) -> bool {
+        self.child.is_none() && !self.uris.is_empty()
     }
 
     pub fn last_call(&self) -> Instant {
@@ -54,15 +66,10 @@ impl Members {
         self.all.iter().map(|(&session, member)| (session, member))
     }
 
-    /// Notes a call from a session, if it is a member.
-    pub fn touch(&mut self, session: SessionId, now: Instant) -> Option<&Member> {
-        let member = self.all.get_mut(&session)?;
-        member.last_call = now;
-        Some(member)
-    }
-
-    pub fn add(&mut self, session: SessionId, client: &ClientContext, now: Instant) {
-        let member = Member {
+    /// Notes a call from a session, and returns the child that it stays with.
+    pub fn join(&mut self, id: SessionId, client: &ClientContext, now: Instant) -> Option<ChildId> {
+        let member = self.all.entry(id).or_insert_with(|| Member {
+            caller: client.caller,
             child: None,
             last_call: now,
             profile: client.profile.clone(),
@@ -71,8 +78,9 @@ impl Members {
             level: client.level,
             streaming: client.streaming,
             input_closed: false,
-        };
-        self.all.insert(session, member);
+        });
+        member.last_call = now;
+        member.child
     }
 
     pub fn remove(&mut self, session: SessionId) -> Option<Member> {
@@ -81,6 +89,10 @@ impl Members {
             *count -= 1;
         }
         Some(member)
+    }
+
+    pub fn lane(&self, session: SessionId) -> Option<Lane> {
+        Some(Lane { caller: self.get(session)?.caller, session: Some(session) })
     }
 
     pub fn child_of(&self, owner: Owner) -> Option<ChildId> {
@@ -92,13 +104,12 @@ impl Members {
         owner.session().and_then(|id| self.get(id)).is_some_and(|member| !member.input_closed)
     }
 
-    /// Makes a member stay with `child`. False if it has a child already, or is no member.
-    pub fn bind(&mut self, session: SessionId, child: ChildId) -> bool {
-        let unbound = self.all.get_mut(&session).filter(|member| member.child.is_none());
-        let Some(member) = unbound else { return false };
+    /// Makes a member stay with `child`. `None` if it has a child already, or is no member.
+    pub fn bind(&mut self, session: SessionId, child: ChildId) -> Option<Lane> {
+        let member = self.all.get_mut(&session).filter(|member| member.child.is_none())?;
         member.child = Some(child);
         *self.bound.entry(child).or_default() += 1;
-        true
+        self.lane(session)
     }
 
     pub fn unbind_all(&mut self, child: ChildId) {

@@ -13,6 +13,7 @@
 mod activity;
 mod child;
 mod children;
+mod claims;
 mod envelope;
 mod members;
 mod pools;
@@ -20,6 +21,8 @@ mod queue;
 mod restart;
 mod scheduler;
 mod server_pool;
+mod tenants;
+mod turns;
 
 pub use child::Skipped;
 pub use envelope::EnvelopeOutcome;

@@ -1,20 +1,25 @@
 //! The pools of one loop: finding, opening and retiring them. Every event reaches a pool through
 //! [`Pools::with_pool`] or [`Pools::with_envelope`], which then has the pool reconcile itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::child::Child;
+use super::claims;
 use super::envelope::EnvelopePool;
 use super::restart::Departure;
 use super::server_pool::Pool;
+use super::tenants::{LiveChildren, Tenants};
+use crate::access::CallerId;
+use crate::config::Server;
 use crate::mcp::{Fault, Reason};
 use crate::observe::Report;
 use crate::route::bridge::spent_state;
+use crate::route::budget::SMALL;
 use crate::route::{
-    Change, ChildId, Cx, EndpointId, Identity, LocalPools, Map, Plan, PoolCall, PoolKey, Resume,
-    ServerId, Tenant, ToPool, faults, has_tenants,
+    Change, ChildId, ClientContext, Cx, EndpointId, LocalPools, Map, Plan, PoolCall, PoolKey,
+    Resume, ServerId, Tenant, ToPool, faults, has_tenants,
 };
 
 #[derive(Default)]
@@ -22,6 +27,7 @@ pub struct Pools {
     /// The current plan, last, after those that some loop may still route by.
     plans: Vec<Arc<Plan>>,
     pools: Map<PoolKey, Box<Pool>>,
+    tenants: Tenants,
     by_child: Map<ChildId, PoolKey>,
     envelopes: BTreeMap<ServerId, EnvelopePool>,
     /// The restarts of pools that are gone, by endpoint, so that the count never falls.
@@ -33,16 +39,16 @@ impl Pools {
     /// Opens the pools that `plan` puts on this loop. Those of tenants are opened on demand.
     pub fn add_plan(&mut self, plan: Arc<Plan>, loop_id: usize, now: Instant) {
         for backend in plan.backends.iter().filter(|_| !self.stopped) {
-            let size = backend.pool_size(loop_id);
-            if size == 0 {
+            if backend.shard(loop_id).is_none() {
                 continue;
-            }
-            if backend.spec.envelope {
+            } else if backend.spec.envelope {
                 let pool = || EnvelopePool::new(backend.clone(), now);
                 self.envelopes.entry(backend.id).or_insert_with(pool);
             } else if !has_tenants(&backend.spec) {
                 let key = PoolKey { server: backend.id, tenant: Tenant::Everybody };
-                let pool = || Pool::new(backend.clone(), key, None, size, now);
+                let pool = || {
+                    Pool::new(backend.clone(), key, None, LiveChildren::default(), (loop_id, now))
+                };
                 self.pools.entry(key).or_insert_with(pool);
             }
         }
@@ -67,9 +73,9 @@ impl Pools {
     pub fn retire_before(&mut self, generation: u64, cx: &mut Cx) {
         self.plans.retain(|plan| plan.generation >= generation);
         let plans = self.plans.clone();
-        self.with_each_pool(cx, |key, pool, _| {
+        self.with_each_pool(cx, |key, pool, cx| {
             if plans.iter().all(|plan| plan.with_id(key.server).is_none()) {
-                pool.retire();
+                pool.retire(cx);
             }
         });
     }
@@ -112,6 +118,7 @@ impl Pools {
             *self.past_restarts.entry(source.backend.endpoint).or_default() += pool.restarts();
             cx.send_change(source, Change::PoolRemoved);
             self.pools.remove(&key);
+            self.tenants.remove(key);
         }
     }
 
@@ -151,19 +158,28 @@ impl Pools {
     }
 
     /// Runs an event on one child of an MCP server, unless that has been stopped.
-    pub fn with_child(
-        &mut self,
-        id: ChildId,
-        cx: &mut Cx,
-        event: impl FnOnce(&mut Child, &mut Cx),
-    ) {
+    pub fn with_child(&mut self, id: ChildId, cx: &mut Cx, event: impl Fn(&mut Child, &mut Cx)) {
         if let Some(&key) = self.by_child.get(&id) {
-            self.with_pool(key, cx, |pool, cx| drop(pool.child(id).map(|child| event(child, cx))));
+            self.with_pool(key, cx, |pool, cx| {
+                pool.child(id).into_iter().for_each(|child| event(child, cx))
+            });
         }
     }
 
-    /// Drops what is held for the budget's debtor, for as long as there is one.
-    pub fn shed(&mut self, _cx: &mut Cx) {}
+    /// Refuses the queued calls of the budget's debtor, the large ones first.
+    pub fn shed(&mut self, cx: &mut Cx) {
+        for least in [SMALL, 0] {
+            let Some(debtor) = cx.shared.budget().debtor() else { return };
+            let before = cx.shared.budget().held(debtor);
+            self.with_each_pool(cx, |_, pool, cx| pool.shed(debtor, least, cx));
+            let freed = before.saturating_sub(cx.shared.budget().held(debtor));
+            if freed > 0 {
+                log::warn!(
+                    "refused {freed} bytes of queued calls of the caller who holds most (max-buffered)"
+                );
+            }
+        }
+    }
 
     pub fn child_departed(&mut self, child: ChildId, how: Departure, cx: &mut Cx) {
         if let Some(&key) = self.by_child.get(&child) {
@@ -171,6 +187,9 @@ impl Pools {
                 self.by_child.remove(&child);
             }
             self.with_pool(key, cx, |pool, cx| pool.child_departed(child, &how, cx));
+            if how.is_final() && !key.is_for_everybody() {
+                self.offer_place(key, cx);
+            }
         } else if let Some(server) = self.envelope_of(child) {
             self.with_envelope(server, cx, |pool, cx| pool.child_departed(child, &how, cx));
         }
@@ -179,56 +198,62 @@ impl Pools {
     pub fn receive(&mut self, key: PoolKey, message: ToPool, cx: &mut Cx) {
         match message {
             ToPool::Call(call) => self.submit_call(key, call, cx),
-            ToPool::Watch(_, ref client, _)
-                if self.open(key, client.tenant.as_ref(), cx).is_err() => {}
+            ToPool::Watch(_, ref client, _) if self.open(key, client, cx).is_err() => {}
             message => self.with_pool(key, cx, |pool, cx| pool.receive(message, cx)),
         }
     }
 
-    /// Sees that the pool exists. A tenant's pool that is new, or on its way out, needs room under
-    /// `max-children`, and takes that of the tenant who has been idle longest.
-    fn open(&mut self, key: PoolKey, tenant: Option<&Identity>, cx: &mut Cx) -> Result<(), Fault> {
-        if self.stopped {
-            return Err(faults::draining());
+    /// A tenant's child has been reaped. Its place goes to whichever pool has waited longest.
+    fn offer_place(&mut self, key: PoolKey, cx: &mut Cx) {
+        let pools = self.tenants.beside(key);
+        let pools = pools.filter_map(|key| Some((self.pools.get(&key)?.last_used(), key)));
+        for (_, key) in pools.collect::<BTreeSet<_>>() {
+            self.with_pool(key, cx, |_, _| {});
         }
-        if !self.pools.get(&key).is_some_and(|pool| pool.is_awake() || key.is_for_everybody()) {
-            let backend =
-                self.plans.iter().rev().find_map(|plan| plan.with_id(key.server)).cloned();
-            let cause = "the server was removed or changed by a reload";
-            let backend = backend.ok_or_else(|| Fault::new(Reason::Unavailable, cause))?;
-            let (spec, env) = (
-                backend.spec.clone(),
-                tenant.and_then(|tenant| backend.tenant_env(&tenant.credentials)),
-            );
-            let pool = Pool::new(backend, key, env, spec.pool.min(spec.max_children), cx.now);
-            if self.claimed_by_others(key) + pool.claim() > spec.max_children {
-                let idle =
-                    self.others(key).filter_map(|(key, pool)| Some((pool.idle_since()?, key)));
-                let (_, idlest) = idle.min().ok_or_else(|| faults::no_free_child(&spec))?;
-                self.with_pool(idlest, cx, |pool, _| pool.evict());
-            }
-            self.pools.entry(key).or_insert(pool);
+    }
+
+    /// Sees that the pool exists, and has a place for the client under `max-children`.
+    fn open(&mut self, key: PoolKey, client: &ClientContext, cx: &mut Cx) -> Result<(), Fault> {
+        let backend = match self.pools.get(&key) {
+            _ if self.stopped => return Err(faults::draining()),
+            Some(pool) if pool.has_place_for(client.owner.session()) => return Ok(()),
+            _ => self.plans.iter().rev().find_map(|plan| plan.with_id(key.server)).cloned(),
+        };
+        let cause = "the server was removed or changed by a reload";
+        let backend = backend.ok_or_else(|| Fault::new(Reason::Unavailable, cause))?;
+        self.make_room(key, &backend.spec, client.caller, cx)?;
+        self.pools.entry(key).or_insert_with(|| {
+            let (tenant, live) = (client.tenant.clone(), self.tenants.add(key));
+            Pool::new(backend, key, tenant, live, (cx.loop_id(), cx.now))
+        });
+        Ok(())
+    }
+
+    /// Evicts whoever must give way to a new claim of `caller`'s in the pool `key`.
+    fn make_room(
+        &mut self,
+        key: PoolKey,
+        spec: &Server,
+        caller: CallerId,
+        cx: &mut Cx,
+    ) -> Result<(), Fault> {
+        let (mut claims, mut evicted) = (Vec::new(), Vec::new());
+        let pools = self.tenants.beside(key).filter_map(|key| self.pools.get(&key));
+        pools.for_each(|pool| pool.add_claims(&mut claims));
+        let each = if spec.mode.shares_children() { spec.pool } else { 1 };
+        while claims.len() >= spec.max_children / each {
+            let at = claims::gives_way(&claims, caller, key);
+            evicted.push(claims.swap_remove(at.ok_or_else(|| faults::no_free_child(spec))?));
         }
-        if self.pools.get(&key).is_some_and(|pool| !pool.is_shared()) {
-            let claimed = self.claimed_by_others(key);
-            self.pools.entry(key).and_modify(|pool| pool.set_claimed_by_others(claimed));
+        for claim in evicted {
+            self.with_pool(claim.pool, cx, |pool, cx| pool.evict(&claim, cx));
         }
         Ok(())
     }
 
-    /// The pools of the same server's other tenants.
-    fn others(&self, key: PoolKey) -> impl Iterator<Item = (PoolKey, &Pool)> {
-        let all = self.pools.iter().map(|(&other, pool)| (other, &**pool));
-        all.filter(move |&(other, _)| other.server == key.server && other != key)
-    }
-
-    fn claimed_by_others(&self, key: PoolKey) -> usize {
-        self.others(key).map(|(_, pool)| pool.claim()).sum()
-    }
-
     pub fn report(&self, report: &mut Report, now: Instant) {
         for pool in self.pools.values() {
-            if let Some(row) = report.servers.get_mut(&pool.source().backend.spec.slug) {
+            if let Some(row) = report.servers.get_mut(&pool.backend().spec.slug) {
                 pool.report(row, now);
             }
         }
@@ -257,13 +282,16 @@ impl Pools {
 
 impl LocalPools for Pools {
     fn submit_call(&mut self, key: PoolKey, call: PoolCall, cx: &mut Cx) {
-        let exists = self.pools.contains_key(&key);
         let opened = match call.resume {
-            _ if exists && key.is_for_everybody() && !self.stopped => Ok(()),
             // A parked call is in a pool that exists, or nowhere.
-            Some(Resume::Parked(_)) if exists => Ok(()),
+            Some(Resume::Parked(_)) if self.pools.contains_key(&key) => Ok(()),
             Some(Resume::Parked(_)) => Err(spent_state()),
-            _ => self.open(key, call.client.tenant.as_ref(), cx),
+            Some(Resume::Child(child))
+                if call.method.is_task() && self.by_child.get(&child) != Some(&key) =>
+            {
+                Err(faults::lost_task())
+            }
+            _ => self.open(key, &call.client, cx),
         };
         match opened {
             Ok(()) => self.with_pool(key, cx, |pool, cx| pool.submit(call, cx)),

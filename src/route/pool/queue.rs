@@ -1,96 +1,194 @@
-//! The calls that wait for a child to be ready or to have room.
+//! The calls that wait for a child to be ready or to have room. Callers take turns, and so do a
+//! caller's sessions. Each session's calls keep their order.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use crate::mcp::Fault;
-use crate::route::{ChildId, Cx, Owner, PoolCall};
+use super::turns::Turns;
+use crate::access::CallerId;
+use crate::route::{CallId, Charge, ChildId, ClientContext, Map, PoolCall, SessionId, Tally};
 
-pub struct Waiting {
-    pub call: PoolCall<'static>,
-    /// When it times out. All wait equally long, so this also orders them by age.
-    pub deadline: Instant,
+/// The calls that take their turns as one: a session's, or all of a caller's that have no session.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Lane {
+    pub caller: CallerId,
+    pub session: Option<SessionId>,
 }
 
-impl Waiting {
-    pub fn owner(&self) -> Owner {
-        self.call.client.owner
+impl Lane {
+    pub fn of(client: &ClientContext) -> Lane {
+        Lane { caller: client.caller, session: client.owner.session() }
     }
 }
 
+/// For whom a child is asked whether it has room.
+#[derive(Clone, Copy)]
+pub enum Holder {
+    Anybody,
+    Caller(CallerId),
+    Lane(Lane),
+}
+
+pub struct Waiting {
+    pub call: PoolCall<'static>,
+    /// The child that it must go to. `None` if any will do.
+    pub child: Option<ChildId>,
+    pub deadline: Instant,
+    /// Nobody will read its reply.
+    pub detached: bool,
+    pub charge: Charge,
+}
+
+/// A call's number, in the order in which they came.
+type Ticket = u64;
+/// The calls that wait for one child, or for any.
+type Line = Turns<CallerId, Turns<Option<SessionId>, BTreeSet<Ticket>>>;
+
 #[derive(Default)]
 pub struct WaitQueue {
-    /// The calls that any child may take.
-    unbound: VecDeque<Waiting>,
-    /// The calls of sessions that stay with a child.
-    bound: BTreeMap<ChildId, VecDeque<Waiting>>,
-    len: usize,
+    calls: BTreeMap<Ticket, Waiting>,
+    last_ticket: Ticket,
+    by_id: Map<CallId, Ticket>,
+    by_lane: BTreeSet<(Lane, Ticket)>,
+    lines: Turns<Option<ChildId>, Line>,
+    callers: Tally<CallerId>,
+    sessions: Map<CallerId, Tally<Option<SessionId>>>,
 }
 
 impl WaitQueue {
     pub fn len(&self) -> usize {
-        self.len
+        self.calls.len()
     }
 
-    /// Whether a call waits for `child` or, with `None`, for any child.
-    pub fn has_calls_for(&self, child: Option<ChildId>) -> bool {
-        let line = || child.map_or(Some(&self.unbound), |child| self.bound.get(&child));
-        self.len > 0 && line().is_some_and(|line| !line.is_empty())
+    pub fn has_calls_of(&self, lane: Lane) -> bool {
+        self.tickets_of(lane).next().is_some()
     }
 
-    pub fn has_unbound_call_of(&self, owner: Owner) -> bool {
-        self.unbound.iter().any(|waiting| waiting.owner() == owner)
+    /// The sessions that have a call waiting, and no child.
+    pub fn unbound_sessions(&self) -> Vec<SessionId> {
+        let callers = self.lines.get(None).into_iter().flat_map(Turns::iter);
+        callers.flat_map(|(_, sessions)| sessions.iter().filter_map(|(id, _)| id)).collect()
     }
 
-    pub fn push(&mut self, child: Option<ChildId>, waiting: Waiting) {
-        self.len += 1;
-        child.map_or(&mut self.unbound, |id| self.bound.entry(id).or_default()).push_back(waiting);
+    pub fn get_mut(&mut self, call: CallId) -> Option<&mut Waiting> {
+        self.calls.get_mut(self.by_id.get(&call)?)
     }
 
-    /// The oldest call that can start now, and its child. `has_room` says which children can take
-    /// their own sessions' calls, and `free` is the child for a call that may go to any.
+    pub fn push(&mut self, waiting: Waiting) {
+        self.last_ticket += 1;
+        self.insert(self.last_ticket, waiting);
+    }
+
+    /// The call whose turn it is, of those that can start, and its child. `place` gives a child that
+    /// has room for the holder: the one that it is asked about or, with `None`, any.
     pub fn pop(
         &mut self,
-        has_room: impl Fn(ChildId) -> bool,
-        free: Option<ChildId>,
+        place: impl Fn(Option<ChildId>, Holder) -> Option<ChildId>,
     ) -> Option<(ChildId, Waiting)> {
-        let lines = self.bound.iter_mut().map(|(&child, line)| (child, line));
-        let lines = lines.filter(|(child, line)| !line.is_empty() && has_room(*child));
-        let unbound = free.filter(|_| !self.unbound.is_empty()).zip(Some(&mut self.unbound));
-        let (child, line) = lines.chain(unbound).min_by_key(|(_, line)| line[0].deadline)?;
-        self.len -= 1;
-        Some((child, line.pop_front()?))
+        let (child, ticket) = self.lines.iter().find_map(|(to, line)| {
+            place(to, Holder::Anybody)?;
+            line.iter().find_map(|(caller, sessions)| {
+                place(to, Holder::Caller(caller))?;
+                sessions.iter().find_map(|(session, tickets)| {
+                    Some((place(to, Holder::Lane(Lane { caller, session }))?, *tickets.first()?))
+                })
+            })
+        })?;
+        Some((child, self.remove(ticket, true)?))
     }
 
-    /// Takes out the calls that may go to any child.
-    pub fn take_unbound(&mut self) -> VecDeque<Waiting> {
-        self.len -= self.unbound.len();
-        std::mem::take(&mut self.unbound)
+    /// Takes out the call that must give way to one of `lane`'s in a full queue: the newest of the
+    /// caller who holds most or, failing that, of this caller's own session that does.
+    pub fn displace_for(&mut self, lane: Lane) -> Option<Waiting> {
+        let other = self.callers.gives_way_to(lane.caller);
+        let caller = other.unwrap_or(lane.caller);
+        let sessions = self.sessions.get(&caller)?;
+        let session = match other {
+            Some(_) => sessions.ranked().next()?.0,
+            None => sessions.gives_way_to(lane.session)?,
+        };
+        let newest = self.tickets_of(Lane { caller, session }).next_back()?;
+        self.remove(newest, false)
     }
 
-    /// The child is gone. The calls that waited for it go first to any other.
+    /// The calls of `caller`, newest first, with the bytes that each holds.
+    pub fn held_by(&self, caller: CallerId) -> Vec<(CallId, usize)> {
+        let sessions = self.sessions.get(&caller).into_iter().flat_map(Tally::ranked);
+        let tickets =
+            sessions.flat_map(|(id, _)| self.tickets_of(Lane { caller, session: id }).rev());
+        let calls = tickets.filter_map(|ticket| self.calls.get(&ticket));
+        calls.map(|waiting| (waiting.call.id, waiting.charge.bytes())).collect()
+    }
+
+    /// A session now stays with `child`, so its calls wait for that.
+    pub fn bind(&mut self, lane: Lane, child: ChildId) {
+        self.redirect(self.tickets_of(lane).collect(), Some(child));
+    }
+
+    /// The child is gone. The calls that waited for it wait for any other.
     pub fn unbind(&mut self, child: ChildId) {
-        let line = self.bound.remove(&child).unwrap_or_default();
-        line.into_iter().rev().for_each(|waiting| self.unbound.push_front(waiting));
+        let callers = self.lines.get(Some(child)).into_iter().flat_map(Turns::iter);
+        let lanes = callers.flat_map(|(_, sessions)| sessions.iter());
+        self.redirect(lanes.flat_map(|(_, tickets)| tickets).copied().collect(), None);
     }
 
-    /// Takes out the calls that `which` picks.
+    pub fn take_call(&mut self, call: CallId) -> Option<Waiting> {
+        self.remove(*self.by_id.get(&call)?, false)
+    }
+
+    pub fn take_lane(&mut self, lane: Lane) -> Vec<Waiting> {
+        self.remove_all(self.tickets_of(lane).collect())
+    }
+
+    /// Takes out the calls that `which` picks. It looks at every one.
     pub fn take(&mut self, mut which: impl FnMut(&Waiting) -> bool) -> Vec<Waiting> {
-        let mut taken = Vec::new();
-        for line in self.bound.values_mut().chain([&mut self.unbound]) {
-            if line.iter().any(&mut which) {
-                let (picked, kept): (Vec<_>, Vec<_>) = line.drain(..).partition(&mut which);
-                line.extend(kept);
-                taken.extend(picked);
+        let picked = self.calls.iter().filter(|(_, waiting)| which(waiting));
+        self.remove_all(picked.map(|(&ticket, _)| ticket).collect())
+    }
+
+    fn tickets_of(&self, lane: Lane) -> impl DoubleEndedIterator<Item = Ticket> {
+        self.by_lane.range((lane, 0)..=(lane, Ticket::MAX)).map(|&(_, ticket)| ticket)
+    }
+
+    fn redirect(&mut self, tickets: Vec<Ticket>, child: Option<ChildId>) {
+        for ticket in tickets {
+            if let Some(waiting) = self.remove(ticket, false) {
+                self.insert(ticket, Waiting { child, ..waiting });
             }
         }
-        self.len -= taken.len();
-        taken
     }
 
-    /// Refuses the calls of `owner`, or with `None` all of them.
-    pub fn refuse(&mut self, owner: Option<Owner>, fault: &Fault, cx: &mut Cx) {
-        let refused = self.take(|waiting| owner.is_none_or(|owner| owner == waiting.owner()));
-        refused.iter().for_each(|waiting| cx.send_answer(&waiting.call, Err(fault)));
+    fn insert(&mut self, ticket: Ticket, waiting: Waiting) {
+        let lane = Lane::of(&waiting.call.client);
+        self.lines.entry(waiting.child).entry(lane.caller).entry(lane.session).insert(ticket);
+        self.by_id.insert(waiting.call.id, ticket);
+        self.by_lane.insert((lane, ticket));
+        self.callers.add(lane.caller);
+        self.sessions.entry(lane.caller).or_default().add(lane.session);
+        self.calls.insert(ticket, waiting);
+    }
+
+    fn remove_all(&mut self, tickets: Vec<Ticket>) -> Vec<Waiting> {
+        tickets.into_iter().filter_map(|ticket| self.remove(ticket, false)).collect()
+    }
+
+    /// A call that is `served` uses up the turn of its line, its caller and its session.
+    fn remove(&mut self, ticket: Ticket, served: bool) -> Option<Waiting> {
+        let waiting = self.calls.remove(&ticket)?;
+        let lane = Lane::of(&waiting.call.client);
+        self.lines.take_from(waiting.child, served, |line| {
+            line.take_from(lane.caller, served, |sessions| {
+                sessions
+                    .take_from(lane.session, served, |all| all.remove(&ticket) && all.is_empty())
+            })
+        });
+        self.by_id.remove(&waiting.call.id);
+        self.by_lane.remove(&(lane, ticket));
+        self.callers.remove(lane.caller);
+        match self.callers.get(lane.caller) {
+            0 => drop(self.sessions.remove(&lane.caller)),
+            _ => self.sessions.entry(lane.caller).or_default().remove(lane.session),
+        }
+        Some(waiting)
     }
 }

@@ -5,40 +5,40 @@ use std::sync::Arc;
 
 use super::child::{Child, Clients, Effect, EraHint, describe_server, is_about_server};
 use super::children::Children;
+use super::claims::{Claim, Usage};
 use super::members::Members;
-use super::queue::{WaitQueue, Waiting};
-use crate::config::{Mode, Server};
+use super::queue::{Holder, Lane, WaitQueue, Waiting};
+use crate::access::CallerId;
+use crate::config::Server;
 use crate::mcp::{Fault, Level, Reason, ServerInfo, jsonrpc};
 use crate::route::bridge::{Parked, ParkedCalls, forward_reply, spent_state};
 use crate::route::{
-    Backend, CallId, ChildId, ClientContext, Cx, Owner, PoolCall, Resume, RoundId, SessionId,
-    ToFrontend, faults,
+    Backend, CallId, ChildId, ClientContext, Cx, EndpointId, Owner, PoolCall, PoolKey, Resume,
+    RoundId, SessionId, ToFrontend, faults,
 };
 use crate::wire::Message;
 
 pub struct Scheduler {
     spec: Arc<Server>,
+    endpoint: EndpointId,
     children: Children,
     members: Members,
     queue: WaitQueue,
     parked: ParkedCalls,
-    /// In session mode, how much of `max-children` this pool may use.
-    max_sessions: usize,
-    /// It serves one tenant, and shares `max-children` with other pools.
-    is_tenant: bool,
+    /// Subscribers have had no child since theirs ended, or since they came.
+    has_stranded_subscribers: bool,
 }
 
 impl Scheduler {
-    pub fn new(spec: Arc<Server>, is_tenant: bool) -> Scheduler {
-        let (children, members, queue, parked) = Default::default();
-        let max_sessions = spec.max_children;
-        Scheduler { spec, children, members, queue, parked, max_sessions, is_tenant }
+    pub fn new(backend: &Backend) -> Scheduler {
+        let (spec, endpoint) = (backend.spec.clone(), backend.endpoint);
+        let (children, members, queue, parked, has_stranded_subscribers) = Default::default();
+        Scheduler { spec, endpoint, children, members, queue, parked, has_stranded_subscribers }
     }
 
     /// Follows a reload that has left its children running.
     pub fn revise(&mut self, backend: &Arc<Backend>, cx: &mut Cx) {
         self.spec = backend.spec.clone();
-        self.max_sessions = self.spec.max_children;
         self.children.iter_mut().for_each(|child| child.revise(backend, cx));
     }
 
@@ -50,8 +50,12 @@ impl Scheduler {
         &mut self.children
     }
 
-    pub fn queue(&mut self) -> &mut WaitQueue {
-        &mut self.queue
+    pub fn queue(&self) -> &WaitQueue {
+        &self.queue
+    }
+
+    pub fn members(&self) -> &Members {
+        &self.members
     }
 
     pub fn queued(&self) -> usize {
@@ -73,63 +77,57 @@ impl Scheduler {
 
     /// Whether anything needs the children. `will_restart` is whether a lost one will be replaced.
     pub fn is_in_use(&self, will_restart: bool) -> bool {
-        let mut members = self.members.iter().map(|(_, member)| member);
         self.has_calls()
             || self.children.iter().any(Child::has_watches)
-            || match self.spec.mode {
-                // Subscribers hold no watch while their child is being replaced.
-                Mode::Shared | Mode::Caller
-                    if will_restart && !self.children.has_shared_ready() =>
-                {
-                    members.any(|member| !member.uris.is_empty())
-                }
-                Mode::Shared | Mode::Caller => false,
-                Mode::Session => members.any(|member| member.streaming),
+            || match self.is_shared() {
+                true => will_restart && self.has_stranded_subscribers && self.members.len() > 0,
+                false => self.members.iter().any(|(_, member)| member.streaming),
             }
     }
 
-    /// In session mode, how many children are spoken for. One that is finishing the calls of an
-    /// ended session counts only among tenants. Elsewhere the next session waits for it.
-    pub fn claimed_children(&self) -> usize {
-        let orphans = self.children.iter().filter(|child| self.is_tenant && child.is_orphan());
-        self.members.len() + orphans.count()
-    }
-
-    pub fn set_max_sessions(&mut self, most: usize) {
-        self.max_sessions = most;
+    /// In session mode, each session's claim to a child.
+    pub fn claims(&self, pool: PoolKey) -> impl Iterator<Item = Claim> {
+        self.members.iter().map(move |(id, member)| {
+            let (caller, session) = (member.caller(), Some(id));
+            let child = member.child().and_then(|child| self.children.get(child));
+            let usage =
+                match child.is_some_and(|child| child.calls() > 0) {
+                    false if !self.queue.has_calls_of(Lane { caller, session }) => {
+                        if member.streaming { Usage::Listening } else { Usage::Idle }
+                    }
+                    _ => Usage::Calling,
+                };
+            Claim { pool, session, caller, usage, last_used: member.last_call() }
+        })
     }
 
     /// Writes a call to a child, answers it, refuses it or queues it. `last_info` is from an
     /// earlier handshake, and describes the server for a client that has no ready child.
     pub fn submit(&mut self, call: PoolCall, last_info: Option<&ServerInfo>, cx: &mut Cx) {
-        if let Some(Resume::Parked(round)) = call.resume {
-            return self.resume_parked(round, call, cx);
-        }
-        let bound = match call.client.owner.session().map(|id| self.join(id, &call.client, cx)) {
-            Some(Ok(child)) => child,
-            Some(Err(fault)) => return cx.send_answer(&call, Err(&fault)),
-            None => None,
+        let lane = Lane::of(&call.client);
+        let bound =
+            lane.session.and_then(|session| self.members.join(session, &call.client, cx.now));
+        let is_ready = |id| self.children.get(id).is_some_and(|child| child.info().is_some());
+        let wanted = match call.resume {
+            None => bound,
+            Some(Resume::Parked(round)) => return self.resume_parked(round, call, cx),
+            Some(Resume::Child(child)) if is_ready(child) => Some(child),
+            Some(_) if call.method.is_task() => {
+                return cx.send_answer(&call, Err(&faults::lost_task()));
+            }
+            // A `requestState` holds all that its retry needs.
+            Some(_) => bound,
         };
-        if let Some(Resume::Child(child)) = call.resume
-            && let Some(child) = self.children.get_mut(child).filter(|c| c.info().is_some())
-        {
-            return child.start_call(call, &mut self.members, cx);
-        }
         if is_about_server(call.method) {
             let own = bound.and_then(|child| self.children.get(child)?.info());
             if let Some(info) = own.map(|info| &**info).or(last_info) {
                 return cx.send_answer(&call, Ok(&describe_server(info, !self.is_shared(), &call)));
             }
         }
-        let child = match bound {
-            Some(child) => self.children.get(child),
-            None if self.queue.has_calls_for(None) => None,
-            None => self.children.least_busy(&self.members),
-        };
-        match child.filter(|child| child.has_room() && !self.queue.has_calls_for(Some(child.id())))
-        {
-            Some(child) => self.start_call(child.id(), bound.is_some(), call, cx),
-            None => self.enqueue_call(bound, call, cx),
+        // No queued call could start now, so one that can overtakes none of its own session's.
+        match self.children.place(wanted, Holder::Lane(lane), &self.members, &cx.plan.config) {
+            Some(child) => self.start_call(child, bound.is_some(), call, cx),
+            None => self.enqueue_call(wanted, call, cx),
         }
     }
 
@@ -145,27 +143,55 @@ impl Scheduler {
     fn enqueue_call(&mut self, child: Option<ChildId>, call: PoolCall, cx: &mut Cx) {
         // Even with `max-queue` 0, a server that starts on demand needs one call to start it.
         let most = self.spec.max_queue.max(usize::from(!self.children.has_shared_ready()));
-        if self.queue.len() >= most && !call.internal {
-            let cause = format_args!("{} calls are waiting (max-queue)", self.queue.len());
+        let (lane, queued) = (Lane::of(&call.client), self.queue.len());
+        if queued >= most && !call.internal {
+            let cause = format_args!("{queued} calls are waiting (max-queue)");
             let fault = faults::of_server(&self.spec, Reason::Overloaded, cause);
-            return cx.send_answer(&call, Err(&fault));
+            match self.queue.displace_for(lane) {
+                Some(displaced) => cx.send_answer(&displaced.call, Err(&fault)),
+                None => return cx.send_answer(&call, Err(&fault)),
+            }
         }
-        let deadline = cx.after(self.spec.timeout);
-        self.queue.push(child, Waiting { call: call.into_owned(), deadline });
+        match cx.charge(lane.caller, call.request.message().bytes.len()) {
+            Ok(charge) => {
+                let (call, deadline) = (call.into_owned(), cx.after(self.spec.timeout));
+                self.queue.push(Waiting { call, child, deadline, detached: false, charge });
+            }
+            Err(fault) => cx.send_answer(&call, Err(&fault)),
+        }
     }
 
-    /// Gives queued calls to the children that have room, oldest first.
+    /// Gives queued calls to the children that have room, in turn.
     pub fn start_queued(&mut self, cx: &mut Cx) {
-        while self.queue.len() > 0 {
-            let free = self.children.least_busy(&self.members).filter(|child| child.has_room());
-            let has_room = |id| self.children.get(id).is_some_and(Child::has_room);
-            let Some((child, waiting)) = self.queue.pop(has_room, free.map(Child::id)) else {
+        let config = &cx.plan.config;
+        while let Some((child, Waiting { call, detached, charge, .. })) =
+            self.queue.pop(|wanted, who| self.children.place(wanted, who, &self.members, config))
+        {
+            // Its bytes now count as what the child has yet to read.
+            drop(charge);
+            let id = call.id;
+            self.start_call(child, false, call, cx);
+            self.children.get_mut(child).filter(|_| detached).map(|child| child.detach(id, false));
+        }
+    }
+
+    /// Refuses the queued calls of a session, or with `None` all of them. False if there were none.
+    pub fn refuse_queued(&mut self, of: Option<SessionId>, fault: &Fault, cx: &mut Cx) -> bool {
+        let refused = match of.map(|session| self.members.lane(session)) {
+            Some(lane) => lane.map_or_else(Vec::new, |lane| self.queue.take_lane(lane)),
+            None => self.queue.take(|_| true),
+        };
+        refused.iter().for_each(|waiting| cx.send_answer(&waiting.call, Err(fault)));
+        refused.iter().any(|waiting| !waiting.call.internal && !waiting.detached)
+    }
+
+    /// Refuses `debtor`'s queued calls that hold more than `least` bytes, until it has given enough.
+    pub fn shed(&mut self, debtor: CallerId, least: usize, cx: &mut Cx) {
+        for (call, _) in self.queue.held_by(debtor).into_iter().filter(|held| held.1 > least) {
+            if cx.shared.budget().debtor() != Some(debtor) {
                 return;
-            };
-            match self.members.child_of(waiting.owner()) {
-                // An earlier call has bound its session to another child.
-                Some(bound) if bound != child => self.queue.push(Some(bound), waiting),
-                bound => self.start_call(child, bound.is_some(), waiting.call, cx),
+            } else if let Some(waiting) = self.queue.take_call(call) {
+                cx.send_answer(&waiting.call, Err(&cx.shared.budget().fault()));
             }
         }
     }
@@ -175,7 +201,9 @@ impl Scheduler {
         let Some(Parked { child, request, reply, .. }) = self.parked.take(round) else {
             return cx.send_answer(&retry, Err(&spent_state()));
         };
-        if let Some((mut call, reply, info)) = reply {
+        if let Some(Err(fault)) = reply {
+            cx.send_answer(&retry, Err(&fault.status(200)));
+        } else if let Some(Ok((mut call, reply, info, _))) = reply {
             call.take_over(retry);
             // A legacy child's reply can always be translated.
             let _ = forward_reply(&call, reply.message(), child, &info, &self.spec, cx);
@@ -190,10 +218,15 @@ impl Scheduler {
     }
 
     pub fn cancel(&mut self, call: CallId, cx: &mut Cx) {
-        if !self.children.iter_mut().any(|child| child.cancel(call, cx))
-            && self.queue.take(|waiting| waiting.call.id == call).is_empty()
-        {
-            self.children.iter_mut().for_each(|child| child.cancel_retry(call, cx));
+        if self.queue.take_call(call).is_none() {
+            self.children.find_call(|child, search| child.cancel(call, search, cx));
+        }
+    }
+
+    pub fn detach(&mut self, call: CallId) {
+        match self.queue.get_mut(call) {
+            Some(waiting) => waiting.detached = true,
+            None => self.children.find_call(|child, search| child.detach(call, search)),
         }
     }
 
@@ -203,42 +236,12 @@ impl Scheduler {
         child.map_or(Effect::Nothing, |child| child.read_line(line, clients, cx))
     }
 
-    /// Notes a session's call, and returns the child that it stays with.
-    fn join(
-        &mut self,
-        session: SessionId,
-        client: &ClientContext,
-        cx: &mut Cx,
-    ) -> Result<Option<ChildId>, Fault> {
-        if let Some(member) = self.members.touch(session, cx.now) {
-            return Ok(member.child());
-        }
-        if !self.is_shared() && self.claimed_children() >= self.max_sessions {
-            let idlest = self.idlest_session().ok_or_else(|| faults::no_free_child(&self.spec))?;
-            cx.send_to_frontend(idlest, ToFrontend::Evicted(idlest));
-            self.leave(idlest, cx);
-        }
-        self.members.add(session, client, cx.now);
-        Ok(None)
-    }
-
-    /// In session mode, the session with no stream and no call that has gone longest without one.
-    fn idlest_session(&self) -> Option<SessionId> {
-        let is_busy =
-            |child: &Child| child.calls() > 0 || self.queue.has_calls_for(Some(child.id()));
-        let idle = self.members.iter().filter(|&(session, member)| {
-            !member.streaming
-                && !member.child().and_then(|child| self.children.get(child)).is_some_and(is_busy)
-                && !self.queue.has_unbound_call_of(Owner::Session(session))
-        });
-        Some(idle.min_by_key(|&(session, member)| (member.last_call(), session))?.0)
-    }
-
     /// Makes a session that has no child stay with this one, which takes on its subscriptions.
     fn bind(&mut self, session: SessionId, child: ChildId, cx: &mut Cx) {
         if let Some(child) = self.children.get_mut(child)
-            && self.members.bind(session, child.id())
+            && let Some(lane) = self.members.bind(session, child.id())
         {
+            self.queue.bind(lane, child.id());
             child.watch_for(session, &self.members, cx);
         }
     }
@@ -251,15 +254,16 @@ impl Scheduler {
         }
     }
 
-    /// Adds to a session's subscriptions. False if it could not join the pool.
+    /// Adds to a session's subscriptions.
     pub fn watch(
         &mut self,
         session: SessionId,
         client: &ClientContext,
         uris: Vec<String>,
         cx: &mut Cx,
-    ) -> bool {
-        let Ok(bound) = self.join(session, client, cx) else { return false };
+    ) {
+        let bound = self.members.join(session, client, cx.now);
+        self.has_stranded_subscribers |= !uris.is_empty() && !self.children.has_shared_ready();
         if let Some(member) = self.members.get_mut(session) {
             member.uris.extend(uris);
         }
@@ -269,25 +273,22 @@ impl Scheduler {
         let watchers =
             self.children.iter_mut().filter(|c| Some(c.id()) == bound || client.is_modern());
         watchers.for_each(|child| child.watch_for(session, &self.members, cx));
-        true
     }
 
     /// Gives a ready child the subscriptions of the sessions that have lost their own child, and of
     /// the listeners.
     fn renew_watches(&mut self, id: ChildId, cx: &mut Cx) {
-        let Scheduler { children, members, .. } = self;
-        let Some(child) = children.get_mut(id) else { return };
+        let Some(child) = self.children.get_mut(id) else { return };
         if let Some(session) = child.session() {
-            return child.watch_for(session, members, cx);
+            return child.watch_for(session, &self.members, cx);
         }
-        let adrift =
-            members.iter().filter(|(_, each)| each.child().is_none() && !each.uris.is_empty());
-        for session in adrift.map(|(session, _)| session).collect::<Vec<_>>() {
-            members.bind(session, id);
-            child.watch_for(session, members, cx);
+        let listeners = self.members.iter().filter(|(_, member)| member.is_listener);
+        listeners.for_each(|(session, _)| child.watch_for(session, &self.members, cx));
+        let stranded = self.members.iter().filter(|(_, member)| member.is_stranded());
+        for session in stranded.map(|(session, _)| session).collect::<Vec<_>>() {
+            self.bind(session, id, cx);
         }
-        let listeners = members.iter().filter(|(_, member)| member.is_listener);
-        listeners.for_each(|(session, _)| child.watch_for(session, members, cx));
+        self.has_stranded_subscribers = false;
     }
 
     /// Answers the queued calls that waited only for this child's handshake. They need no room.
@@ -298,20 +299,63 @@ impl Scheduler {
         };
         let own = child.session().map(Owner::Session);
         let answered = self.queue.take(|waiting| {
-            is_about_server(waiting.call.method) && own.is_none_or(|own| own == waiting.owner())
+            is_about_server(waiting.call.method)
+                && own.is_none_or(|own| own == waiting.call.client.owner)
         });
         for Waiting { call, .. } in answered {
             cx.send_answer(&call, Ok(&describe_server(info, own.is_some(), &call)));
         }
     }
 
-    /// Stops a child, and fails its calls with `fault`. Those that only waited for it wait for another.
+    /// Stops a child, and fails its calls with `fault`. Those that only waited for it wait for
+    /// another, unless they need what it knew.
     fn fail_child(&mut self, id: ChildId, fault: &Fault, cx: &mut Cx) {
-        if let Some(child) = self.children.get_mut(id).filter(|child| !child.is_stopping()) {
-            child.stop(fault, cx);
-            self.queue.unbind(id);
-            self.members.unbind_all(id);
+        let Some(child) = self.children.get_mut(id).filter(|child| !child.is_stopping()) else {
+            return;
+        };
+        let uninformed = child.take_state().filter(|_| !child.is_awaited());
+        self.has_stranded_subscribers |= child.has_watches();
+        child.stop(fault, cx);
+        if let Some(session) = uninformed
+            && !self.refuse_queued(Some(session), &faults::lost_state(fault), cx)
+        {
+            self.tell_lost(session, fault, cx);
         }
+        let is_lost = |each: &Waiting| {
+            each.child == Some(id) && each.call.resume.is_some() && each.call.method.is_task()
+        };
+        for waiting in self.queue.take(is_lost) {
+            cx.send_answer(&waiting.call, Err(&faults::lost_task()));
+        }
+        self.queue.unbind(id);
+        self.members.unbind_all(id);
+    }
+
+    /// Has the session's next call to this server fail, so that it learns of its loss.
+    fn tell_lost(&self, session: SessionId, cause: &Fault, cx: &mut Cx) {
+        let fault = Box::new(faults::lost_state(cause));
+        cx.send_to_frontend(session, ToFrontend::ChildLost(session, self.endpoint, fault));
+    }
+
+    /// A reload has replaced the server, so each session's next call goes to a new child.
+    pub fn retire(&mut self, cx: &mut Cx) {
+        let cause = faults::of_server(&self.spec, Reason::Unavailable, "a reload replaced it");
+        for session in self.children.iter_mut().filter_map(Child::take_state).collect::<Vec<_>>() {
+            self.tell_lost(session, &cause, cx);
+        }
+    }
+
+    /// Takes a session's child for another, or with `None` all the children of a tenant.
+    pub fn evict(&mut self, session: Option<SessionId>, fault: &Fault, cx: &mut Cx) {
+        let Some(session) = session else {
+            let subscribers = self.members.iter().filter(|(_, member)| !member.uris.is_empty());
+            subscribers.for_each(|(session, _)| self.tell_lost(session, fault, cx));
+            return self.stop(fault, cx);
+        };
+        self.child_of(session).into_iter().for_each(|child| self.fail_child(child, fault, cx));
+        self.refuse_queued(Some(session), fault, cx);
+        cx.send_to_frontend(session, ToFrontend::Evicted(session));
+        self.leave(session, cx);
     }
 
     /// The same for a child that has crashed. A sibling takes over its sessions' subscriptions.
@@ -342,8 +386,9 @@ impl Scheduler {
             self.children.iter_mut().for_each(|child| child.forward_answer(owner, message, cx));
             return;
         };
-        if let Some(child) = self.child_of(session).and_then(|id| self.children.get_mut(id)) {
-            child.forward_notice(owner, method, message, cx);
+        let Some(member) = self.members.get(session) else { return };
+        if let Some(child) = member.child().and_then(|id| self.children.get_mut(id)) {
+            child.forward_notice((member.caller(), owner), method, message, cx);
         }
     }
 
@@ -365,14 +410,14 @@ impl Scheduler {
 
     /// The session has ended. Calls that a child has already are left to finish.
     pub fn leave(&mut self, session: SessionId, cx: &mut Cx) {
-        let uris = self.members.remove(session).map(|member| member.uris).unwrap_or_default();
-        self.children.iter_mut().for_each(|child| child.session_left(session, &uris, cx));
         if !self.is_shared() {
             let cause = "the session ended before its child was ready";
             let fault = faults::of_server(&self.spec, Reason::Unavailable, cause);
-            self.queue.refuse(Some(Owner::Session(session)), &fault, cx);
-            self.stop_orphans(cx);
+            self.refuse_queued(Some(session), &fault, cx);
         }
+        let Some(member) = self.members.remove(session) else { return };
+        self.children.iter_mut().for_each(|child| child.session_left(session, &member, cx));
+        self.stop_orphans(cx);
     }
 
     /// Stops every child, and forgets every session and parked call. Calls fail with `fault`.
@@ -380,7 +425,7 @@ impl Scheduler {
         for id in self.children.iter().map(Child::id).collect::<Vec<_>>() {
             self.fail_child(id, fault, cx);
         }
-        self.queue.refuse(None, fault, cx);
+        self.refuse_queued(None, fault, cx);
         (self.members, self.parked) = Default::default();
     }
 
@@ -388,7 +433,7 @@ impl Scheduler {
     pub fn expire(&mut self, cx: &mut Cx) {
         for waiting in self.queue.take(|waiting| cx.is_due(waiting.deadline)) {
             let is_silent = |child: &Child| child.handshake().is_some();
-            let awaits_handshake = match self.members.child_of(waiting.owner()) {
+            let awaits_handshake = match waiting.child {
                 Some(own) => self.children.get(own).is_some_and(is_silent),
                 None if !self.is_shared() || self.children.has_shared_ready() => false,
                 None => self.children.iter().any(is_silent),

@@ -6,20 +6,26 @@ use std::time::Instant;
 
 use super::activity::Activity;
 use super::child::{self, Child, Effect, EraHint, FailureKind, StartFailure, Verdict};
+use super::claims::{Claim, Usage};
 use super::restart::{Departure, RestartPolicy, is_stable, waiting_child};
 use super::scheduler::Scheduler;
+use super::tenants::LiveChildren;
+use crate::access::CallerId;
+use crate::config::{Mode, Server};
 use crate::mcp::{Fault, Reason, ServerInfo};
 use crate::observe::ServerReport;
 use crate::route::{
-    Backend, ChildId, Cx, Health, Id, ListSource, Owner, PoolCall, PoolKey, SessionId, TenantEnv,
-    ToPool, faults,
+    Backend, ChildId, Cx, Health, Id, Identity, ListSource, PoolCall, PoolKey, SessionId, ToPool,
+    faults,
 };
 
 pub struct Pool {
     backend: Arc<Backend>,
     key: PoolKey,
-    env: TenantEnv,
-    /// How many children it keeps in shared mode.
+    /// Who opened it, unless it is everybody's.
+    tenant: Option<Identity>,
+    live: LiveChildren,
+    /// How many children it keeps, unless it is in session mode.
     size: usize,
     scheduler: Scheduler,
     activity: Activity,
@@ -39,13 +45,14 @@ impl Pool {
     pub fn new(
         backend: Arc<Backend>,
         key: PoolKey,
-        env: TenantEnv,
-        size: usize,
-        now: Instant,
+        tenant: Option<Identity>,
+        live: LiveChildren,
+        (loop_id, now): (usize, Instant),
     ) -> Box<Pool> {
         let awake = !backend.spec.lazy && key.is_for_everybody();
         Box::new(Pool {
-            scheduler: Scheduler::new(backend.spec.clone(), !key.is_for_everybody()),
+            size: backend.pool_size(loop_id),
+            scheduler: Scheduler::new(&backend),
             activity: Activity::new(awake, now),
             restarts: RestartPolicy::new(backend.spec.mode, now),
             era: EraHint::Unknown,
@@ -55,9 +62,13 @@ impl Pool {
             spawned: Vec::new(),
             backend,
             key,
-            env,
-            size,
+            tenant,
+            live,
         })
+    }
+
+    pub fn backend(&self) -> &Arc<Backend> {
+        &self.backend
     }
 
     pub fn source(&self) -> ListSource {
@@ -68,11 +79,11 @@ impl Pool {
         self.restarts.restarts()
     }
 
-    pub fn is_awake(&self) -> bool {
+    fn is_awake(&self) -> bool {
         self.activity.is_awake()
     }
 
-    pub fn is_shared(&self) -> bool {
+    fn is_shared(&self) -> bool {
         self.backend.spec.mode.shares_children()
     }
 
@@ -83,23 +94,35 @@ impl Pool {
             && (self.activity.is_retired() || !self.key.is_for_everybody())
     }
 
-    /// Since when nothing has needed its children, if it is awake and that is so.
-    pub fn idle_since(&self) -> Option<Instant> {
-        let is_idle = self.is_awake() && !self.scheduler.is_in_use(!self.restarts.is_parked());
-        is_idle.then(|| self.activity.last_used())
+    fn is_in_use(&self) -> bool {
+        self.scheduler.is_in_use(!self.restarts.is_parked())
     }
 
-    /// For a tenant's pool, how much of `max-children` it holds.
-    pub fn claim(&self) -> usize {
-        match (self.is_awake() || self.scheduler.children().len() == 0, self.is_shared()) {
-            (false, _) => 0,
-            (true, true) => self.size,
-            (true, false) => self.scheduler.claimed_children().max(1),
+    pub fn last_used(&self) -> Instant {
+        self.activity.last_used()
+    }
+
+    /// Whether a call of this session's, or of none, needs no more of `max-children` than it has.
+    pub fn has_place_for(&self, session: Option<SessionId>) -> bool {
+        match self.is_shared() {
+            true => self.key.is_for_everybody() || self.is_awake(),
+            false => session.is_some_and(|id| self.scheduler.members().get(id).is_some()),
         }
     }
 
-    pub fn set_claimed_by_others(&mut self, claimed: usize) {
-        self.scheduler.set_max_sessions(self.backend.spec.max_children.saturating_sub(claimed));
+    /// Adds its claims to children under `max-children`.
+    pub fn add_claims(&self, to: &mut Vec<Claim>) {
+        if !self.is_shared() {
+            to.extend(self.scheduler.claims(self.key));
+        } else if let Some(tenant) = self.tenant.as_ref().filter(|_| self.is_awake()) {
+            let usage = match self.is_in_use() {
+                true if self.scheduler.has_calls() => Usage::Calling,
+                true => Usage::Listening,
+                false => Usage::Idle,
+            };
+            let (pool, caller, last_used) = (self.key, tenant.caller.id(), self.last_used());
+            to.push(Claim { pool, session: None, caller, usage, last_used });
+        }
     }
 
     pub fn take_spawned(&mut self) -> Option<ChildId> {
@@ -124,13 +147,14 @@ impl Pool {
         match message {
             ToPool::Call(call) => self.submit(call, cx),
             ToPool::Cancel(call) => self.scheduler.cancel(call, cx),
-            ToPool::Detach(_) => {}
+            ToPool::Detach(call) => self.scheduler.detach(call),
             ToPool::Forward(id, message) => self.scheduler.forward(id, message.message(), cx),
             ToPool::Update(id, level, streaming) => self.scheduler.update(id, level, streaming, cx),
             ToPool::Watch(session, client, uris) => {
                 self.activity.wake();
                 self.activity.touch(cx.now);
-                if self.scheduler.watch(session, &client, uris, cx) && !self.is_shared() {
+                self.scheduler.watch(session, &client, uris, cx);
+                if !self.is_shared() {
                     self.child_for(session, cx);
                 }
             }
@@ -175,7 +199,10 @@ impl Pool {
         if self.is_awake() && self.scheduler.queued() > 0 {
             self.start_queued(cx);
         }
-        if self.activity.is_retired() && !self.scheduler.has_calls() {
+        // In session mode a tenant's claims are its sessions', so without one it has none.
+        let is_deserted =
+            || self.tenant.is_some() && !self.is_shared() && self.scheduler.members().len() == 0;
+        if (self.activity.is_retired() || is_deserted()) && !self.scheduler.has_calls() {
             self.activity.sleep();
         }
         if self.is_awake() {
@@ -194,10 +221,8 @@ impl Pool {
 
     fn start_queued(&mut self, cx: &mut Cx) {
         if !self.is_shared() {
-            for waiting in self.scheduler.queue().take_unbound() {
-                let child = waiting.owner().session().and_then(|id| self.child_for(id, cx));
-                self.scheduler.queue().push(child, waiting);
-            }
+            let sessions = self.scheduler.queue().unbound_sessions();
+            sessions.into_iter().all(|session| self.child_for(session, cx).is_some());
         }
         self.scheduler.start_queued(cx);
     }
@@ -219,15 +244,24 @@ impl Pool {
 
     /// Starts a child, unless it is too soon or there are too many.
     fn spawn(&mut self, cx: &mut Cx) -> Option<ChildId> {
-        let is_full = self.scheduler.children().len() >= self.backend.spec.max_children;
-        if !self.restarts.may_start(cx) || (is_full && !self.is_shared()) {
+        if !self.restarts.may_start(cx) || self.live.count() >= self.backend.spec.max_children {
             return None;
         }
         let (id, source) = (cx.new_id(), self.source());
         self.scheduler.children_mut().add(Child::new(id, source, cx.now));
         self.spawned.push(id);
-        cx.out.spawn_child(id, &self.backend.spec, &self.env);
+        self.live.spawned();
+        let env = self.tenant.as_ref().and_then(|own| self.backend.tenant_env(&own.credentials));
+        cx.out.spawn_child(id, &self.spec_for_children(), &env);
         Some(id)
+    }
+
+    fn spec_for_children(&self) -> Arc<Server> {
+        let spec = &self.backend.spec;
+        match self.tenant.as_ref().filter(|_| spec.mode == Mode::Caller) {
+            Some(tenant) => Arc::new(spec.for_caller(&tenant.caller.path_segment())),
+            None => spec.clone(),
+        }
     }
 
     /// In session mode, the session's child: the one that it has, the spare, or a new one.
@@ -260,9 +294,9 @@ impl Pool {
                 self.scheduler.child_ready(id, cx);
             }
             Err(failure) if failure.kind == FailureKind::Client => {
-                let owner = child.session().map(Owner::Session);
+                let session = child.session();
                 let fault = self.fault(Reason::InvalidParams, failure.message);
-                self.scheduler.queue().refuse(owner, &fault, cx);
+                self.scheduler.refuse_queued(session, &fault, cx);
                 self.scheduler.stop_children(|child| child.id() == id, cx);
             }
             Err(failure) => {
@@ -275,7 +309,7 @@ impl Pool {
     }
 
     pub fn child_departed(&mut self, id: ChildId, how: &Departure, cx: &mut Cx) {
-        if self.idle_since().is_none() {
+        if !self.is_awake() || self.is_in_use() {
             self.activity.touch(cx.now);
         }
         let (name, cause) = (&self.backend.spec.name, how.cause(&self.backend.spec));
@@ -305,6 +339,7 @@ impl Pool {
         }
         if how.is_final() {
             self.scheduler.children_mut().remove(id);
+            self.live.reaped();
         }
     }
 
@@ -336,7 +371,7 @@ impl Pool {
             let reason = reason.unwrap_or(Reason::Unavailable);
             let fault = self.fault(reason, format_args!("cannot start: {message}"));
             let fault = fault.status(Reason::Unavailable.status());
-            self.scheduler.queue().refuse(session.map(Owner::Session), &fault, cx);
+            self.scheduler.refuse_queued(session, &fault, cx);
         }
     }
 
@@ -346,20 +381,39 @@ impl Pool {
         let Some(backend) = kept.filter(|kept| !Arc::ptr_eq(kept, &self.backend)) else { return };
         self.backend = backend.clone();
         self.scheduler.revise(backend, cx);
+        self.size = backend.pool_size(cx.loop_id());
         if self.key.is_for_everybody() {
-            self.size = backend.pool_size(cx.loop_id());
             self.activity.wake_unless_on_demand(&backend.spec);
         }
     }
 
     /// No new call can come for it, so it ends once those that it has are done.
-    pub fn retire(&mut self) {
+    pub fn retire(&mut self, cx: &mut Cx) {
+        self.scheduler.retire(cx);
         self.activity.retire();
     }
 
-    /// Ends an idle tenant's pool, to make room for another's.
-    pub fn evict(&mut self) {
-        self.activity.sleep();
+    /// Gives up one of its claims, to make room for another under `max-children`.
+    pub fn evict(&mut self, claim: &Claim, cx: &mut Cx) {
+        let Server { name, max_children: most, .. } = &*self.backend.spec;
+        let state = if claim.usage == Usage::Idle { "an idle" } else { "a busy" };
+        let whose = match (claim.session, &self.tenant) {
+            (None, Some(tenant)) => format!("pool of caller {:?}", tenant.caller.name()),
+            _ => "session".to_owned(),
+        };
+        log::warn!(
+            "server {name:?}: evicted {state} {whose}: all {most} children are in use (max-children)"
+        );
+        let fault = self
+            .fault(Reason::Overloaded, "the child was needed for another client (max-children)");
+        self.scheduler.evict(claim.session, &fault, cx);
+        if claim.session.is_none() {
+            self.activity.sleep();
+        }
+    }
+
+    pub fn shed(&mut self, debtor: CallerId, least: usize, cx: &mut Cx) {
+        self.scheduler.shed(debtor, least, cx);
     }
 
     /// Fails every call and stops every child, for good.

@@ -2,22 +2,25 @@
 //! Each is written once, under an id of ours, and its reply is found only by that id.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use crate::config::Server;
+use super::places::Places;
+use super::unawaited::{Kind, Unawaited};
+use crate::access::CallerId;
+use crate::config::{Config, Server};
 use crate::mcp::{Capabilities, Fault, Level, Method, Reason, ServerInfo, jsonrpc};
 use crate::route::bridge::{ChildCall, translate_request};
-use crate::route::{ChildId, Cx, Id, Map, Owner, PoolCall, RequestId, RoundId, SessionId, faults};
+use crate::route::pool::queue::{Holder, Lane};
+use crate::route::{CallId, ChildId, Cx, Id, Map, Owner, RequestId, RoundId, SessionId, faults};
 use crate::wire::{Field, Message, Splice};
-
-/// How long a child may go on with a call that nobody waits for, and ask about it.
-const ABANDONED: Duration = Duration::from_secs(30);
 
 pub struct InFlight {
     pub call: ChildCall,
     pub waiter: Waiter,
-    /// When it times out or, once abandoned, is forgotten.
+    /// When it times out.
     pub deadline: Instant,
+    /// Its place among all the requests that the child was sent.
+    pub sequence: u64,
 }
 
 /// Who waits for a request's reply.
@@ -26,8 +29,6 @@ pub enum Waiter {
     Frontend,
     /// Its modern client has gone to gather answers, and will retry.
     Parked(RoundId),
-    /// It was abandoned, or is our own. The child may still be at work on it.
-    Nobody,
 }
 
 pub struct Channel {
@@ -38,8 +39,12 @@ pub struct Channel {
     /// In session mode, the one session that the child serves.
     session: Option<SessionId>,
     requests: Map<RequestId, InFlight>,
-    /// How many of those somebody waits for. `max-in-flight` bounds this.
-    load: usize,
+    places: Places,
+    unawaited: Unawaited,
+    /// How many requests it has been sent.
+    sent: u64,
+    /// So much waits for the child to read it that it gets no more calls.
+    behind: bool,
     /// The last log level that the child was told.
     level: Option<Level>,
     /// The child has had a legacy task, whose progress outlives its call.
@@ -49,11 +54,24 @@ pub struct Channel {
 
 impl Channel {
     pub fn new(id: ChildId, spec: Arc<Server>) -> Channel {
-        let (info, session, requests, load, level, has_tasks, scratch) = Default::default();
-        Channel { id, spec, info, session, requests, load, level, has_tasks, scratch }
+        Channel {
+            id,
+            info: None,
+            session: None,
+            requests: Map::default(),
+            places: Places::new(&spec),
+            unawaited: Unawaited::default(),
+            sent: 0,
+            behind: false,
+            level: None,
+            has_tasks: false,
+            scratch: Vec::new(),
+            spec,
+        }
     }
 
     pub fn revise(&mut self, spec: Arc<Server>) {
+        self.places.resize(spec.max_in_flight, || lanes(&self.requests));
         self.spec = spec;
     }
 
@@ -74,7 +92,27 @@ impl Channel {
     }
 
     pub fn load(&self) -> usize {
-        self.load
+        self.places.taken()
+    }
+
+    pub fn has_room(&self, who: Holder, config: &Config) -> bool {
+        self.info.is_some() && !self.behind && self.places.admits(who, config)
+    }
+
+    pub fn caught_up(&mut self) {
+        self.behind = false;
+    }
+
+    pub fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    pub fn unawaited(&self) -> &Unawaited {
+        &self.unawaited
+    }
+
+    pub fn unawaited_mut(&mut self) -> &mut Unawaited {
+        &mut self.unawaited
     }
 
     pub fn level(&self) -> Option<Level> {
@@ -83,10 +121,6 @@ impl Channel {
 
     pub fn is_modern(&self) -> bool {
         self.info().is_some_and(|info| info.revision.is_modern())
-    }
-
-    pub fn has_abandoned(&self) -> bool {
-        self.requests.len() > self.load
     }
 
     pub fn fault(&self, reason: Reason, cause: impl std::fmt::Display) -> Fault {
@@ -98,8 +132,18 @@ impl Channel {
     }
 
     /// The requests whose replies the frontend waits for.
-    pub fn live(&self) -> impl Iterator<Item = (RequestId, &ChildCall)> {
-        self.iter().filter(|(_, r)| r.waiter == Waiter::Frontend).map(|(id, r)| (id, &r.call))
+    pub fn live(&self) -> impl Iterator<Item = (RequestId, &InFlight)> {
+        self.iter().filter(|(_, request)| request.waiter == Waiter::Frontend)
+    }
+
+    /// The request for a call that the frontend waits for. A retry has another id than its call, and
+    /// is found only with `search`.
+    pub fn find(&self, call: CallId, search: bool) -> Option<RequestId> {
+        let is_it = |found: &InFlight| found.waiter == Waiter::Frontend && found.call.id == call;
+        match search {
+            true => self.iter().find(|(_, request)| is_it(request)).map(|(id, _)| id),
+            false => Some(call.first_request()).filter(|&id| self.get(id).is_some_and(is_it)),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (RequestId, &InFlight)> {
@@ -116,7 +160,8 @@ impl Channel {
 
     /// Fails every call that the frontend waits for.
     pub fn close(&mut self, fault: &Fault, cx: &mut Cx) {
-        (self.info, self.load) = (None, 0);
+        (self.info, self.places) = (None, Places::new(&self.spec));
+        self.unawaited = Unawaited::default();
         for (_, request) in self.requests.drain().filter(|(_, r)| r.waiter == Waiter::Frontend) {
             request.call.fail(fault, cx);
         }
@@ -131,20 +176,33 @@ impl Channel {
         let (mut digits, mut frame) = (itoa::Buffer::new(), Splice::new(request.bytes));
         let digits = digits.format(id.number()).as_bytes();
         translate_request(&mut frame, request, &call, digits, modern, is_task, &mut self.scratch);
-        cx.out.write_to_child(self.id, &frame, call.client.caller);
-        let deadline = cx.after(self.spec.timeout);
-        self.requests.insert(id, InFlight { call, waiter: Waiter::Frontend, deadline });
-        self.load += 1;
+        self.behind = cx.out.write_to_child(self.id, &frame, call.client.caller);
+        self.sent += 1;
+        let (lane, deadline) = (Lane::of(&call.client), cx.after(self.spec.timeout));
+        let request = InFlight { call, waiter: Waiter::Frontend, deadline, sequence: self.sent };
+        self.requests.insert(id, request);
+        self.places.take(lane, || lanes(&self.requests));
     }
 
-    /// Writes a request of our own. Nobody waits for it, but the child may ask or log about it, so
-    /// it counts as another owner's call until it is answered.
-    pub fn write_own(&mut self, method: Method, params: &[u8], cx: &mut Cx) {
-        let Some(call) = PoolCall::internal(cx.new_id(), method, params) else { return };
-        let ((call, request), deadline) = (ChildCall::new(call, false), cx.after(ABANDONED));
-        cx.write_to_child(self.id, request.message().bytes);
-        self.requests
-            .insert(call.id.first_request(), InFlight { call, waiter: Waiter::Nobody, deadline });
+    /// Writes a request of our own, made for `caller`. Nobody waits for it.
+    pub fn write_own(&mut self, method: Method, params: &[u8], caller: CallerId, cx: &mut Cx) {
+        let id = cx.new_id();
+        cx.write_for(caller, self.id, &jsonrpc::request(id, method, params));
+        self.sent += 1;
+        let kind = if method == Method::SetLevel { Kind::LogLevel } else { Kind::Subscription };
+        self.note_unawaited(id, self.sent, caller, kind, cx);
+    }
+
+    /// All that a session's own child says is that session's, so nothing need be kept there.
+    fn note_unawaited(&mut self, id: RequestId, nth: u64, of: CallerId, kind: Kind, cx: &mut Cx) {
+        if self.session.is_none() {
+            self.unawaited.add(id, nth, of, kind, cx);
+        }
+    }
+
+    /// Answers a request from the child with an error of ours.
+    pub fn refuse(&self, request: Message, fault: &Fault, cx: &mut Cx) {
+        cx.write_to_child(self.id, &fault.render(Some(jsonrpc::id_of(request))));
     }
 
     /// Has a legacy child log at `wanted`. A shared child is told once to log everything, and we
@@ -154,25 +212,27 @@ impl Channel {
         let logs = |info: &Arc<ServerInfo>| !info.revision.is_modern() && info.has(&["logging"]);
         if self.level != Some(level) && self.info().is_some_and(logs) {
             self.level = Some(level);
-            self.write_own(Method::SetLevel, format!(r#"{{"level":"{level}"}}"#).as_bytes(), cx);
+            let params = format!(r#"{{"level":"{level}"}}"#);
+            self.write_own(Method::SetLevel, params.as_bytes(), CallerId::NOBODY, cx);
         }
     }
 
     pub fn take(&mut self, id: RequestId) -> Option<InFlight> {
         let request = self.requests.remove(&id)?;
-        self.load -= usize::from(request.waiter != Waiter::Nobody);
+        self.places.release(Lane::of(&request.call.client));
         Some(request)
     }
 
-    /// Tells the child to stop work on a request, and returns its owner. The request stays here,
-    /// since a question or a log message may still come of it.
+    /// Tells the child to stop work on a request, and returns its owner.
     pub fn abandon(&mut self, id: RequestId, why: Reason, cx: &mut Cx) -> Option<Owner> {
-        let request = self.requests.get_mut(&id).filter(|each| each.waiter != Waiter::Nobody)?;
-        (request.waiter, request.deadline) = (Waiter::Nobody, cx.after(ABANDONED));
-        request.call.request = None;
-        self.load -= 1;
-        cx.write_to_child(self.id, &jsonrpc::cancelled(id, why));
-        Some(request.call.owner())
+        let InFlight { call, sequence, .. } = self.take(id)?;
+        self.note_unawaited(id, sequence, call.client.caller, Kind::Abandoned(call.owner()), cx);
+        cx.write_for(call.client.caller, self.id, &jsonrpc::cancelled(id, why));
+        Some(call.owner())
+    }
+
+    pub fn detach(&mut self, id: RequestId) {
+        self.requests.entry(id).and_modify(|request| request.call.detached = true);
     }
 
     pub fn park(&mut self, id: RequestId, round: RoundId) {
@@ -194,29 +254,35 @@ impl Channel {
     /// not silent.
     pub fn extend_deadlines(&mut self, owner: Owner, now: Instant) {
         let live = self.requests.values_mut().filter(|each| each.waiter == Waiter::Frontend);
-        for request in live.filter(|each| each.call.owner() == owner) {
+        for request in live.filter(|each| each.call.owner() == owner && !each.call.detached) {
             request.deadline = now + self.spec.timeout;
         }
     }
 
-    /// Forgets the abandoned requests whose time is up, and returns the others that have timed out.
+    /// Returns the requests that have timed out.
     pub fn expire(&mut self, cx: &mut Cx) -> Vec<RequestId> {
-        self.requests.retain(|_, each| each.waiter != Waiter::Nobody || !cx.is_due(each.deadline));
-        let live = self.iter().filter(|(_, request)| request.waiter == Waiter::Frontend);
-        live.filter(|(_, request)| cx.is_due(request.deadline)).map(|(id, _)| id).collect()
+        self.unawaited.expire(self.spec.timeout, cx);
+        self.live().filter(|(_, request)| cx.is_due(request.deadline)).map(|(id, _)| id).collect()
     }
 
-    /// Passes on a progress notification under the client's own token, and restarts the timeout.
+    /// Passes on a progress notification under the client's own token. It restarts the timeout,
+    /// unless the client has left.
     pub fn forward_progress(&mut self, message: Message, cx: &mut Cx) {
         let Some(ours) = message.get(Field::Token) else { return };
         match ours.as_u64().and_then(|id| self.requests.get_mut(&Id::from_number(id))) {
-            Some(InFlight { call, waiter: Waiter::Frontend, deadline }) => {
+            Some(InFlight { call, waiter: Waiter::Frontend, deadline, .. }) => {
                 let Some(token) = &call.progress_token else { return };
                 call.send_event(message.with(Field::Token, token), cx);
-                *deadline = cx.now + self.spec.timeout;
+                if !call.detached {
+                    *deadline = cx.now + self.spec.timeout;
+                }
             }
             None if self.has_tasks => cx.send_event(None, self.session, message.bytes.to_vec()),
             _ => {}
         }
     }
+}
+
+fn lanes(requests: &Map<RequestId, InFlight>) -> impl Iterator<Item = Lane> {
+    requests.values().map(|request| Lane::of(&request.call.client))
 }

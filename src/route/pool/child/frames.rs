@@ -6,12 +6,15 @@ use crate::mcp::{Fault, Method, Reason, jsonrpc};
 use crate::route::{Cx, Id, RequestId, faults};
 use crate::wire::{self, Field, Fields, Message, Raw, ScanError};
 
+/// A longer array is skipped. We send no batch, so a child has no reason to write a long one.
+const MAX_BATCH: usize = 1024;
+
 pub enum Frame<'a> {
     /// The id is `None` if it cannot be one of ours.
     Reply(Option<RequestId>, Message<'a>),
     Request(Method, Message<'a>),
     Notification(Method, Message<'a>),
-    /// An array of objects, each of which is read as a line by itself.
+    /// An array of messages, each of which is read as a line by itself.
     Batch(Raw<'a>),
     /// Not valid JSON, but certainly meant as the reply to this request.
     BadReply(RequestId, ScanError, &'a [u8]),
@@ -52,7 +55,11 @@ pub fn classify<'a>(line: &'a mut [u8], fields: &'a mut Fields) -> Frame<'a> {
         };
     }
     if fields.batch {
-        let is_batch = Raw(bytes).elements().all(Raw::is_object);
+        let is_message = |each: Raw| ["id", "method"].iter().any(|key| each.get(key).is_some());
+        let mut messages = Raw(bytes).elements();
+        let is_batch =
+            messages.by_ref().take(MAX_BATCH).all(is_message) && messages.next().is_none();
+        drop(messages);
         return if is_batch { Frame::Batch(Raw(bytes)) } else { Frame::Noise(bytes) };
     }
     of_message(Message { bytes, fields })

@@ -55,11 +55,7 @@ pub fn answer(
 }
 
 /// Refuses a call that must not be written to this child.
-pub fn check(call: &PoolCall, channel: &Channel, cx: &Cx) -> Result<(), Fault> {
-    // Abandoned calls take no room, so `max-in-flight` does not bound what they leave unread.
-    if channel.has_abandoned() && cx.out.is_child_behind(channel.id()) {
-        return Err(channel.fault(Reason::Overloaded, "the child is not reading its input"));
-    }
+pub fn check(call: &PoolCall, channel: &Channel) -> Result<(), Fault> {
     // To a modern client we are the server, and a legacy child would ignore the member.
     let answers = call.request.message().get(Field::InputResponses);
     let is_bad = |all: Raw| !all.is_object() || all.members().any(|(_, each)| !each.is_object());

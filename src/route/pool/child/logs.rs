@@ -1,6 +1,7 @@
 //! A child's log messages, and its other notifications that do not say which call caused them. One
 //! goes to a client only if no other client could have caused it.
 
+use super::candidates::sole_owner;
 use super::channel::Channel;
 use crate::mcp::jsonrpc::{excerpt, param};
 use crate::mcp::{Level, Method};
@@ -11,10 +12,10 @@ use crate::wire::Message;
 pub fn forward(method: Method, notice: Message, channel: &Channel, members: &Members, cx: &mut Cx) {
     let level = param(notice, "level").and_then(|level| Level::parse(&level.unquoted()?));
     let level = level.unwrap_or(Level::Info);
-    let newest = channel.live().max_by_key(|&(id, _)| id).map(|(_, call)| call);
-    let call = newest.filter(|call| !call.internal);
-    let owner = channel.session().map(Owner::Session).or_else(|| call.and(sole_owner(channel)));
-    let Some(owner) = owner else {
+    let owner = channel.session().map(Owner::Session).or_else(|| sole_owner(channel));
+    let newest = owner.and_then(|_| channel.live().max_by_key(|(_, request)| request.sequence));
+    let call = newest.map(|(_, request)| &request.call).filter(|call| !call.internal);
+    let Some(owner) = owner.filter(|_| call.is_some() || channel.session().is_some()) else {
         if let Some(data) = param(notice, "data").filter(|_| method == Method::Log) {
             let data = data.text().map_or_else(|| excerpt(data.0), |text| excerpt(text.as_bytes()));
             let ours = if level == Level::Debug { log::Level::Debug } else { log::Level::Info };
@@ -32,13 +33,4 @@ pub fn forward(method: Method, notice: Message, channel: &Channel, members: &Mem
     if method != Method::Log || wanted.is_some_and(|wanted| level >= wanted) {
         cx.send_event(call.map(|call| call.id), owner.session(), notice.bytes.to_vec());
     }
-}
-
-/// The owner of all the requests that the child has not answered, if they have only one.
-fn sole_owner(channel: &Channel) -> Option<Owner> {
-    let calls = channel.iter().map(|(_, request)| &request.call);
-    // Our `logging/setLevel` goes just ahead of a call, and holds nothing of any client's.
-    let mut calls = calls.filter(|call| !(call.internal && call.method == Method::SetLevel));
-    let first = calls.next()?.owner();
-    calls.all(|call| call.owner() == first).then_some(first)
 }

@@ -1,16 +1,18 @@
 //! One child, as its pool speaks to it. [`Child`] gives each frame and each call to the part that
 //! it concerns: the handshake, the requests in flight, the questions or the watches.
 
+mod candidates;
 mod channel;
 mod frames;
 mod handshake;
 mod local;
 mod logs;
+mod places;
 mod question;
 mod questions;
+mod unawaited;
 mod watches;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,15 +26,19 @@ pub use questions::Clients;
 use questions::Questions;
 use watches::Watches;
 
-use super::members::Members;
+use super::members::{Member, Members};
+use super::queue::Holder;
+use crate::access::CallerId;
+use crate::config::Config;
 use crate::mcp::{Fault, Level, Method, Reason, ServerInfo, jsonrpc};
 use crate::observe::{ChildReport, ChildState};
 use crate::route::bridge::{
     ChildCall, InputRounds, ParkedCalls, Retry, Untranslated, forward_reply,
 };
+use crate::route::lists::ListKind;
 use crate::route::{
-    Backend, CallId, Change, ChildId, Cx, Id, ListSource, Owner, PoolCall, Profile, RequestId,
-    SessionId, Stop, faults,
+    Backend, CallId, Change, ChildId, Cx, Id, ListSource, Outcome, Owner, PoolCall, Profile,
+    RequestId, SessionId, Stop, faults,
 };
 use crate::wire::{Field, Fields, Message, Raw};
 
@@ -52,6 +58,8 @@ pub struct Child {
     profile: Option<Arc<Profile>>,
     /// In session mode, its session has ended.
     orphaned: bool,
+    /// In session mode, it has had a call that may have left something in it.
+    has_state: bool,
 }
 
 enum Stage {
@@ -88,6 +96,7 @@ impl Child {
             source,
             profile: None,
             orphaned: false,
+            has_state: false,
         }
     }
 
@@ -127,8 +136,23 @@ impl Child {
         self.load() + self.input_rounds.len()
     }
 
-    pub fn has_room(&self) -> bool {
-        self.info().is_some() && self.load() < self.channel.spec().max_in_flight
+    pub fn has_room(&self, who: Holder, config: &Config) -> bool {
+        self.channel.has_room(who, config)
+    }
+
+    pub fn caught_up(&mut self) {
+        self.channel.caught_up();
+    }
+
+    /// Whether a client would hear of its end, by a call that fails.
+    pub fn is_awaited(&self) -> bool {
+        let mut calls = self.channel.live().map(|(_, request)| &request.call);
+        self.input_rounds.len() > 0 || calls.any(|call| !call.internal && !call.detached)
+    }
+
+    /// The session that will miss this child's state, the first time that this is asked.
+    pub fn take_state(&mut self) -> Option<SessionId> {
+        self.session().filter(|_| std::mem::take(&mut self.has_state) && !self.orphaned)
     }
 
     pub fn has_watches(&self) -> bool {
@@ -205,7 +229,7 @@ impl Child {
         let Child { channel, watches, .. } = self;
         if let Some(answer) = local::answer(&call, channel, watches, members, cx) {
             return cx.send_answer(&call, answer.as_deref());
-        } else if let Err(fault) = local::check(&call, channel, cx) {
+        } else if let Err(fault) = local::check(&call, channel) {
             return cx.send_answer(&call, Err(&fault));
         }
         if let Some(level) = call.client.level {
@@ -215,7 +239,15 @@ impl Child {
             true => call.method.may_ask(),
             false => call.method == Method::Subscribe,
         };
-        let (call, request) = ChildCall::new(call, keep_request);
+        let (mut call, request) = ChildCall::new(call);
+        if keep_request && let Err(fault) = call.keep(request.message(), cx) {
+            return cx.send_reply(
+                call.id,
+                fault.render(Some(&call.client_id)),
+                Outcome::of(&fault),
+            );
+        }
+        self.has_state |= channel.session().is_some() && ListKind::listed_by(call.method).is_none();
         channel.write_call(call.id.first_request(), call, request.message(), cx);
     }
 
@@ -233,7 +265,6 @@ impl Child {
                 return last.unwrap_or_default();
             }
             Frame::BadReply(id, error, _) if channel.get(id).is_some() => {
-                questions.exclude(id, channel, to, cx);
                 let fault =
                     channel.fault(Reason::BadReply, format!("the reply is not valid: {error}"));
                 log::warn!("{}", fault.message);
@@ -252,9 +283,7 @@ impl Child {
         log::warn!("{}", fault.message);
         match outline.map(frames::of_message) {
             Some(Frame::Reply(Some(id), _)) => self.fail_request(id, &fault, cx),
-            Some(Frame::Request(_, request)) => {
-                cx.write_to_child(self.id(), &fault.render(Some(jsonrpc::id_of(request))));
-            }
+            Some(Frame::Request(_, request)) => self.channel.refuse(request, &fault, cx),
             _ => {}
         }
     }
@@ -265,30 +294,36 @@ impl Child {
             let verdict = handshake.on_reply(id, reply, channel, cx);
             return verdict.map(Box::new).map_or(Effect::Nothing, Effect::HandshakeEnded);
         }
+        let Some(InFlight { call, waiter, deadline, sequence }) = channel.take(id) else {
+            match channel.unawaited_mut().answered(id) {
+                Some(Some(sequence)) => questions.exclude((sequence, None), channel, to, cx),
+                Some(None) => {}
+                None if watches.listen_ended(id, reply.span(Field::Error).is_none(), cx) => {}
+                None => frames::log_stray_reply(channel.spec(), reply),
+            }
+            return Effect::Nothing;
+        };
         // With one call fewer, a question that several could have caused may now have one owner.
-        questions.exclude(id, channel, to, cx);
-        match (channel.take(id), channel.info()) {
-            (Some(InFlight { call, waiter: Waiter::Frontend, deadline }), Some(info)) => {
-                if call.method == Method::Subscribe {
-                    watches.on_reply(&call, reply, to.members);
-                }
-                let (id, spec) = (channel.id(), channel.spec());
-                if let Err(Untranslated(result)) = forward_reply(&call, reply, id, info, spec, cx) {
-                    let can_answer = to.members.can_answer(call.owner());
-                    self.input_rounds.begin(call, result, can_answer, cx);
-                }
-                return Effect::Replied { slow: cx.now + spec.timeout > deadline + SLOW_CALL };
-            }
-            (Some(InFlight { call, waiter: Waiter::Parked(round), .. }), Some(info)) => {
-                // The child has stopped waiting for answers, and a modern client holds no question.
-                questions.take(|question| question.owner() == Some(call.owner()));
-                to.parked.keep_reply(round, (call, reply.to_owned_message(), info.clone()));
-            }
-            (Some(_), _) | (_, None) => {}
-            _ if watches.listen_ended(id, reply.span(Field::Error).is_none(), cx) => {}
-            _ => frames::log_stray_reply(channel.spec(), reply),
+        questions.exclude((sequence, Some(call.owner())), channel, to, cx);
+        if reply.get(Field::ResultType).is_some_and(|kind| kind.is("task")) {
+            channel.unawaited_mut().add_task(call.client.caller, cx);
         }
-        Effect::Nothing
+        let (Some(info), spec) = (channel.info(), channel.spec()) else { return Effect::Nothing };
+        if let Waiter::Parked(round) = waiter {
+            // The child has stopped waiting for answers, and a modern client holds no question.
+            questions.take(|question| question.owner() == Some(call.owner()));
+            to.parked.keep_reply(round, call, reply, info, cx);
+            return Effect::Nothing;
+        }
+        if call.method == Method::Subscribe {
+            watches.on_reply(&call, reply, to.members);
+        }
+        if let Err(Untranslated(result)) = forward_reply(&call, reply, channel.id(), info, spec, cx)
+        {
+            let can_answer = to.members.can_answer(call.owner());
+            self.input_rounds.begin(call, result, can_answer, cx);
+        }
+        Effect::Replied { slow: cx.now + spec.timeout > deadline + SLOW_CALL }
     }
 
     fn on_notification(&mut self, method: Method, message: Message, to: &Clients, cx: &mut Cx) {
@@ -310,37 +345,33 @@ impl Child {
 
     /// Ends one request whose reply cannot be used.
     pub fn fail_request(&mut self, id: RequestId, fault: &Fault, cx: &mut Cx) {
-        if let Some(InFlight { call, waiter: Waiter::Frontend, .. }) = self.channel.take(id) {
-            call.fail(fault, cx);
+        match self.channel.take(id) {
+            Some(InFlight { call, waiter: Waiter::Frontend, .. }) => call.fail(fault, cx),
+            Some(_) => {}
+            None => drop(self.channel.unawaited_mut().answered(id)),
         }
     }
 
-    /// Gives up a call that the frontend has ended. False if it is not here under its first id.
-    pub fn cancel(&mut self, call: CallId, cx: &mut Cx) -> bool {
-        let is_live = |found: &InFlight| found.waiter == Waiter::Frontend && found.call.id == call;
-        let found = self.channel.get(call.first_request()).is_some_and(is_live);
-        if found {
-            self.abandon(call.first_request(), Reason::Cancelled, cx);
-        }
-        found || self.input_rounds.cancel(call, cx)
+    /// Gives up a call that the frontend has ended. False if [`Channel::find`] does not find it.
+    pub fn cancel(&mut self, call: CallId, search: bool, cx: &mut Cx) -> bool {
+        let found = self.channel.find(call, search);
+        found.inspect(|&id| self.abandon(id, Reason::Cancelled, cx));
+        found.is_some() || self.input_rounds.cancel(call, cx)
     }
 
-    /// Searches for a retry, which the child knows by another id than the frontend's, and gives it up.
-    pub fn cancel_retry(&mut self, call: CallId, cx: &mut Cx) {
-        let found = self.channel.live().find(|(_, live)| live.id == call);
-        if let Some((id, _)) = found {
-            self.abandon(id, Reason::Cancelled, cx);
-        }
+    /// Nobody will read the call's reply. False if [`Channel::find`] does not find it.
+    pub fn detach(&mut self, call: CallId, search: bool) -> bool {
+        let found = self.channel.find(call, search).inspect(|&id| self.channel.detach(id));
+        found.is_some() || self.input_rounds.detach(call)
     }
 
     /// Tells the child to stop work on a request. If that was its owner's last on a shared child,
     /// the owner's questions are refused too.
     pub fn abandon(&mut self, id: RequestId, why: Reason, cx: &mut Cx) {
         let Some(owner) = self.channel.abandon(id, why, cx) else { return };
-        let is_live = |each: &InFlight| each.waiter != Waiter::Nobody && each.call.owner() == owner;
         if self.session().is_none()
             && self.questions.of(owner).next().is_some()
-            && !self.channel.iter().any(|(_, each)| is_live(each))
+            && !self.channel.iter().any(|(_, each)| each.call.owner() == owner)
         {
             self.questions.refuse_for(owner, &self.channel, cx);
         }
@@ -375,7 +406,13 @@ impl Child {
     }
 
     /// Passes on a session's notification, if it can concern no other session.
-    pub fn forward_notice(&mut self, owner: Owner, method: Method, message: Message, cx: &mut Cx) {
+    pub fn forward_notice(
+        &mut self,
+        (caller, owner): (CallerId, Owner),
+        method: Method,
+        message: Message,
+        cx: &mut Cx,
+    ) {
         let token = message.get(Field::Token);
         let has_token =
             |request: Message| token.is_some() && request.get(Field::ProgressToken) == token;
@@ -385,7 +422,7 @@ impl Child {
             method => method == Method::Other,
         };
         if passes && self.info().is_some() && !cx.out.is_child_behind(self.id()) {
-            cx.write_to_child(self.id(), message.bytes);
+            cx.write_for(caller, self.id(), message.bytes);
         }
     }
 
@@ -395,9 +432,9 @@ impl Child {
 
     /// If it is ready, has it watch all that the session subscribes to.
     pub fn watch_for(&mut self, session: SessionId, members: &Members, cx: &mut Cx) {
-        let member = members.get(session).filter(|_| self.info().is_some());
-        for uri in member.into_iter().flat_map(|member| &member.uris) {
-            self.watches.add(session, uri, &mut self.channel, cx);
+        let Some(member) = members.get(session).filter(|_| self.info().is_some()) else { return };
+        for uri in &member.uris {
+            self.watches.add((member.caller(), session), uri, &mut self.channel, cx);
         }
     }
 
@@ -411,10 +448,12 @@ impl Child {
         }
     }
 
-    /// A session that subscribed to `uris` has ended. Its calls are left to finish.
-    pub fn session_left(&mut self, session: SessionId, uris: &BTreeSet<String>, cx: &mut Cx) {
+    /// A session has ended. Its calls are left to finish.
+    pub fn session_left(&mut self, session: SessionId, member: &Member, cx: &mut Cx) {
         self.orphaned |= self.session() == Some(session);
-        uris.iter().for_each(|uri| self.watches.session_left(session, uri, &mut self.channel, cx));
+        for uri in &member.uris {
+            self.watches.session_left((member.caller(), session), uri, &mut self.channel, cx);
+        }
         // Nobody is left to be told that these are withdrawn.
         for question in self.questions.take(|asked| asked.owner() == Some(Owner::Session(session)))
         {
@@ -453,7 +492,7 @@ impl Child {
 
     #[cfg(test)]
     pub fn tables(&self) -> [(&'static str, usize); 3] {
-        let calls = ("child calls", self.channel.iter().count() + self.calls());
+        let calls = ("child calls", self.channel.unawaited().len() + self.calls());
         [calls, ("questions", self.questions.len()), ("watches", self.watches.len())]
     }
 }

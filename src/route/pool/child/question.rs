@@ -1,21 +1,26 @@
 //! One request from a legacy child to its client, and whose it is. The request does not say which
 //! call caused it, and we never guess: it has an owner only once no other is possible.
 
+use super::candidates::Candidates;
 use super::channel::{Channel, Waiter};
+use crate::access::CallerId;
 use crate::mcp::jsonrpc::{self, id_of};
 use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, lower};
 use crate::route::pool::members::Members;
-use crate::route::{CallId, Cx, Id, Owner, QuestionId, RequestId};
+use crate::route::{CallId, Charge, Cx, Id, Owner, QuestionId, RequestId};
 use crate::wire::{Field, Message, OwnedMessage, Raw};
+
+/// An answer longer than this is not added to what a child has yet to read.
+const LONG_ANSWER: usize = 16 * 1024;
 
 pub struct Question {
     /// The id that the client sees.
     id: QuestionId,
     method: Method,
     request: OwnedMessage,
-    /// The requests that the child had not answered when it asked, each with its owner. Only the
-    /// child's reply removes one.
-    candidates: Vec<(RequestId, Owner)>,
+    /// They are all one caller's, who is charged for it.
+    candidates: Candidates,
+    charge: Charge,
     /// Set once it is delivered, or held for a parked call's retry.
     owner: Option<Owner>,
     /// The call on whose stream it went.
@@ -34,16 +39,24 @@ pub fn client_gone() -> Fault {
     Fault::new(Reason::Unavailable, "the client has gone")
 }
 
-pub fn unknown_owner(why: &str) -> Fault {
-    let advice = "run standpipe with --max-in-flight 1 or --mode session";
-    Fault::new(Reason::UnknownOwner, format!("this request has no certain owner: {why}; {advice}"))
+/// `remedy` is the flags with which it would have had one.
+pub fn unknown_owner(why: &str, remedy: &str) -> Fault {
+    let cause = format!("this request has no certain owner: {why}; run standpipe with {remedy}");
+    Fault::new(Reason::UnknownOwner, cause)
 }
 
 impl Question {
-    pub fn new(method: Method, request: Message, channel: &Channel, cx: &mut Cx) -> Question {
-        let candidates = channel.iter().map(|(id, each)| (id, each.call.owner())).collect();
-        let request = request.to_owned_message();
-        Question { id: cx.new_id(), method, request, candidates, owner: None, via: None }
+    pub fn new(
+        method: Method,
+        request: Message,
+        caller: CallerId,
+        channel: &Channel,
+        cx: &mut Cx,
+    ) -> Result<Question, Fault> {
+        let candidates = Candidates::new(channel);
+        let charge = cx.charge(caller, request.bytes.len() + candidates.size())?;
+        let (id, request) = (cx.new_id(), request.to_owned_message());
+        Ok(Question { id, method, request, candidates, charge, owner: None, via: None })
     }
 
     pub fn id(&self) -> QuestionId {
@@ -58,15 +71,17 @@ impl Question {
         self.request.message()
     }
 
+    pub fn caller(&self) -> CallerId {
+        self.charge.caller()
+    }
+
     pub fn owner(&self) -> Option<Owner> {
         self.owner
     }
 
-    /// The child has answered this request, so it did not cause the question. False if it was not
-    /// a candidate.
-    pub fn exclude(&mut self, answered: RequestId) -> bool {
-        let at = self.candidates.iter().position(|&(candidate, _)| candidate == answered);
-        at.map(|at| self.candidates.swap_remove(at)).is_some()
+    /// Passed on to [`Candidates::exclude`], unless it has its owner.
+    pub fn exclude(&mut self, sequence: u64, owner: Option<Owner>) -> bool {
+        self.owner.is_none() && self.candidates.exclude(sequence, owner)
     }
 
     /// Finds who must answer. `None` while more than one owner is possible. An `Err` is the
@@ -77,12 +92,12 @@ impl Question {
         members: &Members,
     ) -> Result<Option<Recipient>, Fault> {
         let session = channel.session();
-        if session.is_none() && self.candidates.windows(2).any(|pair| pair[0].1 != pair[1].1) {
+        if session.is_none() && self.candidates.are_several() {
             return Ok(None);
         }
-        let candidates = self.candidates.iter().filter_map(|&(id, _)| Some((id, channel.get(id)?)));
-        let live = candidates.filter(|(_, request)| request.waiter != Waiter::Nobody);
-        let (request, call) = live.max_by_key(|&(id, _)| id).map(|(id, r)| (id, &r.call)).unzip();
+        let candidates = channel.iter().filter(|(_, each)| self.candidates.includes(each.sequence));
+        let newest = candidates.max_by_key(|(_, request)| request.sequence);
+        let (request, call) = newest.map(|(id, request)| (id, &request.call)).unzip();
         let own = session.filter(|&session| members.can_answer(Owner::Session(session)));
         let own = own.and_then(|session| Some((session, members.get(session)?.profile.as_ref()?)));
         let (owner, revision, capabilities) = match (own, call) {
@@ -95,7 +110,10 @@ impl Question {
                 (call.owner(), call.client.revision, call.client.capabilities)
             }
             _ if call.is_some() || session.is_some() => return Err(client_gone()),
-            _ => return Err(unknown_owner("no call that could have caused it is still waiting")),
+            _ => {
+                let why = "no call that could have caused it is still waiting";
+                return Err(unknown_owner(why, "--mode session"));
+            }
         };
         let needed = Capabilities::needed_for(self.method, self.request().get(Field::Params));
         let lacked = needed.filter(|&needed| !capabilities.contains(needed));
@@ -116,7 +134,7 @@ impl Question {
         let request = to.request.and_then(|id| channel.get(id));
         let request = request.filter(|each| each.waiter == Waiter::Frontend && !each.call.internal);
         (self.owner, self.via) = (Some(to.owner), request.map(|request| request.call.id));
-        self.candidates = Vec::new();
+        self.candidates = Candidates::default();
         if !to.revision.is_modern() {
             let (id, params) = (self.id.to_string(), self.params_for(to.revision));
             let changes = [("id", Some(id.as_bytes())), ("params", params.as_deref())];
@@ -134,11 +152,19 @@ impl Question {
     pub fn answer(&self, result: Raw, channel: &Channel, cx: &mut Cx) {
         let lowered = channel.info().and_then(|to| lower::answer(self.method, result, to.revision));
         let answer = jsonrpc::result(id_of(self.request()), lowered.as_deref().unwrap_or(result.0));
-        cx.write_to_child(channel.id(), &answer);
+        self.write_answer(&answer, channel, cx);
+    }
+
+    pub fn write_answer(&self, answer: &[u8], channel: &Channel, cx: &mut Cx) {
+        if answer.len() > LONG_ANSWER && cx.out.is_child_behind(channel.id()) {
+            let cause = "the answer was dropped, because the child is not reading its input";
+            return self.refuse(&Fault::new(Reason::Overloaded, cause), channel, cx);
+        }
+        cx.write_for(self.caller(), channel.id(), answer);
     }
 
     pub fn refuse(&self, fault: &Fault, channel: &Channel, cx: &mut Cx) {
-        cx.write_to_child(channel.id(), &fault.render(Some(id_of(self.request()))));
+        channel.refuse(self.request(), fault, cx);
     }
 
     /// Tells the session that was asked that it need not answer.

@@ -3,21 +3,30 @@
 
 use std::time::{Duration, Instant};
 
+use super::candidates::sole_caller;
 use super::channel::{Channel, Waiter};
 use super::question::{Question, client_gone, unknown_owner};
+use super::unawaited::RECENT;
+use crate::access::CallerId;
 use crate::mcp::jsonrpc::{self, id_of};
 use crate::mcp::{Fault, Method, Reason};
 use crate::route::bridge::ParkedCalls;
 use crate::route::pool::members::Members;
-use crate::route::{Cx, Owner, QuestionId, RequestId, faults};
+use crate::route::{Cx, Id, Map, Owner, QuestionId, RequestId, faults};
 use crate::wire::{Field, Message, Raw, quote};
 
 /// How long a question waits for replies to leave it with one possible owner.
 const UNCERTAIN: Duration = Duration::from_secs(5);
 const MAX_QUESTIONS: usize = 1024;
+/// How many bytes of requests are answered while the child does not read the answers.
+const MAX_UNHEARD: usize = 256 * 1024;
 
 #[derive(Default)]
-pub struct Questions(Vec<Open>);
+pub struct Questions {
+    open: Vec<Open>,
+    /// How much the child has asked since it fell behind with its input.
+    unheard: usize,
+}
 
 /// A question, and when it is refused.
 type Open = (Question, Instant);
@@ -31,16 +40,16 @@ pub struct Clients<'a> {
 impl Questions {
     #[cfg(test)]
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.open.len()
     }
 
     pub fn of(&self, owner: Owner) -> impl Iterator<Item = &Question> {
-        let all = self.0.iter().map(|(question, _)| question);
+        let all = self.open.iter().map(|(question, _)| question);
         all.filter(move |question| question.owner() == Some(owner))
     }
 
     pub fn take(&mut self, mut which: impl FnMut(&Question) -> bool) -> Vec<Question> {
-        self.0.extract_if(.., |(each, _)| which(each)).map(|(question, _)| question).collect()
+        self.open.extract_if(.., |(each, _)| which(each)).map(|(question, _)| question).collect()
     }
 
     /// A request from the child.
@@ -52,22 +61,46 @@ impl Questions {
         to: &mut Clients,
         cx: &mut Cx,
     ) {
-        if method == Method::Ping {
+        let is_behind = cx.out.is_child_behind(channel.id());
+        self.unheard = if is_behind { self.unheard + request.bytes.len() } else { 0 };
+        if self.unheard > MAX_UNHEARD {
+            return log::debug!(
+                "server {:?}: skipped a request of a deaf child",
+                channel.spec().name
+            );
+        } else if method == Method::Ping {
             return cx.write_to_child(channel.id(), &jsonrpc::result(id_of(request), b"{}"));
         }
-        let question = Question::new(method, request, channel, cx);
-        let deadline = cx.after(UNCERTAIN);
-        let unknown = |cause| Fault::new(Reason::UnknownMethod, cause);
-        let refusal = if self.0.len() >= MAX_QUESTIONS {
-            Fault::new(Reason::Overloaded, format!("{MAX_QUESTIONS} questions are unanswered"))
+        let caller = self.admit(method, channel, to.members);
+        match caller.and_then(|caller| Question::new(method, request, caller, channel, cx)) {
+            Ok(question) => self.place((question, cx.after(UNCERTAIN)), channel, to, cx),
+            Err(fault) => channel.refuse(request, &fault, cx),
+        }
+    }
+
+    /// The caller whose question it is, unless it must be refused at once.
+    fn admit(&self, method: Method, channel: &Channel, all: &Members) -> Result<CallerId, Fault> {
+        let unknown = |cause| Err(Fault::new(Reason::UnknownMethod, cause));
+        if self.open.len() >= MAX_QUESTIONS {
+            let cause = format!("{MAX_QUESTIONS} questions are unanswered");
+            return Err(Fault::new(Reason::Overloaded, cause));
         } else if method == Method::Roots && channel.session().is_none() {
-            unknown("a shared child is offered no roots; use --mode session")
+            return unknown("a shared child is offered no roots; use --mode session");
         } else if channel.is_modern() {
-            unknown("a 2026-07-28 server sends no requests; see --child-revision")
-        } else {
-            return self.place((question, deadline), channel, to, cx);
-        };
-        question.refuse(&refusal, channel, cx);
+            return unknown("a 2026-07-28 server sends no requests; see --child-revision");
+        }
+        // A later reply would settle nothing between callers, since a tool may ask and then give up.
+        let own = channel.session().and_then(|session| all.lane(session)).map(|lane| lane.caller);
+        own.or_else(|| sole_caller(channel)).ok_or_else(|| {
+            let window = humantime::format_duration(channel.spec().timeout.max(RECENT));
+            let why = format!(
+                "calls of several callers could have caused it, counting those cancelled or timed \
+                 out in the last {window}"
+            );
+            let fault = unknown_owner(&why, "--mode caller");
+            log::warn!("server {:?}: {method} refused: {}", channel.spec().name, fault.message);
+            fault
+        })
     }
 
     /// Delivers the question, refuses it, or keeps it until its owner is certain.
@@ -80,17 +113,17 @@ impl Questions {
     ) {
         let recipient = match question.find_recipient(channel, to.members) {
             Ok(Some(recipient)) => recipient,
-            Ok(None) => return self.0.push((question, deadline)),
+            Ok(None) => return self.open.push((question, deadline)),
             Err(fault) => return question.refuse(&fault, channel, cx),
         };
         let is_live = |&id: &_| channel.get(id).is_some_and(|r| r.waiter == Waiter::Frontend);
         let to_park = recipient.request.filter(|_| recipient.revision.is_modern()).filter(is_live);
-        if to_park.is_some() && to.parked.is_full() {
+        if to_park.is_some() && to.parked.is_full(question.caller()) {
             let fault = Fault::new(Reason::Overloaded, "too many calls are waiting for answers");
             return question.refuse(&fault, channel, cx);
         }
         question.deliver(&recipient, channel, cx);
-        self.0.push((question, cx.after(channel.spec().timeout)));
+        self.open.push((question, cx.after(channel.spec().timeout)));
         channel.extend_deadlines(recipient.owner, cx.now);
         if let Some(id) = to_park {
             self.park(id, channel, to.parked, cx);
@@ -116,18 +149,25 @@ impl Questions {
         }
     }
 
-    /// The child has answered request `id`, so that caused none of the questions that still have no
-    /// owner. This does not follow if the child was told to give it up: it may leave one behind.
-    pub fn exclude(&mut self, id: RequestId, channel: &mut Channel, to: &mut Clients, cx: &mut Cx) {
-        let finished =
-            || channel.get(id).is_some_and(|r| r.waiter != Waiter::Nobody || r.call.internal);
-        if self.0.is_empty() || !finished() {
+    /// The child has finished a request, which so caused none of the questions that one caller's
+    /// sessions still contend for. This does not follow if the child was told to give it up.
+    /// `owner` is `None` for a request of our own.
+    pub fn exclude(
+        &mut self,
+        (sequence, owner): (u64, Option<Owner>),
+        channel: &mut Channel,
+        to: &mut Clients,
+        cx: &mut Cx,
+    ) {
+        if self.open.is_empty() {
             return;
         }
         // After a stall the reply can come before the tick, and be the child's own timeout.
         self.expire(channel, cx);
-        let narrowed: Vec<_> = self.0.extract_if(.., |(each, _)| each.exclude(id)).collect();
-        narrowed.into_iter().for_each(|each| self.place(each, channel, to, cx));
+        let settled = self.open.extract_if(.., |(each, _)| each.exclude(sequence, owner));
+        for each in settled.collect::<Vec<_>>() {
+            self.place(each, channel, to, cx);
+        }
     }
 
     /// Writes a session's answer to the child, if `owner` was asked question `id`.
@@ -145,7 +185,7 @@ impl Questions {
                 question.answer(result, channel, cx);
             } else {
                 let error = Raw(answer.bytes).edit(&[("id", Some(id_of(question.request())))]);
-                cx.write_to_child(channel.id(), &error);
+                question.write_answer(&error, channel, cx);
             }
             channel.extend_deadlines(owner, cx.now);
         }
@@ -153,11 +193,16 @@ impl Questions {
 
     /// Writes to the child the answers that a modern client's retry brings.
     pub fn apply_retry(&mut self, owner: Owner, retry: Message, channel: &Channel, cx: &mut Cx) {
-        self.0.retain(|(question, _)| {
-            let answers =
-                retry.get(Field::InputResponses).filter(|_| question.owner() == Some(owner));
-            let answer = answers.and_then(|answers| answers.get(&question.id().to_string()));
-            let answer = answer.filter(|answer| answer.is_object());
+        let answers = retry.get(Field::InputResponses).into_iter().flat_map(Raw::members);
+        let mut asked: Map<_, _> = self.of(owner).map(|question| (question.id(), None)).collect();
+        for (key, answer) in answers.filter(|(_, answer)| answer.is_object()) {
+            let id = key.text().and_then(|key| key.parse().ok()).map(Id::from_number);
+            if let Some(found) = id.and_then(|id| asked.get_mut(&id)) {
+                found.get_or_insert(answer);
+            }
+        }
+        self.open.retain(|(question, _)| {
+            let answer = asked.get(&question.id()).copied().flatten();
             answer.inspect(|&answer| question.answer(answer, channel, cx)).is_none()
         });
     }
@@ -170,7 +215,7 @@ impl Questions {
 
     /// The child is gone.
     pub fn withdraw_all(&mut self, cx: &mut Cx) {
-        self.0.drain(..).for_each(|(each, _)| each.withdraw(Reason::ChildExited, cx));
+        self.open.drain(..).for_each(|(each, _)| each.withdraw(Reason::ChildExited, cx));
     }
 
     /// The owner will not answer.
@@ -182,13 +227,14 @@ impl Questions {
     }
 
     pub fn expire(&mut self, channel: &Channel, cx: &mut Cx) {
-        let due: Vec<_> = self.0.extract_if(.., |(_, deadline)| cx.is_due(*deadline)).collect();
+        let due: Vec<_> = self.open.extract_if(.., |(_, deadline)| cx.is_due(*deadline)).collect();
         for (question, _) in due {
             let fault = match question.owner() {
                 Some(_) => faults::timeout(channel.spec(), "answer from the client"),
                 None => unknown_owner(
                     "calls of several clients could have caused it, counting those cancelled or \
                      timed out in the last 30s",
+                    "--mode session, or --mode caller and a token for each client",
                 ),
             };
             let (name, method) = (&channel.spec().name, question.method());

@@ -2,21 +2,26 @@
 //! a modern child, changes to its lists. An update goes only to those who subscribed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::channel::Channel;
+use crate::access::CallerId;
 use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, jsonrpc};
 use crate::route::bridge::ChildCall;
 use crate::route::pool::members::Members;
-use crate::route::{Cx, Id, PoolCall, Profile, RequestId, SessionId, ToFrontend};
+use crate::route::{Cx, Id, Map, PoolCall, Profile, RequestId, SessionId, ToFrontend};
 use crate::wire::{Field, Message, Raw, quote};
 
 /// The pause before reopening a `subscriptions/listen` that the child closed.
 const RELISTEN: Duration = Duration::from_secs(1);
+/// An update reaches those who watch a resource that it lies within, up to this deep in the path.
+const MAX_DEPTH: usize = 64;
 
 #[derive(Default)]
 pub struct Watches {
-    by_uri: BTreeMap<String, Watch>,
+    by_uri: BTreeMap<Arc<str>, Watch>,
+    by_listen: Map<RequestId, Arc<str>>,
     /// A modern child's `subscriptions/listen` for changes to its lists.
     lists: Option<RequestId>,
     /// When to reopen the listens that the child closed.
@@ -36,15 +41,23 @@ impl Watches {
         self.by_uri.len()
     }
 
-    /// Has the child watch `uri` for a session, unless it does so already for another.
-    pub fn add(&mut self, session: SessionId, uri: &str, channel: &mut Channel, cx: &mut Cx) {
-        let watch = self.by_uri.entry(uri.to_owned()).or_default();
+    /// Has the child watch `uri` for a session of `caller`'s, unless it does so already for another.
+    pub fn add(
+        &mut self,
+        (caller, session): (CallerId, SessionId),
+        uri: &str,
+        channel: &mut Channel,
+        cx: &mut Cx,
+    ) {
+        let uri = Arc::from(uri);
+        let watch = self.by_uri.entry(Arc::clone(&uri)).or_default();
         let first = watch.sessions.is_empty();
         watch.sessions.insert(session);
         if first && channel.is_modern() {
-            watch.listen = Some(open_listen(&uri_filter(uri), channel, cx));
+            let listen = open_listen(&uri_filter(&uri), caller, channel, cx);
+            self.by_listen.insert(*watch.listen.insert(listen), uri);
         } else if first {
-            channel.write_own(Method::Subscribe, &uri_params(uri), cx);
+            channel.write_own(Method::Subscribe, &uri_params(&uri), caller, cx);
         }
     }
 
@@ -57,18 +70,25 @@ impl Watches {
             }
         }
         if let Some(listen) = self.by_uri.remove(uri).and_then(|watch| watch.listen) {
+            self.by_listen.remove(&listen);
             cx.write_to_child(channel.id(), &jsonrpc::cancelled(listen, Reason::Cancelled));
         }
         !channel.is_modern()
     }
 
     /// The session has ended. A child of its own is about to stop, and need not be told.
-    pub fn session_left(&mut self, id: SessionId, uri: &str, channel: &mut Channel, cx: &mut Cx) {
+    pub fn session_left(
+        &mut self,
+        (caller, id): (CallerId, SessionId),
+        uri: &str,
+        channel: &mut Channel,
+        cx: &mut Cx,
+    ) {
         if self.by_uri.contains_key(uri)
             && self.remove(id, uri, channel, cx)
             && channel.session().is_none()
         {
-            channel.write_own(Method::Unsubscribe, &uri_params(uri), cx);
+            channel.write_own(Method::Unsubscribe, &uri_params(uri), caller, cx);
         }
     }
 
@@ -89,14 +109,14 @@ impl Watches {
         }
         if !channel.is_modern() {
             subscribed.insert(uri.clone());
-            self.by_uri.entry(uri).or_default().sessions.insert(session);
+            self.by_uri.entry(uri.into()).or_default().sessions.insert(session);
             return None;
         }
         if !channel.info()?.has(&["resources", "subscribe"]) {
             let cause = "it offers no resource subscriptions";
             return Some(Err(channel.fault(Reason::UnknownMethod, cause)));
         }
-        self.add(session, &uri, channel, cx);
+        self.add((call.client.caller, session), &uri, channel, cx);
         subscribed.insert(uri);
         Some(Ok(()))
     }
@@ -117,15 +137,20 @@ impl Watches {
     /// Sends an update to those who watch the resource, or one that it lies within.
     pub fn forward_update(&self, update: Message, channel: &Channel, cx: &mut Cx) {
         let Some(uri) = update.get(Field::Uri).and_then(Raw::text) else { return };
-        let ends = uri.match_indices('/').flat_map(|(at, _)| [at, at + 1]).chain([uri.len()]);
+        let ends = uri
+            .match_indices('/')
+            .take(MAX_DEPTH)
+            .flat_map(|(at, _)| [at, at + 1])
+            .chain([uri.len()]);
         let watches = ends.filter_map(|end| self.by_uri.get(&uri[..end]));
         // A modern child repeats an update on each listen, so each reaches only its own watchers.
         let listen = update.get(Field::SubscriptionId).and_then(Raw::as_u64).map(Id::from_number);
         let watches = watches.filter(|watch| listen.is_none() || watch.listen == listen);
         let sessions = watches.flat_map(|watch| &watch.sessions).copied().chain(channel.session());
+        let mut shared = None;
         for session in sessions.collect::<BTreeSet<_>>() {
-            let update = ToFrontend::ResourceUpdated(session, update.to_owned_message());
-            cx.send_to_frontend(session, update);
+            let update = shared.get_or_insert_with(|| update.to_owned_message()).clone();
+            cx.send_to_frontend(session, ToFrontend::ResourceUpdated(session, update));
         }
     }
 
@@ -136,18 +161,19 @@ impl Watches {
         let lists = lists.filter(|list| info.has(&[list, "listChanged"]));
         let filter: Vec<_> = lists.map(|list| format!(r#""{list}ListChanged":true"#)).collect();
         if self.lists.is_none() && !filter.is_empty() {
-            self.lists = Some(open_listen(&filter.join(","), channel, cx));
+            self.lists = Some(open_listen(&filter.join(","), CallerId::NOBODY, channel, cx));
         }
         for (uri, watch) in self.by_uri.iter_mut().filter(|(_, watch)| watch.listen.is_none()) {
-            watch.listen = Some(open_listen(&uri_filter(uri), channel, cx));
+            let listen = open_listen(&uri_filter(uri), CallerId::NOBODY, channel, cx);
+            self.by_listen.insert(*watch.listen.insert(listen), uri.clone());
         }
     }
 
     /// The child has ended request `id`. Returns whether that was one of its listens.
     pub fn listen_ended(&mut self, id: RequestId, reopen: bool, cx: &mut Cx) -> bool {
-        let listens = self.by_uri.values_mut().map(|watch| &mut watch.listen);
-        let ended =
-            listens.chain([&mut self.lists]).any(|own| own.take_if(|own| *own == id).is_some());
+        let watch = self.by_listen.remove(&id).and_then(|uri| self.by_uri.get_mut(&uri));
+        let listen = watch.map_or(&mut self.lists, |watch| &mut watch.listen);
+        let ended = listen.take_if(|own| *own == id).is_some();
         if ended && reopen {
             self.reopen_at = Some(cx.after(RELISTEN));
         }
@@ -170,11 +196,11 @@ fn uri_filter(uri: &str) -> String {
 }
 
 /// `filter` is the members of the listen's `notifications`.
-fn open_listen(filter: &str, channel: &Channel, cx: &mut Cx) -> RequestId {
+fn open_listen(filter: &str, caller: CallerId, channel: &Channel, cx: &mut Cx) -> RequestId {
     let id = cx.new_id();
     let ours = Profile::plain(Revision::NEWEST_LEGACY, Capabilities::NONE);
     let (meta, filter) = ([b"{", &ours.meta[..], b"}"].concat(), format!("{{{filter}}}"));
     let params = jsonrpc::object(&[("_meta", &meta), ("notifications", filter.as_bytes())]);
-    cx.write_to_child(channel.id(), &jsonrpc::request(id, Method::Listen, &params));
+    cx.write_for(caller, channel.id(), &jsonrpc::request(id, Method::Listen, &params));
     id
 }

@@ -1,0 +1,90 @@
+//! A child's places under `max-in-flight`. The last of them are kept for those who hold few, so
+//! that one caller's or one session's hanging calls do not shut the others out.
+
+use crate::access::CallerId;
+use crate::config::{Config, Mode, Server};
+use crate::route::Tally;
+use crate::route::pool::queue::{Holder, Lane};
+
+/// How many times the free places a caller may hold, and one of its sessions. Alone, they so have
+/// 7/8 and 15/16 of all.
+const CALLER_SHARE: usize = 7;
+const SESSION_SHARE: usize = 15;
+
+pub struct Places {
+    total: usize,
+    taken: usize,
+    mode: Mode,
+    /// Counted only while the child is nearly full, so that a plain call does not pay for it.
+    held: Option<Box<(Tally<CallerId>, Tally<Lane>)>>,
+}
+
+impl Places {
+    pub fn new(server: &Server) -> Places {
+        Places { total: server.max_in_flight, taken: 0, mode: server.mode, held: None }
+    }
+
+    pub fn taken(&self) -> usize {
+        self.taken
+    }
+
+    fn free(&self) -> usize {
+        self.total.saturating_sub(self.taken)
+    }
+
+    pub fn admits(&self, who: Holder, config: &Config) -> bool {
+        let free = self.free();
+        let Some((callers, lanes)) = self.held.as_deref() else { return free > 0 };
+        let has_callers = self.mode == Mode::Shared && config.access.has_several_callers();
+        let admits_caller = |caller| match callers.get(caller) {
+            held if has_callers && held > 0 => free > 1 && held < free.saturating_mul(CALLER_SHARE),
+            _ => free > 0,
+        };
+        let admits_lane =
+            |lane| config.listen.is_empty() || lanes.get(lane) < free.saturating_mul(SESSION_SHARE);
+        match who {
+            Holder::Anybody => free > 0,
+            Holder::Caller(caller) => admits_caller(caller),
+            Holder::Lane(lane) => admits_caller(lane.caller) && admits_lane(lane),
+        }
+    }
+
+    /// `all` gives the holder of every place, this one's too.
+    pub fn take<I: Iterator<Item = Lane>>(&mut self, lane: Lane, all: impl Fn() -> I) {
+        self.taken += 1;
+        if let Some((callers, lanes)) = self.held.as_deref_mut() {
+            callers.add(lane.caller);
+            lanes.add(lane);
+        } else if self.is_nearly_full() {
+            self.count(all);
+        }
+    }
+
+    pub fn release(&mut self, lane: Lane) {
+        self.taken -= 1;
+        if self.taken < self.total / 4 {
+            self.held = None;
+        } else if let Some((callers, lanes)) = self.held.as_deref_mut() {
+            callers.remove(lane.caller);
+            lanes.remove(lane);
+        }
+    }
+
+    pub fn resize<I: Iterator<Item = Lane>>(&mut self, total: usize, all: impl Fn() -> I) {
+        self.total = total;
+        if self.is_nearly_full() {
+            self.count(all);
+        }
+    }
+
+    fn is_nearly_full(&self) -> bool {
+        self.free() <= (self.taken / CALLER_SHARE).max(1)
+            && self.total > 1
+            && self.mode.shares_children()
+    }
+
+    #[cold]
+    fn count<I: Iterator<Item = Lane>>(&mut self, all: impl Fn() -> I) {
+        self.held = Some(Box::new((all().map(|lane| lane.caller).collect(), all().collect())));
+    }
+}
