@@ -1,4 +1,4 @@
-//! The scan, `Raw` and the salvage of ids, against serde_json.
+//! The scan, `Raw`, outlines and the salvage of ids, against serde_json.
 #![no_main]
 
 #[path = "../../src/wire/tests/oracle.rs"]

@@ -20,8 +20,10 @@ use crate::route::{ChildId, Departure, Router};
 
 /// How many events are read before any is served.
 const BATCH: usize = 32;
-/// How many messages are handled in one turn.
-const MESSAGE_BUDGET: usize = 1024;
+/// How many events one poll gives.
+const MAX_EVENTS: usize = 1024;
+/// How often a loop that has a sweep to do looks up while it waits for another to catch up.
+const PEER_WAIT: Duration = Duration::from_millis(1);
 /// How long a stopping gateway takes calls on open connections. A proxy needs a moment to notice.
 const DRAIN_GRACE: Duration = Duration::from_secs(1);
 
@@ -64,23 +66,38 @@ impl Loop {
     }
 
     pub fn run(mut self) {
-        let (mut events, mut unfinished) = (Events::with_capacity(1024), Vec::new());
+        let (mut events, mut unfinished) = (Events::with_capacity(MAX_EVENTS), Vec::new());
+        self.io.turn.now = Instant::now();
         self.follow_plan();
         while !self.exiting {
             self.end_turn();
-            let timeout = self.io.turn.has_unfinished().then_some(Duration::ZERO);
-            // With a valid poll, the only error is an interruption.
-            let _ = self.poll.poll(&mut events, timeout);
-            self.io.turn.now = Instant::now();
+            let timeout = self.poll_timeout();
+            // A sweep goes by a time from before the poll, which shows all that had come by then.
+            let sweep_time = self.alarm.has_rung().then(Instant::now);
+            // With a valid poll, the only error is an interruption, as by SIGCONT.
+            let polled = self.poll.poll(&mut events, timeout).is_ok();
+            self.io.turn.now = sweep_time.unwrap_or_else(Instant::now);
             // Messages come first, so that a request sent after a reload was logged meets the new plan.
-            if self.io.shared.loops[self.io.loop_id].was_woken() {
+            if self.io.shared.loops[self.io.loop_id].was_woken() || sweep_time.is_some() {
                 self.receive_messages();
             }
             self.handle_events(&events);
             self.io.turn.take_unfinished(&mut unfinished);
             unfinished.drain(..).for_each(|source| self.attend(source));
+            if sweep_time.is_some() {
+                self.sweep(polled && events.iter().count() < MAX_EVENTS);
+            }
         }
+        self.io.children.remove_all(&mut self.io.turn.buffers);
         self.io.flush();
+    }
+
+    fn poll_timeout(&self) -> Option<Duration> {
+        if self.io.turn.has_unfinished() {
+            return Some(Duration::ZERO);
+        }
+        let wait = if self.io.peers.holds_any_back() { PEER_WAIT } else { Duration::ZERO };
+        self.alarm.has_rung().then_some(wait)
     }
 
     /// Reads a batch of requests before it serves any. A system call pushes our code out of the
@@ -131,13 +148,13 @@ impl Loop {
             Source::Stdout(child) => frames::read_frames(child, router, io),
             Source::Stderr(child) => {
                 let pipes = io.children.get(child);
-                if pipes.is_some_and(|pipes| pipes.read_stderr(&mut io.turn.buffers)) {
+                if pipes.is_some_and(|pipes| pipes.read_stderr(&mut io.turn)) {
                     io.turn.revisit(source);
                 }
             }
             Source::Listeners => self.accept(false),
             Source::Messages => self.receive_messages(),
-            Source::Alarm => self.sweep(),
+            Source::Alarm => self.alarm.ring(),
         }
     }
 
@@ -146,6 +163,7 @@ impl Loop {
             stdio.end_turn(&mut self.router, &mut self.io);
         }
         self.http.end_turn(&mut self.router, &mut self.io);
+        self.io.children.shed(&mut self.io.turn);
         self.io.flush();
         if let Stage::Draining(until) = self.io.stage {
             self.check_drained(until);
@@ -160,8 +178,10 @@ impl Loop {
     }
 
     fn receive_messages(&mut self) {
-        for _ in 0..MESSAGE_BUDGET {
+        let allowance = self.io.turn.allowance();
+        while !self.io.turn.is_spent(allowance) {
             let Ok(message) = self.messages.try_recv() else { return };
+            self.io.turn.spend(0);
             self.receive(message);
             if self.router.plan().generation != self.generation {
                 self.follow_plan();
@@ -174,7 +194,12 @@ impl Loop {
         let Loop { router, io, http, .. } = self;
         let now = io.turn.now;
         match message {
-            LoopMsg::Router(message) => io.route(router).receive(message),
+            LoopMsg::Router(message, charge) => {
+                drop(charge);
+                io.route(router).receive(message);
+            }
+            LoopMsg::Confirm(receipt) => io.tell_loop(receipt.from, LoopMsg::Confirmed(receipt)),
+            LoopMsg::Confirmed(receipt) => io.peers.confirm(receipt, &mut io.turn),
             LoopMsg::Http(message) => http.receive(message, router, io),
             LoopMsg::Stdio(message) => {
                 if let Some(stdio) = &mut self.stdio {
@@ -212,16 +237,15 @@ impl Loop {
     }
 
     fn child_departed(&mut self, child: ChildId, how: Departure) {
-        let Loop { router, io, .. } = self;
+        let io = &mut self.io;
         let Some(pipes) = io.children.get(child) else { return };
         pipes.note_exit();
         if io.envelopes.has_child(child) {
             io.envelopes.child_exited(child, how, pipes.has_unread_stdout());
-            return self.attend(Source::Stdout(child));
+        } else {
+            pipes.keep_exit(how);
         }
-        frames::read_last_frames(child, router, io);
-        io.children.remove(child, &mut io.turn.buffers);
-        io.route(router).child_departed(child, how);
+        self.attend(Source::Stdout(child));
     }
 
     /// The router has gone over to a new plan, which may change limits, deadlines and tokens.
@@ -244,9 +268,13 @@ impl Loop {
         }
     }
 
-    /// Acts on every deadline that has passed.
-    fn sweep(&mut self) {
-        let now = self.io.turn.now;
+    /// Acts on every deadline that has passed, unless what came before it is still to be read.
+    fn sweep(&mut self, has_all_events: bool) {
+        let (now, started) = (self.io.turn.now, Instant::now());
+        let has_more = self.io.turn.has_unfinished() || self.io.peers.holds_any_back();
+        if !self.alarm.may_sweep(has_all_events && !has_more, started) {
+            return;
+        }
         if self.router.wake_at().is_some_and(|at| at <= now) {
             self.io.route(&mut self.router).tick();
         }
@@ -254,12 +282,12 @@ impl Loop {
             if self.listeners.is_retry_due(&mut self.io.turn) {
                 self.accept(false);
             }
-            for child in self.io.children.expired(&mut self.io.turn) {
-                self.io.route(&mut self.router).child_departed(child, Departure::Closed);
+            for (child, how) in self.io.children.sweep(&mut self.io.turn) {
+                self.io.route(&mut self.router).child_departed(child, how);
             }
             envelope_server::sweep(&mut self.router, &mut self.io);
             self.http.sweep(&mut self.router, &mut self.io);
         }
-        self.alarm.rest(now);
+        self.alarm.rest(started);
     }
 }

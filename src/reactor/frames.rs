@@ -1,72 +1,93 @@
-//! Reads an MCP child's stdout, and gives its lines to the router where they lie.
+//! Reads an MCP child's stdout, and gives its lines to the router where they lie. It stops when the
+//! child has had its allowance of work, and keeps the lines that are left for the next turn.
 
-use super::io::PADDING;
+use super::children::{Input, Line};
 use super::outbox::Io;
 use super::source::Source;
-use crate::route::{ChildId, Departure, Router};
-use crate::wire::{Fields, Lines, salvage_id, scan};
+use crate::route::{ChildId, Router};
+use crate::wire::{Fields, salvage_id, scan};
 
-/// How often one child is read in one turn.
-const BUDGET: usize = 8;
-/// Enough reads to empty a pipe. A grandchild could go on filling it for ever.
-const LAST_BUDGET: usize = 512;
-const MIN_READ: usize = 8 * 1024;
+/// Why the reading stopped.
+#[derive(PartialEq)]
+enum Stopped {
+    Drained,
+    Spent,
+    /// The unfinished line waits for room in the budget. A sweep has it try again.
+    NoRoom,
+}
 
+/// Once a child has exited and all that it wrote has been read, this tells the router of its exit.
 pub fn read_frames(id: ChildId, router: &mut Router, io: &mut Io) {
-    if (0..BUDGET).all(|_| read_once(id, router, io)) {
-        io.turn.revisit(Source::Stdout(id));
+    let Some(pipes) = io.children.get(id) else { return };
+    if io.peers.holds_back(id) || !pipes.has_exited() && io.stdout.holds_back(id) {
+        return;
     }
-}
-
-/// Reads what a child wrote before it exited. Its last line need not end in a newline.
-pub fn read_last_frames(id: ChildId, router: &mut Router, io: &mut Io) {
-    let _ = (0..LAST_BUDGET).all(|_| read_once(id, router, io));
-    let Some((mut last, _)) = io.children.get(id).map(|pipes| pipes.take_input()) else { return };
-    // A reply that was cut short fails because of the exit, and not as a bad reply.
-    if scan(&mut last, &mut Fields::default()).is_ok() || salvage_id(&last).is_none() {
-        io.route(router).child_frame(id, &mut last);
-    }
-}
-
-/// Returns whether there may be more.
-fn read_once(id: ChildId, router: &mut Router, io: &mut Io) -> bool {
-    let Some(pipes) = io.children.get(id).filter(|pipes| pipes.is_readable()) else { return false };
-    let (mut input, mut lines) = pipes.take_input();
-    io.turn.buffers.reserve_input(&mut input, MIN_READ);
-    pipes.read(&mut input);
-    let limit = pipes.server().max_message;
-    let too_large = loop {
-        let (line, end) = (lines.next(&input), input.len() - lines.pending(&input));
-        match line {
-            Some(line) if line.len() > limit => break Some(line),
-            Some(line) => {
-                io.turn.buffers.offer(&input, end);
-                io.route(router).child_frame(id, &mut input[line]);
-                if io.turn.buffers.end_offer(&mut input, end) {
-                    lines = Lines::after(PADDING);
-                }
-            }
-            // The last byte may be the CR of a CRLF.
-            None => break Some(end..input.len()).filter(|line| line.len() > limit + 1),
-        }
-    };
+    let mut input = std::mem::take(pipes.input());
+    io.peers.begin_reading();
+    let stopped = read_lines(id, &mut input, router, io);
+    io.peers.end_reading(id);
     io.conns.send_gathered(&mut io.turn);
-    let Some(pipes) = io.children.get(id) else { return false };
-    if let Some(line) = too_large {
-        let how = Departure::TooLarge(salvage_id(&input[line]));
-        io.turn.buffers.give(&mut input);
-        pipes.close_stdout();
-        io.route(router).child_departed(id, how);
-        return false;
+    let Some(pipes) = io.children.get(id) else { return };
+    if stopped == Stopped::Drained
+        && let Some(how) = pipes.take_exit()
+    {
+        give_last_line(id, input.rest(), router, io);
+        input.clear(&mut io.turn.buffers);
+        io.children.remove(id, &mut io.turn.buffers);
+        return io.route(router).child_departed(id, how);
     }
-    if lines.pending(&input) == 0 {
-        io.turn.buffers.give(&mut input);
-    } else {
-        lines.compact(&mut input);
-        pipes.keep_input(input, lines);
+    pipes.keep_input(input, &mut io.turn);
+    match stopped {
+        Stopped::Spent => io.turn.revisit(Source::Stdout(id)),
+        Stopped::Drained if pipes.stdout_ended() => pipes.note_closed(&mut io.turn),
+        Stopped::Drained | Stopped::NoRoom => {}
     }
-    if pipes.stdout_ended() {
-        pipes.note_closed(&mut io.turn);
+}
+
+fn read_lines(id: ChildId, input: &mut Input, router: &mut Router, io: &mut Io) -> Stopped {
+    let allowance = io.turn.allowance();
+    let Some(limit) = io.children.get(id).map(|pipes| pipes.server().max_message) else {
+        return Stopped::Drained;
+    };
+    loop {
+        while let Some(line) = input.next_line(limit) {
+            give_line(id, line, input, router, io);
+            if io.turn.is_spent(allowance) {
+                return Stopped::Spent;
+            }
+        }
+        io.conns.send_gathered(&mut io.turn);
+        let Some(pipes) = io.children.get(id) else { return Stopped::Drained };
+        input.settle(limit, pipes.account(), &mut io.turn);
+        if input.is_waiting() {
+            return Stopped::NoRoom;
+        } else if !pipes.is_readable() {
+            return Stopped::Drained;
+        } else if io.turn.is_spent(allowance) {
+            return Stopped::Spent;
+        }
+        pipes.read_into(input, &mut io.turn);
     }
-    pipes.is_readable()
+}
+
+fn give_line(id: ChildId, line: Line, input: &mut Input, router: &mut Router, io: &mut Io) {
+    match line {
+        Line::Kept(line) => {
+            io.turn.spend(line.len());
+            input.lend(line, io, |io, line| io.route(router).child_frame(id, line));
+        }
+        Line::Skipped(outline, why) => {
+            io.turn.spend(0);
+            let outline = outline.as_ref().map(|outline| outline.message());
+            io.route(router).child_frame_skipped(id, outline, why);
+        }
+    }
+}
+
+/// The last line before an exit need not end in a newline.
+fn give_last_line(id: ChildId, line: &mut [u8], router: &mut Router, io: &mut Io) {
+    // A reply that was cut short fails because of the exit, and not as a bad reply.
+    if scan(line, &mut Fields::default()).is_ok() || salvage_id(line).is_none() {
+        io.route(router).child_frame(id, line);
+    }
 }

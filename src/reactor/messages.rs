@@ -9,10 +9,14 @@ use super::mailbox::Mailbox;
 use super::stdio::StdioMsg;
 use crate::access::AccessPolicy;
 use crate::config::Server;
-use crate::route::{Budget, ChildId, Departure, Plan, RouterMsg, TenantEnv};
+use crate::route::{Budget, Charge, ChildId, Departure, Plan, RouterMsg, TenantEnv};
 
 pub enum LoopMsg {
-    Router(RouterMsg),
+    /// A large message counts in the budget until it is received.
+    Router(RouterMsg, Option<Charge>),
+    /// To be sent back as `Confirmed`, now that all before it has been handled.
+    Confirm(Receipt),
+    Confirmed(Receipt),
     Http(HttpMsg),
     Stdio(StdioMsg),
     /// A child has started, with this pid and our ends of its stdin, stdout and stderr.
@@ -25,6 +29,13 @@ pub enum LoopMsg {
     /// Answered by [`SupervisorMsg::Stopped`].
     Stop,
     Exit,
+}
+
+/// For the messages that one loop has sent to another since it last asked for one.
+pub struct Receipt {
+    pub(super) from: usize,
+    pub(super) to: usize,
+    pub(super) work: usize,
 }
 
 /// To the main thread.

@@ -2,8 +2,8 @@
 //! lines, and leaves what they mean to `front` and `route`.
 //!
 //! A loop blocks only in `poll`. In one turn it handles messages, then events, then unfinished
-//! work, and at the end writes each child's pipe and wakes each peer, once. Events are
-//! edge-triggered, so a source that uses up its budget goes on a list for the next turn.
+//! work, then deadlines, and at the end writes each child's pipe and wakes each peer, once. Events
+//! are edge-triggered, so a source that uses up its allowance goes on a list for the next turn.
 //!
 //! `outbox::Io` holds the tables, and never calls the router. `http_server`, `envelope_server` and
 //! `frames` move input from those tables to the router.
@@ -21,6 +21,7 @@ mod listen;
 mod mailbox;
 mod messages;
 mod outbox;
+mod peers;
 mod source;
 mod stdio;
 mod stdio_server;

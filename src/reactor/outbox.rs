@@ -9,7 +9,9 @@ use mio::Registry;
 use super::children::Children;
 use super::conn::Connections;
 use super::envelope::Envelopes;
+use super::io::Buffers;
 use super::messages::{LoopMsg, Shared, SupervisorMsg};
+use super::peers::Peers;
 use super::stdio::Stdout;
 use super::turn::Turn;
 use crate::access::CallerId;
@@ -41,15 +43,15 @@ pub struct Io {
     pub children: Children,
     pub envelopes: Envelopes,
     pub stdout: Stdout,
-    /// The loops that have been sent messages in this turn, and not yet woken.
-    to_wake: Vec<usize>,
+    pub peers: Peers,
 }
 
 impl Io {
     pub fn new(loop_id: usize, registry: Registry, shared: Arc<Shared>) -> Io {
-        let (conns, children, envelopes, stdout, to_wake) = Default::default();
+        let (conns, children, envelopes, stdout) = Default::default();
+        let peers = Peers::new(loop_id, shared.loops.len());
         let (stage, turn) = (Stage::Serving, Turn::new(registry, shared.budget.clone()));
-        Io { loop_id, shared, stage, turn, conns, children, envelopes, stdout, to_wake }
+        Io { loop_id, shared, stage, turn, conns, children, envelopes, stdout, peers }
     }
 
     pub fn takes_calls(&self) -> bool {
@@ -70,9 +72,7 @@ impl Io {
     /// The other loop is woken at the end of this turn, once however much it was sent.
     pub fn tell_loop(&mut self, loop_id: usize, message: LoopMsg) {
         self.shared.loops[loop_id].send_quietly(message);
-        if !self.to_wake.contains(&loop_id) {
-            self.to_wake.push(loop_id);
-        }
+        self.peers.wake_later(loop_id);
     }
 
     pub fn tell_supervisor(&self, message: SupervisorMsg) {
@@ -83,9 +83,7 @@ impl Io {
     pub fn flush(&mut self) {
         self.children.flush_all(&mut self.turn);
         self.conns.send_gathered(&mut self.turn);
-        while let Some(loop_id) = self.to_wake.pop() {
-            self.shared.loops[loop_id].wake();
-        }
+        self.peers.wake_all(&self.shared.loops);
     }
 }
 
@@ -142,7 +140,17 @@ impl Outbox for Io {
     }
 
     fn send_to_loop(&mut self, loop_id: usize, message: RouterMsg) {
-        self.tell_loop(loop_id, LoopMsg::Router(message));
+        self.turn.spend(0);
+        self.tell_loop(loop_id, LoopMsg::Router(message, None));
+        if let Some(receipt) = self.peers.count(loop_id, 0) {
+            self.tell_loop(loop_id, LoopMsg::Confirm(receipt));
+        }
+    }
+}
+
+impl AsMut<Buffers> for Io {
+    fn as_mut(&mut self) -> &mut Buffers {
+        &mut self.turn.buffers
     }
 }
 

@@ -17,7 +17,7 @@ use crate::route::Budget;
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Handling a message costs about as much as moving this many bytes.
-const MESSAGE_WORK: usize = 2 * 1024;
+pub const MESSAGE_WORK: usize = 2 * 1024;
 /// How much work one socket or pipe may cause before the others have their turn.
 const SOURCE_WORK: u64 = 1 << 20;
 
@@ -25,7 +25,7 @@ const SOURCE_WORK: u64 = 1 << 20;
 pub struct Allowance(u64);
 
 pub struct Turn {
-    /// When this turn began.
+    /// When this turn began. A turn that may end in a sweep takes it before it polls.
     pub now: Instant,
     pub buffers: Buffers,
     pub budget: Arc<Budget>,

@@ -67,34 +67,32 @@ fn a_client_that_sends_all_of_an_oversized_body_can_still_read_its_413() {
 }
 
 #[test]
-fn a_frame_past_the_limit_ends_that_child() {
+fn a_frame_past_the_limit_fails_only_its_call() {
     each(&["--max-message", "64KiB"], &[], |gateway| {
         let client = gateway.legacy();
-        let pid = client.child_pid();
         assert_eq!(client.text("big", json!({"bytes": 63 << 10})).len(), 63 << 10);
-        let other = client.hold("never");
-        gateway.sandbox.wait_held("never");
-        let (status, reply) = client.start_tool("big", json!({"bytes": 65 << 10})).outcome();
-        assert_eq!((status, reason(&reply).as_str()), (200, "too_large"));
-        assert_contains(&reply["error"]["message"], "max-message");
-        assert_eq!(reason(&other.reply()), "child_exited");
+        let other = client.hold("a");
+        gateway.sandbox.wait_held("a");
+        for bytes in [65 << 10, 3 << 20] {
+            let (status, reply) = client.start_tool("big", json!({"bytes": bytes})).outcome();
+            assert_eq!((status, reason(&reply).as_str()), (200, "too_large"));
+            assert_contains(&reply["error"]["message"], "max-message");
+        }
+        gateway.sandbox.open("a");
+        assert_eq!(text(&other.reply()), "a");
         gateway.wait_log("max-message");
-        wait_gone(pid);
-        assert_ne!(client.child_pid(), pid);
+        assert_eq!(gateway.sandbox.started().len(), 1);
     });
 }
 
 #[test]
-fn an_endless_line_ends_that_child_without_waiting_for_its_end() {
-    each(&["--max-message", "64KiB"], &[], |gateway| {
+fn an_oversized_line_that_has_not_ended_within_the_timeout_ends_that_child() {
+    each(&["--max-message", "64KiB", "--timeout", "1s"], &[], |gateway| {
         let client = gateway.legacy();
-        let pid = client.child_pid();
-        for _ in 0..3 {
-            let _call =
-                client.start_tool("raw", json!({"text": "x".repeat(30 << 10), "silent": true}));
-        }
+        let piece = json!({"text": "x".repeat(30 << 10), "silent": true});
+        let _calls = [(); 3].map(|()| client.start_tool("raw", piece.clone()));
         gateway.wait_log("max-message");
-        wait_gone(pid);
-        client.assert_served();
+        wait_gone(gateway.sandbox.started()[0]);
+        gateway.process.wait_log_count(" ready (", 2);
     });
 }

@@ -2,6 +2,7 @@
 //! together at its end.
 
 mod backlog;
+mod input;
 mod pipes;
 mod stderr;
 mod stdin;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::HashMap;
+pub use input::{Input, Line};
 pub use pipes::ChildPipes;
 
 use super::io::Buffers;
@@ -17,17 +19,21 @@ use super::source::Source;
 use super::turn::Turn;
 use crate::access::CallerId;
 use crate::config::Server;
-use crate::route::ChildId;
+use crate::route::{ChildId, Departure, Skipped};
 use crate::wire::Splice;
 
 /// This many bytes may wait in a buffer without a look at the budget, which takes a lock.
-const SMALL: usize = 64 * 1024;
+pub const SMALL: usize = 64 * 1024;
+/// More than a pipe holds. A grandchild could go on filling one for ever after the child's exit.
+const MAX_AFTER_EXIT: usize = 2 << 20;
 
 #[derive(Default)]
 pub struct Children {
     all: HashMap<ChildId, ChildPipes>,
     /// Those with frames queued in this turn.
     unflushed: Vec<ChildId>,
+    /// How many of the budget's alarms have been acted on.
+    alarms: u64,
 }
 
 impl Children {
@@ -42,6 +48,10 @@ impl Children {
     /// Logs what is left of its stderr, and closes its pipes.
     pub fn remove(&mut self, id: ChildId, buffers: &mut Buffers) {
         self.all.remove(&id).into_iter().for_each(|pipes| pipes.release(buffers));
+    }
+
+    pub fn remove_all(&mut self, buffers: &mut Buffers) {
+        self.all.drain().for_each(|(_, pipes)| pipes.release(buffers));
     }
 
     pub fn is_behind(&self, id: ChildId) -> bool {
@@ -88,8 +98,24 @@ impl Children {
         pipes.stdin().take_caught_up()
     }
 
-    /// The children that live on but cannot be spoken to, and have had their time.
-    pub fn expired(&mut self, turn: &mut Turn) -> Vec<ChildId> {
+    /// Skips unfinished lines, the longest first, while their account must give way in the budget.
+    pub fn shed(&mut self, turn: &mut Turn) {
+        let alarms = turn.budget.alarms();
+        if std::mem::replace(&mut self.alarms, alarms) == alarms {
+            return;
+        }
+        while let Some(debtor) = turn.budget.debtor() {
+            let inputs = self.all.iter_mut().map(|(&id, pipes)| (id, pipes.input()));
+            let held = inputs.filter_map(|(id, input)| Some((input.held_for(debtor)?, id, input)));
+            let Some((_, id, input)) = held.max_by_key(|&(bytes, ..)| bytes) else { return };
+            input.skip(Skipped::NoRoom, turn);
+            turn.revisit(Source::Stdout(id));
+        }
+    }
+
+    /// Has the children that wait for room try again. Returns those that live on but cannot be
+    /// spoken to, and have had their time.
+    pub fn sweep(&mut self, turn: &mut Turn) -> Vec<(ChildId, Departure)> {
         let mut expired = Vec::new();
         for (&id, pipes) in &mut self.all {
             // What is free in the budget has changed since the child was last written to.
@@ -97,9 +123,10 @@ impl Children {
             if pipes.stdin().has_caught_up() {
                 turn.revisit(Source::Stdin(id));
             }
-            if pipes.deadline().is_some_and(|at| turn.is_due(at)) {
-                expired.push(id);
+            if pipes.input().is_waiting() {
+                turn.revisit(Source::Stdout(id));
             }
+            expired.extend(pipes.check_deadlines(turn).map(|how| (id, how)));
         }
         expired
     }

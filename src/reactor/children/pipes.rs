@@ -8,15 +8,17 @@ use std::time::{Duration, Instant};
 use mio::Interest;
 use mio::event::Event;
 
+use super::MAX_AFTER_EXIT;
+use super::input::Input;
 use super::stderr::StderrLog;
 use super::stdin::Stdin;
 use crate::access::CallerId;
 use crate::config::Server;
-use crate::reactor::io::{Buffers, PADDING, Pipe, Read};
+use crate::reactor::io::{Buffers, Pipe, Read};
 use crate::reactor::source::Source;
 use crate::reactor::turn::Turn;
-use crate::route::ChildId;
-use crate::wire::{Lines, Splice};
+use crate::route::{ChildId, Departure};
+use crate::wire::Splice;
 
 /// How long a child has to exit after closing a pipe. Its exit status says more of what went wrong.
 const EXIT_WAIT: Duration = Duration::from_secs(1);
@@ -30,11 +32,21 @@ pub struct ChildPipes {
     /// Its stdout may have more.
     readable: bool,
     hung_up: bool,
-    /// The unfinished line of its stdout.
-    input: (Vec<u8>, Lines),
+    input: Input,
+    callers: Callers,
     stderr: StderrLog,
     /// When it was seen to have closed its stdin or stdout.
     closed_at: Option<Instant>,
+    /// How it ended and how much has been read since, until all that it wrote has been.
+    exit: Option<(Departure, usize)>,
+}
+
+/// Whose calls it has been given.
+#[derive(Clone, Copy, PartialEq)]
+enum Callers {
+    None,
+    One(CallerId),
+    Several,
 }
 
 impl ChildPipes {
@@ -47,9 +59,11 @@ impl ChildPipes {
             stdout: None,
             readable: false,
             hung_up: false,
-            input: (Vec::new(), Lines::after(PADDING)),
+            input: Input::default(),
+            callers: Callers::None,
             stderr: StderrLog::default(),
             closed_at: None,
+            exit: None,
         }
     }
 
@@ -113,8 +127,36 @@ impl ChildPipes {
         self.readable = true;
     }
 
+    /// Keeps how it ended until its output has been read.
+    pub fn keep_exit(&mut self, how: Departure) {
+        self.exit = Some((how, 0));
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.exit.is_some()
+    }
+
+    pub fn take_exit(&mut self) -> Option<Departure> {
+        self.exit.take().map(|(how, _)| how)
+    }
+
+    /// Whom its unfinished line counts against. Whose reply a line is shows only at its end, so
+    /// the children that callers share have one account between them.
+    pub fn account(&self) -> CallerId {
+        if let Callers::One(caller) = self.callers {
+            caller.for_replies()
+        } else {
+            CallerId::NOBODY
+        }
+    }
+
     /// Returns whether [`ChildPipes::flush_frames`] must now follow.
     pub(super) fn queue_frame(&mut self, frame: &Splice, from: CallerId, turn: &mut Turn) -> bool {
+        self.callers = match self.callers {
+            callers if from == CallerId::NOBODY || callers == Callers::One(from) => callers,
+            Callers::None => Callers::One(from),
+            _ => Callers::Several,
+        };
         self.stdin.queue_frame(frame, from, turn)
     }
 
@@ -169,18 +211,33 @@ impl ChildPipes {
         }
     }
 
-    /// Takes out the unfinished line of its stdout, to be read on from.
-    pub fn take_input(&mut self) -> (Vec<u8>, Lines) {
-        std::mem::replace(&mut self.input, (Vec::new(), Lines::after(PADDING)))
+    /// Reads its stdout once, for its lines.
+    pub fn read_into(&mut self, input: &mut Input, turn: &mut Turn) {
+        let count = input.fill(&mut turn.buffers, |buf| self.read(buf));
+        turn.spend(count);
+        if let Some((_, since_exit)) = &mut self.exit {
+            *since_exit += count;
+            if *since_exit > MAX_AFTER_EXIT {
+                self.close_stdout();
+            }
+        }
     }
 
-    pub fn keep_input(&mut self, input: Vec<u8>, lines: Lines) {
-        self.input = (input, lines);
+    pub fn input(&mut self) -> &mut Input {
+        &mut self.input
+    }
+
+    /// Puts back the input that was taken out to be read on from.
+    pub fn keep_input(&mut self, input: Input, turn: &mut Turn) {
+        if let Some(since) = input.skipping_since() {
+            turn.sweep_by(since + self.server.timeout);
+        }
+        self.input = input;
     }
 
     /// Returns whether there may be more.
-    pub fn read_stderr(&mut self, buffers: &mut Buffers) -> bool {
-        self.stderr.read(&self.server.name, buffers)
+    pub fn read_stderr(&mut self, turn: &mut Turn) -> bool {
+        self.stderr.read(&self.server.name, turn)
     }
 
     /// It has closed a pipe, and is given up unless it exits soon.
@@ -190,15 +247,26 @@ impl ChildPipes {
         }
     }
 
-    /// When to give up a child that lives on but cannot be spoken to.
-    pub(super) fn deadline(&self) -> Option<Instant> {
-        let deaf = self.stdin.deaf_since().map(|since| since + self.server.timeout);
-        self.closed_at.map(|at| at + EXIT_WAIT).or(deaf).filter(|_| !self.stopping)
+    /// Why to give up a child that lives on but cannot be spoken to, once it has had its time.
+    pub(super) fn check_deadlines(&mut self, turn: &mut Turn) -> Option<Departure> {
+        let mut is_due =
+            |since: Option<Instant>, wait| since.is_some_and(|at| turn.is_due(at + wait));
+        let timeout = self.server.timeout;
+        if self.stopping || self.has_exited() {
+            None
+        } else if is_due(self.closed_at, EXIT_WAIT) || is_due(self.stdin.deaf_since(), timeout) {
+            Some(Departure::Closed)
+        } else if is_due(self.input.skipping_since(), timeout) {
+            self.close_stdout();
+            Some(Departure::TooLarge(None))
+        } else {
+            None
+        }
     }
 
     pub(super) fn release(mut self, buffers: &mut Buffers) {
         self.close_stdin(buffers);
-        buffers.give(&mut self.input.0);
+        self.input.clear(buffers);
         self.stderr.finish(&self.server.name, buffers);
     }
 }

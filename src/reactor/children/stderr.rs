@@ -1,45 +1,79 @@
 //! A child's stderr, which is always drained, and logged under its server's name.
 
 use crate::reactor::io::{Buffers, Pipe, Read};
+use crate::reactor::turn::Turn;
 
 /// A longer line is logged in pieces.
 const MAX_LINE: usize = 8 * 1024;
-/// Enough reads to empty a pipe.
-const LAST_BUDGET: usize = 64;
+/// Of what is unread when a child exits, this many lines are logged: the last, which say why.
+const LAST_LINES: usize = 4096;
 
 #[derive(Default)]
 pub struct StderrLog {
     pipe: Option<Pipe>,
-    unfinished: Vec<u8>,
+    /// What has been read, and how much of that has been logged.
+    text: Vec<u8>,
+    logged: usize,
 }
 
 impl StderrLog {
     pub fn new(pipe: Pipe) -> StderrLog {
-        StderrLog { pipe: Some(pipe), unfinished: Vec::new() }
+        StderrLog { pipe: Some(pipe), ..StderrLog::default() }
     }
 
-    /// Reads once. Returns whether there may be more.
-    pub fn read(&mut self, server: &str, buffers: &mut Buffers) -> bool {
+    /// Logs lines for one allowance. Returns whether there may be more.
+    pub fn read(&mut self, server: &str, turn: &mut Turn) -> bool {
+        let (allowance, mut readable) = (turn.allowance(), true);
+        while !turn.is_spent(allowance) {
+            if let Some(line) = self.next_line() {
+                turn.spend(line.len());
+                log_line(server, line);
+            } else if readable {
+                readable = self.read_once(&mut turn.buffers);
+            } else {
+                // A quiet child holds only its unfinished line.
+                let rest = self.text[std::mem::take(&mut self.logged)..].to_vec();
+                turn.buffers.give(&mut std::mem::replace(&mut self.text, rest));
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Logs what a child wrote before it exited.
+    pub fn finish(mut self, server: &str, buffers: &mut Buffers) {
+        while self.text.len() < super::MAX_AFTER_EXIT && self.read_once(buffers) {}
+        let unread = &self.text[self.logged..];
+        if let Some(len) = memchr::memrchr_iter(b'\n', unread).nth(LAST_LINES) {
+            log::info!("server {server:?}: skipped {len} bytes of stderr from a child that ended");
+            self.logged += len;
+        }
+        while let Some(line) = self.next_line() {
+            log_line(server, line);
+        }
+        log_line(server, &self.text[self.logged..]);
+        buffers.give(&mut self.text);
+    }
+
+    fn next_line(&mut self) -> Option<&[u8]> {
+        let unread = &self.text[self.logged..];
+        let line = &unread[..unread.len().min(MAX_LINE)];
+        let len = memchr::memchr(b'\n', line).map(|newline| newline + 1);
+        let len = len.or((line.len() == MAX_LINE).then_some(MAX_LINE))?;
+        self.logged += len;
+        Some(&line[..len])
+    }
+
+    /// Returns whether there may be more.
+    fn read_once(&mut self, buffers: &mut Buffers) -> bool {
         let Some(pipe) = &mut self.pipe else { return false };
-        let mut text = buffers.take();
-        text.extend(std::mem::take(&mut self.unfinished));
-        let read = pipe.read(&mut text);
-        let whole = memchr::memrchr(b'\n', &text).map_or(0, |last| last + 1);
-        let (lines, rest) = text.split_at(whole + (text.len() - whole) / MAX_LINE * MAX_LINE);
-        let lines = lines.split(|&byte| byte == b'\n').flat_map(|line| line.chunks(MAX_LINE));
-        lines.for_each(|line| log_line(server, line));
-        self.unfinished = rest.to_vec();
-        buffers.give(&mut text);
+        self.text.drain(..std::mem::take(&mut self.logged));
+        buffers.reserve(&mut self.text, MAX_LINE);
+        let read = pipe.read(&mut self.text);
         if read == Read::End {
             self.pipe = None;
         }
         read == Read::More
-    }
-
-    /// Logs all that a child wrote before it exited.
-    pub fn finish(mut self, server: &str, buffers: &mut Buffers) {
-        let _ = (0..LAST_BUDGET).all(|_| self.read(server, buffers));
-        log_line(server, &self.unfinished);
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::wire::{Field, Fields, Message, Raw, salvage_id, scan};
+use crate::wire::{Field, Fields, Message, Outline, OwnedMessage, Raw, salvage_id, scan};
 
 /// Written apart from the scanner's tables, so that a slip in either shows.
 pub const PATHS: [(Field, &[&str]); 27] = [
@@ -43,7 +43,7 @@ pub fn agrees_with_serde(input: &[u8]) -> bool {
     let (mut bytes, mut fields) = (input.to_vec(), Fields::default());
     let outcome = scan(&mut bytes, &mut fields);
     let shown = input.escape_ascii();
-    let salvaged = salvage_id(input);
+    let (salvaged, outline) = (salvage_id(input), outline(input));
     let valid =
         str::from_utf8(input).ok().filter(|t| serde_json::from_str::<IgnoredAny>(t).is_ok());
     let Some(text) = valid.map(str::trim) else {
@@ -80,8 +80,30 @@ pub fn agrees_with_serde(input: &[u8]) -> bool {
     let is_reply = (has(Field::Result) || has(Field::Error)) && !has(Field::Method);
     let id = find(text, &["id"]).first().and_then(|id| id.parse().ok());
     assert_eq!(salvaged, id.filter(|_| is_reply), "{shown}");
+    // An outline empties an id that is an object or an array, and gives up a very long one.
+    let is_kept = |id: &Raw| !id.is_object() && !id.is_array() && id.0.len() < 1024;
+    if let Some(id) = message.get(Field::Id).filter(is_kept) {
+        assert_eq!(
+            outline.as_ref().and_then(|it| it.message().get(Field::Id)),
+            Some(id),
+            "{shown}"
+        );
+    }
     raw_agrees(text, 8);
     true
+}
+
+/// The outline of `input`, which must be the same whole and in pieces.
+fn outline(input: &[u8]) -> Option<OwnedMessage> {
+    let [whole, split] = [input.len().max(1), 1 + input.len() % 7].map(|size| {
+        let mut outline = Outline::default();
+        input.chunks(size).for_each(|piece| outline.feed(piece));
+        outline.message()
+    });
+    let bytes =
+        |outline: &Option<OwnedMessage>| outline.as_ref().map(|it| it.message().bytes.to_vec());
+    assert_eq!(bytes(&whole), bytes(&split), "{}", input.escape_ascii());
+    whole
 }
 
 fn has_lookalike(text: &str) -> bool {
