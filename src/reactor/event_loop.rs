@@ -129,8 +129,18 @@ impl Loop {
         }
     }
 
-    /// Does the work that a source has ready.
+    /// Does the work that a source has ready, unless it must wait for another loop.
     fn attend(&mut self, source: Source) {
+        if !matches!(source, Source::Conn(_) | Source::Stdout(_)) {
+            self.dispatch(source);
+        } else if !self.io.peers.holds_back(source) {
+            self.io.peers.begin_reading();
+            self.dispatch(source);
+            self.io.peers.end_reading(source);
+        }
+    }
+
+    fn dispatch(&mut self, source: Source) {
         let Loop { router, io, http, .. } = self;
         match source {
             Source::Conn(key) => http.advance(key, router, io),

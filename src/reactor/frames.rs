@@ -19,13 +19,11 @@ enum Stopped {
 /// Once a child has exited and all that it wrote has been read, this tells the router of its exit.
 pub fn read_frames(id: ChildId, router: &mut Router, io: &mut Io) {
     let Some(pipes) = io.children.get(id) else { return };
-    if io.peers.holds_back(id) || !pipes.has_exited() && io.stdout.holds_back(id) {
+    if !pipes.has_exited() && io.stdout.holds_back(id) {
         return;
     }
     let mut input = std::mem::take(pipes.input());
-    io.peers.begin_reading();
     let stopped = read_lines(id, &mut input, router, io);
-    io.peers.end_reading(id);
     io.conns.send_gathered(&mut io.turn);
     let Some(pipes) = io.children.get(id) else { return };
     if stopped == Stopped::Drained

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use mio::Registry;
 
-use super::children::Children;
+use super::children::{Children, SMALL};
 use super::conn::Connections;
 use super::envelope::Envelopes;
 use super::io::Buffers;
@@ -140,9 +140,11 @@ impl Outbox for Io {
     }
 
     fn send_to_loop(&mut self, loop_id: usize, message: RouterMsg) {
-        self.turn.spend(0);
-        self.tell_loop(loop_id, LoopMsg::Router(message, None));
-        if let Some(receipt) = self.peers.count(loop_id, 0) {
+        let (bytes, from) = message.payload();
+        self.turn.spend(bytes);
+        let charge = from.filter(|_| bytes > SMALL).map(|from| self.turn.budget.force(from, bytes));
+        self.tell_loop(loop_id, LoopMsg::Router(message, charge));
+        if let Some(receipt) = self.peers.count(loop_id, bytes) {
             self.tell_loop(loop_id, LoopMsg::Confirm(receipt));
         }
     }

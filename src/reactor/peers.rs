@@ -1,12 +1,11 @@
 //! The other loops, as one loop sends to them. Their channels never refuse a message, so the bound
-//! is here: a child whose frames go to a loop that is behind is not read until that loop catches up.
-//! A loop takes its messages however slow its clients are, so no client can hold a child back.
+//! is here: a child or a connection that sends to a loop that is behind is not read again until
+//! that loop catches up. A loop takes its messages however slow its clients and children are.
 
 use super::mailbox::Mailbox;
 use super::messages::{LoopMsg, Receipt};
 use super::source::Source;
 use super::turn::{MESSAGE_WORK, Turn};
-use crate::route::ChildId;
 
 /// A loop is behind when it has this much work from this one that it has not confirmed.
 const WINDOW: usize = 1 << 20;
@@ -19,10 +18,10 @@ pub struct Peers {
     peers: Vec<Peer>,
     /// The loops that have been sent messages in this turn, and not yet woken.
     to_wake: Vec<usize>,
-    /// A loop that was behind when the child that is being read caused a message to it.
+    /// A loop that was behind when the source that is being read caused a message to it.
     overrun: Option<usize>,
-    /// The children that are not being read, and the loop that each waits for.
-    held_back: foldhash::HashMap<ChildId, usize>,
+    /// The sources that are not being read, and the loop that each waits for.
+    held_back: foldhash::HashMap<Source, usize>,
 }
 
 #[derive(Clone, Default)]
@@ -60,13 +59,13 @@ impl Peers {
         is_due.then(|| Receipt { from: self.loop_id, to, work: std::mem::take(&mut peer.unasked) })
     }
 
-    /// A receipt has come back. The children that waited for it are read again.
+    /// A receipt has come back. The sources that waited for it are read again.
     pub fn confirm(&mut self, receipt: Receipt, turn: &mut Turn) {
         let peer = &mut self.peers[receipt.to];
         peer.unconfirmed -= receipt.work;
         if peer.unconfirmed <= WINDOW {
             let resumed = self.held_back.extract_if(|_, &mut to| to == receipt.to);
-            resumed.for_each(|(child, _)| turn.revisit(Source::Stdout(child)));
+            resumed.for_each(|(source, _)| turn.revisit(source));
         }
     }
 
@@ -74,13 +73,15 @@ impl Peers {
         self.overrun = None;
     }
 
-    /// A child is held back only here, so that each has a whole allowance when its loop catches up.
-    pub fn end_reading(&mut self, child: ChildId) {
-        self.held_back.extend(self.overrun.take().map(|to| (child, to)));
+    /// A source is held back only here, so that each has a whole allowance when its loop catches up.
+    pub fn end_reading(&mut self, source: Source) {
+        if let Some(to) = self.overrun {
+            self.held_back.insert(source, to);
+        }
     }
 
-    pub fn holds_back(&self, child: ChildId) -> bool {
-        self.held_back.contains_key(&child)
+    pub fn holds_back(&self, source: Source) -> bool {
+        self.holds_any_back() && self.held_back.contains_key(&source)
     }
 
     pub fn holds_any_back(&self) -> bool {
@@ -97,7 +98,7 @@ mod tests {
     fn only_a_child_that_sends_to_a_loop_that_is_behind_waits_and_only_until_it_catches_up() {
         let registry = mio::Poll::new().unwrap().registry().try_clone().unwrap();
         let (mut turn, mut peers) = (Turn::new(registry, Budget::new(1 << 20)), Peers::new(0, 3));
-        let [flooding, quiet] = [3, 6].map(ChildId::from_number);
+        let [flooding, quiet] = [3, 6].map(|id| Source::Stdout(Id::from_number(id)));
         let mut read = |child, to, messages| {
             peers.begin_reading();
             let receipts: Vec<_> = (0..messages).filter_map(|_| peers.count(to, 0)).collect();
@@ -111,6 +112,6 @@ mod tests {
         peers.confirm(receipts.remove(0), &mut turn);
         let mut resumed = Vec::new();
         turn.take_unfinished(&mut resumed);
-        assert_eq!((resumed, peers.holds_any_back()), (vec![Source::Stdout(flooding)], false));
+        assert_eq!((resumed, peers.holds_any_back()), (vec![flooding], false));
     }
 }

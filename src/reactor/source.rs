@@ -5,7 +5,7 @@ use mio::Token;
 use super::io::Key;
 use crate::route::{ChildId, Id};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Source {
     Conn(Key),
     /// The pipes of a child.

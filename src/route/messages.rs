@@ -6,6 +6,7 @@ use super::backend::Backend;
 use super::client::ClientContext;
 use super::ids::{CallId, ChildId, EndpointId, PoolKey, RoundId, SessionId};
 use super::plan::Plan;
+use crate::access::CallerId;
 use crate::mcp::{Fault, Level, Method, Reason, jsonrpc};
 use crate::wire::{CowMessage, OwnedMessage};
 
@@ -19,6 +20,27 @@ pub enum RouterMsg {
         from: usize,
         plan: Arc<Plan>,
     },
+}
+
+impl RouterMsg {
+    /// The bytes that it carries, and whom they count against on their way to another loop. Those
+    /// that many messages share count against no one.
+    pub fn payload(&self) -> (usize, Option<CallerId>) {
+        use {ToFrontend::*, ToPool::*};
+        match self {
+            RouterMsg::ToPool(_, Call(call)) => {
+                (call.request.message().bytes.len(), Some(call.client.caller))
+            }
+            RouterMsg::ToFrontend(Reply(_, body, _) | Event(_, _, body)) => {
+                (body.len(), Some(CallerId::NOBODY))
+            }
+            RouterMsg::ToPool(_, Forward(_, shared))
+            | RouterMsg::ToFrontend(ResourceUpdated(_, shared)) => {
+                (shared.message().bytes.len(), None)
+            }
+            _ => (0, None),
+        }
+    }
 }
 
 pub enum ToPool {
