@@ -7,7 +7,7 @@ use super::messages::SupervisorMsg;
 use super::outbox::Io;
 use super::source::Source;
 use super::stdio::{Limits, StdioMsg, Stdout, UNCHARGED};
-use crate::access::Caller;
+use crate::access::CallerId;
 use crate::front::stdio::Session;
 use crate::route::{Charge, Router};
 
@@ -27,7 +27,7 @@ impl StdioServer {
         let session = Session::open(limits.started, &mut io.gateway(router));
         let session = session.map_err(|fault| io::Error::other(fault.message))?;
         io.stdout = Stdout::start(preface, &router.plan().config, &io.shared)?;
-        let charge = io.turn.budget.force(Caller::anonymous().id(), 0);
+        let charge = io.turn.budget.force(CallerId::ANONYMOUS, 0);
         Ok(StdioServer { session, charge, max_charge: limits.charged, is_ending: false })
     }
 

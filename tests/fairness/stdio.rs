@@ -203,3 +203,28 @@ fn beside_a_listener_unread_replies_give_way_and_the_child_is_still_read() {
         "max-buffered",
     );
 }
+
+#[test]
+fn piped_calls_wait_for_the_places_that_are_not_kept_for_other_callers() {
+    let flags = ["--stdio", "--listen", "127.0.0.1:0", "--max-in-flight", "4", "--max-queue", "0"];
+    let gateway = guarded(&flags, &[]).ready();
+    let ann = gateway.bearer(ANN).modern();
+    let client = Client::stdio(gateway.process, LEGACY, json!({}));
+    let held = [(); 8].map(|()| client.hold("all"));
+    gateway.sandbox.wait_received("tools/call", 3);
+    ann.assert_served();
+    gateway.sandbox.open("all");
+    assert_eq!(held.map(|call| text(&call.reply())), ["all"; 8]);
+}
+
+#[test]
+fn large_piped_calls_wait_for_a_child_that_is_behind() {
+    let sandbox = Sandbox::new();
+    let client = stdio_client(&sandbox, &["--max-buffered", "8MiB", "--max-queue", "0"], LEGACY);
+    let _deaf = client.start_tool("deaf", json!({"gate": "listen"}));
+    let large = "x".repeat(100_000);
+    let calls = [(); 12].map(|()| client.start_tool("echo", json!({"text": large})));
+    client.result("ping", json!({}));
+    sandbox.open("listen");
+    assert!(calls.into_iter().all(|call| text(&call.reply()) == large));
+}

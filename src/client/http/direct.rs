@@ -20,6 +20,8 @@ use crate::wire::envelope::{self, MAX_HEAD, Request};
 /// Node and uvicorn close an idle connection after 5 s. A request that raced with that close
 /// could not be retried safely, so we close the connection first.
 const MAX_IDLE: Duration = Duration::from_secs(4);
+/// Each connection has two. One must hold a whole head, and show when that is too long.
+const BUFFER: usize = MAX_HEAD + 1024;
 
 #[derive(Default)]
 pub struct Timeouts {
@@ -61,6 +63,8 @@ impl Direct {
             .accept(AutoHeaderValue::None)
             .accept_encoding(AutoHeaderValue::None)
             .max_response_header_size(MAX_HEAD)
+            .input_buffer_size(BUFFER)
+            .output_buffer_size(BUFFER)
             .max_idle_age(MAX_IDLE)
             .timeout_resolve(connect)
             .timeout_connect(connect)

@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 use smallvec::SmallVec;
 
 use super::input::{CallKey, Input, Lane};
-use crate::config::{Mode, Server};
+use crate::config::{Config, Mode, Server};
 use crate::route::{Backend, EndpointId, Plan};
 
 /// A call of up to this many bytes never waits for larger ones to end.
@@ -42,7 +42,10 @@ impl Started {
         let Some(endpoint) = input.lane() else { return true };
         let load = self.lanes.get(&endpoint).copied().unwrap_or_default();
         let places = match plan.backend(endpoint) {
-            Some(server) => places(server, input.is_modern(), load, plan),
+            Some(server) if self.may_be_queued(server, load) => {
+                places(&server.spec, input, &plan.config).min(server.spec.max_queue.max(1))
+            }
+            Some(server) => places(&server.spec, input, &plan.config),
             None => {
                 let room = |spec: &Server| spec.max_queue.max(spec.max_in_flight);
                 plan.backends.iter().map(|each| room(&each.spec)).fold(MERGED_PLACES, usize::min)
@@ -50,6 +53,14 @@ impl Started {
         };
         let fits = self.bytes + input.bytes() <= self.max_bytes;
         load.calls < places && (fits || self.bytes <= SMALL_CALL || input.bytes() <= SMALL_CALL)
+    }
+
+    /// Whether calls may wait in the queue though the child has places for them: it is not ready,
+    /// or has been sent so much that it may be behind.
+    fn may_be_queued(&self, server: &Backend, load: Load) -> bool {
+        let is_shared = server.spec.mode == Mode::Shared;
+        let is_ready = if is_shared { server.has_child() } else { load.has_replied };
+        !is_ready || self.bytes > self.max_bytes / 8
     }
 
     /// Counts a line's calls, and returns those whose ids were not in use.
@@ -80,14 +91,15 @@ impl Started {
     }
 }
 
-/// How many calls a server takes from this client without queueing any behind another.
-fn places(server: &Backend, is_modern: bool, load: Load, plan: &Plan) -> usize {
-    let spec = &server.spec;
-    let for_others = if plan.config.listen.is_empty() { 0 } else { spec.max_in_flight / 8 };
+/// How many places a server has for this client, less those that its pool keeps for others.
+fn places(server: &Server, input: &Input, config: &Config) -> usize {
+    let all = server.max_in_flight;
+    let kept = match server.mode {
+        Mode::Shared if config.access.has_several_callers() => all.div_ceil(8),
+        Mode::Shared | Mode::Caller if !config.listen.is_empty() => all / 16,
+        _ => 0,
+    };
     // A session stays with one child.
-    let children = if is_modern && spec.mode.shares_children() { spec.pool } else { 1 };
-    let places = (spec.max_in_flight - for_others).saturating_mul(children);
-    // Until the client's child is ready, all of its calls are in the queue.
-    let is_ready = if spec.mode == Mode::Shared { server.has_child() } else { load.has_replied };
-    if is_ready { places } else { places.min(spec.max_queue.max(1)) }
+    let children = if input.is_modern() && server.mode.shares_children() { server.pool } else { 1 };
+    (all - kept).max(1).saturating_mul(children)
 }
