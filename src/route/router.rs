@@ -178,7 +178,9 @@ impl Routing<'_> {
     ) -> Option<Result<(), Fault>> {
         let env = backend.tenant_env(&identity.credentials);
         self.run(|_, pools, cx| {
-            pools.with_envelope(backend.id, cx, |pool, cx| pool.submit(sink, env, cx.now))
+            pools.with_envelope(backend.id, cx, |pool, cx| {
+                pool.submit(sink, identity.caller.id(), env, cx)
+            })
         })
     }
 
@@ -196,19 +198,23 @@ impl Routing<'_> {
 
     /// One line of a child's stdout, which is scanned in place.
     pub fn child_frame(&mut self, child: ChildId, line: &mut [u8]) {
-        self.run(|frontend, pools, cx| pools.child_frame(child, line, cx.with_frontend(frontend)));
+        self.run(|frontend, pools, cx| {
+            pools.with_child(child, cx.with_frontend(frontend), |pool, cx| {
+                pool.read_line(child, line, cx)
+            });
+        });
     }
 
     /// A line of a child's stdout was not kept. `outline` is its top level, if that could be read.
     pub fn child_frame_skipped(&mut self, child: ChildId, outline: Option<Message>, why: Skipped) {
         self.run(|_, pools, cx| {
-            pools.with_child(child, cx, |child, cx| child.line_skipped(outline, why, cx));
+            pools.with_child(child, cx, |pool, cx| pool.skip_line(child, outline, why, cx));
         });
     }
 
     /// A child that [`Outbox::write_to_child`] said was behind is so no longer.
     pub fn child_caught_up(&mut self, child: ChildId) {
-        self.run(|_, pools, cx| pools.with_child(child, cx, |child, _| child.caught_up()));
+        self.run(|_, pools, cx| pools.with_child(child, cx, |pool, _| pool.child_caught_up(child)));
     }
 
     /// Drops the sessions and queued calls of whoever must give way under `max-buffered`.

@@ -1,9 +1,7 @@
 //! The children of one pool, from each one's spawn until it has been reaped.
 
-use super::child::Child;
+use super::child::{Child, Conversation};
 use super::members::Members;
-use super::queue::Holder;
-use crate::config::Config;
 use crate::route::ChildId;
 
 /// Oldest first, and so sorted by id.
@@ -45,31 +43,25 @@ impl Children {
         self.0.retain(|child| child.id() != id);
     }
 
-    /// The ready shared child with the fewest calls, and then the fewest sessions.
-    pub fn least_busy(&self, members: &Members) -> Option<&Child> {
-        least_busy(self.shared_ready(), members)
+    /// The child, unless it has been stopped.
+    pub fn running_mut(&mut self, id: ChildId) -> Option<&mut Child> {
+        self.get_mut(id).filter(|child| !child.is_stopping())
     }
 
-    /// A child that has room for `who`: `wanted` or, with `None`, the least busy shared one.
-    pub fn place(
-        &self,
-        wanted: Option<ChildId>,
-        who: Holder,
-        members: &Members,
-        config: &Config,
-    ) -> Option<ChildId> {
-        let has_room = |child: &&Child| child.has_room(who, config);
-        let child = match wanted {
-            Some(id) => self.get(id).filter(has_room),
-            None => least_busy(self.shared_ready().filter(has_room), members),
-        };
-        child.map(Child::id)
+    /// Of the ready shared children that `which` picks, the one with the fewest calls, and then the
+    /// fewest sessions.
+    pub fn least_busy(&self, members: &Members, which: impl Fn(&Child) -> bool) -> Option<&Child> {
+        let sessions = |child: &Child| members.bound_to(child.id());
+        let ready = self.shared_ready().filter(|child| which(child));
+        ready.min_by(|a, b| a.load().cmp(&b.load()).then_with(|| sessions(a).cmp(&sessions(b))))
     }
 
     /// Runs `act` on each child until it finds its call. It is told to search for a retry only
     /// when no child has the call under its first id.
-    pub fn find_call(&mut self, mut act: impl FnMut(&mut Child, bool) -> bool) {
-        [false, true].into_iter().any(|search| self.iter_mut().any(|child| act(child, search)));
+    pub fn find_call(&mut self, mut act: impl FnMut(&mut Conversation, bool) -> bool) {
+        [false, true]
+            .into_iter()
+            .any(|search| self.iter_mut().any(|child| act(child.conversation_mut(), search)));
     }
 
     fn shared_ready(&self) -> impl Iterator<Item = &Child> {
@@ -84,9 +76,4 @@ impl Children {
     pub fn unclaimed(&self) -> Option<ChildId> {
         self.iter().find(|child| child.session().is_none() && !child.is_stopping()).map(Child::id)
     }
-}
-
-fn least_busy<'a>(of: impl Iterator<Item = &'a Child>, members: &Members) -> Option<&'a Child> {
-    let sessions = |child: &Child| members.bound_to(child.id());
-    of.min_by(|a, b| a.load().cmp(&b.load()).then_with(|| sessions(a).cmp(&sessions(b))))
 }

@@ -8,11 +8,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::activity::Activity;
+use super::envelope_queue::EnvelopeQueue;
+use super::places::caller_may_take;
 use super::restart::{Departure, RestartPolicy, waiting_child};
+use crate::access::CallerId;
 use crate::config::Mode;
 use crate::mcp::{Fault, Reason};
 use crate::observe::{ChildReport, ChildState, ServerReport};
-use crate::route::{Backend, ChildId, Cx, Health, Sink, Stop, TenantEnv, has_tenants};
+use crate::route::{Backend, ChildId, Cx, Health, Sink, Stop, Tally, TenantEnv, has_tenants};
 
 /// A delegate has no handshake, so one that has lived this long counts as started.
 const STARTED: Duration = Duration::from_secs(1);
@@ -34,7 +37,9 @@ pub struct EnvelopePool {
     children: BTreeMap<ChildId, EnvelopeChild>,
     /// Those that wait for a request, oldest first.
     spares: VecDeque<ChildId>,
-    queue: VecDeque<(Sink, TenantEnv)>,
+    queue: EnvelopeQueue,
+    /// How many children each caller's requests have.
+    serving: Tally<CallerId>,
     activity: Activity,
     restarts: RestartPolicy,
     /// A spare has failed to start, and no child has started or responded since.
@@ -51,7 +56,7 @@ struct EnvelopeChild {
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Spare,
-    Serving,
+    Serving(CallerId),
     Killed,
 }
 
@@ -59,8 +64,18 @@ impl EnvelopePool {
     pub fn new(backend: Arc<Backend>, now: Instant) -> EnvelopePool {
         let (activity, restarts) =
             (Activity::new(!backend.spec.lazy, now), RestartPolicy::new(Mode::Shared, now));
-        let (children, spares, queue, failing, stopped) = Default::default();
-        EnvelopePool { backend, children, spares, queue, activity, restarts, failing, stopped }
+        let (children, spares, queue, serving, failing, stopped) = Default::default();
+        EnvelopePool {
+            backend,
+            children,
+            spares,
+            queue,
+            serving,
+            activity,
+            restarts,
+            failing,
+            stopped,
+        }
     }
 
     pub fn backend(&self) -> &Backend {
@@ -82,16 +97,26 @@ impl EnvelopePool {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.activity.is_retired() && self.children.is_empty() && self.queue.is_empty()
+        self.activity.is_retired() && self.children.is_empty() && self.queue.len() == 0
     }
 
-    fn has_free_child(&self) -> bool {
-        !self.spares.is_empty() || self.children.len() < self.backend.spec.max_children
+    /// How many children are spares or could be started.
+    fn free_children(&self) -> usize {
+        self.spares.len() + self.backend.spec.max_children.saturating_sub(self.children.len())
     }
 
-    pub fn submit(&mut self, sink: Sink, env: TenantEnv, now: Instant) -> Result<(), Fault> {
-        let (children, queued) = (self.children.len(), self.queue.len());
-        if !self.has_free_child() && queued >= self.backend.spec.max_queue {
+    pub fn submit(
+        &mut self,
+        sink: Sink,
+        caller: CallerId,
+        env: TenantEnv,
+        cx: &Cx,
+    ) -> Result<(), Fault> {
+        let (children, queued, config) = (self.children.len(), self.queue.len(), &cx.plan.config);
+        let free = self.backend.spec.max_queue.saturating_sub(queued);
+        if !caller_may_take(self.serving.get(caller), self.free_children(), config)
+            && !caller_may_take(self.queue.held_by(caller), free, config)
+        {
             let cause = format!(
                 "all {children} children are in use (max-children), and {queued} requests wait \
                  (max-queue)"
@@ -99,8 +124,8 @@ impl EnvelopePool {
             return Err(Fault::new(Reason::Overloaded, cause));
         }
         self.activity.wake();
-        self.activity.touch(now);
-        self.queue.push_back((sink, env));
+        self.activity.touch(cx.now);
+        self.queue.push(sink, caller, env);
         Ok(())
     }
 
@@ -112,7 +137,7 @@ impl EnvelopePool {
         self.failing &= !outcome.responded;
         match outcome.child {
             Some(child) => self.kill(child, cx),
-            None => self.queue.retain(|&(sink, _)| sink != outcome.sink),
+            None => self.queue.remove(outcome.sink),
         }
     }
 
@@ -122,7 +147,10 @@ impl EnvelopePool {
 
     /// The reactor holds this back while the child's output may still be some request's response.
     pub fn child_departed(&mut self, child: ChildId, how: &Departure, cx: &mut Cx) {
-        if let Some(EnvelopeChild { pid, born, role: Role::Spare }) = self.children.remove(&child) {
+        let Some(EnvelopeChild { pid, born, role }) = self.children.remove(&child) else { return };
+        if let Role::Serving(caller) = role {
+            self.serving.remove(caller);
+        } else if role == Role::Spare {
             let cause = how.cause(&self.backend.spec);
             log::warn!("server {:?}: before any request, {cause}", self.backend.spec.name);
             self.spares.retain(|&spare| spare != child);
@@ -146,15 +174,17 @@ impl EnvelopePool {
     /// the pool's health. `Pools` runs this after every event.
     pub fn reconcile(&mut self, cx: &mut Cx) {
         while !self.stopped
-            && self.has_free_child()
-            && let Some((sink, env)) = self.queue.pop_front()
+            && let free @ 1.. = self.free_children()
+            && let Some((sink, caller, env)) =
+                self.queue.pop(|who| caller_may_take(self.serving.get(who), free, &cx.plan.config))
         {
             let child = self.spares.pop_front().unwrap_or_else(|| self.spawn(&env, cx));
-            self.children.entry(child).and_modify(|each| each.role = Role::Serving);
+            self.children.entry(child).and_modify(|each| each.role = Role::Serving(caller));
+            self.serving.add(caller);
             cx.out.assign_child(child, sink);
         }
         let spec = self.backend.spec.clone();
-        let in_use = || self.children.values().any(|each| each.role == Role::Serving);
+        let in_use = || self.serving.ranked().len() > 0;
         self.activity.sleep_if_idle(&spec, None, in_use, cx);
         // A tenant's child cannot start before its variables are known.
         let starts_ahead = self.activity.is_awake() && !has_tenants(&spec);
@@ -184,7 +214,11 @@ impl EnvelopePool {
     }
 
     fn kill(&mut self, child: ChildId, cx: &mut Cx) {
-        self.children.entry(child).and_modify(|each| each.role = Role::Killed);
+        let was =
+            self.children.get_mut(&child).map(|it| std::mem::replace(&mut it.role, Role::Killed));
+        if let Some(Role::Serving(caller)) = was {
+            self.serving.remove(caller);
+        }
         cx.out.stop_child(child, Stop::Kill);
     }
 
@@ -195,7 +229,7 @@ impl EnvelopePool {
                 Some(_) => ChildState::Ready,
                 None => ChildState::Starting,
             };
-            let in_flight = usize::from(role == Role::Serving);
+            let in_flight = usize::from(matches!(role, Role::Serving(_)));
             report.children.push(ChildReport { pid, state, in_flight, uptime: now - born });
             report.in_flight += in_flight;
         }

@@ -2,12 +2,12 @@
 //! child says to anyone but its owner.
 //!
 //! ```text
-//! Pools ─► Pool ─────────► Scheduler ─► Children ─► Child ─► Channel, Questions, Watches
-//!   │       │                 └───────► Members, WaitQueue
-//!   │       ▼
+//! Pools ─► Pool ─────────► Scheduler ─► Roster ─► Children ─► Child ─► Conversation
+//!   │       │   └► Launcher    │          └─────► Members                  ▼
+//!   │       ▼                  └───────► WaitQueue           Channel, Questions, Watches
 //!   │     RestartPolicy, Activity
 //!   │       ▲
-//!   └────► EnvelopePool
+//!   └────► EnvelopePool ─► EnvelopeQueue
 //! ```
 
 mod activity;
@@ -15,10 +15,14 @@ mod child;
 mod children;
 mod claims;
 mod envelope;
+mod envelope_queue;
+mod launcher;
 mod members;
+mod places;
 mod pools;
 mod queue;
 mod restart;
+mod roster;
 mod scheduler;
 mod server_pool;
 mod tenants;

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::child::Child;
 use super::claims;
 use super::envelope::EnvelopePool;
+use super::launcher::Launcher;
 use super::restart::Departure;
 use super::server_pool::Pool;
-use super::tenants::{LiveChildren, Tenants};
+use super::tenants::Tenants;
 use crate::access::CallerId;
 use crate::config::Server;
 use crate::mcp::{Fault, Reason};
@@ -46,9 +46,7 @@ impl Pools {
                 self.envelopes.entry(backend.id).or_insert_with(pool);
             } else if !has_tenants(&backend.spec) {
                 let key = PoolKey { server: backend.id, tenant: Tenant::Everybody };
-                let pool = || {
-                    Pool::new(backend.clone(), key, None, LiveChildren::default(), (loop_id, now))
-                };
+                let pool = || Pool::new(backend.clone(), key, Launcher::default(), loop_id, now);
                 self.pools.entry(key).or_insert_with(pool);
             }
         }
@@ -73,9 +71,9 @@ impl Pools {
     pub fn retire_before(&mut self, generation: u64, cx: &mut Cx) {
         self.plans.retain(|plan| plan.generation >= generation);
         let plans = self.plans.clone();
-        self.with_each_pool(cx, |key, pool, cx| {
+        self.with_each_pool(cx, |key, pool, _| {
             if plans.iter().all(|plan| plan.with_id(key.server).is_none()) {
-                pool.retire(cx);
+                pool.retire();
             }
         });
     }
@@ -151,18 +149,10 @@ impl Pools {
         }
     }
 
-    pub fn child_frame(&mut self, child: ChildId, line: &mut [u8], cx: &mut Cx) {
-        if let Some(&key) = self.by_child.get(&child) {
-            self.with_pool(key, cx, |pool, cx| pool.read_line(child, line, cx));
-        }
-    }
-
-    /// Runs an event on one child of an MCP server, unless that has been stopped.
-    pub fn with_child(&mut self, id: ChildId, cx: &mut Cx, event: impl Fn(&mut Child, &mut Cx)) {
+    /// Runs an event on the pool that has this child of an MCP server.
+    pub fn with_child(&mut self, id: ChildId, cx: &mut Cx, event: impl FnOnce(&mut Pool, &mut Cx)) {
         if let Some(&key) = self.by_child.get(&id) {
-            self.with_pool(key, cx, |pool, cx| {
-                pool.child(id).into_iter().for_each(|child| event(child, cx))
-            });
+            self.with_pool(key, cx, event);
         }
     }
 
@@ -223,8 +213,8 @@ impl Pools {
         let backend = backend.ok_or_else(|| Fault::new(Reason::Unavailable, cause))?;
         self.make_room(key, &backend.spec, client.caller, cx)?;
         self.pools.entry(key).or_insert_with(|| {
-            let (tenant, live) = (client.tenant.clone(), self.tenants.add(key));
-            Pool::new(backend, key, tenant, live, (cx.loop_id(), cx.now))
+            let launcher = Launcher::for_tenant(client.tenant.clone(), self.tenants.add(key));
+            Pool::new(backend, key, launcher, cx.loop_id(), cx.now)
         });
         Ok(())
     }

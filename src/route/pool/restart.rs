@@ -29,7 +29,7 @@ pub enum Departure {
     Exited { code: Option<i32>, how: String },
     /// It closed a pipe and lives on.
     Closed,
-    /// It wrote a frame past `max-message`, in reply to this JSON-RPC id if that could be read.
+    /// It began a frame past `max-message`, and had not ended it after `timeout`.
     TooLarge(Option<u64>),
 }
 

@@ -1,61 +1,57 @@
-//! Which of a pool's children each call and each session goes to. It starts no process: what no
-//! child can take yet waits in the queue.
+//! Which of a pool's children each call goes to, and when. It starts no process: what no child can
+//! take yet waits in the queue.
 
 use std::sync::Arc;
 
-use super::child::{Child, Clients, Effect, EraHint, describe_server, is_about_server};
+use super::child::{Child, Conversation, Effect, EraHint, describe_server, is_about_server};
 use super::children::Children;
 use super::claims::{Claim, Usage};
-use super::members::Members;
 use super::queue::{Holder, Lane, WaitQueue, Waiting};
+use super::roster::Roster;
 use crate::access::CallerId;
 use crate::config::Server;
-use crate::mcp::{Fault, Level, Reason, ServerInfo, jsonrpc};
+use crate::mcp::{Fault, Reason, ServerInfo};
 use crate::route::bridge::{Parked, ParkedCalls, forward_reply, spent_state};
 use crate::route::{
-    Backend, CallId, ChildId, ClientContext, Cx, EndpointId, Owner, PoolCall, PoolKey, Resume,
-    RoundId, SessionId, ToFrontend, faults,
+    Backend, CallId, ChildId, Cx, EndpointId, Owner, PoolCall, PoolKey, Resume, RoundId, SessionId,
+    ToFrontend, ToPool, faults,
 };
-use crate::wire::Message;
 
 pub struct Scheduler {
     spec: Arc<Server>,
     endpoint: EndpointId,
-    children: Children,
-    members: Members,
+    roster: Roster,
     queue: WaitQueue,
     parked: ParkedCalls,
-    /// Subscribers have had no child since theirs ended, or since they came.
-    has_stranded_subscribers: bool,
 }
 
 impl Scheduler {
     pub fn new(backend: &Backend) -> Scheduler {
         let (spec, endpoint) = (backend.spec.clone(), backend.endpoint);
-        let (children, members, queue, parked, has_stranded_subscribers) = Default::default();
-        Scheduler { spec, endpoint, children, members, queue, parked, has_stranded_subscribers }
+        let (roster, queue, parked) = Default::default();
+        Scheduler { spec, endpoint, roster, queue, parked }
     }
 
     /// Follows a reload that has left its children running.
     pub fn revise(&mut self, backend: &Arc<Backend>, cx: &mut Cx) {
         self.spec = backend.spec.clone();
-        self.children.iter_mut().for_each(|child| child.revise(backend, cx));
+        self.roster.children_mut().iter_mut().for_each(|child| child.revise(backend, cx));
+    }
+
+    pub fn roster(&self) -> &Roster {
+        &self.roster
     }
 
     pub fn children(&self) -> &Children {
-        &self.children
+        self.roster.children()
     }
 
     pub fn children_mut(&mut self) -> &mut Children {
-        &mut self.children
+        self.roster.children_mut()
     }
 
     pub fn queue(&self) -> &WaitQueue {
         &self.queue
-    }
-
-    pub fn members(&self) -> &Members {
-        &self.members
     }
 
     pub fn queued(&self) -> usize {
@@ -66,32 +62,26 @@ impl Scheduler {
         self.spec.mode.shares_children()
     }
 
-    pub fn child_of(&self, session: SessionId) -> Option<ChildId> {
-        self.members.child_of(Owner::Session(session))
-    }
-
     /// Whether any call is queued, in flight or parked.
     pub fn has_calls(&self) -> bool {
-        self.queue.len() + self.parked.len() > 0 || self.children.iter().any(|c| c.calls() > 0)
+        self.queue.len() + self.parked.len() > 0
+            || self.children().iter().any(|c| c.conversation().calls() > 0)
     }
 
     /// Whether anything needs the children. `will_restart` is whether a lost one will be replaced.
     pub fn is_in_use(&self, will_restart: bool) -> bool {
         self.has_calls()
-            || self.children.iter().any(Child::has_watches)
-            || match self.is_shared() {
-                true => will_restart && self.has_stranded_subscribers && self.members.len() > 0,
-                false => self.members.iter().any(|(_, member)| member.streaming),
-            }
+            || self.roster.has_subscribers(will_restart && self.is_shared())
+            || !self.is_shared() && self.roster.members().iter().any(|(_, member)| member.streaming)
     }
 
     /// In session mode, each session's claim to a child.
     pub fn claims(&self, pool: PoolKey) -> impl Iterator<Item = Claim> {
-        self.members.iter().map(move |(id, member)| {
+        self.roster.members().iter().map(move |(id, member)| {
             let (caller, session) = (member.caller(), Some(id));
-            let child = member.child().and_then(|child| self.children.get(child));
+            let child = member.child().and_then(|child| self.children().get(child));
             let usage =
-                match child.is_some_and(|child| child.calls() > 0) {
+                match child.is_some_and(|child| child.conversation().calls() > 0) {
                     false if !self.queue.has_calls_of(Lane { caller, session }) => {
                         if member.streaming { Usage::Listening } else { Usage::Idle }
                     }
@@ -104,10 +94,8 @@ impl Scheduler {
     /// Writes a call to a child, answers it, refuses it or queues it. `last_info` is from an
     /// earlier handshake, and describes the server for a client that has no ready child.
     pub fn submit(&mut self, call: PoolCall, last_info: Option<&ServerInfo>, cx: &mut Cx) {
-        let lane = Lane::of(&call.client);
-        let bound =
-            lane.session.and_then(|session| self.members.join(session, &call.client, cx.now));
-        let is_ready = |id| self.children.get(id).is_some_and(|child| child.info().is_some());
+        let (lane, bound) = (Lane::of(&call.client), self.roster.join(&call.client, cx));
+        let is_ready = |id| self.children().get(id).is_some_and(|child| child.info().is_some());
         let wanted = match call.resume {
             None => bound,
             Some(Resume::Parked(round)) => return self.resume_parked(round, call, cx),
@@ -119,13 +107,13 @@ impl Scheduler {
             Some(_) => bound,
         };
         if is_about_server(call.method) {
-            let own = bound.and_then(|child| self.children.get(child)?.info());
+            let own = bound.and_then(|child| self.children().get(child)?.info());
             if let Some(info) = own.map(|info| &**info).or(last_info) {
                 return cx.send_answer(&call, Ok(&describe_server(info, !self.is_shared(), &call)));
             }
         }
         // No queued call could start now, so one that can overtakes none of its own session's.
-        match self.children.place(wanted, Holder::Lane(lane), &self.members, &cx.plan.config) {
+        match self.roster.place(wanted, Holder::Lane(lane), &cx.plan.config) {
             Some(child) => self.start_call(child, bound.is_some(), call, cx),
             None => self.enqueue_call(wanted, call, cx),
         }
@@ -133,16 +121,14 @@ impl Scheduler {
 
     fn start_call(&mut self, child: ChildId, is_bound: bool, call: PoolCall, cx: &mut Cx) {
         if let Some(session) = call.client.owner.session().filter(|_| !is_bound) {
-            self.bind(session, child, cx);
+            self.roster.bind(session, child, &mut self.queue, cx);
         }
-        if let Some(child) = self.children.get_mut(child) {
-            child.start_call(call, &mut self.members, cx);
-        }
+        self.roster.start_call(child, call, cx);
     }
 
     fn enqueue_call(&mut self, child: Option<ChildId>, call: PoolCall, cx: &mut Cx) {
         // Even with `max-queue` 0, a server that starts on demand needs one call to start it.
-        let most = self.spec.max_queue.max(usize::from(!self.children.has_shared_ready()));
+        let most = self.spec.max_queue.max(usize::from(!self.children().has_shared_ready()));
         let (lane, queued) = (Lane::of(&call.client), self.queue.len());
         if queued >= most && !call.internal {
             let cause = format_args!("{queued} calls are waiting (max-queue)");
@@ -165,19 +151,23 @@ impl Scheduler {
     pub fn start_queued(&mut self, cx: &mut Cx) {
         let config = &cx.plan.config;
         while let Some((child, Waiting { call, detached, charge, .. })) =
-            self.queue.pop(|wanted, who| self.children.place(wanted, who, &self.members, config))
+            self.queue.pop(|wanted, who| self.roster.place(wanted, who, config))
         {
             // Its bytes now count as what the child has yet to read.
             drop(charge);
             let id = call.id;
             self.start_call(child, false, call, cx);
-            self.children.get_mut(child).filter(|_| detached).map(|child| child.detach(id, false));
+            self.roster
+                .children_mut()
+                .get_mut(child)
+                .filter(|_| detached)
+                .map(|child| child.conversation_mut().detach(id, false));
         }
     }
 
     /// Refuses the queued calls of a session, or with `None` all of them. False if there were none.
     pub fn refuse_queued(&mut self, of: Option<SessionId>, fault: &Fault, cx: &mut Cx) -> bool {
-        let refused = match of.map(|session| self.members.lane(session)) {
+        let refused = match of.map(|session| self.roster.members().lane(session)) {
             Some(lane) => lane.map_or_else(Vec::new, |lane| self.queue.take_lane(lane)),
             None => self.queue.take(|_| true),
         };
@@ -207,7 +197,9 @@ impl Scheduler {
             call.take_over(retry);
             // A legacy child's reply can always be translated.
             let _ = forward_reply(&call, reply.message(), child, &info, &self.spec, cx);
-        } else if let Some(child) = self.children.get_mut(child).filter(|c| c.has_request(request))
+        } else if let Some(child) =
+            self.roster.children_mut().get_mut(child).map(Child::conversation_mut)
+            && child.has_request(request)
         {
             child.unpark(request, retry, &mut self.parked, cx);
         } else {
@@ -217,84 +209,48 @@ impl Scheduler {
         }
     }
 
-    pub fn cancel(&mut self, call: CallId, cx: &mut Cx) {
+    fn cancel(&mut self, call: CallId, cx: &mut Cx) {
         if self.queue.take_call(call).is_none() {
-            self.children.find_call(|child, search| child.cancel(call, search, cx));
+            self.roster.children_mut().find_call(|child, search| child.cancel(call, search, cx));
         }
     }
 
-    pub fn detach(&mut self, call: CallId) {
+    fn detach(&mut self, call: CallId) {
         match self.queue.get_mut(call) {
             Some(waiting) => waiting.detached = true,
-            None => self.children.find_call(|child, search| child.detach(call, search)),
+            None => {
+                self.roster.children_mut().find_call(|child, search| child.detach(call, search))
+            }
         }
     }
 
     pub fn read_line(&mut self, child: ChildId, line: &mut [u8], cx: &mut Cx) -> Effect {
-        let clients = &mut Clients { members: &mut self.members, parked: &mut self.parked };
-        let child = self.children.get_mut(child).filter(|child| !child.is_stopping());
-        child.map_or(Effect::Nothing, |child| child.read_line(line, clients, cx))
+        self.roster.read_line(child, line, &mut self.parked, cx)
     }
 
-    /// Makes a session that has no child stay with this one, which takes on its subscriptions.
-    fn bind(&mut self, session: SessionId, child: ChildId, cx: &mut Cx) {
-        if let Some(child) = self.children.get_mut(child)
-            && let Some(lane) = self.members.bind(session, child.id())
-        {
-            self.queue.bind(lane, child.id());
-            child.watch_for(session, &self.members, cx);
+    pub fn receive(&mut self, message: ToPool, cx: &mut Cx) {
+        let Scheduler { roster, queue, .. } = self;
+        match message {
+            ToPool::Call(call) => self.submit(call, None, cx),
+            ToPool::Cancel(call) => self.cancel(call, cx),
+            ToPool::Detach(call) => self.detach(call),
+            ToPool::Forward(id, message) => roster.forward(id, message.message(), cx),
+            ToPool::Update(id, level, streaming) => roster.update(id, level, streaming, cx),
+            ToPool::Watch(id, client, uris) => roster.watch(id, &client, uris, queue, cx),
+            ToPool::InputClosed(id) => roster.input_closed(id, cx),
+            ToPool::Leave(id) => self.leave(id, cx),
         }
     }
 
-    /// In session mode, gives a session a child that no other has had.
     pub fn dedicate(&mut self, session: SessionId, child: ChildId, era: EraHint, cx: &mut Cx) {
-        self.bind(session, child, cx);
-        if let Some(child) = self.children.get_mut(child) {
-            child.dedicate(session, &self.members, era, cx);
-        }
-    }
-
-    /// Adds to a session's subscriptions.
-    pub fn watch(
-        &mut self,
-        session: SessionId,
-        client: &ClientContext,
-        uris: Vec<String>,
-        cx: &mut Cx,
-    ) {
-        let bound = self.members.join(session, client, cx.now);
-        self.has_stranded_subscribers |= !uris.is_empty() && !self.children.has_shared_ready();
-        if let Some(member) = self.members.get_mut(session) {
-            member.uris.extend(uris);
-        }
-        if let Some(child) = self.children.least_busy(&self.members).filter(|_| bound.is_none()) {
-            self.bind(session, child.id(), cx);
-        }
-        let watchers =
-            self.children.iter_mut().filter(|c| Some(c.id()) == bound || client.is_modern());
-        watchers.for_each(|child| child.watch_for(session, &self.members, cx));
-    }
-
-    /// Gives a ready child the subscriptions of the sessions that have lost their own child, and of
-    /// the listeners.
-    fn renew_watches(&mut self, id: ChildId, cx: &mut Cx) {
-        let Some(child) = self.children.get_mut(id) else { return };
-        if let Some(session) = child.session() {
-            return child.watch_for(session, &self.members, cx);
-        }
-        let listeners = self.members.iter().filter(|(_, member)| member.is_listener);
-        listeners.for_each(|(session, _)| child.watch_for(session, &self.members, cx));
-        let stranded = self.members.iter().filter(|(_, member)| member.is_stranded());
-        for session in stranded.map(|(session, _)| session).collect::<Vec<_>>() {
-            self.bind(session, id, cx);
-        }
-        self.has_stranded_subscribers = false;
+        self.roster.dedicate(session, child, era, &mut self.queue, cx);
     }
 
     /// Answers the queued calls that waited only for this child's handshake. They need no room.
     pub fn child_ready(&mut self, id: ChildId, cx: &mut Cx) {
-        self.renew_watches(id, cx);
-        let Some((child, info)) = self.children.get(id).and_then(|c| Some((c, c.info()?))) else {
+        self.roster.renew_watches(Some(id), &mut self.queue, cx);
+        let Some((child, info)) = self.roster.children().get(id).and_then(|c| Some((c, c.info()?)))
+        else {
             return;
         };
         let own = child.session().map(Owner::Session);
@@ -310,12 +266,11 @@ impl Scheduler {
     /// Stops a child, and fails its calls with `fault`. Those that only waited for it wait for
     /// another, unless they need what it knew.
     fn fail_child(&mut self, id: ChildId, fault: &Fault, cx: &mut Cx) {
-        let Some(child) = self.children.get_mut(id).filter(|child| !child.is_stopping()) else {
+        let Some(child) = self.children_mut().running_mut(id).map(Child::conversation_mut) else {
             return;
         };
         let uninformed = child.take_state().filter(|_| !child.is_awaited());
-        self.has_stranded_subscribers |= child.has_watches();
-        child.stop(fault, cx);
+        self.roster.stop_child(id, fault, cx);
         if let Some(session) = uninformed
             && !self.refuse_queued(Some(session), &faults::lost_state(fault), cx)
         {
@@ -328,7 +283,6 @@ impl Scheduler {
             cx.send_answer(&waiting.call, Err(&faults::lost_task()));
         }
         self.queue.unbind(id);
-        self.members.unbind_all(id);
     }
 
     /// Has the session's next call to this server fail, so that it learns of its loss.
@@ -338,9 +292,10 @@ impl Scheduler {
     }
 
     /// A reload has replaced the server, so each session's next call goes to a new child.
-    pub fn retire(&mut self, cx: &mut Cx) {
+    pub fn announce_replacement(&mut self, cx: &mut Cx) {
         let cause = faults::of_server(&self.spec, Reason::Unavailable, "a reload replaced it");
-        for session in self.children.iter_mut().filter_map(Child::take_state).collect::<Vec<_>>() {
+        let all = self.children_mut().iter_mut().map(Child::conversation_mut);
+        for session in all.filter_map(Conversation::take_state).collect::<Vec<_>>() {
             self.tell_lost(session, &cause, cx);
         }
     }
@@ -348,26 +303,28 @@ impl Scheduler {
     /// Takes a session's child for another, or with `None` all the children of a tenant.
     pub fn evict(&mut self, session: Option<SessionId>, fault: &Fault, cx: &mut Cx) {
         let Some(session) = session else {
-            let subscribers = self.members.iter().filter(|(_, member)| !member.uris.is_empty());
+            let subscribers =
+                self.roster.members().iter().filter(|(_, member)| !member.uris.is_empty());
             subscribers.for_each(|(session, _)| self.tell_lost(session, fault, cx));
             return self.stop(fault, cx);
         };
-        self.child_of(session).into_iter().for_each(|child| self.fail_child(child, fault, cx));
+        self.roster
+            .child_of(session)
+            .into_iter()
+            .for_each(|child| self.fail_child(child, fault, cx));
         self.refuse_queued(Some(session), fault, cx);
         cx.send_to_frontend(session, ToFrontend::Evicted(session));
         self.leave(session, cx);
     }
 
-    /// The same for a child that has crashed. A sibling takes over its sessions' subscriptions.
+    /// Stops a child that has crashed. A sibling takes over its sessions' subscriptions.
     pub fn child_crashed(&mut self, id: ChildId, fault: &Fault, cx: &mut Cx) {
         self.fail_child(id, fault, cx);
-        if let Some(sibling) = self.children.least_busy(&self.members) {
-            self.renew_watches(sibling.id(), cx);
-        }
+        self.roster.renew_watches(None, &mut self.queue, cx);
     }
 
     pub fn stop_children(&mut self, which: impl Fn(&Child) -> bool, cx: &mut Cx) {
-        let picked = self.children.iter().filter(|child| !child.is_stopping() && which(child));
+        let picked = self.children().iter().filter(|child| !child.is_stopping() && which(child));
         for id in picked.map(Child::id).collect::<Vec<_>>() {
             let cause = "the child was stopped";
             self.fail_child(id, &faults::of_server(&self.spec, Reason::ChildExited, cause), cx);
@@ -379,54 +336,25 @@ impl Scheduler {
         self.stop_children(|child| child.is_orphan() && child.load() == 0, cx);
     }
 
-    /// A session's answer or notification.
-    pub fn forward(&mut self, session: SessionId, message: Message, cx: &mut Cx) {
-        let owner = Owner::Session(session);
-        let Some(method) = jsonrpc::method_of(message) else {
-            self.children.iter_mut().for_each(|child| child.forward_answer(owner, message, cx));
-            return;
-        };
-        let Some(member) = self.members.get(session) else { return };
-        if let Some(child) = member.child().and_then(|id| self.children.get_mut(id)) {
-            child.forward_notice((member.caller(), owner), method, message, cx);
-        }
-    }
-
-    pub fn update(&mut self, id: SessionId, level: Option<Level>, streaming: bool, cx: &mut Cx) {
-        let Some(member) = self.members.get_mut(id) else { return };
-        (member.level, member.streaming) = (level, streaming);
-        let child = member.child().and_then(|child| self.children.get_mut(child));
-        if let Some((child, level)) = child.zip(level) {
-            child.set_log_level(level, cx);
-        }
-    }
-
-    pub fn input_closed(&mut self, session: SessionId, cx: &mut Cx) {
-        if let Some(member) = self.members.get_mut(session) {
-            member.input_closed = true;
-        }
-        self.children.iter_mut().for_each(|child| child.input_closed(session, cx));
-    }
-
     /// The session has ended. Calls that a child has already are left to finish.
-    pub fn leave(&mut self, session: SessionId, cx: &mut Cx) {
+    fn leave(&mut self, session: SessionId, cx: &mut Cx) {
         if !self.is_shared() {
             let cause = "the session ended before its child was ready";
             let fault = faults::of_server(&self.spec, Reason::Unavailable, cause);
             self.refuse_queued(Some(session), &fault, cx);
         }
-        let Some(member) = self.members.remove(session) else { return };
-        self.children.iter_mut().for_each(|child| child.session_left(session, &member, cx));
+        self.roster.leave(session, cx);
         self.stop_orphans(cx);
     }
 
     /// Stops every child, and forgets every session and parked call. Calls fail with `fault`.
     pub fn stop(&mut self, fault: &Fault, cx: &mut Cx) {
-        for id in self.children.iter().map(Child::id).collect::<Vec<_>>() {
+        for id in self.children().iter().map(Child::id).collect::<Vec<_>>() {
             self.fail_child(id, fault, cx);
         }
         self.refuse_queued(None, fault, cx);
-        (self.members, self.parked) = Default::default();
+        self.roster.forget_sessions();
+        self.parked = ParkedCalls::default();
     }
 
     /// Times out queued and parked calls.
@@ -434,17 +362,17 @@ impl Scheduler {
         for waiting in self.queue.take(|waiting| cx.is_due(waiting.deadline)) {
             let is_silent = |child: &Child| child.handshake().is_some();
             let awaits_handshake = match waiting.child {
-                Some(own) => self.children.get(own).is_some_and(is_silent),
-                None if !self.is_shared() || self.children.has_shared_ready() => false,
-                None => self.children.iter().any(is_silent),
+                Some(own) => self.children().get(own).is_some_and(is_silent),
+                None if !self.is_shared() || self.children().has_shared_ready() => false,
+                None => self.children().iter().any(is_silent),
             };
             let awaited =
                 if awaits_handshake { "reply to the handshake" } else { "child was free" };
             cx.send_answer(&waiting.call, Err(&faults::timeout(&self.spec, awaited)));
         }
         for Parked { child, request, .. } in self.parked.take_expired(cx) {
-            if let Some(child) = self.children.get_mut(child) {
-                child.abandon(request, Reason::Timeout, cx);
+            if let Some(child) = self.roster.children_mut().get_mut(child) {
+                child.conversation_mut().abandon(request, Reason::Timeout, cx);
             }
         }
     }
@@ -452,9 +380,10 @@ impl Scheduler {
     #[cfg(test)]
     pub fn tables(&self) -> impl Iterator<Item = (&'static str, usize)> {
         let bound: usize =
-            self.children.iter().map(|child| self.members.bound_to(child.id())).sum();
-        let members = ("members", self.members.len() + bound);
+            self.children().iter().map(|child| self.roster.members().bound_to(child.id())).sum();
+        let members = ("members", self.roster.members().len() + bound);
         let own = [("queued", self.queue.len()), members, ("parked", self.parked.len())];
-        own.into_iter().chain(self.children.iter().flat_map(Child::tables))
+        own.into_iter()
+            .chain(self.children().iter().flat_map(|child| child.conversation().tables()))
     }
 }

@@ -5,26 +5,24 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::activity::Activity;
-use super::child::{self, Child, Effect, EraHint, FailureKind, StartFailure, Verdict};
+use super::child::{self, Child, Effect, EraHint, FailureKind, Skipped, StartFailure, Verdict};
 use super::claims::{Claim, Usage};
+use super::launcher::Launcher;
 use super::restart::{Departure, RestartPolicy, is_stable, waiting_child};
 use super::scheduler::Scheduler;
-use super::tenants::LiveChildren;
 use crate::access::CallerId;
-use crate::config::{Mode, Server};
+use crate::config::Server;
 use crate::mcp::{Fault, Reason, ServerInfo};
 use crate::observe::ServerReport;
 use crate::route::{
-    Backend, ChildId, Cx, Health, Id, Identity, ListSource, PoolCall, PoolKey, SessionId, ToPool,
-    faults,
+    Backend, ChildId, Cx, Health, ListSource, PoolCall, PoolKey, SessionId, ToPool, faults,
 };
+use crate::wire::Message;
 
 pub struct Pool {
     backend: Arc<Backend>,
     key: PoolKey,
-    /// Who opened it, unless it is everybody's.
-    tenant: Option<Identity>,
-    live: LiveChildren,
+    launcher: Launcher,
     /// How many children it keeps, unless it is in session mode.
     size: usize,
     scheduler: Scheduler,
@@ -37,17 +35,15 @@ pub struct Pool {
     settled: bool,
     /// Its last call took long enough for another loop's child to be worth reaching.
     slow: bool,
-    /// The children that were spawned since [`Pool::take_spawned`].
-    spawned: Vec<ChildId>,
 }
 
 impl Pool {
     pub fn new(
         backend: Arc<Backend>,
         key: PoolKey,
-        tenant: Option<Identity>,
-        live: LiveChildren,
-        (loop_id, now): (usize, Instant),
+        launcher: Launcher,
+        loop_id: usize,
+        now: Instant,
     ) -> Box<Pool> {
         let awake = !backend.spec.lazy && key.is_for_everybody();
         Box::new(Pool {
@@ -59,11 +55,9 @@ impl Pool {
             last_info: None,
             settled: !awake,
             slow: true,
-            spawned: Vec::new(),
             backend,
             key,
-            tenant,
-            live,
+            launcher,
         })
     }
 
@@ -106,7 +100,7 @@ impl Pool {
     pub fn has_place_for(&self, session: Option<SessionId>) -> bool {
         match self.is_shared() {
             true => self.key.is_for_everybody() || self.is_awake(),
-            false => session.is_some_and(|id| self.scheduler.members().get(id).is_some()),
+            false => session.is_some_and(|id| self.scheduler.roster().members().get(id).is_some()),
         }
     }
 
@@ -114,7 +108,7 @@ impl Pool {
     pub fn add_claims(&self, to: &mut Vec<Claim>) {
         if !self.is_shared() {
             to.extend(self.scheduler.claims(self.key));
-        } else if let Some(tenant) = self.tenant.as_ref().filter(|_| self.is_awake()) {
+        } else if let Some(tenant) = self.launcher.tenant().filter(|_| self.is_awake()) {
             let usage = match self.is_in_use() {
                 true if self.scheduler.has_calls() => Usage::Calling,
                 true => Usage::Listening,
@@ -126,7 +120,7 @@ impl Pool {
     }
 
     pub fn take_spawned(&mut self) -> Option<ChildId> {
-        self.spawned.pop()
+        self.launcher.take_spawned()
     }
 
     fn fault(&self, reason: Reason, cause: impl std::fmt::Display) -> Fault {
@@ -144,27 +138,37 @@ impl Pool {
     }
 
     pub fn receive(&mut self, message: ToPool, cx: &mut Cx) {
-        match message {
-            ToPool::Call(call) => self.submit(call, cx),
-            ToPool::Cancel(call) => self.scheduler.cancel(call, cx),
-            ToPool::Detach(call) => self.scheduler.detach(call),
-            ToPool::Forward(id, message) => self.scheduler.forward(id, message.message(), cx),
-            ToPool::Update(id, level, streaming) => self.scheduler.update(id, level, streaming, cx),
-            ToPool::Watch(session, client, uris) => {
-                self.activity.wake();
-                self.activity.touch(cx.now);
-                self.scheduler.watch(session, &client, uris, cx);
-                if !self.is_shared() {
-                    self.child_for(session, cx);
-                }
+        let subscriber =
+            if let ToPool::Watch(session, ..) = message { Some(session) } else { None };
+        self.scheduler.receive(message, cx);
+        if let Some(session) = subscriber {
+            self.activity.wake();
+            self.activity.touch(cx.now);
+            if !self.is_shared() {
+                self.child_for(session, cx);
             }
-            ToPool::InputClosed(session) => self.scheduler.input_closed(session, cx),
-            ToPool::Leave(session) => self.scheduler.leave(session, cx),
         }
     }
 
     pub fn read_line(&mut self, child: ChildId, line: &mut [u8], cx: &mut Cx) {
-        match self.scheduler.read_line(child, line, cx) {
+        let effect = self.scheduler.read_line(child, line, cx);
+        self.apply(child, effect, cx);
+    }
+
+    pub fn skip_line(&mut self, id: ChildId, outline: Option<Message>, why: Skipped, cx: &mut Cx) {
+        let Some(child) = self.scheduler.children_mut().running_mut(id) else { return };
+        let effect = child.skip_line(outline, why, cx);
+        self.apply(id, effect, cx);
+    }
+
+    pub fn child_caught_up(&mut self, id: ChildId) {
+        if let Some(child) = self.scheduler.children_mut().get_mut(id) {
+            child.conversation_mut().caught_up();
+        }
+    }
+
+    fn apply(&mut self, child: ChildId, effect: Effect, cx: &mut Cx) {
+        match effect {
             Effect::Nothing => {}
             Effect::HandshakeEnded(verdict) => self.handshake_ended(child, *verdict, cx),
             Effect::Replied { slow } => {
@@ -173,10 +177,6 @@ impl Pool {
                 self.activity.touch(cx.now);
             }
         }
-    }
-
-    pub fn child(&mut self, id: ChildId) -> Option<&mut Child> {
-        self.scheduler.children_mut().get_mut(id).filter(|child| !child.is_stopping())
     }
 
     pub fn tick(&mut self, cx: &mut Cx) {
@@ -200,8 +200,11 @@ impl Pool {
             self.start_queued(cx);
         }
         // In session mode a tenant's claims are its sessions', so without one it has none.
-        let is_deserted =
-            || self.tenant.is_some() && !self.is_shared() && self.scheduler.members().len() == 0;
+        let is_deserted = || {
+            !self.key.is_for_everybody()
+                && !self.is_shared()
+                && self.scheduler.roster().members().len() == 0
+        };
         if (self.activity.is_retired() || is_deserted()) && !self.scheduler.has_calls() {
             self.activity.sleep();
         }
@@ -244,29 +247,15 @@ impl Pool {
 
     /// Starts a child, unless it is too soon or there are too many.
     fn spawn(&mut self, cx: &mut Cx) -> Option<ChildId> {
-        if !self.restarts.may_start(cx) || self.live.count() >= self.backend.spec.max_children {
-            return None;
-        }
-        let (id, source) = (cx.new_id(), self.source());
-        self.scheduler.children_mut().add(Child::new(id, source, cx.now));
-        self.spawned.push(id);
-        self.live.spawned();
-        let env = self.tenant.as_ref().and_then(|own| self.backend.tenant_env(&own.credentials));
-        cx.out.spawn_child(id, &self.spec_for_children(), &env);
+        let id = self.restarts.may_start(cx).then(|| self.launcher.spawn(&self.backend, cx))??;
+        let child = Child::new(id, self.source(), cx.now);
+        self.scheduler.children_mut().add(child);
         Some(id)
-    }
-
-    fn spec_for_children(&self) -> Arc<Server> {
-        let spec = &self.backend.spec;
-        match self.tenant.as_ref().filter(|_| spec.mode == Mode::Caller) {
-            Some(tenant) => Arc::new(spec.for_caller(&tenant.caller.path_segment())),
-            None => spec.clone(),
-        }
     }
 
     /// In session mode, the session's child: the one that it has, the spare, or a new one.
     fn child_for(&mut self, session: SessionId, cx: &mut Cx) -> Option<ChildId> {
-        if let Some(own) = self.scheduler.child_of(session) {
+        if let Some(own) = self.scheduler.roster().child_of(session) {
             return Some(own);
         }
         let id = self.scheduler.children().unclaimed().or_else(|| self.spawn(cx))?;
@@ -313,11 +302,7 @@ impl Pool {
             self.activity.touch(cx.now);
         }
         let (name, cause) = (&self.backend.spec.name, how.cause(&self.backend.spec));
-        let too_large = self.fault(Reason::TooLarge, &cause);
         let Some(child) = self.scheduler.children_mut().get_mut(id) else { return };
-        if let Departure::TooLarge(Some(request)) = *how {
-            child.fail_request(Id::from_number(request), &too_large, cx);
-        }
         let (born, hopeless) = (child.born(), how.is_hopeless());
         if child.is_stopping() {
             // We asked for this.
@@ -339,7 +324,7 @@ impl Pool {
         }
         if how.is_final() {
             self.scheduler.children_mut().remove(id);
-            self.live.reaped();
+            self.launcher.child_reaped();
         }
     }
 
@@ -378,7 +363,10 @@ impl Pool {
     /// A reload gives a parked server one more try. `kept` is the server, if its children go on.
     pub fn reloaded(&mut self, kept: Option<&Arc<Backend>>, cx: &mut Cx) {
         self.restarts.unpark_once();
-        let Some(backend) = kept.filter(|kept| !Arc::ptr_eq(kept, &self.backend)) else { return };
+        let Some(backend) = kept else { return self.scheduler.announce_replacement(cx) };
+        if Arc::ptr_eq(backend, &self.backend) {
+            return;
+        }
         self.backend = backend.clone();
         self.scheduler.revise(backend, cx);
         self.size = backend.pool_size(cx.loop_id());
@@ -388,8 +376,7 @@ impl Pool {
     }
 
     /// No new call can come for it, so it ends once those that it has are done.
-    pub fn retire(&mut self, cx: &mut Cx) {
-        self.scheduler.retire(cx);
+    pub fn retire(&mut self) {
         self.activity.retire();
     }
 
@@ -397,7 +384,7 @@ impl Pool {
     pub fn evict(&mut self, claim: &Claim, cx: &mut Cx) {
         let Server { name, max_children: most, .. } = &*self.backend.spec;
         let state = if claim.usage == Usage::Idle { "an idle" } else { "a busy" };
-        let whose = match (claim.session, &self.tenant) {
+        let whose = match (claim.session, self.launcher.tenant()) {
             (None, Some(tenant)) => format!("pool of caller {:?}", tenant.caller.name()),
             _ => "session".to_owned(),
         };
@@ -445,7 +432,8 @@ impl Pool {
         if self.is_awake() && !self.activity.is_retired() && self.is_shared() {
             report.children.extend((children.running()..self.size).map(|_| waiting_child()));
         }
-        report.in_flight += children.iter().map(Child::calls).sum::<usize>();
+        report.in_flight +=
+            children.iter().map(|child| child.conversation().calls()).sum::<usize>();
         report.queued += self.scheduler.queued();
         report.parked |= self.restarts.is_parked() && children.running() == 0;
         if let EraHint::Known(revision) = self.era {

@@ -4,12 +4,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::places::Places;
 use super::unawaited::{Kind, Unawaited};
 use crate::access::CallerId;
 use crate::config::{Config, Server};
 use crate::mcp::{Capabilities, Fault, Level, Method, Reason, ServerInfo, jsonrpc};
 use crate::route::bridge::{ChildCall, translate_request};
+use crate::route::pool::places::Places;
 use crate::route::pool::queue::{Holder, Lane};
 use crate::route::{CallId, ChildId, Cx, Id, Map, Owner, RequestId, RoundId, SessionId, faults};
 use crate::wire::{Field, Message, Splice};

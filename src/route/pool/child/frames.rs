@@ -2,8 +2,8 @@
 
 use crate::config::Server;
 use crate::config::units::show_size;
-use crate::mcp::{Fault, Method, Reason, jsonrpc};
-use crate::route::{Cx, Id, RequestId, faults};
+use crate::mcp::{Method, Reason, jsonrpc};
+use crate::route::{Cx, Id, RequestId};
 use crate::wire::{self, Field, Fields, Message, Raw, ScanError};
 
 /// A longer array is skipped. We send no batch, so a child has no reason to write a long one.
@@ -30,7 +30,7 @@ pub enum Skipped {
 }
 
 impl Skipped {
-    pub(super) fn fault(self, server: &Server, cx: &Cx) -> Fault {
+    pub(super) fn explain(self, server: &Server, cx: &Cx) -> (Reason, String) {
         let (reason, limit) = match self {
             Skipped::TooLarge => (
                 Reason::TooLarge,
@@ -41,7 +41,7 @@ impl Skipped {
                 (Reason::Overloaded, format!("that found no room in {limit} (max-buffered)"))
             }
         };
-        faults::of_server(server, reason, format_args!("the child wrote a frame {limit}"))
+        (reason, format!("the child wrote a frame {limit}"))
     }
 }
 

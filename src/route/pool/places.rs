@@ -1,15 +1,25 @@
 //! A child's places under `max-in-flight`. The last of them are kept for those who hold few, so
 //! that one caller's or one session's hanging calls do not shut the others out.
 
+use super::queue::{Holder, Lane};
 use crate::access::CallerId;
 use crate::config::{Config, Mode, Server};
 use crate::route::Tally;
-use crate::route::pool::queue::{Holder, Lane};
 
 /// How many times the free places a caller may hold, and one of its sessions. Alone, they so have
 /// 7/8 and 15/16 of all.
 const CALLER_SHARE: usize = 7;
 const SESSION_SHARE: usize = 15;
+
+/// Whether a caller who has `held` places of some kind may have one of those that are `free`.
+pub fn caller_may_take(held: usize, free: usize, config: &Config) -> bool {
+    match held {
+        1.. if config.access.has_several_callers() => {
+            free > 1 && held < free.saturating_mul(CALLER_SHARE)
+        }
+        _ => free > 0,
+    }
+}
 
 pub struct Places {
     total: usize,
@@ -35,9 +45,8 @@ impl Places {
     pub fn admits(&self, who: Holder, config: &Config) -> bool {
         let free = self.free();
         let Some((callers, lanes)) = self.held.as_deref() else { return free > 0 };
-        let has_callers = self.mode == Mode::Shared && config.access.has_several_callers();
-        let admits_caller = |caller| match callers.get(caller) {
-            held if has_callers && held > 0 => free > 1 && held < free.saturating_mul(CALLER_SHARE),
+        let admits_caller = |caller| match self.mode {
+            Mode::Shared => caller_may_take(callers.get(caller), free, config),
             _ => free > 0,
         };
         let admits_lane =

@@ -1,0 +1,331 @@
+//! What is under way with a child that has shaken hands. [`Conversation`] gives each message and
+//! each call to the part that it concerns: the requests in flight, the questions or the watches.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::channel::{Channel, InFlight, Waiter};
+use super::question::client_gone;
+use super::questions::{Clients, Questions};
+use super::watches::Watches;
+use super::{frames, local, logs};
+use crate::access::CallerId;
+use crate::config::Server;
+use crate::mcp::{Fault, Level, Method, Reason, ServerInfo};
+use crate::route::bridge::{
+    ChildCall, InputRounds, ParkedCalls, Retry, Untranslated, forward_reply,
+};
+use crate::route::lists::ListKind;
+use crate::route::pool::members::{Member, Members};
+use crate::route::{
+    CallId, ChildId, Cx, Id, Outcome, Owner, PoolCall, RequestId, SessionId, faults,
+};
+use crate::wire::{Field, Message, Raw};
+
+/// A call that takes this long dwarfs the cost of crossing loops.
+const SLOW_CALL: Duration = Duration::from_millis(5);
+
+pub struct Conversation {
+    channel: Channel,
+    questions: Questions,
+    watches: Watches,
+    input_rounds: InputRounds,
+    /// In session mode, it has had a call that may have left something in the child.
+    has_state: bool,
+}
+
+impl Conversation {
+    pub(super) fn new(id: ChildId, spec: &Arc<Server>) -> Conversation {
+        let (channel, input_rounds) =
+            (Channel::new(id, spec.clone()), InputRounds::new(spec.clone()));
+        let (questions, watches, has_state) = Default::default();
+        Conversation { channel, questions, watches, input_rounds, has_state }
+    }
+
+    pub(super) fn channel(&self) -> &Channel {
+        &self.channel
+    }
+
+    pub(super) fn dedicate(&mut self, session: SessionId) {
+        self.channel.dedicate(session);
+    }
+
+    pub(super) fn revise(&mut self, spec: &Arc<Server>) {
+        self.channel.revise(spec.clone());
+        self.input_rounds.revise(spec.clone());
+    }
+
+    pub(super) fn open(&mut self, info: Arc<ServerInfo>, cx: &mut Cx) {
+        self.channel.open(info);
+        self.watches.open_listens(&self.channel, cx);
+    }
+
+    /// Fails its calls with `fault`, and withdraws its questions.
+    pub(super) fn close(&mut self, fault: &Fault, cx: &mut Cx) {
+        self.questions.withdraw_all(cx);
+        self.input_rounds.fail(None, fault, cx);
+        self.channel.close(fault, cx);
+        self.watches = Watches::default();
+    }
+
+    /// The session that will miss the child's state, the first time that this is asked.
+    pub fn take_state(&mut self) -> Option<SessionId> {
+        self.channel.session().filter(|_| std::mem::take(&mut self.has_state))
+    }
+
+    pub(super) fn on_request(
+        &mut self,
+        method: Method,
+        request: Message,
+        to: &mut Clients,
+        cx: &mut Cx,
+    ) {
+        self.questions.receive(method, request, &mut self.channel, to, cx);
+    }
+
+    /// Its load, and the calls whose clients are being asked for input.
+    pub fn calls(&self) -> usize {
+        self.channel.load() + self.input_rounds.len()
+    }
+
+    pub fn caught_up(&mut self) {
+        self.channel.caught_up();
+    }
+
+    /// Whether a client would hear of its end, by a call that fails.
+    pub fn is_awaited(&self) -> bool {
+        let mut calls = self.channel.live().map(|(_, request)| &request.call);
+        self.input_rounds.len() > 0 || calls.any(|call| !call.internal && !call.detached)
+    }
+
+    pub fn has_watches(&self) -> bool {
+        self.watches.len() > 0
+    }
+
+    /// Writes a call to this child, which must be ready, unless the answer is known without it.
+    pub fn start_call(&mut self, call: PoolCall, members: &mut Members, cx: &mut Cx) {
+        let Conversation { channel, watches, .. } = self;
+        if let Some(answer) = local::answer(&call, channel, watches, members, cx) {
+            return cx.send_answer(&call, answer.as_deref());
+        } else if let Err(fault) = local::check(&call, channel) {
+            return cx.send_answer(&call, Err(&fault));
+        }
+        if let Some(level) = call.client.level {
+            channel.set_log_level(level, cx);
+        }
+        let keep_request = match channel.is_modern() && !call.client.is_modern() {
+            true => call.method.may_ask(),
+            false => call.method == Method::Subscribe,
+        };
+        let (mut call, request) = ChildCall::new(call);
+        if keep_request && let Err(fault) = call.keep(request.message(), cx) {
+            let refusal = fault.render(Some(&call.client_id));
+            return cx.send_reply(call.id, refusal, Outcome::of(&fault));
+        }
+        self.has_state |= channel.session().is_some() && ListKind::listed_by(call.method).is_none();
+        channel.write_call(call.id.first_request(), call, request.message(), cx);
+    }
+
+    /// If that was the reply to a client's call, returns whether the call was slow.
+    pub(super) fn on_reply(
+        &mut self,
+        id: RequestId,
+        reply: Message,
+        to: &mut Clients,
+        cx: &mut Cx,
+    ) -> Option<bool> {
+        let Conversation { channel, questions, watches, .. } = self;
+        let Some(InFlight { call, waiter, deadline, sequence }) = channel.take(id) else {
+            match channel.unawaited_mut().answered(id) {
+                Some(Some(sequence)) => questions.exclude((sequence, None), channel, to, cx),
+                Some(None) => {}
+                None if watches.listen_ended(id, reply.span(Field::Error).is_none(), cx) => {}
+                None => frames::log_stray_reply(channel.spec(), reply),
+            }
+            return None;
+        };
+        // With one call fewer, a question that several could have caused may now have one owner.
+        questions.exclude((sequence, Some(call.owner())), channel, to, cx);
+        if reply.get(Field::ResultType).is_some_and(|kind| kind.is("task")) {
+            channel.unawaited_mut().add_task(call.client.caller, cx);
+        }
+        let (info, spec) = (channel.info()?, channel.spec());
+        if let Waiter::Parked(round) = waiter {
+            // The child has stopped waiting for answers, and a modern client holds no question.
+            questions.take(|question| question.owner() == Some(call.owner()));
+            to.parked.keep_reply(round, call, reply, info, cx);
+            return None;
+        }
+        if call.method == Method::Subscribe {
+            watches.on_reply(&call, reply, to.members);
+        }
+        if let Err(Untranslated(result)) = forward_reply(&call, reply, channel.id(), info, spec, cx)
+        {
+            let can_answer = to.members.can_answer(call.owner());
+            self.input_rounds.begin(call, result, can_answer, cx);
+        }
+        Some(cx.now + spec.timeout > deadline + SLOW_CALL)
+    }
+
+    pub(super) fn on_notification(
+        &mut self,
+        method: Method,
+        message: Message,
+        to: &Clients,
+        cx: &mut Cx,
+    ) {
+        match (method, message.get(Field::RequestId)) {
+            (Method::Progress, _) => self.channel.forward_progress(message, cx),
+            (Method::ResourceUpdated, _) => self.watches.forward_update(message, &self.channel, cx),
+            // A modern child sends no requests, so it can cancel only one of our listens.
+            (Method::Cancelled, Some(id)) if self.channel.is_modern() => {
+                id.as_u64().map(|id| self.watches.listen_ended(Id::from_number(id), true, cx));
+            }
+            (Method::Cancelled, Some(id)) => self.questions.cancel(id, cx),
+            (Method::Cancelled | Method::Acknowledged, _) => {}
+            _ => logs::forward(method, message, &self.channel, to.members, cx),
+        }
+    }
+
+    /// Ends one request whose reply cannot be used.
+    pub(super) fn fail_request(&mut self, id: RequestId, fault: &Fault, cx: &mut Cx) {
+        match self.channel.take(id) {
+            Some(InFlight { call, waiter: Waiter::Frontend, .. }) => call.fail(fault, cx),
+            Some(_) => {}
+            None => drop(self.channel.unawaited_mut().answered(id)),
+        }
+    }
+
+    /// Gives up a call that the frontend has ended. False if [`Channel::find`] does not find it.
+    pub fn cancel(&mut self, call: CallId, search: bool, cx: &mut Cx) -> bool {
+        let found = self.channel.find(call, search);
+        found.inspect(|&id| self.abandon(id, Reason::Cancelled, cx));
+        found.is_some() || self.input_rounds.cancel(call, cx)
+    }
+
+    /// Nobody will read the call's reply. False if [`Channel::find`] does not find it.
+    pub fn detach(&mut self, call: CallId, search: bool) -> bool {
+        let found = self.channel.find(call, search).inspect(|&id| self.channel.detach(id));
+        found.is_some() || self.input_rounds.detach(call)
+    }
+
+    /// Tells the child to stop work on a request. If that was its owner's last on a shared child,
+    /// the owner's questions are refused too.
+    pub fn abandon(&mut self, id: RequestId, why: Reason, cx: &mut Cx) {
+        let Some(owner) = self.channel.abandon(id, why, cx) else { return };
+        if self.channel.session().is_none()
+            && self.questions.of(owner).next().is_some()
+            && !self.channel.iter().any(|(_, each)| each.call.owner() == owner)
+        {
+            self.questions.refuse_for(owner, &self.channel, cx);
+        }
+    }
+
+    /// Whether it still has this request.
+    pub fn has_request(&self, id: RequestId) -> bool {
+        self.channel.get(id).is_some()
+    }
+
+    /// Gives a parked request to its client's retry, and parks it again if questions are left.
+    pub fn unpark(&mut self, id: RequestId, retry: PoolCall, calls: &mut ParkedCalls, cx: &mut Cx) {
+        let Some(call) = self.channel.unpark(id, cx) else { return };
+        let (owner, retry) = (call.owner(), call.take_over(retry));
+        self.questions.apply_retry(owner, retry.message(), &self.channel, cx);
+        self.questions.park(id, &mut self.channel, calls, cx);
+    }
+
+    /// A session's answer, which counts only if this child's question was put to that session.
+    pub fn forward_answer(&mut self, owner: Owner, answer: Message, cx: &mut Cx) {
+        let Some(id) = answer.get(Field::Id).and_then(Raw::as_u64).map(Id::from_number) else {
+            return;
+        };
+        self.questions.answer(owner, id, answer, &mut self.channel, cx);
+        if let Some(retry) = self.input_rounds.answer(owner, id, answer, cx) {
+            self.retry(retry, cx);
+        }
+    }
+
+    fn retry(&mut self, Retry(call, request): Retry, cx: &mut Cx) {
+        self.channel.write_call(cx.new_id(), call, request.message(), cx);
+    }
+
+    /// Passes on a session's notification, if it can concern no other session.
+    pub fn forward_notice(
+        &mut self,
+        (caller, owner): (CallerId, Owner),
+        method: Method,
+        message: Message,
+        cx: &mut Cx,
+    ) {
+        let token = message.get(Field::Token);
+        let has_token =
+            |request: Message| token.is_some() && request.get(Field::ProgressToken) == token;
+        let passes = match method {
+            Method::Progress => self.questions.of(owner).any(|asked| has_token(asked.request())),
+            Method::RootsChanged => self.channel.session().is_some() && !self.channel.is_modern(),
+            method => method == Method::Other,
+        };
+        if passes && self.channel.info().is_some() && !cx.out.is_child_behind(self.channel.id()) {
+            cx.write_for(caller, self.channel.id(), message.bytes);
+        }
+    }
+
+    pub fn set_log_level(&mut self, level: Level, cx: &mut Cx) {
+        self.channel.set_log_level(level, cx);
+    }
+
+    /// If it is ready, has it watch all that the session subscribes to.
+    pub fn watch_for(&mut self, session: SessionId, members: &Members, cx: &mut Cx) {
+        let Some(member) = members.get(session).filter(|_| self.channel.info().is_some()) else {
+            return;
+        };
+        for uri in &member.uris {
+            self.watches.add((member.caller(), session), uri, &mut self.channel, cx);
+        }
+    }
+
+    /// The session will answer no more, so what it was asked is refused.
+    pub fn input_closed(&mut self, session: SessionId, cx: &mut Cx) {
+        self.questions.refuse_for(Owner::Session(session), &self.channel, cx);
+        if self.input_rounds.len() > 0 {
+            let cause = "the client left its questions unanswered";
+            let fault = self.channel.fault(Reason::Unavailable, cause);
+            self.input_rounds.fail(Some(Owner::Session(session)), &fault, cx);
+        }
+    }
+
+    pub(super) fn session_left(&mut self, session: SessionId, member: &Member, cx: &mut Cx) {
+        self.has_state &= self.channel.session() != Some(session);
+        for uri in &member.uris {
+            self.watches.session_left((member.caller(), session), uri, &mut self.channel, cx);
+        }
+        // Nobody is left to be told that these are withdrawn.
+        for question in self.questions.take(|asked| asked.owner() == Some(Owner::Session(session)))
+        {
+            question.refuse(&client_gone(), &self.channel, cx);
+        }
+        self.input_closed(session, cx);
+    }
+
+    #[cfg(test)]
+    pub fn tables(&self) -> [(&'static str, usize); 3] {
+        let calls = ("child calls", self.channel.unawaited().len() + self.calls());
+        [calls, ("questions", self.questions.len()), ("watches", self.watches.len())]
+    }
+
+    /// Acts on every deadline that has passed.
+    pub(super) fn tick(&mut self, cx: &mut Cx) {
+        for id in self.channel.expire(cx) {
+            let Some(InFlight { call, .. }) = self.channel.get(id) else { continue };
+            let asked = self.questions.of(call.owner()).next().is_some();
+            let awaited = if asked { "answer from the client" } else { "reply" };
+            let fault = faults::timeout(self.channel.spec(), awaited);
+            log::warn!("{}", fault.message);
+            call.fail(&fault, cx);
+            self.abandon(id, Reason::Timeout, cx);
+        }
+        self.input_rounds.expire(cx).into_iter().for_each(|retry| self.retry(retry, cx));
+        self.questions.expire(&self.channel, cx);
+        self.watches.tick(&self.channel, cx);
+    }
+}
