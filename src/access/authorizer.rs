@@ -2,6 +2,7 @@
 //! routes, the token, the rate. Once the caches are warm, a request that has no Origin and is
 //! authorized allocates nothing.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -171,7 +172,7 @@ impl Authorizer {
         let (caller, credential) = if health {
             (self.anonymous.clone(), None)
         } else if !self.policy.authenticates {
-            self.check_rate(request, None, now)?;
+            self.check_rate(None, request.peer, 1, now)?;
             (self.anonymous.clone(), None)
         } else if let Some(route) = path.strip_prefix(oauth::METADATA).filter(|_| is_read(request))
         {
@@ -180,7 +181,8 @@ impl Authorizer {
             return Err(found.unwrap_or_else(|| HttpResponse::refusal(missing())));
         } else {
             let known = self.identify(request, token_prefix, path);
-            self.check_rate(request, known.as_ref().ok().map(|(caller, _)| &**caller), now)?;
+            let caller = known.as_ref().ok().map(|(caller, _)| &**caller);
+            self.check_rate(caller, request.peer, 1, now)?;
             known.map_err(|denial| {
                 denial.response(self.policy.oauth.as_ref().map(|own| own.challenge(request, path)))
             })?
@@ -232,17 +234,38 @@ impl Authorizer {
         Ok(self.holders.entry(digest).or_insert(Arc::new(known.clone())).clone())
     }
 
-    /// Counts the request against its caller's rate limit or, with no caller, its address's.
+    /// Counts a batch's messages, but for the first, against the rate.
+    pub fn check_batch(
+        &self,
+        caller: &Caller,
+        peer: Option<IpAddr>,
+        messages: impl Iterator,
+        now: Instant,
+    ) -> Result<(), HttpResponse> {
+        let Some(limiter) = &self.policy.limiter else { return Ok(()) };
+        let burst = limiter.per_second;
+        let others = messages.skip(1).take(burst as usize).count() as u32;
+        if others < burst {
+            return self.check_rate(self.policy.authenticates.then_some(caller), peer, others, now);
+        }
+        let cause = format!(
+            "a batch counts as its length, and this one is longer than the {burst} requests that may come at once (--rate)"
+        );
+        Err(HttpResponse::refusal(Fault::new(Reason::RateLimited, cause)))
+    }
+
+    /// Counts requests against their caller's rate limit or, with no caller, their address's.
     fn check_rate(
         &self,
-        request: &RequestInfo,
         caller: Option<&Caller>,
+        peer: Option<IpAddr>,
+        count: u32,
         now: Instant,
     ) -> Result<(), HttpResponse> {
         let Some(limiter) = &self.policy.limiter else { return Ok(()) };
         let admitted = match caller {
-            Some(caller) => limiter.admits(caller.key(), now),
-            None => limiter.admits(request.peer.map(rate::network), now),
+            Some(caller) => limiter.admits(caller.key(), count, now),
+            None => limiter.admits(peer.map(rate::network), count, now),
         };
         if admitted {
             return Ok(());

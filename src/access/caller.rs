@@ -36,6 +36,12 @@ impl CallerId {
         CallerId([!self.0[0], self.0[1]])
     }
 
+    /// The account for this caller's sessions, so that they are ended only when they are what takes
+    /// the room. Asked of that account, it gives the caller back.
+    pub fn for_sessions(self) -> CallerId {
+        CallerId([self.0[0], !self.0[1]])
+    }
+
     pub fn to_bytes(self) -> [u8; 16] {
         (u128::from(self.0[0]) << 64 | u128::from(self.0[1])).to_be_bytes()
     }

@@ -40,12 +40,13 @@ impl Limiter {
         }
     }
 
-    /// Counts one request, unless it is past the rate. A refused request costs its caller
+    /// Counts `count` requests, unless they are past the rate. A refusal costs its caller
     /// nothing, so there is always room within a second.
-    pub(super) fn admits(&self, who: impl Hash, now: Instant) -> bool {
+    pub(super) fn admits(&self, who: impl Hash, count: u32, now: Instant) -> bool {
         let now = now.saturating_duration_since(self.start).as_nanos() as u64;
         let limit = now + self.cost * u64::from(self.per_second);
-        let take = |full_at: u64| Some(full_at.max(now) + self.cost).filter(|&at| at <= limit);
+        let cost = self.cost * u64::from(count);
+        let take = |full_at: u64| Some(full_at.max(now) + cost).filter(|&at| at <= limit);
         let cell = self.cell(self.hasher.hash_one(who), now);
         cell.full_at.fetch_update(Relaxed, Relaxed, take).is_ok()
     }
@@ -81,7 +82,7 @@ mod tests {
     use super::*;
 
     fn admitted(limiter: &Limiter, who: u32, tries: usize, now: Instant) -> usize {
-        (0..tries).filter(|_| limiter.admits(who, now)).count()
+        (0..tries).filter(|_| limiter.admits(who, 1, now)).count()
     }
 
     #[test]

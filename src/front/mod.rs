@@ -14,7 +14,7 @@ pub use message::scan;
 
 use crate::access::HttpResponse;
 use crate::route::Sink;
-use http::{Page, Received, Request, Route};
+use http::{Admission, Page, Received, Request, Route};
 
 /// What an HTTP request leads to.
 pub enum Handled {
@@ -26,13 +26,19 @@ pub enum Handled {
 }
 
 /// Gives a whole HTTP request to its transport. An envelope's is streamed, and never comes here.
-pub fn serve(gateway: &mut Gateway, sink: Sink, request: &Request, bytes: &mut [u8]) -> Handled {
+pub fn serve(
+    gateway: &mut Gateway,
+    admission: &Admission,
+    sink: Sink,
+    request: &Request,
+    bytes: &mut [u8],
+) -> Handled {
     let (head, body) = bytes.split_at_mut(request.head.len);
     let received = Received { request, head, sink };
     let response = match request.route {
-        Route::Mcp => streamable::serve(gateway, received, body),
+        Route::Mcp => streamable::serve(gateway, admission, received, body),
         Route::Sse => sse::open(gateway, received),
-        Route::Messages => Some(sse::post(gateway, received, body)),
+        Route::Messages => Some(sse::post(gateway, admission, received, body)),
         Route::Metrics | Route::Status => {
             if let Some(exchange) = gateway.io.exchange(sink) {
                 exchange.survives_half_close = true;

@@ -2,7 +2,7 @@
 //! that stream. The client posts its messages to the path that the stream's first event gives.
 
 use super::gateway::Gateway;
-use super::http::{Received, StreamItem, refusal};
+use super::http::{Admission, Received, StreamItem, refusal};
 use super::message::{request_id, scan};
 use crate::access::HttpResponse;
 use crate::mcp::{Fault, Reason, Transport};
@@ -23,12 +23,23 @@ pub fn open(gateway: &mut Gateway, received: Received) -> Option<HttpResponse> {
     None
 }
 
-pub fn post(gateway: &mut Gateway, received: Received, body: &mut [u8]) -> HttpResponse {
+pub fn post(
+    gateway: &mut Gateway,
+    admission: &Admission,
+    received: Received,
+    body: &mut [u8],
+) -> HttpResponse {
     let (client, mut fields) = (received.client(Transport::Sse), Fields::default());
     let message = match scan(body, &mut fields) {
         Ok(message) => message,
         Err(fault) => return refusal(fault, None),
     };
+    if let Err(response) = admission.admit_message(received.request, message, gateway.now) {
+        return response;
+    }
+    if let Some(exchange) = gateway.io.exchange(client.sink) {
+        exchange.release_body();
+    }
     let cause = "the URL has no sessionId; post to the endpoint that /sse gave";
     let submitted = match client.session {
         Some(_) => gateway.submit(&client, message),

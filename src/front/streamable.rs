@@ -2,7 +2,7 @@
 //! and DELETE ends the session.
 
 use super::gateway::Gateway;
-use super::http::{Received, StreamItem, refusal};
+use super::http::{Admission, Received, StreamItem, refusal};
 use super::message::{request_id, scan};
 use crate::access::HttpResponse;
 use crate::mcp::{Method, Transport};
@@ -11,10 +11,15 @@ use crate::wire::http::{Head, Header, Verb};
 use crate::wire::{Field, Fields};
 
 /// Returns the response, unless that comes through the exchange.
-pub fn serve(gateway: &mut Gateway, received: Received, body: &mut [u8]) -> Option<HttpResponse> {
+pub fn serve(
+    gateway: &mut Gateway,
+    admission: &Admission,
+    received: Received,
+    body: &mut [u8],
+) -> Option<HttpResponse> {
     let (Received { request, sink, .. }, client) = (received, || received.client(Transport::Http));
     let served = match request.head.verb {
-        Verb::Post => return post(gateway, received, body),
+        Verb::Post => return post(gateway, admission, received, body),
         Verb::Get => gateway.route().open_stream(&client()).map(|session| {
             gateway.io.exchange(sink)?.become_stream(session, request);
             gateway.io.write_to_stream(sink, StreamItem::Open);
@@ -25,13 +30,21 @@ pub fn serve(gateway: &mut Gateway, received: Received, body: &mut [u8]) -> Opti
     served.unwrap_or_else(|fault| Some(refusal(fault, None)))
 }
 
-fn post(gateway: &mut Gateway, received: Received, body: &mut [u8]) -> Option<HttpResponse> {
+fn post(
+    gateway: &mut Gateway,
+    admission: &Admission,
+    received: Received,
+    body: &mut [u8],
+) -> Option<HttpResponse> {
     let (Received { request, head, .. }, client) = (received, received.client(Transport::Http));
     let mut fields = Fields::default();
     let message = match scan(body, &mut fields) {
         Ok(message) => message,
         Err(fault) => return Some(refusal(fault, None)),
     };
+    if let Err(response) = admission.admit_message(request, message, gateway.now) {
+        return Some(response);
+    }
     let is =
         |method: Method| message.get(Field::Method).is_some_and(|name| name.is(method.as_str()));
     let (json, events) = accepted(&request.head, head);
@@ -39,6 +52,7 @@ fn post(gateway: &mut Gateway, received: Received, body: &mut [u8]) -> Option<Ht
     let streams = events && !is(Method::Initialize);
     let is_legacy = client.session.is_some() && message.span(Field::ProtocolVersion).is_none();
     let exchange = gateway.io.exchange(client.sink)?;
+    exchange.release_body();
     (exchange.accepts_json, exchange.may_stream, exchange.survives_half_close) =
         (json, streams, is_legacy);
     if !is_legacy && is(Method::Listen) {

@@ -6,8 +6,10 @@ pub mod log;
 mod prometheus;
 mod report;
 mod server_report;
+mod throttle;
 
 pub use self::log::{Record, access_log};
 pub use counters::Counters;
 pub use report::Report;
 pub use server_report::{ChildReport, ChildState, ServerReport};
+pub use throttle::Throttle;

@@ -17,6 +17,9 @@ pub struct Report {
     pub servers: BTreeMap<String, ServerReport>,
     pub sessions: usize,
     pub connections: usize,
+    /// The bytes that are held for others, and `max-buffered`.
+    pub buffered: usize,
+    pub buffered_limit: usize,
     /// Requests that never became calls.
     pub refused: BTreeMap<Reason, u64>,
     pub uptime: Duration,
@@ -34,6 +37,8 @@ impl Report {
         }
         self.sessions += other.sessions;
         self.connections += other.connections;
+        self.buffered = self.buffered.max(other.buffered);
+        self.buffered_limit = self.buffered_limit.max(other.buffered_limit);
         self.uptime = self.uptime.max(other.uptime);
         self.draining |= other.draining;
     }
@@ -47,6 +52,8 @@ impl Report {
             "draining": self.draining,
             "sessions": self.sessions,
             "connections": self.connections,
+            "buffered_bytes": self.buffered,
+            "buffered_limit_bytes": self.buffered_limit,
             "servers": servers.map(|(slug, server)| server.status(slug)).collect::<Value>(),
         });
         format!("{status}\n")
@@ -118,6 +125,13 @@ impl Report {
         for (name, kind, help, value) in [
             ("sessions", "gauge", "Sessions held in memory.", self.sessions as u64),
             ("connections", "gauge", "Open connections from clients.", self.connections as u64),
+            ("buffered_bytes", "gauge", "Memory held for callers.", self.buffered as u64),
+            (
+                "buffered_limit_bytes",
+                "gauge",
+                "The limit on that memory.",
+                self.buffered_limit as u64,
+            ),
             ("log_lines_dropped_total", "counter", "Lines that stderr missed.", log::dropped()),
             ("draining", "gauge", "1 once standpipe is stopping.", self.draining.into()),
             ("uptime_seconds", "gauge", "Time since standpipe started.", self.uptime.as_secs()),
@@ -168,6 +182,8 @@ mod tests {
                 servers,
                 sessions: 1,
                 connections: 2,
+                buffered: 5,
+                buffered_limit: 8,
                 uptime,
                 ..Report::default()
             });
@@ -176,7 +192,7 @@ mod tests {
             serde_json::from_str::<Value>(&report.status_json(&|slug| slug != "hr")).unwrap(),
             json!({
                 "version": env!("CARGO_PKG_VERSION"), "uptime_seconds": 7, "draining": false,
-                "sessions": 3, "connections": 6,
+                "sessions": 3, "connections": 6, "buffered_bytes": 5, "buffered_limit_bytes": 8,
                 "servers": [{
                     "name": "my \"git\"", "slug": "git", "mode": "shared", "revision": "2026-07-28",
                     "state": "ready", "restarts": 3, "in_flight": 1, "queued": 4, "calls": 3,

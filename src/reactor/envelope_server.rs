@@ -44,7 +44,9 @@ pub fn pump(key: Key, router: &mut Router, io: &mut Io) -> Step {
         return Step::Close;
     }
     let Some(child) = request.child().and_then(|id| io.children.get(id)) else { return Step::Wait };
-    match request.pump(conn, child, exit, &mut io.turn) {
+    let flow = request.pump(conn, child, exit, &mut io.turn);
+    conn.set_envelope_bytes(request.held(child));
+    match flow {
         Flow::Going(step) => step,
         Flow::Ended(result) => {
             end(key, result, router, io);

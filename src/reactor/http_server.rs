@@ -1,9 +1,21 @@
 //! Drives a loop's connections: reads each request, gives it to its transport, and tells the router
 //! when a client has left.
 
-use super::conn::{Conn, HttpMsg, Progress, StatsRequest, Step};
+mod arbiter;
+mod descriptors;
+mod memory;
+mod places;
+
+use std::cmp::Reverse;
+use std::time::{Duration, Instant};
+
+use arbiter::Arbiter;
+use descriptors::Descriptors;
+use foldhash::HashSet;
+
+use super::conn::{Activity, Conn, Entry, HttpMsg, Progress, StatsRequest, Step, Verdict};
 use super::envelope_server;
-use super::io::{Key, PADDING};
+use super::io::{Key, LARGE, PADDING};
 use super::listen::Listeners;
 use super::messages::LoopMsg;
 use super::outbox::{Io, Stage};
@@ -13,25 +25,43 @@ use crate::front::{self, Handled};
 use crate::mcp::{Fault, Reason};
 use crate::route::{Outbox, Router, ToClient};
 
-/// How many steps one connection may take in one turn.
-const BUDGET: usize = 16;
+/// How many steps one connection may take in one turn, if they do not use up its allowance of work.
+const MAX_STEPS: usize = 16;
+/// How often bodies that wait for memory try again. Nothing tells a loop that another has freed some.
+const RETRY: Duration = Duration::from_millis(20);
+/// One server's part in a report costs about as much as moving this many bytes.
+const REPORT_WORK: usize = 8 * 1024;
 
 pub struct HttpServer {
     admission: Admission,
+    arbiter: Arbiter,
+    descriptors: Descriptors,
+    /// The connections whose bodies wait for memory.
+    waiting: HashSet<Key>,
+    retry_at: Instant,
 }
 
 impl HttpServer {
     pub fn new(router: &Router, io: &Io) -> HttpServer {
         let (policy, plan) = (io.shared.access.clone(), router.plan().clone());
-        HttpServer { admission: Admission::new(policy, plan, io.loop_id) }
+        HttpServer {
+            descriptors: Descriptors::new(&plan.config),
+            admission: Admission::new(policy, plan, io.loop_id),
+            arbiter: Arbiter::new(io.turn.now),
+            waiting: HashSet::default(),
+            retry_at: io.turn.now,
+        }
     }
 
     /// Accepts the connections that wait and, if these are the `last`, stops listening.
     pub fn accept(&mut self, from: &mut Listeners, last: bool, router: &mut Router, io: &mut Io) {
         let accept = if last { Listeners::close } else { Listeners::accept };
-        let most = router.plan().config.max_connections;
-        for conn in accept(from, &io.shared, most, &mut io.turn) {
+        self.descriptors.set_limits(&io.shared.connections);
+        for conn in accept(from, &io.shared, &mut io.turn) {
             self.place(Box::new(conn), router, io);
+        }
+        if io.shared.connections.is_full() {
+            self.arbiter.ask(true);
         }
     }
 
@@ -39,10 +69,76 @@ impl HttpServer {
         match message {
             HttpMsg::Connection(conn) => self.adopt(conn, router, io),
             HttpMsg::Stats(request) => add_stats(request, router, io),
+            HttpMsg::Crowded { for_places } => self.arbiter.ask(for_places),
+            HttpMsg::Survey(survey) => self.arbiter.receive(survey, io),
+            HttpMsg::Verdicts(verdicts) => {
+                for (entry, verdict) in verdicts {
+                    self.carry_out(&entry, verdict, router, io);
+                }
+                self.retry_at = io.turn.now;
+            }
+            HttpMsg::Shed => io.route(router).shed(),
         }
     }
 
-    pub fn end_turn(&mut self, _router: &mut Router, _io: &mut Io) {}
+    pub fn end_turn(&mut self, router: &mut Router, io: &mut Io) {
+        if !self.waiting.is_empty() && io.turn.is_due(self.retry_at) {
+            self.retry_waiting(router, io);
+        }
+        self.arbiter.end_turn(io);
+    }
+
+    /// Offers memory to each caller's waiting bodies until one is refused. Those that hold much go
+    /// first, since they will free it, and then those that need least.
+    fn retry_waiting(&mut self, router: &mut Router, io: &mut Io) {
+        self.retry_at = io.turn.now + RETRY;
+        let standing = |key| Some((key, io.conns.get(key)?.standing()));
+        let mut queue: Vec<_> = self.waiting.drain().filter_map(standing).collect();
+        queue.retain(|(_, body)| body.wants > 0);
+        queue.sort_unstable_by_key(|(_, body)| {
+            (Reverse(body.held.max(LARGE)), body.wants, body.since)
+        });
+        let mut refused = HashSet::default();
+        for (key, body) in queue {
+            if refused.contains(&body.caller) {
+                self.waiting.insert(key);
+                continue;
+            }
+            self.advance(key, router, io);
+            refused.extend(self.waiting.contains(&key).then_some(body.caller));
+        }
+        if !self.waiting.is_empty() {
+            io.turn.sweep_by(self.retry_at);
+            self.arbiter.ask(false);
+        }
+    }
+
+    /// A connection that has gone on to something else since the survey is spared.
+    fn carry_out(&mut self, entry: &Entry, verdict: Verdict, router: &mut Router, io: &mut Io) {
+        let Entry { key, standing: then, .. } = entry;
+        let is_silent = matches!(then.activity, Activity::Stranger | Activity::Idle);
+        if is_silent && io.conns.get(*key).is_some_and(|conn| conn.socket().look_for_input()) {
+            self.advance(*key, router, io);
+        }
+        let Some(conn) = io.conns.get(*key) else { return };
+        let now = conn.standing();
+        let progress = match verdict {
+            _ if (now.caller, now.activity) != (then.caller, then.activity) => return,
+            Verdict::Evict if is_silent && now.since != then.since => return,
+            Verdict::Shed if now.held < then.held / 2 => return,
+            Verdict::Shed => conn.give_way(io.turn.budget.fault()),
+            Verdict::Evict | Verdict::Refuse => {
+                conn.permit().give_up_place();
+                conn.give_way(self.descriptors.fault())
+            }
+            Verdict::Admit => {
+                conn.permit().grant_place();
+                Progress::Step(Step::Again)
+            }
+        };
+        self.act_on(progress, *key, router, io);
+        self.advance(*key, router, io);
+    }
 
     /// Gives a connection that has just been accepted to a loop.
     fn place(&mut self, mut conn: Box<Conn>, router: &mut Router, io: &mut Io) {
@@ -59,15 +155,20 @@ impl HttpServer {
         self.advance(key, router, io);
     }
 
-    /// Does all that a connection can do now, within its budget.
+    /// Does all that a connection can do now, within its share of the turn.
     pub fn advance(&mut self, key: Key, router: &mut Router, io: &mut Io) {
-        for _ in 0..BUDGET {
+        let allowance = io.turn.allowance();
+        for step in 1.. {
             let Some(conn) = io.conns.get(key) else { return };
-            if !act_on(conn.advance(&mut self.admission, &mut io.turn), key, router, io) {
-                return;
+            let progress = conn.advance(&mut self.admission, &mut io.turn);
+            if !self.act_on(progress, key, router, io) {
+                break;
+            } else if step == MAX_STEPS || io.turn.is_spent(allowance) {
+                io.turn.revisit(Source::Conn(key));
+                break;
             }
         }
-        io.turn.revisit(Source::Conn(key));
+        io.conns.settle(key, &mut io.turn);
     }
 
     /// Acts on the deadlines that have passed.
@@ -75,9 +176,21 @@ impl HttpServer {
         let plan = router.plan().clone();
         for key in io.conns.iter().map(|(key, _)| key).collect::<Vec<_>>() {
             io.turn.sweep_by(io.turn.now + Conn::shortest_timeout(&plan.config));
+            if io.conns.get(key).is_some_and(|conn| conn.is_owed_a_read(&plan.config, io.turn.now))
+            {
+                self.advance(key, router, io);
+            }
             let Some(conn) = io.conns.get(key) else { continue };
-            if act_on(conn.check_deadline(&plan.config, &mut io.turn), key, router, io) {
+            let progress = conn.check_deadline(&plan.config, &mut io.turn);
+            if self.act_on(progress, key, router, io) {
                 io.turn.revisit(Source::Conn(key));
+            }
+        }
+        if io.loop_id == 0 {
+            // New children may have taken descriptors that were the connections'.
+            self.descriptors.set_limits(&io.shared.connections);
+            if io.shared.connections.overflow() > 0 {
+                self.arbiter.ask(true);
             }
         }
     }
@@ -91,6 +204,7 @@ impl HttpServer {
     /// Goes over to the router's plan, and ends the streams whose tokens the reload has revoked.
     pub fn follow_plan(&mut self, router: &mut Router, io: &mut Io) {
         self.admission.adopt_plan(router.plan().clone());
+        self.descriptors = Descriptors::new(&router.plan().config);
         let revoked = io.conns.iter().filter_map(|(_, conn)| {
             let open = conn.exchange()?;
             let is_revoked = !self.admission.still_admits(open.opener()?);
@@ -102,55 +216,79 @@ impl HttpServer {
             io.route(router).client_left(handle, sink);
         }
     }
-}
 
-/// Returns whether the connection has more to do now.
-fn act_on(progress: Progress, key: Key, router: &mut Router, io: &mut Io) -> bool {
-    let step = match progress {
-        Progress::Step(step) => step,
-        Progress::Serve(ref request, len) => return serve(key, request, len, router, io),
-        Progress::Refuse(response) => return io.conns.respond(key, &response, &mut io.turn),
-        Progress::TimedOut(response) => {
-            io.conns.respond(key, &response, &mut io.turn);
-            Step::Close
-        }
-        Progress::MoveTo(loop_id) => {
-            if let Some(mut conn) = io.conns.remove(key) {
-                io.turn.unwatch(conn.socket().raw());
-                io.tell_loop(loop_id, LoopMsg::Http(HttpMsg::Connection(conn)));
+    /// Returns whether the connection has more to do now.
+    fn act_on(&mut self, progress: Progress, key: Key, router: &mut Router, io: &mut Io) -> bool {
+        let step = match progress {
+            Progress::Step(step) => step,
+            Progress::Serve(ref request, len) => return self.serve(key, request, len, router, io),
+            Progress::Refuse(response) => return io.conns.respond(key, &response, &mut io.turn),
+            Progress::TimedOut(response) => {
+                io.conns.respond(key, &response, &mut io.turn);
+                Step::Close
             }
-            Step::Wait
+            Progress::MoveTo(loop_id) => {
+                if let Some(mut conn) = io.conns.remove(key) {
+                    io.turn.unwatch(conn.socket().raw());
+                    io.tell_loop(loop_id, LoopMsg::Http(HttpMsg::Connection(conn)));
+                }
+                Step::Wait
+            }
+            Progress::HalfClosed(handle) => {
+                io.route(router).client_half_closed(handle);
+                Step::Wait
+            }
+            Progress::WaitForPlace => {
+                self.arbiter.ask(true);
+                Step::Wait
+            }
+            Progress::WaitForRoom => {
+                self.waiting.insert(key);
+                Step::Wait
+            }
+            Progress::BeginEnvelope(request) => envelope_server::begin(key, request, router, io),
+            Progress::PumpEnvelope => envelope_server::pump(key, router, io),
+        };
+        if let Step::Close = step {
+            close(key, router, io);
         }
-        Progress::BeginEnvelope(request) => envelope_server::begin(key, request, router, io),
-        Progress::PumpEnvelope => envelope_server::pump(key, router, io),
-    };
-    if let Step::Close = step {
-        close(key, router, io);
+        matches!(step, Step::Again)
     }
-    matches!(step, Step::Again)
-}
 
-/// Gives the next `len` bytes of input, where they lie, to the request's transport.
-fn serve(key: Key, request: &Request, len: usize, router: &mut Router, io: &mut Io) -> bool {
-    let Some((sink, conn)) = io.conns.open_exchange(key, io.turn.now) else { return false };
-    let (mut input, start) = conn.socket().take_input();
-    let end = start + len;
-    io.turn.buffers.offer(&input, end);
-    let handled = front::serve(&mut io.gateway(router), sink, request, &mut input[start..end]);
-    let used = if io.turn.buffers.end_offer(&mut input, end) { PADDING } else { end };
-    let Some(conn) = io.conns.get(key) else { return false };
-    let socket = conn.socket();
-    socket.restore_input(input, used, &mut io.turn.buffers);
-    let has_more = socket.has_hung_up() || socket.is_broken() || conn.exchange().is_none();
-    match handled {
-        Handled::Respond(response) => return io.conns.respond(key, &response, &mut io.turn),
-        Handled::Pending => {}
-        Handled::Stats(page) => {
-            let (origin, report) = (io.loop_id, Default::default());
-            pass_stats_on(Box::new(StatsRequest { origin, sink, page, report }), io);
+    /// Gives the next `len` bytes of input, where they lie, to the request's transport.
+    fn serve(
+        &self,
+        key: Key,
+        request: &Request,
+        len: usize,
+        router: &mut Router,
+        io: &mut Io,
+    ) -> bool {
+        let Some((sink, conn)) = io.conns.open_exchange(key, io.turn.now) else { return false };
+        let (mut input, start) = conn.socket().take_input();
+        let end = start + len;
+        io.turn.buffers.offer(&input, end);
+        io.turn.spend(len);
+        let bytes = &mut input[start..end];
+        let handled = front::serve(&mut io.gateway(router), &self.admission, sink, request, bytes);
+        let used = if io.turn.buffers.end_offer(&mut input, end) { PADDING } else { end };
+        let Some(conn) = io.conns.get(key) else { return false };
+        let socket = conn.socket();
+        socket.restore_input(input, used, &mut io.turn.buffers);
+        let has_more = socket.has_hung_up() || socket.is_broken() || conn.exchange().is_none();
+        if let Some(exchange) = conn.exchange() {
+            exchange.release_body();
         }
+        match handled {
+            Handled::Respond(response) => return io.conns.respond(key, &response, &mut io.turn),
+            Handled::Pending => {}
+            Handled::Stats(page) => {
+                let (origin, report) = (io.loop_id, Default::default());
+                pass_stats_on(Box::new(StatsRequest { origin, sink, page, report }), io);
+            }
+        }
+        has_more
     }
-    has_more
 }
 
 fn close(key: Key, router: &mut Router, io: &mut Io) {
@@ -171,6 +309,8 @@ fn pass_stats_on(request: Box<StatsRequest>, io: &mut Io) {
 fn add_stats(mut request: Box<StatsRequest>, router: &Router, io: &mut Io) {
     let mut report = router.report(io.turn.now);
     io.conns.report(&mut report);
+    io.turn.spend(report.servers.len() * REPORT_WORK);
+    (report.buffered, report.buffered_limit) = (io.turn.budget.used(), io.turn.budget.limit());
     report.uptime = io.turn.now.saturating_duration_since(io.shared.started);
     report.draining = io.stage != Stage::Serving;
     request.report.merge(report);

@@ -25,6 +25,8 @@ const BUDGET: usize = 64;
 /// The kernel lowers it to `somaxconn`.
 const BACKLOG: i32 = 65_535;
 const RETRY: Duration = Duration::from_millis(100);
+/// How soon the backlog is looked at again, while too many connections are open to take another.
+const RETRY_WHEN_FULL: Duration = Duration::from_millis(10);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Listener {
@@ -53,13 +55,13 @@ impl Listener {
         Ok(listener)
     }
 
-    /// `None` for a connection that was lost, or that is too far past `max-connections`.
-    fn accept(&self, shared: &Shared, most: usize, now: Instant) -> Result<Option<Conn>, Errno> {
+    /// `None` for a connection that was lost.
+    fn accept(&self, shared: &Shared, now: Instant) -> Result<Option<Conn>, Errno> {
         let (fd, peer) = match sys::accept(&self.fd) {
             Err(Errno::INTR | Errno::CONNABORTED) => return Ok(None),
             accepted => accepted?,
         };
-        let Some(permit) = ConnPermit::take(&shared.connections, most) else { return Ok(None) };
+        let permit = ConnPermit::take(&shared.connections);
         // A Unix socket never leaves the machine, and its clients expect no TLS.
         let tls = peer.and_then(|_| shared.access.tls());
         let Ok(tls) = tls.map(ServerConnection::new).transpose() else { return Ok(None) };
@@ -104,30 +106,34 @@ impl Listeners {
         self.retry_at.take_if(|at| turn.is_due(*at)).is_some()
     }
 
-    /// The connections that wait, up to one turn's budget. `most` is `max-connections`.
-    pub fn accept(&mut self, shared: &Shared, most: usize, turn: &mut Turn) -> Vec<Conn> {
-        self.take(BUDGET, shared, most, turn)
+    /// The connections that wait, up to one turn's budget.
+    pub fn accept(&mut self, shared: &Shared, turn: &mut Turn) -> Vec<Conn> {
+        self.take(BUDGET, shared, turn)
     }
 
     /// Stops listening. The clients in the backlog believe that they are connected, so they are
     /// accepted first.
-    pub fn close(&mut self, shared: &Shared, most: usize, turn: &mut Turn) -> Vec<Conn> {
-        let last = self.take(BACKLOG as usize, shared, most, turn);
+    pub fn close(&mut self, shared: &Shared, turn: &mut Turn) -> Vec<Conn> {
+        let last = self.take(BACKLOG as usize, shared, turn);
         self.all.clear();
         last
     }
 
-    fn take(&mut self, budget: usize, shared: &Shared, most: usize, turn: &mut Turn) -> Vec<Conn> {
+    fn take(&mut self, budget: usize, shared: &Shared, turn: &mut Turn) -> Vec<Conn> {
         let (mut conns, mut failure) = (Vec::new(), None);
         for listener in &self.all {
-            let accept = |_| listener.accept(shared, most, turn.now).map(|conn| conns.extend(conn));
-            match (0..budget).try_for_each(accept) {
+            let accept = |_| listener.accept(shared, turn.now).map(|conn| conns.extend(conn));
+            match (0..budget).take_while(|_| !shared.connections.is_full()).try_for_each(accept) {
+                Ok(()) if shared.connections.is_full() => {
+                    self.retry_at = Some(turn.now + RETRY_WHEN_FULL)
+                }
                 Ok(()) => turn.revisit(Source::Listeners),
                 Err(Errno::AGAIN) => {}
                 Err(errno) => failure = Some(errno),
             }
         }
         failure.into_iter().for_each(|errno| self.retry_later(errno, turn));
+        self.retry_at.into_iter().for_each(|at| turn.sweep_by(at));
         conns
     }
 
@@ -141,6 +147,5 @@ impl Listeners {
             log::warn!("new connections must wait: {advice}{errno}");
         }
         self.retry_at = Some(turn.now + RETRY);
-        turn.sweep_by(turn.now + RETRY);
     }
 }

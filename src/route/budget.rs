@@ -49,7 +49,6 @@ pub struct Charge {
 }
 
 /// What the caller who holds most must give up.
-#[derive(Clone, Copy, PartialEq)]
 pub struct Debt {
     pub caller: CallerId,
     pub held: usize,

@@ -41,6 +41,27 @@ fn a_caller_past_the_rate_is_told_to_wait_and_holds_up_nobody() {
 }
 
 #[test]
+fn a_batch_counts_as_its_length() {
+    in_parallel([Via::Http, Via::Sse], |via| {
+        let gateway = guarded(&["--rate", "20/s"], &[]);
+        let client = gateway.bearer(ANN).client(via, "2025-03-26", json!({}));
+        let batch = |length| {
+            let pings: Value = (0..length).map(|_| client.message("ping", json!({}))).collect();
+            client.post(pings)
+        };
+        let too_long = batch(21).send();
+        assert_eq!(too_long.header("retry-after"), None);
+        assert_contains(refused(too_long, 429, "rate_limited"), "longer than the 20 requests");
+
+        let start = Instant::now();
+        let statuses = [(); 6].map(|()| batch(15).send().status);
+        let most = 20 + (start.elapsed().as_secs_f64() * 20.0).ceil() as usize;
+        let served = 15 * statuses.iter().filter(|&&status| status != 429).count();
+        assert!((15..=most).contains(&served), "{served} served, of at most {most}");
+    });
+}
+
+#[test]
 fn without_tokens_the_rate_is_by_address_whatever_a_header_claims() {
     let gateway = Gateway::start(&["--rate", "1/s", "--no-auth"], &[]);
     let from = |n| gateway.header("X-Forwarded-For", &format!("192.0.2.{n}"));

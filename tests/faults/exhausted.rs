@@ -82,6 +82,26 @@ fn out_of_descriptors_it_says_so_serves_those_it_has_and_recovers() {
 }
 
 #[test]
+fn idle_strangers_keep_out_neither_a_child_nor_a_caller() {
+    const TOKEN: &str = "ann-6f1d0c9a7b3e5d24";
+    let sandbox = Sandbox::new();
+    sandbox.write("tokens", format!("ann {TOKEN}\n"));
+    let flags = ["--threads", "2", "--token-file", "tokens", "--head-timeout", "1h"];
+    let limited = ["sh", "-c", r#"ulimit -n 160; exec "$@""#, "sh"];
+    let gateway = sandbox.launch(wrapped(&limited, &sandbox.serve_child_command(&flags, &[])));
+    let client = gateway.bearer(TOKEN).legacy();
+    let first = client.child_pid();
+
+    let _crowd: Vec<_> = (0..200).map(|_| gateway.connect()).collect();
+    client.assert_served();
+    signal(first, Signal::KILL);
+    wait_served(&client);
+    assert_ne!(client.child_pid(), first);
+    gateway.wait_log("connections to make room");
+    assert!(gateway.process.log_lines("out of file descriptors").is_empty());
+}
+
+#[test]
 fn a_child_that_cannot_restart_for_want_of_descriptors_does_so_later() {
     let gateway = Gateway::start(&[], &[]);
     restart_fails_then_recovers(&gateway, Resource::Nofile, "out of file descriptors (ulimit -n)");

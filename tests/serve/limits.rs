@@ -141,7 +141,7 @@ fn notifications_do_not_pile_up_for_a_child_that_is_not_reading() {
     gateway.sandbox.open("a");
     deaf.reply();
     client.assert_served();
-    assert_eq!(gateway.sandbox.frames("notifications/n").len(), 3);
+    assert_eq!(gateway.sandbox.frames("notifications/n").len(), 2);
 }
 
 #[test]
@@ -150,18 +150,20 @@ fn cancelled_calls_do_not_pile_up_for_a_child_that_is_not_reading() {
     let client = gateway.legacy();
     let deaf = client.start_tool("deaf", json!({"gate": "a"}));
     gateway.sandbox.wait_held("a");
-    for _ in 0..3 {
+    for _ in 0..2 {
         let call = client.tool_message("echo", json!({"text": "given up"}));
         let _waiting = client.post(padded(&call)).start();
         gateway.wait_status("in_flight", 2);
         client.notify("notifications/cancelled", json!({"requestId": call["id"]}));
         gateway.wait_status("in_flight", 1);
     }
-    let one_more = client.tool_message("echo", json!({"text": "refused"}));
-    assert_overloaded(client.post(one_more).send(), "the child is not reading its input");
+    let mut one_more = client.start_tool("echo", json!({"text": "held back"}));
+    gateway.wait_status("queued", 1);
+    one_more.cancel();
+    gateway.wait_status("queued", 0);
     gateway.sandbox.open("a");
     deaf.reply();
-    wait_until("the child has read them", || gateway.sandbox.frames("given up").len() == 3);
+    wait_until("the child has read them", || gateway.sandbox.frames("given up").len() == 2);
     client.assert_served();
-    assert!(gateway.sandbox.frames("refused").is_empty());
+    assert!(gateway.sandbox.frames("held back").is_empty());
 }

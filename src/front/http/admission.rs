@@ -4,14 +4,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::refusals::refusal;
 use super::request::Request;
 use super::routes::Route;
 use super::writer::ResponseWriter;
 use crate::access::{AccessPolicy, Authorizer, Caller, HttpResponse, RequestInfo};
-use crate::mcp::{Fault, Reason};
 use crate::route::{Plan, session_id};
 use crate::wire::http::Header;
+use crate::wire::{Message, Raw};
 
 pub struct Admission {
     authorizer: Authorizer,
@@ -36,24 +35,30 @@ impl Admission {
         self.draining = true;
     }
 
-    /// `over_limit` is for a connection past `max-connections`, which may ask only about health.
     pub fn admit(
         &mut self,
         info: &RequestInfo,
-        over_limit: bool,
         writer: &mut ResponseWriter,
         now: Instant,
     ) -> Result<Request, HttpResponse> {
-        writer.close_unless(!self.draining && !over_limit);
+        writer.close_unless(!self.draining);
         let mut authorized = self.authorizer.check(info, now)?;
         writer.set_cors_headers(std::mem::take(&mut authorized.headers));
-        let request = Request::resolve(&self.plan, info, authorized)?;
-        if over_limit && !request.route.is_health() {
-            let most = self.plan.config.max_connections;
-            let cause = format!("all {most} connections are in use (max-connections)");
-            return Err(refusal(Fault::new(Reason::Overloaded, cause), None));
+        Request::resolve(&self.plan, info, authorized)
+    }
+
+    /// A batch counts as its length against `rate`. Its head has been counted as one request.
+    pub fn admit_message(
+        &self,
+        request: &Request,
+        message: Message,
+        now: Instant,
+    ) -> Result<(), HttpResponse> {
+        if !message.fields.batch {
+            return Ok(());
         }
-        Ok(request)
+        let messages = Raw(message.bytes).elements();
+        self.authorizer.check_batch(&request.identity.caller, request.peer, messages, now)
     }
 
     pub fn still_admits(&mut self, caller: &Caller) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::request::Request;
 use super::writer::ResponseWriter;
 use crate::access::Caller;
-use crate::route::{Handle, Reply, SessionId, Sink, ToClient};
+use crate::route::{Charge, Handle, Reply, SessionId, Sink, ToClient};
 use crate::wire::Splice;
 
 /// Its transport sets it up. The reactor only asks it what to do.
@@ -13,6 +13,9 @@ pub struct Exchange {
     sink: Sink,
     /// The head of an event stream has been written.
     streaming: bool,
+    half_closed: bool,
+    /// For the request's body, until that goes to the router, which charges for what it keeps.
+    body: Option<Charge>,
     pub(in crate::front) handle: Option<Handle>,
     pub(in crate::front) accepts_json: bool,
     pub(in crate::front) may_stream: bool,
@@ -45,10 +48,12 @@ impl StreamItem<'_> {
 }
 
 impl Exchange {
-    pub fn new(sink: Sink) -> Exchange {
+    pub fn new(sink: Sink, body: Option<Charge>) -> Exchange {
         Exchange {
             sink,
             streaming: false,
+            half_closed: false,
+            body,
             handle: None,
             accepts_json: true,
             may_stream: false,
@@ -61,6 +66,10 @@ impl Exchange {
     pub(in crate::front) fn become_stream(&mut self, session: SessionId, request: &Request) {
         (self.handle, self.may_stream) = (Some(Handle::Stream(session)), true);
         self.opener = Some(request.identity.caller.clone());
+    }
+
+    pub fn release_body(&mut self) {
+        self.body = None;
     }
 
     pub fn sink(&self) -> Sink {
@@ -83,6 +92,13 @@ impl Exchange {
 
     pub fn ends_at_half_close(&self) -> bool {
         !self.survives_half_close
+    }
+
+    /// The client sends no more. The first time, this gives its call if no keep-alive will show
+    /// whether it still reads.
+    pub fn note_half_close(&mut self) -> Option<Handle> {
+        let is_news = !std::mem::replace(&mut self.half_closed, true);
+        self.handle.filter(|_| is_news && !self.may_stream)
     }
 
     /// Whether this reply goes out as a JSON body, and not as an event.

@@ -1,5 +1,6 @@
 //! A request that has been let in: where it goes, whose it is, and how much it may carry.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::routes::{self, Location, Route};
@@ -16,6 +17,7 @@ pub struct Request {
     /// The merged endpoint, for the gateway's own routes too.
     pub endpoint: EndpointId,
     pub identity: Identity,
+    pub(super) peer: Option<IpAddr>,
     max_body: usize,
     /// What its route writes first, made while the head is at hand. For `Sse`, the path that the
     /// client must post to, less the session's id. For `Envelope`, the head that the child reads.
@@ -30,7 +32,7 @@ impl Request {
         info: &RequestInfo,
         authorized: Authorized,
     ) -> Result<Request, HttpResponse> {
-        let RequestInfo { head, buf, .. } = *info;
+        let RequestInfo { head, buf, peer, .. } = *info;
         let sessions = plan.config.transports.contains(&Transport::Http);
         let has_session = sessions && head.get(buf, Header::SessionId).is_some();
         let location = routes::resolve(plan, head.verb, authorized.path, has_session)?;
@@ -73,7 +75,11 @@ impl Request {
             return Err(HttpResponse::refusal(message::too_large(limit)));
         }
         let (head, route) = (head.clone(), location.route);
-        Ok(Request { head, route, endpoint, identity, max_body: limit, preamble, sessions })
+        Ok(Request { head, route, endpoint, identity, peer, max_body: limit, preamble, sessions })
+    }
+
+    pub fn max_body(&self) -> usize {
+        self.max_body
     }
 
     /// Refuses a chunked body once it is known to have `length` bytes, if that is too many.

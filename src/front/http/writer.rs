@@ -7,6 +7,9 @@ use crate::route::Reply;
 use crate::wire::http::{self, Head, Verb};
 use crate::wire::{Splice, sse};
 
+/// CORS lines repeat the Origin, and are longer than this only if no browser sent it.
+const USUAL_CORS: usize = 1024;
+
 #[derive(Default)]
 pub struct ResponseWriter {
     keep_alive: bool,
@@ -38,6 +41,11 @@ impl ResponseWriter {
 
     pub fn cors_headers(&self) -> &[u8] {
         &self.cors_headers
+    }
+
+    /// The memory that it holds, if that is more than usual.
+    pub fn held(&self) -> usize {
+        if self.cors_headers.len() > USUAL_CORS { self.cors_headers.capacity() } else { 0 }
     }
 
     pub(super) fn set_cors_headers(&mut self, lines: Vec<u8>) {

@@ -9,6 +9,15 @@ use crate::reactor::io::{Buffers, Output, PADDING, Read, Socket};
 use crate::reactor::turn::Turn;
 use crate::wire::http::{Chunked, HttpError};
 
+/// A step of a TLS handshake costs about as much as moving this many bytes.
+const HANDSHAKE_WORK: usize = 256 * 1024;
+/// How many times as much a byte of chunks' framing costs as one of data.
+const FRAMING_WORK: usize = 8;
+/// Input that is left to wait gives up a buffer that is this many times too large.
+const MAX_SLACK: usize = 8;
+/// Unless the buffer is no larger than this, which its next read would make it again.
+const TIGHT: usize = 16 * 1024;
+
 /// What a connection needs next.
 pub enum Step {
     Again,
@@ -32,12 +41,25 @@ pub struct BufferedSocket {
     broken: bool,
     /// When the client last took output, or had none to take.
     wrote: Instant,
+    /// How many bytes have been read, and written from the queue.
+    traffic: usize,
 }
 
 impl BufferedSocket {
     pub fn new(socket: Socket, wrote: Instant) -> BufferedSocket {
-        let (input, start, output, readable, hung_up, ended, broken) = Default::default();
-        BufferedSocket { socket, input, start, output, readable, hung_up, ended, broken, wrote }
+        let (input, start, output, readable, hung_up, ended, broken, traffic) = Default::default();
+        BufferedSocket {
+            socket,
+            input,
+            start,
+            output,
+            readable,
+            hung_up,
+            ended,
+            broken,
+            wrote,
+            traffic,
+        }
     }
 
     pub fn raw(&self) -> &Socket {
@@ -63,6 +85,26 @@ impl BufferedSocket {
 
     pub fn unsent(&self) -> usize {
         self.output.len()
+    }
+
+    pub fn traffic(&self) -> usize {
+        self.traffic
+    }
+
+    /// The memory that its buffers hold.
+    pub fn held(&self) -> usize {
+        self.input.capacity() + self.output.held() + self.socket.held()
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.readable
+    }
+
+    /// Looks for input whose event has not come yet. Returns whether there is any.
+    pub fn look_for_input(&mut self) -> bool {
+        let has_input = self.socket.has_input();
+        self.readable |= has_input;
+        has_input
     }
 
     pub fn is_flushed(&self) -> bool {
@@ -97,6 +139,45 @@ impl BufferedSocket {
         }
     }
 
+    pub fn discard_input(&mut self, buffers: &mut Buffers) {
+        self.consume(self.unread().len(), buffers);
+    }
+
+    /// How much more input its buffer can take.
+    pub fn room(&self) -> usize {
+        self.input.capacity().saturating_sub(PADDING + self.unread().len())
+    }
+
+    /// Makes its buffer hold `size` unread bytes. It gets a larger spare only if that `is_allowed`.
+    pub fn grow_input(
+        &mut self,
+        size: usize,
+        buffers: &mut Buffers,
+        is_allowed: impl FnOnce(usize) -> bool,
+    ) {
+        self.compact_input();
+        buffers.grow_to(&mut self.input, PADDING + size);
+        if self.input.capacity() > PADDING + size && !is_allowed(self.input.capacity()) {
+            self.input.shrink_to(PADDING + size);
+        }
+    }
+
+    /// Moves a little input that has to wait out of a buffer that is far too large for it.
+    pub fn tighten_input(&mut self, buffers: &mut Buffers) {
+        if self.input.capacity() > TIGHT.max(MAX_SLACK * self.unread().len()) {
+            let tight = [&self.input[..PADDING], self.unread()].concat();
+            buffers.give(&mut std::mem::replace(&mut self.input, tight));
+            self.start = PADDING;
+        }
+    }
+
+    fn compact_input(&mut self) {
+        if self.start > PADDING {
+            self.input.drain(PADDING..self.start);
+        }
+        self.start = PADDING;
+    }
+
     /// Takes the input buffer out, with where its unread part starts.
     pub fn take_input(&mut self) -> (Vec<u8>, usize) {
         (std::mem::take(&mut self.input), std::mem::take(&mut self.start))
@@ -110,33 +191,45 @@ impl BufferedSocket {
 
     /// Decodes chunks in place. `decoded` counts the unread bytes that are plain, before and after.
     /// Returns whether the last chunk has come.
-    pub fn decode(&mut self, chunks: &mut Chunked, decoded: &mut usize) -> Result<bool, HttpError> {
-        let mut end = self.start + *decoded;
+    pub fn decode(
+        &mut self,
+        chunks: &mut Chunked,
+        decoded: &mut usize,
+        turn: &mut Turn,
+    ) -> Result<bool, HttpError> {
+        let (mut end, len) = (self.start + *decoded, self.input.len());
         let ended = chunks.decode(&mut self.input, &mut end)?;
+        turn.spend(FRAMING_WORK * (len - self.input.len()));
         *decoded = end - self.start;
         Ok(ended)
     }
 
     /// Reads once, with room for `room` bytes. `Again` means that it was worth trying.
-    pub fn fill(&mut self, room: usize, buffers: &mut Buffers) -> Step {
+    pub fn fill(&mut self, room: usize, turn: &mut Turn) -> Step {
+        self.fill_at_most(room, usize::MAX, turn)
+    }
+
+    /// The same for input that is costly to handle, of which one read gives about `most` at most.
+    pub fn fill_at_most(&mut self, room: usize, most: usize, turn: &mut Turn) -> Step {
         if self.ended {
             return Step::Close;
         } else if !self.readable {
             return Step::Wait;
         }
-        if self.start > PADDING {
-            self.input.drain(PADDING..self.start);
-        }
-        self.start = PADDING;
-        buffers.reserve_input(&mut self.input, room);
-        match self.socket.read(&mut self.input) {
+        self.compact_input();
+        turn.buffers.reserve_input(&mut self.input, room);
+        let (len, is_handshake) = (self.input.len(), self.socket.is_handshaking());
+        let read = self.socket.read_at_most(most, &mut self.input);
+        self.traffic += self.input.len() - len;
+        turn.spend(if is_handshake { HANDSHAKE_WORK } else { self.input.len() - len });
+        match read {
             Ok(Read::More) => {}
             // After a hang-up the end of input is still to be read, and no new event will say so.
             Ok(Read::Drained) => self.readable = self.hung_up,
             Ok(Read::End) => (self.ended, self.hung_up) = (true, true),
             Err(_) => return Step::Close,
         }
-        self.consume(0, buffers);
+        self.consume(0, &mut turn.buffers);
         Step::Again
     }
 
@@ -145,6 +238,7 @@ impl BufferedSocket {
         if self.is_flushed() {
             self.wrote = turn.now;
         }
+        turn.spend(slices.iter().map(|slice| slice.len()).sum());
         self.broken =
             self.broken || self.output.send(slices, &mut self.socket, &mut turn.buffers).is_err();
     }
@@ -168,9 +262,11 @@ impl BufferedSocket {
 
     /// Writes queued output. Returns whether the client took any, or has had it all.
     pub fn flush(&mut self, turn: &mut Turn) -> bool {
-        let flushed = self.socket.flush();
+        let (unsent, flushed) = (self.unsent(), self.socket.flush());
         let took = flushed.and_then(|()| self.output.flush(&mut self.socket, &mut turn.buffers));
         self.broken |= took.is_err();
+        self.traffic += unsent - self.unsent();
+        turn.spend(unsent - self.unsent());
         let progressed = took.is_ok_and(|took| took || self.is_flushed());
         if progressed {
             self.wrote = turn.now;
@@ -185,8 +281,9 @@ impl BufferedSocket {
             self.socket.finish();
         }
         // This cannot wait for the response to leave: a client may read nothing until it has sent all.
-        self.consume(self.unread().len(), &mut turn.buffers);
-        match self.fill(room, &mut turn.buffers) {
+        let step = self.fill(room, turn);
+        self.discard_input(&mut turn.buffers);
+        match step {
             Step::Close if self.ended && !self.is_flushed() => Step::Wait,
             Step::Again if self.is_flushed() => {
                 self.wrote = turn.now;
@@ -197,7 +294,7 @@ impl BufferedSocket {
     }
 
     pub fn release(&mut self, buffers: &mut Buffers) {
-        buffers.give(&mut self.input);
+        self.discard_input(buffers);
         self.output.clear(buffers);
     }
 }

@@ -8,7 +8,10 @@ use mio::event::Event;
 use smallvec::SmallVec;
 
 use super::buffered::{BufferedSocket, Step};
+use super::meter::Meter;
 use super::permit::ConnPermit;
+use super::survey::{Activity, Standing};
+use super::upload::{Gathered, MIN_READ, Upload};
 use crate::access::{HttpResponse, RequestInfo};
 use crate::config::Config;
 use crate::front::http::{Admission, Exchange, Request, ResponseWriter, Route, StreamItem};
@@ -16,31 +19,31 @@ use crate::front::http::{malformed, refusal, too_slow};
 use crate::mcp::Fault;
 use crate::reactor::io::Socket;
 use crate::reactor::turn::Turn;
-use crate::route::{Reply, Sink};
-use crate::wire::http::{Chunked, Framing, LastHead};
+use crate::route::{Handle, Reply, Sink};
+use crate::wire::http::{Framing, LastHead};
 
-const MIN_READ: usize = 4096;
-/// Decoding chunks moves the bytes behind them, so only this many may be pipelined there.
-const MAX_BEHIND_CHUNKS: usize = 256 * 1024;
-/// The room that is made for a body before any of it has come.
-const ROOM_ON_TRUST: usize = 128 * 1024;
 /// Room for a head and an event's own lines.
 const FRAMING: usize = 1024;
 /// Between requests. It is longer than load balancers wait, so that it is they who close.
 const IDLE: Duration = Duration::from_secs(15 * 60);
 /// For a client that has had its last response, sends nothing and does not close.
 const LINGER: Duration = Duration::from_secs(5);
+/// A deadline that is found this long after it passed was slept through.
+const OVERSLEPT: Duration = Duration::from_secs(1);
 
 pub struct Conn {
     socket: BufferedSocket,
     peer: Option<IpAddr>,
     loopback: bool,
     permit: ConnPermit,
+    meter: Meter,
     phase: Phase,
     writer: ResponseWriter,
     last_head: LastHead,
     /// It has had no response yet.
     fresh: bool,
+    /// When it was accepted, until a request other than a health check is let in.
+    stranger_since: Option<Instant>,
     /// What its phase's deadline counts from.
     since: Instant,
 }
@@ -53,17 +56,10 @@ enum Phase {
     Exchange(Exchange),
     /// Its reply is among those that will be sent together in this turn.
     Replied,
-    /// `Envelopes` moves its bytes, and keeps its deadlines.
-    Envelope,
+    /// `Envelopes` moves its bytes, and keeps its deadlines. So many are held outside its socket.
+    Envelope(usize),
     /// With whether our half has been shut.
     Closing(bool),
-}
-
-struct Upload {
-    request: Request,
-    chunked: Chunked,
-    /// The length of the head and of the chunks that have been decoded.
-    decoded: usize,
 }
 
 /// What a connection needs from its loop.
@@ -76,6 +72,12 @@ pub enum Progress {
     /// Send this, if the socket will take it, and close.
     TimedOut(HttpResponse),
     MoveTo(usize),
+    /// The client of this call sends no more, and nothing will show whether it has left.
+    HalfClosed(Handle),
+    /// Its request is past `max-connections`, unless another connection gives way.
+    WaitForPlace,
+    /// Its body cannot be read on until there is room under `max-buffered`.
+    WaitForRoom,
     /// An envelope's head has been read. Its body is streamed, not gathered.
     BeginEnvelope(Request),
     PumpEnvelope,
@@ -89,9 +91,19 @@ impl Conn {
         permit: ConnPermit,
         now: Instant,
     ) -> Conn {
-        let (socket, phase) = (BufferedSocket::new(socket, now), Phase::Head(0));
-        let (writer, last_head) = Default::default();
-        Conn { socket, peer, loopback, permit, phase, writer, last_head, fresh: true, since: now }
+        Conn {
+            meter: Meter::new(permit.is_one_of_many(), socket.is_tls(), now),
+            socket: BufferedSocket::new(socket, now),
+            peer,
+            loopback,
+            permit,
+            phase: Phase::Head(0),
+            writer: ResponseWriter::default(),
+            last_head: LastHead::default(),
+            fresh: true,
+            stranger_since: Some(now),
+            since: now,
+        }
     }
 
     pub fn socket(&mut self) -> &mut BufferedSocket {
@@ -112,7 +124,68 @@ impl Conn {
 
     /// Whether its client has begun a request and not had all of the response.
     pub fn is_busy(&self) -> bool {
-        !self.socket.is_flushed() || matches!(self.phase, Phase::Body(_) | Phase::Envelope)
+        !self.socket.is_flushed() || matches!(self.phase, Phase::Body(_) | Phase::Envelope(_))
+    }
+
+    pub(super) fn meter(&mut self) -> &mut Meter {
+        &mut self.meter
+    }
+
+    pub fn permit(&mut self) -> &mut ConnPermit {
+        &mut self.permit
+    }
+
+    pub fn set_envelope_bytes(&mut self, bytes: usize) {
+        self.phase = Phase::Envelope(bytes);
+    }
+
+    /// The memory that it must be charged for, now that it has to wait.
+    pub(super) fn held(&mut self, turn: &mut Turn) -> usize {
+        if self.socket.is_broken() {
+            self.socket.release(&mut turn.buffers);
+        } else if !matches!(&self.phase, Phase::Body(upload) if upload.has_claim()) {
+            self.socket.tighten_input(&mut turn.buffers);
+        }
+        let beside = match &self.phase {
+            Phase::Body(upload) => upload.request().preamble.capacity(),
+            Phase::Envelope(bytes) => *bytes,
+            _ => 0,
+        };
+        self.socket.held() + self.writer.held() + beside
+    }
+
+    /// What it is doing and holding, by which it is judged when somebody must give way.
+    pub fn standing(&self) -> Standing {
+        let (activity, since) = match (&self.phase, self.stranger_since) {
+            (_, Some(accepted)) => (Activity::Stranger, accepted),
+            (Phase::Body(_), _) if self.permit.is_excess() => (Activity::Applying, self.since),
+            (Phase::Head(0) | Phase::Closing(_), _) if self.socket.is_flushed() => {
+                (Activity::Idle, self.since)
+            }
+            _ => (Activity::Busy, self.since),
+        };
+        Standing {
+            caller: self.meter.caller(),
+            activity,
+            since,
+            has_place: !self.permit.is_excess(),
+            held: self.meter.charged(),
+            stalled_since: self
+                .meter
+                .stalled_since()
+                .or((activity != Activity::Busy).then_some(since)),
+            wants: if let Phase::Body(upload) = &self.phase { upload.wants() } else { 0 },
+        }
+    }
+
+    /// Gives up what it holds. A client that is still sending is told why, and any other is reset.
+    pub fn give_way(&mut self, fault: Fault) -> Progress {
+        match self.phase {
+            Phase::Body(_) => return self.refuse(fault),
+            Phase::Head(0) | Phase::Closing(_) if self.socket.is_flushed() => {}
+            _ => self.socket.abort(),
+        }
+        Progress::Step(Step::Close)
     }
 
     /// Notes what the event says, and reads a new request if one has come.
@@ -145,7 +218,7 @@ impl Conn {
 
     fn fill_head(&mut self, turn: &mut Turn) -> Step {
         let was_idle = self.socket.unread().is_empty() && !self.fresh;
-        let step = self.socket.fill(MIN_READ, &mut turn.buffers);
+        let step = self.socket.fill(MIN_READ, turn);
         if was_idle && !self.socket.unread().is_empty() {
             self.since = turn.now;
         }
@@ -161,8 +234,13 @@ impl Conn {
             &mut Phase::Head(seen) => return self.read_head(seen, admission, turn),
             Phase::Body(_) => return self.read_body(turn).unwrap_or_else(|why| self.refuse(why)),
             Phase::Exchange(open) if is_abandoned(open) => Step::Close,
+            Phase::Exchange(open) if self.socket.has_hung_up() => {
+                return open
+                    .note_half_close()
+                    .map_or(Progress::Step(Step::Wait), Progress::HalfClosed);
+            }
             Phase::Exchange(_) | Phase::Replied => Step::Wait,
-            Phase::Envelope => return Progress::PumpEnvelope,
+            Phase::Envelope(_) => return Progress::PumpEnvelope,
             Phase::Closing(shut) => self.socket.linger(shut, MIN_READ, turn),
         })
     }
@@ -194,63 +272,58 @@ impl Conn {
         };
         let (peer, loopback, tls) = (self.peer, self.loopback, self.socket.raw().is_tls());
         let info = RequestInfo { head, buf, peer, loopback, tls };
-        let admitted = admission.admit(&info, self.permit.is_excess(), &mut self.writer, turn.now);
-        let request = match admitted {
+        let request = match admission.admit(&info, &mut self.writer, turn.now) {
             Ok(request) => request,
             Err(response) => {
-                self.writer.close_unless(whole.is_some());
+                self.writer.close_unless(whole.is_some() && !self.permit.is_excess());
                 self.socket.consume(whole.unwrap_or(0), &mut turn.buffers);
                 return Progress::Refuse(response);
             }
         };
+        let may_go_on = if request.route.is_health() {
+            self.writer.close_unless(!self.permit.is_excess());
+            true
+        } else {
+            self.stranger_since = None;
+            self.meter.set_caller(request.identity.caller.id());
+            request.route != Route::Envelope && !self.permit.is_excess()
+        };
         let other_loop = admission.other_loop(&request, buf);
-        if let (Some(whole), None, false) = (whole, other_loop, request.route == Route::Envelope) {
+        if let (Some(whole), None, true) = (whole, other_loop, may_go_on) {
             return Progress::Serve(request, whole);
         }
         if head.expect_continue && whole.is_none() {
             self.socket.send(&[IoSlice::new(b"HTTP/1.1 100 Continue\r\n\r\n")], turn);
         }
-        let (chunked, decoded) = (Chunked::default(), head.len);
-        (self.phase, self.since) = (Phase::Body(Upload { request, chunked, decoded }), turn.now);
+        (self.phase, self.since) = (Phase::Body(Upload::new(request)), turn.now);
         other_loop.map_or(Progress::Step(Step::Again), Progress::MoveTo)
     }
 
     fn read_body(&mut self, turn: &mut Turn) -> Result<Progress, Fault> {
-        let Phase::Body(Upload { request, chunked, decoded }) = &mut self.phase else {
-            return Ok(Progress::Step(Step::Again));
-        };
-        // The length of the request so far, and how many more bytes it is known to need.
-        let (len, lacking) = match request.head.framing {
-            _ if request.route == Route::Envelope => (request.head.len, 0),
-            Framing::Length(length) => {
-                let whole = request.head.len + length as usize;
-                (whole, whole.saturating_sub(self.socket.unread().len()))
-            }
-            Framing::Chunked => {
-                let ended = self.socket.decode(chunked, decoded).map_err(malformed)?;
-                request.check_length((*decoded - request.head.len) as u64 + chunked.announced())?;
-                let behind = self.socket.unread().len() - *decoded;
-                self.writer.close_unless(behind <= MAX_BEHIND_CHUNKS);
-                (*decoded, if ended { 0 } else { MIN_READ + chunked.announced() as usize })
-            }
-        };
-        if lacking > 0 {
-            // Room grows with what has come, so that a head alone cannot claim much.
-            let room = (lacking + 1).min(ROOM_ON_TRUST.max(4 * self.socket.unread().len()));
-            let step = self.socket.fill(room, &mut turn.buffers);
-            if let Step::Again = step {
-                self.since = turn.now;
-            }
-            return Ok(Progress::Step(step));
+        let Phase::Body(upload) = &mut self.phase else { return Ok(Progress::Step(Step::Again)) };
+        if !upload.request().route.is_health() && !self.permit.take_place() {
+            return Ok(Progress::WaitForPlace);
         }
-        Ok(match std::mem::replace(&mut self.phase, Phase::Envelope) {
-            Phase::Body(Upload { request, .. }) if request.route == Route::Envelope => {
-                self.socket.consume(len, &mut turn.buffers);
-                Progress::BeginEnvelope(request)
+        let len = match upload.gather(&mut self.socket, &mut self.meter, &mut self.writer, turn)? {
+            Gathered::Whole(len) => len,
+            Gathered::NoRoom => return Ok(Progress::WaitForRoom),
+            Gathered::Step(step) => {
+                if let Step::Again = step {
+                    self.since = turn.now;
+                }
+                return Ok(Progress::Step(step));
             }
-            Phase::Body(Upload { request, .. }) => Progress::Serve(request, len),
-            _ => Progress::Step(Step::Close),
-        })
+        };
+        let Phase::Body(upload) = std::mem::replace(&mut self.phase, Phase::Replied) else {
+            return Ok(Progress::Step(Step::Close));
+        };
+        let request = upload.into_request();
+        if request.route != Route::Envelope {
+            return Ok(Progress::Serve(request, len));
+        }
+        self.phase = Phase::Envelope(request.preamble.capacity());
+        self.socket.consume(len, &mut turn.buffers);
+        Ok(Progress::BeginEnvelope(request))
     }
 
     /// Refuses a request whose end cannot be found, so that the connection cannot be used again.
@@ -260,7 +333,8 @@ impl Conn {
     }
 
     pub(super) fn open_exchange(&mut self, sink: Sink, now: Instant) {
-        (self.phase, self.since) = (Phase::Exchange(Exchange::new(sink)), now);
+        let body = self.meter.hand_over();
+        (self.phase, self.since) = (Phase::Exchange(Exchange::new(sink, body)), now);
     }
 
     /// Ends the response. Returns whether there is more to do, for which no event will come.
@@ -317,9 +391,21 @@ impl Conn {
             Phase::Head(_) => self.since + if is_empty { IDLE } else { config.head_timeout },
             Phase::Body(_) => self.since + config.body_timeout,
             Phase::Exchange(open) if open.needs_keep_alives() => self.since + config.keepalive,
-            Phase::Exchange(_) | Phase::Replied | Phase::Envelope => return None,
+            Phase::Exchange(_) | Phase::Replied | Phase::Envelope(_) => return None,
             Phase::Closing(_) => (self.since + config.body_timeout).min(wrote + LINGER),
         })
+    }
+
+    /// Whether its deadline has passed with input unread, as when standpipe was stopped for a while.
+    /// That input may have come in time, so it must be read first.
+    pub fn is_owed_a_read(&mut self, config: &Config, now: Instant) -> bool {
+        let Some(deadline) = self.deadline(config).filter(|&at| at <= now) else { return false };
+        if self.fresh && self.socket.raw().is_tls() && now > deadline + OVERSLEPT {
+            // The client could not send its request before we had done our part of the handshake.
+            self.since = now;
+        }
+        !matches!(self.phase, Phase::Exchange(_))
+            && (self.socket.look_for_input() || self.socket.needs_attention())
     }
 
     /// If its deadline has passed, a waiting client gets a keep-alive and a slow one is dropped.
@@ -329,7 +415,7 @@ impl Conn {
         }
         let is_empty = self.socket.unread().is_empty();
         let timed_out = |part, limit| Progress::TimedOut(refusal(too_slow(part, limit), None));
-        match self.phase {
+        match &self.phase {
             Phase::Head(_) if self.fresh && is_empty => {}
             _ if !self.socket.is_flushed() => {
                 // An event comes only once much of the socket's buffer is free, so try a write.
@@ -344,6 +430,7 @@ impl Conn {
                 self.writer = ResponseWriter::default();
                 return timed_out("head", config.head_timeout);
             }
+            Phase::Body(upload) if upload.wants() > 0 => return self.refuse(turn.budget.fault()),
             Phase::Body(_) => {
                 self.writer.close();
                 return timed_out("body", config.body_timeout);

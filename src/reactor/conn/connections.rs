@@ -8,11 +8,12 @@ use std::time::Instant;
 use mio::Interest;
 
 use super::connection::Conn;
+use super::meter::Grace;
 use crate::access::HttpResponse;
 use crate::config::Config;
 use crate::front::http::StreamItem;
 use crate::mcp::Reason;
-use crate::observe::Report;
+use crate::observe::{Report, Throttle};
 use crate::reactor::io::{Key, Slots};
 use crate::reactor::source::Source;
 use crate::reactor::turn::Turn;
@@ -32,16 +33,15 @@ pub struct Connections {
     gathered_ends: Vec<(Key, usize)>,
     /// How much output may wait for a client before it is dropped.
     max_backlog: usize,
+    grace: Grace,
     refused: BTreeMap<Reason, u64>,
+    warnings: Throttle,
 }
 
 impl Connections {
-    pub fn max_backlog(&self) -> usize {
-        self.max_backlog
-    }
-
     pub fn configure(&mut self, config: &Config) {
         self.max_backlog = config.max_message.max(1 << 20);
+        self.grace.configure(config.threads);
     }
 
     pub fn insert(&mut self, conn: Box<Conn>, turn: &Turn) -> Key {
@@ -54,7 +54,27 @@ impl Connections {
     }
 
     pub fn remove(&mut self, key: Key) -> Option<Box<Conn>> {
-        self.slots.remove(key)
+        let mut conn = self.slots.remove(key)?;
+        conn.meter().leave(&mut self.grace);
+        Some(conn)
+    }
+
+    /// Charges a connection that has to wait for the memory that it holds. One message can go to
+    /// many streams at once, so a client whose output passes the limit is dropped here and now.
+    pub fn settle(&mut self, key: Key, turn: &mut Turn) {
+        let Some(conn) = self.slots.get(key) else { return };
+        let (held, traffic) = (conn.held(turn), conn.socket().traffic());
+        let has_grown = conn.meter().settle(held, traffic, &mut self.grace, turn);
+        if has_grown
+            && conn.socket().unsent() > 0
+            && turn.budget.is_overdrawn(conn.meter().caller())
+        {
+            let cause = format_args!("dropped a client that holds {held} bytes (max-buffered)");
+            self.warnings.warn(turn.now, cause);
+            conn.socket().abort();
+            turn.revisit(Source::Conn(key));
+            self.settle(key, turn);
+        }
     }
 
     pub fn get(&mut self, key: Key) -> Option<&mut Conn> {
@@ -97,8 +117,11 @@ impl Connections {
                 if reply.body.len() < LARGE_REPLY {
                     conn.gather_reply(reply, &mut self.gathered);
                     self.gathered_ends.push((key, self.gathered.len()));
-                } else if conn.send_reply(reply, turn) {
-                    turn.revisit(Source::Conn(key));
+                } else {
+                    if conn.send_reply(reply, turn) {
+                        turn.revisit(Source::Conn(key));
+                    }
+                    self.settle(key, turn);
                 }
                 if self.gathered.len() > MAX_GATHERED {
                     self.send_gathered(turn);
@@ -113,7 +136,8 @@ impl Connections {
         for &(key, end) in &self.gathered_ends {
             if let Some(conn) = self.slots.get(key) {
                 conn.socket().send(&[IoSlice::new(&self.gathered[start..end])], turn);
-                if conn.finish(turn.now) {
+                // What the socket did not take is charged for when the connection is revisited.
+                if conn.finish(turn.now) || !conn.socket().is_flushed() {
                     turn.revisit(Source::Conn(key));
                 }
             }
@@ -131,12 +155,16 @@ impl Connections {
             return;
         } else if socket.unsent() > self.max_backlog {
             let bytes = socket.unsent();
-            log::warn!("dropped a client that is {bytes} bytes behind on its stream (max-message)");
+            let cause = format_args!(
+                "dropped a client that is {bytes} bytes behind on its stream (max-message)"
+            );
+            self.warnings.warn(turn.now, cause);
             socket.abort();
         }
         if conn.write_to_stream(item, turn) {
             turn.revisit(Source::Conn(key));
         }
+        self.settle(key, turn);
     }
 
     pub fn report(&self, report: &mut Report) {

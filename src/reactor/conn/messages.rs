@@ -1,6 +1,7 @@
 //! What the loops say to each other about connections.
 
 use super::connection::Conn;
+use super::survey::{Entry, Survey, Verdict};
 use crate::front::http::Page;
 use crate::observe::Report;
 use crate::route::Sink;
@@ -9,6 +10,15 @@ pub enum HttpMsg {
     /// A new connection, or one whose request belongs here.
     Connection(Box<Conn>),
     Stats(Box<StatsRequest>),
+    /// To loop 0: a request waits for a place, or else somebody for memory.
+    Crowded {
+        for_places: bool,
+    },
+    Survey(Survey),
+    /// What loop 0 has decided for some of this loop's connections.
+    Verdicts(Vec<(Entry, Verdict)>),
+    /// The router must drop what it holds for whoever is over their share of memory.
+    Shed,
 }
 
 /// For `/metrics` and `/status`. It goes once round the loops, and each adds its own counts.

@@ -4,10 +4,14 @@ mod buffered;
 mod connection;
 mod connections;
 mod messages;
+mod meter;
 mod permit;
+mod survey;
+mod upload;
 
 pub use buffered::{BufferedSocket, Step};
 pub use connection::{Conn, Progress};
 pub use connections::Connections;
 pub use messages::{HttpMsg, StatsRequest};
 pub use permit::{ConnCounts, ConnPermit};
+pub use survey::{Activity, Entry, Survey, Verdict};

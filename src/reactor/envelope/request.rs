@@ -11,7 +11,6 @@ use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::observe::Record;
 use crate::reactor::children::ChildPipes;
 use crate::reactor::conn::{BufferedSocket, Conn, Step};
-use crate::reactor::io::Buffers;
 use crate::reactor::turn::Turn;
 use crate::route::{Backend, ChildId, Departure};
 use crate::wire::http::{Chunked, Framing};
@@ -81,6 +80,12 @@ impl EnvelopeRequest {
         matches!(self.upload, Upload::Length(0))
     }
 
+    /// The memory that it holds apart from its connection's buffers.
+    pub fn held(&self, child: &ChildPipes) -> usize {
+        let unsent = if child.has_unsent() { PIECE } else { 0 };
+        self.request.preamble.capacity() + self.early.capacity() + unsent
+    }
+
     pub(super) fn assign(&mut self, child: ChildId, now: Instant) {
         (self.child, self.moved) = (Some(child), now);
     }
@@ -100,7 +105,7 @@ impl EnvelopeRequest {
             let Some(how) = exit else { return Flow::Going(Step::Wait) };
             return failed(Reason::Unavailable, how, child);
         }
-        let up = match self.upload(conn.socket(), child, &mut turn.buffers) {
+        let up = match self.upload(conn.socket(), child, turn) {
             Ok(Step::Close) => return Flow::Going(Step::Close),
             Ok(step) => matches!(step, Step::Again),
             Err(fault) => return Flow::Ended(Err(fault)),
@@ -125,17 +130,17 @@ impl EnvelopeRequest {
         &mut self,
         client: &mut BufferedSocket,
         child: &mut ChildPipes,
-        buffers: &mut Buffers,
+        turn: &mut Turn,
     ) -> Result<Step, Fault> {
         if child.has_unsent() {
-            return Ok(if child.flush(buffers) { Step::Again } else { Step::Wait });
+            return Ok(if child.flush(&mut turn.buffers) { Step::Again } else { Step::Wait });
         }
         let head = std::mem::take(&mut self.request.preamble);
         if head.is_empty() && self.is_uploaded() {
-            child.close_stdin(buffers);
+            child.close_stdin(&mut turn.buffers);
             return Ok(Step::Wait);
         } else if head.is_empty() && client.unread().is_empty() {
-            return Ok(client.fill(PIECE, buffers));
+            return Ok(client.fill(PIECE, turn));
         }
         let mut count = 0;
         match &mut self.upload {
@@ -144,13 +149,16 @@ impl EnvelopeRequest {
                 *left -= count as u64;
             }
             Upload::Chunked(chunked) => {
-                if client.decode(chunked, &mut count).map_err(malformed)? {
+                if client.decode(chunked, &mut count, turn).map_err(malformed)? {
                     self.upload = Upload::Length(0);
                 }
             }
         }
-        child.send(&[IoSlice::new(&head), IoSlice::new(&client.unread()[..count])], buffers);
-        client.consume(count, buffers);
+        child.send(
+            &[IoSlice::new(&head), IoSlice::new(&client.unread()[..count])],
+            &mut turn.buffers,
+        );
+        client.consume(count, &mut turn.buffers);
         self.bytes_in += count;
         Ok(Step::Again)
     }
@@ -201,7 +209,8 @@ impl EnvelopeRequest {
         Ok(used - seen)
     }
 
-    /// The error of whichever side has been silent for too long, if one has.
+    /// The error of whichever side has been silent for too long, if one has. What waits to be read
+    /// may have come in time, as when standpipe was stopped for a while, so it is not silence.
     pub fn check_deadline(
         &self,
         client: &BufferedSocket,
@@ -214,11 +223,15 @@ impl EnvelopeRequest {
         // A client that is slow to read has its connection's deadline.
         let since = client.is_flushed().then(|| self.moved.max(client.last_write()))?;
         if !self.is_uploaded() && child.is_some_and(|c| c.is_spawned() && !c.has_unsent()) {
-            return turn.is_due(since + body_timeout).then(|| too_slow("body", body_timeout));
+            let is_late = turn.is_due(since + body_timeout) && !client.raw().has_input();
+            return is_late.then(|| too_slow("body", body_timeout));
+        } else if !turn.is_due(since + timeout) || child.is_some_and(ChildPipes::has_unread_stdout)
+        {
+            return None;
         }
         let awaited = if child.is_some() { "output from the child" } else { "child was free" };
         let cause = format!("no {awaited} in {} (timeout)", humantime::format_duration(timeout));
-        turn.is_due(since + timeout).then(|| Fault::new(Reason::Timeout, cause))
+        Some(Fault::new(Reason::Timeout, cause))
     }
 
     /// The request as a call, for the metrics and the access log.

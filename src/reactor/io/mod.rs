@@ -8,7 +8,7 @@ mod slots;
 mod socket;
 mod transfer;
 
-pub use buffers::{Buffers, PADDING};
+pub use buffers::{Buffers, LARGE, PADDING};
 pub use output::Output;
 pub use pipe::Pipe;
 pub use slots::{Key, Slots};

@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
-use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::buffers::Buffers;
-use super::shared_buf::SharedBuf;
+use super::shared_buf::Share;
 use super::transfer::Destination;
 
 /// The most chunks in one write.
@@ -20,11 +19,13 @@ pub struct Output {
     /// How much of the first has been written.
     sent: usize,
     len: usize,
+    /// The capacity of the buffers that the chunks keep alive.
+    held: usize,
 }
 
 enum Chunk {
     Own(Vec<u8>),
-    Shared(SharedBuf, Range<usize>),
+    Shared(Share),
 }
 
 impl Chunk {
@@ -32,14 +33,21 @@ impl Chunk {
     fn bytes(&self) -> Option<&[u8]> {
         match self {
             Chunk::Own(bytes) => Some(bytes),
-            Chunk::Shared(shared, range) => shared.get().map(|buf| &buf[range.clone()]),
+            Chunk::Shared(share) => share.buf.get().map(|buf| &buf[share.range.clone()]),
+        }
+    }
+
+    fn held(&self) -> usize {
+        match self {
+            Chunk::Own(bytes) => bytes.capacity(),
+            Chunk::Shared(share) => share.size,
         }
     }
 
     fn release(self, buffers: &mut Buffers) {
         match self {
             Chunk::Own(mut bytes) => buffers.give(&mut bytes),
-            Chunk::Shared(shared, _) => buffers.give_shared(shared),
+            Chunk::Shared(share) => buffers.give_shared(share.buf),
         }
     }
 }
@@ -53,16 +61,34 @@ impl Output {
         self.len == 0
     }
 
+    /// The memory that it keeps from other use, which is more than its length.
+    pub fn held(&self) -> usize {
+        self.held
+    }
+
+    fn push(&mut self, chunk: Chunk) {
+        self.held += chunk.held();
+        self.chunks.push_back(chunk);
+    }
+
+    fn pop(&mut self, buffers: &mut Buffers) {
+        let Some(chunk) = self.chunks.pop_front() else { return };
+        self.held -= chunk.held();
+        chunk.release(buffers);
+        if self.chunks.is_empty() {
+            self.chunks.shrink_to(MAX_SLICES);
+        }
+    }
+
     /// Queues the `len` bytes that `write` appends.
     pub fn compose(&mut self, len: usize, buffers: &mut Buffers, write: impl FnOnce(&mut Vec<u8>)) {
         self.len += len;
         match self.chunks.back_mut() {
             Some(Chunk::Own(last)) if last.capacity() - last.len() >= len => write(last),
             _ => {
-                let mut chunk = Vec::new();
-                buffers.reserve(&mut chunk, len);
+                let mut chunk = buffers.take_fitting(len);
                 write(&mut chunk);
-                self.chunks.push_back(Chunk::Own(chunk));
+                self.push(Chunk::Own(chunk));
             }
         }
     }
@@ -72,11 +98,11 @@ impl Output {
         if bytes.is_empty() {
             return;
         }
-        let Some((shared, range)) = buffers.share(bytes) else {
+        let Some(share) = buffers.share(bytes) else {
             return self.compose(bytes.len(), buffers, |chunk| chunk.extend_from_slice(bytes));
         };
         self.len += bytes.len();
-        self.chunks.push_back(Chunk::Shared(shared, range));
+        self.push(Chunk::Shared(share));
     }
 
     /// Writes at once if nothing waits, and queues what the destination does not take.
@@ -114,7 +140,7 @@ impl Output {
                 && first.len() <= self.sent
             {
                 self.sent -= first.len();
-                self.chunks.pop_front().into_iter().for_each(|chunk| chunk.release(buffers));
+                self.pop(buffers);
             }
             if taken < offered || self.is_empty() {
                 break;
@@ -161,10 +187,11 @@ mod tests {
             destination.room = random.usize(..60_000);
             output.flush(&mut destination, &mut buffers).unwrap();
             assert_eq!(output.len(), all.len() - destination.taken.len());
+            assert!(output.held() >= output.len());
         }
         destination.room = usize::MAX;
         output.flush(&mut destination, &mut buffers).unwrap();
-        assert!(destination.taken == all);
+        assert!(destination.taken == all && output.held() == 0);
     }
 
     #[test]

@@ -2,12 +2,15 @@
 
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::buffer::spare_capacity;
 use rustix::io::retry_on_intr;
 
 use super::transfer::{Destination, Read, written};
 use crate::sys::{self, GrownPipe, PIPE_SIZE};
+
+static OPEN: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Pipe {
     fd: OwnedFd,
@@ -16,7 +19,13 @@ pub struct Pipe {
 
 impl Pipe {
     pub fn new(fd: OwnedFd) -> Pipe {
+        OPEN.fetch_add(1, Relaxed);
         Pipe { fd, grown: None }
+    }
+
+    /// How many descriptors the pipes of all loops hold.
+    pub fn count() -> usize {
+        OPEN.load(Relaxed)
     }
 
     /// Appends to `buf`, which must have spare capacity.
@@ -44,6 +53,12 @@ impl Destination for Pipe {
             [only] => rustix::io::write(&self.fd, only),
             _ => rustix::io::writev(&self.fd, slices),
         }))
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        OPEN.fetch_sub(1, Relaxed);
     }
 }
 

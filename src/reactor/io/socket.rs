@@ -13,24 +13,66 @@ use rustls::ServerConnection;
 use super::transfer::{Destination, Read, written};
 use crate::sys;
 
+/// The most that is read at once under TLS. It is also what rustls keeps of an unfinished
+/// handshake, and of output that the socket has not taken.
+const SEALED: usize = 64 * 1024;
+/// The longest TLS record, and the least that rustls keeps for one.
+const RECORD: usize = 20 * 1024;
+const MIN_RECORD: usize = 4096;
+
 pub struct Socket {
     fd: OwnedFd,
     tls: Option<Box<ServerConnection>>,
+    /// About how large rustls's buffer of input has grown. It shrinks only at a later read.
+    sealed: usize,
 }
 
 impl Socket {
     pub fn new(fd: OwnedFd, tls: Option<ServerConnection>) -> Socket {
-        Socket { fd, tls: tls.map(Box::new) }
+        Socket { fd, tls: tls.map(Box::new), sealed: 0 }
     }
 
     pub fn is_tls(&self) -> bool {
         self.tls.is_some()
     }
 
-    /// Appends to `buf`, which must have spare capacity.
-    pub fn read(&mut self, buf: &mut Vec<u8>) -> io::Result<Read> {
+    pub fn is_handshaking(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
+    }
+
+    /// Whether the kernel has input for it.
+    pub fn has_input(&self) -> bool {
+        rustix::io::ioctl_fionread(&self.fd).is_ok_and(|count| count > 0)
+    }
+
+    /// How much one read may append, whatever room its buffer has.
+    pub fn overrun(&self) -> usize {
+        if self.is_tls() { SEALED + RECORD } else { 0 }
+    }
+
+    /// The memory that TLS holds, beyond what it does for an idle connection.
+    pub fn held(&self) -> usize {
+        let Some(tls) = &self.tls else { return 0 };
+        let input = if self.sealed > MIN_RECORD { self.sealed } else { 0 };
+        input + if tls.wants_write() { SEALED } else { 0 }
+    }
+
+    /// Appends to `buf`, which must have spare capacity. Without TLS, it appends at most `most`.
+    pub fn read_at_most(&mut self, most: usize, buf: &mut Vec<u8>) -> io::Result<Read> {
+        let len = buf.len();
+        if self.is_tls() || buf.capacity() - len <= most {
+            return self.read(buf);
+        }
+        buf.resize(len + most, 0);
+        let result = retry_on_intr(|| net::recv(&self.fd, &mut buf[len..], RecvFlags::empty()));
+        let result = result.map(|(count, _)| count);
+        buf.truncate(len + result.unwrap_or(0));
+        Read::of(result, most)
+    }
+
+    fn read(&mut self, buf: &mut Vec<u8>) -> io::Result<Read> {
         if let Some(tls) = &mut self.tls {
-            let read = decrypt(tls, &self.fd, buf);
+            let read = decrypt(tls, &self.fd, &mut self.sealed, buf);
             // Reading may have queued the handshake's next flight, or an alert.
             return self.flush().and(read);
         }
@@ -82,15 +124,20 @@ impl AsFd for Socket {
 
 /// We read the socket ourselves, since rustls would read only 4 KiB at a time.
 #[inline(never)]
-fn decrypt(tls: &mut ServerConnection, fd: &OwnedFd, buf: &mut Vec<u8>) -> io::Result<Read> {
-    let mut space = [MaybeUninit::uninit(); 64 * 1024];
+fn decrypt(
+    tls: &mut ServerConnection,
+    fd: &OwnedFd,
+    kept: &mut usize,
+    buf: &mut Vec<u8>,
+) -> io::Result<Read> {
+    let mut space = [MaybeUninit::uninit(); SEALED];
     let room = space.len();
     let mut sealed: &[u8] = match net::recv(fd, &mut space, RecvFlags::empty()) {
         Ok(((sealed, _), _)) => sealed,
         Err(Errno::INTR) => return Ok(Read::More),
         Err(errno) => return Read::of(Err(errno), room),
     };
-    let read = Read::of(Ok(sealed.len()), room);
+    let (read, count, len) = (Read::of(Ok(sealed.len()), room), sealed.len(), buf.len());
     while !sealed.is_empty() {
         tls.read_tls(&mut sealed)?;
         let state = tls.process_new_packets().map_err(io::Error::other)?;
@@ -106,6 +153,8 @@ fn decrypt(tls: &mut ServerConnection, fd: &OwnedFd, buf: &mut Vec<u8>) -> io::R
             return Ok(Read::End);
         }
     }
+    let unfinished = if buf.len() == len { *kept } else { 0 };
+    *kept = (unfinished + count).min(if tls.is_handshaking() { SEALED } else { RECORD });
     read
 }
 
