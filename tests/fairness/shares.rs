@@ -181,3 +181,24 @@ fn progress_does_not_keep_alive_a_call_whose_client_has_left() {
     let cancelled = gateway.sandbox.wait_received("notifications/cancelled", 1);
     assert_eq!(cancelled[0]["params"]["reason"], "timeout");
 }
+
+#[test]
+fn hanging_envelopes_leave_a_child_and_a_place_in_the_queue_for_another_caller() {
+    let script =
+        r"cat >/dev/null; printf 'HTTP/1.1 200 OK\r\n\r\n'; until [ -e go ]; do sleep 0.02; done";
+    let limits = ["--token-file", "tokens", "--max-children", "2", "--max-queue", "2"];
+    let gateway =
+        with_tokens().serve(&[&limits[..], &["--envelope", "--", "sh", "-c", script]].concat());
+    let (ann, bob) = callers(&gateway);
+    let bobs = bob.get("/");
+    let bobs_next = bob.request("GET", "/").start();
+    bob.wait_status("queued", 1);
+    bob.get("/").assert_status(503);
+    let anns = ann.get("/");
+    let anns_next = ann.request("GET", "/").start();
+    ann.wait_status("queued", 2);
+    gateway.sandbox.open("go");
+    for mut response in [bobs, anns, bobs_next.response(), anns_next.response()] {
+        assert!(response.status == 200 && response.is_complete());
+    }
+}

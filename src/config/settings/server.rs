@@ -35,8 +35,8 @@ pub static SERVER: &[Setting<ServerBuilder>] = &[
     Setting {
         name: "max-children",
         form: One("N"),
-        help: "Run at most this many children of a server. It bounds session mode, envelope and \
-               env-from-header; past it, a client gets 503.",
+        help: "Run at most this many children of a server. It bounds the caller and session \
+               modes, envelope and env-from-header. At the limit, whoever holds most gives way.",
         set: |b, v| v.count(1).map(|n| b.server.max_children = n),
         get: |b| json!(b.server.max_children),
     },
@@ -50,7 +50,8 @@ pub static SERVER: &[Setting<ServerBuilder>] = &[
     Setting {
         name: "max-queue",
         form: One("N"),
-        help: "Let at most this many calls wait for a child. Past that, a client gets 503.",
+        help: "Let at most this many calls wait for a child. Past that, whoever holds most \
+               gets 503.",
         set: |b, v| v.count(0).map(|n| b.server.max_queue = n),
         get: |b| json!(b.server.max_queue),
     },
@@ -58,7 +59,7 @@ pub static SERVER: &[Setting<ServerBuilder>] = &[
         name: "max-message",
         form: One("SIZE"),
         help: "Refuse a message longer than this, up to 1GiB. A client that sends one gets 413; a \
-               child that writes one is ended.",
+               child that writes one fails that call.",
         set: |b, v| units::size(v.text()?).map(|bytes| b.server.max_message = bytes),
         get: |b| json!(show_size(b.server.max_message)),
     },
@@ -74,7 +75,7 @@ pub static SERVER: &[Setting<ServerBuilder>] = &[
         name: "session-idle",
         form: One("TIME"),
         help: "Let go of a session after this long with no call or open stream. In session mode \
-               that ends it, and its child; in shared mode its id stays good.",
+               that ends it, and its child; in the other modes its id stays good.",
         set: |b, v| v.duration().map(|time| b.server.session_idle = time),
         get: |b| json!(show_duration(b.server.session_idle)),
     },
