@@ -1,9 +1,10 @@
 //! One server's list of tools, prompts, resources or templates.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use super::naming;
@@ -11,7 +12,10 @@ use crate::config::Server;
 use crate::mcp::{Method, mirror};
 use crate::wire::{Raw, quote};
 
-#[derive(Clone, Copy, PartialEq)]
+/// How much of the text before a template's first expression it is indexed by.
+const MAX_START: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ListKind {
     Tools,
     Prompts,
@@ -75,6 +79,14 @@ pub struct List {
     entries: Vec<Entry>,
     by_name: HashMap<Vec<u8>, usize>,
     by_shown: HashMap<Vec<u8>, usize>,
+    /// The length of the longest key of those. A longer name need not be hashed.
+    longest: usize,
+    /// Of resources and templates.
+    schemes: HashSet<String>,
+    /// Templates by how they start, and the lengths of those starts.
+    by_start: HashMap<Vec<u8>, Vec<usize>>,
+    start_lengths: BTreeSet<usize>,
+    bytes: usize,
 }
 
 /// The newest lists that any loop has fetched from a shared pool. A loop takes one while the
@@ -115,8 +127,9 @@ impl List {
     /// Makes a list of the entries that a child gave.
     pub fn new<'a>(kind: ListKind, server: &Server, items: impl Iterator<Item = Raw<'a>>) -> List {
         let key = kind.names().2;
-        let mut named: Vec<_> =
-            items.filter_map(|item| Some((item, item.get(key)?, item.get(key)?.text()?))).collect();
+        let with_name =
+            |item: Raw<'a>| item.get(key).and_then(|own| Some((item, own, own.text()?)));
+        let mut named: Vec<_> = items.filter_map(with_name).collect();
         let mut list = List::default();
         named.retain(|(_, _, name)| {
             let index = list.by_name.len();
@@ -138,9 +151,40 @@ impl List {
             let edited = || item.edit(&[(key, Some(quote(&shown).as_bytes()))]);
             let json = if renamed { edited() } else { item.0.to_vec() };
             let params = mirror::Params::of(item);
-            list.entries.push(Entry { name: name.into(), own: own.0.into(), shown, json, params });
+            list.push(kind, Entry { name: name.into(), own: own.0.into(), shown, json, params });
         }
         list
+    }
+
+    fn push(&mut self, kind: ListKind, entry: Entry) {
+        let Entry { name, shown, json, .. } = &entry;
+        self.longest = self.longest.max(name.len()).max(shown.len());
+        self.bytes += 2 * size_of::<Entry>() + 3 * name.len() + 2 * shown.len() + json.len();
+        if ListKind::RESOURCES.contains(&kind) && !self.has_scheme(naming::scheme(name)) {
+            self.schemes.insert(naming::scheme(name).to_owned());
+        }
+        if kind == ListKind::Templates {
+            let start = &name.as_bytes()[..name.find('{').unwrap_or(name.len()).min(MAX_START)];
+            self.start_lengths.insert(start.len());
+            self.by_start.entry(start.to_vec()).or_default().push(self.entries.len());
+        }
+        self.entries.push(entry);
+    }
+
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn has_scheme(&self, scheme: &str) -> bool {
+        scheme.len() <= self.longest && self.schemes.contains(scheme)
+    }
+
+    /// How many characters of `uri` are fixed by the template that fits it best, if any fits.
+    pub fn best_fit(&self, uri: &str) -> Option<usize> {
+        let starts = self.start_lengths.iter().filter_map(|&length| uri.as_bytes().get(..length));
+        let alike = starts.filter_map(|start| self.by_start.get(start)).flatten();
+        alike.filter_map(|&index| naming::fit(&self.entries[index].name, uri)).max()
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
@@ -149,6 +193,7 @@ impl List {
 
     pub fn get(&self, name: Name) -> Option<&Entry> {
         let index = match name {
+            Name::Merged(name) | Name::Own(name) if name.len() > self.longest => None,
             Name::Merged(name) => self.by_shown.get(name),
             Name::Own(name) => self.by_name.get(name),
         };

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::backend::Backend;
 use super::client::ClientContext;
-use super::ids::{CallId, ChildId, EndpointId, PoolKey, RoundId, SessionId};
+use super::ids::{CallId, ChildId, EndpointId, PoolKey, RoundId, SessionId, Sink};
 use super::plan::Plan;
+use super::shared::Eviction;
 use crate::access::CallerId;
 use crate::mcp::{Fault, Level, Method, Reason, jsonrpc};
 use crate::wire::{CowMessage, OwnedMessage};
@@ -111,8 +112,11 @@ pub enum ToFrontend {
     ChildLost(SessionId, EndpointId, Box<Fault>),
     /// From a frontend to itself, so that its catalog drops this merged session's lists.
     SessionEnded(SessionId),
+    /// From a frontend to itself: an `sse` or `stdio` session has ended while it had calls. They
+    /// must fail with this, and then its stream must end.
+    EndStream(SessionId, Sink, Box<Fault>),
     /// From another frontend, which needs room under `max-sessions`.
-    EvictIdleSessions,
+    EvictSession(Eviction),
 }
 
 /// How a call ended.

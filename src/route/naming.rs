@@ -41,16 +41,19 @@ pub fn fit(template: &str, uri: &str) -> Option<usize> {
     let first = parts.next()?;
     let mut rest = uri.strip_prefix(first)?;
     let mut fixed = first.len();
-    let mut literals =
-        parts.map(|part| part.split_once('}').map_or(part, |(_, literal)| literal)).peekable();
-    while let Some(literal) = literals.next() {
+    // The end is compared first, since that rules most templates out with no search.
+    let last = parts.next_back().map(literal_of);
+    rest = rest.strip_suffix(last.unwrap_or_default())?;
+    for literal in parts.map(literal_of) {
         fixed += literal.len();
-        if literals.peek().is_none() {
-            return rest.ends_with(literal).then_some(fixed);
-        }
         rest = rest.split_once(literal)?.1;
     }
-    rest.is_empty().then_some(fixed)
+    (last.is_some() || rest.is_empty()).then_some(fixed + last.map_or(0, str::len))
+}
+
+/// What follows a template's expression.
+fn literal_of(part: &str) -> &str {
+    part.split_once('}').map_or(part, |(_, literal)| literal)
 }
 
 pub fn scheme(uri: &str) -> &str {

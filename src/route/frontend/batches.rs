@@ -1,13 +1,23 @@
 //! Batches of 2025-03-26 and before: splitting one into messages, and joining their replies.
 
 use super::call::ReplyTo;
+use super::groups::Groups;
 use super::shape;
+use crate::access::CallerId;
 use crate::mcp::{Fault, Method, Reason, jsonrpc};
 use crate::route::faults::invalid;
-use crate::route::{BatchId, CallId, Cx, Map, ToClient};
+use crate::route::{BatchId, CallId, Charge, Cx, Map, ToClient};
 use crate::wire::{Field, Message, OwnedMessage, Raw, Splice};
 
 const MAX_BATCH: usize = 1024;
+/// Room for an error of ours, less its id. A batch has that for each call from its start, since
+/// each call must get some reply.
+const ERROR_BYTES: usize = 256;
+
+/// What a batch of these requests is charged before it has any reply.
+pub fn reserve_for<'a>(requests: impl Iterator<Item = Message<'a>>) -> usize {
+    requests.map(|request| ERROR_BYTES + jsonrpc::id_of(request).len()).sum()
+}
 
 /// The messages of a batch, each with its method. One bad message refuses them all.
 pub fn split(batch: Message) -> Result<Vec<(Option<Method>, OwnedMessage)>, Fault> {
@@ -31,7 +41,11 @@ pub fn split(batch: Message) -> Result<Vec<(Option<Method>, OwnedMessage)>, Faul
 }
 
 #[derive(Default)]
-pub struct Batches(Map<BatchId, Batch>);
+pub struct Batches {
+    all: Map<BatchId, Batch>,
+    /// Those that hold replies.
+    by_caller: Groups<CallerId, BatchId>,
+}
 
 struct Batch {
     reply_to: ReplyTo,
@@ -41,66 +55,123 @@ struct Batch {
     replies: Vec<u8>,
     /// How many more bytes of replies it may hold.
     room: usize,
+    /// For the replies, and for `reserve`.
+    charge: Charge,
+    reserve: usize,
 }
 
 impl Batches {
-    /// Waits for `calls` calls, whose replies may hold `room` bytes in all.
-    pub fn open(&mut self, id: BatchId, reply_to: ReplyTo, calls: usize, room: usize) {
-        self.0.insert(
-            id,
-            Batch { reply_to, calls: Vec::new(), open: calls, replies: Vec::new(), room },
-        );
+    /// Waits for `open` calls, whose replies may hold `room` bytes in all.
+    pub fn open(
+        &mut self,
+        id: BatchId,
+        reply_to: ReplyTo,
+        open: usize,
+        room: usize,
+        charge: Charge,
+    ) {
+        let (calls, replies, reserve) = (Vec::new(), Vec::new(), charge.bytes());
+        self.all.insert(id, Batch { reply_to, calls, open, replies, room, charge, reserve });
     }
 
     pub fn reply_to(&self, id: BatchId) -> ReplyTo {
-        self.0.get(&id).map_or(ReplyTo::Nobody, |batch| batch.reply_to)
+        self.all.get(&id).map_or(ReplyTo::Nobody, |batch| batch.reply_to)
     }
 
     pub fn call_began(&mut self, id: BatchId, call: CallId) {
-        self.0.entry(id).and_modify(|batch| batch.calls.push(call));
+        self.all.entry(id).and_modify(|batch| batch.calls.push(call));
+    }
+
+    pub fn call_refused(&mut self, id: BatchId, request: Message, fault: &Fault, cx: &mut Cx) {
+        let client_id = jsonrpc::id_of(request);
+        self.call_ended(id, client_id, Some(&Splice::new(&fault.render(Some(client_id)))), cx);
     }
 
     /// Its calls. They are given only once.
     pub fn take_calls(&mut self, id: BatchId) -> Vec<CallId> {
-        self.0.get_mut(&id).map(|batch| std::mem::take(&mut batch.calls)).unwrap_or_default()
+        self.all.get_mut(&id).map(|batch| std::mem::take(&mut batch.calls)).unwrap_or_default()
     }
 
     /// Its calls run on, and their replies are dropped.
     pub fn client_left(&mut self, id: BatchId) {
-        self.0.entry(id).and_modify(|batch| batch.reply_to = ReplyTo::Nobody);
+        let Some(batch) = self.all.get_mut(&id) else { return };
+        (batch.reply_to, batch.replies) = (ReplyTo::Nobody, Vec::new());
+        batch.charge.force(batch.reserve);
+        self.by_caller.remove(&batch.charge.caller(), id);
     }
 
-    /// One call of the batch has ended, with no reply if it was cancelled. After the last, the
-    /// client gets all the replies.
-    pub fn call_ended(&mut self, id: BatchId, reply: Option<&Splice>, cx: &mut Cx) {
-        let Some(batch) = self.0.get_mut(&id) else { return };
-        reply.into_iter().for_each(|reply| batch.push(reply));
+    /// The call that the client named `client_id` has ended, with no reply if it was cancelled.
+    /// After the last, the client gets all the replies.
+    pub fn call_ended(
+        &mut self,
+        id: BatchId,
+        client_id: &[u8],
+        reply: Option<&Splice>,
+        cx: &mut Cx,
+    ) {
+        let Some(batch) = self.all.get_mut(&id) else { return };
+        let caller = batch.charge.caller();
         batch.open -= 1;
-        if batch.open == 0 {
-            self.0.remove(&id).into_iter().for_each(|batch| batch.write(cx));
+        if let Some(reply) = reply.filter(|_| !matches!(batch.reply_to, ReplyTo::Nobody)) {
+            batch.push(client_id, reply);
+            self.by_caller.add(caller, id);
         }
+        if batch.open == 0 {
+            self.by_caller.remove(&caller, id);
+            self.all.remove(&id).into_iter().for_each(|batch| batch.write(cx));
+        }
+    }
+
+    /// Puts `fault` in the place of each long reply that one of the caller's batches holds. False
+    /// if none holds any reply.
+    pub fn shed(&mut self, caller: CallerId, fault: &Fault) -> bool {
+        let Some(id) = self.by_caller.get(&caller).next() else { return false };
+        self.by_caller.remove(&caller, id);
+        self.all.entry(id).and_modify(|batch| batch.shed(fault));
+        true
     }
 
     #[cfg(test)]
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.all.len() + self.by_caller.len()
     }
 }
 
 impl Batch {
-    fn push(&mut self, reply: &Splice) {
+    fn push(&mut self, client_id: &[u8], reply: &Splice) {
         self.replies.push(if self.replies.is_empty() { b'[' } else { b',' });
-        if let Some(room) = self.room.checked_sub(reply.len()) {
-            self.room = room;
-            reply.write_to(&mut self.replies);
-        } else {
-            let cause = "the batch's replies together are too long (max-message)";
-            let fault = Fault::new(Reason::TooLarge, cause);
-            self.replies.extend(fault.render(Raw(&reply.to_vec()).get("id").map(|id| id.0)));
+        match self.make_room(reply.len(), client_id) {
+            Ok(()) => reply.write_to(&mut self.replies),
+            Err(fault) => self.replies.extend(fault.render(Some(client_id))),
         }
     }
 
+    fn make_room(&mut self, bytes: usize, client_id: &[u8]) -> Result<(), Fault> {
+        let cause = "the batch's replies together are too long (max-message)";
+        let room =
+            self.room.checked_sub(bytes).ok_or_else(|| Fault::new(Reason::TooLarge, cause))?;
+        // The last reply is not kept.
+        if self.open > 0 && !fits_reserve(bytes, client_id) {
+            self.charge.resize(self.charge.bytes() + bytes)?;
+        }
+        self.room = room;
+        Ok(())
+    }
+
+    fn shed(&mut self, fault: &Fault) {
+        self.replies = jsonrpc::array(Raw(&self.replies).elements().map(|reply| {
+            match reply.get("id").filter(|id| !fits_reserve(reply.0.len(), id.0)) {
+                Some(id) => fault.render(Some(id.0)),
+                None => reply.0.to_vec(),
+            }
+        }));
+        self.replies.pop();
+        self.charge.force(self.reserve);
+    }
+
     fn write(mut self, cx: &mut Cx) {
+        // What the client has yet to read is charged for by its connection.
+        drop(self.charge);
         match self.reply_to {
             ReplyTo::Exchange(sink) if self.replies.is_empty() => {
                 cx.out.write_to_client(sink, ToClient::End(None));
@@ -112,4 +183,8 @@ impl Batch {
             _ => {}
         }
     }
+}
+
+fn fits_reserve(bytes: usize, client_id: &[u8]) -> bool {
+    bytes <= ERROR_BYTES + client_id.len()
 }

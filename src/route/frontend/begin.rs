@@ -5,9 +5,13 @@ use super::input::Incoming;
 use super::sessions::Sessions;
 use super::{negotiate, shape};
 use crate::mcp::jsonrpc::{self, SmallBytes};
-use crate::mcp::{Fault, Method, Reason, Revision, Transport, mirror};
+use crate::mcp::{Fault, Method, Reason, Revision, Transport};
 use crate::route::{ClientContext, Cx};
-use crate::wire::{Field, Message};
+use crate::wire::Message;
+
+/// A call whose id, progress token and name are no longer than this together is not charged for.
+/// The limits on the number of calls bound those.
+const UNCHARGED: usize = 256;
 
 /// Makes the call, and counts it in its session.
 ///
@@ -20,6 +24,14 @@ pub fn begin_call(
 ) -> Result<(Call, Result<ClientContext, Fault>), Fault> {
     let Incoming { client, message, method, batch } = incoming;
     let (id, client_id) = (cx.new_id(), jsonrpc::id_of(message));
+    let mut charge = None;
+    if message.bytes.len() > UNCHARGED
+        && let kept = shape::kept_bytes(message, method)?
+        && kept > UNCHARGED
+    {
+        // Its pool and the index for cancelling may each have a copy.
+        charge = Some(Box::new(cx.shared.budget().charge(client.identity.caller.id(), 3 * kept)?));
+    }
     let over_http = client.transport == Transport::Http;
     let modern = shape::is_modern(client, message, Some(method));
     let mut session = match over_http && (modern || method == Method::Initialize) {
@@ -62,6 +74,7 @@ pub fn begin_call(
         pool: None,
         filter: None,
         saved: None,
+        _charge: charge,
     };
     if let Some(session) = session.and_then(|id| sessions.get(id)) {
         session.call_began(&call, cx);
@@ -71,8 +84,6 @@ pub fn begin_call(
 
 /// The tool, prompt, resource or task that a request names.
 fn name_in(request: Message, method: Method) -> SmallBytes {
-    let is_subscription = matches!(method, Method::Subscribe | Method::Unsubscribe);
-    let field = mirror::named_field(method).or(is_subscription.then_some(Field::Uri));
-    let name = field.and_then(|field| request.get(field)?.unquoted());
+    let name = shape::name_field(method).and_then(|field| request.get(field)?.unquoted());
     name.map_or_else(SmallBytes::new, |name| SmallBytes::from_slice(&name))
 }

@@ -6,9 +6,9 @@ use std::time::Instant;
 use super::input::ParamHeaders;
 use crate::config::Server;
 use crate::mcp::jsonrpc::SmallBytes;
-use crate::mcp::{Method, Revision, Transport};
+use crate::mcp::{Fault, Method, Revision, Transport};
 use crate::route::{
-    BatchId, CallId, ClientContext, EndpointId, Identity, PoolAddress, SessionId, Sink,
+    BatchId, CallId, Charge, ClientContext, Cx, EndpointId, Identity, PoolAddress, SessionId, Sink,
 };
 use crate::wire::{Message, OwnedMessage};
 
@@ -40,6 +40,8 @@ pub struct Call {
     pub filter: Option<Arc<Server>>,
     /// Set while it waits for a list, and for a listen.
     pub saved: Option<Box<SavedRequest>>,
+    /// Set if its id or name is unusually long.
+    pub _charge: Option<Box<Charge>>,
 }
 
 #[derive(Clone, Copy)]
@@ -69,14 +71,18 @@ pub struct SavedRequest {
     pub client: ClientContext,
     pub message: OwnedMessage,
     pub params: Option<ParamHeaders>,
+    _charge: Charge,
 }
 
 impl Request<'_> {
-    pub fn save(&self) -> Box<SavedRequest> {
-        Box::new(SavedRequest {
-            client: self.client.clone(),
-            message: self.message.to_owned_message(),
-            params: self.params.map(|params| params()),
-        })
+    /// Fails if the caller has no room for the copy.
+    pub fn save(&self, cx: &Cx) -> Result<Box<SavedRequest>, Fault> {
+        let params = self.params.map(|params| params());
+        let headers = params.iter().flatten().map(|(name, value)| name.len() + value.len());
+        let fixed = 2 * (size_of::<Call>() + size_of::<SavedRequest>());
+        let bytes = fixed + self.message.bytes.len() + headers.sum::<usize>();
+        let _charge = cx.shared.budget().charge(self.call.identity.caller.id(), bytes)?;
+        let (client, message) = (self.client.clone(), self.message.to_owned_message());
+        Ok(Box::new(SavedRequest { client, message, params, _charge }))
     }
 }

@@ -3,8 +3,12 @@
 
 use super::batches::Batches;
 use super::call::{Call, ReplyTo};
+use super::call_index::CallIndex;
+use super::catalog::Wait;
+use super::held::Held;
 use super::policy;
 use super::sessions::Sessions;
+use crate::access::CallerId;
 use crate::mcp::jsonrpc::excerpt;
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::observe::{self, Counters, Record};
@@ -13,14 +17,12 @@ use crate::route::{
 };
 use crate::wire::{Raw, Splice};
 
-/// How many calls may wait for a list, on one loop.
-const MAX_HELD: usize = 4096;
-
 #[derive(Default)]
 pub struct Calls {
     all: Map<CallId, Call>,
-    /// Those that wait for a list, oldest first. The others are in a pool.
-    held: Vec<CallId>,
+    index: CallIndex,
+    /// Those that wait for a list. The others are in a pool.
+    held: Held,
     batches: Batches,
     counters: Map<EndpointId, Counters>,
 }
@@ -36,37 +38,53 @@ impl Calls {
 
     /// Keeps a call that is being sent to a pool.
     pub fn insert(&mut self, call: Call) {
+        self.index.insert(&call);
         self.all.insert(call.id, call);
     }
 
-    /// Keeps a call that waits for a list, or refuses it if too many do.
-    pub fn hold(&mut self, call: Call, sessions: &mut Sessions, cx: &mut Cx) {
-        if self.held.len() >= MAX_HELD {
-            let cause = format!("{MAX_HELD} calls are waiting for a server's list");
-            return self.refuse(&call, &Fault::new(Reason::Overloaded, cause), sessions, cx);
-        }
-        self.held.push(call.id);
+    /// Keeps a call that waits for a list. If too many do, whoever holds most gives way.
+    pub fn hold(&mut self, call: Call, wait: Wait, sessions: &mut Sessions, cx: &mut Cx) {
+        let caller = call.identity.caller.id();
+        self.held.insert(call.id, caller, wait, cx);
         self.insert(call);
+        if let Some((id, fault)) = self.held.excess(caller) {
+            self.fail(id, &fault, sessions, cx);
+        }
     }
 
-    /// The held calls, which the caller must [`take`](Calls::take) and dispatch again.
-    pub fn release_held(&mut self) -> Vec<CallId> {
-        std::mem::take(&mut self.held)
+    pub fn held(&self) -> &Held {
+        &self.held
     }
 
     /// Takes out a call that the caller must then end, or put back.
     pub fn take(&mut self, id: CallId) -> Option<Call> {
-        self.all.remove(&id)
+        let call = self.all.remove(&id)?;
+        self.index.remove(&call);
+        if call.pool.is_none() {
+            self.held.remove(id);
+        }
+        Some(call)
     }
 
     /// Takes out a call that has had no reply, and has its pool give it up.
     fn withdraw(&mut self, id: CallId, cx: &mut Cx) -> Option<Call> {
         let call = self.take(id)?;
-        match call.pool {
-            Some(pool) => cx.send_to_pool(pool, ToPool::Cancel(id)),
-            None => self.held.retain(|&held| held != id),
-        }
+        call.pool.inspect(|&pool| cx.send_to_pool(pool, ToPool::Cancel(id)));
         Some(call)
+    }
+
+    fn fail(&mut self, id: CallId, fault: &Fault, sessions: &mut Sessions, cx: &mut Cx) {
+        if let Some(call) = self.withdraw(id, cx) {
+            self.refuse(&call, fault, sessions, cx);
+        }
+    }
+
+    /// Drops one of the caller's held calls, or else what one of its batches has gathered. False if
+    /// it has neither.
+    pub fn shed(&mut self, caller: CallerId, sessions: &mut Sessions, cx: &mut Cx) -> bool {
+        let fault = cx.shared.budget().fault();
+        self.held.newest_of(caller).inspect(|&id| self.fail(id, &fault, sessions, cx)).is_some()
+            || self.batches.shed(caller, &fault)
     }
 
     /// Ends a call: with a reply, or with none if it was cancelled.
@@ -95,7 +113,9 @@ impl Calls {
                 cx.out.write_to_client(sink, ToClient::Reply(reply));
             }
             (ReplyTo::Exchange(sink), None) => cx.out.write_to_client(sink, ToClient::End(None)),
-            (ReplyTo::Batch(batch), reply) => self.batches.call_ended(batch, reply, cx),
+            (ReplyTo::Batch(batch), reply) => {
+                self.batches.call_ended(batch, &call.client_id, reply, cx)
+            }
             (ReplyTo::Stream(_) | ReplyTo::Nobody, _) => {}
         }
         let is_logged = cx.plan.config.access_log && call.method == Method::ToolsCall;
@@ -176,22 +196,14 @@ impl Calls {
         if let Some((&listener, &sink)) = listener.zip(session.streams().last()) {
             return sessions.close_stream(listener, sink, cx);
         }
-        let call = if session.transport() == Transport::Http {
-            let same = |id: Raw| {
-                id == client_id || (id.is_string() && id.unquoted() == client_id.unquoted())
-            };
-            let mut named = self.of_session(from).filter(|call| same(Raw(&call.client_id)));
-            named.next().filter(|_| named.next().is_none())
-        } else {
-            session.call_with_id(client_id.0).and_then(|id| self.all.get(&id))
+        let id = match session.transport() {
+            Transport::Http if session.has_calls() => self.index.only(from, client_id, &self.all),
+            _ => session.call_with_id(client_id.0),
         };
+        let call = id.and_then(|id| self.all.get(&id));
         if let Some(call) = call.filter(|call| call.method != Method::Initialize) {
             self.cancel(call.id, sessions, cx);
         }
-    }
-
-    fn of_session(&self, session: SessionId) -> impl Iterator<Item = &Call> {
-        self.all.values().filter(move |call| call.session == Some(session))
     }
 
     /// Ends all of a session's calls: with `fault`, or else with no reply.
@@ -202,12 +214,12 @@ impl Calls {
         sessions: &mut Sessions,
         cx: &mut Cx,
     ) {
-        if !sessions.get(session).is_some_and(|session| session.has_calls()) {
+        if sessions.get(session).is_some_and(|session| !session.has_calls()) {
             return;
         }
-        for id in self.of_session(session).map(|call| call.id).collect::<Vec<_>>() {
-            match fault.and_then(|fault| Some((fault, self.withdraw(id, cx)?))) {
-                Some((fault, call)) => self.refuse(&call, fault, sessions, cx),
+        for id in self.index.of_session(session, &self.all) {
+            match fault {
+                Some(fault) => self.fail(id, fault, sessions, cx),
                 None => self.cancel(id, sessions, cx),
             }
         }
@@ -233,7 +245,7 @@ impl Calls {
     }
 
     pub fn refuse_all(&mut self, fault: &Fault, sessions: &mut Sessions, cx: &mut Cx) {
-        self.held.clear();
+        (self.held, self.index) = Default::default();
         for call in std::mem::take(&mut self.all).into_values() {
             self.refuse(&call, fault, sessions, cx);
         }
@@ -258,12 +270,12 @@ impl Calls {
         }
         let session = session.and_then(|id| sessions.get(id));
         let Some(session) = session.filter(|session| !session.is_listener()) else { return };
-        let is =
-            |method: Method| Raw(&body).get("method").is_some_and(|name| name.is(method.as_str()));
+        let method = Raw(&body).get("method");
+        let is = |wanted: Method| method.is_some_and(|name| name.is(wanted.as_str()));
         // Progress for a call that has ended would only confuse its client.
         let late = is(Method::Progress) && call.is_some() && waiting.is_none();
         if !late && (session.is_streaming() || !(is(Method::Progress) || is(Method::Log))) {
-            session.send(body, cx);
+            session.send(&body, cx);
         }
     }
 
@@ -277,7 +289,7 @@ impl Calls {
 fn undo(call: &Call, id: SessionId, sessions: &mut Sessions, cx: &mut Cx) {
     match (call.method, sessions.get(id)) {
         (Method::Initialize, _) if call.transport == Transport::Http => sessions.end(id, None, cx),
-        (Method::Subscribe, Some(session)) => session.subscriptions().unsubscribe(&call.name),
+        (Method::Subscribe, Some(session)) => session.unsubscribe(&call.name),
         _ => {}
     }
 }

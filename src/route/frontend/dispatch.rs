@@ -5,7 +5,7 @@ use super::catalog::{Catalog, Found, Query};
 use super::merged::Merged;
 use super::negotiate::parse_level;
 use super::policy::{Grant, Policy};
-use super::sessions::{Session, Sessions};
+use super::sessions::{Session, Sessions, room};
 use super::signed;
 use super::target::{Decision, Target};
 use crate::config::Mode;
@@ -23,18 +23,18 @@ pub fn route<'a>(
 ) -> Result<Decision<(Target, Grant<'a>)>, Fault> {
     let Request { call, message, .. } = *request;
     let mut target = match call.method {
-        Method::Ping => return Ok(Decision::Answer(b"{}".to_vec())),
+        Method::Ping => return Ok(Decision::empty_result()),
         Method::SetLevel => {
             let level = parse_level(jsonrpc::param(message, "level").unwrap_or(Raw(b"null")))?;
             session_of(request, sessions).into_iter().for_each(|own| own.set_level(level, cx));
-            return Ok(Decision::Answer(b"{}".to_vec()));
+            return Ok(Decision::empty_result());
         }
         method if method.is_task() && call.revision.is_modern() => signed::open_task(request, cx)?,
         _ if call.endpoint.is_merged() => {
             match Merged::new(request, catalog, cx.plan).route(sessions, cx)? {
                 Decision::Send(target) => target,
                 Decision::Answer(result) => return Ok(Decision::Answer(result)),
-                Decision::Wait => return Ok(Decision::Wait),
+                Decision::Wait(wait) => return Ok(Decision::Wait(wait)),
             }
         }
         _ => Target::new(call.endpoint),
@@ -44,8 +44,10 @@ pub fn route<'a>(
     if call.method == Method::ToolsCall && request.params.is_some() && !call.endpoint.is_merged() {
         // A tool that the list does not show has no headers that we could check.
         let tools = Query::new(grant.backend, request, ListKind::Tools);
-        if let Found::Wait = catalog.lookup(tools, Name::Own(&call.name), cx)? {
-            return Ok(Decision::Wait);
+        match catalog.lookup(tools, Name::Own(&call.name), cx)? {
+            Found::Wait(wait) => return Ok(Decision::Wait(wait)),
+            Found::Late(fault) => return Err(fault),
+            Found::Here(_) | Found::Missing | Found::Failed(_) => {}
         }
     }
     let has = |field| message.span(field).is_some();
@@ -54,7 +56,7 @@ pub fn route<'a>(
         if let Some(state) = message.get(Field::RequestState).filter(|state| !state.is_null()) {
             signed::pin_retry(request, state, &mut target, cx)?;
         }
-        remember_uri(request, &target, sessions)?;
+        remember_uri(request, &target, sessions, cx)?;
     }
     Ok(Decision::Send((target, grant)))
 }
@@ -83,14 +85,23 @@ fn prepare_tasks(request: &Request, target: &mut Target, grant: &Grant) -> Resul
 }
 
 /// The session remembers its subscriptions, so that a reload can give them to new pools.
-fn remember_uri(request: &Request, target: &Target, sessions: &mut Sessions) -> Result<(), Fault> {
+fn remember_uri(
+    request: &Request,
+    target: &Target,
+    sessions: &mut Sessions,
+    cx: &mut Cx,
+) -> Result<(), Fault> {
     let call = request.call;
-    match (call.method, session_of(request, sessions).map(Session::subscriptions)) {
+    match (call.method, session_of(request, sessions)) {
         (Method::Subscribe | Method::Unsubscribe, _) if call.name.is_empty() => {
             let cause = format!("{} lacks params.uri", call.method);
             return Err(Fault::new(Reason::InvalidParams, cause));
         }
-        (Method::Subscribe, Some(own)) => own.subscribe(&call.name, target.server)?,
+        (Method::Subscribe, Some(own)) => {
+            own.subscriptions().subscribe(&call.name, target.server)?;
+            let id = own.id();
+            room::reserve(sessions, id, 0, cx)?;
+        }
         (Method::Unsubscribe, Some(own)) => own.unsubscribe(&call.name),
         _ => {}
     }

@@ -46,13 +46,11 @@ pub fn start(
     })?;
     let capabilities = Raw(discovered).get("result").and_then(|result| result.get("capabilities"));
     let request = Request { call, client: &saved.client, message, params: None };
-    let merged = Merged::new(&request, catalog, cx.plan);
-    let server_of = |uri: &str| match call.endpoint.is_merged() {
-        true => merged.likely_owner(uri),
-        false => Some(call.endpoint),
-    };
+    let owners =
+        call.endpoint.is_merged().then(|| Merged::new(&request, catalog, cx.plan).owners());
+    let server_of = |uri: &str| owners.as_ref().map_or(Some(call.endpoint), |all| all.likely(uri));
     let (wants, acknowledgement) = Subscriptions::for_listen(call, filter, capabilities, server_of);
-    sessions.add_listener(call, wants, sink, cx);
+    sessions.add_listener(call, wants, sink, cx)?;
     cx.write_event(sink, &acknowledgement);
     Ok(())
 }

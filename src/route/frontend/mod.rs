@@ -4,13 +4,19 @@
 mod batches;
 mod begin;
 mod call;
+mod call_index;
 mod calls;
 mod catalog;
+mod complete;
 mod dispatch;
+mod forward;
+mod groups;
+mod held;
 mod input;
 mod listen;
 mod merged;
 mod negotiate;
+mod owners;
 mod policy;
 mod sessions;
 mod shape;
@@ -18,22 +24,26 @@ mod signed;
 mod subscriptions;
 mod target;
 
-use call::{Call, ParamSource, ReplyTo, Request, SavedRequest};
+use std::collections::BTreeSet;
+
+use call::{Call, ParamSource, ReplyTo, Request};
 use calls::Calls;
 use catalog::Catalog;
+use complete::complete_call;
+use forward::forward;
 use input::Incoming;
 pub use input::{Accepted, Client, Handle, McpHeaders};
 use policy::Grant;
-use sessions::{Audience, Sessions, signed_id};
+use sessions::{Audience, Session, Sessions, room, signed_id};
 use target::{Decision, Target};
 
 use crate::mcp::{Fault, Method, Reason, Revision, Transport, jsonrpc};
 use crate::observe::{Record, Report, ServerReport};
 use crate::route::{
     CallId, Change, ClientContext, Cx, EndpointId, LocalFrontend, Outcome, Plan, PoolCall, Sink,
-    ToFrontend, ToPool, faults,
+    ToClient, ToFrontend, ToPool, faults,
 };
-use crate::wire::{CowMessage, Field, Message, OwnedMessage, Splice};
+use crate::wire::{CowMessage, Field, Message, OwnedMessage, Span, Splice};
 
 #[derive(Default)]
 pub struct Frontend {
@@ -45,6 +55,10 @@ pub struct Frontend {
 impl Frontend {
     pub fn sessions(&mut self) -> &mut Sessions {
         &mut self.sessions
+    }
+
+    fn parts(&mut self) -> (&mut Sessions, &mut Calls, &mut Catalog) {
+        (&mut self.sessions, &mut self.calls, &mut self.catalog)
     }
 
     /// A client's request, notification, answer or batch.
@@ -63,7 +77,10 @@ impl Frontend {
                 let handle = if method == Method::Listen { Handle::Listen } else { Handle::Call };
                 Ok(Accepted::Pending(handle(id)))
             }
-            (method, _) => self.forward(client, message, method, cx).map(|()| Accepted::Done),
+            (method, _) => {
+                forward(client, message, method, &mut self.sessions, &mut self.calls, cx)?;
+                Ok(Accepted::Done)
+            }
         }
     }
 
@@ -74,6 +91,12 @@ impl Frontend {
         cx: &mut Cx,
     ) -> Result<Accepted, Fault> {
         let parts = batches::split(batch)?;
+        let as_call = |(method, part): &(Option<Method>, OwnedMessage)| {
+            method.filter(|_| part.message().span(Field::Id).is_some())
+        };
+        let requests = parts.iter().filter(|part| as_call(part).is_some());
+        let reserve = batches::reserve_for(requests.clone().map(|(_, part)| part.message()));
+        let charge = cx.shared.budget().charge(client.identity.caller.id(), reserve)?;
         let session = self.sessions.find(client, cx)?;
         let session = self.sessions.get(session).filter(|session| {
             session.revision().is_some_and(|revision| revision <= Revision::V2025_03_26)
@@ -84,58 +107,25 @@ impl Frontend {
             Transport::Http => ReplyTo::Exchange(client.sink),
             _ => session.shared_stream(),
         };
-        let as_call = |(method, part): &(Option<Method>, OwnedMessage)| {
-            method.filter(|_| part.message().span(Field::Id).is_some())
-        };
-        let (id, calls) = (cx.new_id(), parts.iter().filter_map(as_call).count());
+        let (id, calls, room) =
+            (cx.new_id(), requests.count(), cx.plan.max_message(client.endpoint));
         if calls > 0 {
-            self.calls.batches().open(id, reply_to, calls, cx.plan.max_message(client.endpoint));
+            self.calls.batches().open(id, reply_to, calls, room, charge);
         }
         for part in &parts {
             let message = part.1.message();
             let Some(method) = as_call(part) else {
                 // A notification or an answer has no reply that could carry an error.
-                let _ = self.forward(client, message, part.0, cx);
+                let _ = forward(client, message, part.0, &mut self.sessions, &mut self.calls, cx);
                 continue;
             };
             let incoming = Incoming { client, message, method, batch: Some(id) };
             match self.accept_call(incoming, cx) {
                 Ok(call) => self.calls.batches().call_began(id, call),
-                Err(fault) => {
-                    let refusal = fault.render(Some(jsonrpc::id_of(message)));
-                    self.calls.batches().call_ended(id, Some(&Splice::new(&refusal)), cx);
-                }
+                Err(fault) => self.calls.batches().call_refused(id, message, &fault, cx),
             }
         }
         Ok(if calls > 0 { Accepted::Pending(Handle::Batch(id)) } else { Accepted::Done })
-    }
-
-    /// A session's notification, or with no `method` its answer to a question. Only the pools that
-    /// it has called can have use for either.
-    fn forward(
-        &mut self,
-        client: &Client,
-        message: Message,
-        method: Option<Method>,
-        cx: &mut Cx,
-    ) -> Result<(), Fault> {
-        if client.transport == Transport::Http && shape::is_modern(client, message, method) {
-            return Ok(());
-        }
-        let id = self.sessions.find(client, cx)?;
-        match (method, message.get(Field::RequestId), self.sessions.get(id)) {
-            (Some(Method::Cancelled), Some(call), _) => {
-                self.calls.cancel_by_client_id(id, call, &mut self.sessions, cx);
-            }
-            (Some(Method::Cancelled | Method::Initialized), ..) | (.., None) => {}
-            // A request without an id would slip past the policy.
-            (Some(_), ..) if !shape::is_notification(message) => {}
-            (.., Some(session)) => {
-                let message = message.to_owned_message();
-                session.pools().send(|| ToPool::Forward(id, message.clone()), cx);
-            }
-        }
-        Ok(())
     }
 
     fn accept_call(&mut self, incoming: Incoming, cx: &mut Cx) -> Result<CallId, Fault> {
@@ -160,19 +150,32 @@ impl Frontend {
     ) {
         let request = Request { call: &call, client: &client, message, params };
         let Frontend { sessions, catalog, .. } = self;
-        let decision = dispatch::route(&request, sessions, catalog, cx);
-        if matches!(decision, Ok(Decision::Wait)) || call.method == Method::Listen {
-            call.saved = Some(request.save());
+        let mut decision = dispatch::route(&request, sessions, catalog, cx);
+        let is_kept = decision.as_ref().is_ok_and(|decision| {
+            matches!(decision, Decision::Wait(_)) || call.method == Method::Listen
+        });
+        if !is_kept {
+            call.saved = None;
+        } else if call.saved.is_none() {
+            match request.save(cx) {
+                Ok(saved) => call.saved = Some(saved),
+                Err(fault) => decision = Err(fault),
+            }
         }
         match decision {
             Ok(Decision::Send(to)) => self.send_to_pool(call, client, message, to, cx),
-            Ok(Decision::Answer(result)) => {
-                let body = jsonrpc::result(&call.client_id, &result);
-                self.complete_call(&mut call, &Splice::new(&body), Outcome::OK, cx);
-            }
-            Ok(Decision::Wait) => self.calls.hold(call, sessions, cx),
+            Ok(Decision::Answer(result)) => self.answer(call, &result, cx),
+            Ok(Decision::Wait(wait)) => self.calls.hold(call, wait, sessions, cx),
             Err(fault) => self.calls.refuse(&call, &fault, sessions, cx),
         }
+    }
+
+    /// The result is spliced in, so that a long list is not copied for a batch with no room for it.
+    fn answer(&mut self, mut call: Call, result: &[u8], cx: &mut Cx) {
+        let frame = jsonrpc::result(&call.client_id, b"");
+        let mut body = Splice::new(&frame);
+        body.replace(Span::at(frame.len() as u32 - 1), result);
+        complete_call(&mut call, &body, Outcome::OK, self.parts(), cx);
     }
 
     fn send_to_pool(
@@ -186,17 +189,11 @@ impl Frontend {
         let session = client.owner.session();
         let pool = target.address(&grant, session.is_some(), cx);
         let Target { server, rename, rewritten, pin } = target;
-        match session.map(|id| self.sessions.get(id)) {
-            Some(Some(session)) => match session.pools().take_loss(server) {
-                Some(fault) => return self.calls.refuse(&call, &fault, &mut self.sessions, cx),
-                None => session.pools().join(server, pool),
-            },
-            // It ended while the call was held, and the pool would never hear that it has left.
-            Some(None) => {
-                let fault = Fault::new(Reason::UnknownSession, "the session has ended");
+        if let Some(session) = session.and_then(|id| self.sessions.get(id)) {
+            if let Some(fault) = session.pools().take_loss(server) {
                 return self.calls.refuse(&call, &fault, &mut self.sessions, cx);
             }
-            None => {}
+            session.join(server, pool);
         }
         let (id, method, resume) = (call.id, call.method, pin.map(|pin| pin.resume));
         client.address_to(pool.key, &call.identity);
@@ -212,58 +209,27 @@ impl Frontend {
         self.calls.insert(call);
     }
 
-    /// Dispatches the held calls again, since a list may have come or a wait run out.
+    /// Dispatches again the held calls whose list has come or whose wait has run out.
     fn retry_held(&mut self, cx: &mut Cx) {
-        for id in self.calls.release_held() {
-            let Some(mut call) = self.calls.take(id) else { continue };
-            let Some(saved) = call.saved.take() else { continue };
-            let SavedRequest { client, message, params } = *saved;
-            let params = params.map(|params| move || params.clone());
+        let ready = self.calls.held().ready(&self.catalog.take_settled(), cx);
+        self.retry(ready, cx);
+    }
+
+    fn retry(&mut self, held: BTreeSet<CallId>, cx: &mut Cx) {
+        for id in held {
+            let Some(call) = self.calls.take(id) else { continue };
+            let Some(saved) = &call.saved else { continue };
+            if saved.client.owner.session().is_some_and(|id| self.sessions.get(id).is_none()) {
+                // A pool that it joined now would never hear that the session has left.
+                let fault = Fault::new(Reason::UnknownSession, "the session has ended");
+                self.calls.refuse(&call, &fault, &mut self.sessions, cx);
+                continue;
+            }
+            let (client, message) = (saved.client.clone(), saved.message.clone());
+            let params = saved.params.clone().map(|params| move || params.clone());
             let params = params.as_ref().map(|params| params as _);
             self.dispatch_call(call, client, message.message(), params, cx);
         }
-    }
-
-    /// Makes the changes that a few methods need in their replies, and ends the call.
-    fn complete_call(&mut self, call: &mut Call, body: &Splice, mut outcome: Outcome, cx: &mut Cx) {
-        let Frontend { sessions, catalog, calls } = self;
-        let modern = call.revision.is_modern();
-        if !modern && outcome.reason == Reason::UnknownMethod {
-            // A legacy client takes a 404 to mean that its session has ended.
-            outcome.status = 200;
-        }
-        if let (Method::ToolsList, Some(pool), true) = (call.method, call.pool, modern) {
-            // The client now has a newer list than the one that its headers are checked against.
-            catalog.mark_tools_stale(pool.key);
-        }
-        let changed = match call.method {
-            _ if !modern || !outcome.succeeded() => None,
-            Method::Listen => {
-                return match listen::start(call, &body.to_vec(), sessions, catalog, cx) {
-                    Ok(()) => {
-                        // Its exchange stays open, and now belongs to the listener.
-                        call.reply_to = ReplyTo::Nobody;
-                        calls.end(call, None, Outcome::OK, sessions, cx)
-                    }
-                    Err(fault) => calls.refuse(call, &fault, sessions, cx),
-                };
-            }
-            Method::Discover => {
-                let served = negotiate::revisions(cx.plan, call.endpoint, call.transport);
-                let served = Revision::list(&served);
-                let changes = [("supportedVersions", Some(served.as_bytes())), policy::PRIVATE];
-                Some(jsonrpc::edit(&body.to_vec(), "result", &changes))
-            }
-            method if outcome.resume.is_some() || method.is_task() => {
-                signed::wrap_reply(call, &body.to_vec(), outcome, cx)
-            }
-            method if method.is_cacheable() && policy::depends_on_caller(call, cx.plan) => {
-                policy::make_private(&body.to_vec())
-            }
-            _ => None,
-        };
-        let changed = changed.as_deref().map(Splice::new);
-        calls.end(call, Some(changed.as_ref().unwrap_or(body)), outcome, sessions, cx);
     }
 
     pub fn receive(&mut self, message: ToFrontend, cx: &mut Cx) {
@@ -278,7 +244,7 @@ impl Frontend {
             ToFrontend::ResourceUpdated(id, update) => {
                 if let Some(session) = sessions.get(id) {
                     let update = session.subscriptions().retag(update.message());
-                    session.send(update, cx);
+                    session.send(&update, cx);
                 }
             }
             ToFrontend::Changed(source, Change::List(notice)) => {
@@ -290,10 +256,13 @@ impl Frontend {
                 self.retry_held(cx);
             }
             ToFrontend::Changed(source, Change::PoolRemoved) => catalog.pool_removed(source.pool),
-            // A merged session goes on, and gets a new child at its next call.
+            // A merged session goes on, and so must standpipe's own stdin and stdout.
             ToFrontend::Evicted(id) => {
-                if sessions.get(id).is_some_and(|session| !session.endpoint().is_merged()) {
-                    let cause = "the idle session's child was needed (max-children)";
+                let ends = |own: &mut Session| {
+                    !own.endpoint().is_merged() && own.transport() != Transport::Stdio
+                };
+                if sessions.get(id).is_some_and(ends) {
+                    let cause = "the session's child was needed (max-children)";
                     sessions.end(id, Some(&Fault::new(Reason::Overloaded, cause)), cx);
                 }
             }
@@ -301,10 +270,20 @@ impl Frontend {
                 if let Some(session) = cx.plan.backend(server).and(sessions.get(id)) {
                     session.pools().child_lost(server, fault);
                 }
-                catalog.child_lost(id, server);
+                catalog.child_lost(id, server, cx.plan);
             }
-            ToFrontend::SessionEnded(id) => catalog.session_ended(id, cx),
-            ToFrontend::EvictIdleSessions => drop(sessions.evict_idle(cx)),
+            ToFrontend::SessionEnded(id) => {
+                catalog.session_ended(id, cx);
+                self.retry_held(cx);
+            }
+            ToFrontend::EndStream(id, sink, why) => {
+                calls.cancel_session(id, Some(&why), sessions, cx);
+                cx.out.write_to_client(sink, ToClient::End(Some(&why)));
+            }
+            ToFrontend::EvictSession(eviction) => {
+                cx.shared.census().eviction_received();
+                room::carry_out(sessions, eviction, cx);
+            }
         }
     }
 
@@ -356,21 +335,35 @@ impl Frontend {
     }
 
     pub fn tick(&mut self, cx: &mut Cx) {
-        self.sessions.expire(cx);
+        self.sessions.tick(cx);
         self.catalog.expire(cx);
         self.retry_held(cx);
     }
 
-    /// Goes over from `old` to the plan in `cx`. The tick that follows retries the held calls.
+    /// Goes over from `old` to the plan in `cx`.
     pub fn adopt_plan(&mut self, old: &Plan, cx: &mut Cx) {
         self.catalog.adopt_plan(old, cx);
         self.sessions.adopt_plan(old, cx);
         self.calls.adopt_plan(cx.plan);
-        cx.wake(cx.now);
+        self.retry(self.calls.held().all(), cx);
     }
 
     /// Drops what is held for the budget's debtor, for as long as there is one.
-    pub fn shed(&mut self, _cx: &mut Cx) {}
+    pub fn shed(&mut self, cx: &mut Cx) {
+        let Frontend { sessions, calls, catalog } = self;
+        while let Some(debtor) = cx.shared.budget().debtor() {
+            // Sessions have an account of their own, so they end only where they take the room.
+            let owner = debtor.for_sessions();
+            let ended =
+                [false, true].into_iter().find_map(|busy| room::shed(sessions, owner, busy, cx));
+            match ended {
+                Some(id) => catalog.session_ended(id, cx),
+                None if calls.shed(debtor, sessions, cx) || catalog.shed(debtor, cx) => {}
+                None => break,
+            }
+        }
+        self.retry_held(cx);
+    }
 
     pub fn is_quiet(&self) -> bool {
         self.calls.is_empty()
@@ -409,7 +402,7 @@ impl Frontend {
 impl LocalFrontend for Frontend {
     fn deliver_reply(&mut self, id: CallId, body: &Splice, outcome: Outcome, cx: &mut Cx) {
         if let Some(call) = &mut self.calls.take(id) {
-            self.complete_call(call, body, outcome, cx);
+            complete_call(call, body, outcome, self.parts(), cx);
         } else if let Some((source, notice)) = self.catalog.add_page(id, body, cx) {
             notice.inspect(|&notice| self.sessions.notify(&source, notice, Audience::Merged, cx));
             self.retry_held(cx);

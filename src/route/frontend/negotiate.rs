@@ -4,16 +4,22 @@ use std::sync::Arc;
 
 use super::input::{Client, Incoming};
 use super::policy::Policy;
-use super::sessions::{Sessions, signed_id};
+use super::sessions::{Sessions, profile_bytes, room, signed_id};
 use crate::config::Mode;
 use crate::mcp::jsonrpc::excerpt;
-use crate::mcp::{Capabilities, Fault, Level, Method, Reason, Revision, Transport, allows, mirror};
+use crate::mcp::{
+    Capabilities, Fault, Level, Method, Reason, Revision, Transport, allows, handshake, mirror,
+};
 use crate::route::faults::invalid;
-use crate::route::{CallId, ClientContext, Cx, EndpointId, Owner, Plan, Profile, SessionId};
+use crate::route::{
+    Backend, CallId, ClientContext, Cx, EndpointId, Owner, Plan, Profile, SessionId,
+};
 use crate::wire::{Field, Message, Raw, quote};
 
 /// A session keeps the params of its `initialize`, so they are bounded.
 const MAX_INITIALIZE: usize = 64 * 1024;
+/// Longer ones are kept whole only where a child could be started with them.
+const ALWAYS_KEPT: usize = 4 * 1024;
 
 pub fn parse_level(level: Raw) -> Result<Level, Fault> {
     level.unquoted().and_then(|level| Level::parse(&level)).ok_or_else(|| {
@@ -113,8 +119,13 @@ pub fn legacy(
     let stated = client.headers.and_then(|headers| headers.version);
     if method == Method::Initialize {
         let profile = initialize(client, message, cx.plan)?;
-        match id.and_then(|id| sessions.get(id)) {
-            Some(session) => session.set_profile(Some(profile)),
+        match *id {
+            Some(id) => {
+                room::reserve(sessions, id, profile_bytes(&profile), cx)?;
+                if let Some(session) = sessions.get(id) {
+                    session.set_profile(Some(profile));
+                }
+            }
             None => {
                 let signed_id = signed_id::mint(client, Some(&profile), cx);
                 *id = Some(sessions.insert(client, signed_id, Some(profile), cx)?);
@@ -149,5 +160,16 @@ fn initialize(client: &Client, message: Message, plan: &Plan) -> Result<Arc<Prof
         None => served.next_back(),
     };
     let revision = revision.ok_or_else(|| unsupported(plan, client, &requested, false))?;
-    Ok(Profile::new(revision, params))
+    let mut profile = Profile::new(revision, params);
+    let starts_child = |backend: &Arc<Backend>| {
+        backend.spec.mode == Mode::Session
+            && (client.endpoint.is_merged() || client.endpoint == backend.endpoint)
+    };
+    if params.0.len() > ALWAYS_KEPT
+        && !plan.backends.iter().any(starts_child)
+        && let Some(profile) = Arc::get_mut(&mut profile)
+    {
+        profile.params = handshake::initialize_params(revision, profile.capabilities);
+    }
+    Ok(profile)
 }

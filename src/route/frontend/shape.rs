@@ -1,9 +1,32 @@
 //! Whether a client's message is well-formed JSON-RPC, and which era it speaks.
 
 use super::input::Client;
-use crate::mcp::{Fault, Method, Revision, Transport, jsonrpc};
+use crate::mcp::{Fault, Method, Reason, Revision, Transport, jsonrpc, mirror};
 use crate::route::faults::invalid;
 use crate::wire::{Field, Message, Raw};
+
+/// The longest id or progress token of a request, as it is spelled.
+const MAX_ID: usize = 8 * 1024;
+/// The longest name of a tool, prompt, resource or task, as it is spelled.
+pub const MAX_NAME: usize = 64 * 1024;
+
+/// The member that holds the tool, prompt, resource or task that a request names.
+pub fn name_field(method: Method) -> Option<Field> {
+    let is_subscription = matches!(method, Method::Subscribe | Method::Unsubscribe);
+    mirror::named_field(method).or(is_subscription.then_some(Field::Uri))
+}
+
+/// How many bytes of a request are kept until it ends. Refuses one where they are too many.
+pub fn kept_bytes(request: Message, method: Method) -> Result<usize, Fault> {
+    let length = |what, field: Option<Field>, most| {
+        let length = field.and_then(|field| request.get(field)).map_or(0, |value| value.0.len());
+        let cause = || format!("the request's {what} is longer than {most} bytes");
+        if length > most { Err(Fault::new(Reason::TooLarge, cause())) } else { Ok(length) }
+    };
+    Ok(length("id", Some(Field::Id), MAX_ID)?
+        + length("progress token", Some(Field::ProgressToken), MAX_ID)?
+        + length("name or URI", name_field(method), MAX_NAME)?)
+}
 
 /// The method of a well-formed request or notification, or `None` for an answer.
 pub fn check(message: Message) -> Result<Option<Method>, Fault> {

@@ -3,6 +3,7 @@
 //! A listener is a modern client's `subscriptions/listen` that has been acknowledged. It is kept
 //! as a session that makes no calls, and all that it is sent is tagged with its request's id.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::call::Call;
@@ -13,6 +14,11 @@ use crate::wire::{Field, Message, Raw, quote};
 
 const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_URI: usize = 8 * 1024;
+
+/// What a subscription takes: its URI and a table's entry, here and three times in its pool.
+fn cost_of(uri: &str) -> usize {
+    4 * (uri.len() + 96)
+}
 
 /// The lists that can change, each with its capability and its notification.
 const LISTS: [(&str, Method); 3] = [
@@ -45,6 +51,8 @@ impl ListSet {
 pub struct Subscriptions {
     /// Each URI, with the server that has it.
     uris: BTreeMap<String, EndpointId>,
+    /// What those cost together.
+    bytes: usize,
     /// The lists that changed while the session had no stream.
     missed: ListSet,
     listen: Option<Box<Listen>>,
@@ -124,7 +132,9 @@ impl Subscriptions {
         }
         let listen = Listen { client_id: call.client_id.clone(), lists, parent: call.session };
         let params = jsonrpc::object(&[("_meta", &listen.meta()), ("notifications", &honoured)]);
-        let wants = Subscriptions { uris, listen: Some(Box::new(listen)), ..Default::default() };
+        let bytes = uris.keys().map(|uri| cost_of(uri)).sum::<usize>() + 2 * call.client_id.len();
+        let wants =
+            Subscriptions { uris, bytes, listen: Some(Box::new(listen)), ..Default::default() };
         (wants, jsonrpc::notification(Method::Acknowledged, Some(&params)))
     }
 
@@ -143,12 +153,22 @@ impl Subscriptions {
             );
             return Err(Fault::new(Reason::InvalidParams, limit));
         }
-        self.uris.insert(uri.into_owned(), server);
+        let cost = cost_of(&uri);
+        if self.uris.insert(uri.into_owned(), server).is_none() {
+            self.bytes += cost;
+        }
         Ok(())
     }
 
     pub fn unsubscribe(&mut self, uri: &[u8]) {
-        self.uris.remove(&*String::from_utf8_lossy(uri));
+        if let Some((uri, _)) = self.uris.remove_entry(&*String::from_utf8_lossy(uri)) {
+            self.bytes -= cost_of(&uri);
+        }
+    }
+
+    /// About how much memory they take, in all.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn server_of(&self, uri: &str) -> Option<EndpointId> {
@@ -173,14 +193,14 @@ impl Subscriptions {
     }
 
     /// A child's resource update, with this listener's tag or, for a session, with none.
-    pub fn retag(&self, update: Message) -> Vec<u8> {
+    pub fn retag<'a>(&self, update: Message<'a>) -> Cow<'a, [u8]> {
         let tag = self.listen().map(Listen::client_id);
         if tag.is_none() && update.span(Field::SubscriptionId).is_none() {
-            return update.bytes.to_vec();
+            return update.bytes.into();
         }
         let meta = update.get(Field::Meta).filter(|meta| meta.is_object()).unwrap_or(Raw(b"{}"));
         let meta = meta.edit(&[(SUBSCRIPTION_ID, tag)]);
         let meta = Some(&meta[..]).filter(|meta| !Raw(meta).is_empty());
-        jsonrpc::edit(update.bytes, "params", &[("_meta", meta)])
+        jsonrpc::edit(update.bytes, "params", &[("_meta", meta)]).into()
     }
 }

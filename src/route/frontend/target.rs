@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::catalog::Wait;
 use super::policy::Grant;
 use crate::mcp::Fault;
 use crate::mcp::jsonrpc::{self, Changes};
@@ -11,9 +12,15 @@ use crate::wire::{Message, OwnedMessage};
 pub enum Decision<T> {
     Send(T),
     /// The frontend answers the call itself, with this result.
-    Answer(Vec<u8>),
+    Answer(Arc<[u8]>),
     /// The call must wait for a list that is being fetched.
-    Wait,
+    Wait(Wait),
+}
+
+impl<T> Decision<T> {
+    pub fn empty_result() -> Decision<T> {
+        Decision::Answer(Arc::from(*b"{}"))
+    }
 }
 
 /// The server that a call is for, and how its request must change on the way.

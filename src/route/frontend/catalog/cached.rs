@@ -10,6 +10,7 @@ use crate::route::{CallId, Cx};
 use crate::wire::Raw;
 
 const MAX_PAGES: usize = 10_000;
+const MAX_ENTRIES: usize = 250_000;
 /// A list that failed, or that a call did not find its name in, is not fetched again sooner.
 pub const REFETCH: Duration = Duration::from_secs(1);
 
@@ -38,11 +39,41 @@ struct Fetch {
     began: CallId,
     /// A call that waits for this fetch counts its wait from here.
     started: Instant,
-    /// The array of each page so far.
+    /// The same, but never put off by a child's start. The server's `timeout` counts from here.
+    first_asked: Instant,
+    /// The request for the next page.
+    request: Option<CallId>,
+    /// The array of each page so far, and their sizes together.
     pages: Vec<Vec<u8>>,
+    bytes: usize,
+    entries: usize,
     ttl: Option<u64>,
     /// The list changed while this was under way.
     overtaken: bool,
+}
+
+impl Fetch {
+    fn push(&mut self, page: Option<Raw>) {
+        let page = page.unwrap_or(Raw(b"[]"));
+        self.bytes += page.0.len();
+        self.entries += page.elements().take(MAX_ENTRIES + 1).count();
+        self.pages.push(page.0.to_vec());
+    }
+
+    /// Why it must stop short, if it must. `has_more` if the last page named another.
+    fn excess(&self, has_more: bool, server: &Server, now: Instant) -> Option<String> {
+        let most = server.max_message;
+        if self.entries > MAX_ENTRIES {
+            Some(format!("has more than {MAX_ENTRIES} entries"))
+        } else if has_more && (self.pages.len() >= MAX_PAGES || self.bytes > most) {
+            Some(format!("has more than {MAX_PAGES} pages or {most} bytes (max-message)"))
+        } else if has_more && now >= self.first_asked + server.timeout {
+            let timeout = humantime::format_duration(server.timeout);
+            Some(format!("has more pages after {timeout} (timeout)"))
+        } else {
+            None
+        }
+    }
 }
 
 /// What a page's reply leads to.
@@ -59,8 +90,24 @@ pub enum Page<'a> {
 }
 
 impl CachedList {
-    pub fn list(&self) -> Option<&List> {
-        self.list.as_deref()
+    pub fn list(&self) -> Option<&Arc<List>> {
+        self.list.as_ref()
+    }
+
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        let pages = self.fetch.as_ref().map_or(0, |fetch| fetch.bytes);
+        let failure = self.failure.as_ref().map_or(0, String::len);
+        self.list.as_ref().map_or(0, |list| list.bytes()) + pages + failure
+    }
+
+    /// The request for a page that has had no reply.
+    pub fn request(&self) -> Option<CallId> {
+        self.fetch.as_ref()?.request
+    }
+
+    pub fn page_requested(&mut self, request: CallId) {
+        self.fetch.iter_mut().for_each(|fetch| fetch.request = Some(request));
     }
 
     pub fn failure(&self) -> Option<&String> {
@@ -133,9 +180,17 @@ impl CachedList {
     pub fn begin_fetch(&mut self, cx: &mut Cx) -> bool {
         let is_new = self.fetch.is_none();
         if is_new {
-            let (began, started, pages) = (cx.new_id(), cx.now, Vec::new());
-            self.fetch =
-                Some(Box::new(Fetch { began, started, pages, ttl: None, overtaken: false }));
+            self.fetch = Some(Box::new(Fetch {
+                began: cx.new_id(),
+                started: cx.now,
+                first_asked: cx.now,
+                request: None,
+                pages: Vec::new(),
+                bytes: 0,
+                entries: 0,
+                ttl: None,
+                overtaken: false,
+            }));
         }
         is_new
     }
@@ -155,18 +210,14 @@ impl CachedList {
         });
         let mut failure = error.map(jsonrpc::error_message);
         if let Some(result) = reply.get("result") {
-            fetch.pages.push(result.get(kind.member()).map_or_else(Vec::new, |all| all.0.to_vec()));
+            fetch.push(result.get(kind.member()));
             let ttl = result.get("ttlMs").map(|ttl| ttl.as_u64().unwrap_or(0));
             fetch.ttl = ttl.into_iter().chain(fetch.ttl).min();
-            if let Some(cursor) = result.get("nextCursor").filter(|c| c.is_string() && !c.is("")) {
-                let (bytes, most) = (fetch.pages.iter().map(Vec::len), server.max_message);
-                if fetch.pages.len() < MAX_PAGES && bytes.sum::<usize>() <= most {
-                    return Some(Page::Next { cursor });
-                }
-                let method = kind.method();
-                failure = Some(format!(
-                    "{method} has more than {MAX_PAGES} pages or {most} bytes (max-message)"
-                ));
+            let cursor = result.get("nextCursor").filter(|c| c.is_string() && !c.is(""));
+            match (fetch.excess(cursor.is_some(), server, now), cursor) {
+                (Some(excess), _) => failure = Some(format!("{} {excess}", kind.method())),
+                (None, Some(cursor)) => return Some(Page::Next { cursor }),
+                (None, None) => {}
             }
         }
         let fetch = self.fetch.take()?;

@@ -2,20 +2,26 @@
 //! restart or their `ttlMs`. A server that is slow or down must neither stall nor empty them.
 
 mod cached;
+mod joined;
+mod query;
+mod store;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use cached::{CachedList, Page, REFETCH};
+use joined::JoinedLists;
+pub use query::{Found, ListId, Query, Wait};
+use query::{Key, is_common};
+use store::Store;
 
-use super::call::Request;
 use super::policy::{Policy, filter_tools};
-use crate::config::Mode;
+use crate::access::CallerId;
 use crate::mcp::{Fault, Method, Revision};
 use crate::route::lists::{List, ListKind, Name};
 use crate::route::{
-    Backend, CallId, ClientContext, Cx, EndpointId, Identity, ListSource, Map, Plan, PoolAddress,
-    PoolCall, PoolKey, Profile, SessionId, ToPool,
+    Backend, CallId, Cx, EndpointId, ListSource, Map, Plan, PoolCall, PoolKey, Profile, SessionId,
+    ToPool, faults,
 };
 use crate::wire::{Field, Raw, Splice};
 
@@ -23,99 +29,39 @@ use crate::wire::{Field, Raw, Splice};
 /// list to check its headers against.
 const REFRESH_WAIT: Duration = Duration::from_secs(2);
 
-pub enum Found {
-    /// With the server's own name for it, as a JSON string.
-    Here(Arc<[u8]>),
-    Missing,
-    Wait,
-    /// The server has never given its list, for this cause.
-    Failed(String),
-}
-
-/// Whose lists: a pool's, or in session mode one session's.
-type Key = (PoolKey, Option<SessionId>);
-
-/// One list of one server, as a request needs it.
-#[derive(Clone, Copy)]
-pub struct Query<'a> {
-    backend: &'a Arc<Backend>,
-    request: &'a Request<'a>,
-    kind: ListKind,
-    key: Key,
-}
-
-impl<'a> Query<'a> {
-    pub fn new(backend: &'a Arc<Backend>, request: &'a Request, kind: ListKind) -> Query<'a> {
-        let session = request.client.owner.session().filter(|_| backend.spec.mode == Mode::Session);
-        let key = (backend.pool_key(&request.call.identity), session);
-        Query { backend, request, kind, key }
-    }
-}
-
-/// Whether every client sees the same lists, on whichever loop it is.
-fn is_common((pool, session): Key) -> bool {
-    pool.is_for_everybody() && session.is_none()
-}
-
-/// Whether a list that was made under one server's settings holds under the other's.
-fn lists_alike(old: &Backend, new: &Backend) -> bool {
-    old.id == new.id && old.spec.tools == new.spec.tools && old.spec.prefix == new.spec.prefix
-}
-
-struct Lists {
-    source: ListSource,
-    /// The client that first needed them. In session mode they are fetched as that client.
-    client: ClientContext,
-    identity: Identity,
-    by_kind: [CachedList; 4],
-}
-
-impl Lists {
-    /// Every page comes from one shard, whose child made the cursor.
-    fn pool(&self, cx: &Cx) -> PoolAddress {
-        let loop_id = self.source.backend.loop_for_session(cx.loop_id());
-        PoolAddress { loop_id, key: self.source.pool }
-    }
-
-    fn is_fetching(&self) -> bool {
-        self.by_kind.iter().any(|list| list.fetch_started().is_some())
-    }
-}
-
 #[derive(Default)]
 pub struct Catalog {
-    all: Map<Key, Box<Lists>>,
+    store: Store,
+    joined: JoinedLists,
     /// The requests for pages that have had no reply.
-    requests: Map<CallId, (Key, ListKind)>,
+    requests: Map<CallId, ListId>,
+    settled: Vec<ListId>,
 }
 
 impl Catalog {
-    fn cached(&mut self, Query { backend, request, kind, key }: Query) -> &mut CachedList {
-        let lists = self.all.entry(key).or_insert_with(|| {
-            let source = ListSource { backend: backend.clone(), pool: key.0, session: key.1 };
-            let mut client = request.client.clone();
-            client.address_to(key.0, &request.call.identity);
-            Box::new(Lists {
-                source,
-                client,
-                identity: request.call.identity.clone(),
-                by_kind: Default::default(),
-            })
-        });
-        &mut lists.by_kind[kind as usize]
+    pub fn list(&self, query: Query) -> Option<&Arc<List>> {
+        self.store.get(query.key)?.by_kind[query.kind as usize].list()
     }
 
-    pub fn list(&self, query: Query) -> Option<&List> {
-        self.all.get(&query.key)?.by_kind[query.kind as usize].list()
+    /// The same for a merged client, who must then hear if it turns out to have changed.
+    pub fn show(&mut self, query: Query, cx: &Cx) -> Option<Arc<List>> {
+        let cached = self.store.open(query, cx);
+        cached.mark_shown();
+        cached.list().cloned()
     }
 
-    pub fn mark_shown(&mut self, query: Query) {
-        self.cached(query).mark_shown();
+    pub fn joined(&mut self) -> &mut JoinedLists {
+        &mut self.joined
     }
 
-    /// Fetches the list if it is out of date. False while the request should wait for that.
-    pub fn refresh(&mut self, query: Query, wait: Duration, cx: &mut Cx) -> bool {
-        let (Query { backend, request, kind, key }, cached) = (query, self.cached(query));
+    /// The lists whose waiting calls are worth trying again, since this was last asked.
+    pub fn take_settled(&mut self) -> Vec<ListId> {
+        std::mem::take(&mut self.settled)
+    }
+
+    /// Fetches the list if it is out of date. `None` unless the request should wait for that.
+    pub fn refresh(&mut self, query: Query, wait: Duration, cx: &mut Cx) -> Option<Wait> {
+        let (Query { backend, request, kind, key }, cached) = (query, self.store.open(query, cx));
         if is_common(key)
             && !backend.has_child()
             && let Some(last) = backend.last_lists.get(kind)
@@ -123,32 +69,46 @@ impl Catalog {
             cached.adopt(last, cx.now);
         }
         if !cached.is_outdated(request.call.id, Duration::ZERO, cx.now) {
-            return true;
+            return None;
         }
         self.fetch(key, kind, cx);
-        let cached = self.cached(query);
+        let cached = self.store.open(query, cx);
         let wait = if cached.list().is_some() { wait.min(REFRESH_WAIT) } else { wait };
         let since = cached.fetch_started().unwrap_or(cx.now).min(request.call.started);
-        cached.failure().is_some() || cx.is_due(since + wait)
+        let until = since + wait.min(backend.spec.timeout);
+        (cached.failure().is_none() && until > cx.now).then(|| query.wait(until))
     }
 
     /// Looks a name up, and for a tool checks the call's `Mcp-Param-*` headers against its arguments.
     /// A hit does not wait for a newer list; a miss does.
     pub fn lookup(&mut self, query: Query, name: Name, cx: &mut Cx) -> Result<Found, Fault> {
-        let (Query { backend, request, kind, key }, cached) = (query, self.cached(query));
+        let (Query { backend, request, kind, key }, cached) = (query, self.store.open(query, cx));
         let hit = cached.list().is_some_and(|list| list.get(name).is_some());
-        if (!hit || cached.is_stale()) && cached.is_outdated(request.call.id, REFETCH, cx.now) {
+        if !hit || cached.is_stale() {
             // On the server's own route a call can go without the list. So it waits only briefly,
             // unless it would have to wait for a child to start anyway.
             let optional = matches!(name, Name::Own(_))
                 && (cached.failure().is_some() || backend.has_child() || !key.0.is_for_everybody());
-            self.fetch(key, kind, cx);
-            let started = self.cached(query).fetch_started();
-            if !hit && started.is_some_and(|at| !(optional && cx.is_due(at + REFRESH_WAIT))) {
-                return Ok(Found::Wait);
+            let deadline = request.call.started + backend.spec.timeout;
+            let is_outdated = cached.is_outdated(request.call.id, REFETCH, cx.now);
+            if !hit
+                && !optional
+                && deadline <= cx.now
+                && (is_outdated || cached.failure().is_some())
+            {
+                let awaited = format!("complete reply to {}", kind.method());
+                return Ok(Found::Late(faults::timeout(&backend.spec, &awaited)));
+            }
+            if is_outdated {
+                self.fetch(key, kind, cx);
+                let started = self.store.open(query, cx).fetch_started().unwrap_or(cx.now);
+                let until = if optional { deadline.min(started + REFRESH_WAIT) } else { deadline };
+                if !hit && until > cx.now {
+                    return Ok(Found::Wait(query.wait(until)));
+                }
             }
         }
-        let cached = self.cached(query);
+        let cached = self.store.open(query, cx);
         let Some(list) = cached.list() else {
             return Ok(cached.failure().cloned().map_or(Found::Missing, Found::Failed));
         };
@@ -159,21 +119,20 @@ impl Catalog {
                 entry.params.check(request.message.get(Field::Arguments), &headers())
         {
             // The client may know a newer schema than ours.
-            let is_current = self.refresh(query, REFRESH_WAIT, cx);
-            return if is_current { Err(fault) } else { Ok(Found::Wait) };
+            return self.refresh(query, REFRESH_WAIT, cx).map(Found::Wait).ok_or(fault);
         }
         Ok(Found::Here(entry.own.clone()))
     }
 
     fn fetch(&mut self, key: Key, kind: ListKind, cx: &mut Cx) {
-        if self.all.get_mut(&key).is_some_and(|lists| lists.by_kind[kind as usize].begin_fetch(cx))
+        if self.store.get_mut(key).is_some_and(|lists| lists.by_kind[kind as usize].begin_fetch(cx))
         {
             self.request_page(key, kind, None, cx);
         }
     }
 
     fn request_page(&mut self, key: Key, kind: ListKind, cursor: Option<Raw>, cx: &mut Cx) {
-        let Some(lists) = self.all.get(&key) else { return };
+        let Some(lists) = self.store.get_mut(key) else { return };
         let params = Raw(b"{}").edit(&[("cursor", cursor.map(|cursor| cursor.0))]);
         let call = PoolCall::internal(cx.new_id(), kind.method(), &params);
         let Some(mut call) = call else { return };
@@ -183,8 +142,9 @@ impl Catalog {
             // Some servers choose their tools by the capabilities declared to them.
             let declared = lists.source.backend.spec.capabilities;
             call.client.profile = Some(Profile::plain(Revision::NEWEST_LEGACY, declared));
-            lists.client.tenant.iter().for_each(|tenant| call.client.address_to(key.0, tenant));
+            call.client.address_to(key.0, &lists.identity);
         }
+        lists.by_kind[kind as usize].page_requested(call.id);
         self.requests.insert(call.id, (key, kind));
         cx.send_to_pool(lists.pool(cx), ToPool::Call(call));
     }
@@ -198,45 +158,50 @@ impl Catalog {
         cx: &mut Cx,
     ) -> Option<(ListSource, Option<Method>)> {
         let (key, kind) = self.requests.remove(&id)?;
-        let lists = self.all.get_mut(&key)?;
+        let lists = self.store.get_mut(key)?;
         let (source, reply) = (lists.source.clone(), reply.to_vec());
         let spec = &source.backend.spec;
         let filtered = (kind == ListKind::Tools).then(|| filter_tools(spec, &reply)).flatten();
         let reply = filtered.unwrap_or(reply);
-        match lists.by_kind[kind as usize].add_page(kind, spec, Raw(&reply), cx.now)? {
+        let page = lists.by_kind[kind as usize].add_page(kind, spec, Raw(&reply), cx.now)?;
+        lists.recharge();
+        let mut notice = None;
+        match page {
             Page::Next { cursor } => {
                 self.request_page(key, kind, Some(cursor), cx);
-                None
+                return None;
             }
-            Page::Failed => {
-                cx.after(spec.session_idle);
-                Some((source, None))
-            }
+            Page::Failed => self.store.note_failure(key, cx),
             Page::Last { list, announce } => {
                 if is_common(key) {
                     source.backend.last_lists.set(kind, list);
                 }
-                Some((source, announce.then(|| kind.notice())))
+                if lists.by_kind.iter().any(|other| other.failure().is_some()) {
+                    // This fetch kept that failure from expiring.
+                    self.store.note_failure(key, cx);
+                }
+                notice = announce.then(|| kind.notice());
             }
         }
+        self.settled.push((key, kind));
+        Some((source, notice))
     }
 
     /// A child has sent this `list_changed` notification.
     pub fn list_changed(&mut self, source: &ListSource, notice: Method, plan: &Plan) {
         let key = (source.pool, source.session);
+        let backend = plan.backend(source.backend.endpoint);
+        let backend = backend.filter(|backend| backend.id == key.0.server && is_common(key));
         for kind in ListKind::ALL.into_iter().filter(|kind| kind.notice() == notice) {
-            if let Some(backend) = plan.backend(source.backend.endpoint)
-                && backend.id == source.pool.server
-                && is_common(key)
-            {
-                backend.last_lists.mark_stale(kind);
+            backend.inspect(|backend| backend.last_lists.mark_stale(kind));
+            if let Some(lists) = self.store.get_mut(key) {
+                lists.by_kind[kind as usize].changed();
             }
-            self.all.entry(key).and_modify(|lists| lists.by_kind[kind as usize].changed());
         }
     }
 
     pub fn mark_tools_stale(&mut self, pool: PoolKey) {
-        if let Some(lists) = self.all.get_mut(&(pool, None)) {
+        if let Some(lists) = self.store.get_mut((pool, None)) {
             lists.by_kind[ListKind::Tools as usize].mark_stale();
         }
     }
@@ -246,78 +211,106 @@ impl Catalog {
         let key = (source.pool, source.session);
         let restarted = cx.now.checked_sub(REFRESH_WAIT / 2).unwrap_or(cx.now);
         for kind in ListKind::ALL {
-            let lists = self.all.get_mut(&key);
+            let lists = self.store.get_mut(key);
             if lists.is_some_and(|lists| lists.by_kind[kind as usize].child_ready(restarted)) {
                 self.fetch(key, kind, cx);
             }
+            self.settled.push((key, kind));
         }
     }
 
-    /// Drops the lists of a pool, unless one is being fetched, which will open the pool again.
+    /// Empties these lists, and gives up the fetches that are under way.
+    fn clear(&mut self, key: Key, cx: &mut Cx) {
+        let Some(lists) = self.store.get_mut(key) else { return };
+        for (kind, list) in ListKind::ALL.into_iter().zip(std::mem::take(&mut lists.by_kind)) {
+            if let Some(request) = list.request() {
+                self.requests.remove(&request);
+                self.settled.push((key, kind));
+                cx.send_to_pool(lists.pool(cx), ToPool::Cancel(request));
+            }
+        }
+        lists.recharge();
+    }
+
+    fn discard(&mut self, key: Key, cx: &mut Cx) {
+        self.clear(key, cx);
+        self.store.remove(key);
+    }
+
+    /// The same, and if they are a session's, tells the pool that they came from that it has left.
+    fn leave(&mut self, key: Key, cx: &mut Cx) {
+        let pool = self.store.get(key).map(|lists| lists.pool(cx));
+        self.discard(key, cx);
+        pool.zip(key.1).inspect(|&(pool, session)| cx.send_to_pool(pool, ToPool::Leave(session)));
+    }
+
+    /// Drops the lists of a pool, unless one is being fetched, which will open the pool again. A
+    /// session's own go when it ends.
     pub fn pool_removed(&mut self, pool: PoolKey) {
-        self.all.retain(|key, lists| key.0 != pool || lists.is_fetching());
-    }
-
-    /// Drops a session's lists, and tells the pools that they came from that it has left.
-    pub fn session_ended(&mut self, session: SessionId, cx: &mut Cx) {
-        for (_, lists) in self.all.extract_if(|key, _| key.1 == Some(session)) {
-            cx.send_to_pool(lists.pool(cx), ToPool::Leave(session));
+        if self.store.get((pool, None)).is_some_and(|lists| !lists.is_fetching()) {
+            self.store.remove((pool, None));
         }
     }
 
-    /// Drops the lists of tenants for whom a fetch failed `session-idle` ago. Such a tenant may
-    /// have no pool, whose removal would otherwise drop them.
-    pub fn expire(&mut self, cx: &mut Cx) {
-        self.all.retain(|key, lists| {
-            let idle = lists.source.backend.spec.session_idle;
-            let failed_at = lists.by_kind.iter().filter_map(CachedList::failed_at).max();
-            key.0.is_for_everybody()
-                || key.1.is_some()
-                || lists.is_fetching()
-                || failed_at.is_none_or(|at| !cx.is_due(at + idle))
-        });
+    pub fn session_ended(&mut self, session: SessionId, cx: &mut Cx) {
+        self.store.of_session(session).into_iter().for_each(|key| self.leave(key, cx));
     }
 
     /// Drops the lists that came from a session's child at this server.
-    pub fn child_lost(&mut self, session: SessionId, server: EndpointId) {
-        for (key, lists) in &mut self.all {
-            if key.1 == Some(session) && lists.source.backend.endpoint == server {
-                lists.by_kind.iter_mut().for_each(CachedList::forget);
-            }
+    pub fn child_lost(&mut self, session: SessionId, server: EndpointId, plan: &Plan) {
+        let Some(backend) = plan.backend(server) else { return };
+        let own = self.store.of_session(session).into_iter().find(|key| key.0.server == backend.id);
+        if let Some(lists) = own.and_then(|key| self.store.get_mut(key)) {
+            lists.by_kind.iter_mut().for_each(CachedList::forget);
+            lists.recharge();
         }
+    }
+
+    /// Drops the lists of one of this caller's tenants. False if it has none.
+    pub fn shed(&mut self, caller: CallerId, cx: &mut Cx) -> bool {
+        self.store.tenant_of(caller).inspect(|&key| self.discard(key, cx)).is_some()
+    }
+
+    pub fn expire(&mut self, cx: &mut Cx) {
+        self.store.expire(cx);
+        self.joined.expire(cx);
     }
 
     /// Drops the lists that a reload has replaced, filtered anew, renamed or closed to their session.
     pub fn adopt_plan(&mut self, old: &Plan, cx: &mut Cx) {
         let plan = cx.plan;
         for new in &plan.backends {
-            let old = old.backend(new.endpoint).filter(|old| !Arc::ptr_eq(old, new));
-            old.filter(|old| lists_alike(old, new))
-                .inspect(|old| new.last_lists.inherit(&old.last_lists));
-        }
-        let mut dropped = Map::default();
-        self.all.retain(|&key, lists| {
-            let new =
-                plan.backend(lists.source.backend.endpoint).filter(|new| new.id == key.0.server);
-            let policy = Policy::new(plan, &lists.identity, Revision::NEWEST_LEGACY);
-            let closed = key.1.filter(|_| new.is_some_and(|new| !policy.sees(new)));
-            closed.inspect(|&session| cx.send_to_pool(lists.pool(cx), ToPool::Leave(session)));
-            let new = new.filter(|_| closed.is_none());
-            let is_valid = new.is_some_and(|new| lists_alike(&lists.source.backend, new));
-            if !is_valid {
-                dropped.insert(key, lists.pool(cx));
-                lists.by_kind = Default::default();
+            let old = old.backend(new.endpoint);
+            if let Some(old) = old.filter(|old| !Arc::ptr_eq(old, new) && lists_alike(old, new)) {
+                new.last_lists.inherit(&old.last_lists);
             }
-            new.inspect(|&new| lists.source.backend = new.clone());
-            is_valid || (new.is_some() && key.1.is_some())
-        });
-        for (id, (key, _)) in self.requests.extract_if(|_, (key, _)| dropped.contains_key(key)) {
-            cx.send_to_pool(dropped[&key], ToPool::Cancel(id));
+        }
+        for key in self.store.keys() {
+            let Some(lists) = self.store.get_mut(key) else { continue };
+            let new = plan.backend(lists.source.backend.endpoint);
+            let Some(new) = new.filter(|new| new.id == key.0.server) else {
+                self.discard(key, cx);
+                continue;
+            };
+            let old = std::mem::replace(&mut lists.source.backend, new.clone());
+            let policy = Policy::new(plan, &lists.identity, Revision::NEWEST_LEGACY);
+            match (key.1, lists_alike(&old, new)) {
+                (Some(_), _) if !policy.sees(new) => self.leave(key, cx),
+                (_, true) => {}
+                // The entry stays, so that the pool hears when the session ends.
+                (Some(_), false) => self.clear(key, cx),
+                (None, false) => self.discard(key, cx),
+            }
         }
     }
 
     #[cfg(test)]
     pub fn unfinished(&self) -> usize {
-        self.requests.len() + self.all.keys().filter(|&&key| !is_common(key)).count()
+        self.requests.len() + self.store.private()
     }
+}
+
+/// Whether a list that was made under one server's settings holds under the other's.
+fn lists_alike(old: &Backend, new: &Backend) -> bool {
+    old.id == new.id && old.spec.tools == new.spec.tools && old.spec.prefix == new.spec.prefix
 }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::mcp::Fault;
-use crate::route::{Cx, EndpointId, PoolAddress, SessionId, ToPool};
+use crate::route::{Cx, EndpointId, Plan, PoolAddress, SessionId, ToPool};
 
 #[derive(Default)]
 pub struct Memberships {
@@ -14,11 +14,21 @@ pub struct Memberships {
 }
 
 impl Memberships {
-    pub fn join(&mut self, server: EndpointId, pool: PoolAddress) {
+    pub fn len(&self) -> usize {
+        self.pools.len()
+    }
+
+    /// Whether it is new to the pool.
+    pub fn join(&mut self, server: EndpointId, pool: PoolAddress) -> bool {
         let order = |(_, known): &(EndpointId, PoolAddress)| (known.key.server, known.loop_id);
-        if let Err(at) = self.pools.binary_search_by_key(&order(&(server, pool)), order) {
-            self.pools.insert(at, (server, pool));
-        }
+        let place = self.pools.binary_search_by_key(&order(&(server, pool)), order);
+        place.inspect_err(|&at| self.pools.insert(at, (server, pool))).is_err()
+    }
+
+    /// Whether it has called a server that gives each session a child.
+    pub fn has_own_child(&self, plan: &Plan) -> bool {
+        let mut called = self.pools.iter().filter_map(|&(server, _)| plan.backend(server));
+        called.any(|backend| !backend.spec.mode.shares_children())
     }
 
     pub fn send(&self, message: impl Fn() -> ToPool, cx: &mut Cx) {

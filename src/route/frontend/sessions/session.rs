@@ -8,6 +8,7 @@ use std::time::Instant;
 use super::memberships::Memberships;
 use super::reload::Reload;
 use super::streams::Streams;
+use crate::access::CallerId;
 use crate::mcp::jsonrpc::{self, SmallBytes};
 use crate::mcp::{Capabilities, Fault, Level, Method, Revision, Transport};
 use crate::route::frontend::call::{Call, ReplyTo};
@@ -15,9 +16,23 @@ use crate::route::frontend::input::Client;
 use crate::route::frontend::policy::Policy;
 use crate::route::frontend::subscriptions::Subscriptions;
 use crate::route::{
-    Backend, CallId, ClientContext, Cx, EndpointId, Identity, Owner, Plan, PoolAddress, Profile,
-    SessionId, Sink, ToClient, ToPool,
+    Backend, CallId, Charge, ClientContext, Cx, EndpointId, Identity, Owner, Plan, PoolAddress,
+    Profile, SessionId, Sink, ToClient, ToFrontend, ToPool,
 };
+
+/// About what a session takes by itself, and for each pool that it joins.
+const SESSION_BYTES: usize = 1024;
+const MEMBER_BYTES: usize = 256;
+
+/// What keeping an identity takes. Its caller is shared.
+pub fn identity_bytes(identity: &Identity) -> usize {
+    let sent = identity.credentials.iter().flat_map(|sent| sent.iter());
+    sent.map(|(header, value)| header.len() + value.len()).sum()
+}
+
+pub fn profile_bytes(profile: &Profile) -> usize {
+    profile.params.len() + profile.meta.len()
+}
 
 pub struct Session {
     id: SessionId,
@@ -28,6 +43,8 @@ pub struct Session {
     transport: Transport,
     /// `None` until `initialize`.
     profile: Option<Arc<Profile>>,
+    /// The size of every profile that it has had, since its pools may keep the earlier ones.
+    profile_bytes: usize,
     level: Option<Level>,
     streams: Streams,
     subscriptions: Subscriptions,
@@ -40,6 +57,7 @@ pub struct Session {
     input_closed: bool,
     /// Set when it must end as soon as its calls have, with the cause.
     closing: Option<Box<Fault>>,
+    charge: Charge,
 }
 
 impl Session {
@@ -49,26 +67,65 @@ impl Session {
         endpoint: EndpointId,
         identity: Identity,
         transport: Transport,
-        now: Instant,
-    ) -> Box<Session> {
-        Box::new(Session {
+        cx: &Cx,
+    ) -> Session {
+        Session {
+            charge: cx.shared.budget().force(identity.caller.id().for_sessions(), 0),
             id,
             signed_id,
             endpoint,
             identity,
             transport,
             profile: None,
+            profile_bytes: 0,
             level: None,
             streams: Streams::default(),
             subscriptions: Subscriptions::default(),
             calls: 0,
             calls_by_id: BTreeMap::new(),
             listeners: BTreeMap::new(),
-            last_used: now,
+            last_used: cx.now,
             pools: Memberships::default(),
             input_closed: false,
             closing: None,
-        })
+        }
+    }
+
+    pub fn id(&self) -> SessionId {
+        self.id
+    }
+
+    pub(super) fn caller(&self) -> CallerId {
+        self.identity.caller.id()
+    }
+
+    /// About how much memory it takes, here and in its pools.
+    fn bytes(&self) -> usize {
+        let own = SESSION_BYTES + identity_bytes(&self.identity) + self.profile_bytes;
+        let pools = MEMBER_BYTES * self.pools.len().max(1);
+        own + pools + self.subscriptions.bytes() + self.streams.bytes()
+    }
+
+    /// Charges its caller for what it takes now and `more`, if there is room.
+    pub(super) fn reserve(&mut self, more: usize) -> Result<(), Fault> {
+        self.charge.resize(self.bytes() + more)
+    }
+
+    fn recharge(&mut self) {
+        if self.bytes() != self.charge.bytes() {
+            self.charge.force(self.bytes());
+        }
+    }
+
+    pub fn unsubscribe(&mut self, uri: &[u8]) {
+        self.subscriptions.unsubscribe(uri);
+        self.recharge();
+    }
+
+    pub fn join(&mut self, server: EndpointId, pool: PoolAddress) {
+        if self.pools.join(server, pool) {
+            self.recharge();
+        }
     }
 
     pub fn signed_id(&self) -> Option<&Arc<str>> {
@@ -137,6 +194,7 @@ impl Session {
     }
 
     pub fn set_profile(&mut self, profile: Option<Arc<Profile>>) {
+        self.profile_bytes += profile.as_deref().map_or(0, profile_bytes);
         self.profile = profile;
     }
 
@@ -145,7 +203,7 @@ impl Session {
         let answering = self.profile.as_ref().filter(|_| can_ask && !self.input_closed);
         ClientContext {
             owner: Owner::Session(self.id),
-            caller: self.identity.caller.id(),
+            caller: self.caller(),
             revision: self.revision().unwrap_or(Revision::NEWEST_LEGACY),
             capabilities: answering.map_or(Capabilities::NONE, |profile| profile.capabilities),
             level: self.level,
@@ -165,7 +223,7 @@ impl Session {
         if self.transport != Transport::Http {
             self.calls_by_id.insert(call.client_id.clone(), call.id);
         } else if let (ReplyTo::Exchange(sink), true) = (call.reply_to, call.streams) {
-            self.streams.flush_backlog(sink, cx);
+            self.streams.flush_backlog(sink, &mut self.charge, cx);
         }
     }
 
@@ -215,7 +273,7 @@ impl Session {
         if self.streams().len() == 1 {
             self.update_pools(cx);
         }
-        self.streams.flush_backlog(sink, cx);
+        self.streams.flush_backlog(sink, &mut self.charge, cx);
         self.subscriptions.take_missed().for_each(|notice| self.send_list_changed(notice, cx));
     }
 
@@ -228,16 +286,16 @@ impl Session {
     }
 
     /// Sends a message on its stream, or keeps it for the next one.
-    pub fn send(&mut self, body: Vec<u8>, cx: &mut Cx) {
-        self.streams.send(body, cx);
+    pub fn send(&mut self, body: &[u8], cx: &mut Cx) {
+        self.streams.send(body, &mut self.charge, cx);
     }
 
     pub(super) fn send_list_changed(&mut self, notice: Method, cx: &mut Cx) {
         match self.subscriptions.listen().map(|listen| listen.list_changed(notice)) {
-            Some(Some(body)) => self.send(body, cx),
+            Some(Some(body)) => self.send(&body, cx),
             Some(None) => {}
             None if self.profile.is_none() => {}
-            None if self.is_streaming() => self.send(jsonrpc::notification(notice, None), cx),
+            None if self.is_streaming() => self.send(&jsonrpc::notification(notice, None), cx),
             None => self.subscriptions.note_missed(notice),
         }
     }
@@ -253,6 +311,7 @@ impl Session {
         };
         pools.leave_unless(self.id, stays, cx);
         self.pools = pools;
+        self.recharge();
         reload.changed_lists(self).notices().for_each(|notice| self.send_list_changed(notice, cx));
         self.send_watches(|session, server| reload.is_new_to(server, session), cx);
     }
@@ -277,7 +336,7 @@ impl Session {
                 let (pool, uris) = (PoolAddress { loop_id, key }, uris.clone());
                 let mut client = ClientContext { revision, ..self.context(false) };
                 client.address_to(key, &self.identity);
-                self.pools.join(server, pool);
+                self.join(server, pool);
                 cx.send_to_pool(pool, ToPool::Watch(self.id, client, uris));
             }
         }
@@ -299,7 +358,13 @@ impl Session {
     pub(super) fn end(&self, why: Option<&Fault>, cx: &mut Cx) {
         for &sink in self.streams() {
             let Some(listen) = self.subscriptions.listen() else {
-                cx.out.write_to_client(sink, ToClient::End(why));
+                match why.filter(|_| self.transport != Transport::Http && self.has_calls()) {
+                    Some(why) => {
+                        let why = Box::new(why.clone());
+                        cx.send_to_frontend(self.id, ToFrontend::EndStream(self.id, sink, why));
+                    }
+                    None => cx.out.write_to_client(sink, ToClient::End(why)),
+                }
                 continue;
             };
             if self.transport == Transport::Stdio {

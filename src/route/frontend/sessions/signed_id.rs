@@ -24,7 +24,7 @@ pub fn open(client: &Client, id: &[u8], cx: &Cx) -> Option<Arc<Profile>> {
 /// Keeps the client's session from being resumed.
 pub fn revoke(client: &Client, cx: &Cx) {
     if let Some(id) = client.session.filter(|_| is_resumable(client, cx.plan)) {
-        cx.shared.remember_deleted(id);
+        cx.shared.remember_deleted(client.identity.caller.id(), id);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::route::{Cx, Sink, ToClient};
+use crate::route::{Charge, Cx, Sink, ToClient};
 use crate::wire::Raw;
 
 /// Past this many streams, the oldest is closed.
@@ -14,7 +14,9 @@ const MAX_BACKLOG_BYTES: usize = 1 << 20;
 pub struct Streams {
     /// Oldest first. The newest gets the session's messages.
     open: SmallVec<[Sink; 2]>,
-    backlog: Vec<Vec<u8>>,
+    /// Each message, and whether it is a question.
+    backlog: Vec<(Vec<u8>, bool)>,
+    bytes: usize,
 }
 
 impl Streams {
@@ -33,28 +35,37 @@ impl Streams {
         self.open.retain(|open| *open != sink);
     }
 
-    /// Sends a message on the newest stream or, if there is none and there is room, keeps it.
-    pub fn send(&mut self, body: Vec<u8>, cx: &mut Cx) {
+    /// How long the messages that it keeps are together.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Sends a message on the newest stream or, if there is none and there is room, keeps it. Then
+    /// `charge` grows by its length.
+    pub fn send(&mut self, body: &[u8], charge: &mut Charge, cx: &mut Cx) {
         if let Some(&sink) = self.open.last() {
-            return cx.write_event(sink, &body);
+            return cx.write_event(sink, body);
         }
-        let bytes = self.backlog.iter().map(Vec::len).sum::<usize>() + body.len();
         if self.backlog.len() < MAX_BACKLOG
-            && bytes <= MAX_BACKLOG_BYTES
-            && !self.backlog.contains(&body)
+            && self.bytes + body.len() <= MAX_BACKLOG_BYTES
+            && self.backlog.iter().all(|(kept, _)| kept != body)
+            && charge.try_resize(charge.bytes() + body.len())
         {
-            self.backlog.push(body);
+            self.bytes += body.len();
+            self.backlog.push((body.to_vec(), Raw(body).get("id").is_some()));
         }
     }
 
     /// Sends what was kept. While the session has no stream, `sink` is a call's and gets only the
     /// questions, which cannot wait for a stream that the client may never open.
-    pub fn flush_backlog(&mut self, sink: Sink, cx: &mut Cx) {
+    pub fn flush_backlog(&mut self, sink: Sink, charge: &mut Charge, cx: &mut Cx) {
         if self.backlog.is_empty() {
             return;
         }
         let all = !self.open.is_empty();
-        for body in self.backlog.extract_if(.., |body| all || Raw(body).get("id").is_some()) {
+        for (body, _) in self.backlog.extract_if(.., |&mut (_, is_question)| all || is_question) {
+            self.bytes -= body.len();
+            charge.force(charge.bytes().saturating_sub(body.len()));
             cx.write_event(sink, &body);
         }
     }

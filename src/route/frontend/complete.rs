@@ -1,0 +1,57 @@
+//! The last changes to a reply, which depend on its method and its client.
+
+use super::call::{Call, ReplyTo};
+use super::calls::Calls;
+use super::catalog::Catalog;
+use super::sessions::Sessions;
+use super::{listen, negotiate, policy, signed};
+use crate::mcp::{Method, Reason, Revision, jsonrpc};
+use crate::route::{Cx, Outcome};
+use crate::wire::Splice;
+
+/// Makes the changes that a few methods need in their replies, and ends the call.
+pub fn complete_call(
+    call: &mut Call,
+    body: &Splice,
+    mut outcome: Outcome,
+    (sessions, calls, catalog): (&mut Sessions, &mut Calls, &mut Catalog),
+    cx: &mut Cx,
+) {
+    let modern = call.revision.is_modern();
+    if !modern && outcome.reason == Reason::UnknownMethod {
+        // A legacy client takes a 404 to mean that its session has ended.
+        outcome.status = 200;
+    }
+    if let (Method::ToolsList, Some(pool), true) = (call.method, call.pool, modern) {
+        // The client now has a newer list than the one that its headers are checked against.
+        catalog.mark_tools_stale(pool.key);
+    }
+    let changed = match call.method {
+        _ if !modern || !outcome.succeeded() => None,
+        Method::Listen => {
+            return match listen::start(call, &body.to_vec(), sessions, catalog, cx) {
+                Ok(()) => {
+                    // Its exchange stays open, and now belongs to the listener.
+                    call.reply_to = ReplyTo::Nobody;
+                    calls.end(call, None, Outcome::OK, sessions, cx)
+                }
+                Err(fault) => calls.refuse(call, &fault, sessions, cx),
+            };
+        }
+        Method::Discover => {
+            let served = negotiate::revisions(cx.plan, call.endpoint, call.transport);
+            let served = Revision::list(&served);
+            let changes = [("supportedVersions", Some(served.as_bytes())), policy::PRIVATE];
+            Some(jsonrpc::edit(&body.to_vec(), "result", &changes))
+        }
+        method if outcome.resume.is_some() || method.is_task() => {
+            signed::wrap_reply(call, &body.to_vec(), outcome, cx)
+        }
+        method if method.is_cacheable() && policy::depends_on_caller(call, cx.plan) => {
+            policy::make_private(&body.to_vec())
+        }
+        _ => None,
+    };
+    let changed = changed.as_deref().map(Splice::new);
+    calls.end(call, Some(changed.as_ref().unwrap_or(body)), outcome, sessions, cx);
+}

@@ -1,0 +1,107 @@
+//! Making room for sessions under `max-sessions` and `max-buffered`. Whoever holds most gives way,
+//! with its idle sessions first.
+
+use super::Sessions;
+use super::session::Session;
+use super::table::Table;
+use crate::access::CallerId;
+use crate::mcp::{Fault, Reason};
+use crate::route::shared::Eviction;
+use crate::route::{Cx, RouterMsg, SessionId, ToFrontend};
+
+/// Charges for what a session that is in use has grown by, and `more`.
+pub fn reserve(
+    sessions: &mut Sessions,
+    id: SessionId,
+    more: usize,
+    cx: &mut Cx,
+) -> Result<(), Fault> {
+    let Some(caller) = sessions.get(id).map(|session| session.caller()) else { return Ok(()) };
+    find_bytes(sessions, caller, cx, |table| table.get(id).map_or(Ok(()), |own| own.reserve(more)))
+}
+
+/// Ends the caller's idle sessions until `charge` succeeds, unless something else takes the room.
+pub(super) fn find_bytes<T>(
+    sessions: &mut Sessions,
+    caller: CallerId,
+    cx: &mut Cx,
+    mut charge: impl FnMut(&mut Table) -> Result<T, Fault>,
+) -> Result<T, Fault> {
+    loop {
+        let charged = charge(&mut sessions.table);
+        if charged.is_ok()
+            || cx.shared.budget().debtor().is_some_and(|debtor| debtor != caller.for_sessions())
+            || shed(sessions, caller, false, cx).is_none()
+        {
+            return charged;
+        }
+    }
+}
+
+/// Ends one of the caller's sessions for the memory that it takes: an idle one, or if
+/// `even_busy` any, or a listener.
+pub fn shed(
+    sessions: &mut Sessions,
+    caller: CallerId,
+    even_busy: bool,
+    cx: &mut Cx,
+) -> Option<SessionId> {
+    let id = match even_busy {
+        true => sessions.table.evictable(caller).next()?.id(),
+        false => sessions.table.idlest(caller, cx)?,
+    };
+    evict(sessions, id, "max-buffered", cx);
+    Some(id)
+}
+
+/// Makes room for one more session under `max-sessions`.
+pub(super) fn find_place(
+    sessions: &mut Sessions,
+    newcomer: CallerId,
+    cx: &mut Cx,
+) -> Result<(), Fault> {
+    let most = cx.plan.config.max_sessions;
+    // A second eviction lets the number come down after a reload has lowered the limit.
+    for is_first in [true, false] {
+        if cx.shared.sessions() < most {
+            break;
+        }
+        let ways = cx.shared.census().evictions_for(newcomer, cx.loop_id());
+        if !ways.into_iter().any(|eviction| carry_out(sessions, eviction, cx)) && is_first {
+            let cause = format!("all {most} sessions are in use (max-sessions)");
+            return Err(Fault::new(Reason::Overloaded, cause));
+        }
+    }
+    Ok(())
+}
+
+/// Ends the session that `eviction` calls for, or has its loop do so. False if there is none.
+pub fn carry_out(sessions: &mut Sessions, eviction: Eviction, cx: &mut Cx) -> bool {
+    let Eviction { caller, loop_id, even_busy } = eviction;
+    if loop_id != cx.loop_id() {
+        cx.shared.census().eviction_sent();
+        cx.send(loop_id, RouterMsg::ToFrontend(ToFrontend::EvictSession(eviction)));
+        return true;
+    }
+    let id = sessions.table.idlest(caller, cx).or_else(|| {
+        let first = sessions.table.evictable(caller).next();
+        first.filter(|session| even_busy && !session.is_listener()).map(Session::id)
+    });
+    id.inspect(|&id| evict(sessions, id, "max-sessions", cx)).is_some()
+}
+
+fn evict(sessions: &mut Sessions, id: SessionId, setting: &str, cx: &mut Cx) {
+    let Some(session) = sessions.table.get(id) else { return };
+    let state = if session.idle_since().is_some() { "an idle" } else { "a busy" };
+    let caller = session.identity().caller.name();
+    sessions
+        .evictions
+        .warn(cx.now, format_args!("evicted {state} session of {caller:?} ({setting})"));
+    // Resumed, it would get a new child and never learn that the old one's state is gone.
+    if session.endpoint().is_merged() && session.pools().has_own_child(cx.plan) {
+        let (caller, signed_id) = (session.caller(), session.signed_id());
+        signed_id.inspect(|id| cx.shared.remember_deleted(caller, id.as_bytes()));
+    }
+    let cause = format!("the session was ended to make room for others ({setting})");
+    sessions.end(id, Some(&Fault::new(Reason::Overloaded, cause)), cx);
+}
