@@ -198,8 +198,9 @@ fn changing_subscriptions_loses_and_repeats_no_notice() {
         let uri = json!({"uri": format!("test://{n}")});
         client.result("resources/subscribe", uri.clone());
         client.call("change", json!({}));
+        let changed = client.notification();
         client.call("update", uri.clone());
-        let notices = [client.notification(), client.notification()];
+        let notices = [changed, client.notification()];
         assert_eq!(notices[0]["method"], "notifications/tools/list_changed");
         assert_eq!(notices[1]["params"]["uri"], uri["uri"]);
         assert!(!json!(notices).to_string().contains("subscriptionId"), "{notices:?}");

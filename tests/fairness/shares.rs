@@ -77,7 +77,8 @@ fn whoever_holds_most_of_a_full_queue_gives_way() {
 
 #[test]
 fn queued_calls_count_against_max_buffered() {
-    let gateway = guarded(&["--max-in-flight", "1", "--max-buffered", "4MiB"], &[]);
+    let gateway =
+        guarded(&["--max-in-flight", "1", "--max-buffered", "4MiB", "--body-timeout", "3s"], &[]);
     let (ann, bob) = callers(&gateway);
     let (ann_client, bob_client) = (ann.legacy(), bob.legacy());
     let _first = bob_client.hold("a");
