@@ -42,6 +42,27 @@ fn an_evicted_merged_session_that_had_a_child_is_not_resumed_without_it() {
     assert_eq!(first.start_tool("a__echo", json!({})).outcome().0, 404);
 }
 
+#[test]
+fn an_expired_merged_session_that_had_a_child_is_not_resumed_without_it() {
+    retry_if_slower_than(std::time::Duration::from_secs(1), || {
+        let gateway = serve_one(&["--session-idle", "1s"], &[], json!({"mode": "session"}));
+        let client = gateway.bearer(ANN).legacy();
+        wait_gone(parsed(&client.call("a__about", json!({})))["pid"].as_u64().unwrap() as u32);
+        assert_eq!(client.start_tool("a__echo", json!({})).outcome().0, 404);
+    });
+}
+
+#[test]
+fn the_calls_of_an_evicted_stream_fail_before_it_ends() {
+    let gateway = guarded(&["--max-sessions", "2", "--threads", "1"], &[]);
+    let streams = [gateway.bearer(BOB).sse(), gateway.bearer(BOB).sse()];
+    let call = streams[0].hold("g");
+    gateway.sandbox.wait_held("g");
+    gateway.bearer(ANN).legacy().assert_served();
+    assert_refused(&call.reply(), "overloaded", "max-sessions");
+    gateway.sandbox.wait_received("notifications/cancelled", 1);
+}
+
 const SMALL_BUDGET: [&str; 6] =
     ["--max-buffered", "1MiB", "--max-message", "256KiB", "--threads", "1"];
 

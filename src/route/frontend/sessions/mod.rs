@@ -165,6 +165,18 @@ impl Sessions {
         }
     }
 
+    /// Ends a session whose client may come back. A merged one that had a child of its own must not
+    /// be resumed, or it would get a new child and never learn that the old one's state is gone.
+    fn take_away(&mut self, id: SessionId, why: Option<&Fault>, cx: &mut Cx) {
+        if let Some(session) = self.get(id).filter(|session| session.endpoint().is_merged())
+            && session.pools().has_own_child(cx.plan)
+            && let Some(signed_id) = session.signed_id()
+        {
+            cx.shared.remember_deleted(session.caller(), signed_id.as_bytes());
+        }
+        self.end(id, why, cx);
+    }
+
     /// Ends a session that was waiting only for its calls.
     pub fn end_if_closing(&mut self, id: SessionId, cx: &mut Cx) {
         if let Some(why) = self.get(id).and_then(Session::take_closing) {
@@ -174,7 +186,7 @@ impl Sessions {
 
     pub fn tick(&mut self, cx: &mut Cx) {
         self.changes.tick(&mut self.table, cx);
-        self.expiry.due(&self.table, cx).into_iter().for_each(|id| self.end(id, None, cx));
+        self.expiry.due(&self.table, cx).into_iter().for_each(|id| self.take_away(id, None, cx));
     }
 
     /// Tells the clients that read the lists of `source` that one has changed, now or soon.

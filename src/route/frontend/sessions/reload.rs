@@ -8,7 +8,7 @@ use super::session::Session;
 use crate::access::Caller;
 use crate::mcp::Method;
 use crate::route::frontend::subscriptions::ListSet;
-use crate::route::{Backend, EndpointId, Plan};
+use crate::route::{Backend, EndpointId, Plan, PoolKey};
 
 /// All that decides which servers a merged session sees: the caller, the headers that it sent, and
 /// whether it is a listener. The caller goes by address, since two tokens of one may differ in groups.
@@ -71,6 +71,10 @@ impl<'a> Reload<'a> {
             _ => lists = ListSet::ALL,
         }
         lists
+    }
+
+    pub fn was_serving(&self, server: EndpointId, pool: PoolKey) -> bool {
+        self.old.backend(server).is_some_and(|backend| backend.id == pool.server)
     }
 
     /// Whether the server's pool has yet to hear what the session subscribes to.

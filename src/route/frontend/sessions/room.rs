@@ -97,11 +97,6 @@ fn evict(sessions: &mut Sessions, id: SessionId, setting: &str, cx: &mut Cx) {
     sessions
         .evictions
         .warn(cx.now, format_args!("evicted {state} session of {caller:?} ({setting})"));
-    // Resumed, it would get a new child and never learn that the old one's state is gone.
-    if session.endpoint().is_merged() && session.pools().has_own_child(cx.plan) {
-        let (caller, signed_id) = (session.caller(), session.signed_id());
-        signed_id.inspect(|id| cx.shared.remember_deleted(caller, id.as_bytes()));
-    }
     let cause = format!("the session was ended to make room for others ({setting})");
-    sessions.end(id, Some(&Fault::new(Reason::Overloaded, cause)), cx);
+    sessions.take_away(id, Some(&Fault::new(Reason::Overloaded, cause)), cx);
 }

@@ -306,8 +306,9 @@ impl Session {
         let stays = |server, pool: PoolAddress| match self.seen(server, plan) {
             Some(backend) if backend.id == pool.key.server => true,
             None if plan.backend(server).is_some() => false,
-            // A server that was replaced or removed may still ask about a call that it is finishing.
-            _ => self.has_calls(),
+            // The pool of a server that was replaced or removed may still ask about a call that it
+            // is finishing, or tell the session that its child is lost.
+            _ => self.has_calls() || reload.was_serving(server, pool.key),
         };
         pools.leave_unless(self.id, stays, cx);
         self.pools = pools;
