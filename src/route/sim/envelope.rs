@@ -1,4 +1,4 @@
-//! The second part of a schedule: one envelope server, whose requests come and go while its children
+//! The last part of a schedule: one envelope server, whose requests come and go while its children
 //! start, fail and are reloaded.
 
 use std::collections::BTreeMap;
@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::ledger::{Breach, Invariant, Ledger};
+use super::outbox::{Action, Recorder};
 use super::sabotage::Sabotage;
 use super::setup;
-use super::world::Action;
 use crate::access::Signer;
-use crate::config::{Config, Server};
+use crate::config::{Config, Mode, Server};
 use crate::mcp::{Method, Reason, Transport};
 use crate::observe::Record;
 use crate::route::{
@@ -24,6 +24,7 @@ struct Sim {
     rng: Rng,
     now: Instant,
     router: Router,
+    outbox: Recorder,
     children: BTreeMap<ChildId, Child>,
     /// Each open request's server and variables, and its child once it has one.
     requests: BTreeMap<Sink, (Arc<Backend>, TenantEnv, Option<ChildId>)>,
@@ -39,7 +40,8 @@ struct Child {
 }
 
 fn config(rng: &mut Rng) -> Config {
-    let server = Server { envelope: true, ..Arc::unwrap_or_clone(setup::server("e", rng)) };
+    let server = Arc::unwrap_or_clone(setup::server("e", rng));
+    let server = Server { envelope: true, mode: Mode::Shared, ..server };
     Config { threads: 1, ..Config::new(vec![Arc::new(server)]) }
 }
 
@@ -47,9 +49,10 @@ pub fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<(), Breach> {
     let (mut rng, now) = (Rng::with_seed(seed), Instant::now());
     let config = config(&mut rng);
     let shared = Arc::new(SharedState::new(Signer::new(b"secret"), seed, (now, 0), &config));
+    let outbox = Recorder::new(shared.budget());
     let router = Router::new(0, Arc::new(Plan::new(config, None)), shared, now);
     let (children, requests, ledger) = Default::default();
-    let mut sim = Sim { rng, now, router, children, requests, ledger, sabotage };
+    let mut sim = Sim { rng, now, router, outbox, children, requests, ledger, sabotage };
     (0..60).for_each(|step| sim.act(Sink(step)));
 
     // With no more faults, every request gets a child, and then the server is ready again.
@@ -79,7 +82,11 @@ impl Sim {
                 self.exit(id)
             }
             (13, ..) => {
-                let plan = Arc::new(Plan::new(config(&mut self.rng), Some(self.router.plan())));
+                let (old, mut config) = (self.router.plan(), config(&mut self.rng));
+                if self.rng.bool() {
+                    config.servers[0] = setup::revised(&old.config.servers[0], &mut self.rng);
+                }
+                let plan = Arc::new(Plan::new(config, Some(old)));
                 self.on(|router| router.reload(plan));
             }
             _ => {
@@ -90,7 +97,8 @@ impl Sim {
     }
 
     fn begin(&mut self, sink: Sink) {
-        let identity = setup::identity("ada", Some(setup::pick(&mut self.rng, &["k1", "k2"])));
+        let caller = setup::pick(&mut self.rng, &setup::CALLERS);
+        let identity = setup::identity(caller, Some(setup::pick(&mut self.rng, &["k1", "k2"])));
         let backend = self.router.plan().backends[0].clone();
         let env = backend.tenant_env(&identity.credentials);
         self.requests.insert(sink, (backend.clone(), env, None));
@@ -143,9 +151,8 @@ impl Sim {
     }
 
     fn on<T>(&mut self, event: impl FnOnce(&mut Routing) -> T) -> T {
-        let mut actions = Vec::new();
-        let value = event(&mut self.router.at(self.now, &mut actions));
-        for action in actions {
+        let value = event(&mut self.router.at(self.now, &mut self.outbox));
+        for action in self.outbox.take_actions() {
             let instead = Sabotage::apply(self.sabotage, action, &self.ledger);
             instead.into_iter().for_each(|action| self.carry_out(action));
         }
@@ -155,7 +162,7 @@ impl Sim {
     fn carry_out(&mut self, action: Action) {
         match action {
             Action::Spawn(id, server, env) => {
-                let others = self.children.values().filter(|c| Arc::ptr_eq(&c.server, &server));
+                let others = self.children.values().filter(|c| setup::is_same(&c.server, &server));
                 let within = others.count() < server.max_children;
                 self.ledger.check(within, Invariant::WithinLimits, "one delegate too many", b"");
                 self.children.insert(id, Child { server, env, used: false, killed: false });
@@ -166,12 +173,13 @@ impl Sim {
                 let is_fresh = !child.killed && !std::mem::replace(&mut child.used, true);
                 let once = is_fresh && own.replace(id).is_none();
                 self.ledger.check(once, Invariant::WrittenOnce, "a second assignment", b"");
-                let fits = child.env == *env && Arc::ptr_eq(&child.server, &backend.spec);
+                let fits = child.env == *env && setup::is_same(&child.server, &backend.spec);
                 self.ledger.check(fits, Invariant::OwnerOnly, "another's delegate", b"");
             }
             Action::Stop(id) => {
                 self.children.get_mut(&id).expect("a child that runs").killed = true
             }
+            Action::Update(..) => {}
             _ => unreachable!("the router writes nothing for an envelope"),
         }
     }

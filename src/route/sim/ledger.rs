@@ -1,13 +1,17 @@
 //! What was sent and what came of it, kept apart from the router, and the invariants.
 //!
 //! A request carries its nonce as `~N~`, and so does all that a child says about it. What a child
-//! says also carries the child's number as `^N^`.
+//! says also carries the child's number as `^N^`, and what a client says of itself carries its own
+//! as `%N%`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::owners::{Crossing, Owners};
 use crate::mcp::{Method, Reason, jsonrpc};
-use crate::route::{Handle, TenantEnv};
+use crate::route::Handle;
 use crate::wire::{Field, Message, Raw};
+
+pub const PADDING: u8 = b'#';
 
 /// How often each kind of thing happened.
 pub type Seen = BTreeMap<&'static str, u64>;
@@ -18,6 +22,8 @@ pub enum Invariant {
     EndsOnce,
     /// No message reaches anyone but its owner.
     OwnerOnly,
+    /// Nothing of one caller's reaches another, whatever a tool does.
+    CallerOnly,
     /// No call is written twice.
     WrittenOnce,
     /// Every table is empty at the end, and no child is left that nobody needs.
@@ -26,6 +32,12 @@ pub enum Invariant {
     WellFormed,
     /// No more children run than `pool` or `max-children` allows.
     WithinLimits,
+    /// The routers hold no more than `max-buffered`.
+    WithinBudget,
+    /// Only a caller who holds most is refused or evicted for want of room.
+    FairShares,
+    /// A reload that children cannot see takes effect, and restarts none of them.
+    Revises,
     /// Once the faults stop, every server serves again and every subscriber hears of updates.
     Recovers,
     NoPanic,
@@ -43,6 +55,9 @@ pub struct Call {
     pub name: String,
     /// The request of which this is a retry, or else itself.
     pub root: usize,
+    /// The call that made the task which it asks about.
+    pub task: Option<usize>,
+    pub bytes: usize,
     pub modern: bool,
     pub batched: bool,
     /// Its client waits for it.
@@ -50,6 +65,10 @@ pub struct Call {
     /// It may end with no response.
     pub cancelled: bool,
     pub succeeded: bool,
+    /// A child has been given it.
+    pub written: bool,
+    /// The plan keeps its caller from its server or its tool.
+    pub barred: bool,
 }
 
 /// An exchange or a stream. Its index is its sink.
@@ -68,20 +87,11 @@ impl Pipe {
     }
 }
 
-/// Whom a child may serve.
-pub struct ChildScope {
-    pub tenant: TenantEnv,
-    pub exclusive: bool,
-    pub client: Option<usize>,
-}
-
 #[derive(Default)]
 pub struct Ledger {
     pub calls: Vec<Call>,
     pub pipes: Vec<Pipe>,
-    pub scopes: Vec<ChildScope>,
-    /// For each client, the value of its `env-from-header` header.
-    pub keys: Vec<Option<String>>,
+    pub owners: Owners,
     /// Each client with each URI that it has ever asked to watch.
     pub watched: BTreeSet<(usize, String)>,
     /// The same for each update that was delivered.
@@ -101,6 +111,13 @@ pub fn nonces(bytes: &[u8]) -> impl Iterator<Item = usize> {
     marks(bytes, b'~')
 }
 
+/// The text of a message, with its padding cut short.
+pub fn show(bytes: &[u8]) -> String {
+    let runs = bytes.chunk_by(|one, next| one == next && *one == PADDING);
+    let bytes: Vec<_> = runs.flat_map(|run| run.iter().take(3)).copied().collect();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
 /// Tokens collide on purpose.
 pub fn progress_token(root: usize) -> u64 {
     root as u64 % 3
@@ -113,38 +130,81 @@ impl Ledger {
 
     pub fn check(&mut self, holds: bool, invariant: Invariant, what: &str, bytes: &[u8]) {
         if !holds && self.breach.is_none() {
-            let bytes = String::from_utf8_lossy(bytes);
-            self.breach = Some(Breach(invariant, format!("{what}: {bytes}")));
+            self.breach = Some(Breach(invariant, format!("{what}: {}", show(bytes))));
         }
     }
 
-    fn may_meet(&self, child: usize, client: usize) -> bool {
-        let scope = &self.scopes[child];
-        scope.client.is_none_or(|own| own == client)
-            && scope.tenant.as_ref().is_none_or(|env| Some(&env[0].1) == self.keys[client].as_ref())
+    fn judge(&mut self, verdict: Result<(), Crossing>, bytes: &[u8]) {
+        if let Err((invariant, what)) = verdict {
+            self.check(false, invariant, what, bytes);
+        }
+    }
+
+    /// Something that call `nonce` caused has reached `client`.
+    fn reached(&mut self, nonce: usize, client: usize, bytes: &[u8]) {
+        self.judge(self.owners.reach(nonce, self.calls[nonce].client, client), bytes);
+    }
+
+    fn met(&mut self, child: usize, client: usize, bytes: &[u8]) {
+        let verdict = self.owners.meet(child, client);
+        self.judge(verdict, bytes);
+    }
+
+    pub fn reloaded(&mut self) {
+        self.note("reload");
+        self.calls.iter_mut().for_each(|call| call.barred = false);
     }
 
     /// A child was written this request.
     pub fn written(&mut self, child: usize, request: Message) {
+        let bytes = request.bytes;
+        marks(bytes, b'%').for_each(|client| self.met(child, client, bytes));
         let Some(arguments) = request.get(Field::Arguments) else { return };
         let Some(nonce) = nonces(arguments.0).next() else { return };
         let round = request.get(Field::RequestState).map_or(Vec::new(), |state| state.0.to_vec());
-        let Call { client, root, .. } = self.calls[nonce];
+        let Call { client, root, barred, .. } = self.calls[nonce];
         let first = self.written.insert((nonce, round));
-        self.check(first, Invariant::WrittenOnce, "written again", request.bytes);
-        let own = self.may_meet(child, client)
-            && nonces(request.bytes).all(|other| self.calls[other].root == root);
-        self.check(own, Invariant::OwnerOnly, "a child got another's call", request.bytes);
-        self.scopes[child].client = Some(client).filter(|_| self.scopes[child].exclusive);
+        self.calls[nonce].written = true;
+        self.check(first, Invariant::WrittenOnce, "written again", bytes);
+        self.check(!barred, Invariant::Revises, "a child got a call that is not allowed", bytes);
+        self.met(child, client, bytes);
+        nonces(bytes).for_each(|other| self.reached(other, client, bytes));
+        let own = nonces(bytes).all(|other| self.calls[other].root == root);
+        self.check(own, Invariant::OwnerOnly, "a child got another's call", bytes);
+    }
+
+    /// A child was asked about a task by call `nonce`. Its task of that id was made by call `found`.
+    pub fn asked_about_task(&mut self, nonce: usize, found: Option<usize>, bytes: &[u8]) {
+        let Call { client, task, .. } = self.calls[nonce];
+        found.into_iter().for_each(|maker| self.reached(maker, client, bytes));
+        self.check(found == task, Invariant::OwnerOnly, "the child did not make this task", bytes);
+        self.note("task request");
+    }
+
+    /// A child got this answer to a question that it had asked for call `asked_for`.
+    pub fn answered(&mut self, asked_for: Option<usize>, bytes: &[u8]) {
+        let about = nonces(bytes).next();
+        if let Some((about, asked_for)) = about.zip(asked_for) {
+            self.reached(about, self.calls[asked_for].client, bytes);
+        }
+        self.check(about == asked_for, Invariant::OwnerOnly, "the wrong client's answer", bytes);
+        self.note("answer");
     }
 
     /// What holds for all that a client is sent.
     pub fn delivered(&mut self, pipe: usize, bytes: &[u8]) {
         let Pipe { client, ended, .. } = self.pipes[pipe];
-        let own = nonces(bytes).all(|nonce| self.calls[nonce].client == client)
-            && marks(bytes, b'^').all(|child| self.may_meet(child, client));
-        self.check(own, Invariant::OwnerOnly, "a client got another's message", bytes);
+        nonces(bytes).for_each(|nonce| self.reached(nonce, client, bytes));
+        marks(bytes, b'^').for_each(|child| self.met(child, client, bytes));
         self.check(!ended, Invariant::EndsOnce, "sent after the end", bytes);
+    }
+
+    /// The calls that wait in a router for a child to take them. A batch's are left out, since
+    /// its client cannot tell which of them have ended.
+    pub fn unwritten(&self) -> impl Iterator<Item = &Call> {
+        let is_new = |(nonce, call): &(usize, &Call)| call.root == *nonce && call.method.may_ask();
+        let new = self.calls.iter().enumerate().filter(is_new).map(|(_, call)| call);
+        new.filter(|call| call.open && !call.cancelled && !call.written && !call.batched)
     }
 
     fn waiting(&self, pipe: usize) -> impl Iterator<Item = (usize, &Call)> {
@@ -201,11 +261,14 @@ impl Ledger {
     /// A notification or a question.
     pub fn event(&mut self, pipe: usize, event: Message) {
         let Pipe { client, left, .. } = self.pipes[pipe];
-        let root = nonces(event.bytes).next().map(|nonce| self.calls[nonce].root);
+        let nonce = nonces(event.bytes).next();
+        let root = nonce.map(|nonce| self.calls[nonce].root);
+        let has_lapsed = nonce.is_some_and(|nonce| self.owners.has_lapsed(nonce));
         let is_waiting =
             |which: &dyn Fn(&Call) -> bool| left || self.waiting(pipe).any(|(_, call)| which(call));
         // A modern client owns nothing but its requests.
         let mut own = root
+            .filter(|_| !has_lapsed)
             .is_none_or(|root| !self.calls[root].modern || is_waiting(&|call| call.root == root))
             && event.get(Field::SubscriptionId).is_none_or(|tag| {
                 is_waiting(&|call| call.method == Method::Listen && call.id.as_bytes() == tag.0)

@@ -2,12 +2,17 @@
 //! configuration, and the order in which clients, children, messages, time and reloads act.
 //!
 //! `SIM_SCHEDULES` sets how many are run. `SIM_SEED` sets the first, and by itself runs only that
-//! one and prints each of its events.
+//! one and prints each of its events, with the time and the bytes that are charged.
 
 mod child;
 mod client;
+mod crowd;
 mod envelope;
 mod ledger;
+mod outbox;
+mod owners;
+mod reload;
+mod rest;
 mod sabotage;
 mod schedule;
 mod setup;
@@ -20,15 +25,15 @@ use std::panic::catch_unwind;
 use parking_lot::Mutex;
 
 use ledger::{Breach, Invariant, Seen};
+use owners::Lapse;
 use sabotage::Sabotage;
-use world::World;
 
 const QUICK: u64 = 400;
 /// A run stops after this many schedules have failed.
 const MAX_BREACHES: usize = 10;
 
 /// A run in which one of these never happened has proved too little.
-const EXPECTED: [&str; 18] = [
+const EXPECTED: &[&str] = &[
     "result",
     "batch",
     "progress",
@@ -47,15 +52,35 @@ const EXPECTED: [&str; 18] = [
     "unavailable",
     "draining",
     "unknown_owner",
+    "given up",
+    "late message",
+    "task",
+    "task request",
+    "stolen task",
+    "revised child",
+    "kept child",
+    "skipped frame",
+    "too_large",
+    "caught up",
+    "shed",
+    "gave way in a queue",
+    "gave up a child",
+    "gave up a session",
+    "gave up bytes",
 ];
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().expect(name))
 }
 
+fn add(seen: &mut Seen, more: Seen) {
+    more.into_iter().for_each(|(what, n)| *seen.entry(what).or_default() += n);
+}
+
 fn run(seed: u64, sabotage: Option<Sabotage>, trace: bool) -> Result<Seen, Breach> {
     let played = catch_unwind(|| {
-        let seen = World::new(seed, sabotage, trace).play()?;
+        let mut seen = schedule::play(seed, sabotage, trace)?;
+        add(&mut seen, crowd::play(seed, sabotage, trace)?);
         envelope::play(seed, sabotage).map(|()| seen)
     });
     played.unwrap_or_else(|_| Err(Breach(Invariant::NoPanic, "see the panic above".into())))
@@ -75,9 +100,7 @@ fn run_all(seeds: Range<u64>, trace: bool) -> Tally {
         for seed in std::iter::from_fn(next) {
             let (outcome, mut tally) = (run(seed, None, trace), tally.lock());
             match outcome {
-                Ok(seen) => {
-                    seen.iter().for_each(|(what, n)| *tally.seen.entry(what).or_default() += n)
-                }
+                Ok(seen) => add(&mut tally.seen, seen),
                 Err(breach) => drop(tally.breaches.insert(seed, breach)),
             }
         }
@@ -104,16 +127,13 @@ fn every_schedule_keeps_the_invariants() {
     }
 }
 
-/// Cases that a quick run is too short to meet. A change to how schedules are drawn loses them.
+/// The rule that serves among one caller's sessions is not enough among callers.
 #[test]
-fn rare_schedules_keep_the_invariants() {
-    for (seed, case) in [
-        (62552, "a tenant's lists outlive its pool"),
-        (137870, "a tenant's session needs a child at max-children"),
-        (159814, "a tenant's child is replaced at max-children"),
-        (180588, "a parked call is retried after a reload took env-from-header away"),
-    ] {
-        assert_eq!(run(seed, None, false).err(), None, "{case}");
+fn tools_that_give_up_or_speak_late_cross_callers_who_are_taken_for_one() {
+    for lapse in [Lapse::GaveUp, Lapse::SpokeLate] {
+        let play = |seed| schedule::play(seed, Some(Sabotage::MergeCallers), false).err();
+        let is_harm = |Breach(_, what): Breach| what.starts_with(lapse.harm());
+        assert!((0..QUICK).filter_map(play).any(is_harm), "{lapse:?} went unseen");
     }
 }
 

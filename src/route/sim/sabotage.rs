@@ -1,10 +1,13 @@
 //! Faults put between a router and the world, to show that each invariant can fail.
 
+use std::sync::Arc;
+
 use super::ledger::{Invariant, Ledger, nonces};
-use super::world::{Action, Sent};
+use super::outbox::{Action, Sent};
+use crate::config::Config;
 use crate::route::{RouterMsg, ToPool};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sabotage {
     LoseReplies,
     RepeatReplies,
@@ -22,10 +25,20 @@ pub enum Sabotage {
     LoseWatches,
     /// An envelope's child is given two requests.
     RepeatAssignments,
+    /// The routers take all callers for one, and so treat them as they do one caller's sessions.
+    MergeCallers,
+    /// A request about a child's second task names its first.
+    SwapTasks,
+    /// The routers are given a larger budget than the plan's.
+    LiftBudget,
+    /// What a child had not read stays charged.
+    KeepCharges,
+    /// Each reload changes every child's environment.
+    RestartChildren,
 }
 
 impl Sabotage {
-    pub const ALL: [(Sabotage, Invariant); 10] = [
+    pub const ALL: [(Sabotage, Invariant); 16] = [
         (Sabotage::LoseReplies, Invariant::EndsOnce),
         (Sabotage::RepeatReplies, Invariant::EndsOnce),
         (Sabotage::SwapReplies, Invariant::OwnerOnly),
@@ -36,7 +49,22 @@ impl Sabotage {
         (Sabotage::CutFrames, Invariant::WellFormed),
         (Sabotage::LoseWatches, Invariant::Recovers),
         (Sabotage::RepeatAssignments, Invariant::WrittenOnce),
+        (Sabotage::MergeCallers, Invariant::CallerOnly),
+        (Sabotage::MergeCallers, Invariant::FairShares),
+        (Sabotage::SwapTasks, Invariant::OwnerOnly),
+        (Sabotage::LiftBudget, Invariant::WithinBudget),
+        (Sabotage::KeepCharges, Invariant::NothingLeft),
+        (Sabotage::RestartChildren, Invariant::Revises),
     ];
+
+    /// What the routers are given in place of `config`.
+    pub fn configure(sabotage: Option<Sabotage>, mut config: Config, generation: u64) -> Config {
+        for server in config.servers.iter_mut().filter(|_| sabotage == Some(Self::RestartChildren))
+        {
+            Arc::make_mut(server).launch.env = vec![("N".into(), generation.to_string().into())];
+        }
+        config
+    }
 
     /// What happens in place of `action`.
     pub fn apply(sabotage: Option<Sabotage>, action: Action, ledger: &Ledger) -> Vec<Action> {
@@ -73,6 +101,10 @@ impl Sabotage {
             }
             (Self::CutFrames, Action::Write(child, frame)) if is_marked(&frame) => {
                 vec![Action::Write(child, frame[..frame.len() - 1].to_vec())]
+            }
+            (Self::SwapTasks, Action::Write(child, frame)) => {
+                let frame = String::from_utf8_lossy(&frame).replace("task-2", "task-1");
+                vec![Action::Write(child, frame.into_bytes())]
             }
             (Self::LoseWatches, Action::Message(_, RouterMsg::ToPool(_, ToPool::Watch(..))))
             | (Self::LoseLeaves, Action::Message(_, RouterMsg::ToPool(_, ToPool::Leave(_))))

@@ -11,7 +11,11 @@ use crate::mcp::Revision;
 use crate::route::Identity;
 
 pub const NAMES: [&str; 3] = ["a", "b", "c"];
-pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(60);
+/// Every server admits the first.
+pub const CALLERS: [&str; 3] = ["ada", "bob", "cy"];
+/// Every child has two tools. No filter hides the first.
+pub const TOOLS: [&str; 2] = ["t", "u"];
+pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(100);
 pub const LONGEST_IDLE: Duration = Duration::from_secs(1800);
 const HEADER: &str = "x-key";
 
@@ -29,46 +33,119 @@ pub fn rotation(rng: &mut Rng, count: usize) -> impl Iterator<Item = usize> + Cl
     (first..count).chain(0..first)
 }
 
-/// The program's name is the revision that its children speak.
+/// The program's name is the revision that its children speak. Its argument tells it from every
+/// other server of the same name.
+pub fn launch(revision: Revision, rng: &mut Rng) -> Launch {
+    let args = vec![rng.u64(..).to_string().into()];
+    Launch { program: revision.as_str().into(), args, ..Launch::default() }
+}
+
+/// Whether these are the settings of one server, which a reload may have revised.
+pub fn is_same(one: &Server, other: &Server) -> bool {
+    one.launch.args == other.launch.args
+}
+
+/// Whether `max-children` bounds its children.
+pub fn starts_on_demand(server: &Server) -> bool {
+    server.mode != Mode::Shared || !server.env_from_header.is_empty()
+}
+
+pub fn divide_by_key(server: &mut Server) {
+    server.env_from_header = vec![(HEADER.into(), "KEY".into())];
+}
+
 pub fn server(name: &str, rng: &mut Rng) -> Arc<Server> {
+    use Mode::*;
     let revision = if one_in(rng, 3) { Revision::MODERN } else { pick(rng, Revision::ALL) };
-    let launch = Launch { program: revision.as_str().into(), ..Launch::default() };
-    let mut server = Server::new(name, launch);
-    server.mode = pick(rng, &[Mode::Shared, Mode::Shared, Mode::Shared, Mode::Session]);
-    server.pool = pick(rng, &[1, 1, 2, 4]);
-    server.max_in_flight = pick(rng, &[1, 2, 64, 64]);
-    server.max_queue = pick(rng, &[0, 2, 64, 64]);
-    server.max_children = pick(rng, &[1, 2, 8]);
-    server.timeout = pick(rng, &[Duration::from_secs(3), LONGEST_TIMEOUT]);
-    server.session_idle = pick(rng, &[Duration::from_secs(20), LONGEST_IDLE, LONGEST_IDLE]);
+    let mut server = Server::new(name, launch(revision, rng));
+    server.mode = pick(rng, &[Shared, Shared, Shared, Shared, Caller, Session]);
     server.child_revision = one_in(rng, 6).then_some(revision);
+    draw_limits(&mut server, rng);
+    if one_in(rng, 8) {
+        draw_access(&mut server, rng);
+    }
+    if one_in(rng, 6) {
+        divide_by_key(&mut server);
+    }
+    Arc::new(server)
+}
+
+fn draw_limits(server: &mut Server, rng: &mut Rng) {
+    // A reload that lowers `pool` starts the server anew.
+    server.pool = pick(rng, &[1, 1, 2, 4]).max(server.pool);
+    server.max_in_flight = pick(rng, &[1, 2, 8, 64]);
+    server.max_queue = pick(rng, &[0, 2, 64, 64]);
+    server.max_children = pick(rng, &[1, 2, 3, 8]).max(server.pool);
+    server.max_message = pick(rng, &[1 << 20, 2 << 20]);
+    let [short, medium] = [3, 20].map(Duration::from_secs);
+    server.timeout = pick(rng, &[short, medium, LONGEST_TIMEOUT, LONGEST_TIMEOUT]);
+    server.session_idle = pick(rng, &[medium, LONGEST_IDLE, LONGEST_IDLE]);
     server.lazy = one_in(rng, 5);
     server.required = one_in(rng, 3);
     server.idle = one_in(rng, 5).then_some(Duration::from_secs(8));
-    server.allow_callers = one_in(rng, 10).then(|| vec!["ada".into()]);
-    if one_in(rng, 6) {
-        server.env_from_header = vec![(HEADER.into(), "KEY".into())];
+}
+
+/// Changes `allow-callers`, or else the tool filter.
+pub fn draw_access(server: &mut Server, rng: &mut Rng) {
+    if rng.bool() {
+        let allowed = CALLERS[..rng.usize(1..=CALLERS.len())].iter().map(|&name| name.into());
+        server.allow_callers = (!one_in(rng, 4)).then(|| allowed.collect());
+    } else if server.tools.deny.pop().is_none() {
+        server.tools.deny.push(TOOLS[1].into());
+    }
+}
+
+/// The same server with other settings, none of which its children can see.
+pub fn revised(old: &Server, rng: &mut Rng) -> Arc<Server> {
+    let mut server = old.clone();
+    if rng.bool() {
+        draw_access(&mut server, rng);
+    } else {
+        draw_limits(&mut server, rng);
     }
     Arc::new(server)
 }
 
 pub fn config(rng: &mut Rng) -> Config {
     let count = pick(rng, &[1, 1, 2, 3]);
-    let mut config = Config::new(NAMES[..count].iter().map(|name| server(name, rng)).collect());
-    config.threads = rng.usize(1..=3);
-    config.merged = true;
-    config.max_sessions = pick(rng, &[2, 64, 64, 64]);
+    let mut config = gateway(NAMES[..count].iter().map(|name| server(name, rng)).collect(), rng);
+    config.max_sessions = pick(rng, &[2, 4, 64, 64, 64, 64]);
     config.session_idle = pick(rng, &[Duration::from_secs(20), LONGEST_IDLE]);
+    config.max_buffered = draw_budget(rng);
     config
 }
 
-/// The same with one server added, removed or changed, or with none.
+/// One legacy child for everybody, with no limit in reach. Who owns its questions is all that is hard.
+pub fn one_shared_child(rng: &mut Rng) -> Config {
+    let server = Server::new(NAMES[0], launch(Revision::NEWEST_LEGACY, rng));
+    gateway(vec![Arc::new(Server { timeout: LONGEST_TIMEOUT, ..server })], rng)
+}
+
+/// These servers on one to three loops, behind tokens.
+pub fn gateway(servers: Vec<Arc<Server>>, rng: &mut Rng) -> Config {
+    let mut config = Config { threads: rng.usize(1..=3), merged: true, ..Config::new(servers) };
+    config.access.token_file = Some("tokens".into());
+    config
+}
+
+fn draw_budget(rng: &mut Rng) -> Option<usize> {
+    pick(rng, &[None, None, None, Some(16 << 10), Some(16 << 10), Some(200 << 10)])
+}
+
+/// How many bytes a client adds to a request. The most is a large charge.
+pub fn padding(config: &Config, rng: &mut Rng) -> usize {
+    config.max_buffered.map_or(0, |limit| pick(rng, &[0, 0, 0, limit / 10, limit / 3]))
+}
+
+/// The same with one server added, removed, replaced or revised, or with another budget, or as it is.
 pub fn edited(config: &Config, rng: &mut Rng) -> Config {
     let mut config = config.clone();
     let name = pick(rng, &["a", "a", "b", "c"]);
-    match (config.servers.iter().position(|server| server.name == name), rng.u32(..5)) {
+    match (config.servers.iter().position(|server| server.name == name), rng.u32(..9)) {
         (_, 0) => {}
-        (Some(at), 1) => drop(config.servers.remove(at)),
+        (_, 1) => config.max_buffered = draw_budget(rng),
+        (Some(at), 2) => drop(config.servers.remove(at)),
+        (Some(at), 3..6) => config.servers[at] = revised(&config.servers[at], rng),
         (Some(at), _) => config.servers[at] = server(name, rng),
         (None, _) => config.servers.push(server(name, rng)),
     }
@@ -80,7 +157,6 @@ pub fn identity(name: &str, key: Option<&str>) -> Identity {
     Identity { caller: Caller::named(name), credentials }
 }
 
-pub fn any_identity(rng: &mut Rng) -> Identity {
-    let key = pick(rng, &[Some("k1"), Some("k1"), Some("k2"), Some("k2"), Some("k3"), None]);
-    identity(pick(rng, &["ada", "ada", "bob"]), key)
+pub fn any_key(rng: &mut Rng) -> Option<&'static str> {
+    pick(rng, &[Some("k1"), Some("k1"), Some("k2"), Some("k2"), Some("k3"), None])
 }

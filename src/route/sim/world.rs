@@ -7,80 +7,30 @@ use std::time::Instant;
 use fastrand::Rng;
 
 use super::child::Child;
-use super::client::User;
-use super::ledger::{ChildScope, Invariant, Ledger};
+use super::client::{Front, User};
+use super::ledger::{Invariant, Ledger, show};
+use super::outbox::{Action, Recorder};
 use super::sabotage::Sabotage;
 use super::setup;
-use crate::access::{CallerId, Signer};
-use crate::config::{Mode, Server};
-use crate::route::{
-    ChildId, Outbox, Plan, Router, RouterMsg, Routing, SharedState, Sink, Stop, TenantEnv, ToClient,
-};
-use crate::wire::{OwnedMessage, Splice};
-
-#[derive(Clone)]
-pub enum Sent {
-    /// With the id of the session that it starts.
-    Reply(Vec<u8>, Option<String>),
-    Event(Vec<u8>),
-    End,
-}
-
-pub enum Action {
-    Client(usize, Sent),
-    Write(ChildId, Vec<u8>),
-    Spawn(ChildId, Arc<Server>, TenantEnv),
-    Stop(ChildId),
-    Assign(ChildId, Sink),
-    Message(usize, RouterMsg),
-}
-
-impl Outbox for Vec<Action> {
-    fn write_to_client(&mut self, sink: Sink, out: ToClient<'_>) {
-        let sent = match out {
-            ToClient::Reply(it) => Sent::Reply(it.body.to_vec(), it.session.map(Into::into)),
-            ToClient::Event(body) => Sent::Event(body.to_vec()),
-            ToClient::End(_) => Sent::End,
-        };
-        self.push(Action::Client(sink.0 as usize, sent));
-    }
-
-    fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>, _: CallerId) -> bool {
-        self.push(Action::Write(child, frame.to_vec()));
-        false
-    }
-
-    fn spawn_child(&mut self, child: ChildId, server: &Arc<Server>, tenant: &TenantEnv) {
-        self.push(Action::Spawn(child, server.clone(), tenant.clone()));
-    }
-
-    fn is_child_behind(&self, _: ChildId) -> bool {
-        false
-    }
-
-    fn update_child(&mut self, _: ChildId, _: &Arc<Server>) {}
-
-    fn child_ready(&mut self, _: ChildId) {}
-
-    fn assign_child(&mut self, child: ChildId, sink: Sink) {
-        self.push(Action::Assign(child, sink));
-    }
-
-    fn stop_child(&mut self, child: ChildId, _: Stop) {
-        self.push(Action::Stop(child));
-    }
-
-    fn send_to_loop(&mut self, to: usize, message: RouterMsg) {
-        self.push(Action::Message(to, message));
-    }
-}
+use crate::access::Signer;
+use crate::config::{Config, Server};
+use crate::route::{Budget, ChildId, Plan, Router, RouterMsg, Routing, SharedState, TenantEnv};
+use crate::wire::OwnedMessage;
 
 pub struct World {
     pub rng: Rng,
     start: Instant,
     pub now: Instant,
     pub plan: Arc<Plan>,
+    /// The servers of every plan that there has been.
+    history: Vec<Arc<Server>>,
     pub routers: Vec<Router>,
+    pub outbox: Recorder,
+    pub budget: Arc<Budget>,
+    /// The highest `max-buffered` since the routers were last seen to be within the current one.
+    pub ceiling: usize,
+    /// For each loop, the budget's alarms when it last shed.
+    alarms: Vec<u64>,
     /// The messages under way, for each pair of loops.
     queues: Vec<VecDeque<RouterMsg>>,
     /// Those that have not been reaped.
@@ -89,32 +39,36 @@ pub struct World {
     pub ledger: Ledger,
     /// Children misbehave once in this many chances, or never.
     pub fault_odds: Option<u32>,
-    /// Children do nothing but reply.
+    /// Children do nothing but reply, and clients send only small requests.
     pub calm: bool,
-    sabotage: Option<Sabotage>,
+    pub sabotage: Option<Sabotage>,
     trace: bool,
 }
 
 impl World {
-    pub fn new(seed: u64, sabotage: Option<Sabotage>, trace: bool) -> World {
-        let mut rng = Rng::with_seed(seed);
-        let plan = Arc::new(Plan::new(setup::config(&mut rng), None));
-        let (loops, now) = (plan.config.threads, Instant::now());
-        let shared =
-            Arc::new(SharedState::new(Signer::new(b"secret"), seed, (now, 1 << 30), &plan.config));
+    pub fn new(config: Config, mut rng: Rng, sabotage: Option<Sabotage>, trace: bool) -> World {
+        let (loops, now, history) = (config.threads, Instant::now(), config.servers.clone());
+        let plan = Arc::new(Plan::new(Sabotage::configure(sabotage, config, 1), None));
+        let (signer, boot) = (Signer::new(b"secret"), rng.u64(..));
+        let shared = Arc::new(SharedState::new(signer, boot, (now, 1 << 30), &plan.config));
         let router = |loop_id| Router::new(loop_id, plan.clone(), shared.clone(), now);
         let world = World {
-            fault_odds: setup::pick(&mut rng, &[None, Some(60), Some(60), Some(15), Some(4)]),
             rng,
             start: now,
             now,
             routers: (0..loops).map(router).collect(),
+            ceiling: plan.config.buffer_limit(),
             plan,
+            history,
+            outbox: Recorder::new(shared.budget()),
+            budget: shared.budget().clone(),
+            alarms: vec![0; loops],
             queues: (0..loops * loops).map(|_| VecDeque::new()).collect(),
             children: Vec::new(),
             users: Vec::new(),
             ledger: Ledger::default(),
-            calm: false,
+            fault_odds: None,
+            calm: true,
             sabotage,
             trace,
         };
@@ -125,19 +79,24 @@ impl World {
     pub fn say(&self, what: std::fmt::Arguments, bytes: &[u8]) {
         if self.trace && self.ledger.breach.is_none() {
             let at = (self.now - self.start).as_secs_f64();
-            println!("{at:9.3} {what} {}", String::from_utf8_lossy(bytes));
+            println!("{at:9.3} {:6}B {what} {}", self.budget.used(), show(bytes));
         }
     }
 
     fn say_plan(&self) {
-        self.say(format_args!("plan for {} loops", self.routers.len()), b"");
-        for backend in &self.plan.backends {
-            let Server { name, mode, pool, max_in_flight, max_children, timeout, .. } =
-                &*backend.spec;
-            let Server { launch, lazy, idle, env_from_header: env, .. } = &*backend.spec;
-            let limits = (pool, max_in_flight, max_children, timeout, lazy, idle);
-            let program = &launch.program;
-            self.say(format_args!("  {name}: {program:?} {mode:?} {limits:?} {env:?}"), b"");
+        let Config { threads, max_sessions, max_buffered, servers, .. } = &self.plan.config;
+        let limits = format!("{max_sessions} sessions, {max_buffered:?} bytes");
+        self.say(format_args!("plan for {threads} loops, {limits}"), b"");
+        for server in servers {
+            let Server { name, mode, pool, max_in_flight, max_queue, max_children, .. } = &**server;
+            let Server { launch, timeout, lazy, idle, env_from_header: env, .. } = &**server;
+            let limits = (pool, max_in_flight, max_queue, max_children, timeout, lazy, idle);
+            let (command, access) =
+                ((&launch.program, &launch.args), (&server.allow_callers, &server.tools.deny));
+            self.say(
+                format_args!("  {name}: {command:?} {mode:?} {limits:?} {access:?} {env:?}"),
+                b"",
+            );
         }
     }
 
@@ -145,11 +104,18 @@ impl World {
         setup::one_in(&mut self.rng, n)
     }
 
+    /// All the settings that this server has had.
+    pub fn revisions<'a>(&'a self, server: &'a Server) -> impl Iterator<Item = &'a Arc<Server>> {
+        self.history.iter().filter(|other| setup::is_same(other, server))
+    }
+
     /// Gives one router an event, and carries out what it asks for.
     pub fn on<T>(&mut self, loop_id: usize, event: impl FnOnce(&mut Routing) -> T) -> T {
-        let mut actions = Vec::new();
-        let value = event(&mut self.routers[loop_id].at(self.now, &mut actions));
-        for action in actions {
+        if self.sabotage == Some(Sabotage::LiftBudget) {
+            self.budget.set_limit(1 << 30);
+        }
+        let value = event(&mut self.routers[loop_id].at(self.now, &mut self.outbox));
+        for action in self.outbox.take_actions() {
             let instead = Sabotage::apply(self.sabotage, action, &self.ledger);
             instead.into_iter().for_each(|action| self.carry_out(loop_id, action));
         }
@@ -158,7 +124,7 @@ impl World {
 
     fn carry_out(&mut self, loop_id: usize, action: Action) {
         match action {
-            Action::Client(pipe, sent) => self.receive(pipe, sent),
+            Action::Client(pipe, sent) => Front::new(self).receive(pipe, sent),
             Action::Write(id, frame) => {
                 self.say(format_args!("child {id} <-"), &frame);
                 let index = self.children.iter().position(|child| child.id == id);
@@ -167,19 +133,14 @@ impl World {
                     self.children[index].read(frame.message(), self.now, &mut self.ledger);
                 }
             }
-            Action::Spawn(id, server, tenant) => {
-                let number = self.ledger.scopes.len();
-                self.say(format_args!("child {id} is ^{number}^ of {}", server.name), b"");
-                let fits = tenant.is_some() != server.env_from_header.is_empty();
-                self.ledger.check(fits, Invariant::OwnerOnly, "a child of no tenant", b"");
-                let exclusive = server.mode == Mode::Session;
-                let on_demand = exclusive || tenant.is_some();
-                let most = if on_demand { server.max_children } else { server.pool };
-                let others = self.children.iter().filter(|c| Arc::ptr_eq(&c.server, &server));
-                let within = others.filter(|child| !child.stopping).count() < most;
-                self.ledger.check(within, Invariant::WithinLimits, "one child too many", b"");
-                self.ledger.scopes.push(ChildScope { tenant, exclusive, client: None });
-                self.children.push(Child::new(id, number, loop_id, server));
+            Action::Spawn(id, server, tenant) => self.spawn(id, loop_id, server, tenant),
+            Action::Update(id, server) => {
+                self.ledger.note("revised child");
+                for child in self.children.iter_mut().filter(|child| child.id == id) {
+                    let fits = setup::is_same(&child.server, &server);
+                    self.ledger.check(fits, Invariant::Revises, "another server's settings", b"");
+                    child.server = server.clone();
+                }
             }
             Action::Assign(..) => unreachable!("these servers are not envelopes"),
             Action::Stop(id) => {
@@ -190,6 +151,22 @@ impl World {
                 self.queues[loop_id * self.routers.len() + to].push_back(message)
             }
         }
+    }
+
+    fn spawn(&mut self, id: ChildId, loop_id: usize, server: Arc<Server>, tenant: TenantEnv) {
+        let fits = tenant.is_some() != server.env_from_header.is_empty();
+        self.ledger.check(fits, Invariant::OwnerOnly, "a child of no tenant", b"");
+        let number = self.ledger.owners.add_child(server.mode, tenant);
+        self.say(format_args!("child {id} is ^{number}^ of {}", server.name), b"");
+        let others = self.children.iter().filter(|child| setup::is_same(&child.server, &server));
+        // Each loop counts the processes of a shared pool for itself, and learns of a new `pool` late.
+        let on_demand = setup::starts_on_demand(&server);
+        let live = others.clone().filter(|c| !c.exited && (on_demand || c.loop_id == loop_id));
+        let pool = self.revisions(&server).map(|server| server.pool).max();
+        let within = live.count() < server.max_children
+            && (on_demand || Some(others.filter(|child| !child.stopping).count()) < pool);
+        self.ledger.check(within, Invariant::WithinLimits, "one child too many", b"");
+        self.children.push(Child::new(id, number, loop_id, server, self.rng.fork()));
     }
 
     pub fn scan(&mut self, bytes: Vec<u8>) -> Option<OwnedMessage> {
@@ -218,15 +195,31 @@ impl World {
         true
     }
 
+    /// Has a router shed that has not yet heard the budget's last alarm. False if all have.
+    pub fn shed(&mut self) -> bool {
+        let (alarms, held) = (self.budget.alarms(), self.budget.used());
+        let mut loops = setup::rotation(&mut self.rng, self.routers.len());
+        let Some(loop_id) = loops.find(|&at| self.alarms[at] != alarms) else { return false };
+        self.alarms[loop_id] = alarms;
+        self.say(format_args!("shed {loop_id}"), b"");
+        self.on(loop_id, |router| router.shed());
+        if self.budget.used() < held {
+            self.ledger.note("shed");
+        }
+        true
+    }
+
     pub fn next_wake(&self) -> Option<Instant> {
         self.routers.iter().filter_map(Router::wake_at).min()
     }
 
-    pub fn reload(&mut self) {
-        let config = setup::edited(&self.plan.config, &mut self.rng);
+    pub fn reload(&mut self, config: Config) {
+        self.ceiling = self.ceiling.max(config.buffer_limit());
+        self.history.extend(config.servers.iter().cloned());
+        let config = Sabotage::configure(self.sabotage, config, self.plan.generation + 1);
         self.plan = Arc::new(Plan::new(config, Some(&self.plan)));
         self.say_plan();
-        self.ledger.note("reload");
+        self.ledger.reloaded();
         let plan = self.plan.clone();
         self.on(0, |router| router.reload(plan));
     }

@@ -1,275 +1,225 @@
-//! What children do: start, reply, report, ask, misbehave and end.
-//!
-//! They keep the two promises that the ownership of a legacy question rests on. A child says
-//! nothing of a call long after its cancel, and does not reply to a live call while a question
-//! that it has just asked for that call is open.
+//! What children do as processes: start, announce, stop reading, misbehave and end.
 
-use std::time::Duration;
-
+use super::tool::Tool;
 use super::{Child, Work};
 use crate::mcp::{Fault, Method, Reason};
-use crate::route::Departure;
+use crate::route::sim::sabotage::Sabotage;
 use crate::route::sim::setup::{pick, rotation};
 use crate::route::sim::world::World;
+use crate::route::{Departure, Outbox, Skipped};
+use crate::wire::OwnedMessage;
 
-const LINGER: Duration = Duration::from_secs(29);
-const PATIENCE: Duration = Duration::from_secs(6);
-const CAPABILITIES: &str = r#""capabilities":{"tools":{"listChanged":true},"prompts":{},"logging":{},"resources":{"subscribe":true}}"#;
+/// One child of a world, about to act.
+pub struct Process<'a> {
+    world: &'a mut World,
+    child: usize,
+}
 
-fn question(nonce: usize, sampling: bool) -> String {
-    match sampling {
-        true => format!(
-            r#""method":"sampling/createMessage","params":{{"messages":[],"maxTokens":1,"systemPrompt":"~{nonce}~"}}"#
-        ),
-        false => format!(
-            r#""method":"elicitation/create","params":{{"message":"~{nonce}~","requestedSchema":{{}}}}"#
-        ),
+/// Has some child start, exit as it was told to, catch up or reply. False if none has that to do.
+/// Unless `thorough`, children leave clients' calls and their own stalls for later.
+pub fn some_child_works(world: &mut World, thorough: bool) -> bool {
+    for child in rotation(&mut world.rng, world.children.len()) {
+        let Child { id, running, stopping, hung, ref work, .. } = world.children[child];
+        let is_due = |work: &Work| work.nonce.is_none() || thorough && work.may_reply(world.now);
+        match work.iter().position(is_due) {
+            _ if stopping => Process::new(world, child).exit(),
+            _ if !running => Process::new(world, child).start(),
+            _ if hung => continue,
+            _ if thorough && world.outbox.is_stalled(id) => Process::new(world, child).catch_up(),
+            Some(at) => Tool::new(world, child, at).reply(),
+            None => continue,
+        }
+        return true;
+    }
+    false
+}
+
+pub fn some_child_acts(world: &mut World) {
+    let mut children = rotation(&mut world.rng, world.children.len());
+    let busy = children.clone().find(|&child| !world.children[child].work.is_empty());
+    if let Some(child) = busy.filter(|_| !world.one_in(4)).or(children.next()) {
+        Process::new(world, child).act();
     }
 }
 
-impl Child {
-    /// The members of its result for `work[at]`, or `None` for a method that it lacks.
-    fn result(&self, at: usize, edition: u8) -> Option<String> {
-        let (work, revision, name) = (&self.work[at], self.revision, &self.server.name);
-        let about = format!(r#""description":"^{}^ {edition}""#, self.number);
-        Some(match work.method {
-            Method::Initialize | Method::Discover
-                if revision.is_modern() != (work.method == Method::Discover) =>
-            {
-                return None;
-            }
-            Method::Initialize => format!(r#""protocolVersion":"{revision}",{CAPABILITIES}"#),
-            Method::Discover => format!(r#""supportedVersions":["{revision}"],{CAPABILITIES}"#),
-            Method::ToolsList if edition == 0 && !work.has_cursor => {
-                r#""tools":[],"nextCursor":"2""#.to_owned()
-            }
-            Method::ToolsList => format!(r#""tools":[{{"name":"t",{about}}}]"#),
-            Method::PromptsList => format!(r#""prompts":[{{"name":"t",{about}}}],"ttlMs":0"#),
-            Method::ResourcesList => format!(r#""resources":[{{"uri":"{name}://0",{about}}}]"#),
-            Method::TemplatesList => return None,
-            _ => work.nonce.map_or(about.clone(), |nonce| format!(r#""for":"~{nonce}~",{about}"#)),
-        })
-    }
-}
-
-impl World {
-    fn misbehaves(&mut self) -> bool {
-        self.fault_odds.is_some_and(|odds| self.one_in(odds))
+impl<'a> Process<'a> {
+    pub fn new(world: &'a mut World, child: usize) -> Process<'a> {
+        Process { world, child }
     }
 
-    fn write(&mut self, child: usize, line: String) {
-        let Child { id, loop_id, .. } = self.children[child];
-        self.say(format_args!("child {id} ->"), line.as_bytes());
-        self.on(loop_id, |router| router.child_frame(id, &mut line.into_bytes()));
+    fn child(&mut self) -> &mut Child {
+        &mut self.world.children[self.child]
     }
 
-    fn notify(&mut self, child: usize, method: Method, params: &str) {
-        let line = format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{{params}}}}}"#);
-        self.write(child, line);
+    fn act(&mut self) {
+        let Child { id, running, stopping, hung, .. } = *self.child();
+        let requests = self.child().work.len();
+        if stopping && (!running || self.world.rng.bool()) {
+            self.exit();
+        } else if !running {
+            self.start();
+        } else if self.misbehaves() {
+            self.misbehave();
+        } else if hung {
+        } else if self.world.outbox.is_stalled(id) && self.world.one_in(6) {
+            self.catch_up();
+        } else if requests == 0 || self.world.one_in(8) {
+            self.announce();
+        } else {
+            let at = self.world.rng.usize(..requests);
+            Tool::new(self.world, self.child, at).go_on();
+        }
     }
 
-    fn depart(&mut self, child: usize, how: Departure) {
-        let Child { id, loop_id, .. } = self.children[child];
-        self.say(format_args!("child {id} departs"), b"");
-        self.on(loop_id, |router| router.child_departed(id, how));
-        // What is written to it meanwhile goes nowhere.
-        self.children[child].stopping = true;
+    pub(super) fn misbehaves(&mut self) -> bool {
+        self.world.fault_odds.is_some_and(|odds| self.world.one_in(odds))
     }
 
-    fn exit(&mut self, child: usize) {
-        let codes = [None, Some(1), Some(1), Some(77)];
-        let how = match self.children[child].running {
-            true => Departure::Exited { code: pick(&mut self.rng, &codes), how: "1".into() },
+    pub(super) fn write(&mut self, line: String) {
+        let Child { id, loop_id, .. } = *self.child();
+        self.world.say(format_args!("child {id} ->"), line.as_bytes());
+        self.world.on(loop_id, |router| router.child_frame(id, &mut line.into_bytes()));
+    }
+
+    pub(super) fn notify(&mut self, method: Method, params: &str) {
+        self.write(format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{{params}}}}}"#));
+    }
+
+    /// Writes a frame that the reactor does not keep. These members of it can usually be read.
+    pub(super) fn skip(&mut self, members: &str) {
+        let Child { id, loop_id, .. } = *self.child();
+        let why = pick(&mut self.world.rng, &[Skipped::TooLarge, Skipped::NoRoom]);
+        let outline = format!(r#"{{"jsonrpc":"2.0",{members}}}"#).into_bytes();
+        let outline = OwnedMessage::scan(outline).ok().filter(|_| !self.world.one_in(4));
+        let outline = outline.as_ref().map(OwnedMessage::message);
+        self.world.say(format_args!("child {id} -> skipped"), outline.map_or(b"", |it| it.bytes));
+        self.world.ledger.note("skipped frame");
+        self.world.on(loop_id, |router| router.child_frame_skipped(id, outline, why));
+    }
+
+    fn start(&mut self) {
+        if self.misbehaves() {
+            return self.exit();
+        }
+        let Child { id, loop_id, .. } = *self.child();
+        self.child().running = true;
+        self.world.on(loop_id, |router| router.child_spawned(id, 1));
+    }
+
+    /// Empties its pipe. Returns whether it was behind.
+    fn drain(&mut self) -> bool {
+        let id = self.child().id;
+        let was_behind = self.world.outbox.is_child_behind(id);
+        let unread = self.world.outbox.resume(id);
+        if self.world.sabotage == Some(Sabotage::KeepCharges) {
+            std::mem::forget(unread);
+        }
+        was_behind
+    }
+
+    fn catch_up(&mut self) {
+        let Child { id, loop_id, .. } = *self.child();
+        self.world.say(format_args!("child {id} catches up"), b"");
+        if self.drain() {
+            self.world.ledger.note("caught up");
+            self.world.on(loop_id, |router| router.child_caught_up(id));
+        }
+    }
+
+    fn depart(&mut self, how: Departure) {
+        let Child { id, loop_id, .. } = *self.child();
+        self.world.say(format_args!("child {id} departs"), b"");
+        self.child().stopping = true;
+        self.child().exited = matches!(how, Departure::Exited { .. } | Departure::NotStarted(_));
+        self.world.on(loop_id, |router| router.child_departed(id, how));
+    }
+
+    fn exit(&mut self) {
+        let code = pick(&mut self.world.rng, &[None, Some(1), Some(1), Some(77)]);
+        let how = match self.child().running {
+            true => Departure::Exited { code, how: "1".into() },
             false => Departure::NotStarted("no such file".into()),
         };
-        self.depart(child, how);
-        self.children.remove(child);
-    }
-
-    /// Has some child start, exit as it was told to, or reply. False if none has that to do.
-    pub fn some_child_works(&mut self, for_clients: bool) -> bool {
-        for child in rotation(&mut self.rng, self.children.len()) {
-            let Child { running, stopping, hung, work, .. } = &self.children[child];
-            let is_due = |work: &Work| work.nonce.is_none() || for_clients && self.may_reply(work);
-            match work.iter().position(is_due) {
-                _ if *stopping => self.exit(child),
-                _ if !running => self.start(child),
-                Some(at) if !hung => self.reply(child, at),
-                _ => continue,
-            }
-            return true;
-        }
-        false
-    }
-
-    fn may_reply(&self, work: &Work) -> bool {
-        work.questions.is_empty() || work.cancelled.is_some() || self.now > work.asked + PATIENCE
-    }
-
-    fn start(&mut self, child: usize) {
-        if self.misbehaves() {
-            return self.exit(child);
-        }
-        let Child { id, loop_id, .. } = self.children[child];
-        self.children[child].running = true;
-        self.on(loop_id, |router| router.child_spawned(id, 1));
-    }
-
-    pub fn some_child_acts(&mut self) {
-        let mut children = rotation(&mut self.rng, self.children.len());
-        let busy = children.clone().find(|&child| !self.children[child].work.is_empty());
-        let Some(child) = busy.filter(|_| !self.one_in(4)).or(children.next()) else { return };
-        let Child { running, stopping, hung, .. } = self.children[child];
-        if stopping && (!running || self.rng.bool()) {
-            self.exit(child);
-        } else if !running {
-            self.start(child);
-        } else if self.misbehaves() {
-            self.misbehave(child);
-        } else if hung {
-        } else if self.children[child].work.is_empty() || self.one_in(8) {
-            self.announce(child);
-        } else {
-            self.go_on(child);
-        }
+        // What is written to it meanwhile goes nowhere.
+        self.drain();
+        self.depart(how);
+        self.world.children.remove(self.child);
     }
 
     /// Says something that no call caused.
-    fn announce(&mut self, child: usize) {
-        let Child { number, watches, .. } = &self.children[child];
-        let watch = self.rng.choice(watches).filter(|_| self.rng.u8(..4) > 0);
+    fn announce(&mut self) {
+        let (rng, Child { number, watches, .. }) =
+            (&mut self.world.rng, &self.world.children[self.child]);
+        let watch = rng.choice(watches).filter(|_| rng.u8(..4) > 0);
         let tag = format!(r#""data":"^{number}^""#);
-        match (watch.cloned(), self.rng.u8(..8)) {
+        match (watch.cloned(), rng.u8(..8)) {
             (Some((_, Some(listen))), 0) => {
-                self.children[child].watches.retain(|watch| watch.1 != Some(listen));
-                self.write(child, format!(r#"{{"jsonrpc":"2.0","id":{listen},"result":{{}}}}"#));
+                self.child().watches.retain(|watch| watch.1 != Some(listen));
+                self.write(format!(r#"{{"jsonrpc":"2.0","id":{listen},"result":{{}}}}"#));
             }
-            (Some((uri, listen)), _) => self.update(child, &uri, listen),
-            (None, 0) => self.notify(child, Method::ToolsChanged, ""),
-            (None, 1) => self.notify(child, Method::Log, &format!(r#""level":"error",{tag}"#)),
+            (Some((uri, listen)), _) => self.update(&uri, listen),
+            (None, 0) => self.notify(Method::ToolsChanged, ""),
+            (None, 1) => self.notify(Method::Log, &format!(r#""level":"error",{tag}"#)),
             (None, _) => {}
         }
     }
 
-    fn update(&mut self, child: usize, uri: &str, listen: Option<u64>) {
+    fn update(&mut self, uri: &str, listen: Option<u64>) {
         let meta = listen.map_or(String::new(), |id| {
             format!(r#","_meta":{{"io.modelcontextprotocol/subscriptionId":{id}}}"#)
         });
-        let params = format!(r#""uri":"{uri}","data":"^{}^"{meta}"#, self.children[child].number);
-        self.notify(child, Method::ResourceUpdated, &params);
+        let params = format!(r#""uri":"{uri}","data":"^{}^"{meta}"#, self.child().number);
+        self.notify(Method::ResourceUpdated, &params);
     }
 
-    /// Every resource that any child watches changes.
+    /// Every resource that it watches changes.
     pub fn update_all(&mut self) {
-        for child in 0..self.children.len() {
-            for (uri, listen) in self.children[child].watches.clone() {
-                self.update(child, &uri, listen);
-            }
+        for (uri, listen) in self.child().watches.clone() {
+            self.update(&uri, listen);
         }
     }
 
-    /// Takes one step with one of its requests.
-    fn go_on(&mut self, child: usize) {
-        let at = self.rng.usize(..self.children[child].work.len());
-        let modern = self.children[child].revision.is_modern();
-        let work = &self.children[child].work[at];
-        let lingers = work.cancelled.is_none_or(|cancelled| self.now < cancelled + LINGER);
-        let Some(nonce) = work.nonce.filter(|_| lingers && !self.calm) else {
-            if self.may_reply(work) {
-                self.reply(child, at);
-            }
-            return;
-        };
-        match (self.rng.u8(..10), work.token) {
-            (0 | 1, Some(token)) => {
-                let params =
-                    format!(r#""progressToken":{token},"progress":1,"message":"~{nonce}~""#);
-                self.notify(child, Method::Progress, &params);
-            }
-            (2, _) => {
-                self.notify(child, Method::Log, &format!(r#""level":"error","data":"~{nonce}~""#))
-            }
-            (3..6, _) if modern => self.require_input(child, at, nonce),
-            (3..6, _) if work.questions.len() < 2 => {
-                let sender = &mut self.children[child];
-                sender.count += 1;
-                let (id, question) = (sender.count, question(nonce, self.rng.bool()));
-                sender.work[at].questions.push(id);
-                sender.work[at].asked = self.now;
-                self.write(child, format!(r#"{{"jsonrpc":"2.0","id":{id},{question}}}"#));
-            }
-            // As a TypeScript server does, it drops a cancelled call without a word.
-            (6, _) if work.cancelled.is_some() => drop(self.children[child].work.remove(at)),
-            _ if self.may_reply(work) => self.reply(child, at),
-            (6, _) => {
-                let id = self.children[child].work[at].questions.remove(0);
-                self.notify(child, Method::Cancelled, &format!(r#""requestId":{id}"#));
-            }
-            _ => {}
-        }
+    fn finish(&mut self, at: usize) -> u64 {
+        Tool::new(self.world, self.child, at).finish()
     }
 
-    fn require_input(&mut self, child: usize, at: usize, nonce: usize) {
-        let asked = (0..pick(&mut self.rng, &[0, 1, 1, 1, 2]))
-            .map(|key| format!(r#""q{key}":{{{}}}"#, question(nonce, self.rng.bool())));
-        let asked = asked.collect::<Vec<_>>().join(",");
-        let sender = &mut self.children[child];
-        sender.count += 1;
-        let state = format!("~{nonce}~ {} {}", sender.number, sender.count);
-        let result = format!(
-            r#""result":{{"resultType":"input_required","inputRequests":{{{asked}}},"requestState":"{state}"}}"#
-        );
-        self.respond(child, at, &result);
-    }
-
-    fn reply(&mut self, child: usize, at: usize) {
-        let edition = self.rng.u8(..4);
-        let Child { work, revision, .. } = &self.children[child];
-        let kind = if revision.is_modern() { r#""resultType":"complete","# } else { "" };
-        // As a Python server does, it may answer a cancel with an error.
-        let gives_up = work[at].cancelled.is_some() && self.rng.bool();
-        let outcome = match self.children[child].result(at, edition) {
-            _ if gives_up || self.misbehaves() => r#""error":{"code":0,"message":"no"}"#.to_owned(),
-            Some(members) => format!(r#""result":{{{kind}{members}}}"#),
-            None => r#""error":{"code":-32601,"message":"no"}"#.to_owned(),
-        };
-        self.respond(child, at, &outcome);
-    }
-
-    fn respond(&mut self, child: usize, at: usize, outcome: &str) {
-        let id = self.children[child].work.remove(at).id;
-        let line = format!(r#"{{"jsonrpc":"2.0",{outcome},"id":{id}}}"#);
-        self.children[child].last_reply.clone_from(&line);
-        self.write(child, line);
-    }
-
-    fn misbehave(&mut self, child: usize) {
-        let mut work = self.children[child].work.iter();
-        let oldest = work.position(|work| self.may_reply(work));
-        let id = oldest.map(|at| self.children[child].work[at].id);
-        match (self.rng.u8(..12), oldest.zip(id)) {
-            (0..3, _) => self.exit(child),
-            (3, _) => self.depart(child, Departure::Closed),
-            (4, _) => self.depart(child, Departure::TooLarge(id)),
-            (5 | 6, _) => self.children[child].hung ^= true,
-            (7, _) => self.write(child, self.children[child].last_reply.clone()),
-            (8, Some((at, id))) if self.children[child].work[at].nonce.is_some() => {
-                self.children[child].work.remove(at);
-                self.write(child, format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"n":NaN}}}}"#));
+    fn misbehave(&mut self) {
+        let (now, own) = (self.world.now, self.child().id);
+        let oldest = self.child().work.iter().position(|work| work.may_reply(now));
+        match (self.world.rng.u8(..16), oldest) {
+            (0..3, _) => self.exit(),
+            (3, _) => self.depart(Departure::Closed),
+            (4, _) => self.depart(Departure::TooLarge(None)),
+            (5 | 6, _) => self.child().hung ^= true,
+            (7, _) => {
+                let line = self.child().last_reply.clone();
+                self.write(line);
             }
-            (9, Some((at, id))) => {
-                self.children[child].work.remove(at);
-                let reason = pick(&mut self.rng, &[Reason::RateLimited, Reason::Unauthorized]);
-                let error = Fault::new(reason, "no").render(Some(id.to_string().as_bytes()));
-                self.write(child, String::from_utf8(error).unwrap());
+            (8, Some(at)) if self.child().work[at].nonce.is_some() => {
+                let id = self.finish(at);
+                self.write(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"n":NaN}}}}"#));
+            }
+            (9, Some(at)) => {
+                let id = self.finish(at).to_string();
+                let reason =
+                    pick(&mut self.world.rng, &[Reason::RateLimited, Reason::Unauthorized]);
+                let error = Fault::new(reason, "no").render(Some(id.as_bytes()));
+                self.write(String::from_utf8(error).unwrap());
+            }
+            (10, Some(at)) => {
+                let id = self.finish(at);
+                self.skip(&format!(r#""id":{id},"result":{{}}"#));
+            }
+            (11..14, _) => {
+                self.world.say(format_args!("child {own} stalls"), b"");
+                self.world.outbox.stall(own);
             }
             _ => {
                 // The id of a call that another child has, or of none.
-                let others = self.children.iter().enumerate().filter(|&(other, _)| other != child);
-                let id = others.filter_map(|(_, other)| other.given.last()).max().unwrap_or(&0);
-                let progress = format!(r#""progressToken":{id},"progress":1"#);
-                self.write(child, format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{}}}}"#));
-                self.notify(child, Method::Progress, &progress);
+                let others = self.world.children.iter().filter(|other| other.id != own);
+                let id = others.filter_map(|other| other.given.last().copied()).max().unwrap_or(0);
+                self.write(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{}}}}"#));
+                self.notify(Method::Progress, &format!(r#""progressToken":{id},"progress":1"#));
             }
         }
     }

@@ -1,15 +1,26 @@
 //! Children of either era: what one holds, and how it reads what it is written.
 
 mod acts;
+mod tool;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+pub use acts::{Process, some_child_acts, some_child_works};
+pub use tool::Tool;
 
 use super::ledger::{Invariant, Ledger, nonces, reason_of};
+use super::owners::Lapse;
+use super::setup::pick;
 use crate::config::Server;
 use crate::mcp::{Method, Revision, jsonrpc};
 use crate::route::ChildId;
 use crate::wire::{Field, Message, Raw};
+
+/// How long a careful tool waits for an answer.
+const PATIENCE: Duration = Duration::from_secs(6);
 
 pub struct Child {
     pub id: ChildId,
@@ -18,7 +29,10 @@ pub struct Child {
     pub server: Arc<Server>,
     pub hung: bool,
     pub stopping: bool,
-    loop_id: usize,
+    /// Its router is being told that it is gone.
+    pub exited: bool,
+    pub loop_id: usize,
+    rng: Rng,
     revision: Revision,
     running: bool,
     /// The requests that it has not answered, oldest first.
@@ -30,6 +44,8 @@ pub struct Child {
     last_reply: String,
     /// Numbers its questions and states, from 1 as every other child does.
     count: u64,
+    /// The nonce of the call that made each task. The first is `task-1`, as in every other child.
+    tasks: Vec<usize>,
 }
 
 struct Work {
@@ -42,15 +58,33 @@ struct Work {
     /// Its questions that are not answered, and when it last asked one.
     questions: Vec<u64>,
     asked: Instant,
+    /// What its tool is prone to.
+    habit: Option<Lapse>,
+    /// Its client can be given a task in place of a result.
+    may_be_task: bool,
+    /// The task that it asks about.
+    task: Option<usize>,
+}
+
+impl Work {
+    fn awaits_answer(&self, now: Instant) -> bool {
+        !self.questions.is_empty() && self.cancelled.is_none() && now <= self.asked + PATIENCE
+    }
+
+    fn may_reply(&self, now: Instant) -> bool {
+        !self.awaits_answer(now) || self.habit == Some(Lapse::GaveUp)
+    }
 }
 
 impl Child {
-    pub fn new(id: ChildId, number: usize, loop_id: usize, server: Arc<Server>) -> Child {
+    pub fn new(id: ChildId, number: usize, loop_id: usize, server: Arc<Server>, rng: Rng) -> Child {
         Child {
             id,
             number,
             hung: false,
             stopping: false,
+            exited: false,
+            rng,
             loop_id,
             revision: Revision::parse(server.launch.program.as_encoded_bytes()).unwrap(),
             server,
@@ -60,7 +94,27 @@ impl Child {
             given: Vec::new(),
             last_reply: String::new(),
             count: 0,
+            tasks: Vec::new(),
         }
+    }
+
+    pub fn requests(&self) -> usize {
+        self.work.len()
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.count += 1;
+        self.count
+    }
+
+    fn describe_task(&self, task: usize) -> String {
+        let (id, nonce, number) = (task + 1, self.tasks[task], self.number);
+        format!(r#""taskId":"task-{id}","status":"working","statusMessage":"~{nonce}~ ^{number}^""#)
+    }
+
+    fn find_task(&self, request: Message) -> Option<usize> {
+        let id = request.get(Field::TaskId)?.text()?;
+        (0..self.tasks.len()).find(|task| id == format!("task-{}", task + 1))
     }
 
     pub fn read(&mut self, frame: Message, now: Instant, ledger: &mut Ledger) {
@@ -101,15 +155,25 @@ impl Child {
             }
             _ => {}
         }
+        let nonce = line.get(Field::Arguments).and_then(|args| nonces(args.0).next());
+        let task = self.find_task(line);
+        if let Some(nonce) = nonce.filter(|_| method.is_task()) {
+            ledger.asked_about_task(nonce, task.map(|task| self.tasks[task]), line.bytes);
+        }
+        let takes_tasks = memchr::memmem::find(line.bytes, b"/tasks").is_some();
+        let habits = [None, None, Some(Lapse::GaveUp), Some(Lapse::GaveUp), Some(Lapse::SpokeLate)];
         self.work.push(Work {
             id,
             method,
-            nonce: line.get(Field::Arguments).and_then(|args| nonces(args.0).next()),
+            nonce,
             token: line.get(Field::ProgressToken).and_then(Raw::as_u64),
             has_cursor: param("cursor").is_some(),
             cancelled: None,
             questions: Vec::new(),
             asked: now,
+            habit: pick(&mut self.rng, &habits),
+            may_be_task: method == Method::ToolsCall && self.revision.is_modern() && takes_tasks,
+            task,
         });
     }
 
@@ -121,8 +185,6 @@ impl Child {
         if frame.span(Field::Result).is_none() {
             return ledger.note(reason_of(Raw(frame.bytes)));
         }
-        let own = nonces(frame.bytes).next() == work.nonce;
-        ledger.check(own, Invariant::OwnerOnly, "an answer from the wrong client", frame.bytes);
-        ledger.note("answer");
+        ledger.answered(work.nonce, frame.bytes);
     }
 }

@@ -1,10 +1,15 @@
 //! Clients of either era on every transport: how one sends, and what it does with what it gets.
 
 mod acts;
+mod request;
+
+pub use acts::Clients;
+use request::Request;
 
 use super::ledger::{Call, Invariant, Pipe, nonces, progress_token};
-use super::world::{Sent, World};
-use crate::config::Mode;
+use super::outbox::Sent;
+use super::setup::TOOLS;
+use super::world::World;
 use crate::mcp::{Fault, Method, Revision, Transport};
 use crate::route::{Accepted, Client, EndpointId, Identity, McpHeaders, Routing, Sink, session_id};
 use crate::wire::{Field, OwnedMessage, Raw};
@@ -25,62 +30,64 @@ pub struct User {
     questions: Vec<(u64, usize)>,
     /// Calls that came back for input, each with the members of its retry.
     retries: Vec<(usize, String)>,
-}
-
-/// What a request is, less its id and nonce.
-struct Request {
-    method: Method,
-    /// Its tool, prompt or resource.
-    name: String,
-    /// Further members of `params`, each with a comma before it.
-    more: String,
-    root: Option<usize>,
+    /// Calls that came back as tasks, each with the task's id.
+    tasks: Vec<(usize, String)>,
 }
 
 fn answer_for(nonce: usize) -> String {
     format!(r#"{{"action":"accept","for":"~{nonce}~"}}"#)
 }
 
-impl World {
+/// What a front is to the real routers: it carries the messages between them and clients.
+pub struct Front<'a> {
+    world: &'a mut World,
+}
+
+impl<'a> Front<'a> {
+    pub fn new(world: &'a mut World) -> Front<'a> {
+        Front { world }
+    }
+
     /// A new exchange or stream, on the loop that the reactor would move its connection to.
     fn open_pipe(&mut self, user: usize, is_stream: bool) -> usize {
-        let loops = self.routers.len();
-        let loop_id = match &self.users[user].session {
+        let loops = self.world.routers.len();
+        let loop_id = match &self.world.users[user].session {
             Some(id) => session_id::loop_of(id.as_bytes(), loops),
-            None => self.rng.usize(..loops),
+            None => self.world.rng.usize(..loops),
         };
         let pipe =
             Pipe { client: user, loop_id, handle: None, is_stream, left: false, ended: false };
-        self.ledger.pipes.push(pipe);
-        self.ledger.pipes.len() - 1
+        self.world.ledger.pipes.push(pipe);
+        self.world.ledger.pipes.len() - 1
     }
 
     /// Where the reply to the client's next message goes.
     fn pipe_for(&mut self, user: usize) -> usize {
-        self.users[user].stream.unwrap_or_else(|| self.open_pipe(user, false))
+        self.world.users[user].stream.unwrap_or_else(|| self.open_pipe(user, false))
     }
 
     /// A front finds its route in the plan of its own loop.
     fn has_route(&self, pipe: usize) -> bool {
-        let Pipe { client, loop_id, .. } = self.ledger.pipes[pipe];
-        let User { endpoint, transport, .. } = self.users[client];
-        let backend = self.routers[loop_id].plan().backend(endpoint);
+        let Pipe { client, loop_id, .. } = self.world.ledger.pipes[pipe];
+        let User { endpoint, transport, .. } = self.world.users[client];
+        let backend = self.world.routers[loop_id].plan().backend(endpoint);
         endpoint.is_merged() || transport == Transport::Stdio || backend.is_some()
     }
 
     /// Gives the pipe's router an event from its client. `call` is what the headers mirror.
-    fn front<T>(
+    fn submit<T>(
         &mut self,
         pipe: usize,
         call: Option<usize>,
         event: impl FnOnce(&mut Routing, &Client) -> Result<T, Fault>,
     ) -> Option<T> {
-        let Pipe { client: user, loop_id, .. } = self.ledger.pipes[pipe];
-        let User { endpoint, transport, revision, .. } = self.users[user];
+        let Pipe { client: user, loop_id, .. } = self.world.ledger.pipes[pipe];
+        let User { endpoint, transport, revision, .. } = self.world.users[user];
         let (identity, session) =
-            (self.users[user].identity.clone(), self.users[user].session.clone());
-        let call =
-            call.map(|call| (self.ledger.calls[call].method, self.ledger.calls[call].name.clone()));
+            (self.world.users[user].identity.clone(), self.world.users[user].session.clone());
+        let call = call.map(|call| {
+            (self.world.ledger.calls[call].method, self.world.ledger.calls[call].name.clone())
+        });
         let headers = McpHeaders {
             version: Some(revision.as_str().as_bytes()),
             method: call.as_ref().map(|(method, _)| method.as_str().as_bytes()),
@@ -93,46 +100,47 @@ impl World {
             identity: &identity,
             session: session.as_deref().map(str::as_bytes),
             sink: Sink(pipe as u64),
-            streams: transport != Transport::Http || !self.one_in(12),
+            streams: transport != Transport::Http || !self.world.one_in(12),
             headers: (transport == Transport::Http).then_some(headers),
         };
-        if !self.has_route(pipe) || !self.routers[loop_id].plan().knows(endpoint) {
+        if !self.has_route(pipe) || !self.world.routers[loop_id].plan().knows(endpoint) {
             return None;
         }
-        let outcome = self.on(loop_id, |router| event(router, &client));
-        let say = |fault: &Fault| self.say(format_args!("refused:"), fault.message.as_bytes());
+        let outcome = self.world.on(loop_id, |router| event(router, &client));
+        let say =
+            |fault: &Fault| self.world.say(format_args!("refused:"), fault.message.as_bytes());
         outcome.inspect_err(say).ok()
     }
 
     /// Sends a message, which holds the calls from nonce `first` on.
     fn send(&mut self, pipe: usize, first: usize, body: String) {
-        let user = self.ledger.pipes[pipe].client;
-        self.say(format_args!("client {user}, sink {pipe} ->"), body.as_bytes());
+        let user = self.world.ledger.pipes[pipe].client;
+        self.world.say(format_args!("client {user}, sink {pipe} ->"), body.as_bytes());
         let message = OwnedMessage::scan(body.into_bytes()).unwrap();
-        let call = (first < self.ledger.calls.len()).then_some(first);
+        let call = (first < self.world.ledger.calls.len()).then_some(first);
         let accepted = self
-            .front(pipe, call, |router, client| router.client_message(client, message.message()));
-        let pipe = &mut self.ledger.pipes[pipe];
+            .submit(pipe, call, |router, client| router.client_message(client, message.message()));
+        let pipe = &mut self.world.ledger.pipes[pipe];
         match accepted {
             Some(Accepted::Pending(_)) if pipe.is_stream => {}
             Some(Accepted::Pending(handle)) => pipe.handle = Some(handle),
             Some(Accepted::Done) if call.is_some() => panic!("a call was taken for a notification"),
             _ => {
                 pipe.ended |= !pipe.is_stream;
-                self.ledger.calls[first..].iter_mut().for_each(|call| call.open = false);
+                self.world.ledger.calls[first..].iter_mut().for_each(|call| call.open = false);
             }
         }
     }
 
     /// Enters a request in the ledger, and gives its text.
     fn compose(&mut self, pipe: usize, request: Request, batched: bool) -> String {
-        let (nonce, user) = (self.ledger.calls.len(), self.ledger.pipes[pipe].client);
-        let User { revision, capabilities, .. } = self.users[user];
-        let Request { method, name, more, root } = request;
+        let (nonce, user) = (self.world.ledger.calls.len(), self.world.ledger.pipes[pipe].client);
+        let User { revision, capabilities, .. } = self.world.users[user];
+        let Request { method, name, more, root, task } = request;
         // Ids collide, between clients and within one, and with the router's own.
-        let id = match batched || self.one_in(3) {
+        let id = match batched || self.world.one_in(3) {
             true => format!(r#""n{nonce}""#),
-            false => self.rng.u8(1..6).to_string(),
+            false => self.world.rng.u8(1..6).to_string(),
         };
         let root = root.unwrap_or(nonce);
         let mut meta = format!(r#""progressToken":{}"#, progress_token(root));
@@ -143,31 +151,48 @@ impl World {
             );
         }
         let key = if name.contains(':') { "uri" } else { "name" };
-        let named = match method.may_ask() {
+        let key = if task.is_some() { "taskId" } else { key };
+        let named = match method.may_ask() || task.is_some() {
             true => format!(r#","{key}":"{name}","arguments":{{"n":"~{nonce}~"}}"#),
             false => format!(r#","{key}":"{name}""#),
         };
         let text = format!(
             r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{{"_meta":{{{meta}}}{named}{more}}}}}"#
         );
-        self.ledger.calls.push(Call {
+        let barred = self.is_barred(pipe, method, &name);
+        self.world.ledger.calls.push(Call {
             client: user,
             pipe,
             id,
             method,
             name,
             root,
+            task,
+            bytes: text.len(),
             modern: revision.is_modern(),
             batched,
             open: true,
             cancelled: false,
             succeeded: false,
+            written: false,
+            barred,
         });
         text
     }
 
+    /// Whether the newest plan, which the pipe's loop has, refuses this call on a server's own route.
+    fn is_barred(&self, pipe: usize, method: Method, name: &str) -> bool {
+        let World { plan, routers, users, ledger, .. } = &*self.world;
+        let Pipe { client, loop_id, .. } = ledger.pipes[pipe];
+        let Some(backend) = plan.backend(users[client].endpoint) else { return false };
+        let (server, caller) = (&backend.spec, users[client].identity.caller.name());
+        routers[loop_id].plan().generation == plan.generation
+            && (server.allow_callers.as_ref().is_some_and(|all| all.iter().all(|it| it != caller))
+                || method == Method::ToolsCall && server.tools.deny.iter().any(|it| it == name))
+    }
+
     fn call(&mut self, user: usize, request: Request) {
-        let (pipe, first) = (self.pipe_for(user), self.ledger.calls.len());
+        let (pipe, first) = (self.pipe_for(user), self.world.ledger.calls.len());
         let body = self.compose(pipe, request, false);
         self.send(pipe, first, body);
     }
@@ -175,42 +200,43 @@ impl World {
     /// Sends an answer or a notification.
     fn tell(&mut self, user: usize, members: &str) {
         let pipe = self.pipe_for(user);
-        self.send(pipe, self.ledger.calls.len(), format!(r#"{{"jsonrpc":"2.0",{members}}}"#));
+        self.send(pipe, self.world.ledger.calls.len(), format!(r#"{{"jsonrpc":"2.0",{members}}}"#));
     }
 
     pub fn receive(&mut self, pipe: usize, sent: Sent) {
-        let Pipe { client: user, is_stream, .. } = self.ledger.pipes[pipe];
+        let Pipe { client: user, is_stream, .. } = self.world.ledger.pipes[pipe];
         let body = match &sent {
             Sent::Reply(body, _) | Sent::Event(body) => &body[..],
             Sent::End => b"the end",
         };
-        self.say(format_args!("client {user}, sink {pipe} <-"), body);
-        self.ledger.delivered(pipe, body);
+        self.world.say(format_args!("client {user}, sink {pipe} <-"), body);
+        self.world.ledger.delivered(pipe, body);
         match sent {
             Sent::Reply(body, session) => {
-                let Some(reply) = self.scan(body) else { return };
+                let Some(reply) = self.world.scan(body) else { return };
                 let reply = Raw(reply.message().bytes);
                 if reply.is_array() {
-                    self.ledger.note("batch");
+                    self.world.ledger.note("batch");
                     reply.elements().for_each(|reply| self.take_reply(pipe, reply));
                 } else {
                     self.take_reply(pipe, reply);
                 }
                 if !is_stream {
-                    self.users[user].session = self.users[user].session.take().or(session);
-                    self.ledger.ended(pipe);
+                    self.world.users[user].session =
+                        self.world.users[user].session.take().or(session);
+                    self.world.ledger.ended(pipe);
                 }
             }
             Sent::Event(body) => {
-                let Some(event) = self.scan(body) else { return };
+                let Some(event) = self.world.scan(body) else { return };
                 let event = event.message();
-                self.ledger.event(pipe, event);
+                self.world.ledger.event(pipe, event);
                 let id = event.get(Field::Id).and_then(Raw::as_u64);
-                self.users[user].questions.extend(id.zip(nonces(event.bytes).next()));
+                self.world.users[user].questions.extend(id.zip(nonces(event.bytes).next()));
             }
             Sent::End => {
-                self.users[user].gone |= self.users[user].stream.is_some();
-                self.ledger.ended(pipe);
+                self.world.users[user].gone |= self.world.users[user].stream.is_some();
+                self.world.ledger.ended(pipe);
             }
         }
     }
@@ -218,28 +244,39 @@ impl World {
     fn take_reply(&mut self, pipe: usize, reply: Raw) {
         let message = reply.get("error").and_then(|error| error.get("message")?.text());
         let denied = message.as_ref().and_then(|message| {
-            self.plan.named(message.strip_prefix("unknown tool: ")?.strip_suffix("__t")?)
+            self.world.plan.named(
+                message
+                    .strip_prefix("unknown tool: ")?
+                    .strip_suffix(TOOLS[0])?
+                    .strip_suffix("__")?,
+            )
         });
-        let User { identity, revision, .. } = &self.users[self.ledger.pipes[pipe].client];
-        let wronged = denied.filter(|_| self.plan.generation == 1).is_some_and(|backend| {
+        let User { identity, revision, .. } =
+            &self.world.users[self.world.ledger.pipes[pipe].client];
+        let wronged = denied.filter(|_| self.world.plan.generation == 1).is_some_and(|backend| {
             backend.admits(&identity.caller)
                 && backend.missing_header(&identity.credentials).is_none()
-                && (backend.spec.mode == Mode::Shared || !revision.is_modern())
+                && (backend.spec.mode.shares_children() || !revision.is_modern())
         });
-        self.ledger.check(!wronged, Invariant::Recovers, "a real tool was denied", reply.0);
-        let Some(nonce) = self.ledger.replied(pipe, reply) else { return };
+        self.world.ledger.check(!wronged, Invariant::Recovers, "a real tool was denied", reply.0);
+        let Some(nonce) = self.world.ledger.replied(pipe, reply) else { return };
         let Some(result) = reply.get("result") else { return };
-        let user = &mut self.users[self.ledger.calls[nonce].client];
+        let user = &mut self.world.users[self.world.ledger.calls[nonce].client];
         user.initialized = true;
+        if result.get("resultType").is_some_and(|kind| kind.is("task")) {
+            user.tasks
+                .extend(result.get("taskId").and_then(Raw::text).map(|id| (nonce, id.into())));
+            return self.world.ledger.note("task");
+        }
         let Some(state) = result.get("requestState") else { return };
         let asked = result.get("inputRequests").into_iter().flat_map(Raw::members);
-        let answers = asked.filter(|_| self.rng.u8(..8) > 0).filter_map(|(key, question)| {
+        let answers = asked.filter(|_| self.world.rng.u8(..8) > 0).filter_map(|(key, question)| {
             Some(format!(r#""{}":{}"#, key.text()?, answer_for(nonces(question.0).next()?)))
         });
         let answers = answers.collect::<Vec<_>>().join(",");
         let state = state.text().unwrap_or_default();
         let members = format!(r#","requestState":"{state}","inputResponses":{{{answers}}}"#);
         user.retries.push((nonce, members));
-        self.ledger.note("input_required");
+        self.world.ledger.note("input_required");
     }
 }

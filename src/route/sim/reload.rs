@@ -1,0 +1,42 @@
+//! Reloads. Most come in the midst of other events. One that changes only who may call what is
+//! made in a world at rest, where nothing else could stop a child.
+
+use std::sync::Arc;
+
+use super::child::Child;
+use super::ledger::Invariant;
+use super::rest;
+use super::setup::{self, CALLERS};
+use super::world::World;
+use crate::config::Server;
+
+pub fn some_reload(world: &mut World) {
+    if world.plan.config.servers.is_empty() || !world.one_in(4) {
+        let config = setup::edited(&world.plan.config, &mut world.rng);
+        return world.reload(config);
+    }
+    rest::settle(world, false);
+    let mut config = world.plan.config.clone();
+    let at = world.rng.usize(..config.servers.len());
+    let old = config.servers[at].clone();
+    setup::draw_access(Arc::make_mut(&mut config.servers[at]), &mut world.rng);
+    // A caller who is shut out may have been all that kept a child in use.
+    let shuts_out = CALLERS.iter().any(|it| admits(&old, it) && !admits(&config.servers[at], it));
+    let needs_use = |server: &Server| setup::starts_on_demand(server) || server.idle.is_some();
+    let stays = |child: &&Child| {
+        setup::is_same(&child.server, &old) && !child.stopping && !(shuts_out && needs_use(&old))
+    };
+    let kept: Vec<_> = world.children.iter().filter(stays).map(|child| child.id).collect();
+    world.reload(config);
+    while world.deliver() || world.tick() {}
+    for id in kept {
+        let runs = world.children.iter().any(|child| child.id == id && !child.stopping);
+        let which = id.to_string();
+        world.ledger.check(runs, Invariant::Revises, "a reload stopped child", which.as_bytes());
+        world.ledger.note("kept child");
+    }
+}
+
+fn admits(server: &Server, caller: &str) -> bool {
+    server.allow_callers.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == caller))
+}

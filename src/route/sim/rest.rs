@@ -1,0 +1,49 @@
+//! Bringing a world to rest, and what must hold whenever it is.
+
+use super::child::some_child_works;
+use super::ledger::Invariant;
+use super::setup;
+use super::world::World;
+
+/// More events than this, with no client acting, are a loop that never ends.
+const MAX_EVENTS: usize = 5000;
+/// For each client, what the routers cannot refuse to keep: its cached lists and places in pools.
+const UNREFUSED: usize = 2 << 10;
+
+/// Runs until only time or a client can make anything happen. Children leave the calls of clients
+/// for later, unless `thorough`.
+pub fn settle(world: &mut World, thorough: bool) {
+    for _ in 0..MAX_EVENTS {
+        if !(world.deliver() || world.tick() || world.shed() || some_child_works(world, thorough)) {
+            check_budget(world);
+            return check_settings(world);
+        }
+    }
+    world.ledger.check(false, Invariant::Recovers, "the routers never rest", b"");
+}
+
+/// The calls that wait are measured as their clients sent them, which shows bytes that were kept
+/// and never charged.
+fn check_budget(world: &mut World) {
+    let limit = world.plan.config.buffer_limit();
+    let charged = world.budget.used() - world.outbox.unread();
+    let waiting: usize = world.ledger.unwritten().map(|call| call.bytes).sum();
+    let held = waiting.max(charged.saturating_sub(UNREFUSED * world.users.len()));
+    // What calls in flight keep cannot be shed when a reload lowers the limit.
+    if charged.max(waiting) <= limit {
+        world.ceiling = limit;
+    } else if held > world.ceiling {
+        let what = format!("{charged} bytes are charged and {waiting} wait, of {limit}");
+        world.ledger.check(false, Invariant::WithinBudget, &what, b"");
+    }
+}
+
+/// The reactor reads a child by the `max-message` that it was last told.
+fn check_settings(world: &mut World) {
+    let is_stale = world.children.iter().filter(|child| !child.stopping).any(|child| {
+        let mut servers = world.plan.config.servers.iter();
+        let current = servers.find(|server| setup::is_same(server, &child.server));
+        current.is_some_and(|server| server.max_message != child.server.max_message)
+    });
+    world.ledger.check(!is_stale, Invariant::Revises, "a child is read by old settings", b"");
+}
