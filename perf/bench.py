@@ -11,6 +11,7 @@ from pathlib import Path
 
 from driver import peers, scenarios
 from driver.bench import Failure, add_common_options, positive, prepare, progress
+from driver.neighbours import ABUSES
 from driver.report import goals_table
 from driver.scenarios.against import against
 
@@ -28,6 +29,15 @@ def parse() -> argparse.Namespace:
         metavar="PATH",
         help="compare CPU per call with that of another build, in place of the scenarios; "
         "nothing is saved",
+    )
+    parser.add_argument(
+        "--abuse",
+        action="append",
+        default=[],
+        choices=ABUSES,
+        metavar="NAME",
+        help=f"run only this part of neighbours, and save nothing; may be repeated: "
+        f"{', '.join(ABUSES)}",
     )
     parser.add_argument(
         "--smoke",
@@ -48,13 +58,15 @@ def parse() -> argparse.Namespace:
 
 def run(options: argparse.Namespace, scratch: Path) -> bool:
     """Whether every scenario could be measured. A missed target is a figure, not a failure."""
-    names = options.scenario or (["small"] if options.profile else list(scenarios.ALL))
+    default = ["neighbours"] if options.abuse else ["small"] if options.profile else scenarios.ALL
+    names = options.scenario or list(default)
     bench = replace(
         prepare(options.standpipe, scratch),
         seconds=options.seconds,
         rounds=1 if options.smoke else options.rounds,
         smoke=options.smoke,
         profile=options.profile,
+        abuses=tuple(options.abuse),
     )
     if options.against:
         command = f"perf/bench.py --against PATH --seconds {bench.seconds} --rounds {bench.rounds}"
@@ -66,11 +78,12 @@ def run(options: argparse.Namespace, scratch: Path) -> bool:
     for name in names:
         print(f"## {name}\n", flush=True)
         command = f"perf/bench.py {name} --seconds {bench.seconds} --rounds {bench.rounds}"
+        command += "".join(f" --abuse {abuse}" for abuse in bench.abuses)
         try:
             result = scenarios.ALL[name](bench)
             print(result.markdown(command + " --smoke" * bench.smoke), end="\n\n", flush=True)
             goals += [replace(goal, what=f"{name}: {goal.what}") for goal in result.goals]
-            if not (options.no_save or bench.smoke or bench.profile):
+            if not (options.no_save or bench.smoke or bench.profile or bench.abuses):
                 result.save(name, command)
         except (Failure, OSError, http.client.HTTPException) as failure:
             progress(f"{name} failed: {failure}\n")

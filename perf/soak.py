@@ -1,18 +1,18 @@
 #!/usr/bin/env python3
 """Calls standpipe for minutes on end while its children and clients misbehave.
 
-Exits 1 if a call is misrouted, unanswered or failed without cause, or if anything grows.
+Exits 1 if a call is misrouted, unanswered or failed without cause, if anything grows, or if
+memory passes its bound.
 """
 
 import argparse
 import json
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +30,11 @@ from driver.bench import (
 from driver.contestants import standpipe
 from driver.faults import ROUTES, Faults
 from driver.gateway import Gateway, wait_for
-from driver.report import Goal, Result, number, ratio, size, table
+from driver.greedy import MAX_BUFFERED, MAX_MESSAGE, Greedy
+from driver.report import MIB, Goal, Result, at_most, number, ratio, size, table
 
-CLIENTS = 48
+TOKENS = {f"client{number}": f"the-token-of-client-{number}" for number in range(48)}
+GREEDY_TOKEN = "the-token-of-the-greedy-caller"
 DEFECTS = {
     "misrouted": "misrouted calls",
     "unanswered": "unanswered calls",
@@ -52,8 +54,9 @@ class Holdings:
         return Holdings(proc.resident(pids), proc.descriptors(pids[0]), len(gateway.family()))
 
     @staticmethod
-    def median(samples: list["Holdings"]) -> "Holdings":
-        return Holdings(*map(statistics.median, zip(*map(astuple, samples), strict=True)))
+    def least(samples: list["Holdings"]) -> "Holdings":
+        """What is held comes and goes with the greedy caller, but a leak raises the least of it."""
+        return Holdings(*map(min, zip(*map(astuple, samples), strict=True)))
 
     def cells(self) -> list[str]:
         return [size(self.resident), number(self.descriptors), number(self.processes)]
@@ -71,10 +74,11 @@ def parse() -> argparse.Namespace:
 
 
 def endure(
-    bench: Bench, gateway: Gateway, faults: Faults, options: argparse.Namespace
+    bench: Bench, gateway: Gateway, faults: Faults, greedy: Greedy, options: argparse.Namespace
 ) -> tuple[Any, list[Holdings]]:
     """Runs the clients and the faults. Gives the clients' tally, and a sample for each second."""
-    arguments = [gateway.target.address, str(CLIENTS), str(options.seed), json.dumps(ROUTES)]
+    tokens = ",".join(TOKENS.values())
+    arguments = [gateway.target.address, tokens, str(options.seed), json.dumps(ROUTES)]
     pipe, samples = subprocess.PIPE, list[Holdings]()
     with subprocess.Popen(
         [bench.program("soak"), *arguments], stdin=pipe, stdout=pipe, text=True
@@ -96,6 +100,7 @@ def endure(
                 held = "{} resident, {} descriptors, {} processes".format(*samples[-1].cells())
                 elapsed = time.monotonic() - begun
                 progress(f"{elapsed:.0f} s: {correct:,} calls, {defects} defects, {held}")
+        greedy.stop()
         faults.end(gateway)
         clients.stdin.close()
         return json.loads(clients.stdout.readline()), samples
@@ -120,26 +125,32 @@ def soak(bench: Bench, options: argparse.Namespace) -> Result:
     faults = Faults(bench, options.seed)
     # Abandoned sessions are kept until they idle out, so that must happen well within the run.
     flags = ["--config", str(faults.config), "--session-idle", "10s"]
+    callers = {**TOKENS, "greedy": GREEDY_TOKEN}
+    tokens = bench.file("tokens", "".join(f"{name} {it}\n" for name, it in callers.items()))
+    flags += ["--token-file", str(tokens)]
+    flags += ["--max-buffered", str(MAX_BUFFERED), "--max-message", str(MAX_MESSAGE)]
     with standpipe(bench, *flags, threads=max(CORES, 2)) as gateway:
         try:
             first, begun = settle(gateway), time.monotonic()
-            tally, samples = endure(bench, gateway, faults, options)
+            greedy = Greedy(replace(gateway.target, token=GREEDY_TOKEN))
+            tally, samples = endure(bench, gateway, faults, greedy, options)
             elapsed = time.monotonic() - begun
             wait_for(lambda: Holdings.of(gateway).processes <= first.processes, 60)
-            last = settle(gateway)
+            last, peak = settle(gateway), proc.peak_resident(gateway.own())
         finally:
             CACHE.mkdir(parents=True, exist_ok=True)
             progress(f"standpipe's log: {shutil.copy(gateway.log, CACHE / 'soak.log')}")
 
     fifth = max(len(samples) // 5, 1)
-    early, late = Holdings.median(samples[: 2 * fifth][-fifth:]), Holdings.median(samples[-fifth:])
+    early, late = Holdings.least(samples[: 2 * fifth][-fifth:]), Holdings.least(samples[-fifth:])
     stages = {
         "at rest, before": first,
-        "under load, second fifth": early,
-        "under load, last fifth": late,
+        "least under load, second fifth": early,
+        "least under load, last fifth": late,
         "at rest, after": last,
     }
     events = {"seconds": round(elapsed), "correct replies": tally["correct"], **faults.done}
+    events |= {f"greedy: {kind}": count for kind, count in greedy.done.items()}
     for kind, details in tally["others"].items():
         events |= {f"{kind} {detail}": count for detail, count in details.items()}
     tables = [
@@ -156,13 +167,18 @@ def soak(bench: Bench, options: argparse.Namespace) -> Result:
     for kind, what in DEFECTS.items():
         count = sum(tally["others"].get(kind, {}).values())
         goals.append(Goal(what, f"{count:,}", "0", count == 0))
+    untried = sum(count == 0 for count in greedy.done.values())
     goals += [
+        Goal("kinds of greed that never happened", str(untried), "0", untried == 0),
+        at_most("peak resident", peak, MAX_BUFFERED + 64 * MIB, size),
         ratio("descriptors at rest: after ÷ before", [last.descriptors], [first.descriptors], 1),
         ratio("processes at rest: after ÷ before", [last.processes], [first.processes], 1),
     ]
     # In a shorter run, sessions are still piling up towards their idle time.
     if elapsed >= 120:
-        goals.append(ratio("resident: last fifth ÷ second", [late.resident], [early.resident], 1.1))
+        goals.append(
+            ratio("least resident: last fifth ÷ second", [late.resident], [early.resident], 1.1)
+        )
     return Result(tables, goals)
 
 

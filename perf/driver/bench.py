@@ -33,6 +33,8 @@ class Bench:
     rounds: int = 1
     smoke: bool = False
     profile: bool = False
+    abuses: tuple[str, ...] = ()
+    """Those of `neighbours` to run, if not all."""
 
     def program(self, name: str) -> str:
         return str(self.programs / name)

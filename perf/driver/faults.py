@@ -24,7 +24,7 @@ _SERVERS: dict[str, tuple[str, int, dict[str, Any], list[str]]] = {
     "stopped": ("legacy", 2, {"timeout": "2s"}, ["timeout"]),
     "changed": ("legacy", 6, {}, []),
     "removed": ("legacy", 2, {}, ["not_found", "invalid_params", "unknown_session"]),
-    "sessions": ("legacy", 1, {"mode": "session", "session-idle": "2s"}, [*_DEATH, "overloaded"]),
+    "sessions": ("legacy", 1, {"mode": "session", "session-idle": "2s"}, _DEATH),
 }
 
 ROUTES = [

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import signal
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -43,22 +44,47 @@ def cpu_seconds(pids: Iterable[int]) -> float:
     return total
 
 
-def _kibibytes(pids: Iterable[int], name: str, field: str) -> int:
+def _sum(pids: Iterable[int], name: str, field: str) -> int:
     lines = (line.split() for pid in pids for line in _read(pid, name).splitlines())
-    return 1024 * sum(int(words[1]) for words in lines if words[:1] == [field])
+    return sum(int(words[1]) for words in lines if words[:1] == [field])
 
 
 def resident(pids: Iterable[int]) -> int:
-    return _kibibytes(pids, "smaps_rollup", "Rss:")
+    return 1024 * _sum(pids, "smaps_rollup", "Rss:")
 
 
 def peak_resident(pids: Iterable[int]) -> int:
-    return _kibibytes(pids, "status", "VmHWM:")
+    return 1024 * _sum(pids, "status", "VmHWM:")
 
 
 def proportional(pids: Iterable[int]) -> int:
     """Resident bytes, with each shared page divided among the processes that share it."""
-    return _kibibytes(pids, "smaps_rollup", "Pss:")
+    return 1024 * _sum(pids, "smaps_rollup", "Pss:")
+
+
+def threads(pids: Iterable[int]) -> int:
+    return _sum(pids, "status", "Threads:")
+
+
+def bytes_read(pid: int) -> int:
+    return _sum([pid], "io", "rchar:")
+
+
+def asleep(pid: int) -> bool:
+    """Whether no thread is running or waiting for a core."""
+    with contextlib.suppress(FileNotFoundError):
+        stats = (_read(pid, f"task/{task}/stat") for task in os.listdir(f"/proc/{pid}/task"))
+        return not any(stat.rpartition(")")[2].startswith((" R", " D")) for stat in stats)
+    return True
+
+
+def kill_tree(root: int) -> None:
+    """`root` must be a child of this process that has not been reaped."""
+    # Stopped first, so that it cannot start a process that the list would miss.
+    os.kill(root, signal.SIGSTOP)
+    for pid in tree(root):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
 
 def descriptors(pid: int) -> int:

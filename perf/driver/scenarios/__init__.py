@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..bench import Bench
 from ..report import Result
-from . import calls, counts, envelope, rivals, scale
+from . import calls, counts, envelope, neighbours, rivals, scale
 
 ALL: dict[str, Callable[[Bench], Result]] = {
     "small": calls.small,
@@ -18,6 +18,7 @@ ALL: dict[str, Callable[[Bench], Result]] = {
     "idle": scale.idle,
     "servers": scale.servers,
     "envelope": envelope.envelope,
+    "neighbours": neighbours.neighbours,
     "counts": counts.counts,
     "paced": rivals.paced,
     "everything": rivals.everything,

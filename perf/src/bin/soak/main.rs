@@ -1,10 +1,10 @@
-//! `soak ADDRESS CLIENTS SEED ROUTES`: the clients of the soak. ROUTES is a JSON array of `Route`s.
+//! `soak ADDRESS TOKENS SEED ROUTES`: the clients of the soak, one for each of the TOKENS, which have
+//! commas between them. ROUTES is a JSON array of `Route`s.
 //!
 //! Each client is a thread that visits one route after another. Every line of stdin is answered
 //! with the tally so far. At end of input the clients finish their calls, and the tally is printed
 //! once more.
 
-mod connection;
 mod verdict;
 mod visit;
 
@@ -52,18 +52,18 @@ impl Tally {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [_, address, clients, seed, routes] = &std::env::args().collect::<Vec<_>>()[..] else {
-        return Err("usage: soak ADDRESS CLIENTS SEED ROUTES".into());
+    let [_, address, tokens, seed, routes] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: soak ADDRESS TOKENS SEED ROUTES".into());
     };
-    let (address, clients) = (address.parse()?, clients.parse()?);
+    let address = address.parse()?;
     let mut random = fastrand::Rng::with_seed(seed.parse()?);
     let routes: Vec<Route> = serde_json::from_str(routes)?;
     let weighted: Vec<&Route> =
         routes.iter().flat_map(|route| std::iter::repeat_n(route, route.weight)).collect();
     let (tally, weighted) = (&Tally::default(), &weighted);
     thread::scope(|scope| {
-        for number in 0..clients {
-            let mut client = visit::Client::new(number, address, random.fork(), tally);
+        for (number, token) in tokens.split(',').enumerate() {
+            let mut client = visit::Client::new(number, address, token, random.fork(), tally);
             scope.spawn(move || {
                 while !tally.stopping.load(Relaxed) {
                     client.visit(weighted);

@@ -5,7 +5,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::connection::Connection;
+use standpipe_perf::connection::Connection;
+
 use crate::verdict::{self, Call, Verdict};
 use crate::{Route, Tally};
 
@@ -36,6 +37,7 @@ impl From<io::Error> for Trouble {
 pub struct Client<'a> {
     number: usize,
     address: SocketAddr,
+    token: &'a str,
     random: fastrand::Rng,
     tally: &'a Tally,
     calls: u64,
@@ -56,10 +58,11 @@ impl<'a> Client<'a> {
     pub fn new(
         number: usize,
         address: SocketAddr,
+        token: &'a str,
         random: fastrand::Rng,
         tally: &'a Tally,
     ) -> Self {
-        Client { number, address, random, tally, calls: 0 }
+        Client { number, address, token, random, tally, calls: 0 }
     }
 
     pub fn visit(&mut self, routes: &[&Route]) {
@@ -106,7 +109,7 @@ impl<'a> Client<'a> {
             address: self.address,
             path: format!("{base}/{}", if transport == Transport::Sse { "sse" } else { "mcp" }),
             tool: if merged { format!("{server}__echo") } else { "echo".into() },
-            headers: String::new(),
+            headers: format!("Authorization: Bearer {}\r\n", self.token),
             posts: Connection::open(self.address)?,
             stream: None,
         };
@@ -172,7 +175,7 @@ impl Visit {
 
     fn open(&mut self, with_stream: bool) -> Result<(), Trouble> {
         if self.transport == Transport::Stateless {
-            self.headers = format!(
+            self.headers += &format!(
                 "MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: {}\r\n",
                 self.tool
             );
@@ -198,8 +201,8 @@ impl Visit {
             }
         })?;
         if let Some(session) = &self.posts.response.session {
-            self.headers =
-                format!("Mcp-Session-Id: {session}\r\nMCP-Protocol-Version: 2025-11-25\r\n");
+            self.headers +=
+                &format!("Mcp-Session-Id: {session}\r\nMCP-Protocol-Version: 2025-11-25\r\n");
         }
         self.posts.send(&self.request("POST", INITIALIZED))?;
         self.posts.read_until(|_| false)?;

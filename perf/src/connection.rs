@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-use standpipe_perf::inbox::Inbox;
-use standpipe_perf::response::Response;
+use crate::inbox::Inbox;
+use crate::response::Response;
 
 /// A call with no answer after this long is unanswered, however many keep-alives it gets.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -4,6 +4,9 @@
 //! - `echo --http ADDRESS` gives the same answers over HTTP, for nginx to stand in front of.
 //! - `echo --legacy NAME` and `echo --modern NAME` are for the soak: they add NAME to each result,
 //!   and answer the requests that arrive together in reverse order.
+//! - `echo --tools COUNT` lists that many tools more, which cannot be called.
+
+mod tricks;
 
 use std::io::{self, Write};
 
@@ -15,8 +18,10 @@ use standpipe_perf::inbox::Inbox;
 use standpipe_perf::request::Bodies;
 
 const CAPABILITIES: &str = r#""capabilities":{"tools":{}}"#;
-const TOOLS: &str = r#""tools":[{"name":"echo","description":"Returns its text.","inputSchema":{"type":"object","properties":{"text":{"type":"string"}},"required":["text"]}}]"#;
+const TOOL: &str = r#"{"name":"echo","description":"Returns its text.","inputSchema":{"type":"object","properties":{"text":{"type":"string"}},"required":["text"]}}"#;
 const CACHING: &str = r#""ttlMs":60000,"cacheScope":"public","#;
+/// Output is written once this much has gathered, since a trick can make a lot of a short request.
+const MAX_GATHERED: usize = 16 << 20;
 
 #[derive(Deserialize)]
 struct Request<'a> {
@@ -38,9 +43,12 @@ struct Params<'a> {
 }
 
 #[derive(Default, Deserialize)]
+#[serde(default)]
 struct Arguments<'a> {
     #[serde(borrow)]
     text: Option<&'a RawValue>,
+    count: usize,
+    bytes: usize,
 }
 
 #[derive(Default, Deserialize)]
@@ -54,6 +62,7 @@ struct Meta<'a> {
 struct Server<'a> {
     modern: bool,
     name: Option<&'a str>,
+    more_tools: usize,
 }
 
 impl Server<'_> {
@@ -64,6 +73,9 @@ impl Server<'_> {
         else {
             return Ok(());
         };
+        if let Some(played) = tricks::play(id.get(), &params, out) {
+            return played;
+        }
         if let (Some(token), Some(text)) = (params.meta.progress_token, params.arguments.text) {
             writeln!(
                 out,
@@ -81,7 +93,13 @@ impl Server<'_> {
                 }
                 writeln!(out, "]}}}}")
             }
-            ("tools/list", ..) => writeln!(out, r#""result":{{{kind}{caching}{TOOLS}}}}}"#),
+            ("tools/list", ..) => {
+                write!(out, r#""result":{{{kind}{caching}"tools":[{TOOL}"#)?;
+                for number in 0..self.more_tools {
+                    write!(out, ",{}", TOOL.replace("echo", &format!("tool{number}")))?;
+                }
+                writeln!(out, "]}}}}")
+            }
             ("server/discover", true, _) => writeln!(
                 out,
                 r#""result":{{{kind}{caching}{CAPABILITIES},"supportedVersions":["2026-07-28"]}}}}"#
@@ -115,6 +133,10 @@ impl Server<'_> {
             }
             for line in lines.drain(..) {
                 self.answer(&inbox.bytes[line], &mut out)?;
+                if out.len() > MAX_GATHERED {
+                    stdout.write_all(&out)?;
+                    out.clear();
+                }
             }
             stdout.write_all(&out)?;
             out.clear();
@@ -165,8 +187,16 @@ fn main() -> io::Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => Server::default().serve_stdio(),
         ["--http", address] => Server::default().serve_http(address),
-        ["--legacy", name] => Server { modern: false, name: Some(name) }.serve_stdio(),
-        ["--modern", name] => Server { modern: true, name: Some(name) }.serve_stdio(),
-        _ => Err(io::Error::other("usage: echo [--http ADDRESS | --legacy NAME | --modern NAME]")),
+        ["--legacy", name] => Server { name: Some(name), ..Server::default() }.serve_stdio(),
+        ["--modern", name] => {
+            Server { modern: true, name: Some(name), more_tools: 0 }.serve_stdio()
+        }
+        ["--tools", count] => {
+            let more_tools = count.parse().map_err(io::Error::other)?;
+            Server { more_tools, ..Server::default() }.serve_stdio()
+        }
+        _ => Err(io::Error::other(
+            "usage: echo [--http ADDRESS | --legacy NAME | --modern NAME | --tools COUNT]",
+        )),
     }
 }
