@@ -45,7 +45,7 @@ impl<'a> Merged<'a> {
             )),
             Method::Discover | Method::Listen => {
                 let needs_lists = call.method == Method::Listen && self.names_resources();
-                if needs_lists && let Some(wait) = self.refresh(&ListKind::RESOURCES, cx) {
+                if needs_lists && let Some(wait) = self.refresh(&ListKind::RESOURCES, cx)? {
                     return Ok(Decision::Wait(wait));
                 }
                 let result = ServerInfo::merged().discover_result(&[Revision::MODERN]);
@@ -108,16 +108,17 @@ impl<'a> Merged<'a> {
     }
 
     /// Starts every fetch that is needed. `None` if each list is here or has been waited for enough.
-    fn refresh(&mut self, kinds: &[ListKind], cx: &mut Cx) -> Option<Wait> {
+    fn refresh(&mut self, kinds: &[ListKind], cx: &mut Cx) -> Result<Option<Wait>, Fault> {
         let (request, most) = (self.request, self.plan.config.list_wait);
         let queries = self
             .policy
             .visible()
             .flat_map(|backend| kinds.iter().map(move |&kind| Query::new(backend, request, kind)));
-        let waits = queries.filter_map(|query| self.catalog.refresh(query, most, cx));
+        let waits = queries.filter_map(|query| self.catalog.refresh(query, most, cx).transpose());
+        let waits = waits.collect::<Result<Vec<_>, _>>()?;
         // The call needs them all, so it is enough to wait for one. One picked as if at random
         // comes after half of the rest, so the call is tried only a few times however many there are.
-        waits.max_by_key(|wait| FixedState::default().hash_one(&wait.lists))
+        Ok(waits.into_iter().max_by_key(|wait| FixedState::default().hash_one(&wait.lists)))
     }
 
     fn by_uri(&mut self, uri: &[u8], cx: &mut Cx) -> Routed {
@@ -126,7 +127,7 @@ impl<'a> Merged<'a> {
         let mut owner =
             Some(self.owners()).filter(Owners::has_every_list).and_then(|all| all.exact(&uri));
         if owner.is_none() {
-            if let Some(wait) = self.refresh(&ListKind::RESOURCES, cx) {
+            if let Some(wait) = self.refresh(&ListKind::RESOURCES, cx)? {
                 return Ok(Decision::Wait(wait));
             }
             owner = self.owners().likely(&uri);
@@ -183,11 +184,11 @@ impl<'a> Merged<'a> {
             let cause = "the cursor is not valid: a merged list has one page";
             return Err(Fault::new(Reason::InvalidParams, cause).status(200));
         }
-        if let Some(wait) = self.refresh(&[kind], cx) {
+        if let Some(wait) = self.refresh(&[kind], cx)? {
             return Ok(Decision::Wait(wait));
         }
         let queries = self.policy.visible().map(|backend| Query::new(backend, request, kind));
-        let parts = queries.filter_map(|query| self.catalog.show(query, cx)).collect();
+        let parts = queries.filter_map(|query| self.catalog.show(query)).collect();
         Ok(Decision::Answer(self.catalog.joined().result(kind, parts, request.call.revision, cx)))
     }
 }

@@ -44,8 +44,8 @@ impl Catalog {
     }
 
     /// The same for a merged client, who must then hear if it turns out to have changed.
-    pub fn show(&mut self, query: Query, cx: &Cx) -> Option<Arc<List>> {
-        let cached = self.store.open(query, cx);
+    pub fn show(&mut self, query: Query) -> Option<Arc<List>> {
+        let cached = &mut self.store.get_mut(query.key)?.by_kind[query.kind as usize];
         cached.mark_shown();
         cached.list().cloned()
     }
@@ -60,8 +60,13 @@ impl Catalog {
     }
 
     /// Fetches the list if it is out of date. `None` unless the request should wait for that.
-    pub fn refresh(&mut self, query: Query, wait: Duration, cx: &mut Cx) -> Option<Wait> {
-        let (Query { backend, request, kind, key }, cached) = (query, self.store.open(query, cx));
+    pub fn refresh(
+        &mut self,
+        query: Query,
+        wait: Duration,
+        cx: &mut Cx,
+    ) -> Result<Option<Wait>, Fault> {
+        let (Query { backend, request, kind, key }, cached) = (query, self.store.open(query, cx)?);
         if is_common(key)
             && !backend.has_child()
             && let Some(last) = backend.last_lists.get(kind)
@@ -69,20 +74,20 @@ impl Catalog {
             cached.adopt(last, cx.now);
         }
         if !cached.is_outdated(request.call.id, Duration::ZERO, cx.now) {
-            return None;
+            return Ok(None);
         }
         self.fetch(key, kind, cx);
-        let cached = self.store.open(query, cx);
+        let cached = self.store.open(query, cx)?;
         let wait = if cached.list().is_some() { wait.min(REFRESH_WAIT) } else { wait };
         let since = cached.fetch_started().unwrap_or(cx.now).min(request.call.started);
         let until = since + wait.min(backend.spec.timeout);
-        (cached.failure().is_none() && until > cx.now).then(|| query.wait(until))
+        Ok((cached.failure().is_none() && until > cx.now).then(|| query.wait(until)))
     }
 
     /// Looks a name up, and for a tool checks the call's `Mcp-Param-*` headers against its arguments.
     /// A hit does not wait for a newer list; a miss does.
     pub fn lookup(&mut self, query: Query, name: Name, cx: &mut Cx) -> Result<Found, Fault> {
-        let (Query { backend, request, kind, key }, cached) = (query, self.store.open(query, cx));
+        let (Query { backend, request, kind, key }, cached) = (query, self.store.open(query, cx)?);
         let hit = cached.list().is_some_and(|list| list.get(name).is_some());
         if !hit || cached.is_stale() {
             // On the server's own route a call can go without the list. So it waits only briefly,
@@ -101,14 +106,14 @@ impl Catalog {
             }
             if is_outdated {
                 self.fetch(key, kind, cx);
-                let started = self.store.open(query, cx).fetch_started().unwrap_or(cx.now);
+                let started = self.store.open(query, cx)?.fetch_started().unwrap_or(cx.now);
                 let until = if optional { deadline.min(started + REFRESH_WAIT) } else { deadline };
                 if !hit && until > cx.now {
                     return Ok(Found::Wait(query.wait(until)));
                 }
             }
         }
-        let cached = self.store.open(query, cx);
+        let cached = self.store.open(query, cx)?;
         let Some(list) = cached.list() else {
             return Ok(cached.failure().cloned().map_or(Found::Missing, Found::Failed));
         };
@@ -119,7 +124,7 @@ impl Catalog {
                 entry.params.check(request.message.get(Field::Arguments), &headers())
         {
             // The client may know a newer schema than ours.
-            return self.refresh(query, REFRESH_WAIT, cx).map(Found::Wait).ok_or(fault);
+            return self.refresh(query, REFRESH_WAIT, cx)?.map(Found::Wait).ok_or(fault);
         }
         Ok(Found::Here(entry.own.clone()))
     }

@@ -2,11 +2,13 @@
 //! first needed them.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::time::Instant;
 
 use super::cached::CachedList;
 use super::query::{Key, Query, is_common};
 use crate::access::CallerId;
+use crate::mcp::Fault;
 use crate::route::frontend::groups::Groups;
 use crate::route::frontend::sessions::identity_bytes;
 use crate::route::{
@@ -41,9 +43,13 @@ impl Lists {
     pub fn recharge(&mut self) {
         if let Some(charge) = &mut self.charge {
             let lists: usize = self.by_kind.iter().map(CachedList::bytes).sum();
-            charge.force(2 * size_of::<Lists>() + identity_bytes(&self.identity) + lists);
+            charge.force(empty_bytes(&self.identity) + lists);
         }
     }
+}
+
+fn empty_bytes(identity: &Identity) -> usize {
+    2 * size_of::<Lists>() + identity_bytes(identity)
 }
 
 #[derive(Default)]
@@ -66,29 +72,32 @@ impl Store {
         self.all.get_mut(&key).map(|lists| &mut **lists)
     }
 
-    /// The list that `query` names, which starts empty.
-    pub fn open(
-        &mut self,
-        Query { backend, request, kind, key }: Query,
-        cx: &Cx,
-    ) -> &mut CachedList {
-        let lists = self.all.entry(key).or_insert_with(|| {
-            let source = ListSource { backend: backend.clone(), pool: key.0, session: key.1 };
-            let (mut client, identity) = (request.client.clone(), request.call.identity.clone());
-            client.address_to(key.0, &identity);
-            let caller = identity.caller.id();
-            match key.1 {
-                Some(session) => self.by_session.add(session, key),
-                None if is_common(key) => {}
-                None => self.by_caller.add(caller, key),
+    /// The list that `query` names, which starts empty. Fails if a new tenant's caller has no room.
+    pub fn open(&mut self, query: Query, cx: &Cx) -> Result<&mut CachedList, Fault> {
+        let Query { backend, request, kind, key } = query;
+        let vacant = match self.all.entry(key) {
+            Entry::Occupied(lists) => return Ok(&mut lists.into_mut().by_kind[kind as usize]),
+            Entry::Vacant(vacant) => vacant,
+        };
+        let (mut client, identity) = (request.client.clone(), request.call.identity.clone());
+        let (caller, bytes) = (identity.caller.id(), empty_bytes(&identity));
+        let charge = match key.1 {
+            Some(session) => {
+                self.by_session.add(session, key);
+                // Past its share, the caller's idle sessions make room.
+                Some(cx.shared.budget().force(caller.for_sessions(), bytes))
             }
-            let account = if key.1.is_some() { caller.for_sessions() } else { caller };
-            let charge = (!is_common(key)).then(|| cx.shared.budget().force(account, 0));
-            let mut lists = Lists { source, client, identity, by_kind: Default::default(), charge };
-            lists.recharge();
-            Box::new(lists)
-        });
-        &mut lists.by_kind[kind as usize]
+            None if is_common(key) => None,
+            None => {
+                let charge = cx.shared.budget().charge(caller, bytes)?;
+                self.by_caller.add(caller, key);
+                Some(charge)
+            }
+        };
+        client.address_to(key.0, &identity);
+        let source = ListSource { backend: backend.clone(), pool: key.0, session: key.1 };
+        let lists = Lists { source, client, identity, by_kind: Default::default(), charge };
+        Ok(&mut vacant.insert(Box::new(lists)).by_kind[kind as usize])
     }
 
     pub fn remove(&mut self, key: Key) {
