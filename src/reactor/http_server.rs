@@ -5,21 +5,22 @@ mod arbiter;
 mod descriptors;
 mod memory;
 mod places;
-
-use std::cmp::Reverse;
-use std::time::{Duration, Instant};
+mod stats;
+mod waiting;
 
 use arbiter::Arbiter;
 use descriptors::Descriptors;
 use foldhash::HashSet;
+use waiting::Waiting;
 
-use super::conn::{Activity, Conn, Entry, HttpMsg, Progress, StatsRequest, Step, Verdict};
+use super::conn::{Activity, Conn, Entry, HttpMsg, Progress, Step, Verdict, shortest_timeout};
 use super::envelope_server;
-use super::io::{Key, LARGE, PADDING};
+use super::io::{Key, PADDING};
 use super::listen::Listeners;
 use super::messages::LoopMsg;
-use super::outbox::{Io, Stage};
+use super::outbox::Io;
 use super::source::Source;
+use crate::access::CallerId;
 use crate::front::http::{Admission, Request};
 use crate::front::{self, Handled};
 use crate::mcp::{Fault, Reason};
@@ -27,18 +28,12 @@ use crate::route::{Outbox, Router, ToClient};
 
 /// How many steps one connection may take in one turn, if they do not use up its allowance of work.
 const MAX_STEPS: usize = 16;
-/// How often bodies that wait for memory try again. Nothing tells a loop that another has freed some.
-const RETRY: Duration = Duration::from_millis(20);
-/// One server's part in a report costs about as much as moving this many bytes.
-const REPORT_WORK: usize = 8 * 1024;
 
 pub struct HttpServer {
     admission: Admission,
     arbiter: Arbiter,
     descriptors: Descriptors,
-    /// The connections whose bodies wait for memory.
-    waiting: HashSet<Key>,
-    retry_at: Instant,
+    waiting: Waiting,
 }
 
 impl HttpServer {
@@ -48,8 +43,7 @@ impl HttpServer {
             descriptors: Descriptors::new(&plan.config),
             admission: Admission::new(policy, plan, io.loop_id),
             arbiter: Arbiter::new(io.turn.now),
-            waiting: HashSet::default(),
-            retry_at: io.turn.now,
+            waiting: Waiting::default(),
         }
     }
 
@@ -68,47 +62,38 @@ impl HttpServer {
     pub fn receive(&mut self, message: HttpMsg, router: &mut Router, io: &mut Io) {
         match message {
             HttpMsg::Connection(conn) => self.adopt(conn, router, io),
-            HttpMsg::Stats(request) => add_stats(request, router, io),
+            HttpMsg::Stats(request) => stats::receive(request, router, io),
             HttpMsg::Crowded { for_places } => self.arbiter.ask(for_places),
             HttpMsg::Survey(survey) => self.arbiter.receive(survey, io),
             HttpMsg::Verdicts(verdicts) => {
                 for (entry, verdict) in verdicts {
                     self.carry_out(&entry, verdict, router, io);
                 }
-                self.retry_at = io.turn.now;
+                self.waiting.hasten();
             }
             HttpMsg::Shed => io.route(router).shed(),
         }
     }
 
     pub fn end_turn(&mut self, router: &mut Router, io: &mut Io) {
-        if !self.waiting.is_empty() && io.turn.is_due(self.retry_at) {
-            self.retry_waiting(router, io);
+        if let Some(bodies) = self.waiting.take_due(io) {
+            self.retry_bodies(bodies, router, io);
         }
         self.arbiter.end_turn(io);
     }
 
-    /// Offers memory to each caller's waiting bodies until one is refused. Those that hold much go
-    /// first, since they will free it, and then those that need least.
-    fn retry_waiting(&mut self, router: &mut Router, io: &mut Io) {
-        self.retry_at = io.turn.now + RETRY;
-        let standing = |key| Some((key, io.conns.get(key)?.standing()));
-        let mut queue: Vec<_> = self.waiting.drain().filter_map(standing).collect();
-        queue.retain(|(_, body)| body.wants > 0);
-        queue.sort_unstable_by_key(|(_, body)| {
-            (Reverse(body.held.max(LARGE)), body.wants, body.since)
-        });
+    /// Offers memory to each caller's waiting bodies until one is refused.
+    fn retry_bodies(&mut self, bodies: Vec<(Key, CallerId)>, router: &mut Router, io: &mut Io) {
         let mut refused = HashSet::default();
-        for (key, body) in queue {
-            if refused.contains(&body.caller) {
-                self.waiting.insert(key);
+        for (key, caller) in bodies {
+            if refused.contains(&caller) {
+                self.waiting.add(key);
                 continue;
             }
             self.advance(key, router, io);
-            refused.extend(self.waiting.contains(&key).then_some(body.caller));
+            refused.extend(self.waiting.has(key).then_some(caller));
         }
-        if !self.waiting.is_empty() {
-            io.turn.sweep_by(self.retry_at);
+        if !refused.is_empty() {
             self.arbiter.ask(false);
         }
     }
@@ -151,7 +136,7 @@ impl HttpServer {
 
     fn adopt(&mut self, conn: Box<Conn>, router: &mut Router, io: &mut Io) {
         let key = io.conns.insert(conn, &io.turn);
-        io.turn.sweep_by(io.turn.now + Conn::shortest_timeout(&router.plan().config));
+        io.turn.sweep_by(io.turn.now + shortest_timeout(&router.plan().config));
         self.advance(key, router, io);
     }
 
@@ -175,7 +160,7 @@ impl HttpServer {
     pub fn sweep(&mut self, router: &mut Router, io: &mut Io) {
         let plan = router.plan().clone();
         for key in io.conns.iter().map(|(key, _)| key).collect::<Vec<_>>() {
-            io.turn.sweep_by(io.turn.now + Conn::shortest_timeout(&plan.config));
+            io.turn.sweep_by(io.turn.now + shortest_timeout(&plan.config));
             if io.conns.get(key).is_some_and(|conn| conn.is_owed_a_read(&plan.config, io.turn.now))
             {
                 self.advance(key, router, io);
@@ -243,7 +228,7 @@ impl HttpServer {
                 Step::Wait
             }
             Progress::WaitForRoom => {
-                self.waiting.insert(key);
+                self.waiting.add(key);
                 Step::Wait
             }
             Progress::BeginEnvelope(request) => envelope_server::begin(key, request, router, io),
@@ -282,10 +267,7 @@ impl HttpServer {
         match handled {
             Handled::Respond(response) => return io.conns.respond(key, &response, &mut io.turn),
             Handled::Pending => {}
-            Handled::Stats(page) => {
-                let (origin, report) = (io.loop_id, Default::default());
-                pass_stats_on(Box::new(StatsRequest { origin, sink, page, report }), io);
-            }
+            Handled::Stats(page) => stats::begin(sink, page, io),
         }
         has_more
     }
@@ -299,25 +281,4 @@ fn close(key: Key, router: &mut Router, io: &mut Io) {
         io.route(router).client_left(handle, sink);
     }
     envelope_server::end(key, Err(Fault::new(Reason::Cancelled, "")), router, io);
-}
-
-fn pass_stats_on(request: Box<StatsRequest>, io: &mut Io) {
-    io.tell_loop((io.loop_id + 1) % io.shared.loops.len(), LoopMsg::Http(HttpMsg::Stats(request)));
-}
-
-/// Adds this loop's counts to the request, and passes it on or answers it.
-fn add_stats(mut request: Box<StatsRequest>, router: &Router, io: &mut Io) {
-    let mut report = router.report(io.turn.now);
-    io.conns.report(&mut report);
-    io.turn.spend(report.servers.len() * REPORT_WORK);
-    (report.buffered, report.buffered_limit) = (io.turn.budget.used(), io.turn.budget.limit());
-    report.uptime = io.turn.now.saturating_duration_since(io.shared.started);
-    report.draining = io.stage != Stage::Serving;
-    request.report.merge(report);
-    if request.origin != io.loop_id {
-        pass_stats_on(request, io);
-    } else if let Some((key, _)) = io.conns.find(request.sink) {
-        io.conns.respond(key, &request.page.render(router.plan(), request.report), &mut io.turn);
-        io.turn.revisit(Source::Conn(key));
-    }
 }

@@ -139,7 +139,7 @@ impl BufferedSocket {
         }
     }
 
-    pub fn discard_input(&mut self, buffers: &mut Buffers) {
+    fn discard_input(&mut self, buffers: &mut Buffers) {
         self.consume(self.unread().len(), buffers);
     }
 
@@ -281,6 +281,7 @@ impl BufferedSocket {
             self.socket.finish();
         }
         // This cannot wait for the response to leave: a client may read nothing until it has sent all.
+        self.discard_input(&mut turn.buffers);
         let step = self.fill(room, turn);
         self.discard_input(&mut turn.buffers);
         match step {

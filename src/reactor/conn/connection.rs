@@ -8,26 +8,24 @@ use mio::event::Event;
 use smallvec::SmallVec;
 
 use super::buffered::{BufferedSocket, Step};
-use super::meter::Meter;
+use super::meter::{Grace, Meter};
 use super::permit::ConnPermit;
+use super::phase::Phase;
+use super::progress::Progress;
 use super::survey::{Activity, Standing};
 use super::upload::{Gathered, MIN_READ, Upload};
 use crate::access::{HttpResponse, RequestInfo};
 use crate::config::Config;
-use crate::front::http::{Admission, Exchange, Request, ResponseWriter, Route, StreamItem};
+use crate::front::http::{Admission, Exchange, ResponseWriter, Route, StreamItem};
 use crate::front::http::{malformed, refusal, too_slow};
 use crate::mcp::Fault;
 use crate::reactor::io::Socket;
 use crate::reactor::turn::Turn;
-use crate::route::{Handle, Reply, Sink};
+use crate::route::{Reply, Sink};
 use crate::wire::http::{Framing, LastHead};
 
 /// Room for a head and an event's own lines.
 const FRAMING: usize = 1024;
-/// Between requests. It is longer than load balancers wait, so that it is they who close.
-const IDLE: Duration = Duration::from_secs(15 * 60);
-/// For a client that has had its last response, sends nothing and does not close.
-const LINGER: Duration = Duration::from_secs(5);
 /// A deadline that is found this long after it passed was slept through.
 const OVERSLEPT: Duration = Duration::from_secs(1);
 
@@ -46,41 +44,6 @@ pub struct Conn {
     stranger_since: Option<Instant>,
     /// What its phase's deadline counts from.
     since: Instant,
-}
-
-#[allow(clippy::large_enum_variant, reason = "a body that comes after its head allocates nothing")]
-enum Phase {
-    /// So many bytes have been searched for the head's end.
-    Head(usize),
-    Body(Upload),
-    Exchange(Exchange),
-    /// Its reply is among those that will be sent together in this turn.
-    Replied,
-    /// `Envelopes` moves its bytes, and keeps its deadlines. So many are held outside its socket.
-    Envelope(usize),
-    /// With whether our half has been shut.
-    Closing(bool),
-}
-
-/// What a connection needs from its loop.
-#[allow(clippy::large_enum_variant, reason = "a request allocates nothing")]
-pub enum Progress {
-    Step(Step),
-    /// The next so many bytes of input are this whole request.
-    Serve(Request, usize),
-    Refuse(HttpResponse),
-    /// Send this, if the socket will take it, and close.
-    TimedOut(HttpResponse),
-    MoveTo(usize),
-    /// The client of this call sends no more, and nothing will show whether it has left.
-    HalfClosed(Handle),
-    /// Its request is past `max-connections`, unless another connection gives way.
-    WaitForPlace,
-    /// Its body cannot be read on until there is room under `max-buffered`.
-    WaitForRoom,
-    /// An envelope's head has been read. Its body is streamed, not gathered.
-    BeginEnvelope(Request),
-    PumpEnvelope,
 }
 
 impl Conn {
@@ -139,51 +102,46 @@ impl Conn {
         self.phase = Phase::Envelope(bytes);
     }
 
-    /// The memory that it must be charged for, now that it has to wait.
-    pub(super) fn held(&mut self, turn: &mut Turn) -> usize {
+    /// Charges for what it holds, now that it has to wait. Returns whether the charge grew.
+    pub(super) fn settle(&mut self, grace: &mut Grace, turn: &mut Turn) -> bool {
+        self.meter.leave(grace);
         if self.socket.is_broken() {
             self.socket.release(&mut turn.buffers);
-        } else if !matches!(&self.phase, Phase::Body(upload) if upload.has_claim()) {
+        } else if !grace.covers(self.socket.held())
+            && !self.phase.upload().is_some_and(Upload::has_claim)
+        {
             self.socket.tighten_input(&mut turn.buffers);
         }
-        let beside = match &self.phase {
-            Phase::Body(upload) => upload.request().preamble.capacity(),
-            Phase::Envelope(bytes) => *bytes,
-            _ => 0,
-        };
-        self.socket.held() + self.writer.held() + beside
+        let held = self.socket.held() + self.writer.held() + self.phase.held();
+        self.meter.settle(held, self.socket.traffic(), grace, turn)
     }
 
     /// What it is doing and holding, by which it is judged when somebody must give way.
     pub fn standing(&self) -> Standing {
-        let (activity, since) = match (&self.phase, self.stranger_since) {
-            (_, Some(accepted)) => (Activity::Stranger, accepted),
-            (Phase::Body(_), _) if self.permit.is_excess() => (Activity::Applying, self.since),
-            (Phase::Head(0) | Phase::Closing(_), _) if self.socket.is_flushed() => {
-                (Activity::Idle, self.since)
-            }
-            _ => (Activity::Busy, self.since),
+        let has_place = !self.permit.is_excess();
+        let (activity, since) = match self.stranger_since {
+            Some(accepted) => (Activity::Stranger, accepted),
+            None => (self.phase.activity(&self.socket, has_place), self.since),
         };
+        let silent_since = (activity != Activity::Busy).then_some(since);
         Standing {
             caller: self.meter.caller(),
             activity,
             since,
-            has_place: !self.permit.is_excess(),
+            has_place,
             held: self.meter.charged(),
-            stalled_since: self
-                .meter
-                .stalled_since()
-                .or((activity != Activity::Busy).then_some(since)),
-            wants: if let Phase::Body(upload) = &self.phase { upload.wants() } else { 0 },
+            stalled_since: self.meter.stalled_since().or(silent_since),
+            wants: self.phase.upload().map_or(0, Upload::wants),
         }
     }
 
-    /// Gives up what it holds. A client that is still sending is told why, and any other is reset.
+    /// Gives up what it holds. A client that is still sending is told why, and any other that has
+    /// begun something is reset.
     pub fn give_way(&mut self, fault: Fault) -> Progress {
-        match self.phase {
-            Phase::Body(_) => return self.refuse(fault),
-            Phase::Head(0) | Phase::Closing(_) if self.socket.is_flushed() => {}
-            _ => self.socket.abort(),
+        if let Phase::Body(_) = self.phase {
+            return self.refuse(fault);
+        } else if self.phase.activity(&self.socket, true) == Activity::Busy {
+            self.socket.abort();
         }
         Progress::Step(Step::Close)
     }
@@ -235,9 +193,8 @@ impl Conn {
             Phase::Body(_) => return self.read_body(turn).unwrap_or_else(|why| self.refuse(why)),
             Phase::Exchange(open) if is_abandoned(open) => Step::Close,
             Phase::Exchange(open) if self.socket.has_hung_up() => {
-                return open
-                    .note_half_close()
-                    .map_or(Progress::Step(Step::Wait), Progress::HalfClosed);
+                let call = open.note_half_close();
+                return call.map_or(Progress::Step(Step::Wait), Progress::HalfClosed);
             }
             Phase::Exchange(_) | Phase::Replied => Step::Wait,
             Phase::Envelope(_) => return Progress::PumpEnvelope,
@@ -377,23 +334,8 @@ impl Conn {
         (is_last && self.finish(turn.now)) || self.socket.is_broken()
     }
 
-    /// No deadline that a connection gets is shorter than this. So a sweep this far ahead misses
-    /// none, and no request has to ask for one.
-    pub fn shortest_timeout(config: &Config) -> Duration {
-        config.head_timeout.min(config.body_timeout).min(config.keepalive).min(LINGER)
-    }
-
     fn deadline(&self, config: &Config) -> Option<Instant> {
-        let (is_empty, wrote) = (self.socket.unread().is_empty(), self.socket.last_write());
-        Some(match &self.phase {
-            Phase::Head(_) if self.fresh && is_empty => self.since + config.head_timeout,
-            _ if !self.socket.is_flushed() => wrote + config.body_timeout,
-            Phase::Head(_) => self.since + if is_empty { IDLE } else { config.head_timeout },
-            Phase::Body(_) => self.since + config.body_timeout,
-            Phase::Exchange(open) if open.needs_keep_alives() => self.since + config.keepalive,
-            Phase::Exchange(_) | Phase::Replied | Phase::Envelope(_) => return None,
-            Phase::Closing(_) => (self.since + config.body_timeout).min(wrote + LINGER),
-        })
+        self.phase.deadline(&self.socket, self.since, self.fresh, config)
     }
 
     /// Whether its deadline has passed with input unread, as when standpipe was stopped for a while.

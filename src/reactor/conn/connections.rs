@@ -63,17 +63,14 @@ impl Connections {
     /// many streams at once, so a client whose output passes the limit is dropped here and now.
     pub fn settle(&mut self, key: Key, turn: &mut Turn) {
         let Some(conn) = self.slots.get(key) else { return };
-        let (held, traffic) = (conn.held(turn), conn.socket().traffic());
-        let has_grown = conn.meter().settle(held, traffic, &mut self.grace, turn);
-        if has_grown
-            && conn.socket().unsent() > 0
-            && turn.budget.is_overdrawn(conn.meter().caller())
-        {
-            let cause = format_args!("dropped a client that holds {held} bytes (max-buffered)");
+        let is_behind = conn.settle(&mut self.grace, turn) && conn.socket().unsent() > 0;
+        if is_behind && turn.budget.is_overdrawn(conn.meter().caller()) {
+            let held = conn.meter().charged();
+            let cause = format_args!("dropped a client that held {held} bytes (max-buffered)");
             self.warnings.warn(turn.now, cause);
             conn.socket().abort();
+            conn.settle(&mut self.grace, turn);
             turn.revisit(Source::Conn(key));
-            self.settle(key, turn);
         }
     }
 

@@ -27,6 +27,10 @@ impl Grace {
     pub fn configure(&mut self, loops: usize) {
         self.limit = GRACE / loops;
     }
+
+    pub fn covers(&self, bytes: usize) -> bool {
+        bytes <= LARGE && self.used + bytes <= self.limit
+    }
 }
 
 pub struct Meter {
@@ -75,7 +79,7 @@ impl Meter {
         }
         self.leave(grace);
         self.held = held;
-        if held <= LARGE && grace.used + held <= grace.limit {
+        if grace.covers(held) {
             (self.spared, grace.used) = (held, grace.used + held);
         }
         let (before, due) = (self.charged(), self.base + held - self.spared);

@@ -6,12 +6,16 @@ mod connections;
 mod messages;
 mod meter;
 mod permit;
+mod phase;
+mod progress;
 mod survey;
 mod upload;
 
 pub use buffered::{BufferedSocket, Step};
-pub use connection::{Conn, Progress};
+pub use connection::Conn;
 pub use connections::Connections;
 pub use messages::{HttpMsg, StatsRequest};
 pub use permit::{ConnCounts, ConnPermit};
-pub use survey::{Activity, Entry, Survey, Verdict};
+pub use phase::shortest_timeout;
+pub use progress::Progress;
+pub use survey::{Activity, Entry, Standing, Survey, Verdict};

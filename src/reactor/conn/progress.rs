@@ -1,0 +1,26 @@
+//! What a connection needs from its loop after one step.
+
+use super::buffered::Step;
+use crate::access::HttpResponse;
+use crate::front::http::Request;
+use crate::route::Handle;
+
+#[allow(clippy::large_enum_variant, reason = "a request allocates nothing")]
+pub enum Progress {
+    Step(Step),
+    /// The next so many bytes of input are this whole request.
+    Serve(Request, usize),
+    Refuse(HttpResponse),
+    /// Send this, if the socket will take it, and close.
+    TimedOut(HttpResponse),
+    MoveTo(usize),
+    /// The client of this call sends no more, and nothing will show whether it has left.
+    HalfClosed(Handle),
+    /// Its request is past `max-connections`, unless another connection gives way.
+    WaitForPlace,
+    /// Its body cannot be read on until there is room under `max-buffered`.
+    WaitForRoom,
+    /// An envelope's head has been read. Its body is streamed, not gathered.
+    BeginEnvelope(Request),
+    PumpEnvelope,
+}
