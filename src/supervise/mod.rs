@@ -164,6 +164,7 @@ impl Supervisor {
             self.stage = Stage::Stopping(self.shared.loops.len());
             self.deadline = self.signalled.then(|| Instant::now() + OUTPUT_WAIT);
             self.give_up = Some(Instant::now() + CHILD_WAIT);
+            self.spawner.wind_down();
             self.tell_all(|| LoopMsg::Stop);
         }
     }

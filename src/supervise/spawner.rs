@@ -19,6 +19,9 @@ const START_TURN: Duration = Duration::from_secs(1);
 /// How many children one tick spawns from each queue.
 const SPAWNS_PER_TICK: usize = 4;
 
+/// An envelope ends a child at every request, and must not pay for a sweep each time.
+const SWEEP_PAUSE: Duration = Duration::from_millis(500);
+
 pub struct Spawner {
     processes: Processes,
     shared: Arc<Shared>,
@@ -29,11 +32,14 @@ pub struct Spawner {
     turns: VecDeque<(Instant, ChildId)>,
     /// An envelope's children have no handshake, so they wait only for the main thread.
     envelope_starts: StartQueue,
+    /// One of those has been spawned, without waiting, since the last tick.
+    has_spawned: bool,
 }
 
 impl Spawner {
-    pub fn new(processes: Processes, shared: Arc<Shared>) -> Spawner {
+    pub fn new(mut processes: Processes, shared: Arc<Shared>) -> Spawner {
         let cores = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
+        processes.set_sweep_pause(SWEEP_PAUSE);
         Spawner {
             processes,
             shared,
@@ -41,12 +47,20 @@ impl Spawner {
             starts: StartQueue::new(2 * cores),
             turns: VecDeque::new(),
             envelope_starts: StartQueue::new(1),
+            has_spawned: false,
         }
     }
 
     pub fn request(&mut self, child: ChildId, server: Arc<Server>, env: TenantEnv) {
-        let queue = if server.envelope { &mut self.envelope_starts } else { &mut self.starts };
-        queue.push(Start { child, server, env });
+        let start = Start { child, server, env };
+        if !start.server.envelope {
+            self.starts.push(start);
+        } else if self.has_spawned || self.envelope_starts.can_pop() {
+            self.envelope_starts.push(start);
+        } else {
+            self.has_spawned = true;
+            self.spawn(&start);
+        }
     }
 
     fn spawn(&mut self, Start { child, server, env }: &Start) -> bool {
@@ -105,6 +119,7 @@ impl Spawner {
 
     /// Does some of what is due, and returns when it must next be called.
     pub fn tick(&mut self) -> Option<Instant> {
+        self.has_spawned = false;
         if self.processes.has_more_to_reap() {
             self.reap();
         }
@@ -131,6 +146,11 @@ impl Spawner {
         }
         let turn = self.turns.front().filter(|_| self.starts.waiting().len() > 0);
         signals.into_iter().chain(turn.map(|&(ends, _)| ends)).min()
+    }
+
+    /// standpipe is stopping, and waits for the last sweep.
+    pub fn wind_down(&mut self) {
+        self.processes.set_sweep_pause(Duration::ZERO);
     }
 
     /// Waits no longer for the children that are left.

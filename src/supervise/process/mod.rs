@@ -147,6 +147,12 @@ impl Processes {
         exits
     }
 
+    /// Sets the least time between searches for what children have left behind. One search serves
+    /// all the children that have ended since the last.
+    pub fn set_sweep_pause(&mut self, pause: Duration) {
+        self.strays.set_least_pause(pause);
+    }
+
     /// Whether `reap` stopped early. No SIGCHLD will come for the rest.
     pub fn has_more_to_reap(&self) -> bool {
         self.has_more_to_reap

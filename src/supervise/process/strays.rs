@@ -14,12 +14,12 @@ use super::pid::group_of;
 use super::tags::Tags;
 use crate::sys;
 
-/// The least time between sweeps. One sweep serves all the children that have ended since the last.
-const PAUSE: Duration = Duration::from_millis(100);
-
-/// A pause is also this many times as long as the sweep before it, so that sweeps take little of
-/// the main thread however many processes there are.
+/// The pause after a sweep is at least this many times as long as the sweep, so that sweeps take
+/// little of the main thread however many processes there are.
 const PAUSE_PER_SWEEP: u32 = 50;
+
+/// A sweep during which standpipe was paused or kept off the CPU only seems to have been long.
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 /// A child that has been signalled or has exited, and may have strays.
 #[derive(Default)]
@@ -45,7 +45,9 @@ pub struct Strays {
     is_hurried: bool,
     has_logged: bool,
     next_kill: Option<Instant>,
-    paused_until: Instant,
+    swept_at: Option<Instant>,
+    sweep_took: Duration,
+    least_pause: Duration,
 }
 
 impl Strays {
@@ -64,8 +66,14 @@ impl Strays {
             is_hurried: false,
             has_logged: false,
             next_kill: None,
-            paused_until: Instant::now(),
+            swept_at: None,
+            sweep_took: Duration::ZERO,
+            least_pause: Duration::ZERO,
         }
+    }
+
+    pub fn set_least_pause(&mut self, pause: Duration) {
+        self.least_pause = pause;
     }
 
     /// Runs `spawn`, and returns the tag that its process has.
@@ -101,15 +109,15 @@ impl Strays {
 
     /// Whether every stray that can be found has ended or has had KILL.
     pub fn is_settled(&self) -> bool {
-        self.has_failed || self.next_sweep().is_none()
+        self.has_failed || !self.is_stale && self.next_kill.is_none()
     }
 
     /// Sweeps if that is due, and returns when it must next be called.
     pub fn tick(&mut self, now: Instant) -> Option<Instant> {
-        if self.next_sweep()? <= now {
+        if self.next_sweep(now)? <= now {
             let began = Instant::now();
             let found = sys::tagged(&|tag| self.tags.contains(tag) && !self.spared.contains(&tag));
-            self.paused_until = now + PAUSE.max(began.elapsed() * PAUSE_PER_SWEEP);
+            (self.swept_at, self.sweep_took) = (Some(now), began.elapsed());
             (self.is_stale, self.has_failed) = (found.is_err(), found.is_err());
             match found {
                 Ok(found) => self.signal(found, now),
@@ -117,12 +125,13 @@ impl Strays {
                 Err(_) => self.ending.retain(|_, ending| ending.kill_at.is_some()),
             }
         }
-        self.next_sweep()
+        self.next_sweep(now)
     }
 
-    fn next_sweep(&self) -> Option<Instant> {
-        let due = if self.is_stale { Some(self.paused_until) } else { self.next_kill };
-        due.map(|due| due.max(self.paused_until))
+    fn next_sweep(&self, now: Instant) -> Option<Instant> {
+        let due = if self.is_stale { now } else { self.next_kill? };
+        let pause = (self.sweep_took * PAUSE_PER_SWEEP).min(MAX_PAUSE).max(self.least_pause);
+        Some(self.swept_at.map_or(due, |at| due.max(at + pause)))
     }
 
     fn signal(&mut self, found: Vec<(u32, u64)>, now: Instant) {
