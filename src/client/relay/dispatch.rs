@@ -32,6 +32,7 @@ pub const WHICH_TRANSPORT: &str = "standpipe/transport";
 
 pub fn relay() -> Result<(), Error> {
     sys::rename_process(c"standpipe");
+    sys::tune_allocator();
     Relay::new(&Settings::from_env().map_err(Error::Config)?).map(|relay| relay.run())
 }
 

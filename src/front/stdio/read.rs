@@ -4,7 +4,11 @@ use std::io::{self, BufRead, Read};
 
 use super::input::Line;
 use crate::front::message::{request_id, scan, too_large};
+use crate::mcp::jsonrpc;
 use crate::wire::{Field, Fields, Outline, OwnedMessage};
+
+/// A line of this length is scanned again where it lies, since a copy would double its memory.
+const LARGE_LINE: usize = 1 << 20;
 
 /// The next line that is not blank. Of one longer than `limit`, little more than that is kept.
 pub fn read_line(input: &mut impl BufRead, limit: usize) -> io::Result<Option<Line>> {
@@ -33,8 +37,15 @@ pub fn read_line(input: &mut impl BufRead, limit: usize) -> io::Result<Option<Li
 }
 
 fn parse(mut line: Vec<u8>) -> Line {
-    let scanned = scan(&mut line, &mut Fields::default()).map(|found| found.to_owned_message());
-    scanned.map_err(|fault| fault.render(None))
+    let (start, mut fields) = (line.as_ptr().addr(), Fields::default());
+    let message = scan(&mut line, &mut fields).map_err(|fault| fault.render(None))?;
+    let (skipped, len) = (message.bytes.as_ptr().addr() - start, message.bytes.len());
+    if len < LARGE_LINE {
+        return Ok(message.to_owned_message());
+    }
+    line.truncate(skipped + len);
+    line.drain(..skipped);
+    jsonrpc::scan(line).map_err(|fault| fault.render(None))
 }
 
 fn refuse_too_long(outline: Option<OwnedMessage>, limit: usize) -> Line {
