@@ -104,6 +104,24 @@ fn the_unfinished_lines_of_one_callers_children_give_way_to_anothers_reply() {
 }
 
 #[test]
+fn a_shared_childs_large_reply_gets_through_while_another_caller_fills_its_share() {
+    in_parallel(["1", "3"], |threads| {
+        let gateway = guarded(&["--max-buffered", "8MiB", "--threads", threads], &[]);
+        let ann = gateway.bearer(ANN);
+        let bob = gateway.bearer(BOB).legacy();
+        bob.assert_served();
+        let request = bob.post("").body(vec![b' '; 1 << 20]).bytes();
+        let _unfinished = [(); 5].map(|()| {
+            let mut conn = gateway.connect();
+            conn.write(&request[..request.len() - 1]);
+            conn
+        });
+        wait_until("the bodies to count", || buffered(&ann) >= 5 << 20);
+        assert_eq!(ann.legacy().text("big", json!({"bytes": 3 << 20})).len(), 3 << 20);
+    });
+}
+
+#[test]
 fn a_flood_of_lines_loses_no_reply_behind_it_even_at_the_exit() {
     in_parallel(["1", "3"], |threads| {
         let gateway = Gateway::start(&["--threads", threads], &[]);
@@ -140,24 +158,28 @@ fn a_child_that_floods_its_pipes_puts_no_timeout_off() {
 
 #[test]
 fn replies_that_came_while_the_gateway_was_stopped_do_not_time_out() {
-    with_growing_limit(1, |limit, timeout| {
+    with_growing_limit(2, |limit, timeout| {
         let gateway = Gateway::start(&["--timeout", timeout], &[]);
-        let client = gateway.modern();
-        // The replies lie behind many allowances of lines, and are more than the pipe holds.
-        let script = json!([
-            ["hold", {"gate": "a"}], ["raw", {"text": "\n".repeat(5000)}], ["big", {"bytes": 40_000}]
-        ]);
-        let calls = within(limit, || {
+        let (client, start) = (gateway.modern(), Instant::now());
+        let wait_past = |time: Duration| wait_until("a deadline", || start.elapsed() > time);
+        // This call's deadline rings the timer before any reply has come.
+        let silent = client.hold("never");
+        gateway.sandbox.wait_held("never");
+        wait_past(limit / 2);
+        // The replies lie behind several allowances of lines.
+        let script = json!([["hold", {"gate": "a"}], ["raw", {"text": "\n".repeat(2000)}]]);
+        let calls = within(limit / 2, || {
             let calls = [(); 4].map(|()| client.start_tool("script", steps(script.clone())));
-            gateway.wait_status("in_flight", 4);
+            gateway.wait_status("in_flight", 5);
             gateway.process.signal(Signal::STOP);
             calls
         })?;
-        let resume_at = Instant::now() + limit + Duration::from_secs(1);
+        wait_past(limit * 5 / 4);
         gateway.sandbox.open("a");
-        wait_until("the deadlines to pass", || Instant::now() > resume_at);
+        wait_past(limit * 2);
         gateway.process.signal(Signal::CONT);
-        calls.into_iter().for_each(|call| assert_eq!(text(&call.reply()).len(), 40_000));
+        calls.into_iter().for_each(|call| assert_eq!(text(&call.reply()), "done"));
+        assert_eq!(reason(&silent.reply()), "timeout");
         Some(())
     });
 }

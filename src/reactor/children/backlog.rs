@@ -65,7 +65,9 @@ mod tests {
     fn a_frame_counts_from_its_charge_until_its_last_byte_is_taken() {
         let (budget, mut backlog) = (Budget::new(1 << 30), Backlog::default());
         let [ann, bob] = ["ann", "bob"].map(|name| Caller::named(name).id());
-        [(ann, 10), (bob, 20), (bob, 30), (ann, 40)].map(|(from, len)| backlog.push(from, len));
+        for (from, len) in [(ann, 10), (bob, 20), (bob, 30), (ann, 40)] {
+            backlog.push(from, len);
+        }
         backlog.release(90);
         assert_eq!((backlog.uncharged(), budget.used()), (90, 0));
         backlog.charge(&budget);
