@@ -71,6 +71,7 @@ class Greedy:
         self._neighbour.hang_up()
         while self._sessions:
             self._neighbour.ask(self._sessions.pop().request(verb="DELETE"))
+        self._neighbour.hang_up()
 
     def _hang(self, server: str) -> int:
         calls = (call("hang", number) for number in range(8 * BATCH))
@@ -93,7 +94,7 @@ class Greedy:
 
     def _pile_up(self, server: str) -> int:
         """First as many children as it can get, and then as much memory."""
-        for name, count, padding in [("sessions", 80, 0), (server, 2000, 62 * KIB)]:
+        for name, count, padding in [("sessions", 70, 0), (server, 1200, 62 * KIB)]:
             route = self._neighbour.route(name)
             request = route.request(initialize(padding))
             for _ in range(count):

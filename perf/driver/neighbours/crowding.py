@@ -19,6 +19,9 @@ def sessions(stage: Stage, count: int) -> Act:
     servers = {SHARED: {"mode": "session", "max-children": 4}}
     neighbour = stage.serve(Setup(servers, SHARED, pause=0.1)).neighbour
     request = neighbour.route(SHARED).request(initialize())
+    # With every child taken, each session costs an eviction at either size.
+    for _ in range(3):
+        neighbour.succeed(request)
 
     def act(_: Watch) -> str:
         opened = sum(neighbour.ask(request).succeeded() for _ in range(count))
@@ -90,6 +93,9 @@ def idle_connections(stage: Stage, count: int) -> Act:
         closed = sum(it.has_news() for it in opened)
         scene.kill_victims_child()
         scene.victim.stop()
+        scene.victim.start()
+        # So that at either size standpipe closes each connection once.
+        scene.neighbour.hang_up()
         return f"{len(opened):,} opened, {closed:,} turned away"
 
     return act
