@@ -1,9 +1,10 @@
 //! Bringing a world to rest, and what must hold whenever it is.
 
 use super::child::some_child_works;
-use super::ledger::Invariant;
+use super::ledger::{Invariant, Ledger};
 use super::setup;
 use super::world::World;
+use crate::mcp::Method;
 
 /// More events than this, with no client acting, are a loop that never ends.
 const MAX_EVENTS: usize = 5000;
@@ -22,18 +23,22 @@ pub fn settle(world: &mut World, thorough: bool) {
     world.ledger.check(false, Invariant::Recovers, "the routers never rest", b"");
 }
 
-/// The calls that wait are measured as their clients sent them, which shows bytes that were kept
-/// and never charged.
+/// The calls that wait and the `initialize` of each session on a stream are also measured as their
+/// clients sent them, which shows bytes that were kept and never charged.
 fn check_budget(world: &mut World) {
     let limit = world.plan.config.buffer_limit();
     let charged = world.budget.used() - world.outbox.unread();
-    let waiting: usize = world.ledger.unwritten().map(|call| call.bytes).sum();
-    let held = waiting.max(charged.saturating_sub(UNREFUSED * world.users.len()));
+    let Ledger { calls, pipes, .. } = &world.ledger;
+    let profiles = calls.iter().filter(|call| {
+        call.method == Method::Initialize && call.succeeded && pipes[call.pipe].is_open()
+    });
+    let kept: usize = world.ledger.unwritten().chain(profiles).map(|call| call.bytes).sum();
+    let held = kept.max(charged.saturating_sub(UNREFUSED * world.users.len()));
     // What calls in flight keep cannot be shed when a reload lowers the limit.
-    if charged.max(waiting) <= limit {
+    if charged.max(kept) <= limit {
         world.ceiling = limit;
     } else if held > world.ceiling {
-        let what = format!("{charged} bytes are charged and {waiting} wait, of {limit}");
+        let what = format!("{charged} bytes are charged and {kept} kept, of {limit}");
         world.ledger.check(false, Invariant::WithinBudget, &what, b"");
     }
 }
