@@ -78,6 +78,10 @@ impl Ledger {
         self.ranked.last().map(|&(held, caller)| (caller, held))
     }
 
+    fn holds_much(&self, caller: CallerId) -> bool {
+        self.largest().is_some_and(|(_, most)| self.held(caller) >= most / 2)
+    }
+
     fn change(&mut self, caller: CallerId, from: usize, to: usize) {
         self.total = self.total - from + to;
         let before = self.held.remove(&caller).unwrap_or(0);
@@ -130,8 +134,15 @@ impl Budget {
     /// dropped at once.
     pub fn is_overdrawn(&self, caller: CallerId) -> bool {
         let ledger = self.ledger.lock();
-        let holds_much = ledger.largest().is_some_and(|(_, most)| ledger.held(caller) >= most / 2);
-        ledger.total > ledger.limit + if holds_much { 0 } else { OVERDRAFT }
+        ledger.total > ledger.limit + if ledger.holds_much(caller) { 0 } else { OVERDRAFT }
+    }
+
+    /// Whether a copy of `bytes` for this caller is worth making. The last eighth of the limit is
+    /// left to others, and to the copies that exist only while a message is handled.
+    pub fn has_room_for_copy(&self, caller: CallerId, bytes: usize) -> bool {
+        let ledger = self.ledger.lock();
+        let kept_back = if ledger.holds_much(caller) { ledger.limit / 8 } else { 0 };
+        ledger.total + bytes + kept_back <= ledger.limit
     }
 
     /// Charges for bytes that can still be refused.
@@ -276,6 +287,7 @@ mod tests {
         let (budget, [ann, bob, _]) = (Budget::new(64 * MIB), callers());
         let mut most = budget.force(ann, 52 * MIB);
         assert_eq!(budget.debt().unwrap().urgency, 0.5);
+        assert!(!budget.has_room_for_copy(ann, 5 * MIB) && budget.has_room_for_copy(bob, 5 * MIB));
         most.force(64 * MIB);
         assert!(!budget.is_overdrawn(ann));
         let mut little = budget.force(bob, MIB);

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use mio::event::Event;
 
-use crate::reactor::io::{Buffers, Output, PADDING, Read, Socket};
+use crate::reactor::io::{Buffers, LARGE, Output, PADDING, Read, Socket};
 use crate::reactor::turn::Turn;
 use crate::wire::http::{Chunked, HttpError};
 
@@ -253,7 +253,15 @@ impl BufferedSocket {
         let mut out = Vec::new();
         turn.buffers.reserve(&mut out, size);
         let value = compose(&mut out);
-        if !out.is_empty() {
+        if out.len() > LARGE && !self.broken {
+            let was_flushed = self.is_flushed();
+            turn.spend(out.len());
+            self.output.queue_owned(std::mem::take(&mut out));
+            if was_flushed {
+                self.wrote = turn.now;
+                self.flush(turn);
+            }
+        } else if !out.is_empty() {
             self.send(&[IoSlice::new(&out)], turn);
         }
         turn.buffers.give(&mut out);

@@ -24,6 +24,8 @@ const LARGE_REPLY: usize = 8 * 1024;
 /// Smaller replies are gathered, up to this much, and then sent one after another. A system call
 /// pushes our code out of the processor's caches, so this is cheaper than alternating the two.
 const MAX_GATHERED: usize = 32 * 1024;
+/// No socket takes an event of this size at once, so it needs room under `max-buffered`.
+const HUGE_EVENT: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Connections {
@@ -147,18 +149,25 @@ impl Connections {
     /// A client that is too far behind on its stream is dropped, so that it holds up no child.
     pub fn write_to_stream(&mut self, sink: Sink, item: &StreamItem, turn: &mut Turn) {
         let Some((key, conn)) = find(&mut self.slots, sink) else { return };
+        let (caller, len) = (conn.meter().caller(), item.body_len());
         let socket = conn.socket();
+        let bytes = socket.unsent();
         if socket.is_broken() {
             return;
-        } else if socket.unsent() > self.max_backlog {
-            let bytes = socket.unsent();
+        } else if bytes > self.max_backlog {
             let cause = format_args!(
                 "dropped a client that is {bytes} bytes behind on its stream (max-message)"
             );
             self.warnings.warn(turn.now, cause);
             socket.abort();
+        } else if len > HUGE_EVENT && !turn.budget.has_room_for_copy(caller, len) {
+            let cause = format_args!(
+                "dropped a client: there is no room for its event of {len} bytes (max-buffered)"
+            );
+            self.warnings.warn(turn.now, cause);
+            socket.abort();
         }
-        if conn.write_to_stream(item, turn) {
+        if socket.is_broken() || conn.write_to_stream(item, turn) {
             turn.revisit(Source::Conn(key));
         }
         self.settle(key, turn);

@@ -122,6 +122,13 @@ impl Output {
         Ok(())
     }
 
+    /// Queues a whole buffer, which must not be empty, without copying it.
+    pub fn queue_owned(&mut self, mut bytes: Vec<u8>) {
+        bytes.shrink_to(2 * bytes.len());
+        self.len += bytes.len();
+        self.push(Chunk::Own(bytes));
+    }
+
     /// Writes until nothing is left or the destination is full. Returns whether it took anything.
     pub fn flush(&mut self, to: &mut impl Destination, buffers: &mut Buffers) -> io::Result<bool> {
         let before = self.len;
