@@ -4,8 +4,9 @@ import os
 import signal
 
 from .. import proc
+from ..bench import Failure
 from ..neighbour import call, initialize, message
-from ..report import KIB, MIB
+from ..report import KIB, MIB, size
 from .scene import OTHER, Setup
 from .stage import Abuse, Act, Stage, expect
 from .watch import Watch
@@ -79,22 +80,28 @@ def large_sessions(stage: Stage, count: int) -> Act:
 
 
 def broadcast(stage: Stage, count: int) -> Act:
-    names, length = [f"server{number}" for number in range(count)], 4 * MIB
+    names = [f"server{number}" for number in range(count)]
+    # The second is just within the merged endpoint's limit, and is sent if the first is refused.
+    lengths = [4 * MIB, 63 * KIB]
     scene = stage.serve(Setup({name: {} for name in names}))
     session = scene.neighbour.session(None)
     for name in names:
         scene.neighbour.succeed(session.request(call(f"{name}__echo", text="")))
     children = scene.gateway.children(stage.bench.program("echo"))
-    request = session.request(message("notifications/news", {"text": "x" * length}))
+    requests = [
+        session.request(message("notifications/news", {"text": "x" * it})) for it in lengths
+    ]
 
     def act(watch: Watch) -> str:
-        reply = scene.neighbour.ask(request)
-        expect(reply.status == 202, f"the notification got {reply}")
-        watch.settle(lambda: all(map(proc.asleep, [*children, stage.pid])), "the children to read")
-        reached = sum(proc.bytes_read(pid) > length for pid in children)
-        expect(reached, "it reached no child")
-        scene.neighbour.count(length, reached)
-        return f"it reached {reached} children"
+        for length, request in zip(lengths, requests, strict=True):
+            if (reply := scene.neighbour.ask(request)).status == 413:
+                continue
+            watch.settle(lambda: all(map(proc.asleep, [*children, stage.pid])), "the children")
+            reached = sum(proc.bytes_read(pid) > length for pid in children)
+            expect(reached, f"it reached no child, and got {reply}")
+            scene.neighbour.count(length, reached)
+            return f"{size(length)} reached {reached} children"
+        raise Failure("every notification was refused")
 
     return act
 

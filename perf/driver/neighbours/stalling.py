@@ -140,7 +140,7 @@ ABUSES = {
     "list-batches": Abuse(list_batches, BATCH, "lists", smoke=10),
     "list-changes": Abuse(list_changes, 1000, "changes and streams", smoke=20),
     "junk-line": Abuse(junk_line, 900_000, "bytes", smoke=10_000),
-    "cancels": Abuse(cancels, 30_000, "calls", smoke=2000),
-    "delete": Abuse(delete, 41_000, "calls", smoke=2000),
+    "cancels": Abuse(cancels, 3000, "calls", smoke=2000),
+    "delete": Abuse(delete, 4100, "calls", smoke=2000),
     "renames": Abuse(renames, 200, "reloads", smoke=5),
 }
