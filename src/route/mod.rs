@@ -42,7 +42,7 @@ pub use ids::{ChildId, EndpointId, Id, SessionId, Sink};
 pub use messages::RouterMsg;
 use messages::{Change, ListSource, Outcome, PoolCall, Resume, ToFrontend, ToPool};
 pub use plan::Plan;
-pub use pool::{Departure, EnvelopeOutcome, Skipped};
+pub use pool::{Departure, EnvelopeOutcome, Skipped, places_of_one_session};
 pub use router::{Router, Routing};
 pub use shared::SharedState;
 pub use tally::Tally;

@@ -216,6 +216,8 @@ impl<'a> Entry<'a> {
         }
         self.builder.remote.url = self.with("url", |_, _| url::http_setting(&url))?;
 
+        self.builder.remote.max_buffered = self.config.max_buffered;
+
         for key in ["headers", "http_headers"] {
             self.with(key, |entry, node| {
                 entry.headers(node, |entry, text| entry.resolver.expand(text).map(Some))

@@ -118,7 +118,7 @@ pub static ACCESS: &[Setting<Config>] = &[
         name: "rate",
         form: One("N/s"),
         help: "Limit each token, or else each address, to N requests a second. The burst is N; \
-               past it, a client gets 429.",
+               past it, a client gets 429. A batch counts as its length.",
         set: |c, v| v.unless_off(units::rate).map(|rate| c.access.rate = rate),
         get: |c| json!(c.access.rate.map(|rate| format!("{rate}/s"))),
     },

@@ -32,6 +32,8 @@ pub struct RemoteSettings {
     pub transport: Option<Transport>,
     pub ca_file: Option<PathBuf>,
     pub via: Option<String>,
+    /// The gateway's, if it was set.
+    pub max_buffered: Option<usize>,
 }
 
 impl Default for ServerBuilder {
@@ -120,6 +122,7 @@ impl ServerBuilder {
                 "caFile": self.remote.ca_file.as_ref().map(|path| path.to_string_lossy()),
                 "via": self.remote.via,
                 "maxMessage": server.max_message,
+                "maxBuffered": self.remote.max_buffered,
             });
             env.insert(RELAY_VARIABLE.into(), relay.to_string().into());
             server.launch.program = environment.executable.clone().into();

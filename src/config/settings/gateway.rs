@@ -52,15 +52,16 @@ pub static GATEWAY: &[Setting<Config>] = &[
     Setting {
         name: "max-sessions",
         form: One("N"),
-        help: "Hold at most this many sessions. At the limit an idle one is evicted; if there is \
-               none, the client gets 503.",
+        help: "Hold at most this many sessions. At the limit, one of whoever holds most is \
+               evicted, or the client gets 503.",
         set: |c, v| v.count(1).map(|n| c.max_sessions = n),
         get: |c| json!(c.max_sessions),
     },
     Setting {
         name: "max-connections",
         form: One("N"),
-        help: "Hold at most this many connections. Past that, a client gets 503.",
+        help: "Hold at most this many connections. At the limit an unused one, or one of \
+               whoever holds most, is closed, or the client gets 503.",
         set: |c, v| v.count(1).map(|n| c.max_connections = n),
         get: |c| json!(c.max_connections),
     },

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::input::{CallKey, Input, Lane};
 use crate::config::{Config, Mode, Server};
-use crate::route::{Backend, EndpointId, Plan};
+use crate::route::{Backend, EndpointId, Plan, places_of_one_session};
 
 /// A call of up to this many bytes never waits for larger ones to end.
 const SMALL_CALL: usize = 4096;
@@ -93,13 +93,7 @@ impl Started {
 
 /// How many places a server has for this client, less those that its pool keeps for others.
 fn places(server: &Server, input: &Input, config: &Config) -> usize {
-    let all = server.max_in_flight;
-    let kept = match server.mode {
-        Mode::Shared if config.access.has_several_callers() => all.div_ceil(8),
-        Mode::Shared | Mode::Caller if !config.listen.is_empty() => all / 16,
-        _ => 0,
-    };
     // A session stays with one child.
     let children = if input.is_modern() && server.mode.shares_children() { server.pool } else { 1 };
-    (all - kept).max(1).saturating_mul(children)
+    places_of_one_session(server, config).saturating_mul(children)
 }

@@ -258,7 +258,7 @@ impl ChildPipes {
             Some(Departure::Closed)
         } else if is_due(self.input.skipping_since(), timeout) {
             self.close_stdout();
-            Some(Departure::TooLarge(None))
+            Some(Departure::EndlessLine)
         } else {
             None
         }

@@ -30,5 +30,6 @@ mod turns;
 
 pub use child::Skipped;
 pub use envelope::EnvelopeOutcome;
+pub use places::places_of_one_session;
 pub use pools::Pools;
 pub use restart::Departure;

@@ -21,6 +21,17 @@ pub fn caller_may_take(held: usize, free: usize, config: &Config) -> bool {
     }
 }
 
+/// How many of an otherwise empty child's places one session may take.
+pub fn places_of_one_session(server: &Server, config: &Config) -> usize {
+    let all = server.max_in_flight;
+    let kept = match server.mode {
+        Mode::Shared if config.access.has_several_callers() => all.div_ceil(CALLER_SHARE + 1),
+        Mode::Shared | Mode::Caller if !config.listen.is_empty() => all / (SESSION_SHARE + 1),
+        _ => 0,
+    };
+    (all - kept).max(1)
+}
+
 pub struct Places {
     total: usize,
     taken: usize,

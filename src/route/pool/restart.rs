@@ -30,7 +30,7 @@ pub enum Departure {
     /// It closed a pipe and lives on.
     Closed,
     /// It began a frame past `max-message`, and had not ended it after `timeout`.
-    TooLarge(Option<u64>),
+    EndlessLine,
 }
 
 impl Departure {
@@ -39,9 +39,9 @@ impl Departure {
             Departure::NotStarted(cause) => cause.clone(),
             Departure::Exited { how, .. } => format!("the child ended ({how})"),
             Departure::Closed => "the child closed its stdin or stdout".to_owned(),
-            Departure::TooLarge(_) => {
-                let most = server.max_message;
-                format!("the child wrote a frame of more than {most} bytes (max-message)")
+            Departure::EndlessLine => {
+                let limit = humantime::format_duration(server.timeout);
+                format!("the child did not end a frame past max-message in {limit} (timeout)")
             }
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::channel::{Channel, InFlight, Waiter};
+use super::frames::Warnings;
 use super::question::client_gone;
 use super::questions::{Clients, Questions};
 use super::watches::Watches;
@@ -32,14 +33,15 @@ pub struct Conversation {
     input_rounds: InputRounds,
     /// In session mode, it has had a call that may have left something in the child.
     has_state: bool,
+    warnings: Warnings,
 }
 
 impl Conversation {
     pub(super) fn new(id: ChildId, spec: &Arc<Server>) -> Conversation {
         let (channel, input_rounds) =
             (Channel::new(id, spec.clone()), InputRounds::new(spec.clone()));
-        let (questions, watches, has_state) = Default::default();
-        Conversation { channel, questions, watches, input_rounds, has_state }
+        let (questions, watches, has_state, warnings) = Default::default();
+        Conversation { channel, questions, watches, input_rounds, has_state, warnings }
     }
 
     pub(super) fn channel(&self) -> &Channel {
@@ -320,7 +322,7 @@ impl Conversation {
             let asked = self.questions.of(call.owner()).next().is_some();
             let awaited = if asked { "answer from the client" } else { "reply" };
             let fault = faults::timeout(self.channel.spec(), awaited);
-            log::warn!("{}", fault.message);
+            self.warnings.warn(cx.now, format_args!("{}", fault.message));
             call.fail(&fault, cx);
             self.abandon(id, Reason::Timeout, cx);
         }

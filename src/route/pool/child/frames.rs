@@ -1,13 +1,19 @@
 //! Telling what a line of a child's stdout is. Lines that are not JSON-RPC are logged and skipped.
 
+use std::time::Instant;
+
 use crate::config::Server;
 use crate::config::units::show_size;
 use crate::mcp::{Method, Reason, jsonrpc};
+use crate::observe::Throttle;
 use crate::route::{Cx, Id, RequestId};
 use crate::wire::{self, Field, Fields, Message, Raw, ScanError};
 
 /// A longer array is skipped. We send no batch, so a child has no reason to write a long one.
 const MAX_BATCH: usize = 1024;
+
+/// For one child. It lets a whole start-up banner through.
+pub type Warnings = Throttle<50>;
 
 pub enum Frame<'a> {
     /// The id is `None` if it cannot be one of ours.
@@ -77,14 +83,16 @@ pub fn of_message(message: Message) -> Frame {
     }
 }
 
-pub fn log_noise(server: &Server, line: &[u8]) {
+pub fn log_noise(server: &Server, line: &[u8], warnings: &mut Warnings, now: Instant) {
     let (name, len) = (&server.name, line.len());
     // What looks like a broken message may hold a caller's data, which stays out of the log.
     if memchr::memmem::find(line, b"\"jsonrpc\"").is_some() {
-        log::warn!("server {name:?}: skipped {len} bytes on stdout that are not valid JSON-RPC");
+        let what = format_args!("{len} bytes on stdout that are not valid JSON-RPC");
+        warnings.warn(now, format_args!("server {name:?}: skipped {what}"));
     } else if len > 0 {
         let line = jsonrpc::excerpt(line);
-        log::warn!("server {name:?}: skipped a line on stdout that is not JSON-RPC: {line}");
+        let what = "a line on stdout that is not JSON-RPC";
+        warnings.warn(now, format_args!("server {name:?}: skipped {what}: {line}"));
     }
 }
 

@@ -17,8 +17,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use conversation::Conversation;
-use frames::Frame;
 pub use frames::Skipped;
+use frames::{Frame, Warnings};
 use handshake::Handshake;
 pub use handshake::{EraHint, FailureKind, StartFailure, Verdict};
 pub use local::{describe_server, is_about_server};
@@ -42,6 +42,7 @@ pub struct Child {
     profile: Option<Arc<Profile>>,
     /// In session mode, its session has ended.
     orphaned: bool,
+    warnings: Warnings,
 }
 
 enum Stage {
@@ -68,7 +69,8 @@ pub enum Effect {
 impl Child {
     pub fn new(id: ChildId, source: ListSource, now: Instant) -> Child {
         let (conversation, stage) = (Conversation::new(id, &source.backend.spec), Stage::Spawning);
-        Child { conversation, stage, pid: None, born: now, source, profile: None, orphaned: false }
+        let (pid, profile, orphaned, warnings) = Default::default();
+        Child { conversation, stage, pid, born: now, source, profile, orphaned, warnings }
     }
 
     pub fn conversation(&self) -> &Conversation {
@@ -179,7 +181,7 @@ impl Child {
 
     /// Handles one line of its stdout.
     pub fn read_line(&mut self, line: &mut [u8], to: &mut Clients, cx: &mut Cx) -> Effect {
-        let Child { conversation, stage, source, .. } = self;
+        let Child { conversation, stage, source, warnings, .. } = self;
         let spec = &source.backend.spec;
         match frames::classify(line, &mut Fields::default()) {
             Frame::Reply(Some(id), reply) => {
@@ -205,10 +207,12 @@ impl Child {
             Frame::BadReply(id, error, _) if conversation.has_request(id) => {
                 let cause = format_args!("the reply is not valid: {error}");
                 let fault = faults::of_server(spec, Reason::BadReply, cause);
-                log::warn!("{}", fault.message);
+                warnings.warn(cx.now, format_args!("{}", fault.message));
                 conversation.fail_request(id, &fault, cx);
             }
-            Frame::BadReply(.., line) | Frame::Noise(line) => frames::log_noise(spec, line),
+            Frame::BadReply(.., line) | Frame::Noise(line) => {
+                frames::log_noise(spec, line, warnings, cx.now)
+            }
         }
         Effect::Nothing
     }
@@ -217,7 +221,7 @@ impl Child {
     pub fn skip_line(&mut self, outline: Option<Message>, why: Skipped, cx: &mut Cx) -> Effect {
         let (reason, cause) = why.explain(self.conversation.channel().spec(), cx);
         let fault = self.conversation.channel().fault(reason, &cause);
-        log::warn!("{}", fault.message);
+        self.warnings.warn(cx.now, format_args!("{}", fault.message));
         match outline.map(frames::of_message) {
             // A handshake has no deadline, and would wait for ever.
             Some(Frame::Reply(..)) | None if self.handshake().is_some() => {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::candidates::sole_caller;
 use super::channel::{Channel, Waiter};
+use super::frames::Warnings;
 use super::question::{Question, client_gone, unknown_owner};
 use super::unawaited::RECENT;
 use crate::access::CallerId;
@@ -26,6 +27,7 @@ pub struct Questions {
     open: Vec<Open>,
     /// How much the child has asked since it fell behind with its input.
     unheard: usize,
+    warnings: Warnings,
 }
 
 /// A question, and when it is refused.
@@ -71,7 +73,7 @@ impl Questions {
         } else if method == Method::Ping {
             return cx.write_to_child(channel.id(), &jsonrpc::result(id_of(request), b"{}"));
         }
-        let caller = self.admit(method, channel, to.members);
+        let caller = self.admit(method, channel, to.members, cx.now);
         match caller.and_then(|caller| Question::new(method, request, caller, channel, cx)) {
             Ok(question) => self.place((question, cx.after(UNCERTAIN)), channel, to, cx),
             Err(fault) => channel.refuse(request, &fault, cx),
@@ -79,7 +81,13 @@ impl Questions {
     }
 
     /// The caller whose question it is, unless it must be refused at once.
-    fn admit(&self, method: Method, channel: &Channel, all: &Members) -> Result<CallerId, Fault> {
+    fn admit(
+        &mut self,
+        method: Method,
+        channel: &Channel,
+        all: &Members,
+        now: Instant,
+    ) -> Result<CallerId, Fault> {
         let unknown = |cause| Err(Fault::new(Reason::UnknownMethod, cause));
         if self.open.len() >= MAX_QUESTIONS {
             let cause = format!("{MAX_QUESTIONS} questions are unanswered");
@@ -98,7 +106,7 @@ impl Questions {
                  out in the last {window}"
             );
             let fault = unknown_owner(&why, "--mode caller");
-            log::warn!("server {:?}: {method} refused: {}", channel.spec().name, fault.message);
+            self.log_refusal(method, &fault, channel, now);
             fault
         })
     }
@@ -226,6 +234,11 @@ impl Questions {
         }
     }
 
+    fn log_refusal(&mut self, method: Method, fault: &Fault, channel: &Channel, now: Instant) {
+        let (name, cause) = (&channel.spec().name, &fault.message);
+        self.warnings.warn(now, format_args!("server {name:?}: {method} refused: {cause}"));
+    }
+
     pub fn expire(&mut self, channel: &Channel, cx: &mut Cx) {
         let due: Vec<_> = self.open.extract_if(.., |(_, deadline)| cx.is_due(*deadline)).collect();
         for (question, _) in due {
@@ -237,8 +250,7 @@ impl Questions {
                     "--mode session, or --mode caller and a token for each client",
                 ),
             };
-            let (name, method) = (&channel.spec().name, question.method());
-            log::warn!("server {name:?}: {method} refused: {}", fault.message);
+            self.log_refusal(question.method(), &fault, channel, cx.now);
             question.withdraw(Reason::Timeout, cx);
             question.refuse(&fault, channel, cx);
         }

@@ -189,7 +189,7 @@ impl<'a> Process<'a> {
         match (self.world.rng.u8(..16), oldest) {
             (0..3, _) => self.exit(),
             (3, _) => self.depart(Departure::Closed),
-            (4, _) => self.depart(Departure::TooLarge(None)),
+            (4, _) => self.depart(Departure::EndlessLine),
             (5 | 6, _) => self.child().hung ^= true,
             (7, _) => {
                 let line = self.child().last_reply.clone();
