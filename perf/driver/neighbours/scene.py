@@ -73,13 +73,13 @@ class Scene:
         return int(self.neighbour.status(server)["children"][0]["pid"])
 
     def kill_victims_child(self) -> None:
-        """Between two of the victim's calls, so that the next waits for the restart."""
+        """Between two of the victim's calls, so that the next needs a new connection and child."""
         self.victim.stop()
         os.kill(pid := self.child(SHARED), signal.SIGKILL)
         if not wait_for(lambda: not os.path.exists(f"/proc/{pid}"), 30):
             raise Failure("the victim's child was not reaped")
         self.restarted = True
-        self.victim.start()
+        self.victim.start(reconnect=True)
 
     def reload(self, servers: Servers) -> None:
         self.neighbour.count(self._write_config(servers))

@@ -29,8 +29,8 @@ class Victim:
         command, pipe = [bench.program("victim"), address, request, str(pause)], subprocess.PIPE
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
 
-    def start(self) -> None:
-        print(file=self._process.stdin, flush=True)
+    def start(self, reconnect: bool = False) -> None:
+        print("reconnect" * reconnect, file=self._process.stdin, flush=True)
         self._calling = True
 
     def stop(self) -> None:

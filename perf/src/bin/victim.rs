@@ -1,8 +1,9 @@
 //! `victim ADDRESS REQUEST PAUSE`: the caller who should not notice its neighbours. It makes one small
 //! call at a time, PAUSE seconds apart, and goes on after an error.
 //!
-//! In REQUEST, `@@@@@@@@@` stands for the call's number. One line of stdin starts the calls. The next
-//! ends them after one more, and is answered with a `Tally`.
+//! In REQUEST, `@@@@@@@@@` stands for the call's number. One line of stdin starts the calls, on a
+//! new connection if it says `reconnect`. The next ends them after one more, and is answered with a
+//! `Tally`.
 
 use std::error::Error;
 use std::net::SocketAddr;
@@ -81,9 +82,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         Victim { address, request: request.clone(), connection: None, number: FIRST_NUMBER };
     let (sender, lines) = mpsc::channel();
     thread::spawn(move || {
-        io::stdin().lines().map_while(Result::ok).try_for_each(|_| sender.send(()))
+        io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
     });
-    while lines.recv().is_ok() {
+    while let Ok(line) = lines.recv() {
+        victim.connection.take_if(|_| line == "reconnect");
         let mut tally = Tally::default();
         victim.call(&mut tally);
         while lines.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
