@@ -20,15 +20,19 @@ pub fn some_reload(world: &mut World) {
     let at = world.rng.usize(..config.servers.len());
     let old = config.servers[at].clone();
     setup::draw_access(Arc::make_mut(&mut config.servers[at]), &mut world.rng);
+    let (new, on_demand) = (&config.servers[at], setup::starts_on_demand(&old));
     // A caller who is shut out may have been all that kept a child in use.
-    let shuts_out = CALLERS.iter().any(|it| admits(&old, it) && !admits(&config.servers[at], it));
-    let needs_use = |server: &Server| setup::starts_on_demand(server) || server.idle.is_some();
-    let stays = |child: &&Child| {
-        setup::is_same(&child.server, &old) && !child.stopping && !(shuts_out && needs_use(&old))
-    };
-    let kept: Vec<_> = world.children.iter().filter(stays).map(|child| child.id).collect();
+    let shuts_out = CALLERS.iter().any(|caller| admits(&old, caller) && !admits(new, caller));
+    let is_own = |child: &&Child| setup::is_same(&child.server, &old);
+    let running = world.children.iter().filter(is_own).filter(|child| !child.stopping);
+    let kept: Vec<_> = running.map(|child| child.id).collect();
     world.reload(config);
     while world.deliver() || world.tick() {}
+    // A subscription that is let in, or a held call that is tried again, may evict an idle child.
+    let is_full = world.children.iter().filter(is_own).count() + old.pool > old.max_children;
+    if on_demand && (shuts_out || is_full) || shuts_out && old.idle.is_some() {
+        return;
+    }
     for id in kept {
         let runs = world.children.iter().any(|child| child.id == id && !child.stopping);
         let which = id.to_string();
