@@ -71,7 +71,7 @@ impl HttpServer {
                 }
                 self.waiting.hasten();
             }
-            HttpMsg::Shed => io.route(router).shed(),
+            HttpMsg::Shed(severity) => io.route(router).shed(severity),
         }
     }
 

@@ -48,6 +48,15 @@ pub struct Charge {
     bytes: usize,
 }
 
+/// How far the routers go in dropping what a debtor holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Severity {
+    /// Only idle sessions, and things that are not small.
+    Gentle,
+    /// Anything. It is for when a gentle round on every loop has freed nothing.
+    Hard,
+}
+
 /// What the caller who holds most must give up.
 pub struct Debt {
     pub caller: CallerId,

@@ -7,7 +7,7 @@ use super::context::LoopState;
 use super::frontend::{Accepted, Client, Frontend, Handle};
 use super::pool::{Departure, EnvelopeOutcome, Pools, Skipped};
 use super::{
-    Backend, ChildId, Cx, Identity, Outbox, Plan, RouterMsg, SessionId, SharedState, Sink,
+    Backend, ChildId, Cx, Identity, Outbox, Plan, RouterMsg, SessionId, Severity, SharedState, Sink,
 };
 use crate::mcp::Fault;
 use crate::observe::{Record, Report};
@@ -218,9 +218,9 @@ impl Routing<'_> {
     }
 
     /// Drops the sessions and queued calls of whoever must give way under `max-buffered`.
-    pub fn shed(&mut self) {
+    pub fn shed(&mut self, severity: Severity) {
         self.run(|frontend, _, cx| frontend.shed(cx));
-        self.run(|_, pools, cx| pools.shed(cx));
+        self.run(|_, pools, cx| pools.shed(severity, cx));
     }
 
     /// A child can serve no longer. Unless it has exited or never started, the router stops it and

@@ -60,8 +60,11 @@ fn notifications_that_find_the_queue_full_are_dropped_and_logged() {
     let line = format!("{}\n", json!({"jsonrpc": "2.0", "method": CHANGED}));
     client.process().write(line.repeat(17_000));
     client.result("logging/setLevel", json!({"level": "info"}));
-    client.process().wait_log("further lines are left out");
-    assert_eq!(client.process().log_lines("notifications are dropped").len(), 10);
+    client.process().wait_log_count("notifications are dropped", 10);
+    wait_until("a count of the lines that were left out", || {
+        client.process().write(&line);
+        !client.process().log_lines("earlier lines like this were left out").is_empty()
+    });
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::connection::Conn;
 use super::survey::{Entry, Survey, Verdict};
 use crate::front::http::Page;
 use crate::observe::Report;
-use crate::route::Sink;
+use crate::route::{Severity, Sink};
 
 pub enum HttpMsg {
     /// A new connection, or one whose request belongs here.
@@ -18,7 +18,7 @@ pub enum HttpMsg {
     /// What loop 0 has decided for some of this loop's connections.
     Verdicts(Vec<(Entry, Verdict)>),
     /// The router must drop what it holds for whoever is over their share of memory.
-    Shed,
+    Shed(Severity),
 }
 
 /// For `/metrics` and `/status`. It goes once round the loops, and each adds its own counts.

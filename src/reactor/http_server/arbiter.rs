@@ -8,6 +8,7 @@ use crate::observe::Throttle;
 use crate::reactor::conn::{Entry, HttpMsg, Survey, Verdict};
 use crate::reactor::messages::LoopMsg;
 use crate::reactor::outbox::Io;
+use crate::route::Severity;
 
 const MIN_REST: Duration = Duration::from_millis(2);
 /// So that surveys take about a twentieth of a loop's time, however often they are asked for.
@@ -85,7 +86,7 @@ impl Arbiter {
             memory::Rest::Connections => true,
             memory::Rest::Elsewhere => {
                 for loop_id in 0..io.shared.loops.len() {
-                    io.tell_loop(loop_id, LoopMsg::Http(HttpMsg::Shed));
+                    io.tell_loop(loop_id, LoopMsg::Http(HttpMsg::Shed(Severity::Hard)));
                 }
                 // What the routers could not drop last time waits for the next alarm.
                 let used = io.turn.budget.used();

@@ -14,12 +14,12 @@ use super::tenants::Tenants;
 use crate::access::CallerId;
 use crate::config::Server;
 use crate::mcp::{Fault, Reason};
-use crate::observe::Report;
+use crate::observe::{Report, Throttle};
 use crate::route::bridge::spent_state;
 use crate::route::budget::SMALL;
 use crate::route::{
     Change, ChildId, ClientContext, Cx, EndpointId, LocalPools, Map, Plan, PoolCall, PoolKey,
-    Resume, ServerId, Tenant, ToPool, faults, has_tenants,
+    Resume, ServerId, Severity, Tenant, ToPool, faults, has_tenants,
 };
 
 #[derive(Default)]
@@ -33,6 +33,7 @@ pub struct Pools {
     /// The restarts of pools that are gone, by endpoint, so that the count never falls.
     past_restarts: Map<EndpointId, u64>,
     stopped: bool,
+    warnings: Throttle,
 }
 
 impl Pools {
@@ -156,18 +157,15 @@ impl Pools {
         }
     }
 
-    /// Refuses the queued calls of the budget's debtor, the large ones first.
-    pub fn shed(&mut self, cx: &mut Cx) {
-        for least in [SMALL, 0] {
-            let Some(debtor) = cx.shared.budget().debtor() else { return };
-            let before = cx.shared.budget().held(debtor);
-            self.with_each_pool(cx, |_, pool, cx| pool.shed(debtor, least, cx));
-            let freed = before.saturating_sub(cx.shared.budget().held(debtor));
-            if freed > 0 {
-                log::warn!(
-                    "refused {freed} bytes of queued calls of the caller who holds most (max-buffered)"
-                );
-            }
+    /// Refuses queued calls of the budget's debtor.
+    pub fn shed(&mut self, severity: Severity, cx: &mut Cx) {
+        let Some(debtor) = cx.shared.budget().debtor() else { return };
+        let least = if severity == Severity::Gentle { SMALL } else { 0 };
+        let before = cx.shared.budget().held(debtor);
+        self.with_each_pool(cx, |_, pool, cx| pool.shed(debtor, least, cx));
+        if let freed @ 1.. = before.saturating_sub(cx.shared.budget().held(debtor)) {
+            let what = format_args!("{freed} bytes of queued calls of the caller who holds most");
+            self.warnings.warn(cx.now, format_args!("refused {what} (max-buffered)"));
         }
     }
 

@@ -202,7 +202,10 @@ impl World {
         let Some(loop_id) = loops.find(|&at| self.alarms[at] != alarms) else { return false };
         self.alarms[loop_id] = alarms;
         self.say(format_args!("shed {loop_id}"), b"");
-        self.on(loop_id, |router| router.shed());
+        self.on(loop_id, |router| {
+            router.shed(crate::route::Severity::Gentle);
+            router.shed(crate::route::Severity::Hard)
+        });
         if self.budget.used() < held {
             self.ledger.note("shed");
         }
