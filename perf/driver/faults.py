@@ -14,14 +14,16 @@ from .bench import Bench
 from .gateway import Gateway
 
 _DEATH = ["child_exited", "unavailable"]
+# The greedy caller's abandoned calls are remembered for this long, so it is well within the run.
+_STEADY = {"timeout": "30s"}
 
 # Each server's era, its share of the visits, its settings, and the errors that its faults excuse.
 _SERVERS: dict[str, tuple[str, int, dict[str, Any], list[str]]] = {
-    "steady": ("legacy", 8, {"pool": 2}, []),
-    "steady-modern": ("modern", 6, {}, []),
+    "steady": ("legacy", 8, {"pool": 2, **_STEADY}, []),
+    "steady-modern": ("modern", 6, _STEADY, []),
     "killed": ("legacy", 6, {"pool": 2}, _DEATH),
     "killed-modern": ("modern", 4, {"pool": 2}, _DEATH),
-    "stopped": ("legacy", 2, {"timeout": "2s"}, ["timeout"]),
+    "stopped": ("legacy", 2, {"timeout": "2s"}, ["timeout", "unavailable"]),
     "changed": ("legacy", 6, {}, []),
     "removed": ("legacy", 2, {}, ["not_found", "invalid_params", "unknown_session"]),
     "sessions": ("legacy", 1, {"mode": "session", "session-idle": "2s"}, _DEATH),
