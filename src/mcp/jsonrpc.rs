@@ -99,3 +99,8 @@ pub fn trim(bytes: &mut [u8]) -> &mut [u8] {
     let end = bytes.iter().rposition(is_text).map_or(0, |last| last + 1);
     &mut bytes[start..end]
 }
+
+/// The reason in an error that standpipe wrote.
+pub fn own_reason(error: Raw) -> Option<Reason> {
+    Reason::parse(&error.get("data")?.get("reason")?.unquoted()?)
+}

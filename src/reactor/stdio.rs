@@ -141,6 +141,10 @@ impl Stdout {
         is_full
     }
 
+    pub fn held_back(&self) -> &[ChildId] {
+        &self.held_back
+    }
+
     /// The children that were held back, if they may now be read.
     pub fn release_children(&mut self) -> Vec<ChildId> {
         if self.is_full() { Vec::new() } else { std::mem::take(&mut self.held_back) }

@@ -53,6 +53,10 @@ impl StdioServer {
             self.is_ending = false;
             io.tell_supervisor(SupervisorMsg::InputEnded);
         }
+        // A turn ends before each sweep, so no deadline of theirs is ever found to have passed.
+        for child in io.stdout.held_back().to_vec() {
+            io.route(router).child_held_back(child);
+        }
         for child in io.stdout.release_children() {
             io.turn.revisit(Source::Stdout(child));
         }

@@ -214,7 +214,12 @@ impl Routing<'_> {
 
     /// A child that [`Outbox::write_to_child`] said was behind is so no longer.
     pub fn child_caught_up(&mut self, child: ChildId) {
-        self.run(|_, pools, cx| pools.with_child(child, cx, |pool, _| pool.child_caught_up(child)));
+        self.run(|_, pools, cx| pools.with_conversation(child, cx, |it, _| it.caught_up()));
+    }
+
+    /// We are leaving a child's stdout unread, so its calls must not time out.
+    pub fn child_held_back(&mut self, child: ChildId) {
+        self.run(|_, pools, cx| pools.with_conversation(child, cx, |it, cx| it.held_back(cx)));
     }
 
     /// Drops the sessions and queued calls of whoever must give way under `max-buffered`.

@@ -45,3 +45,30 @@ fn an_entry_that_gets_401_is_parked_with_advice() {
     assert_eq!(remote.seen("server/discover").len(), 1);
     assert_contains(gateway.at("/servers/far").modern().call("echo", json!({})), "HTTP 401");
 }
+
+#[test]
+fn a_call_whose_reply_was_lost_may_still_be_the_one_that_asks() {
+    for status in [502, 504] {
+        let (remote, sandbox) = (Mock::legacy(false), Sandbox::new());
+        let servers = json!({"mcpServers": {"far": {"url": remote.url("/mcp")}}});
+        let tokens = sandbox.write("tokens", format!("ann a{TOKEN}\nbob b{TOKEN}\n"));
+        let config = sandbox.write("config.json", servers);
+        let gateway = sandbox.serve(&["--config", &config, "--token-file", &tokens]);
+        let client = |name| gateway.at("/servers/far").bearer(&format!("{name}{TOKEN}")).legacy();
+        let (ann, bob) = (client("a"), client("b"));
+        let lost = ann.start_tool("slow", json!({}));
+        remote.next().respond(status, "", "");
+        assert!(lost.reply()["error"].is_object());
+
+        let mut bobs = bob.start_tool("other", json!({}));
+        let stream = remote.next().stream();
+        let params =
+            json!({"message": "ann's", "requestedSchema": {"type": "object", "properties": {}}});
+        stream.event(
+            json!({"jsonrpc": "2.0", "id": "q", "method": "elicitation/create", "params": params}),
+        );
+        assert_eq!(reason(&remote.next().seen.message()), "unknown_owner");
+        stream.event(stream.reply_to_it(crate::mock::text_result("bob's")));
+        assert_eq!(text(&bobs.next().unwrap()), "bob's");
+    }
+}

@@ -92,3 +92,16 @@ fn the_callers_name_is_refused_where_it_cannot_be_known() {
         assert_contains(ran.stderr, message);
     }
 }
+
+#[test]
+fn a_session_whose_callers_pool_is_evicted_is_told_once() {
+    let gateway = guarded(&["--mode", "caller", "--max-children", "1"], &[]);
+    let (ann, bob) = callers(&gateway);
+    let (user, bystander) = (ann.legacy(), ann.legacy());
+    let first = user.child_pid();
+    bob.modern().assert_served();
+    gateway.wait_log(r#"evicted an idle pool of caller "ann""#);
+    assert_contains(&user.call("about", json!({}))["error"]["message"], "max-children");
+    assert_ne!(user.child_pid(), first);
+    bystander.assert_served();
+}

@@ -228,3 +228,30 @@ fn large_piped_calls_wait_for_a_child_that_is_behind() {
     sandbox.open("listen");
     assert!(calls.into_iter().all(|call| text(&call.reply()) == large));
 }
+
+#[test]
+fn replies_that_are_held_back_for_a_slow_reader_do_not_time_out() {
+    with_growing_limit(1, |limit, time| {
+        let (sandbox, started) = (Sandbox::new(), std::time::Instant::now());
+        let flags = ["--timeout", time, "--max-buffered", "4MiB", "--max-message", "1MiB"];
+        let mut unread = Unread::start(&sandbox, &flags, 8, "big", json!({"bytes": 500_000}));
+        within(limit / 2, || sandbox.wait_received("tools/call", 1))?;
+        wait_until("the timeout to pass twice", || started.elapsed() > 2 * limit);
+        within(limit, || unread.replies().for_each(|reply| assert_eq!(text(&reply).len(), 500_000)))
+    });
+}
+
+#[test]
+fn the_calls_of_a_piped_batch_wait_their_turn() {
+    with_growing_limit(1, |limit, time| {
+        let (sandbox, flags) = (Sandbox::new(), ["--timeout", time, "--max-in-flight", "1"]);
+        let client = within(limit, || stdio_client(&sandbox, &flags, "2025-03-26"))?;
+        let call = |_| client.tool_message("sleep", json!({"ms": limit.as_millis() / 4}));
+        client.process().write(format!("{}\n", (0..8).map(call).collect::<Value>()));
+        within(3 * limit, || {
+            let replies: Vec<Value> =
+                serde_json::from_str(&client.process().read_line().unwrap()).unwrap();
+            assert_eq!(replies.iter().map(text).collect::<Vec<_>>(), ["done"; 8]);
+        })
+    });
+}

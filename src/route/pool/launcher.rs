@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::tenants::LiveChildren;
-use crate::config::Mode;
+use crate::config::{Mode, Server};
 use crate::route::{Backend, ChildId, Cx, Identity};
 
 #[derive(Default)]
@@ -11,13 +11,15 @@ pub struct Launcher {
     /// Who opened the pool, unless it is everybody's.
     tenant: Option<Identity>,
     live: LiveChildren,
+    /// In caller mode, the server as this caller's children run it.
+    own_spec: Option<Arc<Server>>,
     /// The children that were spawned since [`Launcher::take_spawned`].
     spawned: Vec<ChildId>,
 }
 
 impl Launcher {
     pub fn for_tenant(tenant: Option<Identity>, live: LiveChildren) -> Launcher {
-        Launcher { tenant, live, spawned: Vec::new() }
+        Launcher { tenant, live, own_spec: None, spawned: Vec::new() }
     }
 
     pub fn tenant(&self) -> Option<&Identity> {
@@ -33,11 +35,18 @@ impl Launcher {
         let id = cx.new_id();
         self.spawned.push(id);
         self.live.spawned();
-        let caller = self.tenant().filter(|_| spec.mode == Mode::Caller).map(|it| &it.caller);
-        let own = caller.map(|caller| Arc::new(spec.for_caller(&caller.path_segment())));
+        if let Some(tenant) = self.tenant.as_ref().filter(|_| spec.mode == Mode::Caller) {
+            let expand = || Arc::new(spec.for_caller(&tenant.caller.path_segment()));
+            self.own_spec.get_or_insert_with(expand);
+        }
         let env = self.tenant().and_then(|tenant| backend.tenant_env(&tenant.credentials));
-        cx.out.spawn_child(id, own.as_ref().unwrap_or(spec), &env);
+        cx.out.spawn_child(id, self.own_spec.as_ref().unwrap_or(spec), &env);
         Some(id)
+    }
+
+    /// A reload has changed the server's limits.
+    pub fn revise(&mut self) {
+        self.own_spec = None;
     }
 
     pub fn take_spawned(&mut self) -> Option<ChildId> {

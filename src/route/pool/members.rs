@@ -28,6 +28,8 @@ pub struct Member {
     pub level: Option<Level>,
     pub streaming: bool,
     pub input_closed: bool,
+    /// It has made a call that may have left something in a child.
+    pub has_state: bool,
 }
 
 impl Member {
@@ -66,8 +68,8 @@ impl Members {
         self.all.iter().map(|(&session, member)| (session, member))
     }
 
-    /// Notes a call from a session, and returns the child that it stays with.
-    pub fn join(&mut self, id: SessionId, client: &ClientContext, now: Instant) -> Option<ChildId> {
+    /// Notes a call from a session, which becomes a member if it is not one.
+    pub fn join(&mut self, id: SessionId, client: &ClientContext, now: Instant) -> &mut Member {
         let member = self.all.entry(id).or_insert_with(|| Member {
             caller: client.caller,
             child: None,
@@ -78,9 +80,10 @@ impl Members {
             level: client.level,
             streaming: client.streaming,
             input_closed: false,
+            has_state: false,
         });
         member.last_call = now;
-        member.child
+        member
     }
 
     pub fn remove(&mut self, session: SessionId) -> Option<Member> {

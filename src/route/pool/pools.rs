@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::child::Conversation;
 use super::claims;
 use super::envelope::EnvelopePool;
 use super::launcher::Launcher;
@@ -155,6 +156,17 @@ impl Pools {
         if let Some(&key) = self.by_child.get(&id) {
             self.with_pool(key, cx, event);
         }
+    }
+
+    pub fn with_conversation(
+        &mut self,
+        id: ChildId,
+        cx: &mut Cx,
+        event: impl Fn(&mut Conversation, &Cx),
+    ) {
+        self.with_child(id, cx, |pool, cx| {
+            pool.conversation(id).into_iter().for_each(|it| event(it, cx))
+        });
     }
 
     /// Refuses queued calls of the budget's debtor.

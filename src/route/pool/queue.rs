@@ -74,6 +74,10 @@ impl WaitQueue {
         self.calls.get_mut(self.by_id.get(&call)?)
     }
 
+    pub fn set_deadlines(&mut self, deadline: Instant) {
+        self.calls.values_mut().for_each(|waiting| waiting.deadline = deadline);
+    }
+
     pub fn push(&mut self, waiting: Waiting) {
         self.last_ticket += 1;
         self.insert(self.last_ticket, waiting);

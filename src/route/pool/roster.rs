@@ -1,7 +1,7 @@
 //! A pool's children and its sessions, and which session stays with which child. What a session
 //! subscribes to, answers or announces goes from here to the child that it concerns.
 
-use super::child::{Child, Clients, Effect, EraHint};
+use super::child::{Child, Clients, Effect, EraHint, may_leave_state};
 use super::children::Children;
 use super::members::Members;
 use super::queue::{Holder, WaitQueue};
@@ -39,8 +39,10 @@ impl Roster {
     }
 
     /// Notes a client's call, and returns the child that it stays with.
-    pub fn join(&mut self, client: &ClientContext, cx: &Cx) -> Option<ChildId> {
-        self.members.join(client.owner.session()?, client, cx.now)
+    pub fn join(&mut self, call: &PoolCall, cx: &Cx) -> Option<ChildId> {
+        let member = self.members.join(call.client.owner.session()?, &call.client, cx.now);
+        member.has_state |= may_leave_state(call.method);
+        member.child()
     }
 
     /// A child that has room for `who`: `wanted` or, with `None`, the least busy shared one.
@@ -121,11 +123,11 @@ impl Roster {
         queue: &mut WaitQueue,
         cx: &mut Cx,
     ) {
-        let bound = self.members.join(session, client, cx.now);
+        let member = self.members.join(session, client, cx.now);
+        let bound = member.child();
+        member.has_state |= !uris.is_empty();
         self.has_stranded_subscribers |= !uris.is_empty() && !self.children.has_shared_ready();
-        if let Some(member) = self.members.get_mut(session) {
-            member.uris.extend(uris);
-        }
+        member.uris.extend(uris);
         if let Some(child) =
             self.children.least_busy(&self.members, |_| true).filter(|_| bound.is_none())
         {

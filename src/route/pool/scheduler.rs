@@ -94,7 +94,7 @@ impl Scheduler {
     /// Writes a call to a child, answers it, refuses it or queues it. `last_info` is from an
     /// earlier handshake, and describes the server for a client that has no ready child.
     pub fn submit(&mut self, call: PoolCall, last_info: Option<&ServerInfo>, cx: &mut Cx) {
-        let (lane, bound) = (Lane::of(&call.client), self.roster.join(&call.client, cx));
+        let (lane, bound) = (Lane::of(&call.client), self.roster.join(&call, cx));
         let is_ready = |id| self.children().get(id).is_some_and(|child| child.info().is_some());
         let wanted = match call.resume {
             None => bound,
@@ -303,9 +303,8 @@ impl Scheduler {
     /// Takes a session's child for another, or with `None` all the children of a tenant.
     pub fn evict(&mut self, session: Option<SessionId>, fault: &Fault, cx: &mut Cx) {
         let Some(session) = session else {
-            let subscribers =
-                self.roster.members().iter().filter(|(_, member)| !member.uris.is_empty());
-            subscribers.for_each(|(session, _)| self.tell_lost(session, fault, cx));
+            let users = self.roster.members().iter().filter(|(_, member)| member.has_state);
+            users.for_each(|(session, _)| self.tell_lost(session, fault, cx));
             return self.stop(fault, cx);
         };
         self.roster
@@ -359,6 +358,11 @@ impl Scheduler {
 
     /// Times out queued and parked calls.
     pub fn expire(&mut self, cx: &mut Cx) {
+        // The one client of stdio waits only for its own calls, each of which has a timeout.
+        if cx.plan.config.listen.is_empty() && self.children().iter().any(|child| child.load() > 0)
+        {
+            self.queue.set_deadlines(cx.after(self.spec.timeout));
+        }
         for waiting in self.queue.take(|waiting| cx.is_due(waiting.deadline)) {
             let is_silent = |child: &Child| child.handshake().is_some();
             let awaits_handshake = match waiting.child {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::activity::Activity;
-use super::child::{self, Child, Effect, EraHint, FailureKind, Skipped, StartFailure, Verdict};
+use super::child::{
+    self, Child, Conversation, Effect, EraHint, FailureKind, Skipped, StartFailure, Verdict,
+};
 use super::claims::{Claim, Usage};
 use super::launcher::Launcher;
 use super::restart::{Departure, RestartPolicy, is_stable, waiting_child};
@@ -161,10 +163,8 @@ impl Pool {
         self.apply(id, effect, cx);
     }
 
-    pub fn child_caught_up(&mut self, id: ChildId) {
-        if let Some(child) = self.scheduler.children_mut().get_mut(id) {
-            child.conversation_mut().caught_up();
-        }
+    pub fn conversation(&mut self, id: ChildId) -> Option<&mut Conversation> {
+        self.scheduler.children_mut().get_mut(id).map(Child::conversation_mut)
     }
 
     fn apply(&mut self, child: ChildId, effect: Effect, cx: &mut Cx) {
@@ -369,6 +369,7 @@ impl Pool {
         }
         self.backend = backend.clone();
         self.scheduler.revise(backend, cx);
+        self.launcher.revise();
         self.size = backend.pool_size(cx.loop_id());
         if self.key.is_for_everybody() {
             self.activity.wake_unless_on_demand(&backend.spec);

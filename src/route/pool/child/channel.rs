@@ -193,6 +193,17 @@ impl Channel {
         self.note_unawaited(id, self.sent, caller, kind, cx);
     }
 
+    /// The call has ended for its client, and the child may still be at work on it.
+    pub fn note_abandoned(&mut self, id: RequestId, sequence: u64, call: &ChildCall, cx: &mut Cx) {
+        self.note_unawaited(id, sequence, call.client.caller, Kind::Abandoned(call.owner()), cx);
+    }
+
+    pub fn note_task(&mut self, caller: CallerId, cx: &mut Cx) {
+        if self.session.is_none() {
+            self.unawaited.add_task(caller, cx);
+        }
+    }
+
     /// All that a session's own child says is that session's, so nothing need be kept there.
     fn note_unawaited(&mut self, id: RequestId, nth: u64, of: CallerId, kind: Kind, cx: &mut Cx) {
         if self.session.is_none() {
@@ -226,7 +237,7 @@ impl Channel {
     /// Tells the child to stop work on a request, and returns its owner.
     pub fn abandon(&mut self, id: RequestId, why: Reason, cx: &mut Cx) -> Option<Owner> {
         let InFlight { call, sequence, .. } = self.take(id)?;
-        self.note_unawaited(id, sequence, call.client.caller, Kind::Abandoned(call.owner()), cx);
+        self.note_abandoned(id, sequence, &call, cx);
         cx.write_for(call.client.caller, self.id, &jsonrpc::cancelled(id, why));
         Some(call.owner())
     }
@@ -250,11 +261,13 @@ impl Channel {
         self.requests.entry(id).and_modify(|r| r.call.lacked = r.call.lacked.with(lacked));
     }
 
-    /// Restarts the timeouts of `owner`'s calls. A child that asks, or has just been answered, is
-    /// not silent.
-    pub fn extend_deadlines(&mut self, owner: Owner, now: Instant) {
+    /// Restarts the timeouts of `owner`'s calls, or with `None` of all. A child that asks, or has
+    /// just been answered, is not silent.
+    pub fn extend_deadlines(&mut self, owner: Option<Owner>, now: Instant) {
         let live = self.requests.values_mut().filter(|each| each.waiter == Waiter::Frontend);
-        for request in live.filter(|each| each.call.owner() == owner && !each.call.detached) {
+        for request in live
+            .filter(|each| owner.is_none_or(|it| it == each.call.owner()) && !each.call.detached)
+        {
             request.deadline = now + self.spec.timeout;
         }
     }

@@ -12,11 +12,10 @@ use super::watches::Watches;
 use super::{frames, local, logs};
 use crate::access::CallerId;
 use crate::config::Server;
-use crate::mcp::{Fault, Level, Method, Reason, ServerInfo};
+use crate::mcp::{Fault, Level, Method, Reason, ServerInfo, jsonrpc};
 use crate::route::bridge::{
     ChildCall, InputRounds, ParkedCalls, Retry, Untranslated, forward_reply,
 };
-use crate::route::lists::ListKind;
 use crate::route::pool::members::{Member, Members};
 use crate::route::{
     CallId, ChildId, Cx, Id, Outcome, Owner, PoolCall, RequestId, SessionId, faults,
@@ -90,6 +89,11 @@ impl Conversation {
         self.channel.load() + self.input_rounds.len()
     }
 
+    /// What the child has written is being left unread, so its calls are not silent.
+    pub fn held_back(&mut self, cx: &Cx) {
+        self.channel.extend_deadlines(None, cx.now);
+    }
+
     pub fn caught_up(&mut self) {
         self.channel.caught_up();
     }
@@ -124,7 +128,7 @@ impl Conversation {
             let refusal = fault.render(Some(&call.client_id));
             return cx.send_reply(call.id, refusal, Outcome::of(&fault));
         }
-        self.has_state |= channel.session().is_some() && ListKind::listed_by(call.method).is_none();
+        self.has_state |= channel.session().is_some() && local::may_leave_state(call.method);
         channel.write_call(call.id.first_request(), call, request.message(), cx);
     }
 
@@ -137,8 +141,9 @@ impl Conversation {
         cx: &mut Cx,
     ) -> Option<bool> {
         let Conversation { channel, questions, watches, .. } = self;
+        let is_unfinished = reply.get(Field::Error).is_some_and(may_still_run);
         let Some(InFlight { call, waiter, deadline, sequence }) = channel.take(id) else {
-            match channel.unawaited_mut().answered(id) {
+            match (!is_unfinished).then(|| channel.unawaited_mut().answered(id)).flatten() {
                 Some(Some(sequence)) => questions.exclude((sequence, None), channel, to, cx),
                 Some(None) => {}
                 None if watches.listen_ended(id, reply.span(Field::Error).is_none(), cx) => {}
@@ -146,10 +151,14 @@ impl Conversation {
             }
             return None;
         };
-        // With one call fewer, a question that several could have caused may now have one owner.
-        questions.exclude((sequence, Some(call.owner())), channel, to, cx);
-        if reply.get(Field::ResultType).is_some_and(|kind| kind.is("task")) {
-            channel.unawaited_mut().add_task(call.client.caller, cx);
+        if is_unfinished {
+            channel.note_abandoned(id, sequence, &call, cx);
+        } else {
+            // With one call fewer, a question that several could have caused may now have one owner.
+            questions.exclude((sequence, Some(call.owner())), channel, to, cx);
+        }
+        if call.method.is_task() || reply.get(Field::ResultType).is_some_and(|it| it.is("task")) {
+            channel.note_task(call.client.caller, cx);
         }
         let (info, spec) = (channel.info()?, channel.spec());
         if let Waiter::Parked(round) = waiter {
@@ -330,4 +339,14 @@ impl Conversation {
         self.questions.expire(&self.channel, cx);
         self.watches.tick(&self.channel, cx);
     }
+}
+
+/// Whether the error is one that a relay, or another standpipe, gives in place of a reply that it
+/// could not get. The remote server may then still be at work on the call.
+fn may_still_run(error: Raw) -> bool {
+    use Reason::{BadReply, ChildExited, Timeout, TooLarge};
+    let status = || error.get("data")?.get("status")?.as_u64();
+    jsonrpc::own_reason(error).is_some_and(|reason| {
+        matches!(reason, BadReply | ChildExited | Timeout | TooLarge) || status() >= Some(500)
+    })
 }

@@ -89,7 +89,7 @@ enum Next {
 /// The reason in an error that a relay wrote. One with a code of the protocol's own is about our
 /// handshake, and would mislead a client about its call.
 fn own_reason(error: Raw) -> Option<Reason> {
-    let reason = Reason::parse(&error.get("data")?.get("reason")?.unquoted()?)?;
+    let reason = jsonrpc::own_reason(error)?;
     Some(if (-31999..0).contains(&reason.code()) { reason } else { Reason::Unavailable })
 }
 

@@ -3,6 +3,7 @@
 use super::channel::Channel;
 use super::watches::Watches;
 use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo};
+use crate::route::lists::ListKind;
 use crate::route::pool::members::Members;
 use crate::route::{Cx, Owner, PoolCall};
 use crate::wire::{Field, Raw};
@@ -10,6 +11,11 @@ use crate::wire::{Field, Raw};
 /// Whether a call is answered from the child's handshake.
 pub fn is_about_server(method: Method) -> bool {
     matches!(method, Method::Initialize | Method::Discover | Method::Listen)
+}
+
+/// Whether a call may leave something in its child that the client would miss.
+pub fn may_leave_state(method: Method) -> bool {
+    method == Method::ToolsCall || !is_about_server(method) && ListKind::listed_by(method).is_none()
 }
 
 /// The result of a call for which [`is_about_server`] holds. A listen gets what `server/discover`

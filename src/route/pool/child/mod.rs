@@ -21,7 +21,7 @@ pub use frames::Skipped;
 use frames::{Frame, Warnings};
 use handshake::Handshake;
 pub use handshake::{EraHint, FailureKind, StartFailure, Verdict};
-pub use local::{describe_server, is_about_server};
+pub use local::{describe_server, is_about_server, may_leave_state};
 pub use questions::Clients;
 
 use super::members::{Member, Members};

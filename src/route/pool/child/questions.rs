@@ -18,6 +18,7 @@ use crate::wire::{Field, Message, Raw, quote};
 
 /// How long a question waits for replies to leave it with one possible owner.
 const UNCERTAIN: Duration = Duration::from_secs(5);
+/// For each caller.
 const MAX_QUESTIONS: usize = 1024;
 /// How many bytes of requests are answered while the child does not read the answers.
 const MAX_UNHEARD: usize = 256 * 1024;
@@ -89,17 +90,14 @@ impl Questions {
         now: Instant,
     ) -> Result<CallerId, Fault> {
         let unknown = |cause| Err(Fault::new(Reason::UnknownMethod, cause));
-        if self.open.len() >= MAX_QUESTIONS {
-            let cause = format!("{MAX_QUESTIONS} questions are unanswered");
-            return Err(Fault::new(Reason::Overloaded, cause));
-        } else if method == Method::Roots && channel.session().is_none() {
+        if method == Method::Roots && channel.session().is_none() {
             return unknown("a shared child is offered no roots; use --mode session");
         } else if channel.is_modern() {
             return unknown("a 2026-07-28 server sends no requests; see --child-revision");
         }
         // A later reply would settle nothing between callers, since a tool may ask and then give up.
         let own = channel.session().and_then(|session| all.lane(session)).map(|lane| lane.caller);
-        own.or_else(|| sole_caller(channel)).ok_or_else(|| {
+        let caller = own.or_else(|| sole_caller(channel)).ok_or_else(|| {
             let window = humantime::format_duration(channel.spec().timeout.max(RECENT));
             let why = format!(
                 "calls of several callers could have caused it, counting those cancelled or timed \
@@ -108,7 +106,12 @@ impl Questions {
             let fault = unknown_owner(&why, "--mode caller");
             self.log_refusal(method, &fault, channel, now);
             fault
-        })
+        })?;
+        if self.open.iter().filter(|(each, _)| each.caller() == caller).count() >= MAX_QUESTIONS {
+            let cause = format!("{MAX_QUESTIONS} questions are unanswered");
+            return Err(Fault::new(Reason::Overloaded, cause));
+        }
+        Ok(caller)
     }
 
     /// Delivers the question, refuses it, or keeps it until its owner is certain.
@@ -132,7 +135,7 @@ impl Questions {
         }
         question.deliver(&recipient, channel, cx);
         self.open.push((question, cx.after(channel.spec().timeout)));
-        channel.extend_deadlines(recipient.owner, cx.now);
+        channel.extend_deadlines(Some(recipient.owner), cx.now);
         if let Some(id) = to_park {
             self.park(id, channel, to.parked, cx);
         }
@@ -195,7 +198,7 @@ impl Questions {
                 let error = Raw(answer.bytes).edit(&[("id", Some(id_of(question.request())))]);
                 question.write_answer(&error, channel, cx);
             }
-            channel.extend_deadlines(owner, cx.now);
+            channel.extend_deadlines(Some(owner), cx.now);
         }
     }
 

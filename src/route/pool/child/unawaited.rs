@@ -83,7 +83,7 @@ impl Unawaited {
         self.insert(key, Entry { caller, kind: Some(kind), since: cx.now, sequence }, cx);
     }
 
-    /// The child has made a task for `caller`, and works on after its reply.
+    /// The child has a task of `caller`'s, on which it works after its reply.
     pub fn add_task(&mut self, caller: CallerId, cx: &mut Cx) {
         let entry = Entry { caller, kind: None, since: cx.now, sequence: 0 };
         self.insert(Key::Tasks(caller), entry, cx);
