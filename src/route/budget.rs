@@ -229,6 +229,17 @@ impl Charge {
         false
     }
 
+    /// Makes it a charge for `bytes`, for a caller who is about to give up as much elsewhere. That
+    /// may take half of what its share leaves free, and nobody must give way for it.
+    pub fn try_advance(&mut self, bytes: usize) -> bool {
+        let (mut ledger, more) = (self.budget.ledger.lock(), bytes.saturating_sub(self.bytes));
+        let fits = ledger.fits(self.caller, more, 2 * share_for(bytes) + 1);
+        if fits {
+            ledger.change(self.caller, std::mem::replace(&mut self.bytes, bytes), bytes);
+        }
+        fits
+    }
+
     /// Makes it a charge for `bytes`, whatever the caller holds.
     pub fn force(&mut self, bytes: usize) {
         let (mut ledger, more) = (self.budget.ledger.lock(), bytes.saturating_sub(self.bytes));

@@ -117,6 +117,9 @@ pub enum ToFrontend {
     EndStream(SessionId, Sink, Box<Fault>),
     /// From another frontend, which needs room under `max-sessions`.
     EvictSession(Eviction),
+    /// From another frontend, which has taken this many bytes that the caller's idle sessions must
+    /// give up under `max-buffered`.
+    FreeBytes(CallerId, usize),
 }
 
 /// How a call ended.

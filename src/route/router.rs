@@ -224,7 +224,7 @@ impl Routing<'_> {
 
     /// Drops the sessions and queued calls of whoever must give way under `max-buffered`.
     pub fn shed(&mut self, severity: Severity) {
-        self.run(|frontend, _, cx| frontend.shed(cx));
+        self.run(|frontend, _, cx| frontend.shed(severity, cx));
         self.run(|_, pools, cx| pools.shed(severity, cx));
     }
 

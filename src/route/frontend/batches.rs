@@ -123,9 +123,11 @@ impl Batches {
     }
 
     /// Puts `fault` in the place of each long reply that one of the caller's batches holds. False
-    /// if none holds any reply.
-    pub fn shed(&mut self, caller: CallerId, fault: &Fault) -> bool {
-        let Some(id) = self.by_caller.get(&caller).next() else { return false };
+    /// if none holds any reply, or `least` bytes of long ones.
+    pub fn shed(&mut self, caller: CallerId, least: usize, fault: &Fault) -> bool {
+        let is_large = |batch: &Batch| batch.charge.bytes() >= batch.reserve + least;
+        let found = self.by_caller.get(&caller).find(|id| self.all.get(id).is_some_and(is_large));
+        let Some(id) = found else { return false };
         self.by_caller.remove(&caller, id);
         self.all.entry(id).and_modify(|batch| batch.shed(fault));
         true

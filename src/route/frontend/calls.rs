@@ -80,11 +80,19 @@ impl Calls {
     }
 
     /// Drops one of the caller's held calls, or else what one of its batches has gathered. False if
-    /// it has neither.
-    pub fn shed(&mut self, caller: CallerId, sessions: &mut Sessions, cx: &mut Cx) -> bool {
+    /// none of those holds `least` bytes.
+    pub fn shed(
+        &mut self,
+        caller: CallerId,
+        least: usize,
+        sessions: &mut Sessions,
+        cx: &mut Cx,
+    ) -> bool {
         let fault = cx.shared.budget().fault();
-        self.held.newest_of(caller).inspect(|&id| self.fail(id, &fault, sessions, cx)).is_some()
-            || self.batches.shed(caller, &fault)
+        let is_large = |id: &CallId| self.all.get(id).is_some_and(|call| call.bytes >= least);
+        let held = self.held.newest_first(caller).find(is_large);
+        held.inspect(|&id| self.fail(id, &fault, sessions, cx)).is_some()
+            || self.batches.shed(caller, least, &fault)
     }
 
     /// Ends a call: with a reply, or with none if it was cancelled.

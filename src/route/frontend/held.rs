@@ -48,11 +48,11 @@ impl Held {
         let (richest, most) = self.counts.ranked().next()?;
         let caller = if most > self.counts.get(newcomer) { richest } else { newcomer };
         let cause = format!("{MAX_HELD} calls are waiting for a server's list");
-        Some((self.newest_of(caller)?, Fault::new(Reason::Overloaded, cause)))
+        Some((self.newest_first(caller).next()?, Fault::new(Reason::Overloaded, cause)))
     }
 
-    pub fn newest_of(&self, caller: CallerId) -> Option<CallId> {
-        self.by_caller.get(&caller).next_back()
+    pub fn newest_first(&self, caller: CallerId) -> impl Iterator<Item = CallId> {
+        self.by_caller.get(&caller).rev()
     }
 
     /// Those that wait for one of `settled`, or have waited long enough, oldest first.

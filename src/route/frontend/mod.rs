@@ -39,9 +39,10 @@ use target::{Decision, Target};
 
 use crate::mcp::{Fault, Method, Reason, Revision, Transport, jsonrpc};
 use crate::observe::{Record, Report, ServerReport};
+use crate::route::budget::SMALL;
 use crate::route::{
-    CallId, Change, ClientContext, Cx, EndpointId, LocalFrontend, Outcome, Plan, PoolCall, Sink,
-    ToClient, ToFrontend, ToPool, faults,
+    CallId, Change, ClientContext, Cx, EndpointId, LocalFrontend, Outcome, Plan, PoolCall,
+    Severity, Sink, ToClient, ToFrontend, ToPool, faults,
 };
 use crate::wire::{CowMessage, Field, Message, OwnedMessage, Span, Splice};
 
@@ -190,7 +191,7 @@ impl Frontend {
         let pool = target.address(&grant, session.is_some(), cx);
         let Target { server, rename, rewritten, pin } = target;
         if let Some(session) = session.and_then(|id| self.sessions.get(id)) {
-            if let Some(fault) = session.pools().take_loss(server) {
+            if let Some(fault) = session.pools().take_loss(server, call.method) {
                 return self.calls.refuse(&call, &fault, &mut self.sessions, cx);
             }
             session.join(server, pool);
@@ -280,6 +281,7 @@ impl Frontend {
                 calls.cancel_session(id, Some(&why), sessions, cx);
                 cx.out.write_to_client(sink, ToClient::End(Some(&why)));
             }
+            ToFrontend::FreeBytes(caller, bytes) => room::free_bytes(sessions, caller, bytes, cx),
             ToFrontend::EvictSession(eviction) => {
                 cx.shared.census().eviction_received();
                 room::carry_out(sessions, eviction, cx);
@@ -349,16 +351,20 @@ impl Frontend {
     }
 
     /// Drops what is held for the budget's debtor, for as long as there is one.
-    pub fn shed(&mut self, cx: &mut Cx) {
+    pub fn shed(&mut self, severity: Severity, cx: &mut Cx) {
+        let least = if severity == Severity::Gentle { SMALL } else { 0 };
         let Frontend { sessions, calls, catalog } = self;
         while let Some(debtor) = cx.shared.budget().debtor() {
             // Sessions have an account of their own, so they end only where they take the room.
             let owner = debtor.for_sessions();
-            let ended =
-                [false, true].into_iter().find_map(|busy| room::shed(sessions, owner, busy, cx));
+            let ended = match room::shed(sessions, owner, false, cx) {
+                None if severity == Severity::Hard => room::shed(sessions, owner, true, cx),
+                idle => idle,
+            };
             match ended {
                 Some(id) => catalog.session_ended(id, cx),
-                None if calls.shed(debtor, sessions, cx) || catalog.shed(debtor, cx) => {}
+                None if calls.shed(debtor, least, sessions, cx) => {}
+                None if catalog.shed(debtor, least, cx) => {}
                 None => break,
             }
         }

@@ -62,6 +62,12 @@ impl Census {
         self.counts.range(range).map(|(&(.., loop_id), _)| loop_id)
     }
 
+    /// The loop, other than `here`, on which the caller has most sessions with no stream.
+    pub fn most_streamless(&self, caller: CallerId, here: usize) -> Option<usize> {
+        let others = self.loops_of(caller, false).filter(|&loop_id| loop_id != here);
+        others.max_by_key(|&loop_id| self.counts.get(&(caller, false, loop_id)))
+    }
+
     /// The ways to make room for a session of `newcomer` on loop `here`, best first: any session of
     /// a caller who holds far more, an idle one of its own, or an idle one of a caller who holds more.
     pub fn evictions_for(&self, newcomer: CallerId, here: usize) -> Vec<Eviction> {

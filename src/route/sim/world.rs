@@ -14,7 +14,9 @@ use super::sabotage::Sabotage;
 use super::setup;
 use crate::access::Signer;
 use crate::config::{Config, Server};
-use crate::route::{Budget, ChildId, Plan, Router, RouterMsg, Routing, SharedState, TenantEnv};
+use crate::route::{
+    Budget, ChildId, Plan, Router, RouterMsg, Routing, Severity, SharedState, TenantEnv,
+};
 use crate::wire::OwnedMessage;
 
 pub struct World {
@@ -29,8 +31,8 @@ pub struct World {
     pub budget: Arc<Budget>,
     /// The highest `max-buffered` since the routers were last seen to be within the current one.
     pub ceiling: usize,
-    /// For each loop, the budget's alarms when it last shed.
-    alarms: Vec<u64>,
+    /// For each loop, the budget's alarms when it last shed with each severity.
+    alarms: Vec<[u64; 2]>,
     /// The messages under way, for each pair of loops.
     queues: Vec<VecDeque<RouterMsg>>,
     /// Those that have not been reaped.
@@ -62,7 +64,7 @@ impl World {
             history,
             outbox: Recorder::new(shared.budget()),
             budget: shared.budget().clone(),
-            alarms: vec![0; loops],
+            alarms: vec![[0; 2]; loops],
             queues: (0..loops * loops).map(|_| VecDeque::new()).collect(),
             children: Vec::new(),
             users: Vec::new(),
@@ -195,17 +197,18 @@ impl World {
         true
     }
 
-    /// Has a router shed that has not yet heard the budget's last alarm. False if all have.
+    /// Has a router shed that has not yet heard the budget's last alarm: gently, and hard only when
+    /// all have done that. False if all have done both.
     pub fn shed(&mut self) -> bool {
         let (alarms, held) = (self.budget.alarms(), self.budget.used());
-        let mut loops = setup::rotation(&mut self.rng, self.routers.len());
-        let Some(loop_id) = loops.find(|&at| self.alarms[at] != alarms) else { return false };
-        self.alarms[loop_id] = alarms;
+        let loops: Vec<_> = setup::rotation(&mut self.rng, self.routers.len()).collect();
+        let rounds = [Severity::Gentle, Severity::Hard].into_iter();
+        let mut turns = rounds.flat_map(|severity| loops.iter().map(move |&at| (at, severity)));
+        let next = turns.find(|&(at, severity)| self.alarms[at][severity as usize] != alarms);
+        let Some((loop_id, severity)) = next else { return false };
+        self.alarms[loop_id][severity as usize] = alarms;
         self.say(format_args!("shed {loop_id}"), b"");
-        self.on(loop_id, |router| {
-            router.shed(crate::route::Severity::Gentle);
-            router.shed(crate::route::Severity::Hard)
-        });
+        self.on(loop_id, |router| router.shed(severity));
         if self.budget.used() < held {
             self.ledger.note("shed");
         }

@@ -85,3 +85,17 @@ fn a_list_in_flight_passes_the_newest_filter() {
         assert_eq!(list.reply()["result"]["tools"].as_array().unwrap().len(), 1);
     }
 }
+
+#[test]
+fn the_loss_of_a_child_is_told_to_a_call_and_not_to_the_list_before_it() {
+    let gateway = serve_one(&[], &[], json!({"mode": "session"}));
+    let client = gateway.bearer(ANN).at("/servers/a").legacy();
+    let child = client.child_pid();
+    reload_one(&gateway, &[], json!({"mode": "session", "env": {"CHANGED": "1"}}));
+    wait_gone(child);
+    for method in ["tools/list", "prompts/list", "resources/list", "ping"] {
+        client.result(method, json!({}));
+    }
+    assert_refused(&client.start_tool("echo", json!({})).reply(), "unavailable", "reload");
+    client.assert_served();
+}

@@ -107,3 +107,26 @@ fn a_callers_sessions_give_way_to_another_who_needs_the_memory() {
         });
     }
 }
+
+/// The servers `a` and `b`, each on a loop of its own.
+fn two_loops() -> Gateway {
+    let sandbox = with_tokens();
+    let servers = json!({"a": sandbox.entry(&[]), "b": sandbox.entry(&[])});
+    let flags = ["--max-buffered", "4MiB", "--max-message", "1MiB", "--threads", "2"];
+    serve_merged(sandbox, &flags, servers)
+}
+
+#[test]
+fn idle_sessions_on_one_loop_make_room_for_new_ones_on_another() {
+    let gateway = two_loops();
+    let (a, b) = (gateway.bearer(BOB).at("/servers/a"), gateway.bearer(BOB).at("/servers/b"));
+    (0..200).for_each(|_| initialize(&b, 25_000).assert_status(200));
+    // Each has a stream, so none of them can make room for the next.
+    let listening = |_| {
+        let client =
+            a.client(Via::Http, LEGACY, json!({"experimental": {"pad": "x".repeat(25_000)}}));
+        client.listen(&[]);
+        client
+    };
+    (0..20).map(listening).collect::<Vec<_>>().iter().for_each(Client::assert_served);
+}

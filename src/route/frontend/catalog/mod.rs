@@ -271,9 +271,9 @@ impl Catalog {
         }
     }
 
-    /// Drops the lists of one of this caller's tenants. False if it has none.
-    pub fn shed(&mut self, caller: CallerId, cx: &mut Cx) -> bool {
-        self.store.tenant_of(caller).inspect(|&key| self.discard(key, cx)).is_some()
+    /// Drops the lists of one of this caller's tenants. False if none holds `least` bytes.
+    pub fn shed(&mut self, caller: CallerId, least: usize, cx: &mut Cx) -> bool {
+        self.store.tenant_of(caller, least).inspect(|&key| self.discard(key, cx)).is_some()
     }
 
     pub fn expire(&mut self, cx: &mut Cx) {

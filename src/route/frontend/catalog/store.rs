@@ -116,9 +116,10 @@ impl Store {
         self.by_session.get(&session).collect()
     }
 
-    /// One of the tenants whose lists count against this caller.
-    pub fn tenant_of(&self, caller: CallerId) -> Option<Key> {
-        self.by_caller.get(&caller).next()
+    /// One of the tenants whose lists count against this caller, for `least` bytes or more.
+    pub fn tenant_of(&self, caller: CallerId, least: usize) -> Option<Key> {
+        let bytes = |key| Some(self.get(key)?.charge.as_ref()?.bytes());
+        self.by_caller.get(&caller).find(|&key| bytes(key) >= Some(least))
     }
 
     /// A fetch has just failed.

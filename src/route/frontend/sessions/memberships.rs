@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::mcp::Fault;
+use crate::mcp::{Fault, Method};
 use crate::route::{Cx, EndpointId, Plan, PoolAddress, SessionId, ToPool};
 
 #[derive(Default)]
@@ -57,9 +57,13 @@ impl Memberships {
         }
     }
 
-    /// The error for the first call to `server` since its child was lost.
-    pub fn take_loss(&mut self, server: EndpointId) -> Option<Box<Fault>> {
+    /// The error for the first call to `server` since its child was lost. What a client asks by
+    /// itself does not take it, since the model would then never hear of the loss.
+    pub fn take_loss(&mut self, server: EndpointId, method: Method) -> Option<Box<Fault>> {
+        use Method::*;
         let at = self.lost.iter().position(|&(each, _)| each == server)?;
-        Some(self.lost.swap_remove(at).1)
+        let is_list = matches!(method, ToolsList | PromptsList | ResourcesList | TemplatesList);
+        let is_routine = is_list || matches!(method, Ping | Initialize | Discover);
+        (!is_routine).then(|| self.lost.swap_remove(at).1)
     }
 }

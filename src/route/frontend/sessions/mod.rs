@@ -93,7 +93,7 @@ impl Sessions {
         let mut session =
             Session::new(id, Some(signed_id), endpoint, identity, client.transport, cx);
         session.set_profile(profile);
-        room::find_bytes(self, session.caller(), cx, |_| session.reserve(0))?;
+        room::admit(self, &mut session, cx)?;
         room::find_place(self, session.caller(), cx)?;
         self.table.insert(session, cx);
         self.expiry.session_began(endpoint, cx);
@@ -111,7 +111,7 @@ impl Sessions {
         let (id, identity) = (call.id.listener(), call.identity.clone());
         let mut listener = Session::new(id, None, call.endpoint, identity, call.transport, cx);
         *listener.subscriptions() = wants;
-        room::find_bytes(self, listener.caller(), cx, |_| listener.reserve(0))?;
+        room::admit(self, &mut listener, cx)?;
         listener.add_stream(sink, cx);
         listener.send_watches(|_, _| true, cx);
         self.table.insert(listener, cx);

@@ -17,24 +17,56 @@ pub fn reserve(
     cx: &mut Cx,
 ) -> Result<(), Fault> {
     let Some(caller) = sessions.get(id).map(|session| session.caller()) else { return Ok(()) };
-    find_bytes(sessions, caller, cx, |table| table.get(id).map_or(Ok(()), |own| own.reserve(more)))
+    let charge = |table: &mut Table| table.get(id).map_or(Ok(()), |own| own.reserve(more));
+    find_bytes(sessions, caller, cx, charge)
+        .or_else(|fault| sessions.get(id).and_then(|own| borrow(own, more, cx)).ok_or(fault))
+}
+
+/// Charges for a session or a listener that is not yet in the table.
+pub(super) fn admit(sessions: &mut Sessions, new: &mut Session, cx: &mut Cx) -> Result<(), Fault> {
+    find_bytes(sessions, new.caller(), cx, |_| new.reserve(0))
+        .or_else(|fault| borrow(new, 0, cx).ok_or(fault))
 }
 
 /// Ends the caller's idle sessions until `charge` succeeds, unless something else takes the room.
-pub(super) fn find_bytes<T>(
+fn find_bytes(
     sessions: &mut Sessions,
     caller: CallerId,
     cx: &mut Cx,
-    mut charge: impl FnMut(&mut Table) -> Result<T, Fault>,
-) -> Result<T, Fault> {
+    mut charge: impl FnMut(&mut Table) -> Result<(), Fault>,
+) -> Result<(), Fault> {
     loop {
         let charged = charge(&mut sessions.table);
         if charged.is_ok()
-            || cx.shared.budget().debtor().is_some_and(|debtor| debtor != caller.for_sessions())
+            || is_crowded_out(caller, cx)
             || shed(sessions, caller, false, cx).is_none()
         {
             return charged;
         }
+    }
+}
+
+fn is_crowded_out(caller: CallerId, cx: &Cx) -> bool {
+    cx.shared.budget().debtor().is_some_and(|debtor| debtor != caller.for_sessions())
+}
+
+/// Charges for the session now, and has another loop end as much of its caller's idle sessions.
+fn borrow(session: &mut Session, more: usize, cx: &mut Cx) -> Option<()> {
+    let caller = session.caller();
+    let lender = cx.shared.census().most_streamless(caller, cx.loop_id());
+    let lender = lender.filter(|_| !is_crowded_out(caller, cx))?;
+    let bytes = session.reserve_ahead(more)?;
+    cx.send(lender, RouterMsg::ToFrontend(ToFrontend::FreeBytes(caller, bytes)));
+    Some(())
+}
+
+/// Ends idle sessions of the caller's that take `bytes` together, or all if they take less.
+pub fn free_bytes(sessions: &mut Sessions, caller: CallerId, mut bytes: usize, cx: &mut Cx) {
+    while bytes > 0
+        && let Some(id) = sessions.table.idlest(caller, cx)
+    {
+        bytes = bytes.saturating_sub(sessions.get(id).map_or(bytes, |idle| idle.bytes()));
+        evict(sessions, id, "max-buffered", cx);
     }
 }
 

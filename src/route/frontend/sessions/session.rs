@@ -100,7 +100,7 @@ impl Session {
     }
 
     /// About how much memory it takes, here and in its pools.
-    fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         let own = SESSION_BYTES + identity_bytes(&self.identity) + self.profile_bytes;
         let pools = MEMBER_BYTES * self.pools.len().max(1);
         own + pools + self.subscriptions.bytes() + self.streams.bytes()
@@ -109,6 +109,12 @@ impl Session {
     /// Charges its caller for what it takes now and `more`, if there is room.
     pub(super) fn reserve(&mut self, more: usize) -> Result<(), Fault> {
         self.charge.resize(self.bytes() + more)
+    }
+
+    /// The same, against room that is about to be made. Returns how much that must be.
+    pub(super) fn reserve_ahead(&mut self, more: usize) -> Option<usize> {
+        let (had, needs) = (self.charge.bytes(), self.bytes() + more);
+        self.charge.try_advance(needs).then(|| needs.saturating_sub(had))
     }
 
     fn recharge(&mut self) {
