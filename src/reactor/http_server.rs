@@ -5,6 +5,7 @@ mod arbiter;
 mod descriptors;
 mod memory;
 mod places;
+mod shedding;
 mod stats;
 mod waiting;
 
@@ -71,7 +72,7 @@ impl HttpServer {
                 }
                 self.waiting.hasten();
             }
-            HttpMsg::Shed(severity) => io.route(router).shed(severity),
+            HttpMsg::Shed(severity) => self.arbiter.shed(severity, router, io),
         }
     }
 

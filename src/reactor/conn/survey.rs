@@ -10,6 +10,8 @@ use crate::reactor::io::Key;
 pub struct Survey {
     /// It lists every connection, and not only those that hold or want memory.
     pub for_places: bool,
+    /// A router has freed memory since the last survey, when told to shed.
+    pub has_freed: bool,
     pub entries: Vec<Entry>,
 }
 

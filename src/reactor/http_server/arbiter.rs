@@ -3,12 +3,13 @@
 
 use std::time::{Duration, Instant};
 
+use super::shedding::Shedding;
 use super::{memory, places};
 use crate::observe::Throttle;
 use crate::reactor::conn::{Entry, HttpMsg, Survey, Verdict};
 use crate::reactor::messages::LoopMsg;
 use crate::reactor::outbox::Io;
-use crate::route::Severity;
+use crate::route::{Router, Severity};
 
 const MIN_REST: Duration = Duration::from_millis(2);
 /// So that surveys take about a twentieth of a loop's time, however often they are asked for.
@@ -21,16 +22,26 @@ pub struct Arbiter {
     asked: Option<bool>,
     /// When the next may begin. `None` while one is under way.
     rests_until: Option<Instant>,
-    /// The bytes in use when the routers were last told to shed.
-    shed_at: usize,
+    shedding: Shedding,
+    /// For the next survey to come by.
+    has_freed: bool,
     shed_warnings: Throttle,
     evict_warnings: Throttle,
 }
 
 impl Arbiter {
     pub fn new(now: Instant) -> Arbiter {
-        let (alarms, asked, shed_at, shed_warnings, evict_warnings) = Default::default();
-        Arbiter { alarms, asked, rests_until: Some(now), shed_at, shed_warnings, evict_warnings }
+        let (alarms, asked, shedding, has_freed, shed_warnings, evict_warnings) =
+            Default::default();
+        Arbiter {
+            alarms,
+            asked,
+            rests_until: Some(now),
+            shedding,
+            has_freed,
+            shed_warnings,
+            evict_warnings,
+        }
     }
 
     pub fn ask(&mut self, for_places: bool) {
@@ -48,8 +59,18 @@ impl Arbiter {
             io.tell_loop(0, LoopMsg::Http(HttpMsg::Crowded { for_places }));
         } else if self.rests_until.take_if(|at| io.turn.is_due(*at)).is_some() {
             self.asked = None;
-            pass_on(Survey { for_places, entries: Vec::new() }, io);
+            pass_on(Survey { for_places, has_freed: false, entries: Vec::new() }, io);
         }
+    }
+
+    /// Runs this loop's part of a round. The next survey comes behind it, and learns how it went.
+    pub fn shed(&mut self, severity: Severity, router: &mut Router, io: &mut Io) {
+        let Some(debt) = io.turn.budget.debt() else {
+            self.has_freed = true;
+            return;
+        };
+        io.route(router).shed(severity);
+        self.has_freed |= io.turn.budget.held(debt.caller) < debt.held;
     }
 
     /// Adds this loop's connections to the survey, and passes it on or concludes it.
@@ -60,19 +81,20 @@ impl Arbiter {
                 survey.entries.push(Entry { loop_id: io.loop_id, key, standing });
             }
         }
+        survey.has_freed |= std::mem::take(&mut self.has_freed);
         if io.loop_id != 0 {
             return pass_on(survey, io);
         }
         let open = io.shared.connections.open() as u32;
         self.rests_until = Some(io.turn.now + MIN_REST + open * REST_PER_CONNECTION);
-        self.share_memory(&survey.entries, io);
+        self.share_memory(&survey, io);
         if survey.for_places {
             self.share_places(&survey.entries, io);
         }
     }
 
-    fn share_memory(&mut self, entries: &[Entry], io: &mut Io) {
-        let choice = memory::choose(entries, &io.turn.budget, io.turn.now);
+    fn share_memory(&mut self, survey: &Survey, io: &mut Io) {
+        let choice = memory::choose(&survey.entries, &io.turn.budget, io.turn.now);
         if !choice.victims.is_empty() {
             let count = choice.victims.len();
             let bytes: usize = choice.victims.iter().map(|entry| entry.standing.held).sum();
@@ -81,19 +103,14 @@ impl Arbiter {
             self.shed_warnings.warn(io.turn.now, line);
         }
         tell(choice.victims.into_iter().map(|entry| (*entry, Verdict::Shed)), io);
-        let ask_again = match choice.rest {
-            memory::Rest::Nothing => false,
-            memory::Rest::Connections => true,
-            memory::Rest::Elsewhere => {
-                for loop_id in 0..io.shared.loops.len() {
-                    io.tell_loop(loop_id, LoopMsg::Http(HttpMsg::Shed(Severity::Hard)));
-                }
-                // What the routers could not drop last time waits for the next alarm.
-                let used = io.turn.budget.used();
-                std::mem::replace(&mut self.shed_at, used) != used
+        let debtor = io.turn.budget.debtor().filter(|_| choice.rest == memory::Rest::Elsewhere);
+        let round = self.shedding.next(debtor, survey.has_freed);
+        if let Some(severity) = round {
+            for loop_id in 0..io.shared.loops.len() {
+                io.tell_loop(loop_id, LoopMsg::Http(HttpMsg::Shed(severity)));
             }
-        };
-        if ask_again {
+        }
+        if round.is_some() || choice.rest == memory::Rest::Connections {
             self.ask(false);
         }
     }
