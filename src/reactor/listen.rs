@@ -18,6 +18,7 @@ use super::messages::Shared;
 use super::source::Source;
 use super::turn::Turn;
 use crate::config::Listen;
+use crate::observe::Throttle;
 use crate::sys;
 
 /// How many connections are accepted in one turn, from each listener.
@@ -27,7 +28,6 @@ const BACKLOG: i32 = 65_535;
 const RETRY: Duration = Duration::from_millis(100);
 /// How soon the backlog is looked at again, while too many connections are open to take another.
 const RETRY_WHEN_FULL: Duration = Duration::from_millis(10);
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Listener {
     fd: OwnedFd,
@@ -92,7 +92,7 @@ pub struct Listeners {
     all: Vec<Listener>,
     /// When to try again after a failure. No event will come for the connections that wait.
     retry_at: Option<Instant>,
-    warned_at: Option<Instant>,
+    warnings: Throttle,
 }
 
 impl Listeners {
@@ -138,14 +138,11 @@ impl Listeners {
     }
 
     fn retry_later(&mut self, errno: Errno, turn: &mut Turn) {
-        if self.warned_at.is_none_or(|at| turn.now > at + WARNING_INTERVAL) {
-            self.warned_at = Some(turn.now);
-            let advice = match errno {
-                Errno::MFILE | Errno::NFILE => "out of file descriptors (ulimit -n): ",
-                _ => "",
-            };
-            log::warn!("new connections must wait: {advice}{errno}");
-        }
+        let advice = match errno {
+            Errno::MFILE | Errno::NFILE => "out of file descriptors (ulimit -n): ",
+            _ => "",
+        };
+        self.warnings.warn(turn.now, format_args!("new connections must wait: {advice}{errno}"));
         self.retry_at = Some(turn.now + RETRY);
     }
 }

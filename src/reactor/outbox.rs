@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use mio::Registry;
 
-use super::children::{Children, SMALL};
+use super::children::Children;
 use super::conn::Connections;
 use super::envelope::Envelopes;
 use super::io::Buffers;
@@ -20,7 +20,7 @@ use crate::front::http::{Exchange, StreamItem};
 use crate::front::stdio::STDOUT;
 use crate::front::{ClientIo, Gateway};
 use crate::route::{
-    ChildId, Outbox, Reply, Router, RouterMsg, Routing, Sink, Stop, TenantEnv, ToClient,
+    ChildId, Outbox, Reply, Router, RouterMsg, Routing, SMALL, Sink, Stop, TenantEnv, ToClient,
 };
 use crate::wire::Splice;
 

@@ -15,7 +15,8 @@ use crate::access::CallerId;
 use crate::config::units::show_size;
 use crate::mcp::{Fault, Reason};
 
-/// A charge of up to this many bytes is small.
+/// A charge of up to this many bytes is small. So many may wait in a buffer with no charge, which
+/// would take a lock.
 pub const SMALL: usize = 64 * 1024;
 /// How many times the free bytes a caller may hold: to take a small charge, to take a large one,
 /// and once it has been made to give way. One caller alone so has 15/16, 3/4 and 2/3 of the limit.

@@ -27,7 +27,7 @@ mod tally;
 
 pub use backend::Backend;
 use backend::{Health, has_tenants};
-pub use budget::{Budget, Charge, Severity};
+pub use budget::{Budget, Charge, SMALL, Severity};
 use client::{ClientContext, Profile};
 pub use client::{Credentials, Identity, TenantEnv};
 use context::{Cx, LocalFrontend, LocalPools};

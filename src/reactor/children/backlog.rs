@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::SMALL;
 use crate::access::CallerId;
-use crate::route::{Budget, Charge};
+use crate::route::{Budget, Charge, SMALL};
 
 #[derive(Default)]
 pub struct Backlog {

@@ -5,11 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::SMALL;
 use crate::access::CallerId;
 use crate::reactor::io::{Buffers, PADDING};
 use crate::reactor::turn::Turn;
-use crate::route::{Budget, Charge, Skipped};
+use crate::route::{Budget, Charge, SMALL, Skipped};
 use crate::wire::{Lines, Outline, OwnedMessage};
 
 const MIN_READ: usize = 8 * 1024;

@@ -22,8 +22,6 @@ use crate::config::Server;
 use crate::route::{ChildId, Departure, Skipped};
 use crate::wire::Splice;
 
-/// This many bytes may wait in a buffer without a look at the budget, which takes a lock.
-pub const SMALL: usize = 64 * 1024;
 /// More than a pipe holds. A grandchild could go on filling one for ever after the child's exit.
 const MAX_AFTER_EXIT: usize = 2 << 20;
 

@@ -3,12 +3,11 @@
 use std::io::IoSlice;
 use std::time::Instant;
 
-use super::SMALL;
 use super::backlog::Backlog;
 use crate::access::CallerId;
 use crate::reactor::io::{Buffers, Output, Pipe};
 use crate::reactor::turn::Turn;
-use crate::route::Budget;
+use crate::route::{Budget, SMALL};
 use crate::wire::Splice;
 
 /// A frame of this size is queued piece by piece, so that its bulk need not be copied.
