@@ -3,6 +3,7 @@
 
 mod arbiter;
 mod descriptors;
+mod heavy;
 mod memory;
 mod places;
 mod shedding;
@@ -12,9 +13,12 @@ mod waiting;
 use arbiter::Arbiter;
 use descriptors::Descriptors;
 use foldhash::HashSet;
+use heavy::HeavyQueue;
 use waiting::Waiting;
 
-use super::conn::{Activity, Conn, Entry, HttpMsg, Progress, Step, Verdict, shortest_timeout};
+use super::conn::{
+    Activity, Conn, Entry, HttpMsg, Progress, Step, Verdict, may_be_batch, shortest_timeout,
+};
 use super::envelope_server;
 use super::io::{Key, PADDING};
 use super::listen::Listeners;
@@ -29,11 +33,14 @@ use crate::route::{Outbox, Router, ToClient};
 
 /// How many steps one connection may take in one turn, if they do not use up its allowance of work.
 const MAX_STEPS: usize = 16;
+/// A byte of a batch costs about as much as moving this many, since its messages can be short.
+const BATCH_WORK: usize = 32;
 
 pub struct HttpServer {
     admission: Admission,
     arbiter: Arbiter,
     descriptors: Descriptors,
+    heavy: HeavyQueue,
     waiting: Waiting,
 }
 
@@ -44,6 +51,7 @@ impl HttpServer {
             descriptors: Descriptors::new(&plan.config),
             admission: Admission::new(policy, plan, io.loop_id),
             arbiter: Arbiter::new(io.turn.now),
+            heavy: HeavyQueue::default(),
             waiting: Waiting::default(),
         }
     }
@@ -80,7 +88,32 @@ impl HttpServer {
         if let Some(bodies) = self.waiting.take_due(io) {
             self.retry_bodies(bodies, router, io);
         }
+        if self.heavy.first().is_some() {
+            // What small requests have queued must not wait for this.
+            io.flush();
+            self.do_heavy_work(router, io);
+        }
         self.arbiter.end_turn(io);
+    }
+
+    /// All heavy requests together have one allowance in a turn. Callers take turns at it.
+    fn do_heavy_work(&mut self, router: &mut Router, io: &mut Io) {
+        let allowance = io.turn.allowance();
+        while let Some((caller, key)) = self.heavy.pop() {
+            // One that is held back is revisited when the other loop has caught up.
+            if !io.peers.holds_back(Source::Conn(key)) {
+                io.peers.begin_reading();
+                self.take_steps(key, true, router, io);
+                io.peers.end_reading(Source::Conn(key));
+            }
+            if io.turn.is_spent(allowance) {
+                self.heavy.end_turn_of(caller);
+                break;
+            }
+        }
+        if let Some((_, next)) = self.heavy.first() {
+            io.turn.revisit(Source::Conn(next));
+        }
     }
 
     /// Offers memory to each caller's waiting bodies until one is refused.
@@ -141,12 +174,22 @@ impl HttpServer {
         self.advance(key, router, io);
     }
 
-    /// Does all that a connection can do now, within its share of the turn.
+    /// Does all that a connection can do now, within its share of the turn. Heavy work is queued.
     pub fn advance(&mut self, key: Key, router: &mut Router, io: &mut Io) {
+        self.take_steps(key, false, router, io);
+    }
+
+    fn take_steps(&mut self, key: Key, has_turn: bool, router: &mut Router, io: &mut Io) {
         let allowance = io.turn.allowance();
         for step in 1.. {
             let Some(conn) = io.conns.get(key) else { return };
-            let progress = conn.advance(&mut self.admission, &mut io.turn);
+            let progress = conn.advance(has_turn, &mut self.admission, &mut io.turn);
+            if has_turn
+                && let Progress::Serve(request, len) = &progress
+                && may_be_batch(&conn.socket().unread()[request.head.len..*len])
+            {
+                io.turn.spend(BATCH_WORK * len);
+            }
             if !self.act_on(progress, key, router, io) {
                 break;
             } else if step == MAX_STEPS || io.turn.is_spent(allowance) {
@@ -230,6 +273,10 @@ impl HttpServer {
             }
             Progress::WaitForRoom => {
                 self.waiting.add(key);
+                Step::Wait
+            }
+            Progress::WaitForTurn(caller) => {
+                self.heavy.add(caller, key);
                 Step::Wait
             }
             Progress::BeginEnvelope(request) => envelope_server::begin(key, request, router, io),

@@ -13,7 +13,7 @@ use super::permit::ConnPermit;
 use super::phase::Phase;
 use super::progress::Progress;
 use super::survey::{Activity, Standing};
-use super::upload::{Gathered, MIN_READ, Upload};
+use super::upload::{Gathered, MIN_READ, Upload, is_heavy};
 use crate::access::{HttpResponse, RequestInfo};
 use crate::config::Config;
 use crate::front::http::{Admission, Exchange, ResponseWriter, Route, StreamItem};
@@ -183,14 +183,21 @@ impl Conn {
         step
     }
 
-    /// Takes one step.
-    pub fn advance(&mut self, admission: &mut Admission, turn: &mut Turn) -> Progress {
+    /// Takes one step. It works on a heavy body only if it `has_turn`.
+    pub fn advance(
+        &mut self,
+        has_turn: bool,
+        admission: &mut Admission,
+        turn: &mut Turn,
+    ) -> Progress {
         let is_abandoned = |open: &Exchange| self.socket.has_hung_up() && open.ends_at_half_close();
         Progress::Step(match &mut self.phase {
             _ if self.socket.is_broken() => Step::Close,
             Phase::Head(_) if !self.socket.is_flushed() => Step::Wait,
             &mut Phase::Head(seen) => return self.read_head(seen, admission, turn),
-            Phase::Body(_) => return self.read_body(turn).unwrap_or_else(|why| self.refuse(why)),
+            Phase::Body(_) => {
+                return self.read_body(has_turn, turn).unwrap_or_else(|why| self.refuse(why));
+            }
             Phase::Exchange(open) if is_abandoned(open) => Step::Close,
             Phase::Exchange(open) if self.socket.has_hung_up() => {
                 let call = open.note_half_close();
@@ -246,7 +253,9 @@ impl Conn {
             request.route != Route::Envelope && !self.permit.is_excess()
         };
         let other_loop = admission.other_loop(&request, buf);
-        if let (Some(whole), None, true) = (whole, other_loop, may_go_on) {
+        if let (Some(whole), None, true) = (whole, other_loop, may_go_on)
+            && !is_heavy(&buf[head.len..whole])
+        {
             return Progress::Serve(request, whole);
         }
         if head.expect_continue && whole.is_none() {
@@ -256,10 +265,14 @@ impl Conn {
         other_loop.map_or(Progress::Step(Step::Again), Progress::MoveTo)
     }
 
-    fn read_body(&mut self, turn: &mut Turn) -> Result<Progress, Fault> {
+    fn read_body(&mut self, has_turn: bool, turn: &mut Turn) -> Result<Progress, Fault> {
         let Phase::Body(upload) = &mut self.phase else { return Ok(Progress::Step(Step::Again)) };
         if !upload.request().route.is_health() && !self.permit.take_place() {
             return Ok(Progress::WaitForPlace);
+        } else if !has_turn && upload.has_heavy_step(&self.socket) {
+            // The wait is ours, so it does not count against the client.
+            self.since = turn.now;
+            return Ok(Progress::WaitForTurn(self.meter.caller()));
         }
         let len = match upload.gather(&mut self.socket, &mut self.meter, &mut self.writer, turn)? {
             Gathered::Whole(len) => len,

@@ -19,3 +19,4 @@ pub use permit::{ConnCounts, ConnPermit};
 pub use phase::shortest_timeout;
 pub use progress::Progress;
 pub use survey::{Activity, Entry, Standing, Survey, Verdict};
+pub use upload::may_be_batch;

@@ -1,7 +1,7 @@
 //! What a connection needs from its loop after one step.
 
 use super::buffered::Step;
-use crate::access::HttpResponse;
+use crate::access::{CallerId, HttpResponse};
 use crate::front::http::Request;
 use crate::route::Handle;
 
@@ -20,6 +20,8 @@ pub enum Progress {
     WaitForPlace,
     /// Its body cannot be read on until there is room under `max-buffered`.
     WaitForRoom,
+    /// It has a long body or a batch to work on, which it may do only in its caller's turn.
+    WaitForTurn(CallerId),
     /// An envelope's head has been read. Its body is streamed, not gathered.
     BeginEnvelope(Request),
     PumpEnvelope,

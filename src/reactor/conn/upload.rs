@@ -17,12 +17,25 @@ const PROOF: usize = 16 * 1024;
 const MAX_BEHIND_CHUNKS: usize = 256 * 1024;
 /// Tiny chunks are slow to decode, so no more than this is read in one step.
 const MAX_CHUNKS_READ: usize = 128 * 1024;
+/// A body that is longer than this is heavy, as is a batch of any length.
+const LONG: usize = 16 * 1024;
+
+/// Whether a body is worked on only in its caller's turn.
+pub fn is_heavy(body: &[u8]) -> bool {
+    body.len() > LONG || may_be_batch(body)
+}
+
+/// Its first byte is enough to tell nearly every body that is not.
+pub fn may_be_batch(body: &[u8]) -> bool {
+    body.first().is_some_and(|&byte| byte != b'{')
+}
 
 pub struct Upload {
     request: Request,
     chunked: Chunked,
     /// The length of the head and of the chunks that have been decoded.
     decoded: usize,
+    has_last_chunk: bool,
     /// The size of the buffer that it has been refused, or 0.
     wants: usize,
     has_claim: bool,
@@ -38,7 +51,7 @@ pub enum Gathered {
 impl Upload {
     pub fn new(request: Request) -> Upload {
         let (chunked, decoded) = (Chunked::default(), request.head.len);
-        Upload { request, chunked, decoded, wants: 0, has_claim: false }
+        Upload { request, chunked, decoded, has_last_chunk: false, wants: 0, has_claim: false }
     }
 
     pub fn request(&self) -> &Request {
@@ -56,6 +69,23 @@ impl Upload {
     /// Whether its buffer has been sized for the rest of it, and so must not shrink.
     pub fn has_claim(&self) -> bool {
         self.has_claim
+    }
+
+    /// Whether its next step would read or finish a heavy body. One that waits for memory is let
+    /// through to ask again.
+    pub fn has_heavy_step(&self, socket: &BufferedSocket) -> bool {
+        if self.wants > 0 || self.request.route == Route::Envelope {
+            return false;
+        }
+        let (head, input) = (self.request.head.len, socket.unread());
+        match self.request.head.framing {
+            Framing::Length(length) => match input.get(head..head + length as usize) {
+                Some(body) => is_heavy(body),
+                None => length as usize > LONG && socket.is_readable(),
+            },
+            Framing::Chunked if self.has_last_chunk => is_heavy(&input[head..self.decoded]),
+            Framing::Chunked => input.len() - head > LONG && socket.is_readable(),
+        }
     }
 
     /// Takes one step.
@@ -78,9 +108,12 @@ impl Upload {
                     lacking => (lacking.min(least), whole + 1, usize::MAX),
                 }
             }
+            Framing::Chunked if self.has_last_chunk => return Ok(Gathered::Whole(self.decoded)),
             Framing::Chunked => {
-                if self.decode(socket, writer, turn)? {
-                    return Ok(Gathered::Whole(self.decoded));
+                self.has_last_chunk = self.decode(socket, writer, turn)?;
+                if self.has_last_chunk {
+                    self.wants = 0;
+                    return Ok(Gathered::Step(Step::Again));
                 }
                 let size = (self.decoded / 2 * 3).min(head + self.request.max_body());
                 (least, size + 2 * least, MAX_CHUNKS_READ)
