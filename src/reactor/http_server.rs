@@ -40,6 +40,8 @@ pub struct HttpServer {
     admission: Admission,
     arbiter: Arbiter,
     descriptors: Descriptors,
+    /// Connections wait unaccepted until others have closed.
+    has_backlog: bool,
     heavy: HeavyQueue,
     waiting: Waiting,
 }
@@ -51,6 +53,7 @@ impl HttpServer {
             descriptors: Descriptors::new(&plan.config),
             admission: Admission::new(policy, plan, io.loop_id),
             arbiter: Arbiter::new(io.turn.now),
+            has_backlog: false,
             heavy: HeavyQueue::default(),
             waiting: Waiting::default(),
         }
@@ -65,6 +68,10 @@ impl HttpServer {
         }
         if io.shared.connections.is_full() {
             self.arbiter.ask(true);
+            self.has_backlog = from.has_backlog();
+        }
+        if self.has_backlog {
+            self.arbiter.note_backlog(io.turn.now);
         }
     }
 
@@ -79,6 +86,8 @@ impl HttpServer {
                     self.carry_out(&entry, verdict, router, io);
                 }
                 self.waiting.hasten();
+                // It may have connections to accept in the room that this has made.
+                io.peers.wake_later(0);
             }
             HttpMsg::Shed(severity) => self.arbiter.shed(severity, router, io),
         }
@@ -92,6 +101,10 @@ impl HttpServer {
             // What small requests have queued must not wait for this.
             io.flush();
             self.do_heavy_work(router, io);
+        }
+        if self.has_backlog && !io.shared.connections.is_full() {
+            self.has_backlog = false;
+            io.turn.revisit(Source::Listeners);
         }
         self.arbiter.end_turn(io);
     }
@@ -144,6 +157,7 @@ impl HttpServer {
         let progress = match verdict {
             _ if (now.caller, now.activity) != (then.caller, then.activity) => return,
             Verdict::Evict if is_silent && now.since != then.since => return,
+            Verdict::Evict if is_silent && now.is_shaking_hands && !then.is_shaking_hands => return,
             Verdict::Shed if now.held < then.held / 2 => return,
             Verdict::Shed => conn.give_way(io.turn.budget.fault()),
             Verdict::Evict | Verdict::Refuse => {

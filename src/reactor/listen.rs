@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use mio::Interest;
 use mio::net::{TcpListener, UnixListener, UnixStream};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net;
 use rustls::ServerConnection;
@@ -104,6 +105,12 @@ impl Listeners {
 
     pub fn is_retry_due(&mut self, turn: &mut Turn) -> bool {
         self.retry_at.take_if(|at| turn.is_due(*at)).is_some()
+    }
+
+    /// Whether any connection waits to be accepted.
+    pub fn has_backlog(&self) -> bool {
+        let fds = self.all.iter().map(|listener| PollFd::new(&listener.fd, PollFlags::IN));
+        poll(&mut fds.collect::<Vec<_>>(), Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 
     /// The connections that wait, up to one turn's budget.

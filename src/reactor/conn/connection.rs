@@ -129,6 +129,7 @@ impl Conn {
             activity,
             since,
             has_place,
+            is_shaking_hands: self.fresh && self.socket.raw().has_begun_tls(),
             held: self.meter.charged(),
             stalled_since: self.meter.stalled_since().or(silent_since),
             wants: self.phase.upload().map_or(0, Upload::wants),

@@ -30,6 +30,8 @@ pub struct Standing {
     pub since: Instant,
     /// It is within `max-connections`.
     pub has_place: bool,
+    /// It has begun TLS and had no response, so its first request may be round trips away.
+    pub is_shaking_hands: bool,
     /// The bytes that it is charged for.
     pub held: usize,
     /// `None` if it is busy and has no bytes waiting.
@@ -66,8 +68,16 @@ impl Entry {
     pub fn plain(key: Key, caller: &str, activity: Activity, since: Instant) -> Entry {
         let caller = crate::access::Caller::named(caller).id();
         let (has_place, stalled_since) = (activity != Activity::Applying, Some(since));
-        let standing =
-            Standing { caller, activity, since, has_place, held: 0, stalled_since, wants: 0 };
+        let standing = Standing {
+            caller,
+            activity,
+            since,
+            has_place,
+            is_shaking_hands: false,
+            held: 0,
+            stalled_since,
+            wants: 0,
+        };
         Entry { loop_id: 0, key, standing }
     }
 }

@@ -22,6 +22,8 @@ pub struct Arbiter {
     asked: Option<bool>,
     /// When the next may begin. `None` while one is under way.
     rests_until: Option<Instant>,
+    /// When connections were last seen waiting for room to be accepted.
+    backlog_at: Option<Instant>,
     shedding: Shedding,
     /// For the next survey to come by.
     has_freed: bool,
@@ -37,6 +39,7 @@ impl Arbiter {
             alarms,
             asked,
             rests_until: Some(now),
+            backlog_at: None,
             shedding,
             has_freed,
             shed_warnings,
@@ -46,6 +49,10 @@ impl Arbiter {
 
     pub fn ask(&mut self, for_places: bool) {
         self.asked = self.asked.max(Some(for_places));
+    }
+
+    pub fn note_backlog(&mut self, now: Instant) {
+        self.backlog_at = Some(now);
     }
 
     pub fn end_turn(&mut self, io: &mut Io) {
@@ -117,7 +124,8 @@ impl Arbiter {
 
     fn share_places(&mut self, entries: &[Entry], io: &mut Io) {
         let counts = &io.shared.connections;
-        let choice = places::choose(entries, counts.places(), counts.max_excess(), io.turn.now);
+        let patience = places::Patience::new(io.turn.now, self.backlog_at);
+        let choice = places::choose(entries, counts.places(), counts.max_excess(), patience);
         let count =
             choice.verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::Evict).count();
         if count > 0 {

@@ -11,6 +11,29 @@ use crate::reactor::conn::{Activity, Entry, Verdict};
 
 /// A stranger has this long to show a token, and an idle connection to send its next request.
 const GRACE: Duration = Duration::from_millis(500);
+/// A stranger has only this long while others cannot even be accepted. A client sends its request,
+/// or its TLS hello, as soon as it has connected, so this need not cover a round trip.
+const SHORT_GRACE: Duration = Duration::from_millis(25);
+
+/// Which connections have been silent for long enough to give way.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    now: Instant,
+    is_short: bool,
+}
+
+impl Patience {
+    /// It stays short for a while after a backlog, since the last to be accepted need places too.
+    pub fn new(now: Instant, backlog_at: Option<Instant>) -> Patience {
+        Patience { now, is_short: backlog_at.is_some_and(|at| now < at + GRACE) }
+    }
+
+    fn is_ripe(self, Entry { standing, .. }: &Entry) -> bool {
+        let is_short =
+            self.is_short && standing.activity == Activity::Stranger && !standing.is_shaking_hands;
+        self.now >= standing.since + if is_short { SHORT_GRACE } else { GRACE }
+    }
+}
 
 pub struct Choice<'a> {
     pub verdicts: Vec<(&'a Entry, Verdict)>,
@@ -18,22 +41,29 @@ pub struct Choice<'a> {
     pub leaves_waiting: bool,
 }
 
-pub fn choose(entries: &[Entry], places: usize, max_excess: usize, now: Instant) -> Choice<'_> {
+pub fn choose(
+    entries: &[Entry],
+    places: usize,
+    max_excess: usize,
+    patience: Patience,
+) -> Choice<'_> {
     let mut oldest_first: Vec<_> = entries.iter().collect();
     oldest_first.sort_unstable_by_key(|entry| entry.standing.since);
     let doing =
         |activity| oldest_first.iter().copied().filter(move |it| it.standing.activity == activity);
     let (mut strangers, mut excess): (Vec<&Entry>, Vec<&Entry>) =
         doing(Activity::Stranger).rev().partition(|entry| entry.standing.has_place);
-    let mut holders = Holders::new(&oldest_first, now);
+    // Those that are ripe must be at the end, and the oldest need not be.
+    strangers.sort_by_key(|entry| patience.is_ripe(entry));
+    let mut holders = Holders::new(&oldest_first, patience);
     let mut placed = entries.iter().filter(|entry| entry.standing.has_place).count();
     let mut choice = Choice { verdicts: Vec::new(), leaves_waiting: false };
     let mut open = entries.len();
 
     for applicant in doing(Activity::Applying) {
         let caller = applicant.standing.caller;
-        let waits = !strangers.is_empty() && now < applicant.standing.since + 2 * GRACE;
-        let next = || match strangers.pop_if(|stranger| is_ripe(stranger, now)) {
+        let waits = !strangers.is_empty() && patience.now < applicant.standing.since + 2 * GRACE;
+        let next = || match strangers.pop_if(|stranger| patience.is_ripe(stranger)) {
             None if !waits => holders.take_for(caller),
             stranger => stranger,
         };
@@ -60,7 +90,7 @@ pub fn choose(entries: &[Entry], places: usize, max_excess: usize, now: Instant)
     if open >= most {
         // These have been refused, and have had time to read that.
         excess.extend(doing(Activity::Idle).filter(|entry| !entry.standing.has_place));
-        let ripe = excess.into_iter().chain(strangers).filter(|entry| is_ripe(entry, now));
+        let ripe = excess.into_iter().chain(strangers).filter(|entry| patience.is_ripe(entry));
         let mut ripe: Vec<_> = ripe.collect();
         ripe.sort_unstable_by_key(|entry| entry.standing.since);
         ripe.truncate(open - most + max_excess.max(places / 4));
@@ -69,10 +99,6 @@ pub fn choose(entries: &[Entry], places: usize, max_excess: usize, now: Instant)
         choice.verdicts.extend(ripe.into_iter().map(|entry| (entry, Verdict::Evict)));
     }
     choice
-}
-
-fn is_ripe(entry: &Entry, now: Instant) -> bool {
-    now >= entry.standing.since + GRACE
 }
 
 /// The places that each caller holds.
@@ -93,14 +119,14 @@ struct Holder<'a> {
 }
 
 impl<'a> Holders<'a> {
-    fn new(oldest_first: &[&'a Entry], now: Instant) -> Holders<'a> {
+    fn new(oldest_first: &[&'a Entry], patience: Patience) -> Holders<'a> {
         let mut holders = Holders::default();
         let is_held =
             |it: &&&Entry| it.standing.has_place && it.standing.activity != Activity::Stranger;
         for entry in oldest_first.iter().rev().filter(is_held) {
             let holder = holders.callers.entry(entry.standing.caller).or_default();
             holder.count += 1;
-            let is_idle = entry.standing.activity == Activity::Idle && is_ripe(entry, now);
+            let is_idle = entry.standing.activity == Activity::Idle && patience.is_ripe(entry);
             if is_idle { &mut holder.idle } else { &mut holder.busy }.push(entry);
         }
         let callers: Vec<_> = holders.callers.keys().copied().collect();
@@ -151,7 +177,7 @@ mod tests {
         };
         let entries: Vec<_> = (0..).zip(connections).map(entry).collect();
         let places = entries.iter().filter(|entry| entry.standing.has_place).count();
-        let choice = choose(&entries, places, max_excess, now);
+        let choice = choose(&entries, places, max_excess, Patience::new(now, None));
         choice.verdicts.iter().map(|(entry, verdict)| (entry.key, *verdict)).collect()
     }
 
@@ -161,6 +187,21 @@ mod tests {
         let strangers = [idle, ("", Stranger, 600), ("", Stranger, 700), bob];
         assert_eq!(verdicts(9, &strangers), [(2, Evict), (3, Admit)]);
         assert_eq!(verdicts(9, &[idle, ("", Stranger, 100), bob]), []);
+    }
+
+    #[test]
+    fn a_backlog_shortens_the_grace_of_strangers_who_need_no_round_trip() {
+        let now = Instant::now() + Duration::from_secs(60);
+        let ago = |millis| now - Duration::from_millis(millis);
+        let all = [(0, Stranger, 400), (1, Idle, 300), (2, Stranger, 30), (3, Stranger, 10)];
+        let mut entries = all.map(|(key, activity, age)| Entry::plain(key, "", activity, ago(age)));
+        entries[0].standing.is_shaking_hands = true;
+        let evicted = |backlog_at| {
+            let choice = choose(&entries, 0, 4, Patience::new(now, backlog_at));
+            choice.verdicts.iter().map(|(entry, _)| entry.key).collect::<Vec<_>>()
+        };
+        assert_eq!(evicted(Some(ago(5))), [2]);
+        assert!(evicted(None).is_empty() && evicted(Some(ago(500))).is_empty());
     }
 
     #[test]

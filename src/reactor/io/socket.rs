@@ -40,6 +40,11 @@ impl Socket {
         self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
     }
 
+    /// Whether its client has said hello in TLS, and so needs round trips before it can ask anything.
+    pub fn has_begun_tls(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.protocol_version().is_some())
+    }
+
     /// Whether the kernel has input for it.
     pub fn has_input(&self) -> bool {
         rustix::io::ioctl_fionread(&self.fd).is_ok_and(|count| count > 0)
