@@ -3,6 +3,7 @@
 mod deadlines;
 mod memory;
 mod places;
+mod turns;
 
 use crate::*;
 
