@@ -164,6 +164,7 @@ impl Loop {
             }
             Source::Listeners => self.accept(false),
             Source::Messages => self.receive_messages(),
+            Source::Router => io.route(router).resume(),
             Source::Alarm => self.alarm.ring(),
         }
     }
@@ -175,6 +176,9 @@ impl Loop {
         self.http.end_turn(&mut self.router, &mut self.io);
         self.io.children.shed(&mut self.io.turn);
         self.io.flush();
+        if self.router.has_work_left() {
+            self.io.turn.revisit(Source::Router);
+        }
         if let Stage::Draining(until) = self.io.stage {
             self.check_drained(until);
         }

@@ -15,6 +15,8 @@ pub enum Source {
     Listeners,
     Alarm,
     Messages,
+    /// Work that the router has left for a later turn.
+    Router,
 }
 
 impl Source {
@@ -27,6 +29,7 @@ impl Source {
             Source::Listeners => (4, 0),
             Source::Alarm => (5, 0),
             Source::Messages => (6, 0),
+            Source::Router => (7, 0),
         };
         Token((name as usize) << 3 | kind)
     }
@@ -41,7 +44,8 @@ impl Source {
             3 => Source::Stderr(Id::from_number(name)),
             4 => Source::Listeners,
             5 => Source::Alarm,
-            _ => Source::Messages,
+            6 => Source::Messages,
+            _ => Source::Router,
         }
     }
 }

@@ -5,12 +5,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::backlog::Backlog;
 use super::budget::Charge;
 use super::client::TenantEnv;
 use super::ids::{CallId, ChildId, Id, PoolAddress, PoolKey, SessionId, Sink};
 use super::messages::{Change, ListSource, Outcome, PoolCall, RouterMsg, ToFrontend, ToPool};
 use super::plan::Plan;
 use super::shared::SharedState;
+use super::slice::Slice;
 use crate::access::CallerId;
 use crate::config::Server;
 use crate::mcp::{Fault, jsonrpc};
@@ -75,7 +77,8 @@ pub trait LocalFrontend {
     fn deliver_reply(&mut self, call: CallId, body: &Splice, outcome: Outcome, cx: &mut Cx);
 }
 
-/// What outlasts an event: the id counter, the messages for this loop and the next deadline.
+/// What outlasts an event: the id counter, the messages for this loop, the next deadline and
+/// whether work is left.
 pub struct LoopState {
     loop_id: usize,
     loops: usize,
@@ -83,6 +86,8 @@ pub struct LoopState {
     /// Empty whenever the router returns.
     local: VecDeque<RouterMsg>,
     wake_at: Option<Instant>,
+    pub slice: Slice,
+    backlog: Backlog,
 }
 
 impl LoopState {
@@ -90,7 +95,8 @@ impl LoopState {
     /// process is unlikely to match a question of this one.
     pub fn new(loop_id: usize, loops: usize, boot: u64, now: Instant) -> LoopState {
         let last_id = (boot % (1 << 16)) * loops as u64 + loop_id as u64;
-        LoopState { loop_id, loops, last_id, local: VecDeque::new(), wake_at: Some(now) }
+        let (local, slice, backlog) = Default::default();
+        LoopState { loop_id, loops, last_id, local, wake_at: Some(now), slice, backlog }
     }
 
     pub fn loop_id(&self) -> usize {
@@ -179,6 +185,14 @@ impl<'a> Cx<'a> {
         deadline <= self.now
     }
 
+    pub fn slice(&mut self) -> &mut Slice {
+        &mut self.state.slice
+    }
+
+    pub fn backlog(&mut self) -> &mut Backlog {
+        &mut self.state.backlog
+    }
+
     /// Charges `caller` for keeping a message of `bytes` bytes, and for its entries in tables.
     pub fn charge(&self, caller: CallerId, bytes: usize) -> Result<Charge, Fault> {
         self.shared.budget().charge(caller, bytes + BOOKKEEPING)
@@ -237,6 +251,32 @@ impl<'a> Cx<'a> {
 
     pub fn send_to_pool(&mut self, pool: PoolAddress, message: ToPool) {
         self.send(pool.loop_id, RouterMsg::ToPool(pool.key, message));
+    }
+
+    /// Sends a session's message, behind any of its earlier ones that wait for that pool.
+    pub fn send_in_order(&mut self, session: SessionId, pool: PoolAddress, message: ToPool) {
+        match self.state.backlog.waiting(session, pool) {
+            0 => self.send_to_pool(pool, message),
+            _ => self.state.backlog.push((session, pool), message, None),
+        }
+    }
+
+    /// Sends what the session has waiting for the pool, ahead of a message that will not wait.
+    pub fn catch_up(&mut self, session: Option<SessionId>, pool: PoolAddress) {
+        if !self.state.backlog.is_empty()
+            && let Some(session) = session
+        {
+            self.state.backlog.take((session, pool)).for_each(|each| self.send_to_pool(pool, each));
+        }
+    }
+
+    /// Sends a slice of what sessions have waiting for their pools.
+    pub fn send_backlog(&mut self) {
+        while let Some((pool, message)) =
+            self.state.backlog.pop(|steps| self.state.slice.take(steps))
+        {
+            self.send_to_pool(pool, message);
+        }
     }
 
     /// Sends to the frontend that made `id`.

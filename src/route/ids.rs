@@ -129,7 +129,7 @@ impl PoolKey {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PoolAddress {
     pub loop_id: usize,
     pub key: PoolKey,

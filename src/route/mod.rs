@@ -6,6 +6,7 @@
 //! of each other. `bridge` holds what one protocol era needs to talk to the other.
 
 mod backend;
+mod backlog;
 mod bridge;
 mod budget;
 mod client;
@@ -23,6 +24,7 @@ pub mod session_id;
 mod shared;
 #[cfg(test)]
 mod sim;
+mod slice;
 mod tally;
 
 pub use backend::Backend;

@@ -47,9 +47,19 @@ impl Router {
         self.state.wake_at()
     }
 
-    /// Whether no client of this loop waits for a reply.
+    /// Whether [`Routing::resume`] is due, which it then is at once.
+    pub fn has_work_left(&self) -> bool {
+        self.state.slice.has_work_left()
+    }
+
+    /// Whether no client of this loop waits for a reply, and none of their messages waits here.
     pub fn is_quiet(&self) -> bool {
-        self.frontend.is_quiet()
+        self.frontend.is_quiet() && !self.has_work_left()
+    }
+
+    #[cfg(test)]
+    pub(super) fn set_slice(&mut self, steps: usize) {
+        self.state.slice = super::slice::Slice::of(steps);
     }
 
     pub fn report(&self, now: Instant) -> Report {
@@ -88,6 +98,7 @@ impl Routing<'_> {
         &mut self,
         event: impl for<'a> FnOnce(&'a mut Frontend, &'a mut Pools, &mut Cx<'a>) -> T,
     ) -> T {
+        self.router.state.slice.renew();
         let value = self.step(event);
         while let Some(message) = self.router.state.next_message() {
             self.deliver(message);
@@ -243,6 +254,23 @@ impl Routing<'_> {
         });
     }
 
+    /// Does one more slice of each kind of work that earlier events have left.
+    pub fn resume(&mut self) {
+        self.router.state.slice.resume();
+        self.run(|_, _, cx| cx.send_backlog());
+        self.run(|frontend, _, cx| frontend.resume_endings(cx));
+        self.run(|frontend, _, cx| frontend.resume_shedding(cx));
+        self.run(|frontend, _, cx| frontend.sessions().resume_changes(cx));
+        self.run(|frontend, _, cx| frontend.sessions().resume_updates(cx));
+        self.run(|frontend, _, cx| frontend.sessions().resume_expiry(cx));
+    }
+
+    fn finish_work(&mut self) {
+        while self.router.has_work_left() {
+            self.resume();
+        }
+    }
+
     /// Ends the streams that no call needs, so that their clients go elsewhere.
     pub fn drain(&mut self) {
         self.run(|frontend, _, cx| frontend.sessions().drain(cx));
@@ -250,9 +278,11 @@ impl Routing<'_> {
 
     /// Fails what is left, ends every session and stops every child, for good.
     pub fn stop(&mut self) {
+        self.finish_work();
         self.run(|frontend, pools, cx| {
             frontend.stop(cx);
             pools.stop(cx);
         });
+        self.finish_work();
     }
 }

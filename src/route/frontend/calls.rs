@@ -69,11 +69,14 @@ impl Calls {
     /// Takes out a call that has had no reply, and has its pool give it up.
     fn withdraw(&mut self, id: CallId, cx: &mut Cx) -> Option<Call> {
         let call = self.take(id)?;
-        call.pool.inspect(|&pool| cx.send_to_pool(pool, ToPool::Cancel(id)));
+        if let Some(pool) = call.pool {
+            cx.catch_up(call.session, pool);
+            cx.send_to_pool(pool, ToPool::Cancel(id));
+        }
         Some(call)
     }
 
-    fn fail(&mut self, id: CallId, fault: &Fault, sessions: &mut Sessions, cx: &mut Cx) {
+    pub fn fail(&mut self, id: CallId, fault: &Fault, sessions: &mut Sessions, cx: &mut Cx) {
         if let Some(call) = self.withdraw(id, cx) {
             self.refuse(&call, fault, sessions, cx);
         }
@@ -184,7 +187,7 @@ impl Calls {
         self.end(call, Some(&Splice::new(&body)), outcome, sessions, cx);
     }
 
-    fn cancel(&mut self, id: CallId, sessions: &mut Sessions, cx: &mut Cx) {
+    pub fn cancel(&mut self, id: CallId, sessions: &mut Sessions, cx: &mut Cx) {
         if let Some(call) = self.withdraw(id, cx) {
             let cancelled = Outcome { reason: Reason::Cancelled, ..Outcome::OK };
             self.end(&call, None, cancelled, sessions, cx);
@@ -214,22 +217,25 @@ impl Calls {
         }
     }
 
-    /// Ends all of a session's calls: with `fault`, or else with no reply.
-    pub fn cancel_session(
-        &mut self,
-        session: SessionId,
-        fault: Option<&Fault>,
-        sessions: &mut Sessions,
-        cx: &mut Cx,
-    ) {
-        if sessions.get(session).is_some_and(|session| !session.has_calls()) {
-            return;
-        }
-        for id in self.index.of_session(session, &self.all) {
-            match fault {
-                Some(fault) => self.fail(id, fault, sessions, cx),
-                None => self.cancel(id, sessions, cx),
+    /// The calls of a session, which has `count` of them if that is known.
+    pub fn of_session(&mut self, session: SessionId, count: Option<usize>) -> Vec<CallId> {
+        match count {
+            Some(0) => Vec::new(),
+            // With so large a part of the table, a pass over it costs far less than the index.
+            Some(count) if count >= self.all.capacity() / 16 => {
+                let own = self.all.values().filter(|call| call.session == Some(session));
+                own.map(|call| call.id).collect()
             }
+            _ => self.index.of_session(session, &self.all),
+        }
+    }
+
+    /// The stream that the call shares has gone, so nothing more is written for it.
+    pub fn mute(&mut self, id: CallId) {
+        match self.all.get_mut(&id).map(|call| &mut call.reply_to) {
+            Some(&mut ReplyTo::Batch(batch)) => self.batches.client_left(batch),
+            Some(reply_to) => *reply_to = ReplyTo::Nobody,
+            None => {}
         }
     }
 

@@ -5,7 +5,7 @@ use super::input::Client;
 use super::sessions::Sessions;
 use super::shape;
 use crate::mcp::{Fault, Method, Reason, Transport};
-use crate::route::{Cx, ToPool};
+use crate::route::Cx;
 use crate::wire::{Field, Message};
 
 /// The longest notification from a merged session, each of whose servers is sent a copy.
@@ -40,8 +40,7 @@ pub fn forward(
             return Err(Fault::new(Reason::TooLarge, cause));
         }
         (.., Some(session)) => {
-            let message = message.to_owned_message();
-            session.pools().send(|| ToPool::Forward(id, message.clone()), cx);
+            session.pools().forward((id, client.identity.caller.id()), message, cx)?;
         }
     }
     Ok(())

@@ -9,6 +9,7 @@ mod calls;
 mod catalog;
 mod complete;
 mod dispatch;
+mod endings;
 mod forward;
 mod groups;
 mod held;
@@ -30,6 +31,7 @@ use call::{Call, ParamSource, ReplyTo, Request};
 use calls::Calls;
 use catalog::Catalog;
 use complete::complete_call;
+use endings::Endings;
 use forward::forward;
 use input::Incoming;
 pub use input::{Accepted, Client, Handle, McpHeaders};
@@ -42,7 +44,7 @@ use crate::observe::{Record, Report, ServerReport};
 use crate::route::budget::SMALL;
 use crate::route::{
     CallId, Change, ClientContext, Cx, EndpointId, LocalFrontend, Outcome, Plan, PoolCall,
-    Severity, Sink, ToClient, ToFrontend, ToPool, faults,
+    Severity, Sink, ToFrontend, ToPool, faults,
 };
 use crate::wire::{CowMessage, Field, Message, OwnedMessage, Span, Splice};
 
@@ -51,6 +53,9 @@ pub struct Frontend {
     sessions: Sessions,
     calls: Calls,
     catalog: Catalog,
+    endings: Endings,
+    /// Set while shedding has had to stop for the end of a slice.
+    shedding: Option<Severity>,
 }
 
 impl Frontend {
@@ -202,6 +207,7 @@ impl Frontend {
         call.filter = grant.filters_reply.then(|| grant.backend.spec.clone());
         let request = rewritten.map_or(CowMessage::Borrowed(message), CowMessage::Owned);
         let passed = PoolCall { id, request, method, client, rename, resume, internal: false };
+        cx.catch_up(session, pool);
         cx.pass_call(pool, passed);
         if call.detached {
             cx.send_to_pool(pool, ToPool::Detach(id));
@@ -234,7 +240,7 @@ impl Frontend {
     }
 
     pub fn receive(&mut self, message: ToFrontend, cx: &mut Cx) {
-        let Frontend { sessions, catalog, calls } = self;
+        let Frontend { sessions, catalog, calls, endings, .. } = self;
         match message {
             ToFrontend::Reply(call, body, outcome) => {
                 self.deliver_reply(call, &Splice::new(&body), outcome, cx);
@@ -242,12 +248,7 @@ impl Frontend {
             ToFrontend::Event(call, session, body) => {
                 calls.deliver_event(call, session, body, sessions, cx);
             }
-            ToFrontend::ResourceUpdated(id, update) => {
-                if let Some(session) = sessions.get(id) {
-                    let update = session.subscriptions().retag(update.message());
-                    session.send(&update, cx);
-                }
-            }
+            ToFrontend::ResourceUpdated(id, update) => sessions.send_update(id, update, cx),
             ToFrontend::Changed(source, Change::List(notice)) => {
                 catalog.list_changed(&source, notice, cx.plan);
                 sessions.notify(&source, notice, Audience::MergedAndDirect, cx);
@@ -278,8 +279,7 @@ impl Frontend {
                 self.retry_held(cx);
             }
             ToFrontend::EndStream(id, sink, why) => {
-                calls.cancel_session(id, Some(&why), sessions, cx);
-                cx.out.write_to_client(sink, ToClient::End(Some(&why)));
+                endings.begin(id, (Some(*why), Some(sink)), calls, sessions, cx);
             }
             ToFrontend::FreeBytes(caller, bytes) => room::free_bytes(sessions, caller, bytes, cx),
             ToFrontend::EvictSession(eviction) => {
@@ -290,7 +290,7 @@ impl Frontend {
     }
 
     pub fn client_left(&mut self, handle: Handle, sink: Sink, cx: &mut Cx) {
-        let Frontend { sessions, calls, .. } = self;
+        let Frontend { sessions, calls, endings, .. } = self;
         match handle {
             Handle::Call(call) => calls.client_left(call, sessions, cx),
             Handle::Listen(call) => {
@@ -301,7 +301,7 @@ impl Frontend {
             Handle::Stream(id) => {
                 // On `sse` and `stdio`, the stream was the only way for a reply to reach the client.
                 if sessions.get(id).is_some_and(|session| session.transport() != Transport::Http) {
-                    calls.cancel_session(id, None, sessions, cx);
+                    endings.begin(id, (None, None), calls, sessions, cx);
                 }
                 sessions.close_stream(id, sink, cx);
             }
@@ -326,9 +326,13 @@ impl Frontend {
         let id = self.sessions.find(client, cx)?;
         signed_id::revoke(client, cx);
         let fault = Fault::new(Reason::UnknownSession, "the session was deleted").status(200);
-        self.calls.cancel_session(id, Some(&fault), &mut self.sessions, cx);
+        self.endings.begin(id, (Some(fault), None), &mut self.calls, &mut self.sessions, cx);
         self.sessions.end(id, None, cx);
         Ok(())
+    }
+
+    pub fn resume_endings(&mut self, cx: &mut Cx) {
+        self.endings.resume(&mut self.calls, &mut self.sessions, cx);
     }
 
     /// Records a call that did not pass through the frontend: an envelope's request.
@@ -353,8 +357,12 @@ impl Frontend {
     /// Drops what is held for the budget's debtor, for as long as there is one.
     pub fn shed(&mut self, severity: Severity, cx: &mut Cx) {
         let least = if severity == Severity::Gentle { SMALL } else { 0 };
-        let Frontend { sessions, calls, catalog } = self;
+        let Frontend { sessions, calls, catalog, shedding, .. } = self;
         while let Some(debtor) = cx.shared.budget().debtor() {
+            if !cx.slice().take(1) {
+                *shedding = Some(severity);
+                break;
+            }
             // Sessions have an account of their own, so they end only where they take the room.
             let owner = debtor.for_sessions();
             let ended = match room::shed(sessions, owner, false, cx) {
@@ -369,6 +377,10 @@ impl Frontend {
             }
         }
         self.retry_held(cx);
+    }
+
+    pub fn resume_shedding(&mut self, cx: &mut Cx) {
+        self.shedding.take().into_iter().for_each(|severity| self.shed(severity, cx));
     }
 
     pub fn is_quiet(&self) -> bool {
@@ -400,8 +412,8 @@ impl Frontend {
 
     #[cfg(test)]
     pub fn tables(&self) -> Vec<(&'static str, usize)> {
-        let fetches = [("fetches", self.catalog.unfinished())];
-        [&self.sessions.tables()[..], &self.calls.tables(), &fetches].concat()
+        let own = [("fetches", self.catalog.unfinished()), ("endings", self.endings.len())];
+        [&self.sessions.tables()[..], &self.calls.tables(), &own].concat()
     }
 }
 

@@ -63,6 +63,7 @@ const EXPECTED: &[&str] = &[
     "too_large",
     "caught up",
     "shed",
+    "slice",
     "gave way in a queue",
     "gave up a child",
     "gave up a session",

@@ -53,7 +53,13 @@ impl World {
         let plan = Arc::new(Plan::new(Sabotage::configure(sabotage, config, 1), None));
         let (signer, boot) = (Signer::new(b"secret"), rng.u64(..));
         let shared = Arc::new(SharedState::new(signer, boot, (now, 1 << 30), &plan.config));
-        let router = |loop_id| Router::new(loop_id, plan.clone(), shared.clone(), now);
+        // A world has so few clients that only tiny slices leave work for later.
+        let steps = setup::pick(&mut rng, &[1, 1, 2, 32]);
+        let router = |loop_id| {
+            let mut router = Router::new(loop_id, plan.clone(), shared.clone(), now);
+            router.set_slice(steps);
+            router
+        };
         let world = World {
             rng,
             start: now,
@@ -177,8 +183,24 @@ impl World {
         message
     }
 
-    /// Delivers the oldest message of some queue. False if there is none.
+    /// Delivers a message, or resumes a router that has work left. False if there is neither.
     pub fn deliver(&mut self) -> bool {
+        self.one_in(2) && self.resume() || self.deliver_message() || self.resume()
+    }
+
+    fn resume(&mut self) -> bool {
+        let mut loops = setup::rotation(&mut self.rng, self.routers.len());
+        let Some(loop_id) = loops.find(|&at| self.routers[at].has_work_left()) else {
+            return false;
+        };
+        self.say(format_args!("resume {loop_id}"), b"");
+        self.ledger.note("slice");
+        self.on(loop_id, |router| router.resume());
+        true
+    }
+
+    /// Delivers the oldest message of some queue.
+    fn deliver_message(&mut self) -> bool {
         let mut queues = setup::rotation(&mut self.rng, self.queues.len());
         let oldest = queues.find_map(|at| Some((at, self.queues[at].pop_front()?)));
         let Some((queue, message)) = oldest else { return false };

@@ -5,6 +5,7 @@ mod lists;
 mod privacy;
 mod reload;
 mod sessions;
+mod slices;
 
 use crate::*;
 

@@ -151,6 +151,7 @@ impl Catalog {
         }
         lists.by_kind[kind as usize].page_requested(call.id);
         self.requests.insert(call.id, (key, kind));
+        cx.catch_up(key.1, lists.pool(cx));
         cx.send_to_pool(lists.pool(cx), ToPool::Call(call));
     }
 
@@ -246,7 +247,7 @@ impl Catalog {
     fn leave(&mut self, key: Key, cx: &mut Cx) {
         let pool = self.store.get(key).map(|lists| lists.pool(cx));
         self.discard(key, cx);
-        pool.zip(key.1).inspect(|&(pool, session)| cx.send_to_pool(pool, ToPool::Leave(session)));
+        pool.zip(key.1).inspect(|&(pool, id)| cx.send_in_order(id, pool, ToPool::Leave(id)));
     }
 
     /// Drops the lists of a pool, unless one is being fetched, which will open the pool again. A

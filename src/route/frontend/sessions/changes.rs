@@ -2,11 +2,13 @@
 //! sent at once. Those that follow within the interval become one, which is sent at its end.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::table::Table;
 use crate::mcp::Method;
-use crate::route::{Cx, EndpointId, ListSource, Map, PoolKey, SessionId};
+use crate::route::frontend::subscriptions::ListSet;
+use crate::route::{Backend, Cx, EndpointId, ListSource, Map, Plan, PoolKey, SessionId};
 
 const INTERVAL: Duration = Duration::from_millis(200);
 
@@ -32,6 +34,12 @@ pub struct Changes {
     recent: Map<Topic, Option<Audience>>,
     /// When their intervals end, soonest first.
     ends: VecDeque<(Instant, Topic)>,
+    /// The announcements that are yet to be finished, oldest first.
+    unannounced: VecDeque<(Topic, Audience)>,
+    /// Who has yet to hear the first of those, once it has begun.
+    untold: Option<Vec<SessionId>>,
+    /// What sessions have yet to hear of a reload.
+    reloaded: VecDeque<(SessionId, Method)>,
 }
 
 impl Changes {
@@ -61,24 +69,62 @@ impl Changes {
         }
     }
 
+    /// A reload has changed these of the session's lists. It is told from the next `resume` on.
+    pub fn reloaded(&mut self, session: SessionId, lists: ListSet) {
+        self.reloaded.extend(lists.notices().map(|notice| (session, notice)));
+    }
+
     fn announce(&mut self, topic: Topic, to: Audience, table: &mut Table, cx: &mut Cx) {
-        let Topic { server, pool, session, notice } = topic;
-        let Some(backend) = cx.plan.backend(server).filter(|now| now.id == pool.server) else {
-            return;
-        };
         self.recent.insert(topic, None);
-        self.ends.push_back((cx.after(INTERVAL), topic));
-        let direct = (to == Audience::MergedAndDirect).then_some(server);
-        for endpoint in direct.into_iter().chain([EndpointId::MERGED]) {
-            for id in
-                session.map_or_else(|| table.served_by(pool, backend, endpoint), |id| vec![id])
-            {
-                if let Some(session) = table.get(id).filter(|each| each.endpoint() == endpoint)
-                    && session.seen(server, cx.plan).is_some()
-                {
-                    session.send_list_changed(notice, cx);
-                }
+        if let Some(session) = topic.session {
+            tell(session, topic, to, table, cx);
+            return self.ends.push_back((cx.after(INTERVAL), topic));
+        }
+        self.unannounced.push_back((topic, to));
+        self.resume(table, cx);
+    }
+
+    /// Tells as many sessions as this slice has time for.
+    pub fn resume(&mut self, table: &mut Table, cx: &mut Cx) {
+        while let Some(&(id, notice)) = self.reloaded.front().filter(|_| cx.slice().take(1)) {
+            self.reloaded.pop_front();
+            table.get(id).into_iter().for_each(|session| session.send_list_changed(notice, cx));
+        }
+        while let Some(&(topic, to)) = self.unannounced.front().filter(|_| cx.slice().take(1)) {
+            let untold = self.untold.get_or_insert_with(|| readers(topic, to, table, cx));
+            untold.pop().inspect(|&session| tell(session, topic, to, table, cx));
+            if untold.is_empty() {
+                self.untold = None;
+                self.unannounced.pop_front();
+                // The interval begins only now, so that a topic is never in the queue twice.
+                self.ends.push_back((cx.after(INTERVAL), topic));
             }
         }
+    }
+}
+
+impl Topic {
+    /// `None` once a reload has replaced it.
+    fn backend(self, plan: &Plan) -> Option<&Arc<Backend>> {
+        plan.backend(self.server).filter(|now| now.id == self.pool.server)
+    }
+
+    fn endpoints(self, to: Audience) -> impl Iterator<Item = EndpointId> {
+        let direct = (to == Audience::MergedAndDirect).then_some(self.server);
+        direct.into_iter().chain([EndpointId::MERGED])
+    }
+}
+
+fn readers(topic: Topic, to: Audience, table: &Table, cx: &Cx) -> Vec<SessionId> {
+    let Some(backend) = topic.backend(cx.plan) else { return Vec::new() };
+    topic.endpoints(to).flat_map(|at| table.served_by(topic.pool, backend, at)).collect()
+}
+
+fn tell(session: SessionId, topic: Topic, to: Audience, table: &mut Table, cx: &mut Cx) {
+    if let Some(session) = topic.backend(cx.plan).and(table.get(session))
+        && topic.endpoints(to).any(|endpoint| endpoint == session.endpoint())
+        && session.seen(topic.server, cx.plan).is_some()
+    {
+        session.send_list_changed(topic.notice, cx);
     }
 }

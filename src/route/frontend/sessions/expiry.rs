@@ -9,6 +9,8 @@ use crate::route::{Cx, EndpointId, Plan, SessionId};
 #[derive(Default)]
 pub struct Expiry {
     next: Option<Instant>,
+    /// Those that the last pass found, and no slice has yet had time to end.
+    expired: Vec<SessionId>,
 }
 
 fn idle_limit(plan: &Plan, endpoint: EndpointId) -> Duration {
@@ -25,12 +27,12 @@ impl Expiry {
         cx.wake(at);
     }
 
-    /// The sessions that must end now.
-    pub fn due(&mut self, table: &Table, cx: &mut Cx) -> Vec<SessionId> {
-        let mut expired = Vec::new();
+    /// Finds the sessions that must end now.
+    pub fn tick(&mut self, table: &Table, cx: &mut Cx) {
         if self.next.take_if(|next| cx.is_due(*next)).is_none() {
-            return expired;
+            return;
         }
+        self.expired.clear();
         for session in table.iter() {
             let limit = idle_limit(cx.plan, session.endpoint());
             let deadline = session.idle_since().unwrap_or(cx.now) + limit;
@@ -38,9 +40,22 @@ impl Expiry {
                 // The check may be a little late, so that one pass ends many.
                 self.check_by(deadline.max(cx.now + limit / 64), cx);
             } else if session.idle_since().is_some() {
-                expired.push(session.id());
+                self.expired.push(session.id());
             }
         }
-        expired
+    }
+
+    /// One of those, if this slice has time for it. One that has been used meanwhile is spared.
+    pub fn next_expired(&mut self, table: &mut Table, cx: &mut Cx) -> Option<SessionId> {
+        while !self.expired.is_empty() && cx.slice().take(1) {
+            let Some(session) = table.get(self.expired.pop()?) else { continue };
+            let deadline =
+                session.idle_since().unwrap_or(cx.now) + idle_limit(cx.plan, session.endpoint());
+            if deadline <= cx.now && session.idle_since().is_some() {
+                return Some(session.id());
+            }
+            self.check_by(deadline, cx);
+        }
+        None
     }
 }

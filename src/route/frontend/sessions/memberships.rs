@@ -1,9 +1,18 @@
 //! The pools that one session has called, which must hear when it changes or ends.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
-use crate::mcp::{Fault, Method};
+use crate::access::CallerId;
+use crate::mcp::{Fault, Method, Reason};
+use crate::route::backlog::ENTRY_BYTES;
+use crate::route::slice::steps_for;
 use crate::route::{Cx, EndpointId, Plan, PoolAddress, SessionId, ToPool};
+use crate::wire::{Field, Message};
+
+/// How many of a session's messages may wait for one pool. Its next call there sends them all.
+const MAX_WAITING: usize = 1024;
 
 #[derive(Default)]
 pub struct Memberships {
@@ -31,8 +40,38 @@ impl Memberships {
         called.any(|backend| !backend.spec.mode.shares_children())
     }
 
-    pub fn send(&self, message: impl Fn() -> ToPool, cx: &mut Cx) {
-        self.pools.iter().for_each(|&(_, pool)| cx.send_to_pool(pool, message()));
+    pub fn send(&self, session: SessionId, message: impl Fn() -> ToPool, cx: &mut Cx) {
+        self.pools.iter().for_each(|&(_, pool)| cx.send_in_order(session, pool, message()));
+    }
+
+    /// Gives each pool a notification or an answer: now if that is little work, and else in slices.
+    pub fn forward(
+        &self,
+        (session, caller): (SessionId, CallerId),
+        message: Message,
+        cx: &mut Cx,
+    ) -> Result<(), Fault> {
+        let (shared, bytes) = (message.to_owned_message(), message.bytes.len());
+        let copy = || ToPool::Forward(session, shared.clone());
+        let pools = self.pools.iter().map(|&(_, pool)| pool);
+        let waiting = pools.clone().map(|pool| cx.backlog().waiting(session, pool)).max();
+        // An answer is written only to the child that asked.
+        let is_one_write = self.len() <= 1 || message.span(Field::Id).is_some();
+        if waiting <= Some(0)
+            && (is_one_write || cx.slice().take_whole(self.len() * steps_for(bytes)))
+        {
+            self.send(session, copy, cx);
+            return Ok(());
+        }
+        if waiting >= Some(MAX_WAITING) {
+            let cause =
+                format!("{MAX_WAITING} of the session's notifications wait to be passed on");
+            return Err(Fault::new(Reason::Overloaded, cause));
+        }
+        let charge = Arc::new(cx.charge(caller, bytes + self.len() * ENTRY_BYTES)?);
+        pools.for_each(|pool| cx.backlog().push((session, pool), copy(), Some(charge.clone())));
+        cx.slice().put_off();
+        Ok(())
     }
 
     pub fn leave_unless(
@@ -45,7 +84,7 @@ impl Memberships {
         self.pools.retain(|&mut (server, pool)| {
             let stays = stays(server, pool);
             if !stays {
-                cx.send_to_pool(pool, ToPool::Leave(session));
+                cx.send_in_order(session, pool, ToPool::Leave(session));
             }
             stays
         });

@@ -10,15 +10,18 @@ mod session;
 pub mod signed_id;
 mod streams;
 mod table;
+mod updates;
 
 use std::sync::Arc;
 
 pub use changes::Audience;
 use changes::Changes;
 use expiry::Expiry;
+pub use memberships::Memberships;
 use reload::Reload;
 pub use session::{Session, identity_bytes, profile_bytes};
 use table::Table;
+use updates::Updates;
 
 use super::call::Call;
 use super::input::Client;
@@ -26,11 +29,13 @@ use super::subscriptions::Subscriptions;
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::observe::Throttle;
 use crate::route::{Cx, ListSource, Plan, Profile, SessionId, Sink, ToClient, ToFrontend, faults};
+use crate::wire::OwnedMessage;
 
 #[derive(Default)]
 pub struct Sessions {
     table: Table,
     changes: Changes,
+    updates: Updates,
     expiry: Expiry,
     evictions: Throttle,
     draining: bool,
@@ -186,7 +191,29 @@ impl Sessions {
 
     pub fn tick(&mut self, cx: &mut Cx) {
         self.changes.tick(&mut self.table, cx);
-        self.expiry.due(&self.table, cx).into_iter().for_each(|id| self.take_away(id, None, cx));
+        self.expiry.tick(&self.table, cx);
+        self.resume_expiry(cx);
+    }
+
+    pub fn resume_expiry(&mut self, cx: &mut Cx) {
+        while let Some(id) = self.expiry.next_expired(&mut self.table, cx) {
+            self.take_away(id, None, cx);
+        }
+    }
+
+    pub fn resume_changes(&mut self, cx: &mut Cx) {
+        self.changes.resume(&mut self.table, cx);
+    }
+
+    /// Gives a subscriber an update to a resource, now or soon.
+    pub fn send_update(&mut self, id: SessionId, update: OwnedMessage, cx: &mut Cx) {
+        if let Some(session) = self.table.get(id) {
+            self.updates.send(update, session, cx);
+        }
+    }
+
+    pub fn resume_updates(&mut self, cx: &mut Cx) {
+        self.updates.resume(&mut self.table, cx);
     }
 
     /// Tells the clients that read the lists of `source` that one has changed, now or soon.
@@ -202,16 +229,19 @@ impl Sessions {
             return;
         }
         for id in self.table.ids() {
-            let Some(session) = self.get(id) else { continue };
+            let Some(session) = self.table.get(id) else { continue };
             let own = session.endpoint();
             if own.is_merged() || session.seen(own, cx.plan).is_some() {
-                session.adopt_plan(&mut reload, cx);
+                session.adopt_plan(&reload, cx);
+                let lists = reload.changed_lists(session);
+                self.changes.reloaded(id, lists);
             } else if session.transport() != Transport::Http && session.has_calls() {
                 session.close_after_calls(faults::removed_by_reload(), cx);
             } else {
                 self.end(id, Some(&faults::removed_by_reload()), cx);
             }
         }
+        self.resume_changes(cx);
     }
 
     /// Ends the streams of the sessions that have no calls. An `http` session outlives its

@@ -167,6 +167,10 @@ impl Session {
         !self.streams().is_empty()
     }
 
+    pub fn calls(&self) -> usize {
+        self.calls
+    }
+
     pub fn has_calls(&self) -> bool {
         self.calls > 0
     }
@@ -260,7 +264,7 @@ impl Session {
 
     fn update_pools(&self, cx: &mut Cx) {
         let (session, level, streaming) = (self.id, self.level, self.is_streaming());
-        self.pools.send(|| ToPool::Update(session, level, streaming), cx);
+        self.pools.send(self.id, || ToPool::Update(session, level, streaming), cx);
     }
 
     pub fn set_level(&mut self, level: Level, cx: &mut Cx) {
@@ -270,7 +274,7 @@ impl Session {
 
     pub fn close_input(&mut self, cx: &mut Cx) {
         self.input_closed = true;
-        self.pools.send(|| ToPool::InputClosed(self.id), cx);
+        self.pools.send(self.id, || ToPool::InputClosed(self.id), cx);
     }
 
     /// Opens a stream, and sends on it what the session missed while it had none.
@@ -307,7 +311,7 @@ impl Session {
     }
 
     /// Leaves the pools that a reload has closed to it, and joins those that have its resources now.
-    pub(super) fn adopt_plan(&mut self, reload: &mut Reload, cx: &mut Cx) {
+    pub(super) fn adopt_plan(&mut self, reload: &Reload, cx: &mut Cx) {
         let (plan, mut pools) = (cx.plan, std::mem::take(&mut self.pools));
         let stays = |server, pool: PoolAddress| match self.seen(server, plan) {
             Some(backend) if backend.id == pool.key.server => true,
@@ -319,7 +323,6 @@ impl Session {
         pools.leave_unless(self.id, stays, cx);
         self.pools = pools;
         self.recharge();
-        reload.changed_lists(self).notices().for_each(|notice| self.send_list_changed(notice, cx));
         self.send_watches(|session, server| reload.is_new_to(server, session), cx);
     }
 
@@ -344,6 +347,7 @@ impl Session {
                 let mut client = ClientContext { revision, ..self.context(false) };
                 client.address_to(key, &self.identity);
                 self.join(server, pool);
+                cx.catch_up(Some(self.id), pool);
                 cx.send_to_pool(pool, ToPool::Watch(self.id, client, uris));
             }
         }
@@ -379,6 +383,6 @@ impl Session {
             }
             cx.write_reply(sink, &listen.last_reply());
         }
-        self.pools.send(|| ToPool::Leave(self.id), cx);
+        self.pools.send(self.id, || ToPool::Leave(self.id), cx);
     }
 }
