@@ -18,21 +18,6 @@ mod tokens;
 
 use support::*;
 
-const ANN: &str = "ann-6f1d0c9a7b3e5d24";
-const BOB: &str = "bob-90c2e4a1f7d8b653";
-
-/// A sandbox whose file `tokens` knows ann and bob.
-fn with_tokens() -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.write("tokens", format!("ann {ANN}\nbob {BOB}\n"));
-    sandbox
-}
-
-/// One child behind those tokens.
-fn guarded(flags: &[&str], child: &[&str]) -> Gateway {
-    with_tokens().serve_child(&[&["--token-file", "tokens"], flags].concat(), child)
-}
-
 /// Writes `servers.json`: scripted children by name, each with keys of its own.
 fn write_servers(sandbox: &Sandbox, mut servers: Value) -> String {
     for (name, keys) in servers.as_object_mut().unwrap() {

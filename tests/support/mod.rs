@@ -33,6 +33,7 @@
 // Each test binary uses a part of this module.
 #![allow(dead_code, unused_imports)]
 
+mod callers;
 mod calls;
 mod client;
 mod endpoint;
@@ -46,6 +47,7 @@ mod traffic;
 
 use std::time::{Duration, Instant};
 
+pub use callers::{ANN, BOB, guarded, with_tokens};
 pub use calls::{answer_to, retry_params};
 pub use client::{Client, Via};
 pub use endpoint::{Address, Endpoint};

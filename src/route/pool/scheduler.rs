@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use super::child::{Child, Conversation, Effect, EraHint, describe_server, is_about_server};
+use super::child::{
+    Child, Conversation, Effect, EraHint, describe_server, is_about_server, may_leave_state,
+};
 use super::children::Children;
 use super::claims::{Claim, Usage};
 use super::queue::{Holder, Lane, WaitQueue, Waiting};
@@ -165,14 +167,13 @@ impl Scheduler {
         }
     }
 
-    /// Refuses the queued calls of a session, or with `None` all of them. False if there were none.
-    pub fn refuse_queued(&mut self, of: Option<SessionId>, fault: &Fault, cx: &mut Cx) -> bool {
+    /// Refuses the queued calls of a session, or with `None` all of them.
+    pub fn refuse_queued(&mut self, of: Option<SessionId>, fault: &Fault, cx: &mut Cx) {
         let refused = match of.map(|session| self.roster.members().lane(session)) {
             Some(lane) => lane.map_or_else(Vec::new, |lane| self.queue.take_lane(lane)),
             None => self.queue.take(|_| true),
         };
         refused.iter().for_each(|waiting| cx.send_answer(&waiting.call, Err(fault)));
-        refused.iter().any(|waiting| !waiting.call.internal && !waiting.detached)
     }
 
     /// Refuses `debtor`'s queued calls that hold more than `least` bytes, until it has given enough.
@@ -271,11 +272,7 @@ impl Scheduler {
         };
         let uninformed = child.take_state().filter(|_| !child.is_awaited());
         self.roster.stop_child(id, fault, cx);
-        if let Some(session) = uninformed
-            && !self.refuse_queued(Some(session), &faults::lost_state(fault), cx)
-        {
-            self.tell_lost(session, fault, cx);
-        }
+        uninformed.into_iter().for_each(|session| self.report_loss(session, fault, cx));
         let is_lost = |each: &Waiting| {
             each.child == Some(id) && each.call.resume.is_some() && each.call.method.is_task()
         };
@@ -283,6 +280,17 @@ impl Scheduler {
             cx.send_answer(&waiting.call, Err(&faults::lost_task()));
         }
         self.queue.unbind(id);
+    }
+
+    /// Fails the session's queued calls that rely on its lost child, or else its next.
+    fn report_loss(&mut self, session: SessionId, cause: &Fault, cx: &mut Cx) {
+        let relying = self.queue.take(|Waiting { call, .. }| {
+            call.client.owner.session() == Some(session) && may_leave_state(call.method)
+        });
+        relying.iter().for_each(|it| cx.send_answer(&it.call, Err(&faults::lost_state(cause))));
+        if relying.iter().all(|waiting| waiting.detached) {
+            self.tell_lost(session, cause, cx);
+        }
     }
 
     /// Has the session's next call to this server fail, so that it learns of its loss.

@@ -98,10 +98,12 @@ impl Conversation {
         self.channel.caught_up();
     }
 
-    /// Whether a client would hear of its end, by a call that fails.
+    /// Whether a client would hear of its end, by a call that fails. A list does not count,
+    /// since a client fetches one by itself.
     pub fn is_awaited(&self) -> bool {
         let mut calls = self.channel.live().map(|(_, request)| &request.call);
-        self.input_rounds.len() > 0 || calls.any(|call| !call.internal && !call.detached)
+        self.input_rounds.len() > 0
+            || calls.any(|call| local::may_leave_state(call.method) && !call.detached)
     }
 
     pub fn has_watches(&self) -> bool {

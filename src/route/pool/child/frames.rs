@@ -71,6 +71,7 @@ pub fn classify<'a>(line: &'a mut [u8], fields: &'a mut Fields) -> Frame<'a> {
     of_message(Message { bytes, fields })
 }
 
+#[inline]
 pub fn of_message(message: Message) -> Frame {
     let has = |field| message.span(field).is_some();
     match (jsonrpc::method_of(message), message.get(Field::Id)) {
