@@ -16,9 +16,7 @@ use foldhash::HashSet;
 use heavy::HeavyQueue;
 use waiting::Waiting;
 
-use super::conn::{
-    Activity, Conn, Entry, HttpMsg, Progress, Step, Verdict, may_be_batch, shortest_timeout,
-};
+use super::conn::{Conn, Entry, HttpMsg, Progress, Step, Verdict, may_be_batch, shortest_timeout};
 use super::envelope_server;
 use super::io::{Key, PADDING};
 use super::listen::Listeners;
@@ -35,6 +33,8 @@ use crate::route::{Outbox, Router, ToClient};
 const MAX_STEPS: usize = 16;
 /// A byte of a batch costs about as much as moving this many, since its messages can be short.
 const BATCH_WORK: usize = 32;
+/// Closing a socket costs about as much as moving this many bytes.
+const CLOSE_WORK: usize = 16 * 1024;
 
 pub struct HttpServer {
     admission: Admission,
@@ -86,8 +86,6 @@ impl HttpServer {
                     self.carry_out(&entry, verdict, router, io);
                 }
                 self.waiting.hasten();
-                // It may have connections to accept in the room that this has made.
-                io.peers.wake_later(0);
             }
             HttpMsg::Shed(severity) => self.arbiter.shed(severity, router, io),
         }
@@ -148,13 +146,13 @@ impl HttpServer {
     /// A connection that has gone on to something else since the survey is spared.
     fn carry_out(&mut self, entry: &Entry, verdict: Verdict, router: &mut Router, io: &mut Io) {
         let Entry { key, standing: then, .. } = entry;
-        let is_silent = matches!(then.activity, Activity::Stranger | Activity::Idle);
+        let is_silent = then.activity.is_silent();
         if is_silent && io.conns.get(*key).is_some_and(|conn| conn.socket().look_for_input()) {
             self.advance(*key, router, io);
         }
         let Some(conn) = io.conns.get(*key) else { return };
         let now = conn.standing();
-        let progress = match verdict {
+        let mut progress = match verdict {
             _ if (now.caller, now.activity) != (then.caller, then.activity) => return,
             Verdict::Evict if is_silent && now.since != then.since => return,
             Verdict::Evict if is_silent && now.is_shaking_hands && !then.is_shaking_hands => return,
@@ -169,6 +167,7 @@ impl HttpServer {
                 Progress::Step(Step::Again)
             }
         };
+        conn.put_off_closing(&mut progress);
         self.act_on(progress, *key, router, io);
         self.advance(*key, router, io);
     }
@@ -197,9 +196,10 @@ impl HttpServer {
         let allowance = io.turn.allowance();
         for step in 1.. {
             let Some(conn) = io.conns.get(key) else { return };
-            let progress = conn.advance(has_turn, &mut self.admission, &mut io.turn);
-            if has_turn
-                && let Progress::Serve(request, len) = &progress
+            let mut progress = conn.advance(has_turn, &mut self.admission, &mut io.turn);
+            if !has_turn {
+                conn.put_off_closing(&mut progress);
+            } else if let Progress::Serve(request, len) = &progress
                 && may_be_batch(&conn.socket().unread()[request.head.len..*len])
             {
                 io.turn.spend(BATCH_WORK * len);
@@ -337,6 +337,11 @@ impl HttpServer {
 
 fn close(key: Key, router: &mut Router, io: &mut Io) {
     let Some(mut conn) = io.conns.remove(key) else { return };
+    io.turn.spend(CLOSE_WORK);
+    if io.shared.connections.is_full() {
+        // It may have a connection to accept in the room that this makes.
+        io.peers.wake_later(0);
+    }
     conn.socket().release(&mut io.turn.buffers);
     let waiting = conn.exchange().and_then(|open| Some((open.handle()?, open.sink())));
     if let Some((handle, sink)) = waiting {

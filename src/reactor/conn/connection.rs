@@ -147,6 +147,15 @@ impl Conn {
         Progress::Step(Step::Close)
     }
 
+    /// Silent connections can end by the thousand, so they are closed in their caller's turn.
+    pub fn put_off_closing(&mut self, progress: &mut Progress) {
+        if matches!(progress, Progress::Step(Step::Close)) && self.standing().activity.is_silent() {
+            self.socket.mark_broken();
+            self.permit.give_up_place();
+            *progress = Progress::WaitForTurn(self.meter.caller());
+        }
+    }
+
     /// Notes what the event says, and reads a new request if one has come.
     pub fn on_event(&mut self, event: &Event, turn: &mut Turn) {
         self.socket.note_event(event);

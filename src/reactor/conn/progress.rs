@@ -20,7 +20,7 @@ pub enum Progress {
     WaitForPlace,
     /// Its body cannot be read on until there is room under `max-buffered`.
     WaitForRoom,
-    /// It has a long body or a batch to work on, which it may do only in its caller's turn.
+    /// It may go on only in its caller's turn: to work on a long body or a batch, or to close.
     WaitForTurn(CallerId),
     /// An envelope's head has been read. Its body is streamed, not gathered.
     BeginEnvelope(Request),

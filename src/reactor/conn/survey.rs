@@ -51,6 +51,13 @@ pub enum Activity {
     Busy,
 }
 
+impl Activity {
+    /// Whether no request that has been let in depends on it.
+    pub fn is_silent(self) -> bool {
+        matches!(self, Activity::Stranger | Activity::Idle)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
     /// It must give up its memory.

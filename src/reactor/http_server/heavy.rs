@@ -1,5 +1,5 @@
-//! One loop's connections that have a long body or a batch to work on. They wait here, so that
-//! small requests go first, and so that a caller gets no more time by having more connections.
+//! One loop's connections that have a long body, a batch or their own closing to work on. They wait
+//! here, so that small requests go first, and a caller gets no more time by having more connections.
 
 use std::collections::VecDeque;
 
