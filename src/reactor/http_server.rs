@@ -3,6 +3,7 @@
 
 mod arbiter;
 mod descriptors;
+mod exchanges;
 mod heavy;
 mod memory;
 mod places;
@@ -18,14 +19,13 @@ use waiting::Waiting;
 
 use super::conn::{Conn, Entry, HttpMsg, Progress, Step, Verdict, may_be_batch, shortest_timeout};
 use super::envelope_server;
-use super::io::{Key, PADDING};
+use super::io::Key;
 use super::listen::Listeners;
 use super::messages::LoopMsg;
 use super::outbox::Io;
 use super::source::Source;
 use crate::access::CallerId;
-use crate::front::http::{Admission, Request};
-use crate::front::{self, Handled};
+use crate::front::http::Admission;
 use crate::mcp::{Fault, Reason};
 use crate::route::{Outbox, Router, ToClient};
 
@@ -33,8 +33,6 @@ use crate::route::{Outbox, Router, ToClient};
 const MAX_STEPS: usize = 16;
 /// A byte of a batch costs about as much as moving this many, since its messages can be short.
 const BATCH_WORK: usize = 32;
-/// Closing a socket costs about as much as moving this many bytes.
-const CLOSE_WORK: usize = 16 * 1024;
 
 pub struct HttpServer {
     admission: Admission,
@@ -264,7 +262,9 @@ impl HttpServer {
     fn act_on(&mut self, progress: Progress, key: Key, router: &mut Router, io: &mut Io) -> bool {
         let step = match progress {
             Progress::Step(step) => step,
-            Progress::Serve(ref request, len) => return self.serve(key, request, len, router, io),
+            Progress::Serve(ref request, len) => {
+                return exchanges::serve(&self.admission, key, request, len, router, io);
+            }
             Progress::Refuse(response) => return io.conns.respond(key, &response, &mut io.turn),
             Progress::TimedOut(response) => {
                 io.conns.respond(key, &response, &mut io.turn);
@@ -297,55 +297,8 @@ impl HttpServer {
             Progress::PumpEnvelope => envelope_server::pump(key, router, io),
         };
         if let Step::Close = step {
-            close(key, router, io);
+            exchanges::close(key, router, io);
         }
         matches!(step, Step::Again)
     }
-
-    /// Gives the next `len` bytes of input, where they lie, to the request's transport.
-    fn serve(
-        &self,
-        key: Key,
-        request: &Request,
-        len: usize,
-        router: &mut Router,
-        io: &mut Io,
-    ) -> bool {
-        let Some((sink, conn)) = io.conns.open_exchange(key, io.turn.now) else { return false };
-        let (mut input, start) = conn.socket().take_input();
-        let end = start + len;
-        io.turn.buffers.offer(&input, end);
-        io.turn.spend(len);
-        let bytes = &mut input[start..end];
-        let handled = front::serve(&mut io.gateway(router), &self.admission, sink, request, bytes);
-        let used = if io.turn.buffers.end_offer(&mut input, end) { PADDING } else { end };
-        let Some(conn) = io.conns.get(key) else { return false };
-        let socket = conn.socket();
-        socket.restore_input(input, used, &mut io.turn.buffers);
-        let has_more = socket.has_hung_up() || socket.is_broken() || conn.exchange().is_none();
-        if let Some(exchange) = conn.exchange() {
-            exchange.release_body();
-        }
-        match handled {
-            Handled::Respond(response) => return io.conns.respond(key, &response, &mut io.turn),
-            Handled::Pending => {}
-            Handled::Stats(page) => stats::begin(sink, page, io),
-        }
-        has_more
-    }
-}
-
-fn close(key: Key, router: &mut Router, io: &mut Io) {
-    let Some(mut conn) = io.conns.remove(key) else { return };
-    io.turn.spend(CLOSE_WORK);
-    if io.shared.connections.is_full() {
-        // It may have a connection to accept in the room that this makes.
-        io.peers.wake_later(0);
-    }
-    conn.socket().release(&mut io.turn.buffers);
-    let waiting = conn.exchange().and_then(|open| Some((open.handle()?, open.sink())));
-    if let Some((handle, sink)) = waiting {
-        io.route(router).client_left(handle, sink);
-    }
-    envelope_server::end(key, Err(Fault::new(Reason::Cancelled, "")), router, io);
 }
