@@ -130,3 +130,21 @@ fn idle_sessions_on_one_loop_make_room_for_new_ones_on_another() {
     };
     (0..20).map(listening).collect::<Vec<_>>().iter().for_each(Client::assert_served);
 }
+
+#[test]
+fn idle_sessions_on_any_loop_give_way_before_those_with_streams() {
+    for (flooded, quiet) in [("/servers/a", "/servers/b"), ("/servers/b", "/servers/a")] {
+        let gateway = two_loops();
+        let (ann, bob) = (gateway.bearer(ANN).at(quiet), gateway.bearer(BOB));
+        let streams = [bob.at(quiet).sse(), bob.at(quiet).sse()];
+        (0..200).for_each(|_| initialize(&bob.at(flooded), 25_000).assert_status(200));
+        let ann = ann.legacy();
+        for n in 0..12 {
+            let uri = json!({"uri": format!("test://{n:08000}")});
+            wait_until("room", || {
+                ann.request("resources/subscribe", uri.clone())["result"].is_object()
+            });
+        }
+        streams.iter().for_each(Client::assert_served);
+    }
+}

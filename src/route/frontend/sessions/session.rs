@@ -1,6 +1,7 @@
 //! One session: a legacy HTTP client's, the stream of an `sse` or `stdio` client, or a listener.
 //! It counts its own calls, and knows which pools must hear when it changes or ends.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -17,7 +18,7 @@ use crate::route::frontend::policy::Policy;
 use crate::route::frontend::subscriptions::Subscriptions;
 use crate::route::{
     Backend, CallId, Charge, ClientContext, Cx, EndpointId, Identity, Owner, Plan, PoolAddress,
-    Profile, SessionId, Sink, ToClient, ToFrontend, ToPool,
+    PoolKey, Profile, SessionId, Sink, ToClient, ToFrontend, ToPool,
 };
 
 /// About what a session takes by itself, and for each pool that it joins.
@@ -54,6 +55,8 @@ pub struct Session {
     listeners: BTreeMap<SmallBytes, SessionId>,
     last_used: Instant,
     pools: Memberships,
+    /// What [`Session::pool_key`] last gave, since a key may take a digest of its credentials.
+    last_key: Cell<Option<PoolKey>>,
     input_closed: bool,
     /// Set when it must end as soon as its calls have, with the cause.
     closing: Option<Box<Fault>>,
@@ -86,6 +89,7 @@ impl Session {
             listeners: BTreeMap::new(),
             last_used: cx.now,
             pools: Memberships::default(),
+            last_key: Cell::new(None),
             input_closed: false,
             closing: None,
         }
@@ -201,6 +205,14 @@ impl Session {
 
     pub(super) fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    /// The pool of this server's that its calls would go to.
+    pub(super) fn pool_key(&self, backend: &Backend) -> PoolKey {
+        let known = self.last_key.get().filter(|key| key.server == backend.id);
+        let key = known.unwrap_or_else(|| backend.pool_key(&self.identity));
+        self.last_key.set(Some(key));
+        key
     }
 
     pub fn set_profile(&mut self, profile: Option<Arc<Profile>>) {

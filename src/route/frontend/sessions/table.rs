@@ -165,7 +165,7 @@ impl Table {
         endpoint: EndpointId,
     ) -> Vec<SessionId> {
         let is_served =
-            |id| self.all.get(id).is_some_and(|entry| backend.pool_key(entry.0.identity()) == pool);
+            |id| self.all.get(id).is_some_and(|entry| entry.0.pool_key(backend) == pool);
         let groups = self.readers.starting_at((endpoint, CallerId::NOBODY, None));
         let groups = groups.take_while(|(readers, _)| readers.0 == endpoint).map(|(_, ids)| ids);
         groups.filter(|ids| ids.first().is_some_and(is_served)).flatten().copied().collect()
