@@ -26,7 +26,8 @@ pub fn forward(
     }
     let id = sessions.find(client, cx)?;
     match (method, message.get(Field::RequestId), sessions.get(id)) {
-        (Some(Method::Cancelled), Some(call), _) => {
+        // No call has so long an id, even with each character spelt as an escape.
+        (Some(Method::Cancelled), Some(call), _) if call.0.len() <= 6 * shape::MAX_ID => {
             calls.cancel_by_client_id(id, call, sessions, cx);
         }
         (Some(Method::Cancelled | Method::Initialized), ..) | (.., None) => {}

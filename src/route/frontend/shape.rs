@@ -6,7 +6,7 @@ use crate::route::faults::invalid;
 use crate::wire::{Field, Message, Raw};
 
 /// The longest id or progress token of a request, as it is spelled.
-const MAX_ID: usize = 8 * 1024;
+pub const MAX_ID: usize = 8 * 1024;
 /// The longest name of a tool, prompt, resource or task, as it is spelled.
 pub const MAX_NAME: usize = 64 * 1024;
 
