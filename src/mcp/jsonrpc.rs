@@ -14,6 +14,8 @@ pub type SmallBytes = smallvec::SmallVec<[u8; 40]>;
 pub type Changes<'a> = &'a [(&'a str, Option<&'a [u8]>)];
 
 pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+/// A client's longer batch is refused, and a child's is skipped.
+pub const MAX_BATCH: usize = 1024;
 
 pub fn result(id: &[u8], result: &[u8]) -> Vec<u8> {
     [br#"{"jsonrpc":"2.0","id":"#, id, br#","result":"#, result, b"}"].concat()

@@ -265,6 +265,7 @@ impl Loop {
     /// The router has gone over to a new plan, which may change limits, deadlines and tokens.
     fn follow_plan(&mut self) {
         self.generation = self.router.plan().generation;
+        self.io.turn.buffers.fit_to(self.router.plan().config.buffer_limit());
         self.io.conns.configure(&self.router.plan().config);
         self.io.turn.sweep_by(self.io.turn.now);
         self.http.follow_plan(&mut self.router, &mut self.io);

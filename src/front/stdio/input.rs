@@ -13,9 +13,6 @@ use crate::wire::{Field, Message, OwnedMessage, Raw};
 /// A message, or else the error that must be written back.
 pub type Line = Result<OwnedMessage, Vec<u8>>;
 
-/// A longer batch is refused, so no more of one is looked at.
-const MAX_BATCH: usize = 1024;
-
 /// A digest of a call's id, which may be of any length.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct CallKey(u64);
@@ -49,7 +46,7 @@ impl Input {
         let Ok(whole) = input.line.as_ref().cloned() else { return input };
         let whole = whole.message();
         if whole.fields.batch {
-            let parts = Raw(whole.bytes).elements().take(MAX_BATCH);
+            let parts = Raw(whole.bytes).elements().take(jsonrpc::MAX_BATCH);
             let parts = parts.filter_map(|part| OwnedMessage::scan(part.0.to_vec()).ok());
             parts.for_each(|part| input.note(part.message(), plan));
         } else {

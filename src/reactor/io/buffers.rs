@@ -15,7 +15,7 @@ const RESERVE: usize = 4;
 pub const PADDING: usize = 64;
 /// A loop may always keep this much in spares, which is enough for one batch of small calls.
 const OWN_SPARES: usize = 1536 * 1024;
-/// What all loops together may keep beyond that. Spares count against no caller.
+/// What all loops together may keep beyond that, at most. Spares count against no caller.
 const SHARED_SPARES: usize = 32 << 20;
 /// malloc keeps a freed buffer of up to this size, until it is told to give pages back.
 const MAX_IN_HEAP: usize = 1 << 20;
@@ -24,7 +24,6 @@ const MAX_FREED: usize = 8 << 20;
 
 static SHARED_IN_USE: AtomicUsize = AtomicUsize::new(0);
 
-#[derive(Default)]
 pub struct Buffers {
     small: Stack,
     large: Stack,
@@ -32,7 +31,16 @@ pub struct Buffers {
     kept: usize,
     /// Bytes that malloc has had back, and the system has not.
     freed: usize,
+    /// What all loops together may keep beyond their own spares.
+    max_shared: usize,
     offer: Offer,
+}
+
+impl Default for Buffers {
+    fn default() -> Buffers {
+        let (small, large, kept, freed, offer) = Default::default();
+        Buffers { small, large, kept, freed, max_shared: SHARED_SPARES, offer }
+    }
 }
 
 #[derive(Default)]
@@ -66,6 +74,11 @@ impl Stack {
 }
 
 impl Buffers {
+    /// Keeps fewer spares under a small `max-buffered`, which is then often full.
+    pub fn fit_to(&mut self, max_buffered: usize) {
+        self.max_shared = SHARED_SPARES.min(max_buffered / 8);
+    }
+
     pub fn take(&mut self) -> Vec<u8> {
         let spare = self.small.pop();
         self.hand_out(spare).unwrap_or_else(|| Vec::with_capacity(SMALL))
@@ -95,7 +108,7 @@ impl Buffers {
 
     fn try_keep(&mut self, bytes: usize) -> bool {
         let shared = bytes.min((self.kept + bytes).saturating_sub(OWN_SPARES));
-        let add = |used| Some(used + shared).filter(|&sum| sum <= SHARED_SPARES);
+        let add = |used| Some(used + shared).filter(|&sum| sum <= self.max_shared);
         let has_room = shared == 0 || SHARED_IN_USE.fetch_update(Relaxed, Relaxed, add).is_ok();
         self.kept += if has_room { bytes } else { 0 };
         has_room

@@ -4,12 +4,12 @@ use super::call::ReplyTo;
 use super::groups::Groups;
 use super::shape;
 use crate::access::CallerId;
-use crate::mcp::{Fault, Method, Reason, jsonrpc};
+use crate::mcp::jsonrpc::{self, MAX_BATCH};
+use crate::mcp::{Fault, Method, Reason};
 use crate::route::faults::invalid;
 use crate::route::{BatchId, CallId, Charge, Cx, Map, ToClient};
 use crate::wire::{Field, Message, OwnedMessage, Raw, Splice};
 
-const MAX_BATCH: usize = 1024;
 /// Room for an error of ours, less its id. A batch has that for each call from its start, since
 /// each call must get some reply.
 const ERROR_BYTES: usize = 256;

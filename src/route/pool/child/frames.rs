@@ -9,9 +9,6 @@ use crate::observe::Throttle;
 use crate::route::{Cx, Id, RequestId};
 use crate::wire::{self, Field, Fields, Message, Raw, ScanError};
 
-/// A longer array is skipped. We send no batch, so a child has no reason to write a long one.
-const MAX_BATCH: usize = 1024;
-
 /// For one child. It lets a whole start-up banner through.
 pub type Warnings = Throttle<50>;
 
@@ -64,7 +61,7 @@ pub fn classify<'a>(line: &'a mut [u8], fields: &'a mut Fields) -> Frame<'a> {
         let is_message = |each: Raw| ["id", "method"].iter().any(|key| each.get(key).is_some());
         let mut messages = Raw(bytes).elements();
         let is_batch =
-            messages.by_ref().take(MAX_BATCH).all(is_message) && messages.next().is_none();
+            messages.by_ref().take(jsonrpc::MAX_BATCH).all(is_message) && messages.next().is_none();
         drop(messages);
         return if is_batch { Frame::Batch(Raw(bytes)) } else { Frame::Noise(bytes) };
     }
