@@ -3,6 +3,7 @@
 
 mod counters;
 pub mod log;
+mod once;
 mod prometheus;
 mod report;
 mod server_report;
@@ -10,6 +11,7 @@ mod throttle;
 
 pub use self::log::{Record, access_log};
 pub use counters::Counters;
+pub use once::OncePerTopic;
 pub use report::Report;
 pub use server_report::{ChildReport, ChildState, ServerReport};
 pub use throttle::Throttle;

@@ -1,6 +1,8 @@
 //! A server as it is being served: its settings, the loops that run its children, and how busy
-//! each is. All loops share it. Only the health and the last lists ever change.
+//! each is. All loops share it. Only the health, the last lists and the warnings ever change.
 
+use std::fmt::Arguments;
+use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
@@ -11,6 +13,7 @@ use super::ids::{EndpointId, PoolKey, ServerId, Tenant};
 use super::lists::LastLists;
 use crate::access::{Caller, CallerId};
 use crate::config::{Mode, Server};
+use crate::observe::OncePerTopic;
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
@@ -58,6 +61,7 @@ pub struct Backend {
     pub shards: Arc<[Shard]>,
     pub(super) last_lists: LastLists,
     next_shard: AtomicUsize,
+    warnings: OncePerTopic,
 }
 
 impl Backend {
@@ -76,8 +80,8 @@ impl Backend {
         let shard =
             |n: usize| Shard { loop_id: (first + n) % loops, health: AtomicU8::new(health as u8) };
         let shards = (0..count).map(shard).collect();
-        let (last_lists, next_shard) = Default::default();
-        Backend { id, endpoint, spec, shards, last_lists, next_shard }
+        let (last_lists, next_shard, warnings) = Default::default();
+        Backend { id, endpoint, spec, shards, last_lists, next_shard, warnings }
     }
 
     /// The same server under new settings, if all its children can go on running. Those that a
@@ -85,10 +89,24 @@ impl Backend {
     pub(super) fn revise(&self, spec: &Arc<Server>) -> Option<Backend> {
         let fits = spec.suits_children_of(&self.spec) && spec.pool >= self.spec.pool;
         fits.then(|| {
-            let (last_lists, next_shard) = Default::default();
+            let (last_lists, next_shard, warnings) = Default::default();
             let (spec, shards) = (spec.clone(), self.shards.clone());
-            Backend { id: self.id, endpoint: self.endpoint, spec, shards, last_lists, next_shard }
+            Backend {
+                id: self.id,
+                endpoint: self.endpoint,
+                spec,
+                shards,
+                last_lists,
+                next_shard,
+                warnings,
+            }
         })
+    }
+
+    /// Says what was dropped, repaired or refused, the first time that `topic` comes up.
+    #[cold]
+    pub fn warn_once(&self, topic: impl Hash, cause: Arguments) {
+        self.warnings.warn(topic, format_args!("server {:?}: {cause}", self.spec.name));
     }
 
     /// How many children each of its pools on this loop keeps, unless it is in session mode.
