@@ -72,6 +72,8 @@ pub struct Entry {
     /// The whole entry, under the name `shown`.
     pub json: Vec<u8>,
     pub params: mirror::Params,
+    /// The tool runs only as a legacy task. standpipe runs that for its client, so `json` omits it.
+    pub needs_task: bool,
 }
 
 #[derive(Default)]
@@ -148,10 +150,15 @@ impl List {
                 shown = merged(true);
             }
             list.by_shown.entry(shown.clone().into_bytes()).or_insert(list.entries.len());
-            let edited = || item.edit(&[(key, Some(quote(&shown).as_bytes()))]);
+            let support = item.get("execution").and_then(|execution| execution.get("taskSupport"));
+            let needs_task = kind == ListKind::Tools && support.is_some_and(|it| it.is("required"));
+            let quoted = quote(&shown);
+            let changes = [(key, Some(quoted.as_bytes())), ("execution", None)];
+            let edited = || item.edit(&changes[..1 + usize::from(needs_task)]);
             let json = if renamed { edited() } else { item.0.to_vec() };
             let params = mirror::Params::of(item);
-            list.push(kind, Entry { name: name.into(), own: own.0.into(), shown, json, params });
+            let (name, own) = (name.into(), own.0.into());
+            list.push(kind, Entry { name, own, shown, json, params, needs_task });
         }
         list
     }

@@ -47,7 +47,7 @@ pub fn route<'a>(
         match catalog.lookup(tools, Name::Own(&call.name), cx)? {
             Found::Wait(wait) => return Ok(Decision::Wait(wait)),
             Found::Late(fault) => return Err(fault),
-            Found::Here(_) | Found::Missing | Found::Failed(_) => {}
+            Found::Here { .. } | Found::Missing | Found::Failed(_) => {}
         }
     }
     let has = |field| message.span(field).is_some();

@@ -79,13 +79,14 @@ impl<'a> Merged<'a> {
         let (request, policy) = (self.request, self.policy);
         for backend in self.plan.owners_of(name).filter(|backend| policy.sees(backend)) {
             match self.catalog.lookup(Query::new(backend, request, kind), Name::Merged(name), cx)? {
-                Found::Here(_) if request.call.bytes > backend.spec.max_message => {
+                Found::Here { .. } if request.call.bytes > backend.spec.max_message => {
                     let most = backend.spec.max_message;
                     let cause = format!("the request is longer than {most} bytes (max-message)");
                     return Err(Fault::new(Reason::TooLarge, cause));
                 }
-                Found::Here(own) => {
-                    let target = Target { rename: Some(own), ..Target::new(backend.endpoint) };
+                Found::Here { own, needs_task } => {
+                    let target =
+                        Target { rename: Some(own), needs_task, ..Target::new(backend.endpoint) };
                     return Ok(Decision::Send(target));
                 }
                 Found::Wait(wait) => waiting = waiting.into_iter().chain([wait]).reduce(Wait::or),

@@ -194,7 +194,7 @@ impl Frontend {
     ) {
         let session = client.owner.session();
         let pool = target.address(&grant, session.is_some(), cx);
-        let Target { server, rename, rewritten, pin } = target;
+        let Target { server, rename, rewritten, pin, .. } = target;
         if let Some(session) = session.and_then(|id| self.sessions.get(id)) {
             if let Some(fault) = session.pools().take_loss(server, call.method) {
                 return self.calls.refuse(&call, &fault, &mut self.sessions, cx);

@@ -31,6 +31,8 @@ pub struct Target {
     /// The request, where more than a splice had to change.
     pub rewritten: Option<OwnedMessage>,
     pub pin: Option<ResumeTarget>,
+    /// The tool runs only as a legacy task.
+    pub needs_task: bool,
 }
 
 /// The child or parked call that a signed state or task id names.
@@ -44,7 +46,7 @@ pub struct ResumeTarget {
 
 impl Target {
     pub fn new(server: EndpointId) -> Target {
-        Target { server, rename: None, rewritten: None, pin: None }
+        Target { server, rename: None, rewritten: None, pin: None, needs_task: false }
     }
 
     /// The pool that the call goes to. All of a session's calls go to one loop's.

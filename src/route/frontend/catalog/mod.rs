@@ -126,7 +126,7 @@ impl Catalog {
             // The client may know a newer schema than ours.
             return self.refresh(query, REFRESH_WAIT, cx)?.map(Found::Wait).ok_or(fault);
         }
-        Ok(Found::Here(entry.own.clone()))
+        Ok(Found::Here { own: entry.own.clone(), needs_task: entry.needs_task })
     }
 
     fn fetch(&mut self, key: Key, kind: ListKind, cx: &mut Cx) {

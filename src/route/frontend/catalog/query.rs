@@ -57,8 +57,11 @@ impl Wait {
 }
 
 pub enum Found {
-    /// With the server's own name for it, as a JSON string.
-    Here(Arc<[u8]>),
+    Here {
+        /// The server's own name for it, as a JSON string.
+        own: Arc<[u8]>,
+        needs_task: bool,
+    },
     Missing,
     Wait(Wait),
     /// The server has never given its list, for this cause.
