@@ -7,9 +7,10 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use clap::builder::PossibleValue;
 use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 
-use super::exit::{Exit, IO_ERROR, UNAVAILABLE, print};
+use super::exit::{Exit, IO_ERROR, UNAVAILABLE, USAGE, print};
 use super::flags;
 use crate::config::settings::{self, Form, ServerBuilder, Setting};
 use crate::mcp::Reason;
@@ -23,8 +24,12 @@ const PAGES: &[(&str, &str)] = &[
 ];
 
 pub fn command() -> Command {
-    let names: Vec<_> = PAGES.iter().map(|(name, _)| *name).collect();
-    let page = Arg::new("page").value_name("PAGE").default_value(names[0]).value_parser(names);
+    let page = Arg::new("page")
+        .value_name("PAGE")
+        .num_args(1..=2)
+        .ignore_case(true)
+        .default_value(PAGES[0].0)
+        .value_parser(PAGES.iter().map(|(name, _)| spellings(name)).collect::<Vec<_>>());
     let install = Arg::new("install")
         .long("install")
         .value_name("DIR")
@@ -34,11 +39,20 @@ pub fn command() -> Command {
         .conflicts_with("page");
     Command::new("manual")
         .about("Print a man page, to pipe to man -l -, or install them all")
-        .arg(page.help("The page"))
+        .arg(page.help("The page, also as man takes it, or without standpipe-"))
         .arg(install.help(
             "Write every page under DIR, in man1, man5 and man7. With no DIR, use share/man beside \
              the directory of this program, where man looks if that directory is on PATH",
         ))
+}
+
+/// The words that fit a page. Its section alone is one, for `5 standpipe`.
+fn spellings(name: &'static str) -> PossibleValue {
+    let (title, section) = name.rsplit_once('.').unwrap_or_default();
+    let titles = [title, title.trim_start_matches("standpipe-")];
+    let forms =
+        |title: &str| [title.into(), format!("{title}.{section}"), format!("{title}({section})")];
+    PossibleValue::new(name).alias(section).aliases(titles.into_iter().flat_map(forms))
 }
 
 /// `cli` is the whole command line, which the generated parts describe.
@@ -48,9 +62,15 @@ pub fn run(matches: &ArgMatches, mut cli: Command) -> Result<(), Exit> {
         let root = matches.get_one("install").cloned().map_or_else(default_man_dir, Ok)?;
         return install(&root, &cli);
     }
-    let wanted = matches.get_one::<String>("page").map(String::as_str);
-    let page = PAGES.iter().find(|(name, _)| Some(*name) == wanted).unwrap_or(&PAGES[0]);
-    print(&regenerate(page.1, &cli))
+    let words: Vec<&str> =
+        matches.get_many("page").into_iter().flatten().map(String::as_str).collect();
+    let fits = |name| words.iter().all(|word| spellings(name).matches(word, true));
+    let Some((_, page)) = PAGES.iter().find(|(name, _)| fits(name)) else {
+        let names: Vec<_> = PAGES.iter().map(|(name, _)| *name).collect();
+        let (words, names) = (words.join(" "), names.join(", "));
+        return Err(Exit::new(USAGE, format!("no page is \"{words}\"; the pages are {names}")));
+    };
+    print(&regenerate(page, &cli))
 }
 
 fn default_man_dir() -> Result<PathBuf, Exit> {

@@ -60,6 +60,27 @@ fn every_page_is_printed_and_installed() {
 }
 
 #[test]
+fn a_page_is_found_by_any_usual_spelling() {
+    for (page, spellings) in [
+        ("standpipe.1", &["standpipe", "standpipe(1)", "STANDPIPE(1)", "1 standpipe"][..]),
+        ("standpipe.5", &["standpipe(5)", "5 standpipe", "standpipe 5", "5"]),
+        ("standpipe-delegate.1", &["standpipe-delegate", "delegate", "1 delegate"]),
+        ("standpipe-protocol.7", &["standpipe-protocol(7)", "protocol.7", "7 standpipe-protocol"]),
+    ] {
+        let expected = output(&["manual", page]);
+        for spelling in spellings {
+            let args: Vec<_> = ["manual"].into_iter().chain(spelling.split(' ')).collect();
+            assert!(output(&args) == expected, "{spelling}");
+        }
+    }
+    for args in [&["manual", "standpipe.7"][..], &["manual", "5", "protocol"]] {
+        let ran = Sandbox::new().run(args);
+        assert_eq!((ran.code, ran.stdout.as_str()), (Some(64), ""));
+        assert_contains(ran.stderr, "standpipe.5, standpipe-delegate.1");
+    }
+}
+
+#[test]
 fn a_page_that_cannot_be_installed_is_named() {
     let sandbox = Sandbox::new();
     let file = sandbox.write("file", "");
