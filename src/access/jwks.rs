@@ -19,13 +19,21 @@ const RSA: [(&str, &RsaParameters); 6] = [
 ];
 
 /// Each algorithm with the one curve that it is for.
-const CURVES: [(&str, &str, &dyn VerificationAlgorithm); 3] = [
+const CURVES: [(&str, &str, &dyn VerificationAlgorithm); 4] = [
     ("ES256", "P-256", &signature::ECDSA_P256_SHA256_FIXED),
     ("ES384", "P-384", &signature::ECDSA_P384_SHA384_FIXED),
-    ("EdDSA", "Ed25519", &signature::ED25519),
+    ("ES512", "P-521", &signature::ECDSA_P521_SHA512_FIXED),
+    ("Ed25519", "Ed25519", &signature::ED25519),
 ];
 
+/// RFC 9864 replaced `EdDSA` with a name for each curve, and a key and its tokens may differ in
+/// which they use.
+fn current_name(algorithm: &str) -> &str {
+    if algorithm == "EdDSA" { "Ed25519" } else { algorithm }
+}
+
 pub(super) fn is_accepted(algorithm: &str) -> bool {
+    let algorithm = current_name(algorithm);
     RSA.iter().any(|known| known.0 == algorithm) || CURVES.iter().any(|known| known.0 == algorithm)
 }
 
@@ -91,7 +99,7 @@ impl Key {
 
     /// Whether a token's header allows this key.
     pub(super) fn fits(&self, algorithm: &str, id: Option<&str>) -> bool {
-        self.jwk.alg.as_ref().is_none_or(|only| only == algorithm)
+        self.jwk.alg.as_ref().is_none_or(|only| current_name(only) == current_name(algorithm))
             && self.jwk.kid.as_deref().zip(id).is_none_or(|(own, id)| own == id)
     }
 
@@ -101,7 +109,7 @@ impl Key {
                 name == algorithm && key.verify(parameters, message, signature).is_ok()
             }),
             Public::Curve(name, key) => {
-                *name == algorithm && key.verify(message, signature).is_ok()
+                *name == current_name(algorithm) && key.verify(message, signature).is_ok()
             }
         }
     }
@@ -116,7 +124,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Key>, String> {
     let usable = |jwk| Key::new(serde_json::from_value(jwk).ok()?);
     let keys: Vec<Key> = set.keys.into_iter().filter_map(usable).collect();
     if keys.is_empty() {
-        return Err("no RSA, P-256, P-384 or Ed25519 key for signatures".into());
+        return Err("no RSA, P-256, P-384, P-521 or Ed25519 key for signatures".into());
     }
     Ok(keys)
 }

@@ -10,9 +10,10 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::caller::{Caller, Digest};
-use super::jwks;
+use super::claims::Claims;
 use super::oauth::Resource;
 use super::response::Denial;
+use super::{jwks, token_kind};
 
 /// How far ahead of ours an issuer's clock may be. Expiry gets no such grace.
 const SKEW: Duration = Duration::from_secs(60);
@@ -23,32 +24,8 @@ const CACHE_HALF: usize = 4096;
 struct Header {
     alg: String,
     kid: Option<String>,
+    typ: Option<String>,
     crit: Option<IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Claims {
-    iss: String,
-    sub: String,
-    aud: Strings,
-    exp: Option<f64>,
-    nbf: Option<f64>,
-    scope: Strings,
-    scp: Strings,
-    groups: Strings,
-}
-
-/// A claim that issuers write as a string or as a list of them. Any other shape grants nothing.
-#[derive(Default, Deserialize)]
-#[serde(from = "serde_json::Value")]
-struct Strings(Vec<String>);
-
-impl From<serde_json::Value> for Strings {
-    fn from(value: serde_json::Value) -> Strings {
-        let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
-        Strings(items.iter().filter_map(|item| Some(item.as_str()?.into())).collect())
-    }
 }
 
 struct Grant {
@@ -106,7 +83,8 @@ impl Grant {
 }
 
 fn verify(resource: &Resource, token: &[u8], now: SystemTime) -> Result<Grant, Denial> {
-    let claims = signed_claims(resource, str::from_utf8(token).map_err(|_| Denial::WRONG)?)?;
+    let (header, claims) =
+        signed_parts(resource, str::from_utf8(token).map_err(|_| Denial::WRONG)?)?;
     let time = |seconds: f64| {
         let since = Duration::try_from_secs_f64(seconds.max(0.0)).ok();
         since.and_then(|since| UNIX_EPOCH.checked_add(since)).ok_or(Denial::WRONG)
@@ -115,22 +93,25 @@ fn verify(resource: &Resource, token: &[u8], now: SystemTime) -> Result<Grant, D
     if time(claims.nbf.unwrap_or(0.0))? > now + SKEW {
         return Err(Denial::Invalid("the token is not valid yet"));
     }
-    if claims.iss != resource.issuer {
+    if !resource.is_issuer(&claims.iss) {
         return Err(Denial::Invalid("the token's issuer is not exactly --issuer"));
+    }
+    if let Err(cause) = token_kind::require_access_token(header.typ.as_deref(), &claims) {
+        resource.warned.warn(cause, format_args!("--jwks: refused a client: {cause}"));
+        return Err(Denial::Invalid(cause));
     }
     if claims.sub.is_empty() {
         return Err(Denial::Invalid("the token has no subject"));
     }
-    let granted = || claims.scope.0.iter().chain(&claims.scp.0).flat_map(|list| list.split(' '));
     Ok(Grant {
-        has_scopes: resource.scopes.iter().all(|needed| granted().any(|scope| scope == needed)),
-        endpoints: resource.endpoints(&claims.aud.0),
-        caller: Arc::new(Caller::with_jwt(&claims.iss, claims.sub, claims.groups.0, expires)),
+        has_scopes: resource.has_scopes(&claims),
+        endpoints: resource.endpoints(claims.audiences()),
+        caller: Arc::new(Caller::with_jwt(&resource.issuer, claims.sub, claims.groups.0, expires)),
         expires,
     })
 }
 
-fn signed_claims(resource: &Resource, token: &str) -> Result<Claims, Denial> {
+fn signed_parts(resource: &Resource, token: &str) -> Result<(Header, Claims), Denial> {
     let (message, signature) = token.rsplit_once('.').ok_or(Denial::WRONG)?;
     let (header, claims) = message.split_once('.').ok_or(Denial::WRONG)?;
     let header: Header = decode(header)?;
@@ -146,7 +127,7 @@ fn signed_claims(resource: &Resource, token: &str) -> Result<Claims, Denial> {
     let keys = resource.keyring.keys();
     let mut fitting = keys.iter().filter(|key| key.fits(algorithm, header.kid.as_deref()));
     if fitting.any(|key| key.verifies(algorithm, message.as_bytes(), &signature)) {
-        return decode(claims);
+        return Ok((header, decode(claims)?));
     }
     // The issuer may have a new key, even under an id that we know.
     resource.keyring.request_refresh();

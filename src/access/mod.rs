@@ -4,7 +4,9 @@
 mod authorizer;
 mod bytes;
 mod caller;
+mod claims;
 mod cors;
+mod entra;
 mod jwks;
 mod jwt;
 mod keyring;
@@ -17,6 +19,7 @@ mod response;
 mod signer;
 mod sites;
 mod tls;
+mod token_kind;
 mod tokens;
 
 pub use authorizer::{Authorized, Authorizer};

@@ -4,21 +4,24 @@
 
 use std::sync::Arc;
 
+use super::claims::Claims;
 use super::keyring::Keyring;
-use super::path;
 use super::request::RequestInfo;
 use super::response::HttpResponse;
-use super::sites::{Authority, parse_url, path_of, same_origin};
+use super::sites::{Authority, parse_url, path_of, same_audience, same_origin};
+use super::{entra, path};
 use crate::config::Access;
 use crate::config::url::Url;
+use crate::observe::OncePerTopic;
 use crate::wire::http::Header;
 
 pub(super) const METADATA: &str = "/.well-known/oauth-protected-resource";
 
 pub(super) struct Resource {
     pub issuer: String,
-    pub scopes: Vec<String>,
     pub keyring: Arc<Keyring>,
+    pub warned: OncePerTopic,
+    scopes: Vec<String>,
     audiences: Vec<String>,
     public_url: Option<Url>,
 }
@@ -51,16 +54,29 @@ impl Resource {
         }
         Ok(Some(Resource {
             issuer,
-            scopes: access.scope.clone(),
             keyring: Keyring::open(source, old.map(|old| &*old.keyring))?,
+            warned: OncePerTopic::default(),
+            scopes: access.scope.clone(),
             audiences: access.audience.clone(),
             public_url: access.public_url.as_deref().and_then(parse_url),
         }))
     }
 
+    pub(super) fn is_issuer(&self, given: &str) -> bool {
+        given == self.issuer || entra::is_v1_issuer(given, &self.issuer)
+    }
+
+    pub(super) fn has_scopes(&self, claims: &Claims) -> bool {
+        self.scopes.iter().all(|needed| {
+            claims.scopes().any(|scope| scope == needed)
+                || entra::grants(claims, needed, &self.audiences)
+        })
+    }
+
     /// The endpoints that a token's audiences name, or `None` for all of them.
     pub(super) fn endpoints(&self, audiences: &[String]) -> Option<Vec<String>> {
-        if audiences.iter().any(|given| self.audiences.iter().any(|own| same(own, given))) {
+        if audiences.iter().any(|given| self.audiences.iter().any(|own| same_audience(own, given)))
+        {
             return None;
         }
         let mut endpoints = Vec::new();
@@ -120,10 +136,4 @@ impl Resource {
         let host = host.filter(|host| Authority::parse(host).is_some()).unwrap_or("localhost");
         (format!("{}://{host}", if request.tls { "https" } else { "http" }), "")
     }
-}
-
-/// Audiences that are URLs may differ in the case of scheme and host, and in a trailing slash.
-fn same(one: &str, other: &str) -> bool {
-    let urls = parse_url(one).zip(parse_url(other));
-    one == other || urls.is_some_and(|(a, b)| same_origin(&a, &b) && path_of(&a) == path_of(&b))
 }

@@ -168,6 +168,12 @@ fn origin_pattern(url: &Url) -> Option<(String, Pattern)> {
     Some((url.scheme().into(), Pattern::new(Authority::of(url))?))
 }
 
+/// Audiences that are URLs may differ in the case of scheme and host, and in a trailing slash.
+pub(super) fn same_audience(one: &str, other: &str) -> bool {
+    let urls = parse_url(one).zip(parse_url(other));
+    one == other || urls.is_some_and(|(a, b)| same_origin(&a, &b) && path_of(&a) == path_of(&b))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

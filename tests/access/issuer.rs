@@ -77,6 +77,15 @@ pub fn with_oauth(flags: &[&str]) -> (Gateway, Signer) {
     (sandbox.serve_child(&signer.trusted(&sandbox, flags), &[]), signer)
 }
 
+#[track_caller]
+pub fn assert_invalid(gateway: &Gateway, token: &str, cause: &str) {
+    let response = initialize(&gateway.bearer(token)).send();
+    let challenge = response.header("www-authenticate").unwrap_or_default().to_string();
+    assert_contains(refused(response, 401, "unauthorized"), cause);
+    assert_contains(&challenge, r#"error="invalid_token""#);
+    assert_contains(&challenge, "resource_metadata=");
+}
+
 pub struct KeyServer {
     pub url: String,
     /// `None` is an outage. Holding the lock stalls a fetch.

@@ -1,19 +1,13 @@
 //! What makes a JWT good.
 
 use aws_lc_rs::hmac;
-use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{
+    ECDSA_P521_SHA512_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair, KeyPair,
+};
 
 use crate::issuer::*;
 use crate::*;
-
-#[track_caller]
-fn assert_invalid(gateway: &Gateway, token: &str, cause: &str) {
-    let response = initialize(&gateway.bearer(token)).send();
-    let challenge = response.header("www-authenticate").unwrap_or_default().to_string();
-    assert_contains(refused(response, 401, "unauthorized"), cause);
-    assert_contains(&challenge, r#"error="invalid_token""#);
-    assert_contains(&challenge, "resource_metadata=");
-}
 
 #[test]
 fn a_good_token_is_served_as_its_subject() {
@@ -155,6 +149,41 @@ fn every_algorithm_finds_its_key_among_others() {
     let token = format!("{message}.{}", base64(edwards.sign(message.as_bytes())));
     gateway.bearer(&token).legacy().assert_served();
     assert_invalid(&gateway, &for_encryption.token(json!({})), "signature");
+}
+
+#[test]
+fn an_edwards_key_and_its_tokens_may_each_use_either_name() {
+    let (sandbox, pair) = (Sandbox::new(), Ed25519KeyPair::from_seed_unchecked(&[7; 32]).unwrap());
+    let (names, x) = (["EdDSA", "Ed25519"], base64(pair.public_key()));
+    let key = |name| json!({"kty": "OKP", "crv": "Ed25519", "x": x, "alg": name, "kid": name});
+    sandbox.write("jwks.json", json!({"keys": names.map(key)}));
+    let gateway = sandbox.serve_child(&oauth_flags("jwks.json", &[]), &[]);
+    let token = |algorithm, id| {
+        let message = unsigned(json!({"alg": algorithm, "kid": id}), json!({}));
+        format!("{message}.{}", base64(pair.sign(message.as_bytes())))
+    };
+    for id in names {
+        for algorithm in names {
+            gateway.bearer(&token(algorithm, id)).modern().assert_served();
+        }
+        assert_invalid(&gateway, &token("Ed448", id), "algorithm");
+        assert_invalid(&gateway, &token("ES256", id), "signature");
+    }
+}
+
+#[test]
+fn es512_is_verified_by_a_p521_key() {
+    let pair = EcdsaKeyPair::generate(&ECDSA_P521_SHA512_FIXED_SIGNING).unwrap();
+    let (x, y) = pair.public_key().as_ref()[1..].split_at(66);
+    let key = json!({"kty": "EC", "crv": "P-521", "alg": "ES512", "x": base64(x), "y": base64(y)});
+    let sandbox = Sandbox::new();
+    sandbox.write("jwks.json", json!({"keys": [key]}));
+    let gateway = sandbox.serve_child(&oauth_flags("jwks.json", &[]), &[]);
+    let message = |subject| unsigned(json!({"alg": "ES512"}), json!({"sub": subject}));
+    let ann = message("ann");
+    let signature = base64(pair.sign(&SystemRandom::new(), ann.as_bytes()).unwrap());
+    gateway.bearer(&format!("{ann}.{signature}")).modern().assert_served();
+    assert_invalid(&gateway, &format!("{}.{signature}", message("bob")), "signature");
 }
 
 #[test]

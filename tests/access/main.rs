@@ -5,6 +5,7 @@ mod support;
 
 mod callers;
 mod credentials;
+mod entra;
 mod issuer;
 mod jwt;
 mod keys;
@@ -14,6 +15,7 @@ mod replicas;
 mod secrets;
 mod sites;
 mod tls;
+mod token_kinds;
 mod tokens;
 
 use support::*;

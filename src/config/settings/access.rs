@@ -92,7 +92,8 @@ pub static ACCESS: &[Setting<Config>] = &[
     Setting {
         name: "scope",
         form: List("SCOPE"),
-        help: "Require an access token to have every one of these scopes.",
+        help: "Require an access token to have every one of these scopes. Write each as a client \
+               must ask for it: for Entra ID, api://APP/NAME or api://APP/.default.",
         set: |c, v| {
             let scopes = v.items.iter().flat_map(|item| item.split_whitespace());
             c.access.scope = scopes.map(Into::into).collect();
