@@ -48,8 +48,14 @@ export async function serve(t, args, { env, children = 1 } = {}) {
     log += `${line}\n`;
     changes.emit("change");
   });
-  t.after(async () => {
+  /** Ends standpipe, and gives all that it logged. */
+  async function stop() {
     child.kill("SIGTERM");
+    await closed;
+    return log;
+  }
+  t.after(async () => {
+    await stop();
     const [status] = await closed;
     if (!t.passed || status !== 0) t.diagnostic(log);
     t.assert.equal(status, 0, "standpipe's exit status");
@@ -61,5 +67,6 @@ export async function serve(t, args, { env, children = 1 } = {}) {
     until(changes, () => origin() && ready() >= children),
     closed.then(() => Promise.reject(new Error(`standpipe ended:\n${log}`))),
   ]);
-  return { origin: origin(), logged: (pattern) => until(changes, () => pattern.test(log)) };
+  const logged = (pattern) => until(changes, () => pattern.test(log));
+  return { origin: origin(), logged, stop };
 }
