@@ -185,7 +185,9 @@ impl Server {
             max_message: MAX_MESSAGE,
             timeout: Duration::from_secs(5 * 60),
             session_idle: SESSION_IDLE,
-            capabilities: Capabilities::SAMPLING.with(Capabilities::ELICIT_FORM),
+            capabilities: Capabilities::SAMPLING
+                .with(Capabilities::ELICIT_FORM)
+                .with(Capabilities::UI),
             child_revision: None,
             lazy: false,
             idle: None,

@@ -1,10 +1,14 @@
-//! A client's capabilities: which kinds of question it has said it can answer.
+//! A client's capabilities: which kinds of question it has said it can answer, and whether it
+//! shows the pages of MCP Apps.
 
 use super::Method;
 use crate::wire::Raw;
 
 /// The key of modern tasks in `capabilities.extensions`.
 pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+/// The key of MCP Apps there, and the one kind of page that they have.
+const UI_EXTENSION: &str = "io.modelcontextprotocol/ui";
+const UI_SETTINGS: &str = r#"{"mimeTypes":["text/html;profile=mcp-app"]}"#;
 
 /// A set of client capabilities. The bits are stored in session ids, so they never change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,6 +21,7 @@ impl Capabilities {
     pub const ELICIT_FORM: Capabilities = Capabilities(4);
     pub const ELICIT_URL: Capabilities = Capabilities(8);
     pub const ROOTS: Capabilities = Capabilities(16);
+    pub const UI: Capabilities = Capabilities(32);
 
     pub const fn with(self, other: Capabilities) -> Capabilities {
         Capabilities(self.0 | other.0)
@@ -46,6 +51,8 @@ impl Capabilities {
                 }
             } else if key.is("roots") {
                 bits |= Self::ROOTS.0;
+            } else if key.is("extensions") && offers(value, UI_EXTENSION) {
+                bits |= Self::UI.0;
             }
         }
         Capabilities(bits)
@@ -67,7 +74,9 @@ impl Capabilities {
             (false, false) => None,
         };
         let roots = self.contains(Self::ROOTS).then_some(r#""roots":{}"#);
-        let members: Vec<_> = [sampling, elicitation, roots].into_iter().flatten().collect();
+        let ui = format!(r#""extensions":{{"{UI_EXTENSION}":{UI_SETTINGS}}}"#);
+        let ui = self.contains(Self::UI).then_some(ui.as_str());
+        let members: Vec<_> = [sampling, elicitation, roots, ui].into_iter().flatten().collect();
         format!("{{{}}}", members.join(","))
     }
 

@@ -16,6 +16,7 @@ mod revision;
 mod rewrite;
 mod server_info;
 mod string_enum;
+pub mod tasks;
 #[cfg(test)]
 mod tests;
 

@@ -1,10 +1,10 @@
 //! A server as it is being served: its settings, the loops that run its children, and how busy
-//! each is. All loops share it. Only the health, the last lists and the warnings ever change.
+//! each is. All loops share it. Only what is learnt from its children ever changes.
 
 use std::fmt::Arguments;
 use std::hash::Hash;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use aws_lc_rs::digest::{Context, SHA256};
 
@@ -61,6 +61,7 @@ pub struct Backend {
     pub shards: Arc<[Shard]>,
     pub(super) last_lists: LastLists,
     next_shard: AtomicUsize,
+    has_legacy_tasks: Arc<AtomicBool>,
     warnings: OncePerTopic,
 }
 
@@ -80,8 +81,8 @@ impl Backend {
         let shard =
             |n: usize| Shard { loop_id: (first + n) % loops, health: AtomicU8::new(health as u8) };
         let shards = (0..count).map(shard).collect();
-        let (last_lists, next_shard, warnings) = Default::default();
-        Backend { id, endpoint, spec, shards, last_lists, next_shard, warnings }
+        let (last_lists, next_shard, has_legacy_tasks, warnings) = Default::default();
+        Backend { id, endpoint, spec, shards, last_lists, next_shard, has_legacy_tasks, warnings }
     }
 
     /// The same server under new settings, if all its children can go on running. Those that a
@@ -98,6 +99,7 @@ impl Backend {
                 shards,
                 last_lists,
                 next_shard,
+                has_legacy_tasks: self.has_legacy_tasks.clone(),
                 warnings,
             }
         })
@@ -107,6 +109,15 @@ impl Backend {
     #[cold]
     pub fn warn_once(&self, topic: impl Hash, cause: Arguments) {
         self.warnings.warn(topic, format_args!("server {:?}: {cause}", self.spec.name));
+    }
+
+    /// Whether a child has offered legacy tasks, so that some tool may run only as one.
+    pub fn has_legacy_tasks(&self) -> bool {
+        self.has_legacy_tasks.load(Relaxed)
+    }
+
+    pub fn note_legacy_tasks(&self) {
+        self.has_legacy_tasks.store(true, Relaxed);
     }
 
     /// How many children each of its pools on this loop keeps, unless it is in session mode.

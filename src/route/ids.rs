@@ -4,6 +4,8 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use crate::wire::Raw;
+
 /// For keys that no peer chooses. The fixed seed makes a simulation repeat exactly.
 pub type Map<K, V> = HashMap<K, V, foldhash::fast::FixedState>;
 
@@ -12,6 +14,12 @@ pub type Map<K, V> = HashMap<K, V, foldhash::fast::FixedState>;
 pub trait Id: Copy {
     fn from_number(number: u64) -> Self;
     fn number(self) -> u64;
+
+    /// The id that a peer has sent back, perhaps as a string or a float.
+    #[inline]
+    fn from_echo(value: Raw) -> Option<Self> {
+        value.as_whole_number().map(Self::from_number)
+    }
 
     fn loop_id(self, loops: usize) -> usize {
         (self.number() % loops as u64) as usize

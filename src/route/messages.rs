@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::backend::Backend;
 use super::client::ClientContext;
-use super::ids::{CallId, ChildId, EndpointId, PoolKey, RoundId, SessionId, Sink};
+use super::ids::{CallId, ChildId, EndpointId, PoolAddress, PoolKey, RoundId, SessionId, Sink};
 use super::plan::Plan;
 use super::shared::Eviction;
 use crate::access::CallerId;
@@ -71,6 +71,8 @@ pub struct PoolCall<'a> {
     /// The child's own name for a merged tool or prompt, as a JSON string.
     pub rename: Option<Arc<[u8]>>,
     pub resume: Option<Resume>,
+    /// Its tool runs only as a legacy task, and its client wants a plain result.
+    pub as_task: bool,
     /// It is standpipe's own request, whose reply is not translated.
     pub internal: bool,
 }
@@ -80,13 +82,22 @@ impl PoolCall<'_> {
     pub fn internal(id: CallId, method: Method, params: &[u8]) -> Option<PoolCall<'static>> {
         let request = CowMessage::Owned(jsonrpc::scan(jsonrpc::request(id, method, params)).ok()?);
         let client = ClientContext::gateway(id);
-        Some(PoolCall { id, request, method, client, rename: None, resume: None, internal: true })
+        Some(PoolCall {
+            id,
+            request,
+            method,
+            client,
+            rename: None,
+            resume: None,
+            as_task: false,
+            internal: true,
+        })
     }
 
     pub fn into_owned(self) -> PoolCall<'static> {
-        let PoolCall { id, request, method, client, rename, resume, internal } = self;
+        let PoolCall { id, request, method, client, rename, resume, as_task, internal } = self;
         let request = CowMessage::Owned(request.into_owned());
-        PoolCall { id, request, method, client, rename, resume, internal }
+        PoolCall { id, request, method, client, rename, resume, as_task, internal }
     }
 }
 
@@ -110,6 +121,8 @@ pub enum ToFrontend {
     /// The session's child at this server has gone, and what it knew with it. The session's next
     /// call there must fail with this, once.
     ChildLost(SessionId, EndpointId, Box<Fault>),
+    /// From a frontend to itself: its catalog has called this pool for a merged session.
+    Joined(SessionId, EndpointId, PoolAddress),
     /// From a frontend to itself, so that its catalog drops this merged session's lists.
     SessionEnded(SessionId),
     /// From a frontend to itself: an `sse` or `stdio` session has ended while it had calls. They

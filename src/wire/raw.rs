@@ -78,6 +78,20 @@ impl<'a> Raw<'a> {
         })
     }
 
+    /// A whole number however a peer has respelt it: `7`, `7.0`, `7e0` or `"7"`.
+    #[inline]
+    pub fn as_whole_number(self) -> Option<u64> {
+        self.as_u64().or_else(|| self.as_respelt_number())
+    }
+
+    #[cold]
+    fn as_respelt_number(self) -> Option<u64> {
+        /// Past this, a float stands for more than one whole number.
+        const EXACT: f64 = (1u64 << 53) as f64;
+        let number: f64 = str::from_utf8(self.inner().unwrap_or(self.0)).ok()?.parse().ok()?;
+        ((0.0..EXACT).contains(&number) && number.fract() == 0.0).then_some(number as u64)
+    }
+
     /// A number written with digits and perhaps a sign.
     pub fn as_i64(self) -> Option<i64> {
         match self.0 {

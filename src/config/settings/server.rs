@@ -83,7 +83,7 @@ pub static SERVER: &[Setting<ServerBuilder>] = &[
         name: "capabilities",
         form: List("LIST"),
         help: "Declare these to a shared legacy child: sampling, sampling-tools, elicitation, \
-               elicitation-url, or none. Roots are never declared.",
+               elicitation-url, ui (MCP Apps), or none. Roots are never declared.",
         set: |b, v| {
             let chosen = v.choices(CAPABILITIES)?;
             b.server.capabilities = chosen.into_iter().fold(Capabilities::NONE, Capabilities::with);
@@ -274,6 +274,7 @@ const CAPABILITIES: &[(&str, Capabilities)] = &[
     ("sampling-tools", Capabilities::SAMPLING.with(Capabilities::SAMPLING_TOOLS)),
     ("elicitation", Capabilities::ELICIT_FORM),
     ("elicitation-url", Capabilities::ELICIT_URL),
+    ("ui", Capabilities::UI),
     ("none", Capabilities::NONE),
 ];
 

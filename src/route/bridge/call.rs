@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use crate::mcp::jsonrpc::{SmallBytes, id_of};
-use crate::mcp::{Capabilities, Fault, Method};
-use crate::route::{CallId, Charge, ClientContext, Cx, Outcome, Owner, PoolCall};
+use crate::mcp::jsonrpc::{self, SmallBytes, id_of};
+use crate::mcp::{Capabilities, Fault, Method, Reason};
+use crate::route::{CallId, Charge, ClientContext, Cx, Outcome, Owner, PoolCall, Resume};
 use crate::wire::{CowMessage, Field, Message, OwnedMessage};
 
 /// `max-in-flight` bounds the copies of requests up to this long well enough.
 const SHORT_REQUEST: usize = 1024;
+
+/// A question for a modern client: its key, which needs no escapes, its method and its params.
+pub type InputRequest = (String, (Method, Vec<u8>));
 
 pub struct ChildCall {
     pub id: CallId,
@@ -18,6 +21,8 @@ pub struct ChildCall {
     pub internal: bool,
     /// Its client has left. It runs on, but nothing starts its timeout again.
     pub detached: bool,
+    /// standpipe runs it as a task, and waits for that in its client's place.
+    pub as_task: bool,
     pub client_id: SmallBytes,
     pub progress_token: Option<SmallBytes>,
     /// What the child asked for and the client could not give.
@@ -41,6 +46,7 @@ impl ChildCall {
             client: call.client,
             internal: call.internal,
             detached: false,
+            as_task: call.as_task,
             client_id: SmallBytes::from_slice(id_of(request)),
             progress_token: request.get(Field::ProgressToken).map(|t| SmallBytes::from_slice(t.0)),
             lacked: Capabilities::NONE,
@@ -78,6 +84,19 @@ impl ChildCall {
     pub fn fail(&self, fault: &Fault, cx: &mut Cx) {
         let outcome = Outcome { status: 200, ..Outcome::of(fault) };
         cx.send_reply(self.id, fault.render(Some(&self.client_id)), outcome);
+    }
+
+    /// Replies `input_required` to a modern client, with these questions under these keys.
+    pub fn ask_for_input(&self, questions: &[InputRequest], resume: Option<Resume>, cx: &mut Cx) {
+        let members = questions.iter().map(|(key, (method, params))| {
+            [format!(r#""{key}":{{"method":"{method}","params":"#).as_bytes(), params, b"}"]
+                .concat()
+        });
+        let requests = [b"{", &members.collect::<Vec<_>>().join(&b',')[..], b"}"].concat();
+        let result =
+            jsonrpc::object(&[("resultType", b"\"input_required\""), ("inputRequests", &requests)]);
+        let outcome = Outcome { reason: Reason::InputRequired, status: 200, resume };
+        cx.send_reply(self.id, jsonrpc::result(&self.client_id, &result), outcome);
     }
 
     pub fn send_event(&self, body: Vec<u8>, cx: &mut Cx) {

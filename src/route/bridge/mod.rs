@@ -9,9 +9,11 @@ mod input_rounds;
 mod parked;
 mod reply;
 mod request;
+mod url_required;
 
 pub use call::ChildCall;
 pub use input_rounds::{InputRounds, Retry};
 pub use parked::{Parked, ParkedCalls, spent_state};
 pub use reply::{Untranslated, forward_reply};
 pub use request::translate_request;
+pub use url_required::check_not_declined;

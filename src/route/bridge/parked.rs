@@ -4,10 +4,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::call::ChildCall;
+use super::call::{ChildCall, InputRequest};
 use crate::access::CallerId;
-use crate::mcp::{Fault, Reason, ServerInfo, jsonrpc};
-use crate::route::{Charge, ChildId, Cx, Map, Outcome, RequestId, Resume, RoundId, Tally};
+use crate::mcp::{Fault, Reason, ServerInfo};
+use crate::route::{Charge, ChildId, Cx, Map, RequestId, Resume, RoundId, Tally};
 use crate::wire::{Message, OwnedMessage};
 
 /// For each caller.
@@ -50,18 +50,14 @@ impl ParkedCalls {
         &mut self,
         call: &ChildCall,
         (child, request): (ChildId, RequestId),
-        questions: &[u8],
+        questions: &[InputRequest],
         deadline: Instant,
         cx: &mut Cx,
     ) -> RoundId {
         let (round, caller) = (cx.new_id(), call.client.caller);
         self.callers.add(caller);
         self.all.insert(round, Parked { child, request, reply: None, caller, deadline });
-        let result =
-            jsonrpc::object(&[("resultType", b"\"input_required\""), ("inputRequests", questions)]);
-        let resume = Some(Resume::Parked(round));
-        let outcome = Outcome { reason: Reason::InputRequired, status: 200, resume };
-        cx.send_reply(call.id, jsonrpc::result(&call.client_id, &result), outcome);
+        call.ask_for_input(questions, Some(Resume::Parked(round)), cx);
         round
     }
 

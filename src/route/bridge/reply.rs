@@ -2,6 +2,7 @@
 
 use super::call::ChildCall;
 use super::request::{comma_before, replace};
+use super::url_required;
 use crate::config::Server;
 use crate::mcp::{Capabilities, Fault, Method, Reason, ServerInfo, jsonrpc, lower};
 use crate::route::{ChildId, Cx, Outcome, Resume, faults};
@@ -36,6 +37,9 @@ pub fn forward_reply<'a>(
     let mut body = Splice::new(reply.bytes);
     replace(&mut body, reply.span(Field::Id), &call.client_id);
     if let Some(error) = reply.get(Field::Error).filter(|error| !error.is_null()) {
+        if to.is_modern() && !from.is_modern() && url_required::forward(call, error, cx) {
+            return Ok(());
+        }
         outcome.reason = Reason::Error;
         if let Some(code) = lower::error_code(call.method, error, from, to) {
             digits = itoa::Buffer::new();

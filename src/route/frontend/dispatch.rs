@@ -41,13 +41,18 @@ pub fn route<'a>(
     };
     let grant = Policy::admit(cx.plan, request, target.server, target.rename.as_deref())?;
     // The list is fetched only for a call that was admitted, since fetching may start a child.
-    if call.method == Method::ToolsCall && request.params.is_some() && !call.endpoint.is_merged() {
+    let may_need_task = || grant.backend.has_legacy_tasks() && !serves_tasks(request, &grant);
+    if call.method == Method::ToolsCall
+        && !call.endpoint.is_merged()
+        && (request.params.is_some() || may_need_task())
+    {
         // A tool that the list does not show has no headers that we could check.
         let tools = Query::new(grant.backend, request, ListKind::Tools);
         match catalog.lookup(tools, Name::Own(&call.name), cx)? {
             Found::Wait(wait) => return Ok(Decision::Wait(wait)),
             Found::Late(fault) => return Err(fault),
-            Found::Here { .. } | Found::Missing | Found::Failed(_) => {}
+            Found::Here { needs_task, .. } => target.needs_task = needs_task,
+            Found::Missing | Found::Failed(_) => {}
         }
     }
     let has = |field| message.span(field).is_some();
@@ -65,11 +70,16 @@ fn session_of<'a>(request: &Request, sessions: &'a mut Sessions) -> Option<&'a m
     sessions.get(request.client.owner.session()?)
 }
 
-/// Legacy tasks are served only by a child that the client has to itself. Elsewhere their methods
-/// are refused, and a call that asks to be a task runs as a plain one.
+/// Legacy tasks are served only by a child that the client has to itself.
+fn serves_tasks(request: &Request, grant: &Grant) -> bool {
+    !request.call.endpoint.is_merged() && grant.backend.spec.mode == Mode::Session
+}
+
+/// Where tasks are not served, their methods are refused, and a call that asks to be a task gets a
+/// plain result.
 fn prepare_tasks(request: &Request, target: &mut Target, grant: &Grant) -> Result<(), Fault> {
     let call = request.call;
-    if !call.endpoint.is_merged() && grant.backend.spec.mode == Mode::Session {
+    if serves_tasks(request, grant) {
         return Ok(());
     }
     if call.method.is_task() && !call.revision.is_modern() {

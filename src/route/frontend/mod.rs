@@ -194,7 +194,7 @@ impl Frontend {
     ) {
         let session = client.owner.session();
         let pool = target.address(&grant, session.is_some(), cx);
-        let Target { server, rename, rewritten, pin, .. } = target;
+        let Target { server, rename, rewritten, pin, needs_task: as_task } = target;
         if let Some(session) = session.and_then(|id| self.sessions.get(id)) {
             if let Some(fault) = session.pools().take_loss(server, call.method) {
                 return self.calls.refuse(&call, &fault, &mut self.sessions, cx);
@@ -206,7 +206,8 @@ impl Frontend {
         (call.server, call.pool) = (server, Some(pool));
         call.filter = grant.filters_reply.then(|| grant.backend.spec.clone());
         let request = rewritten.map_or(CowMessage::Borrowed(message), CowMessage::Owned);
-        let passed = PoolCall { id, request, method, client, rename, resume, internal: false };
+        let passed =
+            PoolCall { id, request, method, client, rename, resume, as_task, internal: false };
         cx.catch_up(session, pool);
         cx.pass_call(pool, passed);
         if call.detached {
@@ -273,6 +274,9 @@ impl Frontend {
                     session.pools().child_lost(server, fault);
                 }
                 catalog.child_lost(id, server, cx.plan);
+            }
+            ToFrontend::Joined(id, server, pool) => {
+                sessions.get(id).into_iter().for_each(|session| session.join(server, pool));
             }
             ToFrontend::SessionEnded(id) => {
                 catalog.session_ended(id, cx);

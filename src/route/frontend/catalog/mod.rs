@@ -21,7 +21,7 @@ use crate::mcp::{Fault, Method, Revision};
 use crate::route::lists::{List, ListKind, Name};
 use crate::route::{
     Backend, CallId, Cx, EndpointId, ListSource, Map, Plan, PoolCall, PoolKey, Profile, SessionId,
-    ToPool, faults,
+    ToFrontend, ToPool, faults,
 };
 use crate::wire::{Field, Raw, Splice};
 
@@ -141,8 +141,11 @@ impl Catalog {
         let params = Raw(b"{}").edit(&[("cursor", cursor.map(|cursor| cursor.0))]);
         let call = PoolCall::internal(cx.new_id(), kind.method(), &params);
         let Some(mut call) = call else { return };
-        if key.1.is_some() {
+        if let Some(session) = key.1 {
             call.client = lists.client.clone();
+            // This starts the session's child, which may ask for roots before any call is made.
+            let joined = ToFrontend::Joined(session, lists.source.backend.endpoint, lists.pool(cx));
+            cx.send_to_frontend(session, joined);
         } else {
             // Some servers choose their tools by the capabilities declared to them.
             let declared = lists.source.backend.spec.capabilities;

@@ -29,7 +29,7 @@ pub fn sole_caller(channel: &Channel) -> Option<CallerId> {
 pub fn sole_owner(channel: &Channel) -> Option<Owner> {
     let in_flight = channel.iter().map(|(_, request)| request.call.owner());
     let mut owners = channel.unawaited().owners().chain(in_flight);
-    let first = owners.next().filter(|_| !channel.unawaited().has_subscriptions())?;
+    let first = owners.next().filter(|_| !channel.unawaited().has_any_for_clients())?;
     (owners.all(|owner| owner == first) && sole_caller(channel).is_some()).then_some(first)
 }
 

@@ -11,7 +11,9 @@ use crate::mcp::{Capabilities, Fault, Level, Method, Reason, ServerInfo, jsonrpc
 use crate::route::bridge::{ChildCall, translate_request};
 use crate::route::pool::places::Places;
 use crate::route::pool::queue::{Holder, Lane};
-use crate::route::{CallId, ChildId, Cx, Id, Map, Owner, RequestId, RoundId, SessionId, faults};
+use crate::route::{
+    Backend, CallId, ChildId, Cx, Id, Map, Owner, RequestId, RoundId, SessionId, faults,
+};
 use crate::wire::{Field, Message, Splice};
 
 pub struct InFlight {
@@ -33,7 +35,7 @@ pub enum Waiter {
 
 pub struct Channel {
     id: ChildId,
-    spec: Arc<Server>,
+    backend: Arc<Backend>,
     /// Set from the end of the handshake until the child is stopped.
     info: Option<Arc<ServerInfo>>,
     /// In session mode, the one session that the child serves.
@@ -53,34 +55,38 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(id: ChildId, spec: Arc<Server>) -> Channel {
+    pub fn new(id: ChildId, backend: Arc<Backend>) -> Channel {
         Channel {
             id,
             info: None,
             session: None,
             requests: Map::default(),
-            places: Places::new(&spec),
+            places: Places::new(&backend.spec),
             unawaited: Unawaited::default(),
             sent: 0,
             behind: false,
             level: None,
             has_tasks: false,
             scratch: Vec::new(),
-            spec,
+            backend,
         }
     }
 
-    pub fn revise(&mut self, spec: Arc<Server>) {
-        self.places.resize(spec.max_in_flight, || lanes(&self.requests));
-        self.spec = spec;
+    pub fn revise(&mut self, backend: Arc<Backend>) {
+        self.places.resize(backend.spec.max_in_flight, || lanes(&self.requests));
+        self.backend = backend;
     }
 
     pub fn id(&self) -> ChildId {
         self.id
     }
 
+    pub fn backend(&self) -> &Backend {
+        &self.backend
+    }
+
     pub fn spec(&self) -> &Arc<Server> {
-        &self.spec
+        &self.backend.spec
     }
 
     pub fn info(&self) -> Option<&Arc<ServerInfo>> {
@@ -124,7 +130,7 @@ impl Channel {
     }
 
     pub fn fault(&self, reason: Reason, cause: impl std::fmt::Display) -> Fault {
-        faults::of_server(&self.spec, reason, cause)
+        faults::of_server(&self.backend.spec, reason, cause)
     }
 
     pub fn get(&self, id: RequestId) -> Option<&InFlight> {
@@ -160,7 +166,7 @@ impl Channel {
 
     /// Fails every call that the frontend waits for.
     pub fn close(&mut self, fault: &Fault, cx: &mut Cx) {
-        (self.info, self.places) = (None, Places::new(&self.spec));
+        (self.info, self.places) = (None, Places::new(&self.backend.spec));
         self.unawaited = Unawaited::default();
         for (_, request) in self.requests.drain().filter(|(_, r)| r.waiter == Waiter::Frontend) {
             request.call.fail(fault, cx);
@@ -171,14 +177,17 @@ impl Channel {
     pub fn write_call(&mut self, id: RequestId, call: ChildCall, request: Message, cx: &mut Cx) {
         let modern = self.is_modern();
         // A task's progress outlives its call, so it keeps the client's own token.
-        let is_task = self.session.is_some() && !modern && request.span(Field::Task).is_some();
+        let is_task = self.session.is_some()
+            && !modern
+            && request.span(Field::Task).is_some()
+            && !call.as_task;
         self.has_tasks |= is_task;
         let (mut digits, mut frame) = (itoa::Buffer::new(), Splice::new(request.bytes));
         let digits = digits.format(id.number()).as_bytes();
         translate_request(&mut frame, request, &call, digits, modern, is_task, &mut self.scratch);
         self.behind = cx.out.write_to_child(self.id, &frame, call.client.caller);
         self.sent += 1;
-        let (lane, deadline) = (Lane::of(&call.client), cx.after(self.spec.timeout));
+        let (lane, deadline) = (Lane::of(&call.client), cx.after(self.backend.spec.timeout));
         let request = InFlight { call, waiter: Waiter::Frontend, deadline, sequence: self.sent };
         self.requests.insert(id, request);
         self.places.take(lane, || lanes(&self.requests));
@@ -189,7 +198,7 @@ impl Channel {
         let id = cx.new_id();
         cx.write_for(caller, self.id, &jsonrpc::request(id, method, params));
         self.sent += 1;
-        let kind = if method == Method::SetLevel { Kind::LogLevel } else { Kind::Subscription };
+        let kind = if method == Method::SetLevel { Kind::LogLevel } else { Kind::ForClient };
         self.note_unawaited(id, self.sent, caller, kind, cx);
     }
 
@@ -253,7 +262,8 @@ impl Channel {
     /// Has the frontend wait for a parked request again, and returns its call for a retry to take over.
     pub fn unpark(&mut self, id: RequestId, cx: &mut Cx) -> Option<&mut ChildCall> {
         let request = self.requests.get_mut(&id)?;
-        (request.waiter, request.deadline) = (Waiter::Frontend, cx.after(self.spec.timeout));
+        (request.waiter, request.deadline) =
+            (Waiter::Frontend, cx.after(self.backend.spec.timeout));
         Some(&mut request.call)
     }
 
@@ -268,13 +278,20 @@ impl Channel {
         for request in live
             .filter(|each| owner.is_none_or(|it| it == each.call.owner()) && !each.call.detached)
         {
-            request.deadline = now + self.spec.timeout;
+            request.deadline = now + self.backend.spec.timeout;
+        }
+    }
+
+    /// Restarts one call's timeout, unless its client has left.
+    pub fn extend_deadline(&mut self, id: RequestId, now: Instant) {
+        if let Some(request) = self.requests.get_mut(&id).filter(|each| !each.call.detached) {
+            request.deadline = now + self.backend.spec.timeout;
         }
     }
 
     /// Returns the requests that have timed out.
     pub fn expire(&mut self, cx: &mut Cx) -> Vec<RequestId> {
-        self.unawaited.expire(self.spec.timeout, cx);
+        self.unawaited.expire(self.backend.spec.timeout, cx);
         self.live().filter(|(_, request)| cx.is_due(request.deadline)).map(|(id, _)| id).collect()
     }
 
@@ -282,12 +299,14 @@ impl Channel {
     /// unless the client has left.
     pub fn forward_progress(&mut self, message: Message, cx: &mut Cx) {
         let Some(ours) = message.get(Field::Token) else { return };
-        match ours.as_u64().and_then(|id| self.requests.get_mut(&Id::from_number(id))) {
+        // A task's token is the client's own, and may look like a respelling of ours.
+        let id = if self.has_tasks { ours.as_u64() } else { ours.as_whole_number() };
+        match id.and_then(|id| self.requests.get_mut(&Id::from_number(id))) {
             Some(InFlight { call, waiter: Waiter::Frontend, deadline, .. }) => {
                 let Some(token) = &call.progress_token else { return };
                 call.send_event(message.with(Field::Token, token), cx);
                 if !call.detached {
-                    *deadline = cx.now + self.spec.timeout;
+                    *deadline = cx.now + self.backend.spec.timeout;
                 }
             }
             None if self.has_tasks => cx.send_event(None, self.session, message.bytes.to_vec()),

@@ -8,19 +8,20 @@ use super::channel::{Channel, InFlight, Waiter};
 use super::frames::Warnings;
 use super::question::client_gone;
 use super::questions::{Clients, Questions};
+use super::tasks::{self, TaskRuns};
+use super::unaddressed::Unaddressed;
 use super::watches::Watches;
 use super::{frames, local, logs};
 use crate::access::CallerId;
-use crate::config::Server;
 use crate::mcp::{Fault, Level, Method, Reason, ServerInfo, jsonrpc};
 use crate::route::bridge::{
     ChildCall, InputRounds, ParkedCalls, Retry, Untranslated, forward_reply,
 };
 use crate::route::pool::members::{Member, Members};
 use crate::route::{
-    CallId, ChildId, Cx, Id, Outcome, Owner, PoolCall, RequestId, SessionId, faults,
+    Backend, CallId, ChildId, Cx, Id, Outcome, Owner, PoolCall, RequestId, SessionId, faults,
 };
-use crate::wire::{Field, Message, Raw};
+use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 /// A call that takes this long dwarfs the cost of crossing loops.
 const SLOW_CALL: Duration = Duration::from_millis(5);
@@ -30,17 +31,28 @@ pub struct Conversation {
     questions: Questions,
     watches: Watches,
     input_rounds: InputRounds,
+    tasks: TaskRuns,
+    unaddressed: Unaddressed,
     /// In session mode, it has had a call that may have left something in the child.
     has_state: bool,
     warnings: Warnings,
 }
 
 impl Conversation {
-    pub(super) fn new(id: ChildId, spec: &Arc<Server>) -> Conversation {
+    pub(super) fn new(id: ChildId, backend: &Arc<Backend>) -> Conversation {
         let (channel, input_rounds) =
-            (Channel::new(id, spec.clone()), InputRounds::new(spec.clone()));
-        let (questions, watches, has_state, warnings) = Default::default();
-        Conversation { channel, questions, watches, input_rounds, has_state, warnings }
+            (Channel::new(id, backend.clone()), InputRounds::new(backend.spec.clone()));
+        let (questions, watches, tasks, unaddressed, has_state, warnings) = Default::default();
+        Conversation {
+            channel,
+            questions,
+            watches,
+            input_rounds,
+            tasks,
+            unaddressed,
+            has_state,
+            warnings,
+        }
     }
 
     pub(super) fn channel(&self) -> &Channel {
@@ -51,13 +63,20 @@ impl Conversation {
         self.channel.dedicate(session);
     }
 
-    pub(super) fn revise(&mut self, spec: &Arc<Server>) {
-        self.channel.revise(spec.clone());
-        self.input_rounds.revise(spec.clone());
+    pub(super) fn revise(&mut self, backend: &Arc<Backend>) {
+        self.channel.revise(backend.clone());
+        self.input_rounds.revise(backend.spec.clone());
     }
 
     pub(super) fn open(&mut self, info: Arc<ServerInfo>, cx: &mut Cx) {
+        if tasks::are_offered(&info) {
+            self.channel.backend().note_legacy_tasks();
+        }
         self.channel.open(info);
+        if !self.channel.is_modern() {
+            // That is `notifications/initialized`.
+            self.unaddressed.wrote_own_notice(&self.channel);
+        }
         self.watches.open_listens(&self.channel, cx);
     }
 
@@ -66,7 +85,7 @@ impl Conversation {
         self.questions.withdraw_all(cx);
         self.input_rounds.fail(None, fault, cx);
         self.channel.close(fault, cx);
-        self.watches = Watches::default();
+        (self.watches, self.tasks, self.unaddressed) = Default::default();
     }
 
     /// The session that will miss the child's state, the first time that this is asked.
@@ -111,11 +130,15 @@ impl Conversation {
     }
 
     /// Writes a call to this child, which must be ready, unless the answer is known without it.
-    pub fn start_call(&mut self, call: PoolCall, members: &mut Members, cx: &mut Cx) {
-        let Conversation { channel, watches, .. } = self;
+    pub fn start_call(&mut self, mut call: PoolCall, members: &mut Members, cx: &mut Cx) {
+        let Conversation { channel, watches, tasks, .. } = self;
         if let Some(answer) = local::answer(&call, channel, watches, members, cx) {
             return cx.send_answer(&call, answer.as_deref());
         } else if let Err(fault) = local::check(&call, channel) {
+            return cx.send_answer(&call, Err(&fault));
+        } else if call.as_task
+            && let Err(fault) = tasks.prepare(&mut call, channel)
+        {
             return cx.send_answer(&call, Err(&fault));
         }
         if let Some(level) = call.client.level {
@@ -134,6 +157,29 @@ impl Conversation {
         channel.write_call(call.id.first_request(), call, request.message(), cx);
     }
 
+    /// The request that a reply is to, where the child has written our id in another way.
+    #[cold]
+    pub(super) fn respelt_id(&self, reply: Message) -> Option<RequestId> {
+        let id = Id::from_echo(reply.get(Field::Id)?)?;
+        let cause = "it sends ids back as strings or floats, which are matched by their value";
+        self.channel.backend().warn_once("respelt id", format_args!("{cause}"));
+        Some(id)
+    }
+
+    /// A reply with no id of ours. It ends a call only if it is an error that no other can own.
+    #[cold]
+    pub(super) fn on_unaddressed(&mut self, reply: Message, to: &mut Clients, cx: &mut Cx) {
+        let is_error = reply.get(Field::Error).is_some_and(Raw::is_object);
+        if !is_error || reply.get(Field::Id).is_some_and(|id| !id.is_null()) {
+            return frames::log_stray_reply(self.channel.spec(), reply);
+        }
+        // A modern child's listens are unanswered requests, and name what clients subscribe to.
+        let has_others = self.channel.is_modern() && self.has_watches();
+        if let Some((id, error)) = self.unaddressed.on_error(reply, has_others, &self.channel, cx) {
+            self.on_reply(id, error.message(), to, cx);
+        }
+    }
+
     /// If that was the reply to a client's call, returns whether the call was slow.
     pub(super) fn on_reply(
         &mut self,
@@ -142,14 +188,18 @@ impl Conversation {
         to: &mut Clients,
         cx: &mut Cx,
     ) -> Option<bool> {
-        let Conversation { channel, questions, watches, .. } = self;
+        let Conversation { channel, questions, watches, tasks, .. } = self;
+        let id = if tasks.is_used() { tasks.on_reply(id, reply, channel, cx)? } else { id };
         let is_unfinished = reply.get(Field::Error).is_some_and(may_still_run);
         let Some(InFlight { call, waiter, deadline, sequence }) = channel.take(id) else {
             match (!is_unfinished).then(|| channel.unawaited_mut().answered(id)).flatten() {
                 Some(Some(sequence)) => questions.exclude((sequence, None), channel, to, cx),
                 Some(None) => {}
                 None if watches.listen_ended(id, reply.span(Field::Error).is_none(), cx) => {}
-                None => frames::log_stray_reply(channel.spec(), reply),
+                None => match self.unaddressed.on_reply(id, channel) {
+                    Some((id, error)) => return self.on_reply(id, error.message(), to, cx),
+                    None => frames::log_stray_reply(channel.spec(), reply),
+                },
             }
             return None;
         };
@@ -172,6 +222,8 @@ impl Conversation {
         if call.method == Method::Subscribe {
             watches.on_reply(&call, reply, to.members);
         }
+        let plain = tasks::plain_list(&call, reply, channel);
+        let reply = plain.as_ref().map_or(reply, OwnedMessage::message);
         if let Err(Untranslated(result)) = forward_reply(&call, reply, channel.id(), info, spec, cx)
         {
             let can_answer = to.members.can_answer(call.owner());
@@ -192,16 +244,18 @@ impl Conversation {
             (Method::ResourceUpdated, _) => self.watches.forward_update(message, &self.channel, cx),
             // A modern child sends no requests, so it can cancel only one of our listens.
             (Method::Cancelled, Some(id)) if self.channel.is_modern() => {
-                id.as_u64().map(|id| self.watches.listen_ended(Id::from_number(id), true, cx));
+                Id::from_echo(id).map(|id| self.watches.listen_ended(id, true, cx));
             }
             (Method::Cancelled, Some(id)) => self.questions.cancel(id, cx),
             (Method::Cancelled | Method::Acknowledged, _) => {}
+            _ if self.tasks.on_status(message, &mut self.channel, cx) => {}
             _ => logs::forward(method, message, &self.channel, to.members, cx),
         }
     }
 
     /// Ends one request whose reply cannot be used.
     pub(super) fn fail_request(&mut self, id: RequestId, fault: &Fault, cx: &mut Cx) {
+        let id = self.tasks.end(id);
         match self.channel.take(id) {
             Some(InFlight { call, waiter: Waiter::Frontend, .. }) => call.fail(fault, cx),
             Some(_) => {}
@@ -225,7 +279,9 @@ impl Conversation {
     /// Tells the child to stop work on a request. If that was its owner's last on a shared child,
     /// the owner's questions are refused too.
     pub fn abandon(&mut self, id: RequestId, why: Reason, cx: &mut Cx) {
+        self.tasks.cancel(id, why, &mut self.channel, cx);
         let Some(owner) = self.channel.abandon(id, why, cx) else { return };
+        self.unaddressed.wrote_own_notice(&self.channel);
         if self.channel.session().is_none()
             && self.questions.of(owner).next().is_some()
             && !self.channel.iter().any(|(_, each)| each.call.owner() == owner)
@@ -236,23 +292,24 @@ impl Conversation {
 
     /// Whether it still has this request.
     pub fn has_request(&self, id: RequestId) -> bool {
-        self.channel.get(id).is_some()
+        self.channel.get(self.tasks.call_of(id)).is_some()
     }
 
     /// Gives a parked request to its client's retry, and parks it again if questions are left.
     pub fn unpark(&mut self, id: RequestId, retry: PoolCall, calls: &mut ParkedCalls, cx: &mut Cx) {
         let Some(call) = self.channel.unpark(id, cx) else { return };
         let (owner, retry) = (call.owner(), call.take_over(retry));
+        self.unaddressed.wrote_for_client(&self.channel);
         self.questions.apply_retry(owner, retry.message(), &self.channel, cx);
         self.questions.park(id, &mut self.channel, calls, cx);
     }
 
     /// A session's answer, which counts only if this child's question was put to that session.
     pub fn forward_answer(&mut self, owner: Owner, answer: Message, cx: &mut Cx) {
-        let Some(id) = answer.get(Field::Id).and_then(Raw::as_u64).map(Id::from_number) else {
-            return;
-        };
-        self.questions.answer(owner, id, answer, &mut self.channel, cx);
+        let Some(id) = answer.get(Field::Id).and_then(Id::from_echo) else { return };
+        if self.questions.answer(owner, id, answer, &mut self.channel, cx) {
+            self.unaddressed.wrote_for_client(&self.channel);
+        }
         if let Some(retry) = self.input_rounds.answer(owner, id, answer, cx) {
             self.retry(retry, cx);
         }
@@ -280,6 +337,7 @@ impl Conversation {
         };
         if passes && self.channel.info().is_some() && !cx.out.is_child_behind(self.channel.id()) {
             cx.write_for(caller, self.channel.id(), message.bytes);
+            self.unaddressed.wrote_for_client(&self.channel);
         }
     }
 
@@ -322,7 +380,8 @@ impl Conversation {
 
     #[cfg(test)]
     pub fn tables(&self) -> [(&'static str, usize); 3] {
-        let calls = ("child calls", self.channel.unawaited().len() + self.calls());
+        let calls =
+            ("child calls", self.channel.unawaited().len() + self.tasks.len() + self.calls());
         [calls, ("questions", self.questions.len()), ("watches", self.watches.len())]
     }
 

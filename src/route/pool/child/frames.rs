@@ -13,7 +13,7 @@ use crate::wire::{self, Field, Fields, Message, Raw, ScanError};
 pub type Warnings = Throttle<50>;
 
 pub enum Frame<'a> {
-    /// The id is `None` if it cannot be one of ours.
+    /// The id is `None` unless it is written as ours are.
     Reply(Option<RequestId>, Message<'a>),
     Request(Method, Message<'a>),
     Notification(Method, Message<'a>),
@@ -75,6 +75,7 @@ pub fn of_message(message: Message) -> Frame {
         (None, Some(id)) if has(Field::Result) || has(Field::Error) || has(Field::Jsonrpc) => {
             Frame::Reply(id.as_u64().map(RequestId::from_number), message)
         }
+        (None, None) if has(Field::Error) && has(Field::Jsonrpc) => Frame::Reply(None, message),
         (None, _) => Frame::Noise(message.bytes),
         (Some(method), Some(id)) if !id.is_null() => Frame::Request(method, message),
         (Some(method), _) => Frame::Notification(method, message),

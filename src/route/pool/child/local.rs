@@ -3,6 +3,7 @@
 use super::channel::Channel;
 use super::watches::Watches;
 use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo};
+use crate::route::bridge::check_not_declined;
 use crate::route::lists::ListKind;
 use crate::route::pool::members::Members;
 use crate::route::{Cx, Owner, PoolCall};
@@ -64,10 +65,13 @@ pub fn answer(
 pub fn check(call: &PoolCall, channel: &Channel) -> Result<(), Fault> {
     // To a modern client we are the server, and a legacy child would ignore the member.
     let answers = call.request.message().get(Field::InputResponses);
+    let Some(answers) = answers.filter(|_| call.client.is_modern() && !channel.is_modern()) else {
+        return Ok(());
+    };
     let is_bad = |all: Raw| !all.is_object() || all.members().any(|(_, each)| !each.is_object());
-    if answers.is_some_and(is_bad) && call.client.is_modern() && !channel.is_modern() {
+    if is_bad(answers) {
         let cause = "inputResponses must be an object whose values are results";
         return Err(Fault::new(Reason::InvalidParams, cause));
     }
-    Ok(())
+    check_not_declined(answers)
 }

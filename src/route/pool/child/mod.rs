@@ -10,6 +10,8 @@ mod local;
 mod logs;
 mod question;
 mod questions;
+mod tasks;
+mod unaddressed;
 mod unawaited;
 mod watches;
 
@@ -68,7 +70,7 @@ pub enum Effect {
 
 impl Child {
     pub fn new(id: ChildId, source: ListSource, now: Instant) -> Child {
-        let (conversation, stage) = (Conversation::new(id, &source.backend.spec), Stage::Spawning);
+        let (conversation, stage) = (Conversation::new(id, &source.backend), Stage::Spawning);
         let (pid, profile, orphaned, warnings) = Default::default();
         Child { conversation, stage, pid, born: now, source, profile, orphaned, warnings }
     }
@@ -84,7 +86,7 @@ impl Child {
     /// Follows a reload that has left it running. Deadlines that are set already stay.
     pub fn revise(&mut self, backend: &Arc<Backend>, cx: &mut Cx) {
         self.source.backend = backend.clone();
-        self.conversation.revise(&backend.spec);
+        self.conversation.revise(backend);
         cx.out.update_child(self.id(), &backend.spec);
     }
 
@@ -184,7 +186,11 @@ impl Child {
         let Child { conversation, stage, source, warnings, .. } = self;
         let spec = &source.backend.spec;
         match frames::classify(line, &mut Fields::default()) {
-            Frame::Reply(Some(id), reply) => {
+            Frame::Reply(id, reply) => {
+                let Some(id) = id.or_else(|| conversation.respelt_id(reply)) else {
+                    conversation.on_unaddressed(reply, to, cx);
+                    return Effect::Nothing;
+                };
                 if let Stage::Handshaking(handshake) = stage {
                     let verdict = handshake.on_reply(id, reply, conversation.channel(), cx);
                     return verdict.map(Box::new).map_or(Effect::Nothing, Effect::HandshakeEnded);
@@ -192,7 +198,6 @@ impl Child {
                 let slow = conversation.on_reply(id, reply, to, cx);
                 return slow.map_or(Effect::Nothing, |slow| Effect::Replied { slow });
             }
-            Frame::Reply(None, reply) => frames::log_stray_reply(spec, reply),
             Frame::Request(method, request) => conversation.on_request(method, request, to, cx),
             Frame::Notification(
                 list @ (Method::ToolsChanged | Method::PromptsChanged | Method::ResourcesChanged),
@@ -229,7 +234,11 @@ impl Child {
                 let failure = StartFailure { message, reason: None, kind };
                 return Effect::HandshakeEnded(Box::new(Err(failure)));
             }
-            Some(Frame::Reply(Some(id), _)) => self.conversation.fail_request(id, &fault, cx),
+            Some(Frame::Reply(id, reply)) => {
+                if let Some(id) = id.or_else(|| self.conversation.respelt_id(reply)) {
+                    self.conversation.fail_request(id, &fault, cx);
+                }
+            }
             Some(Frame::Request(_, request)) => {
                 self.conversation.channel().refuse(request, &fault, cx)
             }

@@ -14,7 +14,7 @@ use crate::mcp::{Fault, Method, Reason};
 use crate::route::bridge::ParkedCalls;
 use crate::route::pool::members::Members;
 use crate::route::{Cx, Id, Map, Owner, QuestionId, RequestId, faults};
-use crate::wire::{Field, Message, Raw, quote};
+use crate::wire::{Field, Message, Raw};
 
 /// How long a question waits for replies to leave it with one possible owner.
 const UNCERTAIN: Duration = Duration::from_secs(5);
@@ -145,15 +145,11 @@ impl Questions {
     pub fn park(&self, id: RequestId, channel: &mut Channel, calls: &mut ParkedCalls, cx: &mut Cx) {
         let Some(call) = channel.get(id).map(|request| &request.call) else { return };
         let requests = self.of(call.owner()).map(|question| {
-            let method = quote(question.method().as_str());
             let params = question.params_for(call.client.revision).unwrap_or_else(|| b"{}".into());
-            let request = jsonrpc::object(&[("method", method.as_bytes()), ("params", &params)]);
-            (question.id().to_string(), request)
+            (question.id().to_string(), (question.method(), params))
         });
         let requests: Vec<_> = requests.collect();
-        let requests: Vec<_> = requests.iter().map(|(key, each)| (&key[..], &each[..])).collect();
         if !requests.is_empty() {
-            let requests = jsonrpc::object(&requests);
             let deadline = cx.after(channel.spec().timeout);
             let round = calls.park(call, (channel.id(), id), &requests, deadline, cx);
             channel.park(id, round);
@@ -181,7 +177,7 @@ impl Questions {
         }
     }
 
-    /// Writes a session's answer to the child, if `owner` was asked question `id`.
+    /// Writes a session's answer to the child, if `owner` was asked question `id`. False if not.
     pub fn answer(
         &mut self,
         owner: Owner,
@@ -189,9 +185,9 @@ impl Questions {
         answer: Message,
         channel: &mut Channel,
         cx: &mut Cx,
-    ) {
-        for question in self.take(|question| question.id() == id && question.owner() == Some(owner))
-        {
+    ) -> bool {
+        let asked = self.take(|question| question.id() == id && question.owner() == Some(owner));
+        for question in &asked {
             if let Some(result) = answer.get(Field::Result) {
                 question.answer(result, channel, cx);
             } else {
@@ -200,6 +196,7 @@ impl Questions {
             }
             channel.extend_deadlines(Some(owner), cx.now);
         }
+        !asked.is_empty()
     }
 
     /// Writes to the child the answers that a modern client's retry brings.

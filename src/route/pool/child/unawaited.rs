@@ -19,8 +19,8 @@ pub struct Unawaited {
     callers: Tally<CallerId>,
     /// Of the recent abandoned calls.
     owners: Tally<Owner>,
-    /// How many recent ones are [`Kind::Subscription`], and how many [`Kind::LogLevel`].
-    subscriptions: usize,
+    /// How many recent ones are [`Kind::ForClient`], and how many [`Kind::LogLevel`].
+    for_clients: usize,
     log_levels: usize,
 }
 
@@ -44,8 +44,8 @@ struct Entry {
 pub enum Kind {
     /// A call that was cancelled or timed out.
     Abandoned(Owner),
-    /// Our own `resources/subscribe` or `resources/unsubscribe`.
-    Subscription,
+    /// Our own request about a client's subscription or task.
+    ForClient,
     /// Our own `logging/setLevel`, which holds nothing of any client's.
     LogLevel,
 }
@@ -56,8 +56,16 @@ impl Unawaited {
         self.all.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
     pub fn callers(&self) -> impl Iterator<Item = CallerId> {
         self.callers.ranked().map(|(caller, _)| caller)
+    }
+
+    pub fn caller_of(&self, id: RequestId) -> CallerId {
+        self.all.get(&Key::Request(id)).map_or(CallerId::NOBODY, |entry| entry.caller)
     }
 
     /// The owners of the calls that were abandoned lately.
@@ -67,11 +75,11 @@ impl Unawaited {
 
     /// How many of our own recent requests are unanswered.
     pub fn own(&self) -> usize {
-        self.subscriptions + self.log_levels
+        self.for_clients + self.log_levels
     }
 
-    pub fn has_subscriptions(&self) -> bool {
-        self.subscriptions > 0
+    pub fn has_any_for_clients(&self) -> bool {
+        self.for_clients > 0
     }
 
     pub fn add(&mut self, id: RequestId, sequence: u64, caller: CallerId, kind: Kind, cx: &mut Cx) {
@@ -93,7 +101,7 @@ impl Unawaited {
     /// our own, and `None` if it was not here at all.
     pub fn answered(&mut self, id: RequestId) -> Option<Option<u64>> {
         let entry = self.remove(Key::Request(id))?;
-        let is_own = matches!(entry.kind, Some(Kind::Subscription | Kind::LogLevel));
+        let is_own = matches!(entry.kind, Some(Kind::ForClient | Kind::LogLevel));
         Some(is_own.then_some(entry.sequence))
     }
 
@@ -119,7 +127,7 @@ impl Unawaited {
         }
         match entry.kind {
             Some(Kind::Abandoned(owner)) => self.owners.add(owner),
-            Some(Kind::Subscription) => self.subscriptions += 1,
+            Some(Kind::ForClient) => self.for_clients += 1,
             Some(Kind::LogLevel) => self.log_levels += 1,
             None => {}
         }
@@ -131,7 +139,7 @@ impl Unawaited {
         self.callers.remove(entry.caller);
         match entry.kind {
             Some(Kind::Abandoned(owner)) => self.owners.remove(owner),
-            Some(Kind::Subscription) => self.subscriptions -= 1,
+            Some(Kind::ForClient) => self.for_clients -= 1,
             Some(Kind::LogLevel) => self.log_levels -= 1,
             None => {}
         }

@@ -144,7 +144,7 @@ impl Watches {
             .chain([uri.len()]);
         let watches = ends.filter_map(|end| self.by_uri.get(&uri[..end]));
         // A modern child repeats an update on each listen, so each reaches only its own watchers.
-        let listen = update.get(Field::SubscriptionId).and_then(Raw::as_u64).map(Id::from_number);
+        let listen = update.get(Field::SubscriptionId).and_then(Id::from_echo);
         let watches = watches.filter(|watch| listen.is_none() || watch.listen == listen);
         let sessions = watches.flat_map(|watch| &watch.sessions).copied().chain(channel.session());
         let mut shared = None;
