@@ -223,7 +223,10 @@ fn a_shared_child_is_offered_sampling_and_elicitation_but_never_roots() {
     let declared =
         |flags| Gateway::start(flags, &[]).legacy().about()["hello"]["capabilities"].clone();
     let usual = declared(&[]);
-    assert_eq!(usual.as_object().unwrap().keys().collect::<Vec<_>>(), ["sampling", "elicitation"]);
+    assert_eq!(
+        usual.as_object().unwrap().keys().collect::<Vec<_>>(),
+        ["sampling", "elicitation", "extensions"]
+    );
     assert_eq!(declared(&["--capabilities", "none"]), json!({}));
 }
 

@@ -5,7 +5,8 @@ use crate::support::*;
 
 #[test]
 fn a_child_that_only_a_merged_list_started_gets_its_clients_roots() {
-    let puppet = Puppet::launch(&[], json!({"mode": "session"}));
+    // A spare child would take lines that are meant for this one.
+    let puppet = Puppet::launch(&[], json!({"mode": "session", "max-children": 1}));
     let client = puppet.gateway.legacy();
     client.listen(&[]);
     let list = client.start("tools/list", json!({}));
