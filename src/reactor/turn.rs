@@ -4,7 +4,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use mio::unix::SourceFd;
 use mio::{Interest, Registry};
@@ -12,6 +12,7 @@ use mio::{Interest, Registry};
 use super::io::Buffers;
 use super::source::Source;
 use crate::route::Budget;
+use crate::wire::http::{DateCache, DateLine};
 
 /// How long a spare buffer must go unused to be freed.
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
@@ -29,6 +30,7 @@ pub struct Turn {
     pub now: Instant,
     pub buffers: Buffers,
     pub budget: Arc<Budget>,
+    date: DateCache,
     /// How much work the loop has done, in bytes or their worth.
     work: u64,
     registry: Registry,
@@ -40,8 +42,14 @@ pub struct Turn {
 
 impl Turn {
     pub fn new(registry: Registry, budget: Arc<Budget>) -> Turn {
-        let (buffers, work, unfinished, sweep_at, trim_at) = Default::default();
-        Turn { now: Instant::now(), buffers, budget, work, registry, unfinished, sweep_at, trim_at }
+        let (buffers, date, work, unfinished, sweep_at, trim_at) = Default::default();
+        let now = Instant::now();
+        Turn { now, buffers, budget, date, work, registry, unfinished, sweep_at, trim_at }
+    }
+
+    /// The Date header for a response that is written in this turn.
+    pub fn date(&mut self) -> DateLine {
+        self.date.line(self.now, SystemTime::now)
     }
 
     /// Counts the handling of one message of `bytes` bytes, whether it is read or written.

@@ -82,10 +82,9 @@ fn head_and_http_1_0_requests_get_the_framing_that_they_need() {
     for (start, end) in [("HEAD / HTTP/1.1", "\r\n\r\n"), ("GET / HTTP/1.0", "\r\n\r\nbody")] {
         let mut conn = gateway.connect();
         conn.write(format!("{start}\r\nHost: {}\r\nConnection: close\r\n\r\n", gateway.host()));
-        assert_eq!(
-            String::from_utf8(conn.rest()).unwrap(),
-            format!("HTTP/1.1 200 OK\r\nConnection: close{end}")
-        );
+        let response = String::from_utf8(conn.rest()).unwrap();
+        let lines = response.split_inclusive('\n').filter(|line| !line.starts_with("Date: "));
+        assert_eq!(String::from_iter(lines), format!("HTTP/1.1 200 OK\r\nConnection: close{end}"));
     }
 }
 

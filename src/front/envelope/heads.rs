@@ -58,13 +58,15 @@ enum Framing {
 
 impl Response {
     /// Reads the child's head from all its `output` so far, of which `seen` bytes were given last
-    /// time, and writes the client's. Gives the number of bytes used: the rest is body.
+    /// time, and writes the client's, with the line `date` unless the child gave a Date. Gives the
+    /// number of bytes used: the rest is body.
     pub fn start(
         output: &[u8],
         seen: usize,
         ended: bool,
         request: &http::Head,
         extra_headers: &[u8],
+        date: &[u8],
         out: &mut Vec<u8>,
     ) -> Result<Option<(Response, usize)>, Fault> {
         let fault = |cause| Fault::new(Reason::BadReply, format!("the child's reply: {cause}"));
@@ -95,6 +97,9 @@ impl Response {
         let keep_alive = request.keep_alive && request.http11;
         let mut head = format!("HTTP/1.1 {status} {}\r\n", http::phrase(status)).into_bytes();
         write_headers(&headers, &mut head);
+        if headers.get("date").is_none() {
+            head.extend_from_slice(date);
+        }
         head.extend_from_slice(extra_headers);
         if !keep_alive {
             head.extend_from_slice(b"Connection: close\r\n");
@@ -183,7 +188,7 @@ mod tests {
         for len in 1..=output.len() {
             let (so_far, ended) = (&output[..len], len == output.len());
             let started =
-                Response::start(so_far, len - 1, ended, &request, extra.as_bytes(), &mut out)?;
+                Response::start(so_far, len - 1, ended, &request, extra.as_bytes(), b"", &mut out)?;
             if let Some((response, used)) = started {
                 let rest = response.body(&output[used..], &mut out);
                 out.extend(rest.concat());

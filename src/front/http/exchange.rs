@@ -7,6 +7,7 @@ use super::writer::ResponseWriter;
 use crate::access::Caller;
 use crate::route::{Charge, Handle, Reply, SessionId, Sink, ToClient};
 use crate::wire::Splice;
+use crate::wire::http::DateLine;
 
 /// Its transport sets it up. The reactor only asks it what to do.
 pub struct Exchange {
@@ -108,13 +109,19 @@ impl Exchange {
 
     /// Appends an item of its event stream to `out`, after the head if this is the first. Returns
     /// whether the response is complete.
-    pub fn write(&mut self, item: &StreamItem, to: &mut ResponseWriter, out: &mut Vec<u8>) -> bool {
+    pub fn write(
+        &mut self,
+        item: &StreamItem,
+        to: &mut ResponseWriter,
+        date: &DateLine,
+        out: &mut Vec<u8>,
+    ) -> bool {
         if !std::mem::replace(&mut self.streaming, true) {
             let session = match *item {
                 StreamItem::Message(ToClient::Reply(reply)) => reply.session,
                 _ => None,
             };
-            to.stream_head(out, session);
+            to.stream_head(out, session, date);
         }
         match *item {
             StreamItem::Endpoint(path) => to.event(out, "endpoint", &Splice::new(path)),

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use crate::access::HttpResponse;
 use crate::route::Reply;
-use crate::wire::http::{self, Head, Verb};
+use crate::wire::http::{self, DateLine, Head, Verb};
 use crate::wire::{Splice, sse};
 
 /// CORS lines repeat the Origin, and are longer than this only if no browser sent it.
@@ -52,7 +52,7 @@ impl ResponseWriter {
         self.cors_headers = lines;
     }
 
-    pub fn json_head(&self, out: &mut Vec<u8>, reply: Reply) {
+    pub fn json_head(&self, out: &mut Vec<u8>, reply: Reply, date: &DateLine) {
         let Reply { status, session, body } = reply;
         if status == 200 {
             out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
@@ -63,22 +63,27 @@ impl ResponseWriter {
         out.extend_from_slice(b"Content-Type: application/json\r\nContent-Length: ");
         out.extend_from_slice(itoa::Buffer::new().format(body.len()).as_bytes());
         out.extend_from_slice(b"\r\n");
-        self.end_head(out, session);
+        self.end_head(out, session, date);
     }
 
-    pub fn response(&self, out: &mut Vec<u8>, response: &HttpResponse) {
+    pub fn response(&self, out: &mut Vec<u8>, response: &HttpResponse, date: &DateLine) {
         status_line(out, response.status);
         out.extend_from_slice(&response.headers);
         if response.status != 204 {
             let _ = write!(out, "Content-Length: {}\r\n", response.body.len());
         }
-        self.end_head(out, None);
+        self.end_head(out, None, date);
         if !self.head_only {
             out.extend_from_slice(&response.body);
         }
     }
 
-    pub(super) fn stream_head(&mut self, out: &mut Vec<u8>, session: Option<&str>) {
+    pub(super) fn stream_head(
+        &mut self,
+        out: &mut Vec<u8>,
+        session: Option<&str>,
+        date: &DateLine,
+    ) {
         out.extend_from_slice(
             b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\
               Cache-Control: no-cache, no-transform\r\nX-Accel-Buffering: no\r\n",
@@ -87,7 +92,7 @@ impl ResponseWriter {
             out.extend_from_slice(b"Transfer-Encoding: chunked\r\n");
         }
         self.keep_alive &= self.http11;
-        self.end_head(out, session);
+        self.end_head(out, session, date);
     }
 
     pub(super) fn event(&self, out: &mut Vec<u8>, name: &str, data: &Splice) {
@@ -117,7 +122,8 @@ impl ResponseWriter {
         out.extend_from_slice(b"\r\n");
     }
 
-    fn end_head(&self, out: &mut Vec<u8>, session: Option<&str>) {
+    fn end_head(&self, out: &mut Vec<u8>, session: Option<&str>, date: &DateLine) {
+        out.extend_from_slice(date);
         if let Some(session) = session {
             let _ = write!(out, "Mcp-Session-Id: {session}\r\n");
         }

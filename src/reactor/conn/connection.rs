@@ -22,7 +22,7 @@ use crate::mcp::Fault;
 use crate::reactor::io::Socket;
 use crate::reactor::turn::Turn;
 use crate::route::{Reply, Sink};
-use crate::wire::http::{Framing, LastHead};
+use crate::wire::http::{DateLine, Framing, LastHead};
 
 /// Room for a head and an event's own lines.
 const FRAMING: usize = 1024;
@@ -327,13 +327,14 @@ impl Conn {
 
     /// Sends a whole response that is not the router's. Returns what [`Conn::finish`] does.
     pub fn respond(&mut self, response: &HttpResponse, turn: &mut Turn) -> bool {
-        self.socket.send_with(0, turn, |out| self.writer.response(out, response));
+        let date = turn.date();
+        self.socket.send_with(0, turn, |out| self.writer.response(out, response, &date));
         self.finish(turn.now)
     }
 
     /// Appends a small JSON reply to `out`. The caller must send it, and then call `finish`.
-    pub(super) fn gather_reply(&mut self, reply: Reply, out: &mut Vec<u8>) {
-        self.writer.json_head(out, reply);
+    pub(super) fn gather_reply(&mut self, reply: Reply, date: &DateLine, out: &mut Vec<u8>) {
+        self.writer.json_head(out, reply, date);
         reply.body.write_to(out);
         self.phase = Phase::Replied;
     }
@@ -341,7 +342,7 @@ impl Conn {
     /// Sends a large JSON reply from where it lies. Returns what [`Conn::finish`] does.
     pub(super) fn send_reply(&mut self, reply: Reply, turn: &mut Turn) -> bool {
         let mut head = turn.buffers.take();
-        self.writer.json_head(&mut head, reply);
+        self.writer.json_head(&mut head, reply, &turn.date());
         let pieces = [&head[..]].into_iter().chain(reply.body.pieces());
         self.socket.send(&pieces.map(IoSlice::new).collect::<SmallVec<[_; 32]>>(), turn);
         turn.buffers.give(&mut head);
@@ -352,7 +353,8 @@ impl Conn {
     pub(super) fn write_to_stream(&mut self, item: &StreamItem, turn: &mut Turn) -> bool {
         let Phase::Exchange(exchange) = &mut self.phase else { return false };
         self.since = turn.now;
-        let write = |out: &mut _| exchange.write(item, &mut self.writer, out);
+        let date = turn.date();
+        let write = |out: &mut _| exchange.write(item, &mut self.writer, &date, out);
         let is_last = self.socket.send_with(item.body_len() + FRAMING, turn, write);
         (is_last && self.finish(turn.now)) || self.socket.is_broken()
     }

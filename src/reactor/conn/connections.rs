@@ -114,7 +114,7 @@ impl Connections {
                 if conn.exchange().is_some_and(|open| open.takes_json(reply)) =>
             {
                 if reply.body.len() < LARGE_REPLY {
-                    conn.gather_reply(reply, &mut self.gathered);
+                    conn.gather_reply(reply, &turn.date(), &mut self.gathered);
                     self.gathered_ends.push((key, self.gathered.len()));
                 } else {
                     if conn.send_reply(reply, turn) {

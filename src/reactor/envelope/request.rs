@@ -13,6 +13,7 @@ use crate::reactor::children::ChildPipes;
 use crate::reactor::conn::{BufferedSocket, Conn, Step};
 use crate::reactor::turn::Turn;
 use crate::route::{Backend, ChildId, Departure};
+use crate::wire::http::DateLine;
 use crate::wire::http::{Chunked, Framing};
 
 /// The most that is read at once from either side.
@@ -175,7 +176,7 @@ impl EnvelopeRequest {
         turn.buffers.reserve(&mut piece, self.bytes_out.clamp(1, PIECE));
         child.read(&mut piece);
         let ended = child.stdout_ended() || (exited && !child.is_readable());
-        let used = self.read_head(&piece, ended, writer, &mut before);
+        let used = self.read_head(&piece, ended, writer, &turn.date(), &mut before);
         if let (Ok(used), Some(response)) = (&used, &self.response) {
             self.bytes_out += piece.len() - used;
             let [data, after] = response.body(&piece[*used..], &mut before);
@@ -194,6 +195,7 @@ impl EnvelopeRequest {
         piece: &[u8],
         ended: bool,
         writer: &ResponseWriter,
+        date: &DateLine,
         out: &mut Vec<u8>,
     ) -> Result<usize, Fault> {
         if self.has_response() {
@@ -203,7 +205,7 @@ impl EnvelopeRequest {
         self.early.extend_from_slice(piece);
         self.request.head.keep_alive &= writer.keeps_alive();
         let (request, cors) = (&self.request.head, writer.cors_headers());
-        let started = Response::start(&self.early, seen, ended, request, cors, out)?;
+        let started = Response::start(&self.early, seen, ended, request, cors, date, out)?;
         let Some((response, used)) = started else { return Ok(piece.len()) };
         (self.response, self.early) = (Some(response), Vec::new());
         Ok(used - seen)

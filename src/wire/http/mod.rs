@@ -3,12 +3,14 @@
 
 mod charset;
 mod chunked;
+mod date;
 mod head;
 mod last_head;
 mod status;
 
 pub use charset::{is_token, is_value_byte};
 pub use chunked::Chunked;
+pub use date::{DateCache, DateLine};
 pub use head::{Framing, Head, Header, MAX_HEAD, Verb};
 pub use last_head::LastHead;
 pub use status::{HttpError, phrase};
