@@ -70,6 +70,12 @@ pub fn method_of(message: Message) -> Option<Method> {
     Some(Method::parse(&name).unwrap_or(Method::Other))
 }
 
+/// Whether its method is that of a notification, whatever its id.
+pub fn is_notification(message: Message) -> bool {
+    let method = message.get(Field::Method).and_then(Raw::unquoted);
+    method.is_some_and(|method| method.starts_with(b"notifications/"))
+}
+
 /// A request's id as its sender spelled it.
 pub fn id_of(request: Message<'_>) -> &[u8] {
     request.get(Field::Id).map_or(b"null", |id| id.0)

@@ -94,9 +94,11 @@ fn past_max_children_an_idle_session_is_evicted_and_otherwise_it_is_503() {
 fn modern_requests_are_refused_with_the_legacy_revisions() {
     let gateway = start(&[], &["--revision", "both"]);
     let client = gateway.modern();
-    for method in ["server/discover", "tools/list", "subscriptions/listen"] {
+    for (method, expected) in
+        [("server/discover", -32601), ("tools/list", -32022), ("subscriptions/listen", -32022)]
+    {
         let (status, reply) = client.start(method, json!({"notifications": {}})).outcome();
-        assert_eq!((status, code(&reply)), (400, -32022));
+        assert_eq!((status, code(&reply)), (400, expected));
         let mut supported: Vec<String> =
             serde_json::from_value(reply["error"]["data"]["supported"].clone()).unwrap();
         supported.sort();
@@ -110,7 +112,7 @@ fn a_stdio_client_falls_back_to_initialize_on_the_same_pipe() {
     let process = stdio_process(&sandbox, &["--mode", "session"], &[]);
     let probe = Client::new(Via::Stdio, MODERN, json!({})).message("server/discover", json!({}));
     process.write(format!("{probe}\n"));
-    assert_contains(process.read_line().unwrap(), "-32022");
+    assert_contains(process.read_line().unwrap(), "-32601");
     Client::stdio(process, LEGACY, json!({})).assert_served();
 }
 

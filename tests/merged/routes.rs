@@ -157,7 +157,7 @@ fn a_merged_session_has_its_own_child_of_a_session_mode_server() {
     assert_eq!(pid(&bob, "s"), bobs);
 
     let modern = gateway.modern();
-    assert_eq!(modern.request("server/discover", json!({}))["error"]["code"], -32022);
+    assert_eq!(modern.request("server/discover", json!({}))["error"]["code"], -32601);
     assert!(modern.tool_names().iter().all(|name| name.starts_with("a__")));
     assert!(modern.call("s__echo", json!({})).get("error").is_some());
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::refusals::plain_refusal;
 use crate::access::{HttpResponse, split_server};
 use crate::mcp::{Fault, Reason, Transport};
 use crate::route::{Backend, Plan};
@@ -65,7 +66,12 @@ pub fn resolve<'a>(
         _ => "",
     };
     let fault = Fault::new(Reason::InvalidRequest, format!("this route takes {allow}{hint}"));
-    Err(HttpResponse::refusal(fault.status(405)).header("Allow", allow))
+    let response = match location.route {
+        // To the C# SDK, any JSON-RPC error means Streamable HTTP, and it would not go on to GET.
+        Route::Sse => plain_refusal(fault.status(405)),
+        _ => HttpResponse::refusal(fault.status(405)),
+    };
+    Err(response.header("Allow", allow))
 }
 
 /// The error never quotes the path, which may hold a token.

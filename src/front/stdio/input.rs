@@ -92,8 +92,12 @@ impl Input {
     /// Whether it is a notification or an answer, to which JSON-RPC never responds.
     pub fn is_one_way(&self) -> bool {
         self.line.as_ref().is_ok_and(|line| {
-            let has = |field| line.message().span(field).is_some();
-            has(Field::Id) != has(Field::Method)
+            let message = line.message();
+            let name = message.get(Field::Method).filter(|name| !name.is_null());
+            match message.get(Field::Id) {
+                Some(id) => name.is_none() || id.is_null() && jsonrpc::is_notification(message),
+                None => name.is_some(),
+            }
         })
     }
 }

@@ -2,12 +2,12 @@
 
 use super::call::ReplyTo;
 use super::groups::Groups;
-use super::shape;
+use super::{placeholders, shape};
 use crate::access::CallerId;
 use crate::mcp::jsonrpc::{self, MAX_BATCH};
 use crate::mcp::{Fault, Method, Reason};
 use crate::route::faults::invalid;
-use crate::route::{BatchId, CallId, Charge, Cx, Map, ToClient};
+use crate::route::{BatchId, CallId, Charge, Cx, EndpointId, Map, Plan, ToClient};
 use crate::wire::{Field, Message, OwnedMessage, Raw, Splice};
 
 /// Room for an error of ours, less its id. A batch has that for each call from its start, since
@@ -20,13 +20,18 @@ pub fn reserve_for<'a>(requests: impl Iterator<Item = Message<'a>>) -> usize {
 }
 
 /// The messages of a batch, each with its method. One bad message refuses them all.
-pub fn split(batch: Message) -> Result<Vec<(Option<Method>, OwnedMessage)>, Fault> {
+pub fn split(
+    batch: Message,
+    endpoint: EndpointId,
+    plan: &Plan,
+) -> Result<Vec<(Option<Method>, OwnedMessage)>, Fault> {
     let parts: Vec<_> = Raw(batch.bytes).elements().take(MAX_BATCH + 1).collect();
     if parts.is_empty() || parts.len() > MAX_BATCH {
         return Err(invalid(&format!("a batch has from 1 to {MAX_BATCH} messages")));
     }
     let parts = parts.into_iter().map(|part| {
         let part = jsonrpc::scan(part.0.to_vec())?;
+        let part = placeholders::remove(part.message(), endpoint, plan).unwrap_or(part);
         match shape::check(part.message())? {
             Some(Method::Initialize | Method::Discover | Method::Listen) => {
                 Err(invalid("a batch cannot open a session or a stream"))

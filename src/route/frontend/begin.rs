@@ -51,7 +51,8 @@ pub fn begin_call(
         true => negotiate::modern(id, incoming, cx.plan),
         false => negotiate::legacy(&mut session, incoming, sessions, cx),
     };
-    let context = match context {
+    let check = |context: &ClientContext| shape::check_call(message, method, context.revision);
+    let context = match context.and_then(|context| check(&context).map(|()| context)) {
         Err(fault) if over_http => return Err(fault),
         context => context,
     };

@@ -4,7 +4,7 @@ use super::calls::Calls;
 use super::input::Client;
 use super::sessions::Sessions;
 use super::shape;
-use crate::mcp::{Fault, Method, Reason, Transport};
+use crate::mcp::{Fault, Method, Reason, Transport, jsonrpc};
 use crate::route::Cx;
 use crate::wire::{Field, Message};
 
@@ -32,7 +32,7 @@ pub fn forward(
         }
         (Some(Method::Cancelled | Method::Initialized), ..) | (.., None) => {}
         // A request without an id would slip past the policy.
-        (Some(_), ..) if !shape::is_notification(message) => {}
+        (Some(_), ..) if !jsonrpc::is_notification(message) => {}
         (Some(_), ..) if client.endpoint.is_merged() && message.bytes.len() > MAX_MERGED_NOTICE => {
             let cause = format!(
                 "a notification on the merged endpoint is longer than {MAX_MERGED_NOTICE} \

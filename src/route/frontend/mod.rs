@@ -18,6 +18,7 @@ mod listen;
 mod merged;
 mod negotiate;
 mod owners;
+mod placeholders;
 mod policy;
 mod sessions;
 mod shape;
@@ -77,6 +78,8 @@ impl Frontend {
         if message.fields.batch {
             return self.accept_batch(client, message, cx);
         }
+        let mended = placeholders::remove(message, client.endpoint, cx.plan);
+        let message = mended.as_ref().map_or(message, OwnedMessage::message);
         match (shape::check(message)?, message.span(Field::Id)) {
             (Some(method), Some(_)) => {
                 let id = self.accept_call(Incoming { client, message, method, batch: None }, cx)?;
@@ -96,7 +99,7 @@ impl Frontend {
         batch: Message,
         cx: &mut Cx,
     ) -> Result<Accepted, Fault> {
-        let parts = batches::split(batch)?;
+        let parts = batches::split(batch, client.endpoint, cx.plan)?;
         let as_call = |(method, part): &(Option<Method>, OwnedMessage)| {
             method.filter(|_| part.message().span(Field::Id).is_some())
         };

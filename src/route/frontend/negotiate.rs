@@ -66,6 +66,15 @@ fn unsupported(plan: &Plan, client: &Client, requested: &[u8], legacy_only: bool
         .data(format!(r#""supported":{supported},"requested":{}"#, quote(&requested)))
 }
 
+/// -32022 marks a server as modern, and the Rust SDK then gives up. So where the client's usual
+/// `initialize` would work and nothing modern would, it gets the code that a legacy server gives.
+fn refuse_discovery(plan: &Plan, client: &Client, requested: &[u8], legacy_only: bool) -> Fault {
+    let fault = unsupported(plan, client, requested, legacy_only);
+    let serves = |revision| serves(plan, client.endpoint, client.transport, revision);
+    let falls_back = serves(Revision::NEWEST_LEGACY) && (legacy_only || !serves(Revision::MODERN));
+    if falls_back { fault.code(Reason::UnknownMethod.code()) } else { fault }
+}
+
 /// A modern client describes itself in every request.
 pub fn modern(call: CallId, incoming: Incoming, plan: &Plan) -> Result<ClientContext, Fault> {
     let Incoming { client, message, method, .. } = incoming;
@@ -80,14 +89,18 @@ pub fn modern(call: CallId, incoming: Incoming, plan: &Plan) -> Result<ClientCon
     if let Some(headers) = client.headers {
         mirror::check(message, method, headers.version, headers.method, headers.name)?;
     }
+    let refuse = |legacy_only| match method {
+        Method::Discover => refuse_discovery(plan, client, &version, legacy_only),
+        _ => unsupported(plan, client, &version, legacy_only),
+    };
     let revision = Revision::parse(&version)
         .filter(|&r| r.is_modern() && serves(plan, client.endpoint, client.transport, r))
-        .ok_or_else(|| unsupported(plan, client, &version, false))?;
+        .ok_or_else(|| refuse(false))?;
     if method == Method::Discover && client.endpoint.is_merged() {
         // Refusing makes a client fall back to `initialize`, after which it sees every server.
         let mut servers = Policy::new(plan, client.identity, Revision::NEWEST_LEGACY).visible();
         if servers.any(|backend| backend.spec.mode == Mode::Session) {
-            return Err(unsupported(plan, client, &version, true));
+            return Err(refuse(true));
         }
     }
     if method.is_legacy_only() {
@@ -116,7 +129,6 @@ pub fn legacy(
     sessions: &mut Sessions,
     cx: &mut Cx,
 ) -> Result<ClientContext, Fault> {
-    let stated = client.headers.and_then(|headers| headers.version);
     if method == Method::Initialize {
         let profile = initialize(client, message, cx.plan)?;
         match *id {
@@ -131,16 +143,26 @@ pub fn legacy(
                 *id = Some(sessions.insert(client, signed_id, Some(profile), cx)?);
             }
         }
-    } else if let Some(unknown) = stated.filter(|version| Revision::parse(version).is_none()) {
-        // A known revision that is not the session's is ignored, since real clients send them.
-        return Err(unsupported(cx.plan, client, unknown, false));
     }
     let session = id.and_then(|id| sessions.get(id));
     let session = session.ok_or_else(|| invalid("the session has ended"))?;
     if session.revision().is_none() && method != Method::Ping {
         return Err(invalid("send initialize first"));
     }
-    Ok(session.context(client.streams || session.is_streaming()))
+    let context = session.context(client.streams || session.is_streaming());
+    match client.headers.and_then(|headers| headers.version) {
+        Some(stated) if method != Method::Initialize && !may_state(stated, &context) => {
+            Err(unsupported(cx.plan, client, stated, false))
+        }
+        _ => Ok(context),
+    }
+}
+
+/// Whether a session's request may have this version in its header. Real clients give a known one
+/// that is not the session's, or go on giving the one that they asked for and did not get.
+fn may_state(version: &[u8], client: &ClientContext) -> bool {
+    let asked_for = || Raw(&client.profile.as_ref()?.params).get("protocolVersion")?.unquoted();
+    Revision::parse(version).is_some() || asked_for().is_some_and(|asked| *asked == *version)
 }
 
 /// Settles the revision that an `initialize` gets.

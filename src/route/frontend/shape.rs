@@ -1,7 +1,7 @@
 //! Whether a client's message is well-formed JSON-RPC, and which era it speaks.
 
 use super::input::Client;
-use crate::mcp::{Fault, Method, Reason, Revision, Transport, jsonrpc, mirror};
+use crate::mcp::{Fault, Method, Reason, Revision, jsonrpc, mirror};
 use crate::route::faults::invalid;
 use crate::wire::{Field, Message, Raw};
 
@@ -47,52 +47,33 @@ pub fn check(message: Message) -> Result<Option<Method>, Fault> {
         _ if !message.get(Field::Id).is_none_or(is_id) => {
             Err(invalid("id must be a string or a number"))
         }
-        _ if !message.get(Field::Params).is_none_or(|p| p.is_object() || p.is_null()) => {
+        _ if !message.get(Field::Params).is_none_or(Raw::is_object) => {
             Err(invalid("params must be an object"))
-        }
-        // As a call it would reach the child unchecked, and could name another client's call.
-        (_, Some(method))
-            if method != Method::ToolsCall
-                && message.span(Field::Id).is_some()
-                && is_notification(message) =>
-        {
-            Err(invalid("a notification has no id"))
         }
         (_, method) => Ok(method),
     }
 }
 
-pub fn is_notification(message: Message) -> bool {
-    let method = message.get(Field::Method).and_then(Raw::unquoted);
-    method.is_some_and(|method| method.starts_with(b"notifications/"))
+/// Refuses a request whose method is a notification's. As a call it would reach the child
+/// unchecked, and could name another client's call.
+pub fn check_call(request: Message, method: Method, revision: Revision) -> Result<(), Fault> {
+    if method == Method::ToolsCall || !jsonrpc::is_notification(request) {
+        return Ok(());
+    }
+    // A legacy server gives a mere error, which the clients that send this pass over.
+    let fault = invalid("a notification has no id");
+    Err(if revision.is_modern() { fault } else { fault.status(200) })
 }
 
-/// Whether the message is of 2026-07-28 or later, by its body and else by its headers.
+/// Whether the message is of 2026-07-28 or later. Its body decides, and its header only if it
+/// neither has a session nor opens one.
 pub fn is_modern(client: &Client, message: Message, method: Option<Method>) -> bool {
-    let has_session = client.session.is_some() && client.transport == Transport::Http;
+    let has_session = client.session.is_some() || method == Some(Method::Initialize);
     let in_body = |version: Raw| Revision::parse(&version.unquoted()?);
     let in_header = || Revision::parse(client.headers?.version?);
     match message.get(Field::ProtocolVersion) {
+        _ if matches!(method, Some(Method::Discover | Method::Listen)) => true,
         Some(version) => !has_session || in_body(version).is_none_or(Revision::is_modern),
-        None if matches!(method, Some(Method::Discover | Method::Listen)) => true,
         None => !has_session && in_header().is_some_and(Revision::is_modern),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_notification_with_an_id_is_refused() {
-        let shape = |members: &str| {
-            let text = format!(r#"{{"jsonrpc":"2.0",{members}}}"#);
-            check(jsonrpc::scan(text.into_bytes()).unwrap().message())
-        };
-        assert_eq!(shape(r#""method":"notifications/cancelled""#), Ok(Some(Method::Cancelled)));
-        for method in ["notifications/cancelled", r"notifications\/progress", "notifications/x"] {
-            let refusal = invalid("a notification has no id");
-            assert_eq!(shape(&format!(r#""id":7,"method":"{method}""#)), Err(refusal));
-        }
     }
 }
