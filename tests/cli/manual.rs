@@ -115,7 +115,7 @@ fn every_metric_is_in_the_manual() {
 #[test]
 fn help_gives_the_defaults() {
     let help = output(&["serve", "--help"]).split_whitespace().collect::<Vec<_>>().join(" ");
-    for default in ["127.0.0.1:8808", "32MiB", "5m", "30m", "15s", "sampling,elicitation"] {
+    for default in ["127.0.0.1:8808", "32MiB", "5m", "30m", "15s", "sampling,elicitation,ui"] {
         assert_contains(&help, &format!("Default: {default}."));
     }
 }

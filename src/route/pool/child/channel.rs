@@ -199,24 +199,17 @@ impl Channel {
         cx.write_for(caller, self.id, &jsonrpc::request(id, method, params));
         self.sent += 1;
         let kind = if method == Method::SetLevel { Kind::LogLevel } else { Kind::ForClient };
-        self.note_unawaited(id, self.sent, caller, kind, cx);
+        self.unawaited.add(id, self.sent, caller, kind, cx);
     }
 
     /// The call has ended for its client, and the child may still be at work on it.
     pub fn note_abandoned(&mut self, id: RequestId, sequence: u64, call: &ChildCall, cx: &mut Cx) {
-        self.note_unawaited(id, sequence, call.client.caller, Kind::Abandoned(call.owner()), cx);
+        self.unawaited.add(id, sequence, call.client.caller, Kind::Abandoned(call.owner()), cx);
     }
 
     pub fn note_task(&mut self, caller: CallerId, cx: &mut Cx) {
         if self.session.is_none() {
             self.unawaited.add_task(caller, cx);
-        }
-    }
-
-    /// All that a session's own child says is that session's, so nothing need be kept there.
-    fn note_unawaited(&mut self, id: RequestId, nth: u64, of: CallerId, kind: Kind, cx: &mut Cx) {
-        if self.session.is_none() {
-            self.unawaited.add(id, nth, of, kind, cx);
         }
     }
 

@@ -2,8 +2,8 @@
 //! can have caused it. Many servers answer a notification in this way, and then the call after it.
 
 use super::channel::Channel;
-use crate::mcp::{Method, Reason, jsonrpc};
-use crate::route::{Cx, RequestId};
+use crate::mcp::{Method, Reason, handshake, jsonrpc};
+use crate::route::{Cx, Id, RequestId};
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 /// A longer error is not kept while the child is pinged.
@@ -89,9 +89,14 @@ impl Unaddressed {
     }
 }
 
+/// The modern era has no `ping`, and `server/discover` does as well.
 fn write_ping(channel: &Channel, cx: &mut Cx) -> RequestId {
-    let id = cx.new_id();
-    cx.write_to_child(channel.id(), &jsonrpc::request(id, Method::Ping, b"{}"));
+    let id: RequestId = cx.new_id();
+    let request = match channel.is_modern() {
+        true => handshake::discover(id.number()),
+        false => jsonrpc::request(id, Method::Ping, b"{}"),
+    };
+    cx.write_to_child(channel.id(), &request);
     id
 }
 

@@ -186,7 +186,7 @@ impl<'a> Process<'a> {
     fn misbehave(&mut self) {
         let (now, own) = (self.world.now, self.child().id);
         let oldest = self.child().work.iter().position(|work| work.may_reply(now));
-        match (self.world.rng.u8(..16), oldest) {
+        match (self.world.rng.u8(..19), oldest) {
             (0..3, _) => self.exit(),
             (3, _) => self.depart(Departure::Closed),
             (4, _) => self.depart(Departure::EndlessLine),
@@ -209,6 +209,12 @@ impl<'a> Process<'a> {
             (10, Some(at)) => {
                 let id = self.finish(at);
                 self.skip(&format!(r#""id":{id},"result":{{}}"#));
+            }
+            (16.., Some(at)) if self.child().work[at].nonce.is_some() => {
+                let nonce = self.child().work[at].nonce.unwrap_or_default();
+                self.finish(at);
+                let error = format!(r#"{{"code":-32603,"message":"~{nonce}~"}}"#);
+                self.write(format!(r#"{{"jsonrpc":"2.0","id":null,"error":{error}}}"#));
             }
             (11..14, _) => {
                 self.world.say(format_args!("child {own} stalls"), b"");
