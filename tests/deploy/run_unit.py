@@ -11,12 +11,23 @@ import sys
 from pathlib import Path
 
 unit, scratch = Path(sys.argv[1]), Path(sys.argv[2])
-line = re.search(r"^ExecStart=(.*)", unit.read_text().replace("\\\n", " "), re.MULTILINE)[1]
-command = [re.sub(r"^/(etc|var/lib)/standpipe", str(scratch), word) for word in shlex.split(line)]
+keys = dict(re.findall(r"^(\w+)=(.*)", unit.read_text().replace("\\\n", " "), re.MULTILINE))
+words = shlex.split(keys["ExecStart"])
+command = [re.sub(r"^/(etc|var/lib)/standpipe", str(scratch), word) for word in words]
+for directory in keys["StateDirectory"].split():
+    (scratch / Path(directory).relative_to("standpipe")).mkdir(exist_ok=True)
+
+# By default systemd stops the whole service when the kernel kills one child for its memory.
+assert keys["OOMPolicy"] == "continue"
 
 child = Path(command[0]).parent / "examples/scripted-child"
 (scratch / "servers.json").write_text(json.dumps({"mcpServers": {"a": {"command": str(child)}}}))
 (scratch / "tokens").write_text("ann 0123456789abcdef0123\n")
+
+checked = subprocess.check_output([command[0], "check", "--json", *command[2:]])
+cwd = Path(json.loads(checked)["servers"][0]["cwd"])
+assert cwd.is_dir()
+assert not scratch.resolve().is_relative_to(cwd.resolve()), "children would run beside the secrets"
 
 manager = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 manager.bind(str(scratch / "notify"))
