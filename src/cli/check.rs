@@ -3,15 +3,16 @@
 
 use std::path::Path;
 
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, ArgAction, ArgMatches, Command};
 use serde_json::{Map, Value, json};
 
-use super::emit::{self, Client};
 use super::exit::{Exit, print};
-use super::flags;
 use super::mask::{self, MASK};
+use super::{emit, flags};
 use crate::access::AccessPolicy;
 use crate::client::check_remote;
+use crate::config::clients::CLIENTS;
 use crate::config::settings::{self, ServerBuilder};
 use crate::config::{Launch, Loaded};
 use crate::supervise::find_program;
@@ -19,6 +20,8 @@ use crate::supervise::find_program;
 pub fn command() -> Command {
     let json = Arg::new("json").long("json").action(ArgAction::SetTrue);
     let emit = Arg::new("emit").long("emit").value_name("CLIENT").conflicts_with("json");
+    let merged = Arg::new("merged").long("merged").action(ArgAction::SetTrue).requires("emit");
+    let clients = CLIENTS.iter().filter(|client| client.emit.is_some()).map(|client| client.name);
     let command = Command::new("check")
         .about("Validate a configuration, or print one for a client")
         .long_about(
@@ -28,11 +31,14 @@ pub fn command() -> Command {
         )
         .override_usage("standpipe check [OPTIONS] --config FILE")
         .arg(json.help("Print the configuration resolved, as JSON, with secrets masked"))
-        .arg(emit.value_parser(value_parser!(Client)).help(
-            "Print the config that points this client at standpipe, with one entry a server",
-        ));
+        .arg(
+            emit.value_parser(PossibleValuesParser::new(clients)).help(
+                "Print the config that points this client at standpipe, with one entry a server",
+            ),
+        )
+        .arg(merged.help("With --emit, print one entry, for the merged endpoint"));
     flags::add(command).mut_args(|arg| {
-        let is_own = ["json", "emit", "config", "input"].contains(&arg.get_id().as_str());
+        let is_own = ["json", "emit", "merged", "config", "input"].contains(&arg.get_id().as_str());
         arg.hide(!is_own)
     })
 }
@@ -44,9 +50,12 @@ pub fn run(matches: &ArgMatches) -> Result<(), Exit> {
     for warning in &loaded.warnings {
         log::warn!("{warning}");
     }
-    print(&match matches.get_one::<Client>("emit") {
+    let name = matches.get_one::<String>("emit");
+    let client = CLIENTS.iter().find(|client| name.is_some_and(|name| name == client.name));
+    print(&match client.and_then(|client| Some((client, client.emit.as_ref()?))) {
         Some(client) => {
-            emit::config(*client, &loaded.config, &environment).map_err(Exit::config)?
+            let is_merged = matches.get_flag("merged");
+            emit::config(client, is_merged, &loaded, &environment).map_err(Exit::config)?
         }
         None if matches.get_flag("json") => format!("{:#}\n", resolved_json(&loaded)),
         None => table(&loaded),

@@ -1,20 +1,15 @@
 //! `check --emit`: writes the config that points a client at this gateway. It never holds a
 //! credential, only the client's own syntax for reading or prompting for one.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use serde_json::{Map, Value, json};
 
-use crate::config::{Config, Environment, Listen, Server};
+use crate::config::clients::{self, Client, Emit, Remote, Secrets, ToolLists};
+use crate::config::settings::ServerBuilder;
+use crate::config::{Config, Environment, Listen, Loaded, Server};
 use crate::mcp::Transport;
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Client {
-    ClaudeDesktop,
-    Cursor,
-    Vscode,
-    Codex,
-}
 
 /// A header that the client must send, and the variable that holds its value.
 struct Credential<'a> {
@@ -24,39 +19,97 @@ struct Credential<'a> {
     variable: &'a str,
 }
 
-const TOKEN: Credential =
+const BEARER: Credential =
     Credential { header: "Authorization", scheme: "Bearer ", variable: "STANDPIPE_TOKEN" };
+const API_KEY: Credential = Credential { header: "X-API-Key", scheme: "", ..BEARER };
 
-pub fn config(client: Client, config: &Config, env: &Environment) -> Result<String, String> {
+/// A client's file, as its entries are added.
+struct Output<'a> {
+    style: &'a Emit,
+    config: &'a Config,
+    environment: &'a Environment,
+    entries: Map<String, Value>,
+    variables: BTreeSet<&'a str>,
+}
+
+pub fn config(
+    (client, style): (&Client, &Emit),
+    is_merged: bool,
+    Loaded { config, builders, .. }: &Loaded,
+    environment: &Environment,
+) -> Result<String, String> {
     let base = base_url(config)?;
-    let is_http = |t: &Transport| matches!(t, Transport::Http | Transport::HttpStateless);
-    let route = if config.transports.iter().any(is_http) { "mcp" } else { "sse" };
-    let (mut entries, mut variables) = (Map::new(), std::collections::BTreeSet::new());
-    for server in config.servers.iter().filter(|server| !server.envelope) {
-        let url = match config.merged {
-            true => format!("{base}/servers/{}/{route}", server.slug),
-            false => format!("{base}/{route}"),
+    let (entries, variables) = Default::default();
+    let mut output = Output { style, config, environment, entries, variables };
+    let mut file = Map::new();
+    let builders = builders.iter().filter(|builder| !builder.server.envelope);
+    if is_merged {
+        builders.clone().try_for_each(can_merge)?;
+        output.add("standpipe", &base, builders.map(|builder| &builder.server))?;
+    } else {
+        for ServerBuilder { server, in_client, .. } in builders {
+            let path = if config.merged { format!("/servers/{}", server.slug) } else { "".into() };
+            let name = if style.needs_slugs { &server.slug } else { &server.name };
+            let entry = output.add(name, &format!("{base}{path}"), [server].into_iter())?;
+            write_tools(style.tools, server, entry, &mut file);
+            if in_client.client == client.name {
+                entry.as_object_mut().into_iter().for_each(|it| it.extend(in_client.kept.clone()));
+            }
+        }
+    }
+    if style.secrets == Secrets::Inputs && !output.variables.is_empty() {
+        let input =
+            |id| json!({"type": "promptString", "id": id, "description": id, "password": true});
+        file.insert("inputs".to_owned(), output.variables.iter().map(input).collect());
+    }
+    file.insert(client.containers[0].path().to_owned(), output.entries.into());
+    match style.is_toml {
+        true => toml::to_string(&file).map_err(|error| error.to_string()),
+        false => Ok(format!("{:#}\n", Value::Object(file))),
+    }
+}
+
+/// Only the client can ask its user, and it knows what to ask about by the server's name.
+fn can_merge(ServerBuilder { server, in_client, .. }: &ServerBuilder) -> Result<(), String> {
+    let Some(key) = &in_client.approval else { return Ok(()) };
+    Err(format!(
+        "server {:?}: the client would no longer ask before its calls ({key}): leave out --merged",
+        server.name
+    ))
+}
+
+impl<'a> Output<'a> {
+    /// Adds the entry that reaches `servers` at the routes under `base`.
+    fn add(
+        &mut self,
+        name: &str,
+        base: &str,
+        servers: impl Iterator<Item = &'a Server>,
+    ) -> Result<&mut Value, String> {
+        let is_http = |t: &Transport| matches!(t, Transport::Http | Transport::HttpStateless);
+        let (url, remote) = match self.config.transports.iter().any(is_http) {
+            true => (format!("{base}/mcp"), self.style.http),
+            false => (format!("{base}/sse"), self.style.sse),
         };
-        let credentials = credentials(client, config, server);
-        variables.extend(credentials.iter().map(|credential| credential.variable));
+        let credentials = self.credentials(servers, remote)?;
+        self.variables.extend(credentials.iter().map(|credential| credential.variable));
         let headers = |open: &str| -> Value {
-            let value = |c: &Credential| format!("{}${{{open}:{}}}", c.scheme, c.variable);
+            let value = |c: &Credential| format!("{}{open}{}}}", c.scheme, c.variable);
             credentials.iter().map(|credential| (credential.header, value(credential))).collect()
         };
-        let mut entry = match (client, route) {
-            (Client::ClaudeDesktop, _) | (Client::Codex, "sse") => {
-                through_connect(client, &url, &credentials, env)
+        let mut entry = match (remote, self.style.secrets) {
+            (Remote::Connect, _) | (_, Secrets::Placeholders) => self.connect(&url, &credentials),
+            (Remote::Url(key, kind), Secrets::Reference(open)) => {
+                json!({"type": kind, key: url, "headers": headers(open)})
             }
-            (Client::Cursor, _) => json!({"url": url, "headers": headers("env")}),
-            (Client::Vscode, _) => {
-                let kind = if route == "sse" { "sse" } else { "http" };
-                json!({"type": kind, "url": url, "headers": headers("input")})
+            (Remote::Url(key, kind), Secrets::Inputs) => {
+                json!({"type": kind, key: url, "headers": headers("${input:")})
             }
-            (Client::Codex, _) => {
+            (Remote::Url(key, _), Secrets::Named) => {
                 let (bearer, plain): (Vec<_>, Vec<_>) =
                     credentials.iter().partition(|credential| !credential.scheme.is_empty());
                 json!({
-                    "url": url,
+                    key: url,
                     "bearer_token_env_var": bearer.first().map(|credential| credential.variable),
                     "env_http_headers": plain.iter().map(|c| (c.header, c.variable)).collect::<Value>(),
                 })
@@ -65,55 +118,98 @@ pub fn config(client: Client, config: &Config, env: &Environment) -> Result<Stri
         if let Value::Object(members) = &mut entry {
             members.retain(|_, value| ![Value::Null, json!({}), json!([])].contains(value));
         }
-        // Codex allows only the characters of a slug in a name.
-        let name = if client == Client::Codex { &server.slug } else { &server.name };
-        entries.insert(name.clone(), entry);
+        Ok(self.entries.entry(name).or_insert(entry))
     }
 
-    let input = |id| json!({"type": "promptString", "id": id, "description": id, "password": true});
-    let file = match client {
-        Client::Codex => {
-            return toml::to_string(&json!({"mcp_servers": entries})).map_err(|e| e.to_string());
+    /// The headers that the client must send, each once. With OAuth a client logs in by itself and
+    /// needs no token, unless it goes through `connect`, which cannot log in.
+    fn credentials(
+        &self,
+        servers: impl Iterator<Item = &'a Server>,
+        remote: Remote,
+    ) -> Result<Vec<Credential<'a>>, String> {
+        let mut own: Vec<(&Server, Credential)> = Vec::new();
+        for server in servers {
+            for (header, variable) in &server.env_from_header {
+                match own.iter().find(|(_, credential)| credential.header == header) {
+                    None => own.push((server, Credential { header, scheme: "", variable })),
+                    Some((first, it)) if first.slug == server.slug || it.variable == variable => {}
+                    Some((first, _)) => {
+                        return Err(format!(
+                            "servers {:?} and {:?} would get each other's {header} \
+                             (env-from-header): leave out --merged",
+                            first.name, server.name
+                        ));
+                    }
+                }
+            }
         }
-        Client::Vscode if variables.is_empty() => json!({"servers": entries}),
-        Client::Vscode => {
-            json!({"inputs": variables.iter().map(input).collect::<Value>(), "servers": entries})
+        let taker = |token: &Credential| {
+            own.iter().find(|(_, it)| it.header.eq_ignore_ascii_case(token.header)).map(|it| it.0)
+        };
+        let access = &self.config.access;
+        let has_tokens = access.token.is_some() || access.token_file.is_some();
+        let token = match taker(&BEARER) {
+            _ if !has_tokens && access.jwks.is_none() => None,
+            None => (has_tokens || matches!(remote, Remote::Connect)).then_some(BEARER),
+            Some(_) if has_tokens && taker(&API_KEY).is_none() => Some(API_KEY),
+            Some(server) => {
+                return Err(format!(
+                    "server {:?}: env-from-header leaves no header for standpipe's own token: \
+                     give it one other than Authorization",
+                    server.name
+                ));
+            }
+        };
+        Ok(token.into_iter().chain(own.into_iter().map(|(_, credential)| credential)).collect())
+    }
+
+    /// An entry that runs `standpipe connect`. It gives the absolute path, because a desktop
+    /// program does not have the shell's PATH.
+    fn connect(&self, url: &str, credentials: &[Credential]) -> Value {
+        let mut args = vec!["connect".to_owned(), url.to_owned()];
+        for Credential { header, scheme, variable } in credentials {
+            args.extend(["--header".to_owned(), format!("{header}: {scheme}${{{variable}}}")]);
         }
-        Client::ClaudeDesktop | Client::Cursor => json!({"mcpServers": entries}),
-    };
-    Ok(format!("{file:#}\n"))
+        let program = self.environment.executable.to_string_lossy();
+        let mut entry = json!({"command": program, "args": args});
+        let variables = credentials.iter().map(|credential| credential.variable);
+        match self.style.secrets {
+            Secrets::Named => entry["env_vars"] = variables.collect(),
+            _ => entry["env"] = variables.map(|name| (name, "PUT-THE-VALUE-HERE")).collect(),
+        }
+        entry
+    }
 }
 
-/// The headers that the client must send. With OAuth a client logs in by itself and needs none,
-/// except Claude Desktop, which goes through `connect`, and that cannot log in.
-fn credentials<'a>(client: Client, config: &Config, server: &'a Server) -> Vec<Credential<'a>> {
-    let access = &config.access;
-    let has_tokens = access.token.is_some() || access.token_file.is_some();
-    let token = has_tokens || access.jwks.is_some() && client == Client::ClaudeDesktop;
-    let own = server.env_from_header.iter();
-    let own = own.map(|(header, variable)| Credential { header, scheme: "", variable });
-    token.then_some(TOKEN).into_iter().chain(own).collect()
-}
-
-/// An entry that runs `standpipe connect`. It gives the absolute path, because a desktop program
-/// does not have the shell's PATH.
-fn through_connect(
-    client: Client,
-    url: &str,
-    credentials: &[Credential],
-    environment: &Environment,
-) -> Value {
-    let mut args = vec!["connect".to_owned(), url.to_owned()];
-    for Credential { header, scheme, variable } in credentials {
-        args.extend(["--header".to_owned(), format!("{header}: {scheme}${{{variable}}}")]);
+/// Repeats a server's filter as far as the client can spell it. standpipe enforces all of it.
+fn write_tools(
+    lists: ToolLists,
+    server: &Server,
+    entry: &mut Value,
+    file: &mut Map<String, Value>,
+) {
+    let (allow, deny) = (server.tools.allow.as_ref(), &server.tools.deny);
+    let is_name = |glob: &&String| !glob.contains(['*', '?']);
+    match lists {
+        ToolLists::Keys(allow_key, deny_key) => {
+            if let Some(names) = allow.filter(|globs| globs.iter().all(|glob| is_name(&glob))) {
+                entry[allow_key] = json!(names);
+            }
+            if deny.iter().any(|glob| is_name(&glob)) {
+                entry[deny_key] = deny.iter().filter(is_name).cloned().collect();
+            }
+        }
+        ToolLists::Switches(key) if !server.tools.is_open() => {
+            let switches = file.entry(key).or_insert(json!({}));
+            let allowed = allow.into_iter().flatten().map(|glob| (glob.as_str(), true));
+            let denied = deny.iter().map(|glob| (glob.as_str(), false));
+            for (glob, on) in allow.map(|_| ("*", false)).into_iter().chain(allowed).chain(denied) {
+                switches[clients::spelt(&format!("{}_{glob}", server.name))] = json!(on);
+            }
+        }
+        ToolLists::Switches(_) | ToolLists::None => {}
     }
-    let mut entry = json!({"command": environment.executable.to_string_lossy(), "args": args});
-    let variables = credentials.iter().map(|credential| credential.variable);
-    match client {
-        Client::Codex => entry["env_vars"] = variables.collect(),
-        _ => entry["env"] = variables.map(|name| (name, "PUT-THE-VALUE-HERE")).collect(),
-    }
-    entry
 }
 
 fn base_url(config: &Config) -> Result<String, String> {

@@ -44,7 +44,8 @@ pub fn add(command: Command) -> Command {
 }
 
 const CONFIG: &str = "Serve every server in a client's config file. Flags are then defaults for \
-                      its servers. See standpipe(5).";
+                      its servers. It may be repeated: of two servers with one name, the later \
+                      is served. See standpipe(5).";
 const INPUT: &str = "Give ${input:ID} in the file this value. A VALUE of ${VAR}, quoted against \
                      the shell, is read from the environment and so stays off the command line.";
 const STDIO: &str = "Serve one client on stdin and stdout. Nothing listens unless --listen is \
@@ -119,15 +120,14 @@ fn read(matches: &ArgMatches) -> Result<Flags, String> {
         .map(|(name, form)| (name, texts(name).flat_map(|text| form.items(text)).collect()))
         .collect();
 
-    let mut files = matches.get_many::<PathBuf>("config").into_iter().flatten().cloned();
-    let source = match (files.next(), files.next()) {
-        (Some(_), Some(_)) => return Err("--config: give one file".to_owned()),
-        (Some(path), None) => {
+    let source = match matches.get_many::<PathBuf>("config") {
+        Some(paths) => {
             let pair = |text: &String| text.split_once('=').map(|(k, v)| (k.into(), v.into()));
             let inputs: Option<BTreeMap<_, _>> = texts("input").map(pair).collect();
-            Source::File { path, inputs: inputs.ok_or("--input: write ID=VALUE")? }
+            let inputs = inputs.ok_or("--input: write ID=VALUE")?;
+            Source::Files { paths: paths.cloned().collect(), inputs }
         }
-        (None, _) => {
+        None => {
             let mut words = matches.get_many::<OsString>("command").into_iter().flatten().cloned();
             let program = words.next().filter(|program| !program.is_empty());
             let program = program.ok_or("the command after -- is empty")?;

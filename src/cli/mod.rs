@@ -106,7 +106,7 @@ fn serve(matches: &ArgMatches) -> Result<(), Exit> {
         loaded.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         loaded.config
     };
-    let reload = || flags.load(&environment).map(log_warnings).map_err(|error| error.to_string());
+    let reload = || flags.reload(&environment).map(log_warnings).map_err(|error| error.to_string());
     supervise::serve(log_warnings(loaded), &reload, Vec::new()).map_err(|failure| {
         let (status, message) = match failure {
             Failure::Config(message) => (CONFIG, message),

@@ -13,6 +13,25 @@ impl ToolFilter {
         self.allow.is_none() && self.deny.is_empty()
     }
 
+    /// Whether nothing is allowed.
+    pub(super) fn is_closed(&self) -> bool {
+        self.allow.as_ref().is_some_and(Vec::is_empty)
+    }
+
+    /// Allows only what `globs` allow too. Where two globs overlap in part, both are lost.
+    pub(super) fn narrow(&mut self, globs: &[String]) {
+        if globs.iter().any(|glob| glob == "*") {
+            return;
+        }
+        let Some(old) = &self.allow else { return self.allow = Some(globs.to_vec()) };
+        let covers = |wide: &String, glob: &String| {
+            !(wide.contains('?') && glob.contains('*')) && matches(wide, glob, |c| c)
+        };
+        let within = |list: &[String], glob: &String| list.iter().any(|wide| covers(wide, glob));
+        let kept = old.iter().filter(|glob| within(globs, glob) && !globs.contains(glob));
+        self.allow = Some(globs.iter().filter(|it| within(old, it)).chain(kept).cloned().collect());
+    }
+
     /// Some servers trim a tool's name or ignore its case, so `deny` matches those spellings too.
     /// `allow` matches only the exact spelling.
     pub fn permits(&self, name: &str) -> bool {
@@ -22,6 +41,25 @@ impl ToolFilter {
         self.allow.as_ref().is_none_or(allows)
             && !self.deny.iter().any(|glob| matches(glob, name, fold) || matches(glob, bare, fold))
     }
+}
+
+/// The globs that the rest of a name must match, for `prefix` and that rest to match `glob`.
+pub(super) fn after_prefix<'a>(glob: &'a str, prefix: &str) -> Vec<&'a str> {
+    let mut rests = vec![glob];
+    for found in prefix.chars() {
+        let mut next = Vec::new();
+        for rest in rests {
+            let mut after = rest.trim_start_matches('*').chars();
+            next.extend(rest.starts_with('*').then_some(rest));
+            let fits = after.next().is_some_and(|wanted| wanted == '?' || wanted == found);
+            next.extend(fits.then_some(after.as_str()));
+        }
+        next.sort_by_key(|rest| rest.len());
+        next.dedup();
+        rests = next;
+    }
+    rests.retain(|rest| !rest.is_empty());
+    rests
 }
 
 /// Converts to upper case first, so that `ſ` and `ı` fold to `s` and `i`.
@@ -77,6 +115,35 @@ mod tests {
             ("*", "", true),
         ] {
             assert_eq!(filter(Some(&[glob]), &[]).permits(name), expected, "{glob} {name}");
+        }
+    }
+
+    #[test]
+    fn a_glob_over_prefixed_names_becomes_globs_over_the_rest() {
+        for (glob, expected) in [
+            ("git_log", &["log"][..]),
+            ("g*", &["*"]),
+            ("g?t_*", &["*"]),
+            ("*_rm", &["rm", "*_rm"]),
+            ("git_", &[]),
+            ("github_*", &[]),
+        ] {
+            assert_eq!(after_prefix(glob, "git_"), expected, "{glob}");
+        }
+    }
+
+    #[test]
+    fn narrowing_never_allows_more() {
+        for (old, new, expected) in [
+            (&["read_*"][..], &["read_a", "write"][..], &["read_a"][..]),
+            (&["a", "b"], &["a", "c"], &["a"]),
+            (&["read_a"], &["read_*"], &["read_a"]),
+            (&["a"], &["*"], &["a"]),
+            (&["a?"], &["a*"], &["a?"]),
+        ] {
+            let mut tools = filter(Some(old), &[]);
+            tools.narrow(&filter(None, new).deny);
+            assert_eq!(tools, filter(Some(expected), &[]));
         }
     }
 

@@ -1,5 +1,5 @@
 //! Applies the settings in order of precedence. A flag overrides the file's `standpipe` key, and
-//! a server's own entry overrides both.
+//! a server's own entry overrides both. Of several files, the later overrides the earlier.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::environment::Environment;
-use super::file::File;
+use super::file::{self, File};
 use super::model::Config;
 use super::settings::{self, RawSetting, ServerBuilder, Setting};
 use crate::mcp::Transport;
@@ -22,7 +22,7 @@ pub struct Flags {
 
 pub enum Source {
     Command { program: OsString, args: Vec<OsString> },
-    File { path: PathBuf, inputs: BTreeMap<String, String> },
+    Files { paths: Vec<PathBuf>, inputs: BTreeMap<String, String> },
 }
 
 pub struct Loaded {
@@ -41,25 +41,49 @@ pub enum Error {
     File(Vec<String>),
 }
 
+fn file_error(text: String) -> Error {
+    Error::File(vec![text])
+}
+
 impl Flags {
     pub fn load(&self, environment: &Environment) -> Result<Loaded, Error> {
+        self.resolve(environment, false)
+    }
+
+    /// Differs from `load` only where an error would leave a new restriction unenforced.
+    pub fn reload(&self, environment: &Environment) -> Result<Loaded, Error> {
+        self.resolve(environment, true)
+    }
+
+    fn resolve(&self, environment: &Environment, is_reload: bool) -> Result<Loaded, Error> {
         let mut config = Config::new(Vec::new());
-        let mut defaults = ServerBuilder::default();
+        let defaults;
         let (builders, warnings) = match &self.source {
             Source::Command { program, args } => {
-                self.apply(&mut config, &mut defaults, environment).map_err(Error::Flags)?;
+                self.apply_to_gateway(&mut config, environment)?;
+                defaults = self.defaults([].iter(), environment)?;
                 let builder = self.lone_command(&defaults, program, args, environment);
                 self.finish(&mut config, environment).map_err(Error::Flags)?;
                 (vec![builder.map_err(Error::Flags)?], Vec::new())
             }
-            Source::File { path, inputs } => {
-                let file_error = |text| Error::File(vec![text]);
-                let file = File::read(path, inputs, environment).map_err(file_error)?;
-                file.apply_own_key(&mut config, &mut defaults).map_err(file_error)?;
-                self.apply(&mut config, &mut defaults, environment).map_err(Error::Flags)?;
+            Source::Files { paths, inputs } => {
+                let files = paths.iter().map(|path| File::read(path, inputs, environment));
+                let files = files.collect::<Result<Vec<_>, _>>().map_err(file_error)?;
+                for file in &files {
+                    file.check_own_keys(is_reload).map_err(file_error)?;
+                    file.apply_to_gateway(&mut config).map_err(file_error)?;
+                }
+                self.apply_to_gateway(&mut config, environment)?;
+                defaults = self.defaults(files.iter(), environment)?;
                 self.finish(&mut config, environment).map_err(file_error)?;
                 config.merged = true;
-                file.servers(&config, &defaults).map_err(Error::File)?
+                // A file's own defaults come last, so that no other loosens them for its servers.
+                let each = files.iter().map(|own| {
+                    let others = files.iter().filter(|other| !std::ptr::eq(*other, own));
+                    self.defaults(others.chain([own]), environment)
+                });
+                let each = each.collect::<Result<_, _>>()?;
+                file::servers(&files, each, &config, environment).map_err(Error::File)?
             }
         };
         config.max_message = defaults.server.max_message;
@@ -68,18 +92,28 @@ impl Flags {
         Ok(Loaded { config, builders, warnings })
     }
 
-    fn apply(
+    fn apply_to_gateway(
         &self,
         config: &mut Config,
-        defaults: &mut ServerBuilder,
         environment: &Environment,
-    ) -> Result<(), String> {
+    ) -> Result<(), Error> {
         if self.stdio {
             // A client starts this process, and another standpipe may hold the usual ports.
             config.listen.clear();
         }
-        settings::gateway_wide().try_for_each(|each| self.set(each, config, environment))?;
-        settings::SERVER.iter().try_for_each(|each| self.set(each, defaults, environment))
+        settings::gateway_wide().try_for_each(|each| self.set(each, config, environment))
+    }
+
+    /// What a server starts from: the defaults of `files`, in order, and then the flags.
+    fn defaults<'a>(
+        &self,
+        mut files: impl Iterator<Item = &'a File<'a>>,
+        environment: &Environment,
+    ) -> Result<ServerBuilder, Error> {
+        let mut defaults = ServerBuilder::default();
+        files.try_for_each(|file| file.apply_to_servers(&mut defaults)).map_err(file_error)?;
+        settings::SERVER.iter().try_for_each(|each| self.set(each, &mut defaults, environment))?;
+        Ok(defaults)
     }
 
     fn set<T>(
@@ -87,10 +121,11 @@ impl Flags {
         setting: &Setting<T>,
         target: &mut T,
         environment: &Environment,
-    ) -> Result<(), String> {
+    ) -> Result<(), Error> {
         let Some(items) = self.settings.get(setting.name) else { return Ok(()) };
         let raw = RawSetting { items, base: &environment.directory, environment };
-        (setting.set)(target, &raw).map_err(|why| format!("--{}: {why}", setting.name))
+        (setting.set)(target, &raw)
+            .map_err(|why| Error::Flags(format!("--{}: {why}", setting.name)))
     }
 
     fn lone_command(

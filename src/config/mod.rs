@@ -2,6 +2,7 @@
 //! applies the flags and a file's keys to the defaults in `model`. No other layer reads the
 //! environment on a child's behalf.
 
+pub mod clients;
 mod environment;
 mod expand;
 mod file;

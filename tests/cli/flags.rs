@@ -78,7 +78,7 @@ fn a_wrong_command_line_exits_64_and_names_the_cause() {
         ("serv", "serve"),
         ("serve", "--config"),
         ("serve npx -y server", "-- CMD"),
-        ("serve --config a --config b", "give one file"),
+        ("check --merged -- sh", "--emit"),
         ("serve --config a -- sh", "cannot be used with"),
         ("serve --config a --input secret", "--input: write ID=VALUE"),
         ("check --pol 2 -- sh", "--pol"),

@@ -4,21 +4,6 @@ use crate::*;
 
 const TOKEN: &str = "0123456789abcdef0123";
 
-impl Project {
-    fn serve(&self, name: &str, content: impl ToString, flags: &[&str]) -> Gateway {
-        self.sandbox.write(name, content);
-        let mut command = self.sandbox.serve_command(&[&["--config", name], flags].concat());
-        command.envs(self.variables.iter().copied());
-        self.sandbox.launch(command).ready()
-    }
-
-    fn entry(&self, keys: Value) -> Value {
-        let mut entry = self.sandbox.entry(&[]);
-        entry.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
-        entry
-    }
-}
-
 /// A child's variables, less those that every child of these tests has.
 fn variables(gateway: &Endpoint, server: &str) -> Value {
     let about = gateway.at(&format!("/servers/{server}")).legacy().about();

@@ -164,10 +164,16 @@ fn an_entry_that_is_this_standpipe_is_skipped() {
         "url": {"url": "http://localhost:9100/servers/x/mcp", "headers": token},
         "connect": {"command": STANDPIPE, "env": {"STANDPIPE_TOKEN": "x"},
             "args": ["connect", "http://127.0.0.1:9100/mcp", "-H", "A: ${STANDPIPE_TOKEN}"]},
+        "login": {"httpUrl": "HTTP://ann:pw@LOCALHOST:9100/mcp"},
+        "public": {"url": "HTTPS://ann@GW.test:443/p/mcp"},
         "other-port": {"url": "http://localhost:9101/mcp"},
         "other-file": {"command": STANDPIPE, "args": ["serve", "--stdio", "--config", "b.json"]},
     }});
-    let resolved = Project::new(&[]).resolve("mcp.json", file, &["--listen", "9100"]);
+    let resolved = Project::new(&[]).resolve(
+        "mcp.json",
+        file,
+        &["--listen", "9100", "--public-url", "https://gw.test/p", "--no-auth"],
+    );
     assert_eq!(each(&resolved, "name"), json!(["other-port", "other-file"]));
-    assert_eq!(resolved["warnings"].to_string().matches("this standpipe itself").count(), 4);
+    assert_eq!(resolved["warnings"].to_string().matches("this standpipe itself").count(), 6);
 }

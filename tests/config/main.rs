@@ -6,8 +6,13 @@ mod support;
 
 mod check;
 mod children;
+mod clients;
+mod emit;
 mod formats;
 mod mistakes;
+mod projects;
+mod restrictions;
+mod several;
 mod variables;
 
 use support::*;
@@ -48,6 +53,19 @@ impl Project {
     #[track_caller]
     fn server(&self, entry: Value) -> Value {
         self.resolve("mcp.json", lone(entry), &[])["servers"][0].clone()
+    }
+
+    fn serve(&self, name: &str, content: impl ToString, flags: &[&str]) -> Gateway {
+        self.sandbox.write(name, content);
+        let mut command = self.sandbox.serve_command(&[&["--config", name], flags].concat());
+        command.envs(self.variables.iter().copied());
+        self.sandbox.launch(command).ready()
+    }
+
+    fn entry(&self, keys: Value) -> Value {
+        let mut entry = self.sandbox.entry(&[]);
+        entry.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+        entry
     }
 
     /// The message for a file that must be refused.

@@ -28,7 +28,9 @@ fn a_syntax_error_gives_file_line_and_column_and_quotes_nothing() {
 #[test]
 fn a_file_with_no_servers_in_it_says_where_they_go() {
     let project = Project::new(&[]);
-    for content in ["", "// nothing", "[]", "{}", r#"{"a": {"command": "sh"}}"#] {
+    for content in
+        ["", "// nothing", "[]", "{}", r#"{"statusLine": {"type": "command", "command": "sh"}}"#]
+    {
         assert_contains(project.refusal("a.json", content), "no servers under \"mcpServers\"");
     }
     assert_contains(project.refusal("a.json", r#"{"mcpservers": {}}"#), "mean \"mcpServers\"?");
@@ -93,7 +95,7 @@ fn a_wrong_entry_names_the_server_the_key_and_the_cause() {
         (json!({"command": ""}), "has no \"command\""),
         (json!({"comand": "sh"}), "\"comand\" is ignored; did you mean \"command\"?"),
         (json!({"command": "${UNSET:-}"}), "has an empty \"command\""),
-        (json!({"command": ["sh"]}), "command: must be a single value"),
+        (json!({"command": [["sh"]]}), "command: must be a single value"),
         (json!({"command": "a 'b c'"}), "command: is not run by a shell"),
         (with("url", json!("https://mcp.test")), "has both"),
         (with("args", json!("-c hunter2")), "args: must be an array"),
@@ -154,7 +156,8 @@ fn a_doubtful_key_is_ignored_with_a_warning() {
         ("timeout", json!("60"), "write \"60s\" or \"60ms\""),
         ("pol", json!(2), "did you mean \"pool\"?"),
         ("max_in_flight", json!(2), "did you mean \"max-in-flight\"?"),
-        ("denyTools", json!(["a"]), "did you mean \"deny-tools\"?"),
+        ("enable", json!(true), "did you mean \"enabled\"?"),
+        ("tool_timeout_sec", json!(0), "must be longer than zero"),
         ("rate", json!("5/s"), "it goes under the top-level \"standpipe\""),
     ] {
         let resolved = project.resolve("mcp.json", lone(json!({"command": "sh", key: value})), &[]);
@@ -168,7 +171,7 @@ fn other_programs_own_keys_pass_in_silence() {
     let entry = json!({
         "command": "sh", "type": "stdio", "transport": "stdio", "description": "x", "name": "x",
         "dev": {"watch": "*"}, "gallery": true, "version": "1", "autoApprove": [], "trust": true,
-        "alwaysAllow": [], "tool_timeout_sec": 9, "startup_timeout_ms": 9, "scopes": [], "tools": {},
+        "alwaysAllow": [], "readOnly": false, "startup_timeout_ms": 9, "scopes": [], "tools": {},
     });
     assert_eq!(Project::new(&[]).resolve("mcp.json", lone(entry), &[])["warnings"], json!([]));
 }

@@ -2,61 +2,76 @@
 //! a `command` or a relay to a `url`.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use super::fields::{Field, Fields};
 use super::resolver::Resolver;
 use super::tree::{Diagnostic, Node, Value, is_comment, read_text};
-use super::{dotenv, keys, self_reference};
+use super::{command, dotenv, doubts, headers, keys, self_reference};
+use crate::config::clients::Key;
 use crate::config::model::{Config, Mode};
-use crate::config::settings::{self, ServerBuilder};
+use crate::config::settings::{self, Form, ServerBuilder};
 use crate::config::{units, url};
-use crate::wire::http::is_token;
 
-const ITSELF: &str = "it is this standpipe itself";
+pub enum Outcome {
+    Served(Box<ServerBuilder>),
+    Skipped,
+    /// It leads back to this standpipe.
+    Itself,
+}
 
 pub struct Entry<'a> {
     node: &'a Node,
+    fields: Fields<'a>,
     builder: ServerBuilder,
     resolver: Resolver<'a>,
     warnings: Vec<Diagnostic>,
-    /// This gateway's settings and file, used to detect an entry that points back at it.
+    /// This gateway's settings and files, used to detect an entry that points back at it.
     config: &'a Config,
-    file: &'a Path,
+    files: &'a [PathBuf],
 }
 
 impl<'a> Entry<'a> {
     pub fn new(
         node: &'a Node,
+        fields: Fields<'a>,
         builder: ServerBuilder,
         resolver: Resolver<'a>,
         config: &'a Config,
-        file: &'a Path,
+        files: &'a [PathBuf],
     ) -> Entry<'a> {
-        Entry { node, builder, resolver, warnings: Vec::new(), config, file }
+        Entry { node, fields, builder, resolver, warnings: Vec::new(), config, files }
     }
 
-    /// Returns the server, or `None` if the entry is disabled or skipped, and the warnings.
-    pub fn read(mut self) -> (Result<Option<ServerBuilder>, Diagnostic>, Vec<Diagnostic>) {
-        (self.build().map(|served| served.then_some(self.builder)), self.warnings)
+    /// Returns the warnings too.
+    pub fn read(mut self) -> (Result<Outcome, Diagnostic>, Vec<Diagnostic>) {
+        let unserved = self.build();
+        (unserved.map(|it| it.unwrap_or(Outcome::Served(Box::new(self.builder)))), self.warnings)
     }
 
-    /// Like `command`, `remote` and `skip`, returns whether the entry is to be served.
-    fn build(&mut self) -> Result<bool, Diagnostic> {
+    /// Like `command` and `remote`, returns an outcome only if the entry is not to be served.
+    fn build(&mut self) -> Result<Option<Outcome>, Diagnostic> {
         self.node.table().map_err(|why| self.node.report(why))?;
         let switch = |_: &mut Self, node: &Node| units::switch(node.text()?);
         if self.with("disabled", switch)? == Some(true)
             || self.with("enabled", switch)? == Some(false)
         {
-            return Ok(false);
+            return Ok(Some(Outcome::Skipped));
         }
-        if self.with("sandboxEnabled", switch)? == Some(true) {
-            return self.skip("it asks for a sandbox (sandboxEnabled), and standpipe has none");
+        if let Some(doubt) = doubts::in_entry(&self.fields) {
+            return self.skip(doubt);
         }
         // Checked before expanding: such an entry may refer to a token that only the client has.
-        let args = self.node.get("args").and_then(|args| args.list().ok()).unwrap_or_default();
-        let mut texts = args.iter().chain(self.node.get("url")).filter_map(|node| node.text().ok());
+        let lists = ["command", "args"].into_iter().filter_map(|key| self.fields.get(key));
+        let words = lists.flat_map(|field| field.node.list().unwrap_or_default());
+        let mut texts = words.filter_map(|node| node.text().ok()).chain(self.fields.text("url"));
         if texts.any(|text| self_reference::is_own_url(text, self.config)) {
-            return self.skip(ITSELF);
+            return self.skip_itself();
+        }
+        let adjusts = self.fields.iter().any(|field| field.meaning == Some(Key::Adjusts))
+            || matches!(self.node.members(), [(key, _)] if key == "enabled");
+        if adjusts && !self.fields.has_target() {
+            return self.skip(self.node.report("only the client knows its command"));
         }
         self.resolver.has_caller =
             keys::mode(self.node, &self.builder, &mut self.resolver) == Mode::Caller;
@@ -66,59 +81,106 @@ impl<'a> Entry<'a> {
         self.resolver.per_caller = from_headers.map(|(_, name)| name.clone()).collect();
         let project = self.resolver.project;
         self.builder.server.launch.cwd.get_or_insert_with(|| project.to_owned());
-        let has = |key| self.node.get(key).is_some_and(|node| node.text() != Ok(""));
-        let served = match (has("command"), has("url")) {
+        let has = |key| self.fields.get(key).is_some();
+        let unserved = match (has("command"), has("url")) {
             (true, true) => return Err(self.node.report("has both \"command\" and \"url\"")),
             (true, false) => self.command()?,
             (false, true) => self.remote()?,
             (false, false) => return Err(self.node.report("has no \"command\" or \"url\"")),
         };
+        self.builder.substituted = std::mem::take(&mut self.resolver.substituted);
+        keys::keep_for_client(self.node, self.resolver.client(), &mut self.builder.in_client);
         self.builder.finish(self.resolver.environment).map_err(|why| self.node.report(why))?;
-        Ok(served)
+        Ok(unserved)
     }
 
-    /// Reads the value of `key`, if there is one, and names the key in any error.
+    /// Reads the value of `key`, if there is one.
     fn with<T>(
         &mut self,
-        key: &'a str,
+        key: &str,
         read: impl FnOnce(&mut Self, &Node) -> Result<T, String>,
     ) -> Result<Option<T>, Diagnostic> {
-        let Some(node) = self.node.get(key) else { return Ok(None) };
-        read(self, node).map(Some).map_err(|why| node.report(format!("{key}: {why}")))
+        self.fields.get(key).map(|field| self.read_field(field, read)).transpose()
     }
 
-    fn skip(&mut self, why: &str) -> Result<bool, Diagnostic> {
-        self.warnings = vec![self.node.report(format!("skipped: {why}"))];
-        Ok(false)
+    /// Names the field in any error or warning.
+    fn read_field<T>(
+        &mut self,
+        Field { name, node, .. }: Field,
+        read: impl FnOnce(&mut Self, &Node) -> Result<T, String>,
+    ) -> Result<T, Diagnostic> {
+        let value = read(self, node).map_err(|why| node.report(format!("{name}: {why}")))?;
+        let notes = self.resolver.notes.drain(..);
+        self.warnings.extend(notes.map(|note| node.report(format!("{name}: {note}"))));
+        Ok(value)
+    }
+
+    fn skip(&mut self, why: Diagnostic) -> Result<Option<Outcome>, Diagnostic> {
+        self.warnings = vec![Diagnostic { text: format!("skipped: {}", why.text), ..why }];
+        Ok(Some(Outcome::Skipped))
+    }
+
+    fn skip_itself(&mut self) -> Result<Option<Outcome>, Diagnostic> {
+        self.skip(self.node.report("it is this standpipe itself"))?;
+        Ok(Some(Outcome::Itself))
     }
 
     fn settings(&mut self) -> Result<(), Diagnostic> {
-        let mut allowed_by = None;
-        for (key, node) in self.node.members() {
-            let alias = keys::ALIASES.iter().find(|(alias, _)| alias == key);
-            let name = alias.map_or(key.as_str(), |(_, name)| name);
-            let Some(setting) = settings::per_server().find(|setting| setting.name == name) else {
-                self.warnings.extend(unknown_key_warning(key).map(|why| node.report(why)));
-                continue;
-            };
-            if name == "allow-tools"
-                && let Some(other) = allowed_by.replace(key)
-            {
-                return Err(node.report(format!("{key} and {other} say the same thing: keep one")));
-            }
-            let bare_number = node.text().ok().filter(|text| text.trim().parse::<f64>().is_ok());
-            if let ("timeout", Some(n)) = (name, bare_number) {
-                self.warnings.push(node.report(format!(
-                    "timeout {n} is ignored: with no unit it is seconds to one program and \
-                     milliseconds to another; write \"{n}s\" or \"{n}ms\""
-                )));
-            } else if name != "env" && (name, node.text()) != ("cwd", Ok("")) {
-                self.with(key, |entry, node| {
+        if let [first, second, ..] = self.fields.all("allow-tools").collect::<Vec<_>>()[..] {
+            let why = format!("{} and {} say the same thing: keep one", second.name, first.name);
+            return Err(second.node.report(why));
+        }
+        // A client's time limit is applied first, so that standpipe's own replaces it.
+        let mut fields: Vec<_> = self.fields.iter().collect();
+        fields.sort_by_key(|field| match field.meaning {
+            Some(Key::Timeout(_)) => 0,
+            Some(Key::OnlyTools) => 2,
+            _ => 1,
+        });
+        for field in fields {
+            let (key, node) = (field.key(), field.node);
+            let setting = settings::per_server().find(|setting| setting.name == key);
+            let is_number = node.text().is_ok_and(|text| text.trim().parse::<f64>().is_ok());
+            match (field.meaning, setting) {
+                (Some(Key::Timeout(unit)), _) => self.bare_timeout(field, Some(unit)),
+                _ if key == "timeout" && is_number => {
+                    self.bare_timeout(field, self.resolver.client().and_then(|it| it.timeout_unit))
+                }
+                (Some(Key::OnlyTools), _) => self.only_tools(node),
+                _ if key == "env" || (key, node.text()) == ("cwd", Ok("")) => {}
+                (_, Some(setting)) => self.read_field(field, |entry, node| {
                     keys::apply(setting, &mut entry.builder, node, &mut entry.resolver)
-                })?;
+                })?,
+                (Some(_), None) => {}
+                (None, None) => self.warnings.extend(keys::ignored(key).map(|it| node.report(it))),
             }
         }
         Ok(())
+    }
+
+    fn bare_timeout(&mut self, Field { name, node, .. }: Field, unit: Option<&str>) {
+        let n = node.text().unwrap_or_default().trim();
+        let why = match unit.map(|unit| units::duration(&format!("{n}{unit}"))) {
+            Some(Ok(time)) => return self.builder.server.timeout = time,
+            Some(Err(why)) => why,
+            None => format!(
+                "with no unit it is seconds to one program and milliseconds to another; write \
+                 \"{n}s\" or \"{n}ms\""
+            ),
+        };
+        self.warnings.push(node.report(format!("{name} {n} is ignored: {why}")));
+    }
+
+    /// An array of objects describes tools, and restricts nothing.
+    fn only_tools(&mut self, node: &Node) {
+        let names: Vec<_> = match &node.value {
+            Value::Scalar(text) => Form::List("").items(text),
+            Value::List(items) if items.is_empty() || items.iter().any(|it| it.text().is_ok()) => {
+                items.iter().filter_map(|item| item.text().ok()).map(Into::into).collect()
+            }
+            _ => return,
+        };
+        self.builder.server.tools.narrow(&names);
     }
 
     /// Applies `env_vars`, then `envFile`, then `env`. A later one overrides an earlier one.
@@ -139,41 +201,46 @@ impl<'a> Entry<'a> {
             entry.resolver.fallback = variables.iter().cloned().collect();
             variables.into_iter().try_for_each(|(k, v)| entry.builder.set_variable(&k, Some(v)))
         })?;
-        self.with("env", |entry, node| {
-            if matches!(&node.value, Value::List(items) if items.is_empty()) {
-                return Ok(());
-            }
-            for (name, node) in node.table()?.iter().filter(|(name, _)| !is_comment(name)) {
-                let value = match node.value {
-                    Value::Null => Ok(None),
-                    _ => node.text().and_then(|text| entry.resolver.expand_path(text)).map(Some),
-                };
-                entry.builder.set_variable(name, value.map_err(|why| format!("{name}: {why}"))?)?;
-            }
-            Ok(())
-        })?;
+        for field in self.fields.all("env").collect::<Vec<_>>() {
+            self.read_field(field, Self::env)?;
+        }
         self.resolver.fallback = BTreeMap::new();
         self.resolver.substituted.clear();
         Ok(())
     }
 
-    fn command(&mut self) -> Result<bool, Diagnostic> {
+    fn env(&mut self, node: &Node) -> Result<(), String> {
+        if matches!(&node.value, Value::List(items) if items.is_empty()) {
+            return Ok(());
+        }
+        for (name, node) in node.table()?.iter().filter(|(name, _)| !is_comment(name)) {
+            let value = match node.value {
+                Value::Null => Ok(None),
+                _ => node.text().and_then(|text| self.resolver.expand_path(text)).map(Some),
+            };
+            self.builder.set_variable(name, value.map_err(|why| format!("{name}: {why}"))?)?;
+        }
+        Ok(())
+    }
+
+    fn command(&mut self) -> Result<Option<Outcome>, Diagnostic> {
         let cwd = self.builder.server.launch.cwd.clone().unwrap_or_default();
         let own = self.builder.variables.keys().chain(&self.resolver.per_caller);
-        self.resolver.deferred = own.cloned().collect();
+        self.resolver.deferred = Some(own.cloned().collect());
 
-        let command = self.with("command", |entry, node| entry.words(node.text()?.trim(), &cwd))?;
-        let args = self.with("args", |entry, node| {
-            let args = node.list()?.iter().map(|arg| entry.resolver.expand_path(arg.text()?));
-            args.collect::<Result<Vec<_>, _>>()
-        })?;
+        let command =
+            self.with("command", |it, node| command::words(node, &cwd, &mut it.resolver))?;
+        let args = self.with("args", |it, node| command::arguments(node, &mut it.resolver))?;
         let words: Vec<_> = command.into_iter().chain(args).flatten().collect();
+        let inner = command::within_cmd(&words);
+        self.warnings.extend(inner.map(|_| self.node.report("cmd /c is for Windows: left out")));
+        let words = inner.unwrap_or(&words);
         let Some((program, args)) = words.split_first().filter(|(first, _)| !first.is_empty())
         else {
             return Err(self.node.report("has an empty \"command\""));
         };
-        if self_reference::is_own_command(&words, &cwd, self.file, self.config) {
-            return self.skip(ITSELF);
+        if self_reference::is_own_command(words, &cwd, self.files, self.config) {
+            return self.skip_itself();
         }
         let launch = &mut self.builder.server.launch;
         launch.program = match program.contains('/') {
@@ -181,27 +248,10 @@ impl<'a> Entry<'a> {
             false => program.into(),
         };
         launch.args = args.iter().map(Into::into).collect();
-        self.builder.substituted = std::mem::take(&mut self.resolver.substituted);
-        Ok(true)
+        Ok(None)
     }
 
-    /// Reads `command`, which is a program's path or, as Cursor allows, a whole command line.
-    fn words(&mut self, text: &str, cwd: &Path) -> Result<Vec<String>, String> {
-        let whole = self.resolver.expand_path(text)?;
-        let mut literals = text.split("${").map(|part| part.rsplit('}').next().unwrap_or(part));
-        if !literals.any(|part| part.contains(' ')) || cwd.join(&whole).exists() {
-            return Ok(vec![whole]);
-        }
-        if text.contains(['"', '\'', '\\', '|', '&', ';', '<', '>']) {
-            return Err("is not run by a shell: put each argument in \"args\"".to_owned());
-        }
-        let words = text.split_whitespace().map(|word| self.resolver.expand_path(word));
-        let words = words.collect::<Result<Vec<_>, _>>()?;
-        let is_program = |word: &String| !word.contains('/') || cwd.join(word).is_file();
-        Ok(if words.first().is_some_and(is_program) { words } else { vec![whole] })
-    }
-
-    fn remote(&mut self) -> Result<bool, Diagnostic> {
+    fn remote(&mut self) -> Result<Option<Outcome>, Diagnostic> {
         // A relay does not expand variables, so the entry's own are substituted here.
         let own = self.builder.variables.clone().into_iter();
         self.resolver.fallback = own.filter_map(|(name, value)| Some((name, value?))).collect();
@@ -209,80 +259,39 @@ impl<'a> Entry<'a> {
         let url = self.with("url", |entry, node| entry.resolver.expand(node.text()?))?;
         let url = url.unwrap_or_default();
         if self_reference::is_own_url(&url, self.config) {
-            return self.skip(ITSELF);
+            return self.skip_itself();
         }
         if let Some((scheme @ ("ws" | "wss" | "unix" | "pipe"), _)) = url.split_once("://") {
-            return self.skip(&format!("a {scheme}:// url is not supported"));
+            return self.skip(self.node.report(format!("a {scheme}:// url is not supported")));
         }
         self.builder.remote.url = self.with("url", |_, _| url::http_setting(&url))?;
-
+        self.builder.remote.prefers_sse =
+            self.fields.text("type").is_some_and(|kind| kind.eq_ignore_ascii_case("sse"));
         self.builder.remote.max_buffered = self.config.max_buffered;
 
-        for key in ["headers", "http_headers"] {
-            self.with(key, |entry, node| {
-                entry.headers(node, |entry, text| entry.resolver.expand(text).map(Some))
+        for field in self.fields.all("headers").collect::<Vec<_>>() {
+            self.read_field(field, |Entry { builder, resolver, .. }, node| {
+                headers::set_all(&mut builder.remote, node, |text| resolver.expand(text).map(Some))
             })?;
         }
+        let environment = self.resolver.environment;
         self.with("env_http_headers", |entry, node| {
-            entry.headers(node, |entry, name| {
-                Ok(entry.resolver.environment.get(name)?.map(Into::into))
-            })
+            let value = |name: &str| Ok(environment.get(name)?.map(Into::into));
+            headers::set_all(&mut entry.builder.remote, node, value)
         })?;
         self.with("bearer_token_env_var", |entry, node| {
             let name = node.text()?;
             if !units::is_variable_name(name) {
                 return Err("must be the name of a variable, not the token".to_owned());
             }
-            let token = entry.resolver.environment.require(name)?;
-            entry.header("Authorization", &format!("Bearer {}", token.trim()))
+            let value = format!("Bearer {}", environment.require(name)?.trim());
+            headers::set(&mut entry.builder.remote, "Authorization", &value)
         })?;
-        for key in ["oauth", "headersHelper"] {
-            let advice = format!("{key} is not supported: give the credential in \"headers\"");
-            self.warnings.extend(self.node.get(key).map(|node| node.report(advice)));
-        }
-        self.builder.substituted = std::mem::take(&mut self.resolver.substituted);
-        Ok(true)
+        let logins = self.fields.iter().filter(|field| field.meaning == Some(Key::Login));
+        self.warnings.extend(logins.filter(|field| !field.node.is_off()).map(|field| {
+            let advice = "is not supported: give the credential in \"headers\"";
+            field.node.report(format!("{} {advice}", field.name))
+        }));
+        Ok(None)
     }
-
-    fn headers(
-        &mut self,
-        node: &Node,
-        value: fn(&mut Self, &str) -> Result<Option<String>, String>,
-    ) -> Result<(), String> {
-        for (name, node) in node.table()?.iter().filter(|(_, n)| !matches!(n.value, Value::Null)) {
-            if !is_token(name.as_bytes()) {
-                return Err("a key is not the name of a header".to_owned());
-            }
-            let value = node.text().and_then(|text| value(self, text));
-            if let Some(value) = value.map_err(|why| format!("{name}: {why}"))? {
-                self.header(name, &value)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn header(&mut self, name: &str, value: &str) -> Result<(), String> {
-        let value = value.trim();
-        if value.contains(|c: char| c.is_control() && c != '\t') {
-            return Err(format!("the value of {name} holds a line break or control character"));
-        }
-        let headers = &mut self.builder.remote.headers;
-        headers.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
-        headers.push((name.to_owned(), value.to_owned()));
-        Ok(())
-    }
-}
-
-/// The warning, if one is due, for a key that is not one of standpipe's per-server settings.
-fn unknown_key_warning(key: &str) -> Option<String> {
-    if keys::FOREIGN.contains(&key) {
-        return None;
-    }
-    if settings::gateway_wide().any(|setting| setting.name == key) {
-        return Some(format!("{key:?} is ignored here: it goes under the top-level \"standpipe\""));
-    }
-    let known = settings::per_server().map(|setting| setting.name);
-    let known = known.chain(keys::FOREIGN.iter().copied());
-    let hint = keys::suggestion(key, known.chain(keys::ALIASES.iter().map(|(alias, _)| *alias)))?;
-    Some(format!("{key:?} is ignored{hint}"))
 }

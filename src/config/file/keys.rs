@@ -2,21 +2,12 @@
 
 use super::resolver::Resolver;
 use super::tree::{Node, Value};
+use crate::config::clients::{self, Client, Key};
 use crate::config::model::Mode;
-use crate::config::settings::{Form, RawSetting, ServerBuilder, Setting};
+use crate::config::settings::{self, ClientSettings, Form, RawSetting, ServerBuilder, Setting};
 
-/// The paths of keys under which MCP clients list their servers.
-pub const CONTAINERS: &[&[&str]] = &[
-    &["mcpServers"],
-    &["servers"],
-    &["mcp_servers"],
-    &["mcp", "servers"],
-    &["mcp.servers"],
-    &["settings", "mcp", "servers"],
-];
-
-/// Other programs' keys that standpipe reads in an entry.
-pub const FOREIGN: &[&str] = &[
+/// The keys of an entry that are read as they are spelt, and are not settings of standpipe's.
+const USUAL: &[&str] = &[
     "command",
     "args",
     "envFile",
@@ -24,27 +15,14 @@ pub const FOREIGN: &[&str] = &[
     "type",
     "url",
     "headers",
-    "http_headers",
     "env_http_headers",
     "bearer_token_env_var",
     "disabled",
     "enabled",
-    "sandboxEnabled",
-    "oauth",
-    "headersHelper",
-];
-
-/// Other programs' names for keys of ours.
-pub const ALIASES: &[(&str, &str)] = &[
-    ("enabled_tools", "allow-tools"),
-    ("includeTools", "allow-tools"),
-    ("disabled_tools", "deny-tools"),
-    ("disabledTools", "deny-tools"),
-    ("excludeTools", "deny-tools"),
 ];
 
 /// Other programs' keys that resemble ours, and must not be reported as typos.
-const LOOKALIKES: &[&str] = &["dev", "id", "name", "model", "tools", "scopes", "icon"];
+const LOOKALIKES: &[&str] = &["dev", "id", "name", "model", "scopes", "icon"];
 
 /// Sets `setting` from a file's value. A relative path starts from the project's directory.
 pub fn apply<T>(
@@ -80,14 +58,74 @@ pub fn mode(table: &Node, defaults: &ServerBuilder, resolver: &mut Resolver) -> 
     Mode::ALL.into_iter().find(is_given).unwrap_or(defaults.server.mode)
 }
 
-/// `; did you mean "KEY"?` for the nearest of `known`, if `key` looks like a typo of it.
-pub fn suggestion<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+/// The keys under the top-level `standpipe`.
+pub fn own() -> impl Iterator<Item = &'static str> {
+    let gateway = settings::gateway_wide().map(|setting| setting.name);
+    gateway.chain(settings::SERVER.iter().map(|setting| setting.name))
+}
+
+/// The keys that are read in an entry.
+fn known() -> impl Iterator<Item = &'static str> {
+    let theirs = clients::all(|client| client.keys).filter(|(_, key)| *key != Key::Adjusts);
+    let ours = settings::per_server().map(|setting| setting.name);
+    ours.chain(USUAL.iter().copied()).chain(theirs.map(|(name, _)| *name))
+}
+
+pub fn is_known(key: &str) -> bool {
+    known().any(|known| known == key)
+}
+
+/// The warning, if one is due, for a key of an entry that no setting takes.
+pub fn ignored(key: &str) -> Option<String> {
+    if is_known(key) {
+        return None;
+    }
+    if settings::gateway_wide().any(|setting| setting.name == key) {
+        return Some(format!("{key:?} is ignored here: it goes under the top-level \"standpipe\""));
+    }
+    Some(format!("{key:?} is ignored{}", suggestion(key, known())?))
+}
+
+/// Copies what only `client` can act on, for `--emit` to give back to it.
+pub fn keep_for_client(entry: &Node, client: Option<&Client>, kept: &mut ClientSettings) {
+    let Some((name, style)) = client.and_then(|it| Some((it.name, it.emit.as_ref()?))) else {
+        return;
+    };
+    kept.client = name;
+    for (key, node) in style.kept.iter().filter_map(|key| Some((*key, entry.get(key)?))) {
+        // With a unit, a `timeout` is standpipe's own, and a client would refuse it.
+        let Some(value) = node.to_json().filter(|it| key != "timeout" || it.is_number()) else {
+            continue;
+        };
+        let mut values = node.find("*/*").into_iter().chain([node]).flat_map(Node::text);
+        if values.any(|text| style.asks.contains(&text)) {
+            kept.approval = Some(key.to_owned());
+        }
+        kept.kept.insert(key.to_owned(), value);
+    }
+}
+
+/// A key without what people vary: case, and the marks between words.
+pub fn bare(key: &str) -> String {
+    key.to_lowercase().replace(['-', '_', ' '], "")
+}
+
+/// How far `key` is from `known`, if it is near enough to be a typo of it.
+fn distance(key: &str, known: &str) -> Option<usize> {
     if key.len() > 64 || LOOKALIKES.contains(&key) {
         return None;
     }
-    let bare = |key: &str| key.to_lowercase().replace(['-', '_', ' '], "");
-    let distances = known.map(|known| (strsim::osa_distance(&bare(key), &bare(known)), known));
-    let near = distances.filter(|(distance, known)| *distance <= 1 + usize::from(known.len() > 8));
+    let distance = strsim::osa_distance(&bare(key), &bare(known));
+    (distance <= 1 + usize::from(known.len() > 8)).then_some(distance)
+}
+
+pub fn is_near(key: &str, known: &str) -> bool {
+    distance(key, known).is_some()
+}
+
+/// `; did you mean "KEY"?` for the nearest of `known`, if `key` looks like a typo of it.
+pub fn suggestion<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    let near = known.filter_map(|known| Some((distance(key, known)?, known)));
     near.min().map(|(_, known)| format!("; did you mean {known:?}?"))
 }
 
@@ -95,17 +133,21 @@ pub fn suggestion<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option
 mod tests {
     use super::*;
     use crate::config::environment::{BASE, PRIVATE};
-    use crate::config::settings;
 
     #[test]
     fn the_manual_has_every_key_and_variable() {
         let page = include_str!("../../../man/standpipe.5").replace("\\-", "-");
         let terms = page.split(".TP\n").skip(1).filter_map(|item| item.lines().next());
         let terms: Vec<_> = terms.flat_map(str::split_whitespace).collect();
-        let containers: Vec<_> = CONTAINERS.iter().map(|path| path.join(".")).collect();
-        let theirs = FOREIGN.iter().chain(ALIASES.iter().map(|(alias, _)| alias)).copied();
-        for key in theirs.chain(containers.iter().map(String::as_str)) {
-            assert!(terms.contains(&key), "{key} is not in man/standpipe.5");
+        let paths = (clients::all(|client| client.containers).map(|container| container.path()))
+            .chain(clients::all(|client| client.keys).map(|(path, _)| *path))
+            .chain(clients::all(|client| client.restrictions).map(|(path, _)| *path));
+        for key in paths.chain(USUAL.iter().copied()).filter(|path| !path.is_empty()) {
+            assert!(terms.contains(&&*key.replace('/', ".")), "{key} is not in man/standpipe.5");
+        }
+        let files = clients::all(|it| it.user_files).chain(clients::all(|it| it.project_files));
+        for text in files.chain(clients::all(|client| client.variables).map(|(name, _)| name)) {
+            assert!(page.contains(text.trim_end_matches('*')), "{text} is not in man/standpipe.5");
         }
         let ours = settings::gateway_wide().map(|setting| setting.name);
         for key in ours.chain(settings::per_server().map(|setting| setting.name)) {

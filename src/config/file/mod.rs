@@ -1,12 +1,20 @@
 //! Reads an MCP client's config file, in that client's own format. No error quotes a value that
 //! may be a secret.
 
+mod command;
 mod dotenv;
+mod doubts;
 mod entry;
-pub mod keys;
+mod fields;
+mod headers;
+mod keys;
+mod location;
 mod reader;
 mod resolver;
+mod restrictions;
 mod self_reference;
+mod servers;
 mod tree;
 
 pub use reader::File;
+pub use servers::servers;

@@ -1,15 +1,18 @@
-//! Finds the servers in a config file, and gives each error and warning its file and line.
+//! One config file: its `standpipe` key, its entries, and the line of each error and warning.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 
-use super::entry::Entry;
-use super::resolver::Resolver;
+use super::fields::Fields;
+use super::location::{self, Location};
+use super::resolver::{Origin, Resolver};
+use super::restrictions::Restrictions;
 use super::tree::{self, Diagnostic, Node, Value, read_text};
-use super::{keys, self_reference};
+use super::{doubts, keys};
 use crate::config::Mode;
+use crate::config::clients::{self, CLIENTS, Container};
 use crate::config::environment::Environment;
-use crate::config::model::{Config, Server};
+use crate::config::model::Config;
 use crate::config::settings::{self, ServerBuilder};
 
 pub struct File<'a> {
@@ -18,17 +21,14 @@ pub struct File<'a> {
     root: Node,
     /// The offset of each line feed.
     line_feeds: Vec<usize>,
-    /// The project's directory, which relative paths start from.
-    project: PathBuf,
-    inputs: &'a BTreeMap<String, String>,
-    environment: &'a Environment,
+    origin: Origin<'a>,
 }
 
 /// An entry, and the project that it belongs to.
-struct RawEntry<'a> {
-    name: &'a str,
-    node: &'a Node,
-    project: &'a Path,
+pub struct RawEntry<'a> {
+    pub name: &'a str,
+    pub node: &'a Node,
+    pub project: &'a Path,
 }
 
 impl<'a> File<'a> {
@@ -44,173 +44,230 @@ impl<'a> File<'a> {
             format!("{}:{}", path.display(), tree::syntax_error(&text, &diagnostic, is_toml))
         })?;
         let line_feeds = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
-        let project = project(path, environment);
-        Ok(File { path, root, line_feeds, project, inputs, environment })
+        let mut location = Location::of(path, environment);
+        let has = |path: &&str| !root.find(path).is_empty();
+        location.client = location.client.or(CLIENTS.iter().find(|it| it.signs.iter().any(has)));
+        let origin = Origin { location, environment, inputs, defaults: input_defaults(&root) };
+        Ok(File { path, root, line_feeds, origin })
     }
 
-    /// Applies the top-level `standpipe` key. No other program writes there, so an unknown key is
-    /// an error: it may be a misspelled restriction.
-    pub fn apply_own_key(
+    pub fn path(&self) -> &Path {
+        self.path
+    }
+
+    pub(super) fn resolver<'b>(&'b self, project: &'b Path) -> Resolver<'b> {
+        Resolver::new(&self.origin, project)
+    }
+
+    /// Applies the gateway's settings under the top-level `standpipe` key. Their paths do not
+    /// follow the project of a user-level file: the tokens must not depend on where one starts.
+    pub fn apply_to_gateway(&self, config: &mut Config) -> Result<(), String> {
+        let mut resolver = self.resolver(&self.origin.location.root);
+        self.each_own(|key, node| match settings::gateway_wide().find(|it| it.name == key) {
+            Some(setting) => keys::apply(setting, config, node, &mut resolver),
+            None => Ok(()),
+        })
+    }
+
+    /// Applies the servers' defaults under that key.
+    pub fn apply_to_servers(&self, defaults: &mut ServerBuilder) -> Result<(), String> {
+        let mut resolver = self.resolver(&self.origin.location.project);
+        for own in self.root.all("standpipe") {
+            resolver.has_caller |= keys::mode(own, defaults, &mut resolver) == Mode::Caller;
+        }
+        self.each_own(|key, node| match settings::SERVER.iter().find(|it| it.name == key) {
+            Some(setting) => keys::apply(setting, defaults, node, &mut resolver),
+            None => Ok(()),
+        })
+    }
+
+    /// No other program writes under `standpipe`, so an unknown key is an error. One that may be a
+    /// restriction is left to `doubt` at a reload, where an error would keep its servers running.
+    pub fn check_own_keys(&self, is_reload: bool) -> Result<(), String> {
+        self.each_own(|key, node| {
+            if keys::own().any(|known| known == key)
+                || is_reload && doubts::unknown_key(key, node).is_some()
+            {
+                return Ok(());
+            }
+            Err(format!("no such key{}", keys::suggestion(key, keys::own()).unwrap_or_default()))
+        })
+    }
+
+    fn each_own(
         &self,
-        config: &mut Config,
-        defaults: &mut ServerBuilder,
+        mut visit: impl FnMut(&str, &Node) -> Result<(), String>,
     ) -> Result<(), String> {
-        let mut resolver = Resolver::new(self.environment, self.inputs, &self.project);
         let error = |node: &Node, why: String| self.locate("standpipe", node.report(why));
         for own in self.root.all("standpipe") {
-            resolver.has_caller = keys::mode(own, defaults, &mut resolver) == Mode::Caller;
             let members = own.table().map_err(|why| error(own, why))?;
             for (key, node) in members.iter().filter(|(key, _)| !tree::is_comment(key)) {
-                let result = if let Some(s) = settings::gateway_wide().find(|s| s.name == key) {
-                    keys::apply(s, config, node, &mut resolver)
-                } else if let Some(s) = settings::SERVER.iter().find(|s| s.name == key) {
-                    keys::apply(s, defaults, node, &mut resolver)
-                } else {
-                    let known = settings::gateway_wide().map(|s| s.name);
-                    let known = known.chain(settings::SERVER.iter().map(|s| s.name));
-                    Err(format!("no such key{}", keys::suggestion(key, known).unwrap_or_default()))
-                };
-                result.map_err(|why| error(node, format!("{key}: {why}")))?;
+                visit(key, node).map_err(|why| error(node, format!("{key}: {why}")))?;
             }
         }
         Ok(())
     }
 
-    /// Returns the servers and the warnings, or else the first error of every faulty entry.
-    pub fn servers(
-        &self,
-        config: &Config,
-        defaults: &ServerBuilder,
-    ) -> Result<(Vec<ServerBuilder>, Vec<String>), Vec<String>> {
-        let (mut builders, mut warnings, mut errors) = (Vec::new(), Vec::new(), Vec::new());
-        let file = self.path.canonicalize().unwrap_or_default();
-        let serving =
-            self_reference::serving_list(&file, self.environment).map_err(|one| vec![one])?;
-        let mut defaults = defaults.clone();
-        defaults.serving = Some(serving);
-        let (mut names, mut taken) = (HashSet::new(), HashMap::new());
-        let entries = self.entries(&mut warnings).map_err(|one| vec![one])?;
-        for RawEntry { name, node, project } in entries {
-            let resolver = Resolver::new(self.environment, self.inputs, project);
-            let entry = Entry::new(node, defaults.named(name), resolver, config, &file);
-            let (result, notes) = match names.insert(name) {
-                true => entry.read(),
-                false => (Err(node.report("the name is repeated")), Vec::new()),
-            };
-            let subject = format!("server {name:?}");
-            let notes = notes.into_iter().map(|note| self.locate(&subject, note));
-            match result {
-                Ok(None) => warnings.extend(notes),
-                Ok(Some(builder)) => {
-                    warnings.extend(notes);
-                    let clash = claim(&mut taken, &builder.server).err();
-                    errors.extend(clash.map(|why| self.locate(&subject, node.report(why))));
-                    builders.push(builder);
-                }
-                // The warnings go with the error, because a misspelled key is often its cause.
-                Err(error) => errors.extend(notes.chain([self.locate(&subject, error)])),
-            }
-        }
-        if builders.is_empty() {
-            warnings.push(format!("{}: there is no server to serve", self.path.display()));
-        }
-        if errors.is_empty() { Ok((builders, warnings)) } else { Err(errors) }
+    /// What, outside the entries, looks like a restriction and would not be enforced.
+    pub(super) fn doubt(&self) -> Option<String> {
+        let Diagnostic { at, text } = doubts::at_top(&self.root)?;
+        Some(format!("at {}, {text}", self.place(at)))
     }
 
-    fn entries(&self, warnings: &mut Vec<String>) -> Result<Vec<RawEntry<'_>>, String> {
-        let local = self.local_scope(warnings);
-        let project = local.map_or(self.project.as_path(), |(_, path)| path);
-        let mut containers = Vec::new();
-        for path in keys::CONTAINERS {
-            let mut nodes = vec![&self.root];
-            for key in *path {
-                nodes = nodes.into_iter().flat_map(|node| node.all(key)).collect();
-            }
-            containers.extend(nodes);
-        }
+    pub(super) fn restrictions(&self) -> Restrictions<'_> {
+        let local = self.local_scope().map(|(node, _)| node);
+        let scopes: Vec<_> = [&self.root].into_iter().chain(local).collect();
+        Restrictions::read(&scopes, self.origin.location.client)
+    }
+
+    /// Whether this file's restrictions hold for the servers of `other`. A client joins its files.
+    pub(super) fn binds(&self, other: &File) -> bool {
+        let [ours, theirs] = [self, other].map(|it| it.origin.location.client.map(|it| it.name));
+        std::ptr::eq(self, other) || ours.is_some() && ours == theirs
+    }
+
+    /// A file that `is_one_of_several` may hold only settings.
+    pub(super) fn entries(
+        &self,
+        is_one_of_several: bool,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<RawEntry<'_>>, String> {
+        let mut notes = self.notes();
+        let local = self.local_scope();
         let local_servers = local.and_then(|(node, _)| node.get("mcpServers"));
-        containers.extend(local_servers);
-
-        let hint = |key: &str| keys::suggestion(key, ["mcpServers", "standpipe"].into_iter());
-        let read = |key: &str| key == "standpipe" || keys::CONTAINERS.iter().any(|c| c[0] == key);
-        let unknown = self.root.members().iter().filter(|(key, _)| !read(key));
-        warnings.extend(unknown.filter_map(|(key, node)| {
-            Some(self.locate(&format!("{key:?}"), node.report(format!("ignored{}", hint(key)?))))
-        }));
-        if containers.is_empty() {
-            let places = "\"mcpServers\", \"servers\" or [mcp_servers.NAME]";
-            warnings.push(format!("{}: found no servers under {places}", self.path.display()));
-            return Err(warnings.join("; "));
-        }
-
-        let disabled = local.and_then(|(node, _)| node.get("disabledMcpServers")?.list().ok());
-        let disabled: HashSet<_> =
-            disabled.into_iter().flatten().filter_map(|name| name.text().ok()).collect();
-        let local_names = local_servers.into_iter().flat_map(Node::members);
-        let local_names: HashSet<_> = local_names.map(|(name, _)| name).collect();
+        let project = &self.origin.location.project;
         let mut found = Vec::new();
-        for container in containers {
-            if !matches!(container.value, Value::Table(_)) {
-                let why = "must be an object, with a key for each server's name";
-                return Err(self.locate("the servers", container.report(why)));
-            }
-            let is_local = local_servers.is_some_and(|node| std::ptr::eq(node, container));
-            for (name, node) in container.members() {
-                let is_comment = tree::is_comment(name) && node.members().is_empty();
-                let shadowed = !is_local && local_names.contains(name);
-                if !is_comment && !shadowed && !disabled.contains(name.as_str()) {
-                    found.push(RawEntry { name, node, project });
-                }
+        let containers = self.containers();
+        for (kind, container) in &containers {
+            found.extend(self.members(*kind, container, project)?);
+        }
+        if let Some((container, (_, project))) = local_servers.zip(local) {
+            let own = self.members(Container::Own(""), container, project)?;
+            let names: HashSet<_> = own.iter().map(|entry| entry.name).collect();
+            found.retain(|entry| !names.contains(entry.name));
+            found.extend(own);
+        } else if containers.is_empty() {
+            let has_settings =
+                self.origin.location.client.is_some() || self.root.get("standpipe").is_some();
+            if !(is_one_of_several && has_settings) {
+                let places = "\"mcpServers\", \"servers\" or any other client's key";
+                notes.push(format!("{}: found no servers under {places}", self.path.display()));
+                return Err(notes.join("; "));
             }
         }
+        warnings.extend(notes);
         Ok(found)
     }
 
-    /// Claude Code's user file also lists servers for each project. As in Claude Code, only those
-    /// of the project that contains the working directory are used.
-    fn local_scope(&self, warnings: &mut Vec<String>) -> Option<(&Node, &Path)> {
-        // Codex has a `projects` too, which says nothing of servers.
-        let projects = self.root.get("projects")?.members().iter();
-        let projects = projects.filter(|(_, node)| node.get("mcpServers").is_some());
-        let here =
-            projects.clone().filter(|(path, _)| self.environment.directory.starts_with(path));
-        let here = here.max_by_key(|(path, _)| path.len());
-        for (path, node) in projects.clone().filter(|(path, _)| Some(path) != here.map(|h| &h.0)) {
-            if node.get("mcpServers").is_some_and(|servers| !servers.members().is_empty()) {
-                let why = "its servers are served only when standpipe starts in that directory";
-                warnings.push(self.locate(&format!("project {path:?}"), node.report(why)));
+    fn containers(&self) -> Vec<(Container, &Node)> {
+        let mut found: Vec<(Container, &Node)> = Vec::new();
+        for kind in clients::all(|client| client.containers) {
+            if found.iter().any(|(seen, _)| seen == kind) {
+                continue;
             }
+            let holds_entries = |node: &&Node| match kind {
+                Container::Own(_) => true,
+                Container::Mixed(_) => node.members().iter().any(|(_, it)| is_mixed_entry(it)),
+                Container::Bare => is_bare_map(node),
+            };
+            let nodes = self.root.find(kind.path()).into_iter().filter(holds_entries);
+            found.extend(nodes.map(|node| (*kind, node)));
         }
-        here.map(|(path, node)| (node, Path::new(path)))
+        found
     }
 
-    fn locate(&self, subject: &str, diagnostic: Diagnostic) -> String {
-        let line = self.line_feeds.partition_point(|at| *at < diagnostic.at) + 1;
-        format!("{}:{line}: {subject}: {}", self.path.display(), diagnostic.text)
+    fn members<'b>(
+        &self,
+        kind: Container,
+        container: &'b Node,
+        project: &'b Path,
+    ) -> Result<Vec<RawEntry<'b>>, String> {
+        if !matches!(container.value, Value::Table(_)) {
+            let why = "must be an object, with a key for each server's name";
+            return Err(self.locate("the servers", container.report(why)));
+        }
+        let entries = container.members().iter().filter(|(name, node)| match kind {
+            _ if tree::is_comment(name) && node.members().is_empty() => false,
+            Container::Own(_) => true,
+            Container::Mixed(_) => is_mixed_entry(node),
+            Container::Bare => name != "standpipe",
+        });
+        Ok(entries.map(|(name, node)| RawEntry { name, node, project }).collect())
+    }
+
+    /// Warnings about the servers that are not read: another project's, or under a misspelt key.
+    fn notes(&self) -> Vec<String> {
+        let here = self.local_scope().map(|(_, path)| path);
+        let others = self
+            .projects()
+            .filter(|(node, path)| Some(*path) != here && !node.find("mcpServers/*").is_empty());
+        let others = others.map(|(node, path)| {
+            let why = "its servers are served only when standpipe starts in that directory";
+            self.locate(&format!("project {path:?}"), node.report(why))
+        });
+        let containers = || clients::all(|client| client.containers);
+        let is_read = |key: &str| key == "standpipe" || containers().any(|it| it.path() == key);
+        let unknown = self.root.members().iter().filter(|(key, _)| !is_read(key));
+        let misspelt = unknown.filter_map(|(key, node)| {
+            let hint = keys::suggestion(key, ["mcpServers", "standpipe"].into_iter())?;
+            Some(self.locate(&format!("{key:?}"), node.report(format!("ignored{hint}"))))
+        });
+        others.chain(misspelt).collect()
+    }
+
+    /// Claude Code's user file also lists servers for each project.
+    fn projects(&self) -> impl Iterator<Item = (&Node, &Path)> {
+        let projects = self.root.get("projects").into_iter().flat_map(Node::members);
+        // Codex has a `projects` too, which says nothing of servers.
+        let projects = projects.filter(|(_, node)| {
+            node.members().iter().any(|(key, _)| keys::bare(key).contains("mcp"))
+        });
+        projects.map(|(path, node)| (node, Path::new(path)))
+    }
+
+    /// The nearest project that contains the working directory. The home directory is listed once
+    /// the client has run there, and is not the project of everything below it.
+    fn local_scope(&self) -> Option<(&Node, &Path)> {
+        let start = &self.origin.environment.directory;
+        let home = location::home(self.origin.environment).unwrap_or_default();
+        let contains =
+            |path: &Path| start == path || start.starts_with(path) && !home.starts_with(path);
+        let around = self.projects().filter(|(_, path)| contains(path));
+        around.max_by_key(|(_, path)| path.as_os_str().len())
+    }
+
+    pub(super) fn locate(&self, subject: &str, diagnostic: Diagnostic) -> String {
+        format!("{}: {subject}: {}", self.place(diagnostic.at), diagnostic.text)
+    }
+
+    fn place(&self, offset: usize) -> String {
+        let line = self.line_feeds.partition_point(|at| *at < offset) + 1;
+        format!("{}:{line}", self.path.display())
     }
 }
 
-/// Reserves a server's route and prefix. Fails if another server has either.
-fn claim(taken: &mut HashMap<(&str, String), String>, server: &Server) -> Result<(), String> {
-    for (kind, word) in [("route", &server.slug), ("prefix", &server.prefix)] {
-        if let Some(other) = taken.insert((kind, word.clone()), server.name.clone())
-            && !word.is_empty()
-        {
-            return Err(format!("has the same {kind} as server {other:?}, {word:?}: change one"));
-        }
-    }
-    Ok(())
+/// Tells an entry from the settings beside it, and from an object of entries.
+fn is_mixed_entry(node: &Node) -> bool {
+    let keys = ["type", "command", "url", "enabled"];
+    keys.iter().filter_map(|key| node.get(key)).any(|it| !matches!(it.value, Value::Table(_)))
 }
 
-/// The file's directory, or its parent if the file is in an editor's folder such as `.vscode`.
-fn project(path: &Path, environment: &Environment) -> PathBuf {
-    let absolute = environment.directory.join(path);
-    let directory = absolute.parent().filter(|up| absolute.is_file() && !up.starts_with("/dev"));
-    let Some(directory) = directory else { return environment.directory.clone() };
-    let mut directory = directory.to_owned();
-    let folders = [".vscode", ".cursor", ".codex", ".claude"];
-    if folders.iter().any(|folder| directory.ends_with(folder)) {
-        directory.pop();
-    }
-    directory.canonicalize().unwrap_or(directory)
+/// A hook or a status line has a `command` too, and says so in its `type`.
+fn is_bare_map(root: &Node) -> bool {
+    let is_entry = |node: &Node| {
+        let fields = Fields::of(node);
+        let is_value = |key| fields.get(key).is_some_and(|it| it.node.members().is_empty());
+        (is_value("command") || is_value("url")) && fields.text("type") != Some("command")
+    };
+    let members = root.members().iter();
+    let mut members =
+        members.filter(|(key, _)| key != "standpipe" && !tree::is_comment(key)).peekable();
+    members.peek().is_some() && members.all(|(_, node)| is_entry(node))
+}
+
+fn input_defaults(root: &Node) -> BTreeMap<String, String> {
+    let lists = clients::all(|client| client.inputs).flat_map(|path| root.find(path));
+    let inputs = lists.flat_map(|list| list.list().unwrap_or_default());
+    let text = |input: &Node, key| Some(input.get(key)?.text().ok()?.to_owned());
+    inputs.filter_map(|input| text(input, "id").zip(text(input, "default"))).collect()
 }

@@ -4,20 +4,36 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::path::Path;
 
+use super::location::Location;
+use super::tree::read_text;
+use crate::config::clients::{self, Client, Directory};
 use crate::config::environment::Environment;
-use crate::config::expand::{Syntax, expand};
+use crate::config::expand::{Reference, Syntax, expand};
 use crate::config::model::CALLER;
 use crate::config::units;
 
 const MAX_DEPTH: usize = 8;
 
-pub struct Resolver<'a> {
+/// How a plugin of Claude Code refers to a value that its user is asked for.
+const USER_CONFIG: &str = "user_config.";
+
+/// What is the same for every value of one file.
+pub struct Origin<'a> {
+    pub location: Location,
     pub environment: &'a Environment,
-    inputs: &'a BTreeMap<String, String>,
+    /// The values given with `--input`.
+    pub inputs: &'a BTreeMap<String, String>,
+    /// The file's defaults for them.
+    pub defaults: BTreeMap<String, String>,
+}
+
+pub struct Resolver<'a> {
+    origin: &'a Origin<'a>,
+    pub environment: &'a Environment,
     /// The value of `${workspaceFolder}`.
     pub project: &'a Path,
-    /// Variables that only the child has. A reference to one is left for the child to expand.
-    pub deferred: BTreeSet<String>,
+    /// In a command line, the variables that only the child has. They are left for it to expand.
+    pub deferred: Option<BTreeSet<String>>,
     /// Variables set by `env-from-header`. standpipe's own value must never replace one.
     pub per_caller: BTreeSet<String>,
     /// The entry is in caller mode, so `${caller}` stays until a caller's child is started.
@@ -26,25 +42,29 @@ pub struct Resolver<'a> {
     pub fallback: BTreeMap<String, String>,
     /// The name and value of each variable and input that has been substituted.
     pub substituted: Vec<(String, String)>,
+    /// Warnings about what was expanded.
+    pub notes: Vec<String>,
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(
-        environment: &'a Environment,
-        inputs: &'a BTreeMap<String, String>,
-        project: &'a Path,
-    ) -> Resolver<'a> {
-        let (deferred, per_caller, has_caller, fallback, substituted) = Default::default();
+    pub fn new(origin: &'a Origin<'a>, project: &'a Path) -> Resolver<'a> {
+        let (deferred, per_caller, has_caller, fallback, substituted, notes) = Default::default();
         Resolver {
-            environment,
-            inputs,
+            origin,
+            environment: origin.environment,
             project,
             deferred,
             per_caller,
             has_caller,
             fallback,
             substituted,
+            notes,
         }
+    }
+
+    /// Whose file it is.
+    pub fn client(&self) -> Option<&'static Client> {
+        self.origin.location.client
     }
 
     pub fn expand(&mut self, text: &str) -> Result<String, String> {
@@ -64,7 +84,12 @@ impl<'a> Resolver<'a> {
         if depth > MAX_DEPTH {
             return Err(format!("${{...}} is nested more than {MAX_DEPTH} deep"));
         }
-        expand(text, Syntax::File, |name, default| self.resolve(name, default, depth))
+        let syntax = self.client().map_or(Syntax::File, |client| client.syntax);
+        expand(text, syntax, |reference| match reference {
+            Reference::Braced(name, default) => self.resolve(name, default, depth),
+            Reference::Bare(name) => self.bare(name, syntax, text),
+            Reference::File(path) => self.file(path).map(Some),
+        })
     }
 
     /// `None` leaves the reference for a shell to expand, as with `${1}` or `${file%.c}`.
@@ -83,45 +108,98 @@ impl<'a> Resolver<'a> {
             ("", "userHome") => return self.environment.expand_tilde("~").map(Some),
             ("", "pathSeparator" | "/") => return Ok(Some("/".to_owned())),
             ("", "caller") if self.has_caller => return Ok(Some(CALLER.to_owned())),
-            ("input", id) => return self.input(id).map(Some),
+            ("input", id) => return self.input(id, depth).map(Some),
+            ("", _) if name.starts_with(USER_CONFIG) => {
+                return self.input(&name[USER_CONFIG.len()..], depth).map(Some);
+            }
             ("command" | "config" | "workspaceFolder", _) => {
                 return Err(format!("only the editor knows ${{{name}}}"));
             }
             ("" | "env", variable) if units::is_variable_name(variable) => variable,
             _ => return Ok(None),
         };
-        if self.per_caller.contains(variable) {
-            let is_deferred = !name.starts_with("env:") && self.deferred.contains(variable);
-            return is_deferred.then_some(None).ok_or(format!(
-                "only the child has {variable} (env-from-header): refer to ${{{variable}}} in \
-                 \"args\", as of standpipe connect"
-            ));
+        let is_deferred = name == variable && self.is_deferred(variable);
+        if is_deferred && self.per_caller.contains(variable) {
+            return Ok(None);
         }
-        let value =
-            self.environment.get(variable)?.or(self.fallback.get(variable).map(String::as_str));
-        match (value, default) {
-            (None | Some(""), Some(default)) => self.nested(default, depth + 1).map(Some),
-            (Some(value), _) => {
-                self.substituted.push((variable.to_owned(), value.to_owned()));
-                Ok(Some(value.to_owned()))
-            }
-            (None, None) if name == variable && self.deferred.contains(variable) => Ok(None),
-            (None, None) if variable == "CLAUDE_PROJECT_DIR" => lossy(self.project.as_os_str()),
-            (None, None) if name == "caller" => Err(format!("{CALLER} needs \"mode\": \"caller\"")),
-            (None, None) => Err(format!(
+        let mut defined = clients::all(|client| client.variables);
+        let defined = defined.find(|(name, _)| *name == variable).map(|(_, it)| match it {
+            Directory::Project => self.project,
+            Directory::Plugin => &self.origin.location.root,
+        });
+        match (self.value(variable)?, default, defined) {
+            (Some(value), ..) if !value.is_empty() || default.is_none() => Ok(Some(value)),
+            (None, None, _) if is_deferred => Ok(None),
+            (None, _, Some(directory)) => lossy(directory.as_os_str()),
+            (_, Some(default), _) => self.nested(default, depth + 1).map(Some),
+            _ if name == "caller" => Err(format!("{CALLER} needs \"mode\": \"caller\"")),
+            _ => Err(format!(
                 "variable {variable} is not set; if the child is to expand it, write $${{{variable}}}"
             )),
         }
     }
 
-    fn input(&mut self, id: &str) -> Result<String, String> {
-        let missing = || format!("${{input:{id}}} has no value: give --input {id}=VALUE");
-        let given = self.inputs.get(id).ok_or_else(missing)?;
-        let value = match given.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')) {
-            Some(name) if units::is_variable_name(name) => self.environment.require(name)?,
-            _ => given,
+    /// The clients that have these forms take a variable that is not set for an empty one, except
+    /// that `$NAME` stays in a command line, where it may be a shell's.
+    fn bare(&mut self, name: &str, syntax: Syntax, text: &str) -> Result<Option<String>, String> {
+        let may_stay = syntax == Syntax::BareDollar && self.deferred.is_some();
+        if may_stay && self.per_caller.contains(name) {
+            return Ok(None);
+        }
+        let value = self.value(name)?;
+        if value.is_some() || may_stay {
+            return Ok(value);
+        }
+        // What follows a `$` within a word may be part of a password.
+        let is_word = syntax == Syntax::BareBraces
+            || text.split(' ').any(|word| word.strip_prefix('$') == Some(name));
+        let subject = if is_word { format!("variable {name}") } else { "a $VARIABLE".to_owned() };
+        self.notes.push(format!("{subject} is not set, and is left empty"));
+        Ok(Some(String::new()))
+    }
+
+    fn is_deferred(&self, variable: &str) -> bool {
+        self.deferred.as_ref().is_some_and(|names| names.contains(variable))
+    }
+
+    fn value(&mut self, variable: &str) -> Result<Option<String>, String> {
+        if self.per_caller.contains(variable) {
+            return Err(format!(
+                "only the child has {variable} (env-from-header): refer to ${{{variable}}} in \
+                 \"args\", as of standpipe connect"
+            ));
+        }
+        let value = self.environment.get(variable)?.map(str::to_owned);
+        let value = value.or_else(|| self.fallback.get(variable).cloned());
+        self.substituted.extend(value.clone().map(|value| (variable.to_owned(), value)));
+        Ok(value)
+    }
+
+    fn input(&mut self, id: &str, depth: usize) -> Result<String, String> {
+        let value = match (self.origin.inputs.get(id), self.origin.defaults.get(id)) {
+            (Some(given), _) => {
+                match given.strip_prefix("${").and_then(|it| it.strip_suffix('}')) {
+                    Some(name) if units::is_variable_name(name) => {
+                        self.environment.require(name)?
+                    }
+                    _ => given,
+                }
+                .to_owned()
+            }
+            (None, Some(default)) => self.nested(default, depth + 1)?,
+            (None, None) => {
+                return Err(format!("${{input:{id}}} has no value: give --input {id}=VALUE"));
+            }
         };
-        self.substituted.push((format!("input:{id}"), value.to_owned()));
-        Ok(value.to_owned())
+        self.substituted.push((format!("input:{id}"), value.clone()));
+        Ok(value)
+    }
+
+    /// A file's text is masked as an input is, since it is most often a key.
+    fn file(&mut self, path: &str) -> Result<String, String> {
+        let path = self.origin.location.directory.join(self.environment.expand_tilde(path)?);
+        let value = read_text(&path)?.trim().to_owned();
+        self.substituted.push((format!("input:{}", path.display()), value.clone()));
+        Ok(value)
     }
 }

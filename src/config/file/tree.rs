@@ -8,6 +8,8 @@ use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, ast};
 use toml::de::{DeTable, DeValue};
 
+use crate::config::units;
+
 const MAX_FILE: u64 = 64 << 20;
 
 pub struct Node {
@@ -51,6 +53,31 @@ impl Node {
 
     pub fn get<'a>(&'a self, key: &'a str) -> Option<&'a Node> {
         self.all(key).next()
+    }
+
+    /// Every value at a path of keys, which has `/` between them and `*` for any.
+    pub fn find(&self, path: &str) -> Vec<&Node> {
+        path.split_terminator('/').fold(vec![self], |nodes, key| {
+            let members = nodes.into_iter().flat_map(Node::members);
+            let found = members.filter(|(name, _)| key == "*" || name == key).map(|(_, node)| node);
+            found.filter(|node| !matches!(node.value, Value::Null)).collect()
+        })
+    }
+
+    /// Whether this is false, in any of its spellings.
+    pub fn is_off(&self) -> bool {
+        self.text().and_then(units::switch) == Ok(false)
+    }
+
+    /// Numbers and booleans are told from strings by their spelling. `None` for a null or an array.
+    pub fn to_json(&self) -> Option<serde_json::Value> {
+        match &self.value {
+            Value::Scalar(text) => Some(text.parse().unwrap_or_else(|_| text.as_str().into())),
+            Value::Table(members) => {
+                Some(members.iter().filter_map(|(key, it)| Some((key, it.to_json()?))).collect())
+            }
+            Value::Null | Value::List(_) => None,
+        }
     }
 
     pub fn text(&self) -> Result<&str, String> {

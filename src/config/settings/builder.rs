@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use crate::config::environment::{Environment, RELAY_VARIABLE, SERVING};
 use crate::config::model::{CALLER, Launch, Mode, Server};
@@ -22,6 +22,18 @@ pub struct ServerBuilder {
     pub remote: RemoteSettings,
     /// The variables and inputs that went into the command line or the URL, by name.
     pub substituted: Vec<(String, String)>,
+    pub in_client: ClientSettings,
+}
+
+/// What a client's file says of a server that only that client can act on.
+#[derive(Clone, Default)]
+pub struct ClientSettings {
+    /// The client's name.
+    pub client: &'static str,
+    /// Members of the entry.
+    pub kept: Map<String, Value>,
+    /// The key that makes the client ask its user before a call.
+    pub approval: Option<String>,
 }
 
 /// How an entry with a `url` is reached.
@@ -30,6 +42,8 @@ pub struct RemoteSettings {
     pub url: Option<String>,
     pub headers: Vec<(String, String)>,
     pub transport: Option<Transport>,
+    /// Where the transport is detected, SSE is tried first.
+    pub prefers_sse: bool,
     pub ca_file: Option<PathBuf>,
     pub via: Option<String>,
     /// The gateway's, if it was set.
@@ -45,6 +59,7 @@ impl Default for ServerBuilder {
             serving: None,
             remote: RemoteSettings::default(),
             substituted: Vec::new(),
+            in_client: ClientSettings::default(),
         }
     }
 }
@@ -119,6 +134,7 @@ impl ServerBuilder {
                 "url": url,
                 "headers": self.remote.headers,
                 "transport": self.remote.transport.map(Transport::as_str),
+                "prefersSse": self.remote.prefers_sse,
                 "caFile": self.remote.ca_file.as_ref().map(|path| path.to_string_lossy()),
                 "via": self.remote.via,
                 "maxMessage": server.max_message,

@@ -1,0 +1,154 @@
+//! What is particular to each MCP client: where its files lie, how they are spelt, and how it is
+//! pointed at standpipe. This file has the columns, and `table.rs` the rows.
+//!
+//! People paste entries from one client's file into another's, so a key is read wherever it is
+//! found. Only what would change the meaning of another client's file depends on whose file it is.
+
+mod table;
+
+pub use table::CLIENTS;
+
+use super::expand::Syntax;
+
+/// A path of keys has `/` between them, and `*` for any key.
+pub struct Client {
+    pub name: &'static str,
+    /// How the paths of its user-level files end. The first part may be `$VARIABLE`, and the last
+    /// `*` for any file or `**` for any depth. A project file in the home directory is one too.
+    pub(super) user_files: &'static [&'static str],
+    /// Its files, from the directory of their project.
+    pub(super) project_files: &'static [&'static str],
+    /// Paths of keys that show a file to be this client's, when its place does not.
+    pub(super) signs: &'static [&'static str],
+    /// Where its servers are. `--emit` writes to the first.
+    pub containers: &'static [Container],
+    /// Its keys in an entry, beyond those that all clients have.
+    pub(super) keys: &'static [(&'static str, Key)],
+    /// The unit of a `timeout` that is a bare number.
+    pub(super) timeout_unit: Option<&'static str>,
+    pub(super) syntax: Syntax,
+    /// The variables that it defines. The environment's value comes first.
+    pub(super) variables: &'static [(&'static str, Directory)],
+    /// The paths of the arrays that give inputs an `id` and a `default`.
+    pub(super) inputs: &'static [&'static str],
+    /// What it restricts from outside the entries.
+    pub(super) restrictions: &'static [(&'static str, Restriction)],
+    pub emit: Option<Emit>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Container {
+    /// Every member of this object is an entry.
+    Own(&'static str),
+    /// This object holds other settings too.
+    Mixed(&'static str),
+    /// The whole file, if it holds nothing but entries.
+    Bare,
+}
+
+impl Container {
+    pub fn path(self) -> &'static str {
+        match self {
+            Container::Own(path) | Container::Mixed(path) => path,
+            Container::Bare => "",
+        }
+    }
+}
+
+/// What a client's key in an entry means.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Key {
+    /// The same as this key.
+    Is(&'static str),
+    /// The time limit of a call, as a number of this unit.
+    Timeout(&'static str),
+    /// The only tools to offer, of those that other settings allow.
+    OnlyTools,
+    /// Unless it is off, it asks for this, which standpipe cannot give.
+    Unenforced(&'static str),
+    /// A way to log in that standpipe lacks.
+    Login,
+    /// Without a command or a url, the entry adjusts a server that is defined elsewhere.
+    Adjusts,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Directory {
+    Project,
+    /// The root of the plugin or extension that the file is part of.
+    Plugin,
+}
+
+/// A spelling is what precedes a tool's name in the client, with `{}` for the server's name.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Restriction {
+    OnlyServers,
+    NotServers,
+    /// Like `NotServers`, for the client's other files only.
+    NotOthersServers,
+    /// An array of globs, in any of these spellings.
+    NotTools(&'static [&'static str]),
+    /// An array of globs for the tools that need the user's approval.
+    AskTools(&'static [&'static str]),
+    /// Globs that each allow, deny or ask. The last that matches decides.
+    ToolRules(&'static [&'static str]),
+    /// Zed's agent, whose default profile chooses tools.
+    Profiles,
+    /// Unless it is off, the client's children run in a sandbox.
+    Sandbox,
+}
+
+/// How `--emit` spells an entry.
+pub struct Emit {
+    pub is_toml: bool,
+    /// A name may have only the characters of a slug.
+    pub needs_slugs: bool,
+    pub http: Remote,
+    pub sse: Remote,
+    pub secrets: Secrets,
+    pub tools: ToolLists,
+    /// The keys that only the client can act on, which are copied from its own file.
+    pub kept: &'static [&'static str],
+    /// The values among those that make it ask before a call.
+    pub asks: &'static [&'static str],
+}
+
+#[derive(Clone, Copy)]
+pub enum Remote {
+    /// The key of the URL, and the entry's `type`.
+    Url(&'static str, Option<&'static str>),
+    /// The client cannot reach the URL, and runs `standpipe connect`.
+    Connect,
+}
+
+/// How a credential gets into a header without being written in the file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Secrets {
+    /// This, a variable's name and `}`.
+    Reference(&'static str),
+    /// `${input:NAME}`, which the client prompts for.
+    Inputs,
+    /// Keys that name variables.
+    Named,
+    /// The user fills in `env`.
+    Placeholders,
+}
+
+#[derive(Clone, Copy)]
+pub enum ToolLists {
+    None,
+    /// The entry's keys for the names to allow and to deny.
+    Keys(&'static str, &'static str),
+    /// A top-level object of `SERVER_GLOB` and true or false.
+    Switches(&'static str),
+}
+
+/// A server's name, or a glob, as clients write it within a tool's name.
+pub fn spelt(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && !"-*?".contains(c), "_")
+}
+
+/// One column of every row.
+pub(super) fn all<T>(column: fn(&Client) -> &'static [T]) -> impl Iterator<Item = &'static T> {
+    CLIENTS.iter().flat_map(column)
+}

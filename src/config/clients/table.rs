@@ -1,0 +1,227 @@
+//! One row for each client.
+
+use super::Container::{Bare, Mixed, Own};
+use super::Directory::{Plugin, Project};
+use super::Key::{Adjusts, Is, Login, OnlyTools, Timeout, Unenforced};
+use super::Remote::{Connect, Url};
+use super::Restriction::*;
+use super::{Client, Emit, Secrets, ToolLists};
+use crate::config::expand::Syntax;
+
+const USUAL: Client = Client {
+    name: "",
+    user_files: &[],
+    project_files: &[],
+    signs: &[],
+    containers: &[Own("mcpServers")],
+    keys: &[],
+    timeout_unit: None,
+    syntax: Syntax::File,
+    variables: &[],
+    inputs: &[],
+    restrictions: &[],
+    emit: None,
+};
+
+const EMIT: Emit = Emit {
+    is_toml: false,
+    needs_slugs: false,
+    http: Url("url", Some("http")),
+    sse: Url("url", Some("sse")),
+    secrets: Secrets::Reference("${"),
+    tools: ToolLists::None,
+    kept: &[],
+    asks: &[],
+};
+
+pub static CLIENTS: &[Client] = &[
+    Client {
+        name: "claude-desktop",
+        user_files: &["Claude/claude_desktop_config.json"],
+        emit: Some(Emit { http: Connect, sse: Connect, secrets: Secrets::Placeholders, ..EMIT }),
+        ..USUAL
+    },
+    Client {
+        name: "claude-code",
+        user_files: &[".claude.json", ".claude/plugins/**"],
+        project_files: &[".mcp.json", ".claude/*", ".claude-plugin/*"],
+        containers: &[Own("mcpServers"), Bare],
+        keys: &[("oauth", Login), ("headersHelper", Login)],
+        variables: &[("CLAUDE_PROJECT_DIR", Project), ("CLAUDE_PLUGIN_ROOT", Plugin)],
+        restrictions: &[
+            ("allowedMcpServers", OnlyServers),
+            ("deniedMcpServers", NotServers),
+            ("disabledMcpServers", NotServers),
+            ("disabledMcpjsonServers", NotOthersServers),
+            ("permissions/deny", NotTools(&["mcp__{}__"])),
+            ("permissions/ask", AskTools(&["mcp__{}__"])),
+        ],
+        emit: Some(EMIT),
+        ..USUAL
+    },
+    Client {
+        name: "cursor",
+        project_files: &[".cursor/*"],
+        emit: Some(Emit {
+            http: Url("url", None),
+            sse: Url("url", None),
+            secrets: Secrets::Reference("${env:"),
+            ..EMIT
+        }),
+        ..USUAL
+    },
+    Client {
+        name: "vscode",
+        user_files: &["User/mcp.json", "User/settings.json", "User/profiles/**"],
+        project_files: &[".vscode/*"],
+        containers: &[
+            Own("servers"),
+            Own("mcp/servers"),
+            Own("mcp.servers"),
+            Own("settings/mcp/servers"),
+        ],
+        keys: &[("sandboxEnabled", Unenforced("a sandbox")), ("sandbox", Unenforced("a sandbox"))],
+        inputs: &["inputs", "mcp/inputs", "mcp.inputs", "settings/mcp/inputs"],
+        emit: Some(Emit { secrets: Secrets::Inputs, ..EMIT }),
+        ..USUAL
+    },
+    Client {
+        name: "codex",
+        user_files: &["$CODEX_HOME/*"],
+        project_files: &[".codex/*"],
+        signs: &["mcp_servers"],
+        containers: &[Own("mcp_servers")],
+        keys: &[
+            ("http_headers", Is("headers")),
+            ("enabled_tools", Is("allow-tools")),
+            ("disabled_tools", Is("deny-tools")),
+            ("tool_timeout_sec", Timeout("s")),
+            ("experimental_environment", Unenforced("another machine")),
+        ],
+        emit: Some(Emit {
+            is_toml: true,
+            needs_slugs: true,
+            http: Url("url", None),
+            sse: Connect,
+            secrets: Secrets::Named,
+            tools: ToolLists::Keys("enabled_tools", "disabled_tools"),
+            kept: &["default_tools_approval_mode", "tools", "tool_timeout_sec"],
+            asks: &["prompt", "writes"],
+        }),
+        ..USUAL
+    },
+    Client {
+        name: "gemini",
+        user_files: &[".gemini/extensions/**"],
+        project_files: &[".gemini/*", ".qwen/*", "gemini-extension.json"],
+        signs: &["mcpServers/*/httpUrl", "mcp/allowed", "mcp/excluded"],
+        keys: &[
+            ("httpUrl", Is("url")),
+            ("includeTools", Is("allow-tools")),
+            ("excludeTools", Is("deny-tools")),
+            ("authProviderType", Login),
+        ],
+        timeout_unit: Some("ms"),
+        syntax: Syntax::BareDollar,
+        variables: &[("workspacePath", Project), ("extensionPath", Plugin)],
+        restrictions: &[
+            ("mcp/allowed", OnlyServers),
+            ("mcp/excluded", NotServers),
+            ("allowMCPServers", OnlyServers),
+            ("excludeMCPServers", NotServers),
+            ("tools/exclude", NotTools(&["mcp_{}_", "{}__", ""])),
+            ("excludeTools", NotTools(&["mcp_{}_", "{}__", ""])),
+            ("tools/sandbox", Sandbox),
+            ("tools/sandbox/enabled", Sandbox),
+            ("sandbox", Sandbox),
+        ],
+        emit: Some(Emit {
+            http: Url("httpUrl", None),
+            tools: ToolLists::Keys("includeTools", "excludeTools"),
+            kept: &["timeout"],
+            ..EMIT
+        }),
+        ..USUAL
+    },
+    Client {
+        name: "opencode",
+        user_files: &[".config/opencode/*", "$XDG_CONFIG_HOME/opencode/*"],
+        project_files: &["opencode.json", "opencode.jsonc", ".opencode/*"],
+        signs: &["mcp/*/type", "mcp/servers/*/environment"],
+        containers: &[Mixed("mcp"), Own("mcp/servers")],
+        keys: &[("environment", Is("env")), ("timeout/execution", Timeout("ms"))],
+        syntax: Syntax::BareBraces,
+        restrictions: &[
+            ("tools", ToolRules(&["{}_"])),
+            ("permission", ToolRules(&["{}_"])),
+            ("permissions", ToolRules(&["{}_"])),
+        ],
+        emit: Some(Emit {
+            http: Url("url", Some("remote")),
+            sse: Url("url", Some("remote")),
+            secrets: Secrets::Reference("{env:"),
+            tools: ToolLists::Switches("tools"),
+            ..EMIT
+        }),
+        ..USUAL
+    },
+    Client {
+        name: "zed",
+        user_files: &[".config/zed/*", "$XDG_CONFIG_HOME/zed/*"],
+        project_files: &[".zed/*"],
+        signs: &["context_servers"],
+        containers: &[Own("context_servers")],
+        keys: &[
+            ("command/path", Is("command")),
+            ("command/args", Is("args")),
+            ("command/env", Is("env")),
+            ("settings", Adjusts),
+        ],
+        timeout_unit: Some("s"),
+        restrictions: &[
+            ("agent", Profiles),
+            ("agent/tool_permissions/tools", ToolRules(&["mcp:{}:"])),
+        ],
+        ..USUAL
+    },
+    Client {
+        name: "windsurf",
+        user_files: &[".codeium/**", ".config/devin/*"],
+        project_files: &[".windsurf/*"],
+        signs: &["mcpServers/*/serverUrl"],
+        keys: &[("serverUrl", Is("url")), ("disabledTools", Is("deny-tools"))],
+        syntax: Syntax::WithFiles,
+        ..USUAL
+    },
+    Client {
+        name: "cline",
+        user_files: &["settings/cline_mcp_settings.json"],
+        project_files: &["cline_mcp_settings.json", ".cline/*"],
+        keys: &[("transportType", Is("type"))],
+        timeout_unit: Some("s"),
+        ..USUAL
+    },
+    Client {
+        name: "roo",
+        user_files: &["settings/mcp_settings.json"],
+        project_files: &[".roo/*", ".kilocode/*"],
+        timeout_unit: Some("s"),
+        ..USUAL
+    },
+    Client {
+        name: "copilot",
+        user_files: &["$COPILOT_HOME/mcp-config.json"],
+        project_files: &[".copilot/*", ".github/mcp.json"],
+        keys: &[("tools", OnlyTools)],
+        timeout_unit: Some("ms"),
+        syntax: Syntax::BareDollar,
+        ..USUAL
+    },
+    Client { name: "kiro", project_files: &[".kiro/settings/*"], ..USUAL },
+    Client {
+        name: "amazon-q",
+        user_files: &[".aws/amazonq/*"],
+        project_files: &[".amazonq/*"],
+        ..USUAL
+    },
+];

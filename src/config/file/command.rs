@@ -1,0 +1,38 @@
+//! Turns an entry's `command` into words. No shell is run.
+
+use std::path::Path;
+
+use super::resolver::Resolver;
+use super::tree::{Node, Value};
+
+/// Reads a program's path, an array of words, or a whole command line.
+pub fn words(node: &Node, cwd: &Path, resolver: &mut Resolver) -> Result<Vec<String>, String> {
+    if let Value::List(_) = node.value {
+        return arguments(node, resolver);
+    }
+    let text = node.text()?.trim();
+    let whole = resolver.expand_path(text)?;
+    let mut literals = text.split("${").map(|part| part.rsplit('}').next().unwrap_or(part));
+    if !literals.any(|part| part.contains(' ')) || cwd.join(&whole).exists() {
+        return Ok(vec![whole]);
+    }
+    if text.contains(['"', '\'', '\\', '|', '&', ';', '<', '>']) {
+        return Err("is not run by a shell: put each argument in \"args\"".to_owned());
+    }
+    let words = text.split_whitespace().map(|word| resolver.expand_path(word));
+    let words = words.collect::<Result<Vec<_>, _>>()?;
+    let is_program = |word: &String| !word.contains('/') || cwd.join(word).is_file();
+    Ok(if words.first().is_some_and(is_program) { words } else { vec![whole] })
+}
+
+pub fn arguments(node: &Node, resolver: &mut Resolver) -> Result<Vec<String>, String> {
+    node.list()?.iter().map(|word| resolver.expand_path(word.text()?)).collect()
+}
+
+/// The command within `cmd /c`, which a file that is shared with Windows has around `npx`.
+/// `cmd.exe` is left alone, since WSL runs it.
+pub fn within_cmd(words: &[String]) -> Option<&[String]> {
+    let [shell, flag, inner @ ..] = words else { return None };
+    let is_program = inner.first().is_some_and(|program| !program.contains(' '));
+    (shell == "cmd" && flag.eq_ignore_ascii_case("/c") && is_program).then_some(inner)
+}

@@ -1,0 +1,138 @@
+//! Recognizes a restriction that would not be enforced: one that is misspelt, in the wrong place,
+//! or beyond standpipe. Each function returns why the servers that it covers must not be served.
+
+use super::fields::Fields;
+use super::keys::{self, suggestion};
+use super::tree::{Diagnostic, Node, Value};
+use crate::config::clients::{self, Key, Restriction};
+use crate::config::{settings, units};
+
+/// standpipe's keys that keep callers from a server, from its tools or from each other.
+const OURS: &[&str] = &["allow-tools", "deny-tools", "allow-callers", "env-from-header"];
+
+/// Keys of the whole gateway without which it lets anybody in.
+const GATEWAY: &[&str] = &["token-file", "jwks"];
+
+/// Keys that turn an entry on or off, with the value that leaves it on.
+const SWITCHES: &[(&str, bool)] =
+    &[("disabled", false), ("enabled", true), ("active", true), ("isActive", true)];
+
+/// Confinement that other gateways offer.
+const CONFINING: &[&str] = &["read-only", "rules", "user", "max-child-memory", "sandboxEnabled"];
+
+/// How the names of restrictions start.
+const VERBS: &[&str] = &[
+    "allow",
+    "block",
+    "denied",
+    "deny",
+    "disallow",
+    "exclude",
+    "forbid",
+    "include",
+    "restrict",
+    "blacklist",
+    "whitelist",
+];
+
+pub fn in_entry(fields: &Fields) -> Option<Diagnostic> {
+    fields.iter().find_map(|field| {
+        let (name, node) = (field.name, field.node);
+        let why = match field.meaning {
+            // `sandbox` then only describes a sandbox that is turned off.
+            _ if name == "sandbox" && fields.text("sandboxEnabled") == Some("false") => None,
+            Some(Key::Unenforced(what)) => (!node.is_off() && node.text() != Ok("local"))
+                .then(|| format!("it asks for {what} ({name}), and standpipe has none")),
+            // In Codex this is an object, with an object of settings for each tool.
+            Some(Key::OnlyTools) => {
+                let is_settings = |tool: &Node| {
+                    matches!(tool.value, Value::Table(_))
+                        && !tool.get("enabled").is_some_and(Node::is_off)
+                };
+                let is_read = node.members().iter().all(|(_, tool)| is_settings(tool));
+                (!is_read).then(|| format!("{name} must be an array of the tools to allow"))
+            }
+            Some(_) => None,
+            None if keys::is_known(name) => None,
+            None => unknown_key(name, node),
+        };
+        why.map(|why| node.report(why))
+    })
+}
+
+/// For a key of an entry or of `standpipe` that is not read there.
+pub fn unknown_key(name: &str, node: &Node) -> Option<String> {
+    let switch = SWITCHES.iter().find(|(key, _)| keys::is_near(name, key));
+    let hint = if let Some((_, on)) = switch {
+        let is_on = node.text().and_then(units::switch) == Ok(*on);
+        (!is_on).then(|| suggestion(name, ["disabled", "enabled"].into_iter()))?
+    } else if settings::gateway_wide().any(|setting| setting.name == name) {
+        let restricts = GATEWAY.contains(&name) || sounds_restrictive(name);
+        restricts.then(|| Some(": it goes under the top-level \"standpipe\"".to_owned()))?
+    } else if let Some(hint) = near_ours(name, node) {
+        Some(hint)
+    } else {
+        let confines = CONFINING.iter().any(|key| keys::bare(key) == keys::bare(name))
+            || keys::is_near(name, "sandboxEnabled");
+        (sounds_restrictive(name) || confines && !node.is_off()).then_some(None)?
+    };
+    Some(not_enforced(name, &hint.unwrap_or_default()))
+}
+
+/// A file's top level holds all of a client's settings, so only near misses count there.
+pub fn at_top(root: &Node) -> Option<Diagnostic> {
+    let restrictions = || clients::all(|client| client.restrictions);
+    let is_read = |path: &str| restrictions().any(|(known, _)| *known == path);
+    let mut unread =
+        root.members().iter().filter(|(name, _)| name != "standpipe" && !is_read(name));
+    let misplaced = unread.find_map(|(name, node)| {
+        let restricts = |(name, node): &(String, Node)| near_ours(name, node).is_some();
+        let hint = if keys::is_near(name, "standpipe") && node.members().iter().any(restricts) {
+            "; did you mean \"standpipe\"?"
+        } else {
+            near_ours(name, node).map(|_| ": it goes in an entry, or under \"standpipe\"")?
+        };
+        Some(node.report(not_enforced(name, hint)))
+    });
+    let own = root.all("standpipe").flat_map(Node::members);
+    let mut own = own.filter(|(name, _)| !keys::own().any(|known| known == name));
+    let own = own.find_map(|(name, node)| Some(node.report(unknown_key(name, node)?)));
+    own.or(misplaced).or_else(|| {
+        restrictions().find_map(|(path, kind)| {
+            let (parent, last) = path.rsplit_once('/').unwrap_or(("", path));
+            let lists_servers = !parent.is_empty() && *kind == Restriction::NotServers;
+            let mut siblings = root.find(parent).into_iter().flat_map(Node::members);
+            siblings.find_map(|(name, node)| {
+                let path = [parent, name].join("/");
+                let path = path.trim_start_matches('/');
+                let hint = suggestion(name, [last].into_iter())
+                    .or_else(|| (lists_servers && sounds_restrictive(name)).then(String::new))?;
+                let is_doubtful = node.list().is_ok_and(|items| {
+                    items.iter().all(|item| item.text().is_ok()) && !is_read(path)
+                });
+                is_doubtful.then(|| node.report(not_enforced(&path.replace('/', "."), &hint)))
+            })
+        })
+    })
+}
+
+/// The hint for a key that is, or nearly is, a restriction that standpipe enforces somewhere.
+fn near_ours(name: &str, node: &Node) -> Option<String> {
+    let aliases = clients::all(|client| client.keys).filter_map(|(name, key)| {
+        matches!(key, Key::Is(ours) if OURS.contains(ours)).then_some(*name)
+    });
+    let isolates = matches!(node.text(), Ok("caller" | "session")).then_some("mode");
+    suggestion(name, OURS.iter().chain(GATEWAY).copied().chain(aliases).chain(isolates))
+}
+
+fn sounds_restrictive(name: &str) -> bool {
+    let name = keys::bare(name);
+    let words = ["enable", "disable", "filter", "only", "hidden"];
+    let mut words = words.iter().chain(VERBS);
+    VERBS.iter().any(|verb| name.starts_with(verb))
+        || name.contains("tool") && !name.starts_with("always") && words.any(|it| name.contains(it))
+}
+
+fn not_enforced(name: &str, hint: &str) -> String {
+    format!("{name:?} looks like a restriction, and would not be enforced{hint}")
+}

@@ -1,0 +1,138 @@
+//! A restriction is enforced, or what it covers is not served.
+
+use crate::*;
+
+/// A file with the servers `a` and `b`, and these other members.
+fn two(mut top: Value) -> Value {
+    top["mcpServers"] = json!({"a": {"command": "sh"}, "b": {"command": "sh"}});
+    top
+}
+
+#[test]
+fn copilots_tools_narrow_what_is_allowed_and_never_widen_it() {
+    let project = Project::new(&[]);
+    for (tools, flags, expected) in [
+        (json!(["read_file"]), &[][..], json!(["read_file"])),
+        (json!([]), &[], json!([])),
+        (json!(["*"]), &[], json!(null)),
+        (json!("*"), &["--allow-tools", "read_*"], json!(["read_*"])),
+        (json!(["read_file", "rm"]), &["--allow-tools", "read_*"], json!(["read_file"])),
+        (json!([{"name": "described"}]), &[], json!(null)),
+        (json!({"rm": {"approval_mode": "prompt"}}), &[], json!(null)),
+    ] {
+        let resolved =
+            project.resolve("a.json", lone(json!({"command": "sh", "tools": tools})), flags);
+        assert_eq!(each(&resolved, "allow-tools"), json!([expected]), "{tools}");
+    }
+}
+
+#[test]
+fn a_server_that_the_top_of_the_file_leaves_out_is_not_served() {
+    let project = Project::new(&[]);
+    for (top, served, cause) in [
+        (json!({"mcp": {"excluded": ["B"]}}), json!(["a"]), "mcp.excluded lists it"),
+        (json!({"mcp": {"allowed": ["a"]}}), json!(["a"]), "mcp.allowed does not list it"),
+        (json!({"mcp": {"allowed": ["a", "b"], "excluded": "b"}}), json!(["a"]), "mcp.excluded"),
+        (json!({"excludeMCPServers": ["b"]}), json!(["a"]), "excludeMCPServers"),
+        (json!({"deniedMcpServers": [{"serverName": "b"}]}), json!(["a"]), "deniedMcpServers"),
+        (json!({"permissions": {"deny": ["mcp__b"]}}), json!(["a"]), "denies all of its tools"),
+        (json!({"tools": {"b*": false}}), json!(["a"]), "tools denies all"),
+        (json!({"deniedMcpServers": [{"serverUrl": "*"}]}), json!([]), "other than names"),
+        (json!({"tools": {"sandbox": "docker"}}), json!([]), "a sandbox (tools.sandbox)"),
+        (json!({"mcp": {"exclude": ["b"]}}), json!([]), "\"mcp.exclude\" looks like a restriction"),
+        (json!({"mcp": {"allow": ["a"]}}), json!([]), "\"mcp.allow\" looks like"),
+        (json!({"allow-callers": ["ann"]}), json!([]), "it goes in an entry, or under"),
+        (json!({"standpip": {"deny-tools": "rm"}}), json!([]), "did you mean \"standpipe\"?"),
+    ] {
+        let resolved = project.resolve("a.json", two(top.clone()), &[]);
+        assert_eq!(each(&resolved, "name"), served, "{top}");
+        assert_contains(resolved["warnings"][0].as_str().unwrap(), cause);
+    }
+}
+
+#[test]
+fn a_clients_rules_for_tools_become_each_servers_filter() {
+    let project = Project::new(&[]);
+    let profile =
+        json!({"context_servers": {"a": {"tools": {"ls": true}}, "b": {"tools": {"x": true}}}});
+    let zed_denial = json!({"tool_permissions": {"tools": {"mcp:a:rm": {"default": "deny"}}}});
+    let (open, only_a) = (json!([null, null]), json!([["rm"], []]));
+    for (name, top, allow, deny) in [
+        (
+            ".mcp.json",
+            json!({"permissions": {"deny": ["Bash(rm:*)", "mcp__a__rm"]}}),
+            &open,
+            &only_a,
+        ),
+        (".gemini/a.json", json!({"excludeTools": ["rm"]}), &open, &json!([["rm"], ["rm"]])),
+        ("opencode.json", json!({"tools": {"bash": false, "a_rm": false}}), &open, &only_a),
+        (
+            "opencode.json",
+            json!({"permissions": [{"action": "a_rm", "effect": "deny"}]}),
+            &open,
+            &only_a,
+        ),
+        (
+            "opencode.json",
+            json!({"permission": {"*": "deny", "a_read*": "allow", "b_*": "ask"}}),
+            &json!([["read*"], null]),
+            &json!([[], []]),
+        ),
+        (".zed/a.json", json!({"agent": zed_denial}), &open, &only_a),
+        (
+            ".zed/a.json",
+            json!({"agent": {"default_profile": "p", "profiles": {"p": profile}}}),
+            &json!([["ls"], ["x"]]),
+            &json!([[], []]),
+        ),
+        (".codex/a.json", json!({"tools": {"a_search": false}}), &open, &json!([[], []])),
+    ] {
+        let resolved = project.resolve(name, two(top.clone()), &[]);
+        assert_eq!(&each(&resolved, "allow-tools"), allow, "{top}");
+        assert_eq!(&each(&resolved, "deny-tools"), deny, "{top}");
+    }
+}
+
+#[test]
+fn an_entry_with_a_restriction_that_would_not_hold_is_not_served() {
+    let project = Project::new(&[]);
+    for (key, value, cause) in [
+        ("allow-caller", json!(["ann"]), "did you mean \"allow-callers\"?"),
+        ("denyTools", json!(["rm"]), "did you mean \"deny-tools\"?"),
+        ("exludeTools", json!(["rm"]), "did you mean \"excludeTools\"?"),
+        ("env-from-headers", json!({"A": "B"}), "did you mean \"env-from-header\"?"),
+        ("disable", json!(true), "did you mean \"disabled\"?"),
+        ("isActive", json!(false), "looks like a restriction"),
+        ("mdoe", json!("caller"), "did you mean \"mode\"?"),
+        ("blockedTools", json!(["rm"]), "looks like a restriction"),
+        ("toolFilter", json!({}), "looks like a restriction"),
+        ("readOnly", json!(true), "looks like a restriction"),
+        ("token-file", json!("tokens"), "it goes under the top-level"),
+        ("tools", json!({"rm": false}), "must be an array"),
+        ("sandbox", json!({"network": false}), "asks for a sandbox"),
+        ("experimental_environment", json!("remote"), "another machine"),
+    ] {
+        let file =
+            json!({"mcpServers": {"a": {"command": "sh", key: value}, "b": {"command": "sh"}}});
+        let resolved = project.resolve("a.json", file, &[]);
+        assert_eq!(each(&resolved, "name"), json!(["b"]), "{key}");
+        let [warning] = &resolved["warnings"].as_array().unwrap()[..] else { panic!("{key}") };
+        assert_contains(warning.as_str().unwrap(), "server \"a\": skipped: ");
+        assert_contains(warning.as_str().unwrap(), cause);
+    }
+}
+
+#[test]
+fn a_misspelt_restriction_stops_a_running_server_at_a_reload() {
+    let project = Project::new(&[]);
+    let open = lone(project.entry(json!({})));
+    let in_entry = lone(project.entry(json!({"allow-caller": "ann"})));
+    let mut at_top = open.clone();
+    at_top["standpipe"] = json!({"allow-caller": "ann"});
+    for closed in [in_entry, at_top] {
+        let gateway = project.serve("mcp.json", &open, &[]);
+        project.sandbox.write("mcp.json", closed);
+        assert_contains(gateway.reload(), "1 removed");
+        gateway.wait_log("\"allow-caller\" looks like a restriction");
+    }
+}
