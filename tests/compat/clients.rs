@@ -230,7 +230,7 @@ fn a_failed_call_does_not_look_like_a_lost_session() {
             ("logging/setLevel", json!({"level": "loud"})),
             ("resources/subscribe", json!({})),
             ("resources/read", json!({"uri": "test://nothing"})),
-            ("tools/call", json!({})),
+            ("tools/call", json!(null)),
             ("tools/call", json!({"name": "echo", "requestState": "forged"})),
             ("notifications/initialized", json!({})),
             tool("fail", json!({"code": -32021})),

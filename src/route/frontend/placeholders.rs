@@ -70,9 +70,10 @@ const PARAMS: Members = &[
 ];
 
 /// The members of a `tools/call` that can be placeholders.
-const OF_A_CALL: [Field; 11] = {
+const OF_A_CALL: [Field; 12] = {
     use Field::*;
     [
+        Params,
         Result,
         Error,
         Arguments,
@@ -112,14 +113,14 @@ fn rewrite(message: Message, endpoint: EndpointId, plan: &Plan) -> Option<OwnedM
     // An extension's method may give null a meaning.
     let params = if method == Some(Method::Other) { &[META] } else { PARAMS };
     let members = [
+        ("id", VALUE),
         ("method", VALUE),
         ("params", Object(params)),
         ("result", if is_result { Needed(ANSWER) } else { VALUE }),
         ("error", VALUE),
-        ("id", VALUE),
     ];
-    // A request without its id would get no reply, where now it gets an error.
-    let members = &members[..members.len() - usize::from(!jsonrpc::is_notification(message))];
+    // A request keeps a null id, so that it is refused and not dropped as a notification.
+    let members = if jsonrpc::is_notification(message) { &members[..] } else { &members[1..] };
     let mut copy = Rewriter { out: Vec::with_capacity(message.bytes.len()), first: None };
     copy.object(Raw(message.bytes), members);
     let (key, placeholder) = copy.first?;
