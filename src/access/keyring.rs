@@ -7,16 +7,13 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use parking_lot::Mutex;
-use ureq::tls::{Certificate, TlsConfig};
 
-use super::jwks::{self, Key};
-use super::sites::{Authority, parse_url};
+use super::jwks::Key;
+use super::key_source::{is_exposed, is_url, read};
 
 const REFRESH: Duration = Duration::from_secs(300);
 /// The least time between refreshes, however many tokens name keys that we lack.
 const MIN_INTERVAL: Duration = Duration::from_secs(3);
-const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_SET: u64 = 1 << 20;
 
 pub(super) struct Keyring {
     source: String,
@@ -39,7 +36,7 @@ impl Keyring {
             }
             Err(error) => return Err(error),
         };
-        if source.starts_with("http://") && is_loopback(source) == Some(false) {
+        if is_exposed(source) {
             log::warn!("--jwks is plain http: whoever is on the way to it can forge any token");
         }
 
@@ -99,38 +96,4 @@ fn keep_fresh(ring: &Weak<Keyring>, requests: &Receiver<()>) {
         };
         std::thread::sleep(MIN_INTERVAL);
     }
-}
-
-fn is_url(source: &str) -> bool {
-    source.starts_with("https://") || source.starts_with("http://")
-}
-
-fn is_loopback(url: &str) -> Option<bool> {
-    parse_url(url).map(|url| Authority::of(&url).is_loopback())
-}
-
-fn read(source: &str) -> Result<Vec<Key>, String> {
-    let (name, bytes) = if is_url(source) {
-        // A URL's user and query may be secrets.
-        let name = source.split('?').next().filter(|name| !name.contains('@'));
-        (name.unwrap_or("URL"), fetch(source).map_err(|error| error.to_string()))
-    } else {
-        (source, std::fs::read(source).map_err(|error| error.to_string()))
-    };
-    bytes.and_then(|bytes| jwks::parse(&bytes)).map_err(|cause| format!("--jwks {name}: {cause}"))
-}
-
-fn fetch(url: &str) -> Result<Vec<u8>, ureq::Error> {
-    let mut config = ureq::Agent::config_builder().timeout_global(Some(FETCH_TIMEOUT));
-    if url.starts_with("https://") {
-        let system = rustls_native_certs::load_native_certs().certs;
-        let roots = system.iter().map(|root| Certificate::from_der(root).to_owned());
-        let tls = TlsConfig::builder().root_certs(roots.into()).build();
-        config = config.https_only(true).tls_config(tls);
-    }
-    if is_loopback(url) == Some(true) {
-        config = config.proxy(None);
-    }
-    let response = config.build().new_agent().get(url).call()?;
-    response.into_body().into_with_config().limit(MAX_SET).read_to_vec()
 }

@@ -9,6 +9,7 @@ mod cors;
 mod entra;
 mod jwks;
 mod jwt;
+mod key_source;
 mod keyring;
 mod oauth;
 mod path;

@@ -83,6 +83,11 @@ impl Url {
         self.host().trim_matches(['[', ']']).parse().ok()
     }
 
+    pub fn is_loopback(&self) -> bool {
+        self.host().trim_end_matches('.').eq_ignore_ascii_case("localhost")
+            || self.ip().is_some_and(|ip| ip.to_canonical().is_loopback())
+    }
+
     /// `None` if the URL has no port, or has its scheme's default one.
     pub fn port(&self) -> Option<u16> {
         self.address.port().filter(|&port| Some(port) != self.default_port())

@@ -10,10 +10,11 @@ use rustls::CertificateError;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use ureq::config::{AutoHeaderValue, Config};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, AsSendBody, BodyReader, Proxy, ProxyProtocol, Timeout};
+use ureq::{Agent, AsSendBody, BodyReader, ProxyProtocol, Timeout};
 
 use super::cancel::{CancelGuard, CancelToken};
 use super::response::{Response, SendError};
+use crate::config::proxy_for;
 use crate::config::url::Url;
 use crate::wire::envelope::{self, MAX_HEAD, Request};
 
@@ -138,33 +139,6 @@ pub fn read_roots(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
         Ok(roots) if !roots.is_empty() => Ok(roots),
         Ok(_) => Err(format!("{} holds no PEM certificate (ca-file)", file.display())),
         Err(error) => Err(format!("cannot read {}: {error} (ca-file)", file.display())),
-    }
-}
-
-/// ureq alone would take the first variable that is set, whatever the URL's scheme, and would
-/// send loopback traffic to the proxy.
-fn proxy_for(url: &Url) -> Result<Option<Proxy>, String> {
-    let own = match url.scheme() {
-        "https" => ["https_proxy", "HTTPS_PROXY"],
-        _ => ["http_proxy", "HTTP_PROXY"],
-    };
-    let set = |name| Some((name, std::env::var(name).ok().filter(|value| !value.is_empty())?));
-    let Some((name, value)) = own.into_iter().chain(["all_proxy", "ALL_PROXY"]).find_map(set)
-    else {
-        return Ok(None);
-    };
-    let is_exempt = |proxy: Proxy| url.expose().parse().is_ok_and(|uri| proxy.is_no_proxy(&uri));
-    if url.host().eq_ignore_ascii_case("localhost")
-        || url.ip().is_some_and(|ip| ip.is_loopback())
-        || Proxy::try_from_env().is_some_and(is_exempt)
-    {
-        return Ok(None);
-    }
-    match Proxy::new(&value) {
-        Ok(proxy) if matches!(proxy.protocol(), ProxyProtocol::Http | ProxyProtocol::Https) => {
-            Ok(Some(proxy))
-        }
-        _ => Err(format!("{name} is not the URL of an http or https proxy")),
     }
 }
 
