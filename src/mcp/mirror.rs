@@ -11,10 +11,11 @@ use super::{Fault, Method, Reason};
 use crate::wire::http::is_token;
 use crate::wire::{Field, Message, Raw};
 
+pub(super) const ANNOTATION: &str = "x-mcp-header";
 const PREFIX: &str = "=?base64?";
 const SUFFIX: &str = "?=";
 /// How many levels of a tool's nested `properties` are searched for annotations.
-const MAX_DEPTH: usize = 32;
+pub(super) const MAX_DEPTH: usize = 32;
 /// How many annotations of one tool are read. A request could not carry more headers.
 const MAX_PARAMS: usize = 256;
 
@@ -117,7 +118,7 @@ impl Params {
         };
         for (key, property) in properties.members() {
             path.push(key.text().unwrap_or_default().into_owned());
-            let name = property.get("x-mcp-header").and_then(Raw::text);
+            let name = property.get(ANNOTATION).and_then(Raw::text);
             if let Some(name) = name.filter(|name| is_token(name.as_bytes()))
                 && self.0.len() < MAX_PARAMS
             {

@@ -10,6 +10,7 @@ mod level;
 pub mod lower;
 mod method;
 pub mod mirror;
+pub mod mirror_rules;
 mod question;
 mod reason;
 mod revision;

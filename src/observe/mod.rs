@@ -11,7 +11,7 @@ mod throttle;
 
 pub use self::log::{Record, access_log};
 pub use counters::Counters;
-pub use once::OncePerTopic;
+pub use once::{OncePerTopic, WARNING_PREFIX};
 pub use report::Report;
 pub use server_report::{ChildReport, ChildState, ServerReport};
 pub use throttle::Throttle;

@@ -7,6 +7,8 @@ use foldhash::HashSet;
 use foldhash::quality::FixedState;
 use parking_lot::Mutex;
 
+/// Begins a line on a relay's stderr that its gateway logs as a warning.
+pub const WARNING_PREFIX: &str = "standpipe: warning: ";
 /// A peer may choose the topics, so only this many are logged.
 const MAX_TOPICS: usize = 256;
 
@@ -21,7 +23,8 @@ impl OncePerTopic {
         }
     }
 
-    fn pass(&self, topic: impl Hash, message: Arguments) -> Option<String> {
+    /// The line to log, unless the topic has had its own.
+    pub fn pass(&self, topic: impl Hash, message: Arguments) -> Option<String> {
         let mut seen = self.0.lock();
         let is_new = seen.len() < MAX_TOPICS && seen.insert(FixedState::default().hash_one(topic));
         is_new.then(|| match seen.len() {

@@ -64,15 +64,13 @@ pub struct Event {
     /// `message` unless the stream names another.
     pub name: String,
     pub data: Vec<u8>,
-    /// The last id that the stream gave, in this event or before it.
-    pub id: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("an event in the stream is too large")]
 pub struct TooLarge;
 
-/// Ids are bounded because each is copied into every later event, and must fit in a header.
+/// An id must fit in a header.
 const MAX_ID: usize = 4096;
 
 /// Reads an event stream that arrives in pieces of any size.
@@ -87,7 +85,9 @@ pub struct Parser {
     name: String,
     /// Each data line so far, with an LF after it.
     data: Vec<u8>,
+    /// That of the unfinished block.
     id: Option<String>,
+    new_id: Option<String>,
     retry: Option<Duration>,
 }
 
@@ -125,6 +125,12 @@ impl Parser {
         self.retry
     }
 
+    /// The last event id, if a block has set it since this was last called. The block need have no
+    /// data. It is empty if there is none to resume from, as when the id is too long to send back.
+    pub fn take_id(&mut self) -> Option<String> {
+        self.new_id.take()
+    }
+
     fn end_line(&mut self) -> Result<Option<Event>, TooLarge> {
         let mut line = &self.line[..];
         if !mem::replace(&mut self.past_first_line, true) {
@@ -146,9 +152,9 @@ impl Parser {
                 self.data.push(b'\n');
             }
             b"event" => self.name = String::from_utf8_lossy(value).into_owned(),
-            b"id" if value.len() > MAX_ID => return Err(TooLarge),
-            b"id" if value.is_empty() => self.id = None,
-            b"id" if !value.contains(&0) => self.id = Some(String::from_utf8_lossy(value).into()),
+            b"id" if value.contains(&0) => {}
+            b"id" if value.len() > MAX_ID => self.id = Some(String::new()),
+            b"id" => self.id = Some(String::from_utf8_lossy(value).into()),
             b"retry" => self.retry = Raw(value).as_u64().map(Duration::from_millis).or(self.retry),
             _ => {}
         }
@@ -156,9 +162,10 @@ impl Parser {
     }
 
     fn end_event(&mut self) -> Option<Event> {
+        self.new_id = self.id.take().or(self.new_id.take());
         let name = mem::take(&mut self.name);
         self.data.pop()?;
         let name = if name.is_empty() { "message".to_owned() } else { name };
-        Some(Event { name, data: mem::take(&mut self.data), id: self.id.clone() })
+        Some(Event { name, data: mem::take(&mut self.data) })
     }
 }

@@ -4,7 +4,7 @@ use crate::TOKEN;
 use crate::mock::Mock;
 use crate::support::*;
 
-fn serve(sandbox: &Sandbox, far: Value) -> Gateway {
+pub fn serve(sandbox: &Sandbox, far: Value) -> Gateway {
     let servers = json!({"mcpServers": {"far": far, "near": sandbox.entry(&[])}});
     sandbox.serve(&["--config", &sandbox.write("config.json", servers)])
 }

@@ -7,9 +7,12 @@ mod bounds;
 mod bridging;
 mod entries;
 mod failures;
+mod habits;
+mod losses;
 mod mock;
 mod reaching;
 mod recovery;
+mod transports;
 
 use support::*;
 

@@ -161,7 +161,7 @@ impl Mock {
                 }
                 "GET" if !has_stream => exchange.respond(405, "", ""),
                 "DELETE" => exchange.respond(200, "", ""),
-                "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe" => {
+                "ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe" => {
                     exchange.result(json!({}))
                 }
                 what if what.starts_with("notifications/") => exchange.respond(202, "", ""),

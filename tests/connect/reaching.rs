@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::mock::{Mock, closed_port, join, tls_gateway};
+use crate::mock::{JSON, Mock, closed_port, join, tls_gateway};
 use crate::support::*;
 use crate::{DELEGATE, TOKEN, connect, first_reply, spawn};
 
@@ -76,6 +76,51 @@ fn the_proxy_for_the_urls_scheme_is_used() {
     let variables = [("http_proxy", &*proxy.url("")), ("HTTPS_PROXY", &format!("http://{closed}"))];
     client(spawn(&remote.sandbox, &["http://remote.invalid/mcp"], &variables)).assert_served();
     assert_eq!(proxy.seen("CONNECT")[0].target, "remote.invalid:80");
+}
+
+#[test]
+fn connect_and_jwks_choose_their_proxy_alike() {
+    let refusing = || {
+        Mock::start(|exchange| {
+            exchange.respond(500, "", "");
+            None
+        })
+    };
+    for (variable, exempt, is_proxied) in [
+        ("http_proxy", "corp.test", true),
+        ("http_proxy", "corp.test, 0X7F.1", false),
+        ("https_proxy", "", false),
+    ] {
+        let (remote, proxy, sandbox) = (refusing(), refusing(), Sandbox::new());
+        // The resolver reads this host as 127.0.0.1, and standpipe as a name.
+        let origin = format!("http://0x7f.1:{}", remote.address.port());
+        let url = format!("{}/t/{TOKEN}", origin.replace("//", "//me:hush@"));
+        let variables = [(variable, &*proxy.url("")), ("NO_PROXY", exempt)];
+        first_reply(&spawn(&sandbox, &[&url], &variables), LEGACY);
+        let flags = ["--jwks", &url, "--issuer", "https://issuer.test", "--audience", "a"];
+        let mut command = sandbox.serve_child_command(&flags, &[]);
+        command.envs(variables);
+        let gateway = sandbox.launch(command);
+
+        gateway.wait_log(&format!("--jwks {origin}: "));
+        gateway.wait_log("--jwks is plain http");
+        assert!(!gateway.log().contains(TOKEN) && !gateway.log().contains("hush"));
+        assert_eq!(!proxy.seen("CONNECT").is_empty(), is_proxied);
+        assert_eq!(["initialize", "GET"].map(|it| remote.seen(it).is_empty()), [is_proxied; 2]);
+    }
+}
+
+#[test]
+fn jwks_follows_a_redirect() {
+    let keys = Mock::start(|exchange| {
+        match exchange.seen.target.as_str() {
+            "/old" => exchange.respond(302, "Location: new\r\n", ""),
+            _ => exchange.respond(200, JSON, r#"{"keys":[]}"#),
+        }
+        None
+    });
+    let flags = ["--jwks", &keys.url("/old"), "--issuer", "https://issuer.test", "--audience", "a"];
+    Gateway::start(&flags, &[]).wait_log("key for signatures");
 }
 
 #[test]

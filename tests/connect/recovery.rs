@@ -90,7 +90,7 @@ fn a_calls_stream_resumes_after_its_last_event_without_a_second_post() {
     let call = client.start_tool("any", json!({}));
     let first = remote.next().stream();
     let reply = first.reply_to_it(text_result("resumed"));
-    first.write("id: e1\nretry: 10\ndata: \n\n");
+    first.write("id: e0\nretry: 10\ndata: \n\nid: e1\n\n");
     drop(first);
     let second = remote.next().stream();
     assert_eq!(
@@ -112,6 +112,9 @@ fn the_get_stream_is_reopened_from_its_last_event() {
     assert_eq!(reopened.seen.header("last-event-id"), Some("e7"));
     reopened.event(json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}));
     wait_notification(&client, "notifications/tools/list_changed");
+    reopened.write("id\n\n");
+    drop(reopened);
+    assert_eq!(remote.next().seen.header("last-event-id"), None);
 }
 
 #[test]
@@ -137,12 +140,20 @@ fn a_late_answer_is_not_taken_for_one_to_the_next_sessions_question() {
 fn a_redirect_within_the_origin_is_followed() {
     let (remote, sandbox) = (Mock::legacy(false), Sandbox::new());
     let client = connect(&sandbox, LEGACY, &[&remote.url("/mcp")]);
-    let call = client.start_tool("any", json!({}));
-    remote.next().respond(307, "Location: /mcp/\r\n", "");
-    let moved = remote.next();
-    assert_eq!(moved.seen.target, "/mcp/");
-    moved.result(text_result("found"));
-    assert_eq!(text(&call.reply()), "found");
+    for status in [301, 307, 308] {
+        let call = client.start_tool("any", json!({}));
+        remote.next().respond(status, "Location: /mcp/\r\n", "");
+        let moved = remote.next();
+        assert_eq!((&*moved.seen.target, &*moved.seen.what()), ("/mcp/", "tools/call"));
+        moved.result(text_result("found"));
+        assert_eq!(text(&call.reply()), "found");
+    }
+    // These may follow a POST that has run.
+    for status in [302, 303] {
+        let call = client.start_tool("any", json!({}));
+        remote.next().respond(status, "Location: /mcp/\r\n", "");
+        assert_eq!(reason(&call.reply()), "bad_reply");
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, select};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use parking_lot::Mutex;
 
 /// A flag that is set once, by `cancel`. Clones share it.
@@ -69,23 +69,31 @@ impl CancelToken {
         self.on_cancel(move || other.cancel())
     }
 
-    /// Runs `work` with a token that is cancelled with this one, or when `limit` has passed.
-    pub fn with_timeout<T>(&self, limit: Duration, work: impl FnOnce(&CancelToken) -> T) -> T {
-        let (_working, done) = bounded::<Infallible>(0);
-        let limited = CancelToken::new();
-        let (outer, inner) = (self.clone(), limited.clone());
+    /// Cancels this when `limit` has passed, unless the timer is dropped first.
+    pub fn cancel_after(&self, limit: Duration) -> Timer {
+        let (running, stopped) = bounded(0);
+        let token = self.clone();
         let watchdog = std::thread::Builder::new().spawn(move || {
-            select! {
-                recv(done) -> _ => {}
-                recv(outer.signal) -> _ => inner.cancel(),
-                default(limit) => inner.cancel(),
+            if stopped.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+                token.cancel();
             }
         });
-        if watchdog.is_err() || self.is_cancelled() {
-            limited.cancel();
+        if watchdog.is_err() {
+            self.cancel();
         }
+        Timer { _running: running }
+    }
+
+    /// Runs `work` with a token that is cancelled with this one, or when `limit` has passed.
+    pub fn with_timeout<T>(&self, limit: Duration, work: impl FnOnce(&CancelToken) -> T) -> T {
+        let limited = CancelToken::new();
+        let (_guard, _timer) = (self.propagate_to(&limited), limited.cancel_after(limit));
         work(&limited)
     }
+}
+
+pub struct Timer {
+    _running: Sender<Infallible>,
 }
 
 pub struct CancelGuard {

@@ -2,12 +2,14 @@
 //! follows a redirect, retries, or adds a header that HTTP does not require.
 
 mod cancel;
+mod coding;
 mod direct;
 mod response;
 mod url;
 pub mod via;
 
 pub use cancel::CancelToken;
+pub use coding::Coding;
 pub use direct::{Direct, Timeouts, read_roots};
 pub use response::{Response, SendError};
 pub use url::parse_url;

@@ -101,18 +101,19 @@ impl Calls {
         self.open(id.as_bytes(), request, cancel.clone()).expect("the id is new")
     }
 
-    /// Gives a call its reply. A second reply, or one for an unknown id, is dropped.
+    /// Gives a call its reply. A second reply is dropped. Returns false if no call has this id.
     pub fn deliver_reply(
         &self,
         id: &[u8],
         reply: Result<OwnedMessage, Fault>,
         room: Option<&Arc<Room>>,
-    ) {
-        if let Some(pending) = self.table.lock().calls.get_mut(id)
-            && pending.reply.try_send(reply).is_ok()
-        {
+    ) -> bool {
+        let mut table = self.table.lock();
+        let Some(pending) = table.calls.get_mut(id) else { return false };
+        if pending.reply.try_send(reply).is_ok() {
             pending.room = room.cloned();
         }
+        true
     }
 
     /// Waits if too many cancelled calls have yet to end. The gateway counts none of those against

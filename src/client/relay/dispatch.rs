@@ -5,13 +5,16 @@ use std::io::{self, BufRead};
 use std::sync::Arc;
 use std::thread::{self, Scope};
 
+use parking_lot::Mutex;
+
 use super::calls::{Call, Calls, method_of};
-use super::error::RemoteResult;
+use super::error::{RemoteError, RemoteResult};
 use super::inbound::Inbound;
 use super::legacy::Legacy;
 use super::log::log_sparingly;
 use super::manager::SessionManager;
 use super::one_way::OneWay;
+use super::opener::Opener;
 use super::remote::Remote;
 use super::session::Session;
 use super::settings::Settings;
@@ -56,6 +59,8 @@ struct Relay {
     inbound: Arc<Inbound>,
     sessions: Arc<SessionManager>,
     stateless: Stateless,
+    /// A 401 to `server/discover`, until `initialize` shows whether it was about the credential.
+    refused_probe: Mutex<Option<RemoteError>>,
     /// For the requests in flight, each of which is kept in case the remote refuses it unrun.
     requests: Arc<Budget>,
     /// Calls wait on answers and cancels, so those never queue behind notifications.
@@ -72,7 +77,8 @@ impl Relay {
         let forced = settings.transport.as_deref().map(parse).transpose()?;
         let inbound = Arc::new(Inbound::new(remote.clone(), calls.clone()));
         let legacy = Legacy::new(remote.clone(), inbound.clone());
-        let sessions = SessionManager::new(remote.clone(), calls.clone(), legacy);
+        let opener = Opener::new(remote.clone(), inbound.clone(), settings.prefers_sse);
+        let sessions = SessionManager::new(remote.clone(), calls.clone(), legacy, opener);
         let stateless = Stateless::new(remote.clone(), calls.clone(), inbound.clone());
         Ok(Relay {
             forced,
@@ -81,6 +87,7 @@ impl Relay {
             inbound,
             sessions,
             stateless,
+            refused_probe: Mutex::default(),
             requests: Budget::new((settings.max_buffered() / 2).max(2 * settings.max_message())),
             notifications: OneWay::new("notifications"),
             cancels: OneWay::new("cancels"),
@@ -178,10 +185,40 @@ impl Relay {
             (Method::Initialize, Some(Transport::HttpStateless)) => {
                 refuse("the http-stateless transport has no initialize (transport)")
             }
-            (Method::Initialize, forced) => self.sessions.initialize(call, forced),
+            (Method::Initialize, _) => self.initialize(call),
             (method, _) if !is_stateless(method, call.request()) => self.sessions.call(call),
             (_, Some(Transport::Sse)) => refuse("the sse transport needs initialize (transport)"),
+            (Method::Discover, None) if self.sessions.opener().has_sse_ready(call.token()) => {
+                refuse("the sse transport needs initialize (type)")
+            }
+            (Method::Discover, None | Some(Transport::Http)) => self.discover(call),
             _ => self.stateless.call(call),
+        }
+    }
+
+    /// Some servers say 401 to any method that they do not know. The gateway gives a server up at
+    /// `unauthorized`, so it is told that only once `initialize` has been refused too.
+    fn discover(&self, call: &Call) -> RemoteResult<OwnedMessage> {
+        self.stateless.call(call).map_err(|error| {
+            if error.status() != Some(401) {
+                return error;
+            }
+            let fault = Fault::new(Reason::Unavailable, error.to_string());
+            *self.refused_probe.lock() = Some(error);
+            fault.into()
+        })
+    }
+
+    fn initialize(&self, call: &Call) -> RemoteResult<OwnedMessage> {
+        let outcome = self.sessions.initialize(call, self.forced);
+        let Some(refusal) = self.refused_probe.lock().take() else { return outcome };
+        match outcome {
+            // A modern server may refuse the method before it looks at the credential.
+            Err(error) if matches!(error.status(), Some(400 | 404 | 405)) => Err(refusal),
+            outcome => outcome.inspect(|_| {
+                let habit = format_args!("it answers 401 to server/discover, so it is legacy");
+                self.remote.warn_once("discover", habit);
+            }),
         }
     }
 

@@ -2,7 +2,10 @@
 //! origin, and masks the user's secrets in any text that the remote sent.
 
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
+use super::cookies::Cookies;
+use super::loss::Loss;
 use crate::client::error::printable;
 use crate::client::http::{Response, SendError};
 use crate::config::url::Url;
@@ -11,6 +14,8 @@ use crate::wire::envelope::Headers;
 use crate::wire::{Field, OwnedMessage, Raw, http};
 
 const MAX_ERROR_BODY: usize = 64 * 1024;
+/// Masking a shorter word would spoil ordinary text.
+const MIN_SECRET: usize = 6;
 
 pub type RemoteResult<T> = Result<T, RemoteError>;
 
@@ -20,12 +25,12 @@ pub struct RemoteError {
     status: Option<u16>,
     /// The remote's own JSON-RPC error, if it says more than the status does.
     error: Option<OwnedMessage>,
-    refused_for_session: bool,
+    loss: Loss,
 }
 
 impl From<Fault> for RemoteError {
     fn from(fault: Fault) -> RemoteError {
-        RemoteError { fault, status: None, error: None, refused_for_session: false }
+        RemoteError { fault, status: None, error: None, loss: Loss::No }
     }
 }
 
@@ -58,19 +63,21 @@ impl RemoteError {
         self.error.as_ref().and_then(code) == Some(reason.code().into())
     }
 
-    /// Whether the remote does not know the request's session, assuming that it had one.
-    pub fn is_unknown_session(&self) -> bool {
-        (self.refused_for_session || self.status == Some(404)) && !self.is(Reason::UnknownMethod)
+    /// What it says of the request's session, assuming that there was one.
+    pub fn loss(&self) -> Loss {
+        self.loss
     }
 
-    /// Whether the remote certainly refused the request for its session, and so did not run it.
-    pub fn was_refused_for_session(&self) -> bool {
-        self.refused_for_session
-    }
-
-    /// Whether a refused POST may mean that the remote speaks only `sse`.
+    /// Whether a refused POST may mean that the remote speaks only `sse`. A server, or the proxy
+    /// before it, has many ways to say that a URL takes no POST.
     pub fn suggests_sse(&self) -> bool {
-        matches!(self.status, Some(400 | 404 | 405)) && self.error.is_none()
+        let is_about_route = matches!(self.status, Some(200..=299 | 400..=499 | 501))
+            && !matches!(self.status, Some(401 | 408 | 429));
+        is_about_route && (self.error.is_none() || self.is(Reason::UnknownMethod))
+    }
+
+    pub fn with_status(self, status: u16) -> RemoteError {
+        RemoteError { status: Some(status), ..self }
     }
 }
 
@@ -78,16 +85,17 @@ impl RemoteError {
 pub struct Errors {
     origin: String,
     secrets: Vec<String>,
+    cookies: Arc<Cookies>,
 }
 
 impl Errors {
     /// `headers` are the user's. Any long word in their values is treated as a secret.
-    pub fn new(url: &Url, headers: &Headers) -> Errors {
+    pub fn new(url: &Url, headers: &Headers, cookies: Arc<Cookies>) -> Errors {
         let values: Vec<_> = headers.iter().map(|(_, v)| String::from_utf8_lossy(v)).collect();
         let words = values.iter().flat_map(|text| text.split([' ', '&', '=', ';', ':']));
         let secrets =
-            words.chain(url.secrets()).filter(|word| word.len() >= 6 && *word != "Bearer");
-        Errors { origin: url.origin(), secrets: secrets.map(String::from).collect() }
+            words.chain(url.secrets()).filter(|word| word.len() >= MIN_SECRET && *word != "Bearer");
+        Errors { origin: url.origin(), secrets: secrets.map(String::from).collect(), cookies }
     }
 
     pub fn fault(&self, reason: Reason, cause: impl Display) -> Fault {
@@ -96,7 +104,9 @@ impl Errors {
 
     /// Makes the remote's text safe to show: secrets masked, on one line, and shortened.
     pub fn redact(&self, text: &str) -> String {
-        let masked = self.secrets.iter().fold(text.to_owned(), |text, s| text.replace(s, "***"));
+        let cookies = self.cookies.values();
+        let secrets = self.secrets.iter().chain(cookies.iter().filter(|it| it.len() >= MIN_SECRET));
+        let masked = secrets.fold(text.to_owned(), |text, s| text.replace(s, "***"));
         printable(masked.trim()).chars().take(200).collect()
     }
 
@@ -134,18 +144,22 @@ impl Errors {
         let status = response.head.status;
         let plain = String::from_utf8_lossy(&body[..body.len().min(MAX_ERROR_BODY)]).into_owned();
         let html = response.has_type("text/html") || plain.trim_start().starts_with('<');
-        let error = OwnedMessage::scan(body).ok().filter(|message| code(message).is_some());
-        let field = |field| error.as_ref()?.message().get(field);
-        let text = field(Field::Error).and_then(|error| error.get("message")?.text());
-        let text = text.map_or(plain, |text| text.into_owned());
-        // The gateway's ids are numbers, so a numeric id means that the remote read the call.
-        let answers_call = field(Field::Id).and_then(Raw::as_u64).is_some();
+        let json = OwnedMessage::scan(body).ok();
+        let text =
+            json.as_ref().and_then(|json| explanation(Raw(json.message().bytes.trim_ascii())));
+        let text = if html { String::new() } else { text.unwrap_or(plain) };
+        let error = json.filter(|message| code(message).is_some());
+        // The gateway's ids are numbers, so such an id means that the remote read the call.
+        let id = error.as_ref().and_then(|error| error.message().get(Field::Id));
+        let answers_call = id.and_then(Raw::as_whole_number).is_some();
 
         let mut cause = format!("HTTP {status} {}", http::phrase(status)).trim_end().to_owned();
         if html {
             cause += ", with an HTML page";
-        } else if !text.trim().is_empty() && status != 401 {
-            cause += &format!(" ({})", self.redact(&text));
+        }
+        for said in [text.trim(), challenge_error(response)].into_iter().filter(|it| !it.is_empty())
+        {
+            cause += &format!(" ({})", self.redact(said));
         }
         let (reason, advice) = classify(status, error.is_some(), answers_call);
         cause += advice;
@@ -157,17 +171,31 @@ impl Errors {
 
         let error =
             error.filter(|error| matches!(status, 200 | 400 | 404) && is_protocol_error(error));
+        let loss = Loss::of_refusal(status, &text, answers_call, error.as_ref().and_then(code));
         RemoteError {
             fault: self.fault(reason, cause).data(data),
             status: Some(status),
-            refused_for_session: match status {
-                404 => !answers_call || text.to_ascii_lowercase().contains("session"),
-                400 => error.is_none() && !html && reports_unknown_session(&text, answers_call),
-                _ => false,
-            },
             error,
+            loss,
         }
     }
+}
+
+/// The reason in a body that is a JSON-RPC error or an OAuth one.
+fn explanation(body: Raw) -> Option<String> {
+    let error = body.get("error")?;
+    let text = match (error.text(), body.get("error_description").and_then(Raw::text)) {
+        (Some(name), Some(description)) => format!("{name}: {description}"),
+        _ => error.get("message")?.text()?.into_owned(),
+    };
+    Some(text)
+}
+
+/// `WWW-Authenticate` from its `error` on, which is where it says what is wrong with a token.
+fn challenge_error(response: &Response) -> &str {
+    let challenge = response.header("www-authenticate").unwrap_or_default();
+    let start = ["error=", "error_description="].iter().filter_map(|key| challenge.find(key)).min();
+    start.map_or("", |start| &challenge[start..])
 }
 
 /// The reason for an HTTP status, and any advice to append to the message.
@@ -191,17 +219,6 @@ fn classify(status: u16, has_error: bool, answers_call: bool) -> (Reason, &'stat
         503 => (Reason::Overloaded, ""),
         _ => (Reason::BadReply, ""),
     }
-}
-
-/// The specification says 404 for an unknown session; servers written from the TypeScript SDK say
-/// 400. An error with the call's own id may be a tool's, about a session of another kind, and
-/// sending that call again would run it twice. Such an error must use an unambiguous phrase.
-fn reports_unknown_session(text: &str, answers_call: bool) -> bool {
-    let text = text.to_ascii_lowercase().replace(['-', '_'], " ");
-    let certain = ["mcp session id", "valid session id", "unknown session", "session not found"];
-    let likely = ["session", "server not initialized"];
-    let phrases = if answers_call { &certain[..] } else { &likely[..] };
-    phrases.iter().any(|phrase| text.contains(phrase))
 }
 
 fn code(error: &OwnedMessage) -> Option<i64> {

@@ -50,15 +50,14 @@ impl EventStream {
         loop {
             let framed = self.read_line()?;
             reconnect.retry = self.framer.retry().or(reconnect.retry);
+            if let Some(id) = self.framer.take_id() {
+                // No header can hold a control character.
+                let is_usable = !id.is_empty() && !id.contains(char::is_control);
+                reconnect.last_id = is_usable.then_some(id);
+            }
             match framed {
-                Some(Framed::Event(mut event)) => {
-                    if let Some(id) = event.id.take() {
-                        reconnect.last_id = Some(id).filter(|id| !id.is_empty());
-                    }
-                    if !event.data.trim_ascii().is_empty() {
-                        return Ok((event, self.room.take()));
-                    }
-                }
+                Some(Framed::Event(event)) if event.data.trim_ascii().is_empty() => {}
+                Some(Framed::Event(event)) => return Ok((event, self.room.take())),
                 Some(_) => return Err(self.errors.too_large(self.max_message)),
                 None => {}
             }

@@ -45,6 +45,10 @@ impl Framer {
         self.parser.as_ref()?.retry()
     }
 
+    pub fn take_id(&mut self) -> Option<String> {
+        self.parser.as_mut()?.take_id()
+    }
+
     /// Takes a line, or as much of one as there is, from the front of `input`.
     pub fn feed_line(&mut self, input: &mut &[u8]) -> Option<Framed> {
         let end = memchr::memchr2(b'\r', b'\n', input);

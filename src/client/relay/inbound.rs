@@ -1,13 +1,14 @@
 //! Reads what the remote sends. A reply goes to its call, and anything else goes to stdout. A
 //! dropped stream may be resumed with GET, but its call is never posted again.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::calls::{Call, Calls, method_of};
-use super::error::RemoteResult;
-use super::events::{Drainer, EventStream, Reconnect};
+use super::error::{RemoteError, RemoteResult};
+use super::events::{Drainer, EventStream, Reconnect, STREAM_OPEN_WAIT};
 use super::inflow::Room;
 use super::log::log_sparingly;
 use super::questions::Questions;
@@ -15,9 +16,9 @@ use super::remote::Remote;
 use super::session::Session;
 use super::stdout::emit;
 use crate::client::http::{CancelToken, Response};
-use crate::mcp::{Fault, Method, Reason};
+use crate::mcp::{Fault, Method, Reason, jsonrpc};
 use crate::wire::sse::Event;
-use crate::wire::{Field, OwnedMessage, Raw, salvage_id};
+use crate::wire::{Field, OwnedMessage, Raw, ScanError, salvage_id};
 
 /// How many attempts in a row to resume a call's stream may fail.
 const MAX_RESUME_FAILURES: u32 = 5;
@@ -53,7 +54,7 @@ impl Inbound {
         let (body, room) = self.remote.read_body(&mut response, &cancel)?;
         let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii_start();
         if matches!(json, [b'{' | b'[', ..]) {
-            self.receive(json, &Arc::new(room), session);
+            self.receive(json, &Arc::new(room), session, None);
         }
         let no_reply = |_| self.remote.errors().describe(&response, body);
         Ok(call.reply().try_recv().map_err(no_reply)??)
@@ -67,14 +68,26 @@ impl Inbound {
         session: Option<&Arc<Session>>,
         cancel: &CancelToken,
     ) -> RemoteResult<OwnedMessage> {
-        let mut reconnect = Reconnect::default();
+        let (mut reconnect, mut give_up) = (Reconnect::default(), None);
+        let is_handshake = matches!(call.method(), Method::Initialize | Method::Discover);
         loop {
-            let read = events.next(&mut reconnect).map(|event| self.receive_event(event, session));
+            let read = events.next(&mut reconnect).map(|event| {
+                // An `sse` server may take a POST for the opening of its stream, and never reply.
+                if is_handshake && event.0.name == "endpoint" {
+                    give_up.get_or_insert_with(|| cancel.cancel_after(STREAM_OPEN_WAIT));
+                }
+                self.receive_event(event, session, Some(call));
+            });
             if let Ok(reply) = call.reply().try_recv() {
                 self.drainer.drain(events, cancel);
                 return Ok(reply?);
             }
             let Err(fault) = read else { continue };
+            if give_up.is_some() {
+                let cause = "it answers a POST with the stream of the sse transport";
+                let fault = self.remote.errors().fault(Reason::BadReply, cause);
+                return Err(RemoteError::from(fault).with_status(200));
+            }
             let can_resume = reconnect.last_id().is_some() && fault.reason != Reason::TooLarge;
             let Some(session) = session.filter(|_| can_resume) else { return Err(fault.into()) };
             events = self.resume(session, &mut reconnect, cancel).ok_or(fault)?;
@@ -91,7 +104,7 @@ impl Inbound {
     ) -> Fault {
         loop {
             match events.next(reconnect) {
-                Ok(event) => self.receive_event(event, Some(session)),
+                Ok(event) => self.receive_event(event, Some(session), None),
                 Err(fault) if fault.reason == Reason::TooLarge => match events.skip() {
                     Ok(outline) => self.skipped(outline, fault),
                     Err(ended) => return ended,
@@ -105,7 +118,7 @@ impl Inbound {
     fn skipped(&self, outline: Option<OwnedMessage>, fault: Fault) {
         let reply = outline.filter(|outline| method_of(outline).is_none());
         match reply.as_ref().and_then(|reply| reply.message().get(Field::Id)) {
-            Some(id) => self.calls.deliver_reply(id.0, Err(fault), None),
+            Some(id) => _ = self.calls.deliver_reply(id.0, Err(fault), None),
             None => log_sparingly(&fault.message),
         }
     }
@@ -140,9 +153,15 @@ impl Inbound {
         self.drainer.close();
     }
 
-    pub fn receive_event(&self, (event, room): (Event, Room), session: Option<&Arc<Session>>) {
+    /// `owner` is the call whose own stream this event came on.
+    pub fn receive_event(
+        &self,
+        (event, room): (Event, Room),
+        session: Option<&Arc<Session>>,
+        owner: Option<&Call>,
+    ) {
         match event.name.as_str() {
-            "" | "message" => self.receive(&event.data, &Arc::new(room), session),
+            "" | "message" => self.receive(&event.data, &Arc::new(room), session, owner),
             "error" => {
                 let text = self.remote.errors().redact(&String::from_utf8_lossy(&event.data));
                 let origin = self.remote.origin();
@@ -152,15 +171,21 @@ impl Inbound {
         }
     }
 
-    fn receive(&self, bytes: &[u8], room: &Arc<Room>, session: Option<&Arc<Session>>) {
-        let owned = match OwnedMessage::scan(bytes.trim_ascii().to_vec()) {
+    fn receive(
+        &self,
+        bytes: &[u8],
+        room: &Arc<Room>,
+        session: Option<&Arc<Session>>,
+        owner: Option<&Call>,
+    ) {
+        let owned = match self.scan(bytes.trim_ascii()) {
             Ok(owned) => owned,
             Err(error) => {
                 let cause = format!("a message is not valid: {error}");
                 let fault = self.remote.errors().fault(Reason::BadReply, cause);
                 return match salvage_id(bytes) {
                     Some(id) => {
-                        self.calls.deliver_reply(id.to_string().as_bytes(), Err(fault), None)
+                        self.calls.deliver_reply(id.to_string().as_bytes(), Err(fault), None);
                     }
                     None => log_sparingly(&fault.message),
                 };
@@ -169,15 +194,11 @@ impl Inbound {
         let message = owned.message();
         if message.fields.batch {
             let members = Raw(message.bytes).elements().filter(|member| member.is_object());
-            return members.for_each(|member| self.receive(member.0, room, session));
+            return members.for_each(|member| self.receive(member.0, room, session, owner));
         }
         let id = message.get(Field::Id);
         match (method_of(&owned), session) {
-            (None, _) => {
-                if let Some(id) = id.map(|id| id.0.to_vec()) {
-                    self.calls.deliver_reply(&id, Ok(owned), Some(room));
-                }
-            }
+            (None, _) => self.receive_reply(&owned, room, owner),
             (Some(method), Some(session)) if id.is_some() || method == Method::Cancelled => {
                 let relabelled = self.questions.lock().relabel(message, session);
                 relabelled.inspect(|frame| emit(frame));
@@ -186,6 +207,42 @@ impl Inbound {
                 }
             }
             (Some(_), _) => emit(message.bytes),
+        }
+    }
+
+    /// Bytes that are not UTF-8 become U+FFFD, as they do in the TypeScript SDK.
+    fn scan(&self, bytes: &[u8]) -> Result<OwnedMessage, ScanError> {
+        OwnedMessage::scan(bytes.to_vec()).or_else(|error| {
+            let Cow::Owned(text) = String::from_utf8_lossy(bytes) else { return Err(error) };
+            self.remote.warn_once("utf-8", format_args!("bytes that are not UTF-8 are replaced"));
+            OwnedMessage::scan(text.into_bytes())
+        })
+    }
+
+    fn receive_reply(&self, reply: &OwnedMessage, room: &Arc<Room>, owner: Option<&Call>) {
+        let (message, room) = (reply.message(), Some(room));
+        let id = message.get(Field::Id).filter(|id| !id.is_null());
+        if id.is_some_and(|id| self.calls.deliver_reply(id.0, Ok(reply.clone()), room)) {
+            return;
+        }
+        let (own, habit) = match (id, message.get(Field::Error), owner) {
+            (Some(id), ..) => (
+                id.as_whole_number().map(|n| n.to_string().into_bytes()),
+                "it changes how an id is written",
+            ),
+            (None, Some(_), Some(call)) => {
+                (Some(call.id().to_vec()), "it leaves the id out of an error")
+            }
+            (None, Some(error), None) => {
+                let text = self.remote.errors().redact(&jsonrpc::error_message(error));
+                return self.remote.warn_once("error", format_args!("an error has no id: {text}"));
+            }
+            (None, None, _) => return,
+        };
+        let Some(own) = own else { return };
+        let mended = jsonrpc::scan(Raw(message.bytes).edit(&[("id", Some(&own))]));
+        if self.calls.deliver_reply(&own, mended, room) {
+            self.remote.warn_once(habit, format_args!("{habit}; the reply goes to its call"));
         }
     }
 }

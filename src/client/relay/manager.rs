@@ -12,6 +12,8 @@ use super::error::{RemoteError, RemoteResult};
 use super::events::{Reconnect, STREAM_OPEN_WAIT};
 use super::legacy::Legacy;
 use super::log::log_sparingly;
+use super::loss::Loss;
+use super::opener::Opener;
 use super::remote::{BACKGROUND_TIMEOUT, Remote};
 use super::replay::Replay;
 use super::session::Session;
@@ -23,11 +25,14 @@ use crate::wire::{Field, OwnedMessage, Raw};
 
 /// How often a call that waits for a renewal looks whether it has been cancelled.
 const CANCEL_CHECK: Duration = Duration::from_millis(100);
+/// The limit on checking whether a session is lost, for which a failed call waits.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct SessionManager {
     remote: Arc<Remote>,
     calls: Arc<Calls>,
     legacy: Legacy,
+    opener: Opener,
     current: Mutex<Option<Current>>,
     /// Cancelled at the end of stdin.
     closing: CancelToken,
@@ -41,9 +46,14 @@ struct Current {
 }
 
 impl SessionManager {
-    pub fn new(remote: Arc<Remote>, calls: Arc<Calls>, legacy: Legacy) -> Arc<SessionManager> {
+    pub fn new(
+        remote: Arc<Remote>,
+        calls: Arc<Calls>,
+        legacy: Legacy,
+        opener: Opener,
+    ) -> Arc<SessionManager> {
         let (current, closing) = (Mutex::default(), CancelToken::new());
-        Arc::new(SessionManager { remote, calls, legacy, current, closing })
+        Arc::new(SessionManager { remote, calls, legacy, opener, current, closing })
     }
 
     /// The latest session, which may have ended.
@@ -51,9 +61,13 @@ impl SessionManager {
         self.current.lock().as_ref().map(|current| current.session.clone())
     }
 
+    pub fn opener(&self) -> &Opener {
+        &self.opener
+    }
+
     /// Forwards the client's `initialize`. If it succeeds, its session replaces any earlier one.
     pub fn initialize(&self, call: &Call, forced: Option<Transport>) -> RemoteResult<OwnedMessage> {
-        let (session, reply) = self.legacy.open(call, forced)?;
+        let (session, reply) = self.opener.open(call, forced)?;
         if reply.message().get(Field::Result).is_some() {
             let params = call.request().get(Field::Params).unwrap_or(Raw(b"{}")).0;
             let new =
@@ -72,18 +86,47 @@ impl SessionManager {
 
     pub fn call(self: &Arc<Self>, call: &Call) -> RemoteResult<OwnedMessage> {
         let session = self.live_session(call.token())?;
-        let reply = match self.legacy.call(&session, call) {
-            Err(error) if session.is_lost(&error) => {
+        let mut outcome = self.legacy.call(&session, call);
+        let is_due_again = match loss_of(&outcome) {
+            Loss::Certain { unrun } if session.can_be_lost() => {
                 session.end();
-                if !error.was_refused_for_session() {
-                    return Err(error);
-                }
-                self.legacy.call(&self.live_session(call.token())?, call)
+                unrun
             }
-            outcome => outcome,
-        }?;
-        self.record_for_replay(call, &reply);
-        Ok(reply)
+            Loss::Possible { status, unrun } if session.can_be_lost() => {
+                self.replace_if_lost(&session, status) && unrun
+            }
+            _ => false,
+        };
+        if is_due_again {
+            outcome = self.legacy.call(&self.live_session(call.token())?, call);
+        }
+        outcome.inspect(|reply| self.record_for_replay(call, reply))
+    }
+
+    /// After an error with `status`, replaces the session if harmless requests fail in it too and a
+    /// new one works. An outage or an expired token so costs no session. Returns whether it ended.
+    fn replace_if_lost(self: &Arc<Self>, session: &Arc<Session>, status: u16) -> bool {
+        let check = |cancel: &CancelToken| {
+            let fails = |method| {
+                let call = self.calls.open_internal(method, b"{}", cancel);
+                match loss_of(&self.legacy.call(session, &call)) {
+                    Loss::Certain { .. } => true,
+                    Loss::Possible { status: again, .. } => again == status,
+                    Loss::No => false,
+                }
+            };
+            // A server that says 200 has made the session anew, and allows a ping before
+            // initialize. Another may refuse every ping.
+            if (status == 200 || fails(Method::Ping)) && fails(Method::ToolsList) {
+                let mut current = self.lock_current(cancel).ok()?;
+                let current = current.as_mut().filter(|it| Arc::ptr_eq(&it.session, session))?;
+                self.renew(current, cancel).ok()?;
+                session.end();
+            }
+            Some(())
+        };
+        session.check_once(|| _ = self.closing.with_timeout(CHECK_TIMEOUT, check));
+        session.has_ended()
     }
 
     pub fn send_one_way(&self, session: &Session, body: &[u8]) {
@@ -114,7 +157,9 @@ impl SessionManager {
     /// Reads the session's stream, and renews the session as soon as it is lost. Waiting for the
     /// next call would make the client miss notifications until then.
     fn watch(self: &Arc<Self>, session: &Arc<Session>, opening: Sender<()>) {
-        self.legacy.keep_stream_open(session, opening);
+        let suspect = |status| _ = self.replace_if_lost(session, status);
+        self.legacy.keep_stream_open(session, opening, suspect);
+        session.streamless().cancel();
         let mut reconnect = Reconnect::default();
         while session.has_ended() && reconnect.wait(&self.closing) {
             if self.live_session(&self.closing).is_ok() {
@@ -147,7 +192,7 @@ impl SessionManager {
 
     fn renew(self: &Arc<Self>, current: &mut Current, cancel: &CancelToken) -> Result<(), Fault> {
         let call = self.calls.open_internal(Method::Initialize, &current.initialize_params, cancel);
-        let opened = self.legacy.open(&call, Some(current.session.transport()));
+        let opened = self.opener.open(&call, Some(current.session.transport()));
         drop(call);
         let (session, reply) = opened.map_err(RemoteError::into_fault)?;
         let refused = || self.remote.errors().fault(Reason::Unavailable, "it refused initialize");
@@ -181,6 +226,10 @@ impl SessionManager {
             log_sparingly(&format!("too much is subscribed to: this {method} will not be renewed"));
         }
     }
+}
+
+fn loss_of(outcome: &RemoteResult<OwnedMessage>) -> Loss {
+    outcome.as_ref().map_or_else(RemoteError::loss, |reply| Loss::of_reply(reply.message()))
 }
 
 /// The waiting call has not run, so it must not get a reason which says that it may have.

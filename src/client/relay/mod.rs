@@ -3,6 +3,7 @@
 //! Every call that is not cancelled gets one response, and one that may have run is never repeated.
 
 mod calls;
+mod cookies;
 mod dispatch;
 mod error;
 mod events;
@@ -11,8 +12,10 @@ mod inbound;
 mod inflow;
 mod legacy;
 mod log;
+mod loss;
 mod manager;
 mod one_way;
+mod opener;
 mod questions;
 mod remote;
 mod replay;

@@ -1,6 +1,8 @@
 //! Sends HTTP requests to the remote server. Every request passes through `send`, which adds the
-//! user's headers and sees every status. Those headers never go to another origin.
+//! user's headers and the remote's cookies, and sees every status. Neither goes to another origin.
 
+use std::fmt::Arguments;
+use std::hash::Hash;
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,12 +10,17 @@ use std::time::Duration;
 
 use ureq::http::{HeaderName, HeaderValue};
 
+use super::cookies::{self, Cookies};
 use super::error::{Errors, RemoteResult};
 use super::events::{EventStream, PIECE};
 use super::inflow::{Inflow, Room};
+use super::log::log_once;
 use super::settings::Settings;
 use crate::client::error::Error;
-use crate::client::http::{CancelToken, Direct, Response, Timeouts, USER_AGENT, parse_url, via};
+use crate::client::http::{
+    CancelToken, Coding, Direct, Response, Timeouts, USER_AGENT, parse_url, via,
+};
+use crate::config::units::show_size;
 use crate::config::url::Url;
 use crate::mcp::{Fault, Reason};
 use crate::wire::envelope::{Headers, Request};
@@ -26,6 +33,7 @@ pub struct Remote {
     url: Url,
     /// The user's headers, including any credentials.
     headers: Headers,
+    cookies: Arc<Cookies>,
     client: HttpClient,
     max_message: usize,
     inflow: Arc<Inflow>,
@@ -49,10 +57,11 @@ impl Remote {
                 HttpClient::Direct(Box::new(direct.map_err(Error::Config)?))
             }
         };
-        let errors = Arc::new(Errors::new(&url, &headers));
+        let cookies = Arc::<Cookies>::default();
+        let errors = Arc::new(Errors::new(&url, &headers, cookies.clone()));
         let (max_message, inflow) =
             (settings.max_message(), Inflow::new(settings.max_buffered() / 16));
-        Ok(Remote { url, headers, client, max_message, inflow, errors })
+        Ok(Remote { url, headers, cookies, client, max_message, inflow, errors })
     }
 
     pub fn origin(&self) -> String {
@@ -61,6 +70,11 @@ impl Remote {
 
     pub fn errors(&self) -> &Errors {
         &self.errors
+    }
+
+    /// Logs a habit of the remote's, the first time that it shows.
+    pub fn warn_once(&self, topic: impl Hash, habit: Arguments) {
+        log_once(topic, format_args!("{}: {habit}", self.origin()));
     }
 
     /// Posts a message to `endpoint`, or else to the remote's own URL.
@@ -128,7 +142,7 @@ impl Remote {
         self.resolve(&self.url, String::from_utf8_lossy(data).trim(), "its endpoint event")
     }
 
-    /// Returns only a 2xx response. It follows 307 and 308, which mean the request did not run.
+    /// Returns only a 2xx response. It follows those redirects that mean the request did not run.
     fn send(
         &self,
         method: &str,
@@ -142,20 +156,20 @@ impl Remote {
         if matches!(self.client, HttpClient::Direct(_)) && headers.get("user-agent").is_none() {
             headers.push("User-Agent", USER_AGENT);
         }
-        let mut request = Request { method: method.into(), url: url.expose().into(), headers };
+        // Without this header a server may choose any compression.
+        if headers.get("accept-encoding").is_none() {
+            headers.push("Accept-Encoding", "identity");
+        }
+        let mut request = Request { method: method.into(), url: String::new(), headers };
         let (mut url, mut redirects) = (url.clone(), 0);
         loop {
-            let sent = match &self.client {
-                HttpClient::Direct(direct) if body.is_empty() => direct.send(&request, (), cancel),
-                HttpClient::Direct(direct) => direct.send(&request, body, cancel),
-                HttpClient::Via(program) => via::send(program, &request, body, cancel),
-            };
-            let response = sent.map_err(|error| self.errors.send_failed(error))?;
-            match (response.head.status, response.header("location")) {
+            let response = self.send_once(&mut request, &url, body, cancel)?;
+            let status = response.head.status;
+            let has_moved = matches!((status, method), (301 | 307 | 308, _) | (302 | 303, "GET"));
+            match (status, response.header("location")) {
                 (200..300, _) => return Ok(response),
-                (status @ (307 | 308), Some(location)) if redirects < MAX_REDIRECTS => {
+                (_, Some(location)) if has_moved && redirects < MAX_REDIRECTS => {
                     url = self.resolve(&url, location, &format!("HTTP {status}"))?;
-                    request.url = url.expose().into();
                     redirects += 1;
                 }
                 _ => return Err(self.errors.refusal(response)),
@@ -163,15 +177,60 @@ impl Remote {
         }
     }
 
+    /// Sends `request` to `url` with that URL's cookies. The response's body is not compressed.
+    fn send_once(
+        &self,
+        request: &mut Request,
+        url: &Url,
+        body: &[u8],
+        cancel: &CancelToken,
+    ) -> Result<Response, Fault> {
+        request.url = url.expose().into();
+        request.headers.remove("cookie");
+        if let Some(cookies) = self.cookies.header(url, self.headers.get("cookie")) {
+            request.headers.push("Cookie", cookies);
+        }
+        let sent = match &self.client {
+            HttpClient::Direct(direct) if body.is_empty() => direct.send(request, (), cancel),
+            HttpClient::Direct(direct) => direct.send(request, body, cancel),
+            HttpClient::Via(program) => via::send(program, request, body, cancel),
+        };
+        let mut response = sent.map_err(|error| self.errors.send_failed(error))?;
+        if !self.cookies.store(url, &response.head.headers) {
+            let most = show_size(cookies::MAX_BYTES);
+            self.warn_once("cookies", format_args!("its cookies pass {most}, so one is dropped"));
+        }
+        if let Some(coding) = response.header("content-encoding").and_then(Coding::parse) {
+            response.body = coding.decode(response.body);
+        }
+        Ok(response)
+    }
+
     /// Resolves a URL that the remote gave in `source`. Fails if it has another origin.
     fn resolve(&self, base: &Url, reference: &str, source: &str) -> Result<Url, Fault> {
         let target = match base.resolve(reference).ok().and_then(|url| parse_url(&url).ok()) {
             Some(url) if url.origin() == self.origin() => return Ok(url),
-            Some(url) => url.origin() + ", another origin; give that server's URL if you trust it",
+            Some(url) => match with_tls_of(&self.url, &url) {
+                Some(url) => {
+                    let habit = format_args!("{source} points to http://; https:// is used");
+                    self.warn_once("scheme", habit);
+                    return Ok(url);
+                }
+                None => url.origin() + ", another origin; give that server's URL if you trust it",
+            },
             None => "a URL that is not valid".to_owned(),
         };
         Err(self.errors.fault(Reason::BadReply, format!("{source} points to {target}")))
     }
+}
+
+/// A server behind a proxy that ends TLS takes its own scheme for `http`. If `named` is such a URL
+/// on the host of `own`, this is its path on the origin of `own`.
+fn with_tls_of(own: &Url, named: &Url) -> Option<Url> {
+    let is_own = (own.scheme(), named.scheme()) == ("https", "http")
+        && own.host().eq_ignore_ascii_case(named.host())
+        && (named.port().is_none() || named.port() == own.port());
+    is_own.then(|| Url::parse(&(own.origin() + named.split_at_path().1)).ok())?
 }
 
 /// The configured headers. The URL's userinfo is added as Authorization, unless they have one.
@@ -187,4 +246,22 @@ fn user_headers(settings: &Settings, url: &Url) -> Result<Headers, String> {
         headers.push("Authorization", login);
     }
     Ok(headers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_that_lost_its_tls_is_put_back_on_the_remotes_origin() {
+        let settings = serde_json::from_str(r#"{"url":"https://h.test:8443/mcp"}"#).unwrap();
+        let remote = Remote::new(&settings).ok().unwrap();
+        let resolve = |url: &str| Some(remote.endpoint(url.as_bytes()).ok()?.expose().to_owned());
+        for named in ["http://h.test/mcp/?s=1", "http://H.test:8443/mcp/?s=1"] {
+            assert_eq!(resolve(named).unwrap(), "https://h.test:8443/mcp/?s=1");
+        }
+        for other in ["http://h.test:81/mcp", "https://h.test/mcp", "http://other.test/mcp"] {
+            assert_eq!(resolve(other), None);
+        }
+    }
 }

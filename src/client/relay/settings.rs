@@ -16,6 +16,9 @@ pub struct Settings {
     #[serde(default)]
     pub headers: Vec<(String, String)>,
     pub transport: Option<String>,
+    /// The entry says that it is `sse`, which may be wrong.
+    #[serde(default)]
+    pub prefers_sse: bool,
     pub ca_file: Option<PathBuf>,
     pub via: Option<PathBuf>,
     pub max_message: Option<usize>,
@@ -46,6 +49,7 @@ impl Settings {
             url: expand_argument(url).map_err(Error::Usage)?,
             headers: headers.map_err(|cause| Error::Usage(format!("--header: {cause}")))?,
             transport: args.transport.clone(),
+            prefers_sse: false,
             ca_file: args.ca_file.clone(),
             via: args.via.clone(),
             max_message: None,

@@ -16,7 +16,7 @@ use super::remote::{BACKGROUND_TIMEOUT, Remote};
 use super::stdout::emit_list_changes;
 use crate::client::http::CancelToken;
 use crate::mcp::mirror::{self, Params};
-use crate::mcp::{Method, Reason};
+use crate::mcp::{Fault, Method, Reason, jsonrpc, mirror_rules};
 use crate::wire::envelope::Headers;
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 
@@ -94,18 +94,32 @@ impl Stateless {
         let post = |cancel: &_| self.remote.post(None, headers, call.request().bytes, cancel);
         let reply = self.inbound.exchange(call, None, post)?;
         if call.method() == Method::ToolsList {
-            self.learn_tools(&reply);
+            return Ok(self.learn_tools(reply)?);
         }
         Ok(reply)
     }
 
-    fn learn_tools(&self, list: &OwnedMessage) {
+    /// Notes the headers that each tool wants, and leaves out a tool that asks for an invalid one.
+    fn learn_tools(&self, list: OwnedMessage) -> Result<OwnedMessage, Fault> {
         let tools = list.message().get(Field::Result).and_then(|result| result.get("tools"));
+        let (mut kept, mut is_whole) = (Vec::new(), true);
         for tool in tools.into_iter().flat_map(Raw::elements) {
-            let Some(name) = tool.get("name").and_then(Raw::text) else { continue };
-            let params = Params::of(tool);
-            self.tools.lock().learn(&name, params, tool.0.len());
+            let name = tool.get("name").and_then(Raw::text).unwrap_or_default();
+            self.tools.lock().learn(&name, Params::of(tool), tool.0.len());
+            if let Err(breach) = mirror_rules::check(tool) {
+                let shown = self.remote.errors().redact(&name);
+                let habit = format_args!("tool {shown:?} is left out: its x-mcp-header {breach}");
+                self.remote.warn_once(("x-mcp-header", &name), habit);
+                is_whole = false;
+            } else {
+                kept.push(tool.0);
+            }
         }
+        if is_whole {
+            return Ok(list);
+        }
+        let kept = [b"[", &kept.join(&b',')[..], b"]"].concat();
+        jsonrpc::rewrite(list.message(), "result", &[("tools", Some(&kept))])
     }
 
     /// The headers that mirror a message's body.
@@ -176,7 +190,7 @@ impl Stateless {
                 Some((Method::Acknowledged, again)) if *acked => emit_missed(again, call.id()),
                 found => {
                     *acked |= matches!(found, Some((Method::Acknowledged, _)));
-                    self.inbound.receive_event(event, None);
+                    self.inbound.receive_event(event, None, Some(call));
                 }
             }
             call.release_waiters();

@@ -1,5 +1,6 @@
 //! A child's stderr, which is always drained, and logged under its server's name.
 
+use crate::observe::WARNING_PREFIX;
 use crate::reactor::io::{Buffers, Pipe, Read};
 use crate::reactor::turn::Turn;
 
@@ -78,7 +79,10 @@ impl StderrLog {
 }
 
 fn log_line(server: &str, line: &[u8]) {
-    if !line.trim_ascii().is_empty() {
-        log::info!("server {server:?}: stderr: {}", String::from_utf8_lossy(line.trim_ascii_end()));
+    let warning = line.strip_prefix(WARNING_PREFIX.as_bytes());
+    let level = if warning.is_some() { log::Level::Warn } else { log::Level::Info };
+    let line = warning.unwrap_or(line).trim_ascii_end();
+    if !line.is_empty() {
+        log::log!(level, "server {server:?}: stderr: {}", String::from_utf8_lossy(line));
     }
 }

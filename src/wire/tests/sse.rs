@@ -46,27 +46,35 @@ fn line_separators_are_escaped_and_their_neighbours_are_not() {
 
 #[test]
 fn a_stream_reads_as_the_standard_says() {
-    type Expected = (&'static str, &'static str, Option<&'static str>);
-    let cases: &[(&str, &[Expected])] = &[
-        ("data: a\n\n", &[("message", "a", None)]),
-        ("\u{feff}data:a\r\n\r\n\u{feff}data:b\n\n", &[("message", "a", None)]),
-        ("data:  a\rdata\r\ndata: b:c\n\r", &[("message", " a\n\nb:c", None)]),
-        ("event: e\ndata: a\n\ndata: b\n\n", &[("e", "a", None), ("message", "b", None)]),
-        (": keep-alive\n\nevent: e\n\nData: x\nother\ndata: a\n\n", &[("message", "a", None)]),
-        ("id: 1\ndata:\n\ndata: a\n\n", &[("message", "", Some("1")), ("message", "a", Some("1"))]),
-        (
-            "id: 1\n\nid: \0\ndata\n\nid\ndata\n\n",
-            &[("message", "", Some("1")), ("message", "", None)],
-        ),
+    let cases: &[(&str, &[(&str, &str)])] = &[
+        ("data: a\n\n", &[("message", "a")]),
+        ("\u{feff}data:a\r\n\r\n\u{feff}data:b\n\n", &[("message", "a")]),
+        ("data:  a\rdata\r\ndata: b:c\n\r", &[("message", " a\n\nb:c")]),
+        ("event: e\ndata: a\n\ndata: b\n\n", &[("e", "a"), ("message", "b")]),
+        (": keep-alive\n\nevent: e\n\nData: x\nother\ndata: a\n\n", &[("message", "a")]),
+        ("id: 1\n\nid: 2\ndata:\n\ndata\ndata\n\n", &[("message", ""), ("message", "\n")]),
         ("data: unfinished\n", &[]),
     ];
     for &(stream, expected) in cases {
-        let expected = expected.iter().map(|&(name, data, id)| Event {
-            name: name.into(),
-            data: data.into(),
-            id: id.map(String::from),
-        });
-        assert_eq!(read(stream, 100), Ok(expected.collect()), "{stream:?}");
+        let event = |&(name, data): &(&str, &str)| Event { name: name.into(), data: data.into() };
+        assert_eq!(read(stream, 100), Ok(expected.iter().map(event).collect()), "{stream:?}");
+    }
+}
+
+#[test]
+fn any_finished_block_sets_the_last_event_id() {
+    for (stream, expected) in [
+        ("id: 1\n\n", Some("1")),
+        ("id: 1\nid: 2\ndata: a\n\ndata: b\n\n", Some("2")),
+        ("id: 1\n\nid: 2\ndata: unfinished\n", Some("1")),
+        ("id: 1\n\nid: 2\0\n\n", Some("1")),
+        ("id: 1\n\nid\n\n", Some("")),
+        (&format!("id: 1\n\nid: {}\n\n", "x".repeat(4097)), Some("")),
+        ("data: a\n\n", None),
+    ] {
+        let mut parser = Parser::new(100);
+        parser.feed(stream.as_bytes()).unwrap();
+        assert_eq!((parser.take_id().as_deref(), parser.take_id()), (expected, None), "{stream:?}");
     }
 }
 
@@ -74,7 +82,7 @@ fn a_stream_reads_as_the_standard_says() {
 fn retry_takes_digits_only() {
     let mut parser = Parser::new(100);
     assert_eq!(parser.retry(), None);
-    parser.feed(b"retry: 250\nretry: 1s\nretry: -1\nretry:\n").unwrap();
+    parser.feed(b"retry: 0250\nretry: 1s\nretry: -1\nretry:\n").unwrap();
     assert_eq!(parser.retry(), Some(Duration::from_millis(250)));
 }
 
@@ -85,5 +93,4 @@ fn the_limit_is_on_one_event_and_not_on_the_stream() {
     assert_eq!(read("data: 123456\n", 5), Err(TooLarge));
     assert_eq!(read(&"data\n".repeat(7), 5), Err(TooLarge));
     assert_eq!(read(&"x".repeat(10_000), 5), Err(TooLarge));
-    assert_eq!(read(&format!("id: {}\n", "x".repeat(4097)), 1 << 20), Err(TooLarge));
 }
