@@ -55,5 +55,5 @@ pub fn modern_meta(initialize_params: Raw) -> Vec<u8> {
 
 /// The newest revision in a peer's list that standpipe knows.
 pub fn pick(supported: Raw) -> Option<Revision> {
-    supported.elements().filter_map(|revision| Revision::parse(&revision.unquoted()?)).max()
+    supported.elements().filter_map(|revision| Revision::of_server(&revision.unquoted()?)).max()
 }

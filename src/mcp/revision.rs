@@ -26,6 +26,15 @@ impl Revision {
     pub const NEWEST_LEGACY: Revision = Revision::V2025_11_25;
     pub const MODERN: Revision = Revision::V2026_07_28;
 
+    /// A draft of 2024-11-05. Early servers answer with it, and the TypeScript SDK accepts that.
+    pub const DRAFT: &str = "2024-10-07";
+
+    /// The revision in which to speak to a server that names this one.
+    pub fn of_server(name: &[u8]) -> Option<Revision> {
+        let is_draft = || name == Revision::DRAFT.as_bytes();
+        Revision::parse(name).or_else(|| is_draft().then_some(Revision::V2024_11_05))
+    }
+
     /// Whether it is of the modern era, which has no `initialize`.
     pub fn is_modern(self) -> bool {
         self > Revision::NEWEST_LEGACY

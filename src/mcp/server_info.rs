@@ -24,7 +24,7 @@ pub struct ServerInfo {
 impl ServerInfo {
     pub fn from_initialize(result: Raw) -> Result<ServerInfo, String> {
         let offered = result.get("protocolVersion");
-        let revision = offered.and_then(|offered| Revision::parse(&offered.unquoted()?));
+        let revision = offered.and_then(|offered| Revision::of_server(&offered.unquoted()?));
         let legacy = revision.filter(|revision| !revision.is_modern());
         let revision = legacy.ok_or_else(|| no_common_revision("initialize", offered))?;
         Ok(ServerInfo::new(revision, result))

@@ -5,7 +5,7 @@ use super::children::{Input, Line};
 use super::outbox::Io;
 use super::source::Source;
 use crate::route::{ChildId, Router};
-use crate::wire::{Fields, salvage_id, scan};
+use crate::wire::{mend, salvage_id};
 
 /// Why the reading stopped.
 #[derive(PartialEq)]
@@ -29,10 +29,12 @@ pub fn read_frames(id: ChildId, router: &mut Router, io: &mut Io) {
     if stopped == Stopped::Drained
         && let Some(how) = pipes.take_exit()
     {
+        pipes.release(&mut io.turn.buffers);
         give_last_line(id, input.rest(), router, io);
         input.clear(&mut io.turn.buffers);
-        io.children.remove(id, &mut io.turn.buffers);
-        return io.route(router).child_departed(id, how);
+        // The router may still ask whether it had read its input.
+        io.route(router).child_departed(id, how);
+        return io.children.remove(id, &mut io.turn.buffers);
     }
     pipes.keep_input(input, &mut io.turn);
     match stopped {
@@ -85,7 +87,7 @@ fn give_line(id: ChildId, line: Line, input: &mut Input, router: &mut Router, io
 /// The last line before an exit need not end in a newline.
 fn give_last_line(id: ChildId, line: &mut [u8], router: &mut Router, io: &mut Io) {
     // A reply that was cut short fails because of the exit, and not as a bad reply.
-    if scan(line, &mut Fields::default()).is_ok() || salvage_id(line).is_none() {
+    if salvage_id(line).is_none() || mend(line).is_ok() {
         io.route(router).child_frame(id, line);
     }
 }

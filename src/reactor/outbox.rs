@@ -108,6 +108,10 @@ impl Outbox for Io {
         self.children.is_behind(child)
     }
 
+    fn has_child_read(&self, child: ChildId) -> bool {
+        !self.children.has_unread_stdin(child)
+    }
+
     fn spawn_child(&mut self, child: ChildId, server: &Arc<Server>, env: &TenantEnv) {
         self.children.add(child, server.clone(), self.turn.now);
         if server.envelope {

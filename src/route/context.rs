@@ -46,6 +46,8 @@ pub trait Outbox {
     fn write_to_child(&mut self, child: ChildId, frame: &Splice<'_>, from: CallerId) -> bool;
     /// Whether so much waits for the child to read it that nothing avoidable may be added.
     fn is_child_behind(&self, child: ChildId) -> bool;
+    /// Whether the child has taken from its pipe all that was written to it.
+    fn has_child_read(&self, child: ChildId) -> bool;
     /// Answered by `Routing::child_spawned` or `Routing::child_departed`.
     fn spawn_child(&mut self, child: ChildId, server: &Arc<Server>, env: &TenantEnv);
     /// A reload has changed the limits of a child that goes on running.

@@ -46,6 +46,17 @@ pub const RESULT: Table = &[
 
 pub const ERROR: Table = &[("code", Field::Code)];
 
+/// The table for the object that is this member's value.
+pub fn inside(field: Field) -> Option<Table> {
+    match field {
+        Field::Params => Some(PARAMS),
+        Field::Result => Some(RESULT),
+        Field::Error => Some(ERROR),
+        Field::Meta => Some(META),
+        _ => None,
+    }
+}
+
 pub enum KeyMatch {
     Routed(Field),
     /// It differs from a guarded key only by case.

@@ -43,7 +43,11 @@ impl OwnedMessage {
     pub fn scan(mut bytes: Vec<u8>) -> Result<OwnedMessage, ScanError> {
         let mut fields = Fields::default();
         scan(&mut bytes, &mut fields)?;
-        Ok(OwnedMessage(Arc::new((bytes, fields))))
+        Ok(OwnedMessage::scanned(bytes, fields))
+    }
+
+    pub(super) fn scanned(bytes: Vec<u8>, fields: Fields) -> OwnedMessage {
+        OwnedMessage(Arc::new((bytes, fields)))
     }
 
     pub fn message(&self) -> Message<'_> {

@@ -58,16 +58,16 @@ impl Outline {
 
     /// This and the next three return how many bytes they have used.
     fn read_outside(&mut self, bytes: &[u8]) -> usize {
-        let text = bytes.trim_ascii_start();
-        match (text.first(), self.stage) {
-            (None, _) => return bytes.len(),
-            (Some(b'{'), Stage::Before) => {
+        let is_stray = |byte: &u8| *byte <= b' ' || "\u{feff}".as_bytes().contains(byte);
+        let Some(at) = bytes.iter().position(|byte| !is_stray(byte)) else { return bytes.len() };
+        match (bytes[at], self.stage) {
+            (b'{', Stage::Before) => {
                 (self.stage, self.depth) = (Stage::Inside, 1);
                 self.kept.push(b'{');
             }
             _ => self.stage = Stage::Unreadable,
         }
-        bytes.len() - text.len() + 1
+        at + 1
     }
 
     fn read_member(&mut self, byte: u8) -> usize {
@@ -178,6 +178,7 @@ mod tests {
             (format!(r#"{{"{text}":"{text}","error":[1],"id":7}}"#), r#"{"error":[],"id":7}"#),
             (format!(r#"{{{}"id":7}}"#, r#""a":1,"#.repeat(9000)), r#"{"id":7}"#),
             (format!(r#"{space}{{{space}"\u0069d":{space}7}}{space}"#), r#"{"\u0069d": 7}"#),
+            (format!("\u{feff}\0{{\"result\":\"{text}\",\"id\":7}}"), r#"{"result":"","id":7}"#),
             (format!(r#"{{"id":7,"result":{{"a":"{text}"#), r#"{"id":7,"result":""}"#),
         ];
         for (line, kept) in cases {

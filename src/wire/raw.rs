@@ -198,7 +198,7 @@ fn next_value<'a>(rest: &mut &'a [u8]) -> Option<Raw<'a>> {
 }
 
 /// The length of the object or array that `bytes` begins with.
-fn nested_len(bytes: &[u8]) -> Option<usize> {
+pub(super) fn nested_len(bytes: &[u8]) -> Option<usize> {
     let (mut at, mut depth) = (1, 1usize);
     while depth > 0 {
         let byte = *bytes.get(at)?;

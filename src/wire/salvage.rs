@@ -1,14 +1,15 @@
 //! Finds the call that an invalid frame was meant to answer, so that the call fails now and not at
 //! its timeout. It must never guess.
 
+use super::embedded::has_text;
 use super::{Raw, string};
 
 /// The top-level integer id of a frame that is invalid or cut short, if the frame is certainly
 /// a reply: it has a `result` or an `error`, no `method`, and one whole id. A child numbers its
 /// own requests, so a guess could fail somebody else's call.
 pub fn salvage_id(frame: &[u8]) -> Option<u64> {
-    let frame = frame.trim_ascii_start();
-    if frame.first() != Some(&b'{') {
+    let (before, frame) = frame.split_at(memchr::memchr(b'{', frame)?);
+    if has_text(before) {
         return None;
     }
     let (mut at, mut depth) = (0, 0usize);
@@ -39,5 +40,5 @@ pub fn salvage_id(frame: &[u8]) -> Option<u64> {
 
 /// The integer that `value` begins with. A comma or a brace must follow, or it may be cut short.
 fn integer(value: &[u8]) -> Option<u64> {
-    Raw(value[..memchr::memchr2(b',', b'}', value)?].trim_ascii()).as_u64()
+    Raw(value[..memchr::memchr2(b',', b'}', value)?].trim_ascii()).as_whole_number()
 }

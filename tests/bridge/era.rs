@@ -60,7 +60,7 @@ fn a_modern_child_is_never_initialized() {
 }
 
 #[test]
-fn a_slow_child_reads_both_openings_and_its_reply_to_initialize_decides() {
+fn a_slow_child_that_reads_both_openings_keeps_its_era() {
     let cases = [
         (LEGACY, "error", LEGACY),
         (LEGACY, "exit", LEGACY),

@@ -147,8 +147,8 @@ fn a_flood_on_stderr_never_blocks_the_child() {
 #[test]
 fn an_invalid_frame_whose_id_can_be_read_fails_that_call_at_once() {
     let frames = [
-        r#"{"jsonrpc":"2.0","id":$ID,"result":{"n":NaN}}"#,
-        r#"{"jsonrpc":"2.0","id":$ID,"result":{"s":"$BAD"}}"#,
+        r#"{"jsonrpc":"2.0","id":$ID,"result":{"n":nan}}"#,
+        r#"{"jsonrpc":"2.0","id":$ID,"result":{"s":"\q"}}"#,
         r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":["#,
         r#"{"jsonrpc":"2.0","id":$ID}"#,
     ];

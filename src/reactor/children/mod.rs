@@ -45,15 +45,19 @@ impl Children {
 
     /// Logs what is left of its stderr, and closes its pipes.
     pub fn remove(&mut self, id: ChildId, buffers: &mut Buffers) {
-        self.all.remove(&id).into_iter().for_each(|pipes| pipes.release(buffers));
+        self.all.remove(&id).into_iter().for_each(|mut pipes| pipes.release(buffers));
     }
 
     pub fn remove_all(&mut self, buffers: &mut Buffers) {
-        self.all.drain().for_each(|(_, pipes)| pipes.release(buffers));
+        self.all.drain().for_each(|(_, mut pipes)| pipes.release(buffers));
     }
 
     pub fn is_behind(&self, id: ChildId) -> bool {
         self.all.get(&id).is_some_and(ChildPipes::is_behind)
+    }
+
+    pub fn has_unread_stdin(&self, id: ChildId) -> bool {
+        self.all.get(&id).is_some_and(ChildPipes::has_unread_stdin)
     }
 
     /// Gives a running child the limits of a new plan.

@@ -83,6 +83,10 @@ impl ChildPipes {
         self.stdin.has_unsent()
     }
 
+    pub(super) fn has_unread_stdin(&self) -> bool {
+        self.stdin.has_unread()
+    }
+
     pub(super) fn is_behind(&self) -> bool {
         self.stdin.is_behind()
     }
@@ -264,9 +268,10 @@ impl ChildPipes {
         }
     }
 
-    pub(super) fn release(mut self, buffers: &mut Buffers) {
+    /// Logs what is left of its stderr, and gives back its buffers.
+    pub fn release(&mut self, buffers: &mut Buffers) {
         self.close_stdin(buffers);
         self.input.clear(buffers);
-        self.stderr.finish(&self.server.name, buffers);
+        std::mem::take(&mut self.stderr).finish(&self.server.name, buffers);
     }
 }

@@ -26,6 +26,8 @@ pub struct Stdin {
     /// When the child last took input, or had none to take.
     fed: Instant,
     pace: Pace,
+    /// The child had not read all its input when the pipe was closed.
+    left_unread: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,8 +40,8 @@ enum Pace {
 
 impl Stdin {
     pub fn new(pipe: Option<Pipe>, now: Instant) -> Stdin {
-        let (output, backlog) = Default::default();
-        Stdin { pipe, output, backlog, blocked: false, fed: now, pace: Pace::KeepingUp }
+        let (output, backlog, blocked, left_unread) = Default::default();
+        Stdin { pipe, output, backlog, blocked, fed: now, pace: Pace::KeepingUp, left_unread }
     }
 
     pub fn is_open(&self) -> bool {
@@ -48,6 +50,11 @@ impl Stdin {
 
     pub fn has_unsent(&self) -> bool {
         !self.output.is_empty()
+    }
+
+    /// Whether the child has yet to read something that was queued for it. It takes a system call.
+    pub fn has_unread(&self) -> bool {
+        self.has_unsent() || self.pipe.as_ref().map_or(self.left_unread, |pipe| !pipe.is_empty())
     }
 
     pub fn is_behind(&self) -> bool {
@@ -143,6 +150,7 @@ impl Stdin {
     }
 
     pub fn close(&mut self, buffers: &mut Buffers) {
+        self.left_unread = self.has_unread();
         (self.pipe, self.backlog) = Default::default();
         self.output.clear(buffers);
     }

@@ -31,6 +31,8 @@ pub struct Pool {
     activity: Activity,
     restarts: RestartPolicy,
     era: EraHint,
+    /// A shared child was opened in the wrong era, and is to be replaced once it has no call.
+    has_orphans: bool,
     /// From the last child that became ready.
     last_info: Option<Arc<ServerInfo>>,
     /// The first start has succeeded, failed or taken too long to wait for.
@@ -54,6 +56,7 @@ impl Pool {
             activity: Activity::new(awake, now),
             restarts: RestartPolicy::new(backend.spec.mode, now),
             era: EraHint::Unknown,
+            has_orphans: false,
             last_info: None,
             settled: !awake,
             slow: true,
@@ -157,6 +160,13 @@ impl Pool {
         self.apply(child, effect, cx);
     }
 
+    fn read_held(&mut self, id: ChildId, has_ended: bool, cx: &mut Cx) {
+        let Some(child) = self.scheduler.children_mut().get_mut(id) else { return };
+        for reply in child.release_replies(has_ended, cx) {
+            self.read_line(id, &mut reply.message().bytes.to_vec(), cx);
+        }
+    }
+
     pub fn skip_line(&mut self, id: ChildId, outline: Option<Message>, why: Skipped, cx: &mut Cx) {
         let Some(child) = self.scheduler.children_mut().running_mut(id) else { return };
         let effect = child.skip_line(outline, why, cx);
@@ -171,6 +181,10 @@ impl Pool {
         match effect {
             Effect::Nothing => {}
             Effect::HandshakeEnded(verdict) => self.handshake_ended(child, *verdict, cx),
+            Effect::ProvedModern(revision) => {
+                self.reopen_as(EraHint::Known(revision));
+                self.has_orphans = true;
+            }
             Effect::Replied { slow } => {
                 self.slow = slow;
                 self.restarts.child_replied();
@@ -181,6 +195,8 @@ impl Pool {
 
     pub fn tick(&mut self, cx: &mut Cx) {
         self.scheduler.expire(cx);
+        let children = self.scheduler.children().iter().map(Child::id).collect::<Vec<_>>();
+        children.into_iter().for_each(|id| self.read_held(id, false, cx));
         let mut verdicts = Vec::new();
         for child in self.scheduler.children_mut().iter_mut() {
             verdicts.extend(child.tick(cx).map(|verdict| (child.id(), verdict)));
@@ -234,6 +250,10 @@ impl Pool {
         let required = self.backend.spec.required && self.key.is_for_everybody();
         let ahead = !self.activity.is_retired() && self.restarts.starts_ahead(required, cx);
         if self.is_shared() {
+            if self.has_orphans {
+                self.scheduler.stop_orphans(cx);
+                self.has_orphans = self.scheduler.children().iter().any(Child::is_orphan);
+            }
             let wanted = if ahead { self.size } else { usize::from(self.scheduler.queued() > 0) };
             while self.scheduler.children().running() < wanted && self.spawn(cx).is_some() {}
         } else {
@@ -274,21 +294,30 @@ impl Pool {
 
     fn handshake_ended(&mut self, id: ChildId, verdict: Verdict, cx: &mut Cx) {
         let Some(child) = self.scheduler.children_mut().get_mut(id) else { return };
-        match verdict.map(Arc::new) {
-            Ok(info) => {
+        match verdict {
+            Verdict::Ready(info) => {
+                let info = Arc::new(info);
                 child.become_ready(info.clone(), cx);
-                (self.settled, self.era) = (true, EraHint::Known(info.revision));
+                // Silence does not outweigh what another child has said.
+                if !(child.may_be_modern() && matches!(self.era, EraHint::Known(_))) {
+                    self.era = EraHint::Known(info.revision);
+                }
+                self.settled = true;
                 self.last_info = Some(info);
                 self.restarts.child_started();
                 self.scheduler.child_ready(id, cx);
             }
-            Err(failure) if failure.kind == FailureKind::Client => {
+            Verdict::Reopen(hint) => {
+                self.reopen_as(hint);
+                self.scheduler.stop_children(|child| child.id() == id, cx);
+            }
+            Verdict::Failed(failure) if failure.kind == FailureKind::Client => {
                 let session = child.session();
                 let fault = self.fault(Reason::InvalidParams, failure.message);
                 self.scheduler.refuse_queued(session, &fault, cx);
                 self.scheduler.stop_children(|child| child.id() == id, cx);
             }
-            Err(failure) => {
+            Verdict::Failed(failure) => {
                 // A tenant's child may quote its credential, and other callers read `/status`.
                 let hidden = "a user's child failed its handshake; only that user is told why";
                 let cause = if self.key.is_for_everybody() { &failure.message } else { hidden };
@@ -297,7 +326,17 @@ impl Pool {
         }
     }
 
+    fn reopen_as(&mut self, hint: EraHint) {
+        let why = match hint {
+            EraHint::Known(_) => "answered server/discover late; another will be opened as modern",
+            _ => "did not get past server/discover; another will be opened with initialize",
+        };
+        log::info!("server {:?}: a child {why}", self.backend.spec.name);
+        self.era = hint;
+    }
+
     pub fn child_departed(&mut self, id: ChildId, how: &Departure, cx: &mut Cx) {
+        self.read_held(id, true, cx);
         if !self.is_awake() || self.is_in_use() {
             self.activity.touch(cx.now);
         }
@@ -306,9 +345,9 @@ impl Pool {
         let (born, hopeless) = (child.born(), how.is_hopeless());
         if child.is_stopping() {
             // We asked for this.
-        } else if child.handshake().is_some_and(|begun| begun.is_only_probing()) && !hopeless {
-            log::debug!("server {name:?}: {cause} at server/discover; trying initialize");
-            self.era = EraHint::SkipProbe;
+        } else if let Some(hint) = child.hint_after_exit(cx).filter(|_| !hopeless) {
+            log::debug!("server {name:?}: {cause} in the handshake");
+            self.reopen_as(hint);
             self.scheduler.stop_children(|child| child.id() == id, cx);
         } else if child.info().is_some() || (child.is_spare() && is_stable(born, cx.now)) {
             log::warn!("server {name:?}: {cause}");

@@ -88,6 +88,10 @@ impl Outbox for Recorder {
         self.stalled.get(&child).into_iter().flatten().map(Charge::bytes).sum::<usize>() >= BEHIND
     }
 
+    fn has_child_read(&self, child: ChildId) -> bool {
+        self.stalled.get(&child).is_none_or(|frames| frames.is_empty())
+    }
+
     fn spawn_child(&mut self, child: ChildId, server: &Arc<Server>, tenant: &TenantEnv) {
         self.actions.push(Action::Spawn(child, server.clone(), tenant.clone()));
     }

@@ -1,5 +1,6 @@
 mod generate;
 mod http;
+mod lenient;
 mod oracle;
 mod raw;
 mod scan;

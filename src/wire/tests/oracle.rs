@@ -5,7 +5,9 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::wire::{Field, Fields, Message, Outline, OwnedMessage, Raw, salvage_id, scan};
+use crate::wire::{
+    Field, Fields, Message, Outline, OwnedMessage, Raw, find_embedded, mend, salvage_id, scan,
+};
 
 /// Written apart from the scanner's tables, so that a slip in either shows.
 pub const PATHS: [(Field, &[&str]); 27] = [
@@ -78,7 +80,7 @@ pub fn agrees_with_serde(input: &[u8]) -> bool {
 
     let has = |field| message.get(field).is_some();
     let is_reply = (has(Field::Result) || has(Field::Error)) && !has(Field::Method);
-    let id = find(text, &["id"]).first().and_then(|id| id.parse().ok());
+    let id = find(text, &["id"]).first().and_then(|id| Raw(id.as_bytes()).as_whole_number());
     assert_eq!(salvaged, id.filter(|_| is_reply), "{shown}");
     // An outline empties an id that is an object or an array, and gives up a very long one.
     let is_kept = |id: &Raw| !id.is_object() && !id.is_array() && id.0.len() < 1024;
@@ -91,6 +93,36 @@ pub fn agrees_with_serde(input: &[u8]) -> bool {
     }
     raw_agrees(text, 8);
     true
+}
+
+/// Checks what is mended or found in `input`.
+pub fn is_read_leniently(input: &[u8]) {
+    let shown = input.escape_ascii();
+    let strict = OwnedMessage::scan(input.trim_ascii().to_vec());
+    match mend(input) {
+        Ok((mended, repairs)) => {
+            let text = str::from_utf8(mended.message().bytes).unwrap();
+            assert!(serde_json::from_str::<IgnoredAny>(text).is_ok(), "{shown}");
+            assert!(!text.contains(['\r', '\n']), "{shown}");
+            for (field, path) in PATHS {
+                let found = mended.message().get(field).map(|value| value.0);
+                assert!(find(text, path).iter().map(|it| it.as_bytes()).eq(found), "{shown}");
+            }
+            if let Ok(strict) = strict.as_ref().map(OwnedMessage::message) {
+                let is_same = repairs.is_empty() && strict.bytes == text.as_bytes();
+                let has_both = strict.get(Field::Result).and(strict.get(Field::Error)).is_some();
+                assert!(is_same != has_both, "{shown}");
+            }
+        }
+        Err(_) => assert!(strict.is_err(), "{shown}"),
+    }
+    // No part of a valid object is a frame, and neither is one of a log's copy of it.
+    let logged = [b"got ", input].concat();
+    let (alone, copied) = (find_embedded(input), find_embedded(&logged));
+    if strict.is_ok_and(|it| !it.message().fields.batch) {
+        let mut frames = alone.iter().chain(&copied).map(|it| it.frame);
+        assert!(frames.all(|frame| frame == input.trim_ascii()), "{shown}");
+    }
 }
 
 /// The outline of `input`, which must be the same whole and in pieces.

@@ -215,7 +215,9 @@ fn an_id_is_salvaged_only_from_what_is_certainly_a_reply() {
         (br#"{"id":7,"result":NaN,"\u006dethod":"ping"}"#, None),
         (br#"{"id":7,"result":NaN,"id":8}"#, None),
         (br#"{"id":7,"result":1}{"id":8,"result":1}"#, None),
-        (br#"{"id":"7","result":NaN}"#, None),
+        (br#"{"id":"7","result":NaN}"#, Some(7)),
+        (b"\xef\xbb\xbf\x1b[0m{\"id\":7.0,\"result\":", Some(7)),
+        (br#"{"id":"7,8","result":NaN}"#, None),
         (br#"{"id":7.5,"result":NaN}"#, None),
         (br#"sent {"id":7,"result":{}}"#, None),
     ];

@@ -7,7 +7,7 @@ use crate::config::units::show_size;
 use crate::mcp::{Method, Reason, jsonrpc};
 use crate::observe::Throttle;
 use crate::route::{Cx, Id, RequestId};
-use crate::wire::{self, Field, Fields, Message, Raw, ScanError};
+use crate::wire::{self, Field, Fields, Message, Raw};
 
 /// For one child. It lets a whole start-up banner through.
 pub type Warnings = Throttle<50>;
@@ -19,8 +19,6 @@ pub enum Frame<'a> {
     Notification(Method, Message<'a>),
     /// An array of messages, each of which is read as a line by itself.
     Batch(Raw<'a>),
-    /// Not valid JSON, but certainly meant as the reply to this request.
-    BadReply(RequestId, ScanError, &'a [u8]),
     Noise(&'a [u8]),
 }
 
@@ -48,24 +46,25 @@ impl Skipped {
     }
 }
 
-/// Scans the line in place.
-pub fn classify<'a>(line: &'a mut [u8], fields: &'a mut Fields) -> Frame<'a> {
+/// Scans the line in place. The error is a line that cannot be used as it stands.
+pub fn classify<'a>(line: &'a mut [u8], fields: &'a mut Fields) -> Result<Frame<'a>, &'a [u8]> {
     let bytes = jsonrpc::trim(line);
-    if let Err(error) = wire::scan(bytes, fields) {
-        return match wire::salvage_id(bytes) {
-            Some(id) => Frame::BadReply(RequestId::from_number(id), error, bytes),
-            None => Frame::Noise(bytes),
-        };
+    let is_valid = wire::scan(bytes, fields).is_ok();
+    let message = Message { bytes, fields };
+    let has = |field| message.span(field).is_some();
+    if !is_valid || has(Field::Error) && has(Field::Result) {
+        return Err(bytes);
     }
-    if fields.batch {
-        let is_message = |each: Raw| ["id", "method"].iter().any(|key| each.get(key).is_some());
-        let mut messages = Raw(bytes).elements();
-        let is_batch =
-            messages.by_ref().take(jsonrpc::MAX_BATCH).all(is_message) && messages.next().is_none();
-        drop(messages);
-        return if is_batch { Frame::Batch(Raw(bytes)) } else { Frame::Noise(bytes) };
-    }
-    of_message(Message { bytes, fields })
+    Ok(of_message(message))
+}
+
+#[cold]
+fn of_array(array: Raw) -> Frame {
+    let is_message = |each: Raw| ["id", "method"].iter().any(|key| each.get(key).is_some());
+    let mut messages = array.elements();
+    let is_batch =
+        messages.by_ref().take(jsonrpc::MAX_BATCH).all(is_message) && messages.next().is_none();
+    if is_batch { Frame::Batch(array) } else { Frame::Noise(array.0) }
 }
 
 #[inline]
@@ -76,6 +75,7 @@ pub fn of_message(message: Message) -> Frame {
             Frame::Reply(id.as_u64().map(RequestId::from_number), message)
         }
         (None, None) if has(Field::Error) && has(Field::Jsonrpc) => Frame::Reply(None, message),
+        (None, _) if message.fields.batch => of_array(Raw(message.bytes)),
         (None, _) => Frame::Noise(message.bytes),
         (Some(method), Some(id)) if !id.is_null() => Frame::Request(method, message),
         (Some(method), _) => Frame::Notification(method, message),

@@ -10,9 +10,11 @@ mod local;
 mod logs;
 mod question;
 mod questions;
+mod recovery;
 mod tasks;
 mod unaddressed;
 mod unawaited;
+mod verdict;
 mod watches;
 
 use std::sync::Arc;
@@ -22,17 +24,20 @@ pub use conversation::Conversation;
 pub use frames::Skipped;
 use frames::{Frame, Warnings};
 use handshake::Handshake;
-pub use handshake::{EraHint, FailureKind, StartFailure, Verdict};
 pub use local::{describe_server, is_about_server, may_leave_state};
 pub use questions::Clients;
+use recovery::Recovery;
+pub use verdict::{EraHint, FailureKind, StartFailure, Verdict};
 
 use super::members::{Member, Members};
 use super::queue::Holder;
 use crate::config::Config;
-use crate::mcp::{Fault, Method, Reason, ServerInfo, jsonrpc};
+use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo, jsonrpc};
 use crate::observe::{ChildReport, ChildState};
-use crate::route::{Backend, Change, ChildId, Cx, ListSource, Profile, SessionId, Stop, faults};
-use crate::wire::{Fields, Message};
+use crate::route::{
+    Backend, Change, ChildId, Cx, Id, ListSource, Profile, RequestId, SessionId, Stop, faults,
+};
+use crate::wire::{Field, Fields, Message, OwnedMessage, ScanError, salvage_id};
 
 pub struct Child {
     conversation: Conversation,
@@ -42,8 +47,11 @@ pub struct Child {
     source: ListSource,
     /// In session mode, the `initialize` of its session.
     profile: Option<Arc<Profile>>,
-    /// In session mode, its session has ended.
+    /// It is stopped once it has no call: its session has ended, or it was opened in the wrong era.
     orphaned: bool,
+    /// The probe, if the handshake ended without its reply.
+    late_probe: Option<RequestId>,
+    recovery: Recovery,
     warnings: Warnings,
 }
 
@@ -56,23 +64,53 @@ enum Stage {
     Stopping,
 }
 
+impl Stage {
+    /// Whether the handshake or a client waits for the reply to this request.
+    fn awaits(&self, id: RequestId, conversation: &Conversation) -> bool {
+        match self {
+            Stage::Handshaking(handshake) => handshake.awaits(id),
+            _ => conversation.has_request(id),
+        }
+    }
+}
+
 /// What a pool must learn from a line that its child wrote.
 #[derive(Default)]
 pub enum Effect {
     #[default]
     Nothing,
     HandshakeEnded(Box<Verdict>),
+    /// It was taken for legacy, and has since answered the probe with this revision.
+    ProvedModern(Revision),
     /// It replied to a client's call.
     Replied {
         slow: bool,
     },
 }
 
+impl Effect {
+    /// The last of a line's effects that is any.
+    fn last(all: impl Iterator<Item = Effect>) -> Effect {
+        all.filter(|effect| !matches!(effect, Effect::Nothing)).last().unwrap_or_default()
+    }
+}
+
 impl Child {
     pub fn new(id: ChildId, source: ListSource, now: Instant) -> Child {
         let (conversation, stage) = (Conversation::new(id, &source.backend), Stage::Spawning);
-        let (pid, profile, orphaned, warnings) = Default::default();
-        Child { conversation, stage, pid, born: now, source, profile, orphaned, warnings }
+        let (pid, profile, orphaned, late_probe, recovery, warnings) = Default::default();
+        Child {
+            conversation,
+            stage,
+            pid,
+            born: now,
+            source,
+            profile,
+            orphaned,
+            late_probe,
+            recovery,
+            warnings,
+        }
     }
 
     pub fn conversation(&self) -> &Conversation {
@@ -133,6 +171,16 @@ impl Child {
         if let Stage::Handshaking(handshake) = &self.stage { Some(handshake) } else { None }
     }
 
+    /// How to open the next child, if our handshake may be why this one ended.
+    pub fn hint_after_exit(&self, cx: &Cx) -> Option<EraHint> {
+        self.handshake()?.hint_after_exit(self.conversation.channel(), cx)
+    }
+
+    /// Whether it was taken for legacy only for its silence.
+    pub fn may_be_modern(&self) -> bool {
+        self.late_probe.is_some()
+    }
+
     pub fn spawned(&mut self, pid: u32, era: EraHint, cx: &mut Cx) {
         self.pid = Some(pid);
         if matches!(self.stage, Stage::Spawning) {
@@ -169,6 +217,7 @@ impl Child {
             cx.write_to_child(self.id(), &jsonrpc::notification(Method::Initialized, None));
         }
         cx.out.child_ready(self.id());
+        self.late_probe = self.handshake().and_then(Handshake::unanswered_probe);
         self.stage = Stage::Ready;
         self.conversation.open(info, cx);
         cx.send_change(self.source.clone(), Change::ChildReady);
@@ -183,21 +232,27 @@ impl Child {
 
     /// Handles one line of its stdout.
     pub fn read_line(&mut self, line: &mut [u8], to: &mut Clients, cx: &mut Cx) -> Effect {
-        let Child { conversation, stage, source, warnings, .. } = self;
-        let spec = &source.backend.spec;
         match frames::classify(line, &mut Fields::default()) {
-            Frame::Reply(id, reply) => {
-                let Some(id) = id.or_else(|| conversation.respelt_id(reply)) else {
+            Ok(frame) => self.read_frame(frame, to, cx),
+            Err(line) => self.recover(line, to, cx),
+        }
+    }
+
+    #[inline]
+    fn read_frame(&mut self, frame: Frame, to: &mut Clients, cx: &mut Cx) -> Effect {
+        let Child { conversation, stage, source, warnings, .. } = self;
+        match frame {
+            Frame::Reply(id, reply) => match (id.or_else(|| conversation.respelt_id(reply)), stage)
+            {
+                (Some(id), _) => return self.on_reply(id, reply, to, cx),
+                (None, stage) => {
+                    if let (Stage::Handshaking(it), Some(error)) = (stage, reply.get(Field::Error))
+                    {
+                        it.on_unaddressed(error, conversation.channel(), cx);
+                    }
                     conversation.on_unaddressed(reply, to, cx);
-                    return Effect::Nothing;
-                };
-                if let Stage::Handshaking(handshake) = stage {
-                    let verdict = handshake.on_reply(id, reply, conversation.channel(), cx);
-                    return verdict.map(Box::new).map_or(Effect::Nothing, Effect::HandshakeEnded);
                 }
-                let slow = conversation.on_reply(id, reply, to, cx);
-                return slow.map_or(Effect::Nothing, |slow| Effect::Replied { slow });
-            }
+            },
             Frame::Request(method, request) => conversation.on_request(method, request, to, cx),
             Frame::Notification(
                 list @ (Method::ToolsChanged | Method::PromptsChanged | Method::ResourcesChanged),
@@ -206,20 +261,62 @@ impl Child {
             Frame::Notification(method, it) => conversation.on_notification(method, it, to, cx),
             Frame::Batch(all) => {
                 let each = all.elements().map(|each| self.read_line(&mut each.0.to_vec(), to, cx));
-                let last = each.max_by_key(|effect| !matches!(effect, Effect::Nothing));
-                return last.unwrap_or_default();
+                return Effect::last(each);
             }
-            Frame::BadReply(id, error, _) if conversation.has_request(id) => {
-                let cause = format_args!("the reply is not valid: {error}");
-                let fault = faults::of_server(spec, Reason::BadReply, cause);
-                warnings.warn(cx.now, format_args!("{}", fault.message));
-                conversation.fail_request(id, &fault, cx);
-            }
-            Frame::BadReply(.., line) | Frame::Noise(line) => {
-                frames::log_noise(spec, line, warnings, cx.now)
-            }
+            Frame::Noise(line) => frames::log_noise(&source.backend.spec, line, warnings, cx.now),
         }
         Effect::Nothing
+    }
+
+    #[inline]
+    fn on_reply(&mut self, id: RequestId, reply: Message, to: &mut Clients, cx: &mut Cx) -> Effect {
+        self.recovery.on_reply(id);
+        if let Stage::Handshaking(handshake) = &mut self.stage {
+            let verdict = handshake.on_reply(id, reply, self.conversation.channel(), cx);
+            return verdict.map(Box::new).map_or(Effect::Nothing, Effect::HandshakeEnded);
+        } else if self.late_probe.take_if(|probe| *probe == id).is_some() {
+            let info = reply.get(Field::Result).and_then(|it| ServerInfo::from_discover(it).ok());
+            let modern = info.map(|info| info.revision).filter(|it| it.is_modern());
+            self.orphaned |= modern.is_some();
+            return modern.map_or(Effect::Nothing, Effect::ProvedModern);
+        }
+        let slow = self.conversation.on_reply(id, reply, to, cx);
+        slow.map_or(Effect::Nothing, |slow| Effect::Replied { slow })
+    }
+
+    #[cold]
+    fn recover(&mut self, line: &[u8], to: &mut Clients, cx: &mut Cx) -> Effect {
+        let Child { conversation, stage, recovery, .. } = self;
+        let is_awaited = |id| stage.awaits(id, conversation);
+        match recovery.read(line, conversation.channel(), is_awaited, cx) {
+            Ok(all) => Effect::last(
+                all.iter().map(|each| self.read_frame(frames::of_message(each.message()), to, cx)),
+            ),
+            Err(error) => self.reject(line, error, cx),
+        }
+    }
+
+    /// Skips a line that holds no message, and fails the request that it was certainly to answer.
+    fn reject(&mut self, line: &[u8], error: ScanError, cx: &mut Cx) -> Effect {
+        let (spec, id) = (&self.source.backend.spec, salvage_id(line).map(Id::from_number));
+        let Some(id) = id.filter(|&id| self.stage.awaits(id, &self.conversation)) else {
+            frames::log_noise(spec, line, &mut self.warnings, cx.now);
+            return Effect::Nothing;
+        };
+        let cause = format!("the reply is not valid: {error}");
+        let fault = faults::of_server(spec, Reason::BadReply, &cause);
+        self.warnings.warn(cx.now, format_args!("{}", fault.message));
+        if let Stage::Handshaking(handshake) = &mut self.stage {
+            let verdict = handshake.on_bad_reply(id, cause, self.conversation.channel(), cx);
+            return verdict.map(Box::new).map_or(Effect::Nothing, Effect::HandshakeEnded);
+        }
+        self.conversation.fail_request(id, &fault, cx);
+        Effect::Nothing
+    }
+
+    /// The replies that were held back, and are now to be read as lines.
+    pub fn release_replies(&mut self, has_ended: bool, cx: &mut Cx) -> Vec<OwnedMessage> {
+        self.recovery.release(has_ended, cx)
     }
 
     /// A line of its stdout was not kept. What it answers fails, and so does a question.
@@ -232,7 +329,7 @@ impl Child {
             Some(Frame::Reply(..)) | None if self.handshake().is_some() => {
                 let (message, kind) = (cause, FailureKind::Transient);
                 let failure = StartFailure { message, reason: None, kind };
-                return Effect::HandshakeEnded(Box::new(Err(failure)));
+                return Effect::HandshakeEnded(Box::new(Verdict::Failed(failure)));
             }
             Some(Frame::Reply(id, reply)) => {
                 if let Some(id) = id.or_else(|| self.conversation.respelt_id(reply)) {

@@ -197,7 +197,7 @@ impl<'a> Process<'a> {
             }
             (8, Some(at)) if self.child().work[at].nonce.is_some() => {
                 let id = self.finish(at);
-                self.write(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"n":NaN}}}}"#));
+                self.write(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"n":nan}}}}"#));
             }
             (9, Some(at)) => {
                 let id = self.finish(at).to_string();
