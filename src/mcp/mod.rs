@@ -1,10 +1,12 @@
 //! The protocol's names, and translation between its revisions. Nothing here does I/O, reads a
 //! clock or keeps state between messages.
 
+pub mod apps;
 mod capabilities;
 mod content;
 mod fault;
 pub mod handshake;
+pub mod item;
 pub mod jsonrpc;
 mod level;
 pub mod lower;
@@ -15,6 +17,7 @@ mod question;
 mod reason;
 mod revision;
 mod rewrite;
+pub mod schema;
 mod server_info;
 mod string_enum;
 pub mod tasks;

@@ -23,16 +23,29 @@ pub fn or_original(changed: Option<Vec<u8>>, original: Raw<'_>) -> Cow<'_, [u8]>
 }
 
 /// The array with `change` applied to each element.
-pub fn map_elements(elements: Raw, change: impl Fn(Raw) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+pub fn map_elements(
+    elements: Raw,
+    mut change: impl FnMut(Raw) -> Option<Vec<u8>>,
+) -> Option<Vec<u8>> {
     let all: Vec<_> =
         elements.elements().map(|element| or_original(change(element), element)).collect();
     all.iter().any(|element| matches!(element, Cow::Owned(_))).then(|| array(all))
 }
 
 /// The object with `change` applied to each member's value.
-pub fn map_values(object: Raw, change: impl Fn(Raw) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
-    let all: Vec<_> =
-        object.members().map(|(key, value)| (key, or_original(change(value), value))).collect();
+pub fn map_values(object: Raw, mut change: impl FnMut(Raw) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+    map_members(object, |_, value| change(value))
+}
+
+/// The same, where the change depends on the member's key too.
+pub fn map_members(
+    object: Raw,
+    mut change: impl FnMut(Raw, Raw) -> Option<Vec<u8>>,
+) -> Option<Vec<u8>> {
+    let all: Vec<_> = object
+        .members()
+        .map(|(key, value)| (key, or_original(change(key, value), value)))
+        .collect();
     all.iter().any(|(_, value)| matches!(value, Cow::Owned(_))).then(|| {
         let members: Vec<_> =
             all.iter().map(|(key, value)| [key.0, b":", value].concat()).collect();

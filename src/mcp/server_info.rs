@@ -1,6 +1,8 @@
 //! A server's name, revision and capabilities. They are read from its handshake in either era, and
 //! written as the handshake's result for a client of either era.
 
+use std::borrow::Cow;
+
 use super::capabilities::TASKS_EXTENSION;
 use super::rewrite::ObjectEdit;
 use super::{Revision, handshake};
@@ -38,16 +40,26 @@ impl ServerInfo {
         Ok(ServerInfo::new(revision, result))
     }
 
-    /// What the merged endpoint says of itself. It offers every capability, because a reload may
-    /// add any server.
+    /// The merged endpoint before any server has added to it.
     pub fn merged() -> ServerInfo {
-        let capabilities = concat!(
+        ServerInfo::merged_from("", b"{}")
+    }
+
+    /// What the merged endpoint says of itself. It offers every capability of the core protocol,
+    /// because a reload may add any server.
+    pub fn merged_from(instructions: &str, extensions: &[u8]) -> ServerInfo {
+        let core = concat!(
             r#"{"tools":{"listChanged":true},"prompts":{"listChanged":true},"#,
             r#""resources":{"listChanged":true,"subscribe":true},"completions":{},"logging":{}}"#
         );
-        let result =
-            format!(r#"{{"capabilities":{capabilities},"serverInfo":{}}}"#, handshake::IDENTITY);
-        ServerInfo::new(Revision::MODERN, Raw(result.as_bytes()))
+        let extensions = Some(extensions).filter(|&all| !Raw(all).is_empty());
+        let instructions = (!instructions.is_empty()).then(|| quote(instructions));
+        let result = Raw(b"{}").edit(&[
+            ("capabilities", Some(&Raw(core.as_bytes()).edit(&[("extensions", extensions)]))),
+            ("serverInfo", Some(handshake::IDENTITY.as_bytes())),
+            ("instructions", instructions.as_ref().map(String::as_bytes)),
+        ]);
+        ServerInfo::new(Revision::MODERN, Raw(&result))
     }
 
     fn new(revision: Revision, result: Raw) -> ServerInfo {
@@ -87,6 +99,14 @@ impl ServerInfo {
     pub fn has(&self, path: &[&str]) -> bool {
         let found = path.iter().try_fold(Raw(&self.capabilities), |value, key| value.get(key));
         found.is_some_and(|value| value.is_object() || value.is_true())
+    }
+
+    pub fn instructions(&self) -> Option<Cow<'_, str>> {
+        Raw(&self.rest).get("instructions")?.text()
+    }
+
+    pub fn extensions(&self) -> Option<Raw<'_>> {
+        Raw(&self.capabilities).get("extensions")
     }
 
     /// The member for a modern result's `_meta`. It has only the name and version, because icons

@@ -1,5 +1,7 @@
 //! Names on the merged endpoint, and which server's resource a URI looks like.
 
+use std::collections::BTreeSet;
+
 use aws_lc_rs::digest::{SHA256, digest};
 
 /// Clients put a prefix of their own before a name, and models take 64 characters in all.
@@ -7,18 +9,50 @@ const MAX_NAME: usize = 48;
 /// What is kept of a name that ends in `_` and eight hex digits.
 const KEPT: usize = MAX_NAME - 9;
 
-/// `PREFIX__NAME` in the characters that clients accept. It ends in a hash of the whole where it
-/// had to be cut, or where `hashed` asks for one to tell two names apart.
+/// A prefix is never shortened to less than this, which ends in `-` and four hex digits.
+const MIN_PREFIX: usize = 8;
+/// What is left of a prefix before a name that must be cut whatever the prefix gives up.
+const PREFIX_OF_CUT: usize = 16;
+
+/// `PREFIX__NAME` in the characters that clients accept. Where that is too long the prefix gives way
+/// first, since a model chooses a tool by its name. It ends in a hash where the name had to be cut,
+/// or where `hashed` asks for one to tell two names apart. With no prefix a name is the server's own.
 pub fn merged(prefix: &str, name: &str, hashed: bool) -> String {
+    if prefix.is_empty() {
+        return name.to_owned();
+    }
+    let room = if hashed { KEPT } else { MAX_NAME }.saturating_sub(name.chars().count() + 2);
+    let room = if room < MIN_PREFIX { PREFIX_OF_CUT } else { room };
+    let shown = accepted(&format!("{}__{name}", shortened(prefix, room)));
+    cut(shown, hashed, || format!("{prefix}__{name}"))
+}
+
+/// The name that version 0.1.0 showed, which clients have stored.
+pub fn former(prefix: &str, name: &str, hashed: bool) -> String {
     let whole = if prefix.is_empty() { name.to_owned() } else { format!("{prefix}__{name}") };
-    let mut shown = accepted(&whole);
+    cut(accepted(&whole), hashed, || whole)
+}
+
+fn cut(mut shown: String, hashed: bool, whole: impl FnOnce() -> String) -> String {
     if hashed || shown.len() > MAX_NAME {
         shown.truncate(KEPT);
         shown.push('_');
-        let hash = digest(&SHA256, whole.as_bytes());
-        shown.extend(hash.as_ref()[..4].iter().map(|byte| format!("{byte:02x}")));
+        shown.push_str(&hash(&whole(), 4));
     }
     shown
+}
+
+/// The prefix in no more than `room` characters. A hash tells it from others that start alike.
+fn shortened(prefix: &str, room: usize) -> String {
+    match prefix.len() > room {
+        true => format!("{}-{}", &prefix[..room - 5], hash(prefix, 2)),
+        false => prefix.to_owned(),
+    }
+}
+
+fn hash(text: &str, bytes: usize) -> String {
+    let hash = digest(&SHA256, text.as_bytes());
+    hash.as_ref()[..bytes].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// `name` with `_` for each character that clients refuse.
@@ -26,9 +60,19 @@ pub fn accepted(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
-/// Whether every name with this prefix starts with it and `__`, even when cut.
-pub fn shows_prefix(prefix: &str) -> bool {
-    !prefix.is_empty() && prefix.len() + 2 <= KEPT
+/// The start of a merged name that tells which server's it is, even if it was cut within its prefix.
+pub fn stem(name: &[u8]) -> &[u8] {
+    let prefix = prefix_of(name).unwrap_or(name);
+    &prefix[..prefix.len().min(KEPT - 1)]
+}
+
+/// The [`stem`] of every name with this prefix.
+pub fn stems(prefix: &str) -> BTreeSet<Vec<u8>> {
+    (MIN_PREFIX..MAX_NAME - 1)
+        .map(|room| shortened(prefix, room))
+        .chain([prefix.to_owned()])
+        .map(|spelling| stem(spelling.as_bytes()).to_vec())
+        .collect()
 }
 
 pub fn prefix_of(name: &[u8]) -> Option<&[u8]> {
@@ -77,6 +121,19 @@ mod tests {
         assert_eq!(merged("s", &"a".repeat(45), false).len(), 48);
         assert_eq!(merged("s", &"a".repeat(46), false), format!("s__{}_8e547ad4", "a".repeat(36)));
         assert_ne!(merged("s", &"a".repeat(46), false), merged("s", &"a".repeat(47), false));
+    }
+
+    #[test]
+    fn every_spelling_fits_and_leads_back_to_its_prefix() {
+        for prefix in (1..60).flat_map(|n| ["p".repeat(n), "p_".repeat(n) + "q"]) {
+            let stems = stems(&prefix);
+            for (name, hashed) in (0..60).flat_map(|n| [false, true].map(|it| ("é".repeat(n), it)))
+            {
+                for shown in [merged(&prefix, &name, hashed), former(&prefix, &name, hashed)] {
+                    assert!(shown.len() <= MAX_NAME && stems.contains(stem(shown.as_bytes())));
+                }
+            }
+        }
     }
 
     #[test]

@@ -24,9 +24,9 @@ pub struct Plan {
     /// The servers that reloads have removed, latest first. Their calls may still be running, and
     /// one that comes back goes on with its counts.
     removed: Vec<(EndpointId, Arc<str>)>,
-    /// For each prefix, the servers that could own a merged name that starts with it.
-    by_prefix: Map<Vec<u8>, Vec<usize>>,
-    /// The servers whose merged names need not show their prefix.
+    /// For each stem, the servers that could own a merged name that starts with it.
+    by_stem: Map<Vec<u8>, Vec<usize>>,
+    /// The servers that have no prefix.
     unprefixed: Vec<usize>,
     last_id: u32,
     next_loop: usize,
@@ -36,7 +36,7 @@ impl Plan {
     /// Places `config`'s servers. Those whose children can go on running stay where they are.
     pub fn new(config: Config, before: Option<&Plan>) -> Plan {
         let (backends, credential_headers, by_endpoint, by_slug, by_id) = Default::default();
-        let (removed, by_prefix, unprefixed) = Default::default();
+        let (removed, by_stem, unprefixed) = Default::default();
         let mut plan = Plan {
             generation: before.map_or(1, |plan| plan.generation + 1),
             backends,
@@ -45,7 +45,7 @@ impl Plan {
             by_slug,
             by_id,
             removed,
-            by_prefix,
+            by_stem,
             unprefixed,
             last_id: before.map_or(0, |plan| plan.last_id),
             next_loop: before.map_or(0, |plan| plan.next_loop),
@@ -99,13 +99,15 @@ impl Plan {
             self.by_id.insert(backend.id, backend.endpoint);
             self.credential_headers
                 .extend(spec.env_from_header.iter().map(|(header, _)| header.clone()));
-            if naming::shows_prefix(&spec.prefix) {
-                self.by_prefix.entry(spec.prefix.clone().into_bytes()).or_default().push(index);
-            } else {
+            if spec.prefix.is_empty() {
                 self.unprefixed.push(index);
+                continue;
+            }
+            for stem in naming::stems(&spec.prefix) {
+                self.by_stem.entry(stem).or_default().push(index);
             }
         }
-        for owners in self.by_prefix.values_mut() {
+        for owners in self.by_stem.values_mut() {
             owners.extend(&self.unprefixed);
             owners.sort_unstable();
         }
@@ -160,7 +162,7 @@ impl Plan {
 
     /// The servers that could own a merged name, in the order of the configuration.
     pub fn owners_of(&self, name: &[u8]) -> impl Iterator<Item = &Arc<Backend>> {
-        let prefixed = naming::prefix_of(name).and_then(|prefix| self.by_prefix.get(prefix));
+        let prefixed = self.by_stem.get(naming::stem(name));
         prefixed.unwrap_or(&self.unprefixed).iter().map(|&index| &self.backends[index])
     }
 

@@ -78,7 +78,9 @@ fn a_server_that_stalls_refuses_or_lacks_a_list_is_left_out() {
     for client in clients(&gateway) {
         wait_until("the list", || client.tool_names() == ["a__x"]);
     }
-    assert!(gateway.sandbox.frames("tools/list").iter().all(|entry| entry.name != "lacks"));
+    let asked = gateway.sandbox.frames("tools/list").into_iter().filter(|it| it.name == "lacks");
+    assert!(asked.count() <= LOOPS);
+    assert!(!gateway.log().contains("\"lacks\": tools/list"));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::sessions::Sessions;
 use super::{listen, negotiate, policy, signed};
 use crate::mcp::{Method, Reason, Revision, jsonrpc};
 use crate::route::{Cx, Outcome};
-use crate::wire::Splice;
+use crate::wire::{Raw, Splice};
 
 /// Makes the changes that a few methods need in their replies, and ends the call.
 pub fn complete_call(
@@ -25,6 +25,13 @@ pub fn complete_call(
     if let (Method::ToolsList, Some(pool), true) = (call.method, call.pool, modern) {
         // The client now has a newer list than the one that its headers are checked against.
         catalog.mark_tools_stale(pool.key);
+    }
+    if call.method == Method::Complete && call.endpoint.is_merged() && lacks_method(body) {
+        // The merged endpoint declares completions, so its clients ask of servers that have none.
+        let none = jsonrpc::object(&[("completion", br#"{"values":[]}"#)]);
+        let none = Raw(&none).edit(&[("resultType", modern.then_some(br#""complete""#))]);
+        let reply = jsonrpc::result(&call.client_id, &none);
+        return calls.end(call, Some(&Splice::new(&reply)), Outcome::OK, sessions, cx);
     }
     let changed = match call.method {
         _ if !modern || !outcome.succeeded() => None,
@@ -54,4 +61,9 @@ pub fn complete_call(
     };
     let changed = changed.as_deref().map(Splice::new);
     calls.end(call, Some(changed.as_ref().unwrap_or(body)), outcome, sessions, cx);
+}
+
+fn lacks_method(reply: &Splice) -> bool {
+    let code = Raw(&reply.to_vec()).get("error").and_then(|error| error.get("code")?.as_i64());
+    code == Some(Reason::UnknownMethod.code().into())
 }

@@ -1,19 +1,21 @@
 //! The merged endpoint: every server's lists as one, and each call to the server that owns its name.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use foldhash::quality::FixedState;
 
 use super::call::Request;
-use super::catalog::{Catalog, Found, Query, Wait};
-use super::owners::{Offer, Owners};
+use super::catalog::{Catalog, Found, Need, Query, Wait};
+use super::introduction;
+use super::owners::{self, Offer, Owners, ambiguous, app_with_tool};
 use super::policy::Policy;
 use super::sessions::Sessions;
 use super::target::{Decision, Target};
 use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo, jsonrpc};
 use crate::route::faults::unknown;
-use crate::route::lists::{ListKind, Name};
-use crate::route::{Cx, Plan};
+use crate::route::lists::{List, ListKind, Name};
+use crate::route::{Backend, Cx, Plan, naming};
 use crate::wire::{Field, Raw, quote};
 
 type Routed = Result<Decision<Target>, Fault>;
@@ -40,12 +42,11 @@ impl<'a> Merged<'a> {
             Method::ResourcesRead | Method::Subscribe => self.by_uri(&call.name, cx),
             Method::Unsubscribe => self.unsubscribe(sessions, cx),
             Method::Complete => self.completion(cx),
-            Method::Initialize => Ok(Decision::Answer(
-                ServerInfo::merged().initialize_result(call.revision, false).into(),
-            )),
-            Method::Discover | Method::Listen => {
-                let needs_lists = call.method == Method::Listen && self.names_resources();
-                if needs_lists && let Some(wait) = self.refresh(&ListKind::RESOURCES, cx)? {
+            Method::Initialize | Method::Discover => self.introduce(cx),
+            Method::Listen => {
+                if self.names_resources()
+                    && let Some(wait) = self.refresh(&ListKind::RESOURCES, Need::Current, cx)?
+                {
                     return Ok(Decision::Wait(wait));
                 }
                 let result = ServerInfo::merged().discover_result(&[Revision::MODERN]);
@@ -64,12 +65,34 @@ impl<'a> Merged<'a> {
         }
     }
 
-    /// The resources and templates that are cached now.
-    pub fn owners(&self) -> Owners {
+    fn introduce(&mut self, cx: &mut Cx) -> Routed {
+        let (request, most) = (self.request, self.plan.config.list_wait);
+        let query = |backend| Query::new(backend, request, ListKind::Tools);
+        let waits = self.policy.visible().map(|it| self.catalog.refresh_info(query(it), most, cx));
+        if let Some(wait) = wait_for_all(waits)? {
+            return Ok(Decision::Wait(wait));
+        }
+        let known =
+            self.policy.visible().filter_map(|it| Some((it, self.catalog.info(query(it))?)));
+        let info = introduction::of_servers(&known.collect::<Vec<_>>());
+        let result = match request.call.method {
+            Method::Initialize => info.initialize_result(request.call.revision, false),
+            _ => info.discover_result(&[Revision::MODERN]),
+        };
+        Ok(Decision::Answer(result.into()))
+    }
+
+    fn cached(&self, backend: &Arc<Backend>, kind: ListKind) -> Option<&Arc<List>> {
+        self.catalog.list(Query::new(backend, self.request, kind))
+    }
+
+    /// The resources and templates that are cached now and, `with_pages`, the tools.
+    pub fn owners(&self, with_pages: bool) -> Owners {
         let offers = self.policy.visible().map(|backend| {
-            let cached = |kind| self.catalog.list(Query::new(backend, self.request, kind)).cloned();
+            let cached = |kind| self.cached(backend, kind).cloned();
             let [resources, templates] = ListKind::RESOURCES.map(cached);
-            Offer { server: backend.endpoint, resources, templates }
+            let tools = with_pages.then(|| cached(ListKind::Tools)).flatten();
+            Offer { server: backend.endpoint, resources, templates, tools }
         });
         Owners(offers.collect())
     }
@@ -79,16 +102,7 @@ impl<'a> Merged<'a> {
         let (request, policy) = (self.request, self.policy);
         for backend in self.plan.owners_of(name).filter(|backend| policy.sees(backend)) {
             match self.catalog.lookup(Query::new(backend, request, kind), Name::Merged(name), cx)? {
-                Found::Here { .. } if request.call.bytes > backend.spec.max_message => {
-                    let most = backend.spec.max_message;
-                    let cause = format!("the request is longer than {most} bytes (max-message)");
-                    return Err(Fault::new(Reason::TooLarge, cause));
-                }
-                Found::Here { own, needs_task } => {
-                    let target =
-                        Target { rename: Some(own), needs_task, ..Target::new(backend.endpoint) };
-                    return Ok(Decision::Send(target));
-                }
+                Found::Here { own, needs_task } => return self.send(backend, own, needs_task),
                 Found::Wait(wait) => waiting = waiting.into_iter().chain([wait]).reduce(Wait::or),
                 Found::Failed(cause) => {
                     failure.get_or_insert_with(|| Fault::new(Reason::Unavailable, cause));
@@ -97,8 +111,67 @@ impl<'a> Merged<'a> {
                 Found::Missing => {}
             }
         }
-        let what = if kind == ListKind::Tools { "tool" } else { "prompt" };
-        waiting.map(Decision::Wait).ok_or_else(|| failure.unwrap_or_else(|| unknown(what, name)))
+        match waiting {
+            Some(wait) => Ok(Decision::Wait(wait)),
+            None => self
+                .by_unlisted_name(kind, name, cx)?
+                .ok_or_else(|| failure.unwrap_or_else(|| unknown(kind.item().0, name))),
+        }
+    }
+
+    fn send(&self, backend: &Backend, own: Arc<[u8]>, needs_task: bool) -> Routed {
+        let most = backend.spec.max_message;
+        if self.request.call.bytes > most {
+            let cause = format!("the request is longer than {most} bytes (max-message)");
+            return Err(Fault::new(Reason::TooLarge, cause));
+        }
+        Ok(Decision::Send(Target {
+            rename: Some(own),
+            needs_task,
+            ..Target::new(backend.endpoint)
+        }))
+    }
+
+    /// A name that no list shows may be one that used to be shown, a page's name for its own tool,
+    /// or new at a server that does not announce changes.
+    #[cold]
+    fn by_unlisted_name(
+        &mut self,
+        kind: ListKind,
+        name: &[u8],
+        cx: &mut Cx,
+    ) -> Result<Option<Decision<Target>>, Fault> {
+        let (plan, policy) = (self.plan, self.policy);
+        let mut servers: Vec<_> = plan.owners_of(name).filter(|it| policy.sees(it)).collect();
+        let former = Name::Former(name);
+        let had_it = |it: &&_| self.cached(it, kind).is_some_and(|list| list.get(former).is_some());
+        let mut found = servers.iter().copied().find(had_it).map(|backend| (backend, former));
+        if found.is_none() && kind == ListKind::Tools {
+            // Any server may turn out to have pages.
+            if naming::prefix_of(name).is_none()
+                && policy.visible().any(|backend| self.cached(backend, kind).is_none())
+                && let Some(wait) = self.refresh(&[kind], Need::Known, cx)?
+            {
+                return Ok(Some(Decision::Wait(wait)));
+            }
+            let apps = policy.visible().filter_map(|it| Some((it, &**self.cached(it, kind)?)));
+            let apps: Vec<_> = apps.filter(|(_, tools)| tools.has_pages()).collect();
+            found = app_with_tool(&apps, name)?.map(|backend| (backend, Name::Own(name)));
+            servers.extend(apps.iter().map(|app| app.0));
+        }
+        let (request, most) = (self.request, plan.config.list_wait);
+        let query = |backend| Query::new(backend, request, kind);
+        let Some((backend, name)) = found else {
+            let waits = servers
+                .into_iter()
+                .map(|it| self.catalog.refresh(query(it), Need::Recent, most, cx));
+            return Ok(wait_for_all(waits)?.map(Decision::Wait));
+        };
+        Ok(match self.catalog.lookup(query(backend), name, cx)? {
+            Found::Here { own, needs_task } => Some(self.send(backend, own, needs_task)?),
+            Found::Wait(wait) => Some(Decision::Wait(wait)),
+            Found::Missing | Found::Failed(_) | Found::Late(_) => None,
+        })
     }
 
     /// Whether a listen subscribes to any resource.
@@ -109,36 +182,48 @@ impl<'a> Merged<'a> {
     }
 
     /// Starts every fetch that is needed. `None` if each list is here or has been waited for enough.
-    fn refresh(&mut self, kinds: &[ListKind], cx: &mut Cx) -> Result<Option<Wait>, Fault> {
+    fn refresh(
+        &mut self,
+        kinds: &[ListKind],
+        need: Need,
+        cx: &mut Cx,
+    ) -> Result<Option<Wait>, Fault> {
         let (request, most) = (self.request, self.plan.config.list_wait);
         let queries = self
             .policy
             .visible()
             .flat_map(|backend| kinds.iter().map(move |&kind| Query::new(backend, request, kind)));
-        let waits = queries.filter_map(|query| self.catalog.refresh(query, most, cx).transpose());
-        let waits = waits.collect::<Result<Vec<_>, _>>()?;
-        // The call needs them all, so it is enough to wait for one. One picked as if at random
-        // comes after half of the rest, so the call is tried only a few times however many there are.
-        Ok(waits.into_iter().max_by_key(|wait| FixedState::default().hash_one(&wait.lists)))
+        wait_for_all(queries.map(|query| self.catalog.refresh(query, need, most, cx)))
     }
 
     fn by_uri(&mut self, uri: &[u8], cx: &mut Cx) -> Routed {
         let (uri, call) = (String::from_utf8_lossy(uri), self.request.call);
+        let is_page = owners::is_page(&uri);
+        let kinds = [ListKind::Resources, ListKind::Templates, ListKind::Tools];
+        let kinds = &kinds[..2 + usize::from(is_page)];
         // Until every list is here, a better owner may be among those that are not.
-        let mut owner =
-            Some(self.owners()).filter(Owners::has_every_list).and_then(|all| all.exact(&uri));
-        if owner.is_none() {
-            if let Some(wait) = self.refresh(&ListKind::RESOURCES, cx)? {
-                return Ok(Decision::Wait(wait));
+        let known = Some(self.owners(is_page)).filter(|all| all.has_every_list(&uri));
+        let mut owner = known.and_then(|all| all.exact(&uri));
+        for need in [Need::Known, Need::Current] {
+            if owner.is_none() {
+                if let Some(wait) = self.refresh(kinds, need, cx)? {
+                    return Ok(Decision::Wait(wait));
+                }
+                owner = self.owners(is_page).exact(&uri);
             }
-            owner = self.owners().likely(&uri);
         }
-        match owner {
-            Some(server) => Ok(Decision::Send(Target::new(server))),
-            None if call.method == Method::Unsubscribe => Ok(Decision::empty_result()),
-            None => {
-                let fault =
-                    unknown("resource", uri.as_bytes()).data(format!(r#""uri":{}"#, quote(&uri)));
+        match owner.unwrap_or_else(|| self.owners(is_page).likely(&uri)) {
+            Ok(server) => Ok(Decision::Send(Target::new(server))),
+            Err(_) if call.method == Method::Unsubscribe => Ok(Decision::empty_result()),
+            Err(servers) => {
+                let fault = match servers.is_empty() {
+                    true => unknown("resource", uri.as_bytes()),
+                    false => {
+                        let servers = servers.into_iter().filter_map(|it| self.plan.backend(it));
+                        ambiguous(ListKind::Resources, uri.as_bytes(), &servers.collect::<Vec<_>>())
+                    }
+                };
+                let fault = fault.data(format!(r#""uri":{}"#, quote(&uri)));
                 Err(if call.revision.is_modern() { fault } else { fault.code(-32002) })
             }
         }
@@ -185,11 +270,21 @@ impl<'a> Merged<'a> {
             let cause = "the cursor is not valid: a merged list has one page";
             return Err(Fault::new(Reason::InvalidParams, cause).status(200));
         }
-        if let Some(wait) = self.refresh(&[kind], cx)? {
+        if let Some(wait) = self.refresh(&[kind], Need::Current, cx)? {
             return Ok(Decision::Wait(wait));
         }
-        let queries = self.policy.visible().map(|backend| Query::new(backend, request, kind));
-        let parts = queries.filter_map(|query| self.catalog.show(query)).collect();
+        let show =
+            |it: &'a Arc<Backend>| Some((&**it, self.catalog.show(Query::new(it, request, kind))?));
+        let parts = self.policy.visible().filter_map(show).collect();
         Ok(Decision::Answer(self.catalog.joined().result(kind, parts, request.call.revision, cx)))
     }
+}
+
+/// The call needs them all, so it is enough to wait for one. One picked as if at random comes after
+/// half of the rest, so the call is tried only a few times however many there are.
+fn wait_for_all(
+    waits: impl Iterator<Item = Result<Option<Wait>, Fault>>,
+) -> Result<Option<Wait>, Fault> {
+    let waits = waits.filter_map(Result::transpose).collect::<Result<Vec<_>, _>>()?;
+    Ok(waits.into_iter().max_by_key(|wait| FixedState::default().hash_one(&wait.lists)))
 }

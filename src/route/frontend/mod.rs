@@ -14,6 +14,7 @@ mod forward;
 mod groups;
 mod held;
 mod input;
+mod introduction;
 mod listen;
 mod merged;
 mod negotiate;

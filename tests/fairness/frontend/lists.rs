@@ -8,7 +8,7 @@ while read -r line; do
   id=${line#*\"id\":}; id=${id%%,*}
   case $line in
     *'"initialize"'*) result='{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"e","version":"1"}}' ;;
-    *tools/list*) sleep 0.05; result='{"tools":[],"nextCursor":"more"}' ;;
+    *tools/list*) sleep 0.05; result='{"tools":[],"nextCursor":"'$id'"}' ;;
     *) continue ;;
   esac
   echo "{\"jsonrpc\":\"2.0\",\"id\":$id,\"result\":$result}"

@@ -1,13 +1,14 @@
 //! The merged endpoint's results for lists. The last of each kind is kept for a moment, so that a
 //! batch or a crowd of clients has it built once.
 
-use std::collections::HashSet;
+use std::borrow::Cow;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::mcp::{Revision, ServerInfo, jsonrpc, lower};
-use crate::route::Cx;
-use crate::route::lists::{List, ListKind};
+use crate::mcp::{Revision, ServerInfo, jsonrpc, lower, schema};
+use crate::route::lists::{Entry, List, ListKind};
+use crate::route::{Backend, Cx};
 use crate::wire::Raw;
 
 const KEPT_FOR: Duration = Duration::from_secs(1);
@@ -27,17 +28,22 @@ impl JoinedLists {
     pub fn result(
         &mut self,
         kind: ListKind,
-        parts: Vec<Arc<List>>,
+        parts: Vec<(&Backend, Arc<List>)>,
         revision: Revision,
         cx: &mut Cx,
     ) -> Arc<[u8]> {
         let last = &mut self.0[kind as usize];
         last.take_if(|last| {
             last.revision != revision
-                || last.parts.iter().map(Arc::as_ptr).ne(parts.iter().map(Arc::as_ptr))
+                || last
+                    .parts
+                    .iter()
+                    .map(Arc::as_ptr)
+                    .ne(parts.iter().map(|part| Arc::as_ptr(&part.1)))
         });
         let last = last.get_or_insert_with(|| {
             let result = join(kind, &parts, revision).into();
+            let parts = parts.into_iter().map(|(_, list)| list).collect();
             Joined { parts, revision, result, expires: cx.after(KEPT_FOR) }
         });
         last.result.clone()
@@ -50,11 +56,22 @@ impl JoinedLists {
     }
 }
 
-fn join(kind: ListKind, parts: &[Arc<List>], revision: Revision) -> Vec<u8> {
-    let mut seen = HashSet::new();
-    let entries = parts.iter().flat_map(|list| list.entries());
-    let entries = entries.filter(|entry| seen.insert(&entry.shown));
-    let items = jsonrpc::array(entries.map(|entry| &entry.json[..]));
+fn join(kind: ListKind, parts: &[(&Backend, Arc<List>)], revision: Revision) -> Vec<u8> {
+    let (mut owners, mut ids) = (HashMap::new(), SchemaIds::default());
+    let entries = parts.iter().flat_map(|(server, list)| list.entries().map(|it| (*server, it)));
+    let items = jsonrpc::array(entries.filter_map(|(backend, entry)| {
+        if let Some(first) = owners.get(&entry.shown) {
+            let (label, key) = (kind.label(Some(&entry.name)), kind.key());
+            let cause = format_args!(
+                "{label} is left out of the merged list: server {first:?} has the same {key}"
+            );
+            backend.warn_once((&label, first), cause);
+            return None;
+        }
+        owners.insert(&entry.shown, &backend.spec.name);
+        let changed = (kind == ListKind::Tools).then(|| ids.claim(backend, entry)).flatten();
+        Some(changed.map_or(Cow::Borrowed(&entry.json[..]), Cow::Owned))
+    }));
     if revision.is_modern() {
         let meta = [b"{", ServerInfo::merged().server_info_member(), b"}"].concat();
         let hints: [(&str, &[u8]); 3] =
@@ -63,5 +80,26 @@ fn join(kind: ListKind, parts: &[Arc<List>], revision: Revision) -> Vec<u8> {
     } else {
         let result = jsonrpc::object(&[(kind.member(), &items)]);
         lower::result(kind.method(), Raw(&result), Revision::MODERN, revision).unwrap_or(result)
+    }
+}
+
+/// A client keeps one schema for each `$id`, and would check one tool's results by another's schema.
+#[derive(Default)]
+struct SchemaIds<'a>(HashMap<String, Raw<'a>>);
+
+impl<'a> SchemaIds<'a> {
+    /// The tool without its `outputSchema`, if a different one has taken an `$id` that is in it.
+    fn claim(&mut self, backend: &Backend, tool: &'a Entry) -> Option<Vec<u8>> {
+        memchr::memmem::find(&tool.json, br#""$id""#)?;
+        let output = Raw(&tool.json).get("outputSchema")?;
+        let mut ids = schema::compile(output).ok()?.into_iter();
+        ids.find(|id| *self.0.entry(id.clone()).or_insert(output) != output)?;
+        let label = ListKind::Tools.label(Some(&tool.name));
+        let cause = "an earlier tool's outputSchema has the same $id";
+        backend.warn_once(
+            (&label, cause),
+            format_args!("{label} is repaired in the merged list: {cause}"),
+        );
+        Some(Raw(&tool.json).edit(&[("outputSchema", None)]))
     }
 }

@@ -1,23 +1,27 @@
 //! The servers' lists, fetched through their pools and cached until a change notification, a
-//! restart or their `ttlMs`. A server that is slow or down must neither stall nor empty them.
+//! restart or their `ttlMs`, or until the next client lists where a server promises none of those.
+//! A server that is slow or down must neither stall nor empty them.
 
 mod cached;
+mod fetch;
+mod info;
 mod joined;
+mod pages;
 mod query;
 mod store;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use cached::{CachedList, Page, REFETCH};
+use cached::{CachedList, Page};
 use joined::JoinedLists;
-pub use query::{Found, ListId, Query, Wait};
+pub use query::{Found, ListId, Need, Query, Wait};
 use query::{Key, is_common};
 use store::Store;
 
-use super::policy::{Policy, filter_tools};
+use super::policy::Policy;
 use crate::access::CallerId;
-use crate::mcp::{Fault, Method, Revision};
+use crate::mcp::{Fault, Method, Revision, ServerInfo};
 use crate::route::lists::{List, ListKind, Name};
 use crate::route::{
     Backend, CallId, Cx, EndpointId, ListSource, Map, Plan, PoolCall, PoolKey, Profile, SessionId,
@@ -28,12 +32,14 @@ use crate::wire::{Field, Raw, Splice};
 /// How long a list waits for a newer copy of one that we have, and how long a call waits for a
 /// list to check its headers against.
 const REFRESH_WAIT: Duration = Duration::from_secs(2);
+/// How long a handshake waits for a server's. Clients allow as little as 10 s for it.
+const INFO_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Catalog {
     store: Store,
     joined: JoinedLists,
-    /// The requests for pages that have had no reply.
+    /// The requests that have had no reply.
     requests: Map<CallId, ListId>,
     settled: Vec<ListId>,
 }
@@ -59,35 +65,75 @@ impl Catalog {
         std::mem::take(&mut self.settled)
     }
 
-    /// Fetches the list if it is out of date. `None` unless the request should wait for that.
-    pub fn refresh(
+    /// What the server said in its last handshake with a child that this request's client may use.
+    pub fn info(&self, query: Query) -> Option<Arc<ServerInfo>> {
+        match is_common(query.key) {
+            true => query.backend.last_lists.info(),
+            false => self.store.get(query.key)?.info.get().cloned(),
+        }
+    }
+
+    /// Asks for that if it is out of date, and gives the wait if there should be one. A handshake
+    /// starts a caller's or a session's child as a list would, but not a lazy server.
+    pub fn refresh_info(
         &mut self,
         query: Query,
         wait: Duration,
         cx: &mut Cx,
     ) -> Result<Option<Wait>, Fault> {
-        let (Query { backend, request, kind, key }, cached) = (query, self.store.open(query, cx)?);
+        let Query { backend, request, key, .. } = query;
+        let is_down = !backend.is_ready() && !backend.is_starting();
+        if is_down || backend.spec.lazy && !(is_common(key) && backend.has_child()) {
+            return Ok(None);
+        }
+        if !self.store.open(query, cx)?.info.has_failed(request.call.id) {
+            self.ask_info(key, cx);
+        }
+        let since = self.store.open(query, cx)?.info.asked_at();
+        let until = since.map(|since| since.min(request.call.started) + wait.min(INFO_WAIT));
+        Ok(until.filter(|&until| until > cx.now).map(|until| Wait::new((key, None), until)))
+    }
+
+    /// Fetches the list if it is out of date. `None` unless the request should wait for that.
+    pub fn refresh(
+        &mut self,
+        query: Query,
+        need: Need,
+        wait: Duration,
+        cx: &mut Cx,
+    ) -> Result<Option<Wait>, Fault> {
+        let (Query { backend, request, kind, key }, lists) = (query, self.store.open(query, cx)?);
+        let must_poll = lists.must_poll(kind);
+        let cached = &mut lists.by_kind[kind as usize];
         if is_common(key)
             && !backend.has_child()
             && let Some(last) = backend.last_lists.get(kind)
         {
             cached.adopt(last, cx.now);
         }
-        if !cached.is_outdated(request.call.id, Duration::ZERO, cx.now) {
+        if !cached.is_outdated(request.call.id, need, must_poll, cx.now) {
             return Ok(None);
         }
         self.fetch(key, kind, cx);
-        let cached = self.store.open(query, cx)?;
+        let lists = self.store.open(query, cx)?;
+        let cached = &lists.by_kind[kind as usize];
         let wait = if cached.list().is_some() { wait.min(REFRESH_WAIT) } else { wait };
-        let since = cached.fetch_started().unwrap_or(cx.now).min(request.call.started);
-        let until = since + wait.min(backend.spec.timeout);
+        let started = cached.fetch_started().unwrap_or(cx.now);
+        // What a handshake has waited for a server to start, the list after it does not wait again.
+        let since = lists.info.asked_at().unwrap_or(started).min(started).min(request.call.started);
+        let mut until = since + wait.min(backend.spec.timeout);
+        if lists.seems_to_lack(kind) {
+            // Some servers say nothing to a method that they do not know.
+            until = until.min(started + REFRESH_WAIT);
+        }
         Ok((cached.failure().is_none() && until > cx.now).then(|| query.wait(until)))
     }
 
     /// Looks a name up, and for a tool checks the call's `Mcp-Param-*` headers against its arguments.
     /// A hit does not wait for a newer list; a miss does.
     pub fn lookup(&mut self, query: Query, name: Name, cx: &mut Cx) -> Result<Found, Fault> {
-        let (Query { backend, request, kind, key }, cached) = (query, self.store.open(query, cx)?);
+        let Query { backend, request, kind, key } = query;
+        let cached = &self.store.open(query, cx)?.by_kind[kind as usize];
         let hit = cached.list().is_some_and(|list| list.get(name).is_some());
         if !hit || cached.is_stale() {
             // On the server's own route a call can go without the list. So it waits only briefly,
@@ -95,7 +141,7 @@ impl Catalog {
             let optional = matches!(name, Name::Own(_))
                 && (cached.failure().is_some() || backend.has_child() || !key.0.is_for_everybody());
             let deadline = request.call.started + backend.spec.timeout;
-            let is_outdated = cached.is_outdated(request.call.id, REFETCH, cx.now);
+            let is_outdated = cached.is_outdated(request.call.id, Need::Known, false, cx.now);
             if !hit
                 && !optional
                 && deadline <= cx.now
@@ -106,14 +152,15 @@ impl Catalog {
             }
             if is_outdated {
                 self.fetch(key, kind, cx);
-                let started = self.store.open(query, cx)?.fetch_started().unwrap_or(cx.now);
+                let cached = &self.store.open(query, cx)?.by_kind[kind as usize];
+                let started = cached.fetch_started().unwrap_or(cx.now);
                 let until = if optional { deadline.min(started + REFRESH_WAIT) } else { deadline };
                 if !hit && until > cx.now {
                     return Ok(Found::Wait(query.wait(until)));
                 }
             }
         }
-        let cached = self.store.open(query, cx)?;
+        let cached = &self.store.open(query, cx)?.by_kind[kind as usize];
         let Some(list) = cached.list() else {
             return Ok(cached.failure().cloned().map_or(Found::Missing, Found::Failed));
         };
@@ -124,7 +171,10 @@ impl Catalog {
                 entry.params.check(request.message.get(Field::Arguments), &headers())
         {
             // The client may know a newer schema than ours.
-            return self.refresh(query, REFRESH_WAIT, cx)?.map(Found::Wait).ok_or(fault);
+            return self
+                .refresh(query, Need::Current, REFRESH_WAIT, cx)?
+                .map(Found::Wait)
+                .ok_or(fault);
         }
         Ok(Found::Here { own: entry.own.clone(), needs_task: entry.needs_task })
     }
@@ -132,14 +182,26 @@ impl Catalog {
     fn fetch(&mut self, key: Key, kind: ListKind, cx: &mut Cx) {
         if self.store.get_mut(key).is_some_and(|lists| lists.by_kind[kind as usize].begin_fetch(cx))
         {
-            self.request_page(key, kind, None, cx);
+            // The pool answers this first, so a list is read in the light of its server's promises.
+            self.ask_info(key, cx);
+            self.request((key, Some(kind)), None, cx);
         }
     }
 
-    fn request_page(&mut self, key: Key, kind: ListKind, cursor: Option<Raw>, cx: &mut Cx) {
+    fn ask_info(&mut self, key: Key, cx: &mut Cx) {
+        if self.store.get(key).is_some_and(|lists| lists.info.is_wanted()) {
+            self.request((key, None), None, cx);
+        }
+    }
+
+    fn request(&mut self, (key, kind): ListId, cursor: Option<Raw>, cx: &mut Cx) {
         let Some(lists) = self.store.get_mut(key) else { return };
         let params = Raw(b"{}").edit(&[("cursor", cursor.map(|cursor| cursor.0))]);
-        let call = PoolCall::internal(cx.new_id(), kind.method(), &params);
+        let call = PoolCall::internal(
+            cx.new_id(),
+            kind.map_or(Method::Discover, ListKind::method),
+            &params,
+        );
         let Some(mut call) = call else { return };
         if let Some(session) = key.1 {
             call.client = lists.client.clone();
@@ -152,13 +214,16 @@ impl Catalog {
             call.client.profile = Some(Profile::plain(Revision::NEWEST_LEGACY, declared));
             call.client.address_to(key.0, &lists.identity);
         }
-        lists.by_kind[kind as usize].page_requested(call.id);
+        match kind {
+            Some(kind) => lists.by_kind[kind as usize].page_requested(call.id),
+            None => lists.info.requested(call.id, cx.now),
+        }
         self.requests.insert(call.id, (key, kind));
         cx.catch_up(key.1, lists.pool(cx));
         cx.send_to_pool(lists.pool(cx), ToPool::Call(call));
     }
 
-    /// Takes in a reply, if it is to the request for a page. Where that ends a fetch, returns the
+    /// Takes in a reply, if it is to one of our requests. Where that ends a fetch, returns the
     /// source and, if merged clients must hear that the list has changed, the notification.
     pub fn add_page(
         &mut self,
@@ -169,28 +234,42 @@ impl Catalog {
         let (key, kind) = self.requests.remove(&id)?;
         let lists = self.store.get_mut(key)?;
         let (source, reply) = (lists.source.clone(), reply.to_vec());
-        let spec = &source.backend.spec;
-        let filtered = (kind == ListKind::Tools).then(|| filter_tools(spec, &reply)).flatten();
-        let reply = filtered.unwrap_or(reply);
-        let page = lists.by_kind[kind as usize].add_page(kind, spec, Raw(&reply), cx.now)?;
-        lists.recharge();
+        let backend = &*source.backend;
         let mut notice = None;
-        match page {
-            Page::Next { cursor } => {
-                self.request_page(key, kind, Some(cursor), cx);
-                return None;
-            }
-            Page::Failed => self.store.note_failure(key, cx),
-            Page::Last { list, announce } => {
-                if is_common(key) {
-                    source.backend.last_lists.set(kind, list);
+        if let Some(kind) = kind {
+            let is_lacking = lists.seems_to_lack(kind);
+            let cached = &mut lists.by_kind[kind as usize];
+            match cached.add_page(kind, backend, Raw(&reply), is_lacking, cx.now)? {
+                Page::Next { cursor } => {
+                    lists.recharge();
+                    self.request((key, Some(kind)), Some(cursor), cx);
+                    return None;
                 }
-                if lists.by_kind.iter().any(|other| other.failure().is_some()) {
-                    // This fetch kept that failure from expiring.
-                    self.store.note_failure(key, cx);
+                Page::Failed => {}
+                Page::Last { list, announce } => {
+                    if lists.info.omits(kind) && !list.list.is_empty() {
+                        let what = kind.capability();
+                        let cause = format_args!(
+                            "it has {what} and does not declare them; they are listed"
+                        );
+                        backend.warn_once(("undeclared", what), cause);
+                    }
+                    if is_common(key) {
+                        backend.last_lists.set(kind, list);
+                    }
+                    notice = announce.then(|| kind.notice());
                 }
-                notice = announce.then(|| kind.notice());
             }
+        } else {
+            let info = lists.info.answered(Raw(&reply), cx.now).filter(|_| is_common(key));
+            info.inspect(|&info| backend.last_lists.set_info(info.clone()));
+            // It decides how long they are waited for.
+            self.settled.extend(ListKind::ALL.map(|kind| (key, Some(kind))));
+        }
+        lists.recharge();
+        if lists.failed_at().is_some() {
+            // Even if the failure is an earlier one, this request kept it from expiring.
+            self.store.note_failure(key, cx);
         }
         self.settled.push((key, kind));
         Some((source, notice))
@@ -219,20 +298,23 @@ impl Catalog {
     pub fn child_ready(&mut self, source: &ListSource, cx: &mut Cx) {
         let key = (source.pool, source.session);
         let restarted = cx.now.checked_sub(REFRESH_WAIT / 2).unwrap_or(cx.now);
+        self.store.get_mut(key).into_iter().for_each(|lists| lists.info.mark_stale());
         for kind in ListKind::ALL {
             let lists = self.store.get_mut(key);
             if lists.is_some_and(|lists| lists.by_kind[kind as usize].child_ready(restarted)) {
                 self.fetch(key, kind, cx);
             }
-            self.settled.push((key, kind));
+            self.settled.push((key, Some(kind)));
         }
     }
 
     /// Empties these lists, and gives up the fetches that are under way.
     fn clear(&mut self, key: Key, cx: &mut Cx) {
         let Some(lists) = self.store.get_mut(key) else { return };
-        for (kind, list) in ListKind::ALL.into_iter().zip(std::mem::take(&mut lists.by_kind)) {
-            if let Some(request) = list.request() {
+        let pages = std::mem::take(&mut lists.by_kind).map(|list| list.request());
+        let pages = ListKind::ALL.map(Some).into_iter().zip(pages);
+        for (kind, request) in pages.chain([(None, std::mem::take(&mut lists.info).request())]) {
+            if let Some(request) = request {
                 self.requests.remove(&request);
                 self.settled.push((key, kind));
                 cx.send_to_pool(lists.pool(cx), ToPool::Cancel(request));

@@ -14,7 +14,8 @@ use crate::route::{Backend, PoolKey, SessionId};
 /// Whose lists: a pool's, or in session mode one session's.
 pub type Key = (PoolKey, Option<SessionId>);
 
-pub type ListId = (Key, ListKind);
+/// One of those lists or, with `None`, what their server said in its handshake.
+pub type ListId = (Key, Option<ListKind>);
 
 /// Whether every client sees the same lists, on whichever loop it is.
 pub fn is_common((pool, session): Key) -> bool {
@@ -38,8 +39,19 @@ impl<'a> Query<'a> {
     }
 
     pub(super) fn wait(self, until: Instant) -> Wait {
-        Wait { lists: SmallVec::from_buf([(self.key, self.kind)]), until }
+        Wait::new((self.key, Some(self.kind)), until)
     }
+}
+
+/// How new a list must be. One that its server has said is stale is never new enough.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    /// Within its `ttlMs`, if it has one, or fetched a moment ago.
+    Known,
+    /// The same, where a list that changes silently has a `ttlMs` of 0.
+    Recent,
+    /// The same, and no moment is allowed.
+    Current,
 }
 
 /// A call is worth trying again when the fetch of any of these lists has ended, or at this time.
@@ -49,6 +61,10 @@ pub struct Wait {
 }
 
 impl Wait {
+    pub(super) fn new(list: ListId, until: Instant) -> Wait {
+        Wait { lists: SmallVec::from_buf([list]), until }
+    }
+
     /// The wait of a call that either of two lists may serve.
     pub fn or(mut self, other: Wait) -> Wait {
         self.lists.extend(other.lists);

@@ -6,11 +6,13 @@ use std::collections::hash_map::Entry;
 use std::time::Instant;
 
 use super::cached::CachedList;
+use super::info::CachedInfo;
 use super::query::{Key, Query, is_common};
 use crate::access::CallerId;
 use crate::mcp::Fault;
 use crate::route::frontend::groups::Groups;
 use crate::route::frontend::sessions::identity_bytes;
+use crate::route::lists::ListKind;
 use crate::route::{
     Charge, ClientContext, Cx, Identity, ListSource, Map, PoolAddress, PoolKey, SessionId,
 };
@@ -25,6 +27,7 @@ pub struct Lists {
     pub client: ClientContext,
     pub identity: Identity,
     pub by_kind: [CachedList; 4],
+    pub info: CachedInfo,
     charge: Option<Charge>,
 }
 
@@ -36,14 +39,34 @@ impl Lists {
     }
 
     pub fn is_fetching(&self) -> bool {
-        self.by_kind.iter().any(|list| list.fetch_started().is_some())
+        self.info.request().is_some()
+            || self.by_kind.iter().any(|list| list.fetch_started().is_some())
+    }
+
+    /// When a request last failed, unless it has succeeded since.
+    pub fn failed_at(&self) -> Option<Instant> {
+        self.by_kind.iter().filter_map(CachedList::failed_at).chain(self.info.failed_at()).max()
+    }
+
+    /// Whether only asking shows that this list has changed. It is not worth waking a server to ask,
+    /// nor asking again for what a server neither declared nor had.
+    pub fn must_poll(&self, kind: ListKind) -> bool {
+        let is_awake =
+            !is_common((self.source.pool, self.source.session)) || self.source.backend.has_child();
+        self.info.changes_silently(kind) && is_awake && !self.seems_to_lack(kind)
+    }
+
+    /// Whether the server has not declared this list, and has given no item of it.
+    pub fn seems_to_lack(&self, kind: ListKind) -> bool {
+        self.info.omits(kind)
+            && self.by_kind[kind as usize].list().is_none_or(|list| list.is_empty())
     }
 
     /// Brings the charge up to date, after a list has changed.
     pub fn recharge(&mut self) {
         if let Some(charge) = &mut self.charge {
             let lists: usize = self.by_kind.iter().map(CachedList::bytes).sum();
-            charge.force(empty_bytes(&self.identity) + lists);
+            charge.force(empty_bytes(&self.identity) + lists + self.info.bytes());
         }
     }
 }
@@ -72,11 +95,11 @@ impl Store {
         self.all.get_mut(&key).map(|lists| &mut **lists)
     }
 
-    /// The list that `query` names, which starts empty. Fails if a new tenant's caller has no room.
-    pub fn open(&mut self, query: Query, cx: &Cx) -> Result<&mut CachedList, Fault> {
-        let Query { backend, request, kind, key } = query;
+    /// The lists that `query` names one of, which start empty. Fails if a new tenant's caller has no room.
+    pub fn open(&mut self, query: Query, cx: &Cx) -> Result<&mut Lists, Fault> {
+        let Query { backend, request, key, .. } = query;
         let vacant = match self.all.entry(key) {
-            Entry::Occupied(lists) => return Ok(&mut lists.into_mut().by_kind[kind as usize]),
+            Entry::Occupied(lists) => return Ok(lists.into_mut()),
             Entry::Vacant(vacant) => vacant,
         };
         let (mut client, identity) = (request.client.clone(), request.call.identity.clone());
@@ -96,8 +119,8 @@ impl Store {
         };
         client.address_to(key.0, &identity);
         let source = ListSource { backend: backend.clone(), pool: key.0, session: key.1 };
-        let lists = Lists { source, client, identity, by_kind: Default::default(), charge };
-        Ok(&mut vacant.insert(Box::new(lists)).by_kind[kind as usize])
+        let (by_kind, info) = Default::default();
+        Ok(vacant.insert(Box::new(Lists { source, client, identity, by_kind, info, charge })))
     }
 
     pub fn remove(&mut self, key: Key) {
@@ -134,8 +157,7 @@ impl Store {
     pub fn expire(&mut self, cx: &mut Cx) {
         while let Some(&(pool, at)) = self.failures.front() {
             let failed = self.get((pool, None)).filter(|lists| {
-                let last = lists.by_kind.iter().filter_map(CachedList::failed_at).max();
-                last.is_some_and(|last| last <= at) && !lists.is_fetching()
+                lists.failed_at().is_some_and(|last| last <= at) && !lists.is_fetching()
             });
             if let Some(lists) = failed {
                 let idle = lists.source.backend.spec.session_idle;

@@ -6,7 +6,7 @@ use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo};
 use crate::route::bridge::check_not_declined;
 use crate::route::lists::ListKind;
 use crate::route::pool::members::Members;
-use crate::route::{Cx, Owner, PoolCall};
+use crate::route::{Cx, Owner, Plan, PoolCall};
 use crate::wire::{Field, Raw};
 
 /// Whether a call is answered from the child's handshake.
@@ -24,6 +24,8 @@ pub fn may_leave_state(method: Method) -> bool {
 pub fn describe_server(info: &ServerInfo, dedicated: bool, call: &PoolCall) -> Vec<u8> {
     match call.method {
         Method::Initialize => info.initialize_result(call.client.revision, dedicated),
+        // The catalog needs the server's era too.
+        _ if call.internal => info.discover_result(&[info.revision]),
         _ => info.discover_result(&[Revision::MODERN]),
     }
 }
@@ -37,7 +39,6 @@ pub fn answer(
     cx: &mut Cx,
 ) -> Option<Result<Vec<u8>, Fault>> {
     let info = channel.info()?;
-    let is_offered = |capability| !call.internal || info.has(&[capability]);
     let crosses_eras = info.revision.is_modern() != call.client.is_modern();
     match (call.method, call.client.owner) {
         (method, _) if is_about_server(method) => {
@@ -52,13 +53,19 @@ pub fn answer(
             let cause = "tasks do not cross between protocol eras";
             return Some(Err(channel.fault(Reason::UnknownMethod, cause)));
         }
-        // The catalog asks every server for every list.
-        (Method::ToolsList, _) if !is_offered("tools") => {}
-        (Method::PromptsList, _) if !is_offered("prompts") => {}
-        (Method::ResourcesList | Method::TemplatesList, _) if !is_offered("resources") => {}
+        _ if call.internal && is_spared(call.method, channel, cx.plan) => {}
         _ => return None,
     }
     Some(Ok(b"{}".to_vec()))
+}
+
+/// The catalog asks every server for every list, since some have lists that they do not declare.
+/// One that could not bear the question is not asked it again.
+fn is_spared(method: Method, channel: &Channel, plan: &Plan) -> bool {
+    ListKind::listed_by(method).is_some_and(|kind| {
+        channel.info().is_some_and(|info| !info.has(&[kind.capability()]))
+            && plan.named(&channel.spec().slug).is_some_and(|it| it.last_lists.is_harmful(kind))
+    })
 }
 
 /// Refuses a call that must not be written to this child.

@@ -1,0 +1,231 @@
+//! One server's list of tools, prompts, resources or templates.
+
+mod kind;
+mod last;
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+pub use kind::ListKind;
+pub use last::{LastList, LastLists};
+
+use super::{Backend, naming};
+use crate::mcp::{apps, item, mirror, tasks};
+use crate::wire::{Raw, quote};
+
+/// How much of the text before a template's first expression it is indexed by.
+const MAX_START: usize = 64;
+
+#[derive(Clone, Copy)]
+pub enum Name<'a> {
+    Merged(&'a [u8]),
+    /// A merged name that is no longer shown.
+    Former(&'a [u8]),
+    Own(&'a [u8]),
+}
+
+pub struct Entry {
+    /// The child's name or URI for it.
+    pub name: String,
+    /// The same as a JSON string, exactly as the child spelled it.
+    pub own: Arc<[u8]>,
+    /// Its name on the merged endpoint.
+    pub shown: String,
+    /// The whole entry, under the name `shown`.
+    pub json: Vec<u8>,
+    pub params: mirror::Params,
+    /// The tool runs only as a legacy task. standpipe runs that for its client, so `json` omits it.
+    pub needs_task: bool,
+    /// Its server's pages may call it.
+    pub serves_pages: bool,
+}
+
+#[derive(Default)]
+pub struct List {
+    entries: Vec<Entry>,
+    by_name: HashMap<Vec<u8>, usize>,
+    by_shown: HashMap<Vec<u8>, usize>,
+    by_former: HashMap<Vec<u8>, usize>,
+    /// The tools that the server's filter hides.
+    hidden: HashSet<Vec<u8>>,
+    /// The pages that tools name.
+    pages: HashSet<String>,
+    /// The length of the longest key of those. A longer name need not be hashed.
+    longest: usize,
+    /// Of resources and templates.
+    schemes: HashSet<String>,
+    /// Templates by how they start, and the lengths of those starts.
+    by_start: HashMap<Vec<u8>, Vec<usize>>,
+    start_lengths: BTreeSet<usize>,
+    bytes: usize,
+}
+
+impl List {
+    /// Makes a list of the items that a child gave, less those that its filter hides.
+    pub fn new<'a>(
+        kind: ListKind,
+        backend: &Backend,
+        items: impl Iterator<Item = Raw<'a>>,
+    ) -> List {
+        let mut list = List::default();
+        let items: Vec<_> = items.filter_map(|item| list.admit(kind, backend, item)).collect();
+        for (own, json) in items {
+            let (name, item) = (own.text().unwrap_or_default().into_owned(), Raw(&json));
+            let mut entry = Entry {
+                shown: name.clone(),
+                name,
+                own: own.0.into(),
+                json: Vec::new(),
+                params: mirror::Params::default(),
+                needs_task: false,
+                serves_pages: false,
+            };
+            let mut plain = None;
+            if kind == ListKind::Tools {
+                plain = tasks::plain_tool(item);
+                (entry.needs_task, entry.params) = (plain.is_some(), mirror::Params::of(item));
+                let app = apps::Tool::of(item);
+                entry.serves_pages = app.serves_pages;
+                list.bytes += app.page.as_ref().map_or(0, |page| page.len());
+                list.pages.extend(app.page.map(Cow::into_owned));
+            }
+            if kind.is_named() {
+                entry.shown = list.spell(&backend.spec.prefix, &entry.name);
+                let shown = quote(&entry.shown);
+                entry.json =
+                    plain.as_deref().map_or(item, Raw).edit(&[("name", Some(shown.as_bytes()))]);
+            } else {
+                entry.json = json.into_owned();
+            }
+            list.push(kind, entry);
+        }
+        list
+    }
+
+    /// Reserves the item's name. Gives that as the child spelled it, and the item as clients accept it.
+    fn admit<'a>(
+        &mut self,
+        kind: ListKind,
+        backend: &Backend,
+        item: Raw<'a>,
+    ) -> Option<(Raw<'a>, Cow<'a, [u8]>)> {
+        let own = item.get(kind.key());
+        let name = own.and_then(Raw::text);
+        let is_hidden = |name: &&str| kind == ListKind::Tools && !backend.spec.tools.permits(name);
+        if let Some(name) = name.as_deref().filter(is_hidden) {
+            self.bytes += size_of::<Vec<u8>>() + name.len();
+            self.longest = self.longest.max(name.len());
+            self.hidden.insert(name.into());
+            return None;
+        }
+        let mut flaws = item::Flaws::new();
+        let repaired =
+            if name.as_ref().is_some_and(|name| self.by_name.contains_key(name.as_bytes())) {
+                flaws.push(format!("an earlier one has the same {}", kind.key()));
+                None
+            } else {
+                item::repair(item, kind.item().1, &mut flaws)
+            };
+        if !flaws.is_empty() {
+            let (label, flaws) = (kind.label(name.as_deref()), flaws.join("; "));
+            let fate = if repaired.is_some() { "repaired in" } else { "left out of" };
+            backend.warn_once(
+                (&label, &flaws),
+                format_args!("{label} is {fate} the merged list: {flaws}"),
+            );
+        }
+        let repaired = repaired?;
+        self.by_name.insert(name?.as_bytes().to_vec(), self.by_name.len());
+        Some((own?, repaired))
+    }
+
+    /// Gives the next entry its merged name, and the one that it used to have.
+    fn spell(&mut self, prefix: &str, name: &str) -> String {
+        let plain = naming::accepted(name);
+        // `a.b` gives way to a real `a_b`, wherever in the list that is.
+        let [shown, former] = [naming::merged, naming::former].map(|spell| {
+            let wanted = spell(prefix, name, false);
+            let is_taken = plain != name
+                && (self.by_name.contains_key(plain.as_bytes())
+                    || self.by_shown.contains_key(wanted.as_bytes())
+                    || self.by_former.contains_key(wanted.as_bytes()));
+            if is_taken { spell(prefix, name, true) } else { wanted }
+        });
+        self.by_shown.entry(shown.clone().into_bytes()).or_insert(self.entries.len());
+        if former != shown {
+            self.bytes += 2 * former.len();
+            self.longest = self.longest.max(former.len());
+            self.by_former.entry(former.into_bytes()).or_insert(self.entries.len());
+        }
+        shown
+    }
+
+    fn push(&mut self, kind: ListKind, entry: Entry) {
+        let Entry { name, shown, json, .. } = &entry;
+        self.longest = self.longest.max(name.len()).max(shown.len());
+        self.bytes += 2 * size_of::<Entry>() + 3 * name.len() + 2 * shown.len() + json.len();
+        if !kind.is_named() && !self.has_scheme(naming::scheme(name)) {
+            self.schemes.insert(naming::scheme(name).to_owned());
+        }
+        if kind == ListKind::Templates {
+            let start = &name.as_bytes()[..name.find('{').unwrap_or(name.len()).min(MAX_START)];
+            self.start_lengths.insert(start.len());
+            self.by_start.entry(start.to_vec()).or_default().push(self.entries.len());
+        }
+        self.entries.push(entry);
+    }
+
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Whether the server is an MCP App.
+    pub fn has_pages(&self) -> bool {
+        !self.pages.is_empty()
+    }
+
+    pub fn names_page(&self, uri: &str) -> bool {
+        self.pages.contains(uri)
+    }
+
+    pub fn hides(&self, name: &[u8]) -> bool {
+        name.len() <= self.longest && self.hidden.contains(name)
+    }
+
+    pub fn has_scheme(&self, scheme: &str) -> bool {
+        scheme.len() <= self.longest && self.schemes.contains(scheme)
+    }
+
+    /// How many characters of `uri` are fixed by the template that fits it best, if any fits.
+    pub fn best_fit(&self, uri: &str) -> Option<usize> {
+        let starts = self.start_lengths.iter().filter_map(|&length| uri.as_bytes().get(..length));
+        let alike = starts.filter_map(|start| self.by_start.get(start)).flatten();
+        alike.filter_map(|&index| naming::fit(&self.entries[index].name, uri)).max()
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter()
+    }
+
+    pub fn get(&self, name: Name) -> Option<&Entry> {
+        let index = match name {
+            Name::Merged(name) | Name::Former(name) | Name::Own(name)
+                if name.len() > self.longest =>
+            {
+                None
+            }
+            Name::Merged(name) => self.by_shown.get(name),
+            Name::Former(name) => self.by_former.get(name),
+            Name::Own(name) => self.by_name.get(name),
+        };
+        index.map(|&index| &self.entries[index])
+    }
+}

@@ -1,0 +1,86 @@
+//! Servers' instructions and extensions are part of the merged endpoint's handshake.
+
+use super::*;
+
+const TASKS: &str = "io.modelcontextprotocol/tasks";
+
+fn hello(client: &Client) -> Value {
+    if client.is_modern() {
+        client.result("server/discover", json!({}))
+    } else {
+        client.hello.clone()
+    }
+}
+
+/// The servers under whose names the client is given instructions.
+fn instructors(client: &Client) -> Vec<String> {
+    let hello = hello(client);
+    let lines = hello["instructions"].as_str().unwrap_or_default().lines();
+    lines.filter_map(|line| line.strip_prefix("# ")).map(String::from).collect()
+}
+
+#[test]
+fn instructions_and_extensions_are_those_of_the_servers_that_the_caller_sees() {
+    let mut canned = Canned::new();
+    canned.scripted("a", &[]);
+    canned.scripted("b", &["--revision", MODERN, "--tasks"])["allow-callers"] = json!(["ann"]);
+    canned.entries["b"]["prefix"] = json!("");
+    canned.server("c");
+    canned.declare("c", json!({"extensions": {"x/good": {"n": 1}, "x/bad": true}}));
+    let gateway = canned.launch(&["--token-file", &canned.sandbox.path("tokens")]).ready();
+    let a = "# a\n\nIts tools have the prefix `a__`.\n\nHow to use a.";
+    for (token, instructions) in [(ANN, format!("{a}\n\n# b\n\nHow to use b.")), (BOB, a.into())] {
+        for client in [gateway.bearer(token).legacy(), gateway.bearer(token).modern()] {
+            let (hello, mut extensions) = (hello(&client), json!({"x/good": {"n": 1}}));
+            if token == ANN && client.is_modern() {
+                extensions[TASKS] = json!({});
+            }
+            assert_eq!(hello["instructions"], instructions);
+            assert_eq!(hello["capabilities"]["extensions"], extensions);
+        }
+    }
+    assert_eq!(warnings(&gateway, r#""c": an extension"#).len(), 1);
+}
+
+#[test]
+fn a_modern_task_is_polled_at_the_server_that_made_it() {
+    let mut canned = Canned::new();
+    for server in ["a", "b"] {
+        canned.scripted(server, &["--revision", MODERN, "--tasks"]);
+    }
+    let gateway = canned.serve();
+    let client = gateway.client(Via::Http, MODERN, json!({"extensions": {TASKS: {}}}));
+    assert_eq!(hello(&client)["capabilities"]["extensions"], json!({TASKS: {}}));
+    let id = &client.call("b__task", json!({}))["result"]["taskId"];
+    assert_eq!(client.result("tasks/get", json!({"taskId": id}))["taskId"], *id);
+    assert_eq!(gateway.sandbox.wait_frame("tasks/get").name, "b");
+}
+
+#[test]
+fn a_handshake_starts_the_clients_own_children_and_no_lazy_server() {
+    let mut canned = Canned::new();
+    canned.scripted("session", &[])["mode"] = json!("session");
+    canned.scripted("caller", &[])["mode"] = json!("caller");
+    canned.scripted("lazy", &[])["lazy"] = json!(true);
+    let gateway = canned.launch(&["--token-file", &canned.sandbox.path("tokens")]).ready();
+    let connect = || gateway.bearer(ANN).legacy();
+    wait_until("instructions", || instructors(&connect()) == ["session", "caller"]);
+    assert!(gateway.sandbox.events("start").iter().all(|child| child.name != "lazy"));
+    connect().tool_names();
+    wait_until("more", || instructors(&connect()) == ["session", "caller", "lazy"]);
+}
+
+#[test]
+fn a_handshake_waits_a_while_for_a_server_that_is_starting() {
+    retry_if_slower_than(std::time::Duration::from_secs(5), || {
+        let mut canned = Canned::new();
+        canned.scripted("slow", &["--start-delay", "500ms"]);
+        assert_eq!(instructors(&canned.launch(&[]).legacy()), ["slow"]);
+    });
+    let mut canned = Canned::new();
+    canned.scripted("stuck", &["--start-gate", "go"]);
+    let gateway = canned.launch(&[]);
+    assert_eq!(instructors(&gateway.modern()), [""; 0]);
+    gateway.sandbox.open("go");
+    wait_until("its instructions", || instructors(&gateway.modern()) == ["stuck"]);
+}
