@@ -54,7 +54,7 @@ fn an_error_exits_1_and_a_lost_server_69() {
             (&["ask", "kind=sampling", "insist=true"], 1, "answers no questions"),
             (&["crash", "code=3"], 69, "exit status 3"),
             (
-                &["raw", "text={\"id\":$ID,\"result\":\"$BAD\"}\n", "silent=true"],
+                &["raw", "text={\"id\":$ID,\"result\":{]}\n", "silent=true"],
                 69,
                 "reply is not valid",
             ),

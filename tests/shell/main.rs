@@ -6,7 +6,9 @@ mod mock;
 mod support;
 
 mod call;
+mod odd_servers;
 mod probe;
+mod refusals;
 mod status;
 
 use support::*;

@@ -51,8 +51,8 @@ fn it_finds_a_legacy_server_however_that_takes_the_probe() {
 
 #[test]
 fn it_finds_the_era_of_a_server_that_is_slow_to_start() {
-    for (revision, probe) in [(MODERN, "error"), (LEGACY, "exit")] {
-        let child = ["--revision", revision, "--probe", probe, "--start-delay", "3500ms"];
+    for (speaks, probe, revision) in [("both", "error", MODERN), (LEGACY, "exit", LEGACY)] {
+        let child = ["--revision", speaks, "--probe", probe, "--start-delay", "3500ms"];
         assert_eq!(json_of(&run(&["probe", "--json"], &child))["revision"], revision);
     }
 }

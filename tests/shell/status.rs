@@ -37,7 +37,7 @@ fn it_sends_standpipe_token_and_asks_for_it_when_refused() {
     assert_eq!(json_of(&Process::spawn(command).finish())["servers"][0]["state"], "ready");
     let refused = sandbox.run(&args);
     assert_eq!(refused.code, Some(69));
-    assert_contains(refused.stderr, "HTTP 401: set STANDPIPE_TOKEN");
+    assert_contains(refused.stderr, "set STANDPIPE_TOKEN");
 }
 
 #[test]

@@ -139,28 +139,34 @@ impl Errors {
         self.describe(&response, body.flatten().flatten().unwrap_or_default())
     }
 
+    /// A response's status, with the reasons that its body and its challenge give.
+    pub fn explain(&self, response: &Response, body: &[u8]) -> String {
+        let status = response.head.status;
+        let mut cause = format!("HTTP {status} {}", http::phrase(status)).trim_end().to_owned();
+        let text = body_text(response, body).unwrap_or_else(|| {
+            cause += ", with an HTML page";
+            String::new()
+        });
+        let (text, challenge) = (text.trim(), challenge_error(response));
+        let is_repeated = challenge.ends_with(&format!("=\"{text}\"")) && !text.is_empty();
+        for said in [text, if is_repeated { "" } else { challenge }] {
+            if !said.is_empty() {
+                cause += &format!(" ({})", self.redact(said));
+            }
+        }
+        cause
+    }
+
     /// Describes a response that holds no reply, by its status and its body.
     pub fn describe(&self, response: &Response, body: Vec<u8>) -> RemoteError {
         let status = response.head.status;
-        let plain = String::from_utf8_lossy(&body[..body.len().min(MAX_ERROR_BODY)]).into_owned();
-        let html = response.has_type("text/html") || plain.trim_start().starts_with('<');
-        let json = OwnedMessage::scan(body).ok();
-        let text =
-            json.as_ref().and_then(|json| explanation(Raw(json.message().bytes.trim_ascii())));
-        let text = if html { String::new() } else { text.unwrap_or(plain) };
-        let error = json.filter(|message| code(message).is_some());
+        let text = body_text(response, &body).unwrap_or_default();
+        let mut cause = self.explain(response, &body);
+        let error = OwnedMessage::scan(body).ok().filter(|message| code(message).is_some());
         // The gateway's ids are numbers, so such an id means that the remote read the call.
         let id = error.as_ref().and_then(|error| error.message().get(Field::Id));
         let answers_call = id.and_then(Raw::as_whole_number).is_some();
 
-        let mut cause = format!("HTTP {status} {}", http::phrase(status)).trim_end().to_owned();
-        if html {
-            cause += ", with an HTML page";
-        }
-        for said in [text.trim(), challenge_error(response)].into_iter().filter(|it| !it.is_empty())
-        {
-            cause += &format!(" ({})", self.redact(said));
-        }
         let (reason, advice) = classify(status, error.is_some(), answers_call);
         cause += advice;
         let mut data = format!(r#""status":{status}"#);
@@ -181,14 +187,23 @@ impl Errors {
     }
 }
 
-/// The reason in a body that is a JSON-RPC error or an OAuth one.
+/// What a body says, unless it is an HTML page.
+fn body_text(response: &Response, body: &[u8]) -> Option<String> {
+    let plain = String::from_utf8_lossy(&body[..body.len().min(MAX_ERROR_BODY)]);
+    if response.has_type("text/html") || plain.trim_start().starts_with('<') {
+        return None;
+    }
+    let json = OwnedMessage::scan(body.trim_ascii().to_vec()).ok();
+    let said = json.and_then(|json| explanation(Raw(json.message().bytes)));
+    Some(said.unwrap_or_else(|| plain.into_owned()))
+}
+
+/// The reason in an error of JSON-RPC, of OAuth, of RFC 9457 or of an API gateway.
 fn explanation(body: Raw) -> Option<String> {
-    let error = body.get("error")?;
-    let text = match (error.text(), body.get("error_description").and_then(Raw::text)) {
-        (Some(name), Some(description)) => format!("{name}: {description}"),
-        _ => error.get("message")?.text()?.into_owned(),
-    };
-    Some(text)
+    let error = body.get("error").filter(|error| error.is_object()).unwrap_or(body);
+    let keys = ["error", "error_description", "message", "detail"];
+    let parts: Vec<_> = keys.iter().filter_map(|key| error.get(key)?.text()).collect();
+    (!parts.is_empty()).then(|| parts.join(": "))
 }
 
 /// `WWW-Authenticate` from its `error` on, which is where it says what is wrong with a token.

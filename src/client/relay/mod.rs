@@ -26,4 +26,5 @@ mod stdout;
 mod threads;
 
 pub use dispatch::{WHICH_TRANSPORT, launch, relay};
+pub use error::Errors;
 pub use settings::Settings;

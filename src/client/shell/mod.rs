@@ -3,6 +3,7 @@
 
 mod arguments;
 mod call;
+mod frames;
 mod output;
 mod peer;
 mod probe;

@@ -15,8 +15,10 @@ use crate::config::units::{show_duration, show_size};
 use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, ServerInfo, handshake, jsonrpc};
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 
-/// How long `server/discover` may go unanswered before `initialize` follows it.
+/// How long `server/discover` may go unanswered, once read, before `initialize` follows it.
 const PROBE_WAIT: Duration = Duration::from_secs(3);
+/// How often to check whether a starting server has read it.
+const READ_CHECK: Duration = Duration::from_millis(50);
 /// Where a list that never ends is given up.
 const MAX_PAGES: usize = 10_000;
 const MAX_LIST: usize = 256 << 20;
@@ -55,12 +57,13 @@ impl Peer {
         };
         let stdio =
             StdioTransport::start(launch).map_err(|error| Error::Unavailable(error.to_string()))?;
-        let (timeout, unanswered) = (target.timeout, HashSet::from([DISCOVER, INITIALIZE]));
+        let (timeout, unanswered) = (target.timeout, HashSet::from([DISCOVER]));
         let mut peer = Peer { stdio, timeout, last_id: INITIALIZE, unanswered, meta: None };
         let handshake = peer.handshake().map_err(|error| match error {
             Error::Refused(message) => Error::Unavailable(message),
             other => other,
         })?;
+        peer.unanswered.clear();
         if handshake.info.revision.is_modern() {
             let params = handshake::initialize_params(Revision::NEWEST_LEGACY, Capabilities::NONE);
             peer.meta = Some([b"{", &handshake::modern_meta(Raw(&params))[..], b"}"].concat());
@@ -71,10 +74,9 @@ impl Peer {
     }
 
     fn handshake(&mut self) -> Result<Handshake, Error> {
-        self.stdio.send(handshake::discover(DISCOVER));
         let mut discovered = None;
         let mut probing = false;
-        match self.wait(PROBE_WAIT.min(self.timeout))? {
+        match self.discover()? {
             Outcome::Reply(_, reply) => discovered = Some(reply),
             Outcome::TimedOut => probing = true,
             Outcome::Exited(_) => self.restart()?,
@@ -86,6 +88,7 @@ impl Peer {
         let legacy = listed.and_then(handshake::pick).filter(|revision| !revision.is_modern());
         let revision = legacy.unwrap_or(Revision::NEWEST_LEGACY);
         let params = handshake::initialize_params(revision, Capabilities::NONE);
+        self.unanswered.insert(INITIALIZE);
         self.stdio.send(handshake::initialize(INITIALIZE, &params));
 
         // A slow server may answer both requests. A successful `initialize` takes precedence.
@@ -115,8 +118,23 @@ impl Peer {
         modern.ok_or_else(|| refusal.unwrap_or_else(|| self.timed_out("initialize")))
     }
 
+    /// A server that is still starting is not silent, so the wait begins when it reads the request.
+    fn discover(&mut self) -> Result<Outcome, Error> {
+        self.stdio.send(handshake::discover(DISCOVER));
+        let deadline = Instant::now() + self.timeout;
+        while !self.stdio.has_read_all() {
+            match self.wait(READ_CHECK)? {
+                Outcome::TimedOut if Instant::now() < deadline => {}
+                Outcome::TimedOut => return Err(self.timed_out(Method::Discover.as_str())),
+                outcome => return Ok(outcome),
+            }
+        }
+        self.wait(PROBE_WAIT.min(self.timeout))
+    }
+
     /// Some legacy servers exit at a method that they do not know.
     fn restart(&mut self) -> Result<(), Error> {
+        self.unanswered.remove(&DISCOVER);
         self.stdio.restart().map_err(|error| Error::Unavailable(error.to_string()))
     }
 
@@ -149,6 +167,7 @@ impl Peer {
     /// Fetches every page of a list, and joins their arrays at `key` into one.
     pub fn list(&mut self, method: Method, key: &str) -> Result<Vec<u8>, Error> {
         let (mut all, mut cursors, mut cursor) = (b"[".to_vec(), HashSet::new(), None);
+        let mut listed = HashSet::new();
         while cursors.insert(cursors.hasher().hash_one(&cursor)) {
             if cursors.len() > MAX_PAGES || all.len() > MAX_LIST {
                 let most = format!("{MAX_PAGES} pages or {}", show_size(MAX_LIST));
@@ -156,7 +175,10 @@ impl Peer {
             }
             let page =
                 self.request(method.as_str(), &Raw(b"{}").edit(&[("cursor", cursor.as_deref())]))?;
-            for item in items(Raw(&page), key) {
+            // A cursor that leads back gives a page twice.
+            for item in items(Raw(&page), key)
+                .filter(|item| listed.insert(cursors.hasher().hash_one(item.0)))
+            {
                 all.extend((all.len() > 1).then_some(b','));
                 all.extend_from_slice(item.0);
             }
@@ -187,9 +209,11 @@ impl Peer {
             let params = message.get(Field::Params).unwrap_or(Raw(b"{}"));
             match (message.get(Field::Method), message.get(Field::Id)) {
                 (None, id) => {
-                    if let Some(id) =
-                        id.and_then(Raw::as_u64).filter(|id| self.unanswered.remove(id))
-                    {
+                    let owner = match (id.filter(|id| !id.is_null()), message.get(Field::Error)) {
+                        (None, Some(error)) => self.owner_of(error),
+                        (id, _) => id.and_then(Raw::as_whole_number),
+                    };
+                    if let Some(id) = owner.filter(|id| self.unanswered.remove(id)) {
                         return Ok(Outcome::Reply(id, frame));
                     }
                 }
@@ -204,6 +228,15 @@ impl Peer {
                 (Some(_), None) => {}
             }
         }
+    }
+
+    /// The request that an error with no id answers, if only one can be meant.
+    fn owner_of(&self, error: Raw) -> Option<u64> {
+        if self.unanswered.len() == 1 {
+            return self.unanswered.iter().next().copied();
+        }
+        log_line(&format!("skipped an error that has no id: {}", show(error, "message")));
+        None
     }
 
     fn timed_out(&self, method: &str) -> Error {

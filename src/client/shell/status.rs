@@ -2,14 +2,16 @@
 
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::output::{items, print, show, table};
 use crate::client::args::StatusArgs;
 use crate::client::error::{Error, log_line, printable};
-use crate::client::http::{CancelToken, Direct, Timeouts, USER_AGENT, parse_url};
+use crate::client::http::{CancelToken, Direct, Response, Timeouts, USER_AGENT, parse_url};
+use crate::client::relay::Errors;
 use crate::config::url::Url;
-use crate::wire::envelope::{Headers, Request, Response};
+use crate::wire::envelope::{self, Headers, Request};
 use crate::wire::{OwnedMessage, Raw};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,20 +33,22 @@ const COLUMNS: [(&str, &str); 10] = [
 ];
 
 enum Source {
-    Network(Url, Box<Direct>),
+    Network(Box<Direct>),
     Unix(String),
 }
 
 pub fn status(args: StatusArgs) -> Result<(), Error> {
-    let source = match args.url.strip_prefix("unix:") {
+    let socket = args.url.strip_prefix("unix:");
+    let url =
+        status_url(if socket.is_some() { "localhost" } else { &args.url }).map_err(Error::Usage)?;
+    let source = match socket {
         Some(path) => Source::Unix(path.to_owned()),
         None => {
-            let url = status_url(&args.url).map_err(Error::Usage)?;
             let timeouts =
                 Timeouts { connect: Some(TIMEOUT), response: Some(TIMEOUT), idle: Some(TIMEOUT) };
             let direct =
                 Direct::new(&url, args.ca_file.as_deref(), timeouts).map_err(Error::Config)?;
-            Source::Network(url, Box::new(direct))
+            Source::Network(Box::new(direct))
         }
     };
     let mut headers: Headers = [("User-Agent", USER_AGENT)].into_iter().collect();
@@ -55,7 +59,7 @@ pub fn status(args: StatusArgs) -> Result<(), Error> {
     let redraw = args.watch && !args.json && io::stdout().is_terminal();
     let clear = if redraw { "\x1b[H\x1b[2J" } else { "" };
     loop {
-        match fetch(&source, headers.clone()) {
+        match fetch(&source, &url, &headers) {
             Ok(report) if args.json => print(report.message().bytes)?,
             Ok(report) => print(format!("{clear}{}", describe(Raw(report.message().bytes))))?,
             // Keep watching: the gateway may be restarting.
@@ -81,34 +85,35 @@ fn status_url(text: &str) -> Result<Url, String> {
     parse_url(&format!("{}{base}/status", url.split_at_path().0))
 }
 
-fn fetch(source: &Source, headers: Headers) -> Result<OwnedMessage, String> {
-    let get = |url: &str| Request { method: "GET".into(), url: url.into(), headers };
-    let (place, fetched) = match source {
-        Source::Network(url, direct) => (url.origin(), over_network(direct, get(url.expose()))),
+fn fetch(source: &Source, url: &Url, headers: &Headers) -> Result<OwnedMessage, String> {
+    let request =
+        Request { method: "GET".into(), url: url.expose().into(), headers: headers.clone() };
+    let (place, sent) = match source {
+        Source::Network(direct) => {
+            (url.origin(), direct.send(&request, (), &CancelToken::new()).map_err(|e| e.cause))
+        }
         Source::Unix(path) => {
-            let fetched = over_socket(path, get("http://localhost/status"));
-            (format!("unix:{path}"), fetched.map_err(|error| error.to_string()))
+            (format!("unix:{path}"), over_socket(path, request).map_err(|e| e.to_string()))
         }
     };
-    let (status, body) = fetched.map_err(|cause| format!("cannot reach {place}: {cause}"))?;
-    let parsed = OwnedMessage::scan(body.trim_ascii().to_vec()).ok();
-    let member = |key| Raw(parsed.as_ref()?.message().bytes).get(key);
-    match (status, member("servers").and(parsed.clone()), member("error")) {
-        (401, ..) => Err(format!("{place}: HTTP 401: set STANDPIPE_TOKEN to a valid token")),
-        (_, _, Some(error)) => Err(format!("{place}: HTTP {status}: {}", show(error, "message"))),
-        (200, Some(report), _) => Ok(report),
-        _ => Err(format!("{place}: HTTP {status}, and not standpipe's status: check the URL")),
-    }
-}
-
-fn over_network(direct: &Direct, request: Request) -> Result<(u16, Vec<u8>), String> {
-    let mut response = direct.send(&request, (), &CancelToken::new()).map_err(|e| e.cause)?;
-    let body = response.read_up_to(MAX_REPORT).map_err(|error| error.to_string())?;
-    Ok((response.head.status, body.unwrap_or_default()))
+    let unreachable = |cause: String| format!("cannot reach {place}: {cause}");
+    let mut response = sent.map_err(unreachable)?;
+    let body = response.read_up_to(MAX_REPORT).map_err(|error| unreachable(error.to_string()))?;
+    let body = body.unwrap_or_default();
+    let report = OwnedMessage::scan(body.trim_ascii().to_vec()).ok();
+    let report = report.filter(|report| Raw(report.message().bytes).get("servers").is_some());
+    let advice = match (response.head.status, report) {
+        (200, Some(report)) => return Ok(report),
+        (401, _) => ": set STANDPIPE_TOKEN to a valid token",
+        (..=400 | 404 | 405, _) => ": that is not standpipe's status; check the URL",
+        _ => "",
+    };
+    let cause = Errors::new(url, headers, Arc::default()).explain(&response, &body);
+    Err(format!("{place}: {cause}{advice}"))
 }
 
 /// Uses the envelope codec, which fits an absolute-form request and a response that ends at close.
-fn over_socket(path: &str, mut request: Request) -> io::Result<(u16, Vec<u8>)> {
+fn over_socket(path: &str, mut request: Request) -> io::Result<Response> {
     request.headers.push("Host", "localhost");
     request.headers.push("Connection", "close");
     let mut socket = UnixStream::connect(path)?;
@@ -116,9 +121,10 @@ fn over_socket(path: &str, mut request: Request) -> io::Result<(u16, Vec<u8>)> {
     socket.write_all(&request.render().map_err(io::Error::other)?)?;
     let mut output = Vec::new();
     socket.take(MAX_REPORT as u64).read_to_end(&mut output)?;
-    let (head, len) =
-        Response::parse(&output).map_err(io::Error::other)?.ok_or(io::ErrorKind::UnexpectedEof)?;
-    Ok((head.status, output.split_off(len)))
+    let (head, len) = envelope::Response::parse(&output)
+        .map_err(io::Error::other)?
+        .ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok(Response { head, body: Box::new(io::Cursor::new(output.split_off(len))) })
 }
 
 fn describe(report: Raw) -> String {

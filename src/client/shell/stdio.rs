@@ -4,8 +4,8 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,10 +13,11 @@ use crossbeam_channel::{Receiver, Sender, bounded, never, select, unbounded};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::client::error::{Error, log_line};
+use super::frames::Frames;
+use crate::client::error::Error;
 use crate::config::Launch;
 use crate::supervise::{Exit, Processes};
-use crate::wire::{OwnedMessage, salvage_id};
+use crate::wire::OwnedMessage;
 
 /// How often to check whether the child has exited. A grandchild may keep its pipe open.
 const POLL: Duration = Duration::from_millis(10);
@@ -38,6 +39,7 @@ pub struct StdioTransport {
     processes: Processes,
     signals: Signals,
     child: Child,
+    frames: Frames,
 }
 
 struct Child {
@@ -45,6 +47,8 @@ struct Child {
     stdin: Option<Sender<Vec<u8>>>,
     /// How many bytes that thread has yet to write.
     unread: Arc<AtomicUsize>,
+    /// The pipe, while that thread has it open.
+    input: Weak<File>,
     /// `None` after end of file.
     stdout: Option<Receiver<Vec<u8>>>,
     /// Disconnects once all of stderr has been passed on.
@@ -57,7 +61,7 @@ impl StdioTransport {
         let signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
         let mut processes = Processes::new()?;
         let child = Child::start(&mut processes, &launch)?;
-        Ok(StdioTransport { launch, processes, signals, child })
+        Ok(StdioTransport { launch, processes, signals, child, frames: Frames::default() })
     }
 
     /// Replaces a child that has exited.
@@ -78,10 +82,22 @@ impl StdioTransport {
         }
     }
 
+    /// Whether the child has taken from its pipe all that it was sent.
+    pub fn has_read_all(&self) -> bool {
+        let is_empty = |pipe| rustix::io::ioctl_fionread(pipe).unwrap_or(0) == 0;
+        self.child
+            .input
+            .upgrade()
+            .is_none_or(|pipe| self.child.unread.load(Relaxed) == 0 && is_empty(pipe))
+    }
+
     pub fn recv(&mut self, deadline: Instant) -> Result<ChildEvent, Error> {
         loop {
             if let Some(signal) = self.signals.pending().next() {
                 return Err(Error::Interrupted(signal));
+            }
+            if let Some(frame) = self.frames.pop() {
+                return Ok(ChildEvent::Message(frame));
             }
             // Reaping kills the whole group, so end of file follows the child's last output.
             self.reap();
@@ -97,16 +113,9 @@ impl StdioTransport {
                 self.child.stdout = None;
                 continue;
             };
-            let error = match OwnedMessage::scan(line.trim_ascii().to_vec()) {
-                Ok(frame) => return Ok(ChildEvent::Message(frame)),
-                Err(_) if line.trim_ascii().is_empty() => continue,
-                Err(error) => error,
-            };
-            if let Some(id) = salvage_id(&line) {
+            if let Err((id, error)) = self.frames.read_line(&line) {
                 return Ok(ChildEvent::Invalid(id, error.to_string()));
             }
-            let line = String::from_utf8_lossy(line.trim_ascii_end());
-            log_line(&format!("skipped a line that is not JSON-RPC: {line:.200}"));
         }
     }
 
@@ -142,14 +151,15 @@ impl Child {
     fn start(processes: &mut Processes, launch: &Launch) -> io::Result<Child> {
         let pipes = processes.spawn(0, launch, &[])?;
         let blocking = |fd: OwnedFd| rustix::io::ioctl_fionbio(&fd, false).map(|()| File::from(fd));
-        let (mut input, output, mut errors) =
+        let (input, output, mut errors) =
             (blocking(pipes.stdin)?, blocking(pipes.stdout)?, blocking(pipes.stderr)?);
         let ((stdin, frames), (lines, stdout), (passing, stderr)) =
             (unbounded::<Vec<u8>>(), bounded(1), bounded(0));
         let unread = Arc::<AtomicUsize>::default();
-        let unwritten = unread.clone();
+        let (unwritten, pipe) = (unread.clone(), Arc::new(input));
+        let input = Arc::downgrade(&pipe);
         thread::Builder::new().spawn(move || {
-            for frame in frames.iter().take_while(|frame| input.write_all(frame).is_ok()) {
+            for frame in frames.iter().take_while(|frame| (&*pipe).write_all(frame).is_ok()) {
                 unwritten.fetch_sub(frame.len(), Relaxed);
             }
         })?;
@@ -167,6 +177,6 @@ impl Child {
             }
             drop(passing);
         })?;
-        Ok(Child { stdin: Some(stdin), unread, stdout: Some(stdout), stderr, exit: None })
+        Ok(Child { stdin: Some(stdin), unread, input, stdout: Some(stdout), stderr, exit: None })
     }
 }
