@@ -338,7 +338,7 @@ impl Scheduler {
         }
     }
 
-    /// Stops the children whose sessions have ended, once they have finished their calls.
+    /// Stops the children that are no longer wanted, once they have finished their calls.
     pub fn stop_orphans(&mut self, cx: &mut Cx) {
         self.stop_children(|child| child.is_orphan() && child.load() == 0, cx);
     }

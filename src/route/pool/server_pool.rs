@@ -160,11 +160,14 @@ impl Pool {
         self.apply(child, effect, cx);
     }
 
-    fn read_held(&mut self, id: ChildId, has_ended: bool, cx: &mut Cx) {
-        let Some(child) = self.scheduler.children_mut().get_mut(id) else { return };
-        for reply in child.release_replies(has_ended, cx) {
-            self.read_line(id, &mut reply.message().bytes.to_vec(), cx);
+    /// Reads the held replies that have waited long enough, and all those of a child that has ended.
+    fn read_held(&mut self, ended: Option<ChildId>, cx: &mut Cx) {
+        let mut released = Vec::new();
+        for child in self.scheduler.children_mut().iter_mut() {
+            let (id, replies) = (child.id(), child.release_replies(ended == Some(child.id()), cx));
+            released.extend(replies.iter().map(|reply| (id, reply.message().bytes.to_vec())));
         }
+        released.into_iter().for_each(|(id, mut line)| self.read_line(id, &mut line, cx));
     }
 
     pub fn skip_line(&mut self, id: ChildId, outline: Option<Message>, why: Skipped, cx: &mut Cx) {
@@ -195,8 +198,7 @@ impl Pool {
 
     pub fn tick(&mut self, cx: &mut Cx) {
         self.scheduler.expire(cx);
-        let children = self.scheduler.children().iter().map(Child::id).collect::<Vec<_>>();
-        children.into_iter().for_each(|id| self.read_held(id, false, cx));
+        self.read_held(None, cx);
         let mut verdicts = Vec::new();
         for child in self.scheduler.children_mut().iter_mut() {
             verdicts.extend(child.tick(cx).map(|verdict| (child.id(), verdict)));
@@ -336,7 +338,7 @@ impl Pool {
     }
 
     pub fn child_departed(&mut self, id: ChildId, how: &Departure, cx: &mut Cx) {
-        self.read_held(id, true, cx);
+        self.read_held(Some(id), cx);
         if !self.is_awake() || self.is_in_use() {
             self.activity.touch(cx.now);
         }

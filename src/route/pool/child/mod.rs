@@ -4,6 +4,7 @@
 mod candidates;
 mod channel;
 mod conversation;
+mod effect;
 mod frames;
 mod handshake;
 mod local;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use conversation::Conversation;
+pub use effect::Effect;
 pub use frames::Skipped;
 use frames::{Frame, Warnings};
 use handshake::Handshake;
@@ -32,7 +34,7 @@ pub use verdict::{EraHint, FailureKind, StartFailure, Verdict};
 use super::members::{Member, Members};
 use super::queue::Holder;
 use crate::config::Config;
-use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo, jsonrpc};
+use crate::mcp::{Fault, Method, Reason, ServerInfo, jsonrpc};
 use crate::observe::{ChildReport, ChildState};
 use crate::route::{
     Backend, Change, ChildId, Cx, Id, ListSource, Profile, RequestId, SessionId, Stop, faults,
@@ -71,27 +73,6 @@ impl Stage {
             Stage::Handshaking(handshake) => handshake.awaits(id),
             _ => conversation.has_request(id),
         }
-    }
-}
-
-/// What a pool must learn from a line that its child wrote.
-#[derive(Default)]
-pub enum Effect {
-    #[default]
-    Nothing,
-    HandshakeEnded(Box<Verdict>),
-    /// It was taken for legacy, and has since answered the probe with this revision.
-    ProvedModern(Revision),
-    /// It replied to a client's call.
-    Replied {
-        slow: bool,
-    },
-}
-
-impl Effect {
-    /// The last of a line's effects that is any.
-    fn last(all: impl Iterator<Item = Effect>) -> Effect {
-        all.filter(|effect| !matches!(effect, Effect::Nothing)).last().unwrap_or_default()
     }
 }
 
@@ -273,7 +254,7 @@ impl Child {
         self.recovery.on_reply(id);
         if let Stage::Handshaking(handshake) = &mut self.stage {
             let verdict = handshake.on_reply(id, reply, self.conversation.channel(), cx);
-            return verdict.map(Box::new).map_or(Effect::Nothing, Effect::HandshakeEnded);
+            return Effect::of(verdict);
         } else if self.late_probe.take_if(|probe| *probe == id).is_some() {
             let info = reply.get(Field::Result).and_then(|it| ServerInfo::from_discover(it).ok());
             let modern = info.map(|info| info.revision).filter(|it| it.is_modern());
@@ -308,7 +289,7 @@ impl Child {
         self.warnings.warn(cx.now, format_args!("{}", fault.message));
         if let Stage::Handshaking(handshake) = &mut self.stage {
             let verdict = handshake.on_bad_reply(id, cause, self.conversation.channel(), cx);
-            return verdict.map(Box::new).map_or(Effect::Nothing, Effect::HandshakeEnded);
+            return Effect::of(verdict);
         }
         self.conversation.fail_request(id, &fault, cx);
         Effect::Nothing
@@ -329,7 +310,7 @@ impl Child {
             Some(Frame::Reply(..)) | None if self.handshake().is_some() => {
                 let (message, kind) = (cause, FailureKind::Transient);
                 let failure = StartFailure { message, reason: None, kind };
-                return Effect::HandshakeEnded(Box::new(Verdict::Failed(failure)));
+                return Effect::of(Some(Verdict::Failed(failure)));
             }
             Some(Frame::Reply(id, reply)) => {
                 if let Some(id) = id.or_else(|| self.conversation.respelt_id(reply)) {
