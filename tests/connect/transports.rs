@@ -40,6 +40,15 @@ fn streaming_on_post() -> Mock {
 }
 
 #[test]
+fn an_entry_of_type_sse_is_tried_as_that_first() {
+    let remote = streaming_on_post();
+    let gateway = serve(&Sandbox::new(), json!({"type": "sse", "url": remote.url("/sse")}));
+    assert_eq!(gateway.at("/servers/far").modern().text("any", json!({})), "over sse");
+    assert!(remote.seen("server/discover").is_empty());
+    assert_eq!((remote.seen("GET").len(), remote.seen("initialize").len()), (1, 1));
+}
+
+#[test]
 fn an_entry_of_the_wrong_type_falls_back() {
     let (modern, sse) = (Gateway::start(&[], &[]), Gateway::start(&[], &[]));
     for (kind, url) in [("sse", modern.url("/mcp")), ("http", sse.url("/sse"))] {
