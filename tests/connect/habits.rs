@@ -147,11 +147,12 @@ fn a_tool_with_an_invalid_header_annotation_is_left_out() {
 fn a_reply_reaches_its_call_however_it_is_written() {
     let (remote, sandbox) = (Mock::legacy(false), Sandbox::new());
     let client = connect(&sandbox, LEGACY, &[&remote.url("/mcp")]);
-    let cases: [(&str, &[u8], _); 5] = [
+    let cases: [(&str, &[u8], _); 6] = [
         ("\"ID\"", br#""result":{"a":"quoted"}"#, "quoted"),
         ("ID.0", br#""result":{"a":"float"}"#, "float"),
         ("null", br#""error":{"code":1,"message":"no id"}"#, "no id"),
         ("ID", b"\"result\":{\"a\":\"caf\xe9\"}", "caf\u{fffd}"),
+        ("ID", br#""result":{"a":NaN}"#, r#""a":null"#),
         ("ID", b"\r\ndata: \"result\":\r\ndata: {\"a\":\"folded\"}", "folded"),
     ];
     for (id, rest, expected) in cases {

@@ -1,7 +1,6 @@
 //! Reads what the remote sends. A reply goes to its call, and anything else goes to stdout. A
 //! dropped stream may be resumed with GET, but its call is never posted again.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -18,7 +17,7 @@ use super::stdout::emit;
 use crate::client::http::{CancelToken, Response};
 use crate::mcp::{Fault, Method, Reason, jsonrpc};
 use crate::wire::sse::Event;
-use crate::wire::{Field, OwnedMessage, Raw, ScanError, salvage_id};
+use crate::wire::{Field, OwnedMessage, Raw, ScanError, mend, salvage_id};
 
 /// How many attempts in a row to resume a call's stream may fail.
 const MAX_RESUME_FAILURES: u32 = 5;
@@ -210,12 +209,13 @@ impl Inbound {
         }
     }
 
-    /// Bytes that are not UTF-8 become U+FFFD, as they do in the TypeScript SDK.
     fn scan(&self, bytes: &[u8]) -> Result<OwnedMessage, ScanError> {
-        OwnedMessage::scan(bytes.to_vec()).or_else(|error| {
-            let Cow::Owned(text) = String::from_utf8_lossy(bytes) else { return Err(error) };
-            self.remote.warn_once("utf-8", format_args!("bytes that are not UTF-8 are replaced"));
-            OwnedMessage::scan(text.into_bytes())
+        OwnedMessage::scan(bytes.to_vec()).or_else(|_| {
+            let (message, repairs) = mend(bytes)?;
+            for repair in repairs {
+                self.remote.warn_once(repair, format_args!("{repair}"));
+            }
+            Ok(message)
         })
     }
 
