@@ -27,7 +27,7 @@ pub fn command() -> Command {
         .long_about(
             "Validate a configuration and list its servers, without starting any. It takes every \
              flag of serve. It also warns of a program that is not found, and of docker run \
-             without --init.",
+             without --init or with -t.",
         )
         .override_usage("standpipe check [OPTIONS] --config FILE")
         .arg(json.help("Print the configuration resolved, as JSON, with secrets masked"))
@@ -73,8 +73,13 @@ fn warnings(ServerBuilder { server, remote, .. }: &ServerBuilder) -> Vec<String>
     }
     let has = |word: &str| launch.args.iter().any(|arg| arg == word);
     let runs = |engine: &str| Path::new(&launch.program).ends_with(engine) || has(engine);
-    if (runs("docker") || runs("podman")) && has("run") && !has("--init") && !has("--init=true") {
-        warnings.push("docker run without --init may leave its container running".to_owned());
+    if (runs("docker") || runs("podman")) && has("run") {
+        if !has("--init") && !has("--init=true") {
+            warnings.push("docker run without --init may leave its container running".to_owned());
+        }
+        if has("-it") || has("-ti") || has("--tty") {
+            warnings.push("docker run with -t needs a terminal: give it only -i".to_owned());
+        }
     }
     warnings.iter().map(|text| format!("server {:?}: {text}", server.name)).collect()
 }

@@ -40,6 +40,15 @@ fn it_warns_of_a_missing_program_and_of_docker_without_init() {
 }
 
 #[test]
+fn it_warns_of_a_container_that_wants_a_terminal() {
+    let docker = |flag| json!({"command": "docker", "args": ["run", "--init", flag, "image"]});
+    let file = json!({"mcpServers": {"a": docker("-it"), "b": docker("-i")}});
+    let ran = Project::new(&[]).check("mcp.json", file, &[]);
+    assert_contains(&ran.stderr, "server \"a\": docker run with -t needs a terminal");
+    assert_eq!(ran.stderr.matches("needs a terminal").count(), 1);
+}
+
+#[test]
 fn it_warns_of_a_remote_that_no_relay_could_reach() {
     let file = json!({"mcpServers": {
         "a": {"url": "https://mcp.test:99999/mcp"},

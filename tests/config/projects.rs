@@ -95,3 +95,20 @@ fn a_plugin_finds_its_own_files() {
         assert_eq!(server["cwd"], project.real(cwd));
     }
 }
+
+#[test]
+fn a_plugins_child_is_told_where_the_plugin_lies() {
+    let project = Project::new(&[]);
+    project.sandbox.write("p/.claude-plugin/plugin.json", "{}");
+    let file = json!({"a": project.entry(json!({"args": ["${CLAUDE_PLUGIN_ROOT}"]}))});
+    let about = project.serve("p/.mcp.json", file, &[]).at("/servers/a").legacy().about();
+    assert_eq!(about["args"][0], project.real("p"));
+    assert_eq!(about["env"]["CLAUDE_PLUGIN_ROOT"], project.real("p"));
+}
+
+#[test]
+fn warps_working_directory_is_the_childs() {
+    let project = Project::new(&[]);
+    let server = project.server(json!({"command": "sh", "working_directory": "sub"}));
+    assert_eq!(server["cwd"], project.real("sub"));
+}

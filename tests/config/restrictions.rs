@@ -27,6 +27,12 @@ fn copilots_tools_narrow_what_is_allowed_and_never_widen_it() {
 }
 
 #[test]
+fn a_denial_with_stray_spaces_still_names_its_tool() {
+    let server = Project::new(&[]).server(json!({"command": "sh", "disabledTools": [" rm "]}));
+    assert_eq!(server["deny-tools"], json!(["rm"]));
+}
+
+#[test]
 fn a_server_that_the_top_of_the_file_leaves_out_is_not_served() {
     let project = Project::new(&[]);
     for (top, served, cause) in [
@@ -41,6 +47,7 @@ fn a_server_that_the_top_of_the_file_leaves_out_is_not_served() {
         (json!({"tools": {"sandbox": "docker"}}), json!([]), "a sandbox (tools.sandbox)"),
         (json!({"mcp": {"exclude": ["b"]}}), json!([]), "\"mcp.exclude\" looks like a restriction"),
         (json!({"mcp": {"allow": ["a"]}}), json!([]), "\"mcp.allow\" looks like"),
+        (json!({"permision": {"a_rm": "deny"}}), json!([]), "did you mean \"permission\"?"),
         (json!({"allow-callers": ["ann"]}), json!([]), "it goes in an entry, or under"),
         (json!({"standpip": {"deny-tools": "rm"}}), json!([]), "did you mean \"standpipe\"?"),
     ] {
@@ -119,6 +126,27 @@ fn an_entry_with_a_restriction_that_would_not_hold_is_not_served() {
         let [warning] = &resolved["warnings"].as_array().unwrap()[..] else { panic!("{key}") };
         assert_contains(warning.as_str().unwrap(), "server \"a\": skipped: ");
         assert_contains(warning.as_str().unwrap(), cause);
+    }
+}
+
+#[test]
+fn a_key_that_only_resembles_a_restriction_stops_nothing() {
+    let project = Project::new(&[]);
+    let entry = json!({
+        "command": "sh", "alwaysAllow": ["a"], "allowInsecure": true, "sandboxEnabled": false,
+        "sandbox": {}, "supports_parallel_tool_calls": true, "scope": "user",
+    });
+    for (name, mut top) in [
+        (
+            ".gemini/a.json",
+            json!({"allowedTools": ["a"], "tools": {"sandbox": false, "allowed": []}}),
+        ),
+        (".claude/a.json", json!({"enabledMcpjsonServers": ["b"], "sandbox": {"enabled": true}})),
+        (".claude-plugin/plugin.json", json!({"agents": ["./a.md"]})),
+        (".codex/a.json", json!({"sandbox": "read-only"})),
+    ] {
+        top["mcpServers"] = json!({"a": entry});
+        assert_eq!(each(&project.resolve(name, top, &[]), "name"), json!(["a"]), "{name}");
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Client {
     pub(super) syntax: Syntax,
     /// The variables that it defines. The environment's value comes first.
     pub(super) variables: &'static [(&'static str, Directory)],
+    /// What marks the root of a plugin, and the variable that gives that root to its children.
+    pub(super) plugin: Option<(&'static str, &'static str)>,
     /// The paths of the arrays that give inputs an `id` and a `default`.
     pub(super) inputs: &'static [&'static str],
     /// What it restricts from outside the entries.

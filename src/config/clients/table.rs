@@ -18,6 +18,7 @@ const USUAL: Client = Client {
     timeout_unit: None,
     syntax: Syntax::File,
     variables: &[],
+    plugin: None,
     inputs: &[],
     restrictions: &[],
     emit: None,
@@ -48,6 +49,7 @@ pub static CLIENTS: &[Client] = &[
         containers: &[Own("mcpServers"), Bare],
         keys: &[("oauth", Login), ("headersHelper", Login)],
         variables: &[("CLAUDE_PROJECT_DIR", Project), ("CLAUDE_PLUGIN_ROOT", Plugin)],
+        plugin: Some((".claude-plugin", "CLAUDE_PLUGIN_ROOT")),
         restrictions: &[
             ("allowedMcpServers", OnlyServers),
             ("deniedMcpServers", NotServers),
@@ -215,6 +217,12 @@ pub static CLIENTS: &[Client] = &[
         keys: &[("tools", OnlyTools)],
         timeout_unit: Some("ms"),
         syntax: Syntax::BareDollar,
+        ..USUAL
+    },
+    Client {
+        name: "warp",
+        project_files: &[".warp/*"],
+        keys: &[("working_directory", Is("cwd"))],
         ..USUAL
     },
     Client { name: "kiro", project_files: &[".kiro/settings/*"], ..USUAL },

@@ -67,52 +67,66 @@ pub fn unknown_key(name: &str, node: &Node) -> Option<String> {
         let is_on = node.text().and_then(units::switch) == Ok(*on);
         (!is_on).then(|| suggestion(name, ["disabled", "enabled"].into_iter()))?
     } else if settings::gateway_wide().any(|setting| setting.name == name) {
-        let restricts = GATEWAY.contains(&name) || sounds_restrictive(name);
+        let restricts = GATEWAY.contains(&name) || sounds_restrictive(name, node);
         restricts.then(|| Some(": it goes under the top-level \"standpipe\"".to_owned()))?
     } else if let Some(hint) = near_ours(name, node) {
         Some(hint)
     } else {
         let confines = CONFINING.iter().any(|key| keys::bare(key) == keys::bare(name))
             || keys::is_near(name, "sandboxEnabled");
-        (sounds_restrictive(name) || confines && !node.is_off()).then_some(None)?
+        (sounds_restrictive(name, node) || confines && !node.is_off()).then_some(None)?
     };
     Some(not_enforced(name, &hint.unwrap_or_default()))
 }
 
 /// A file's top level holds all of a client's settings, so only near misses count there.
 pub fn at_top(root: &Node) -> Option<Diagnostic> {
-    let restrictions = || clients::all(|client| client.restrictions);
-    let is_read = |path: &str| restrictions().any(|(known, _)| *known == path);
-    let mut unread =
-        root.members().iter().filter(|(name, _)| name != "standpipe" && !is_read(name));
-    let misplaced = unread.find_map(|(name, node)| {
-        let restricts = |(name, node): &(String, Node)| near_ours(name, node).is_some();
-        let hint = if keys::is_near(name, "standpipe") && node.members().iter().any(restricts) {
-            "; did you mean \"standpipe\"?"
-        } else {
-            near_ours(name, node).map(|_| ": it goes in an entry, or under \"standpipe\"")?
-        };
-        Some(node.report(not_enforced(name, hint)))
-    });
     let own = root.all("standpipe").flat_map(Node::members);
     let mut own = own.filter(|(name, _)| !keys::own().any(|known| known == name));
-    let own = own.find_map(|(name, node)| Some(node.report(unknown_key(name, node)?)));
-    own.or(misplaced).or_else(|| {
-        restrictions().find_map(|(path, kind)| {
-            let (parent, last) = path.rsplit_once('/').unwrap_or(("", path));
-            let lists_servers = !parent.is_empty() && *kind == Restriction::NotServers;
-            let mut siblings = root.find(parent).into_iter().flat_map(Node::members);
-            siblings.find_map(|(name, node)| {
-                let path = [parent, name].join("/");
-                let path = path.trim_start_matches('/');
-                let hint = suggestion(name, [last].into_iter())
-                    .or_else(|| (lists_servers && sounds_restrictive(name)).then(String::new))?;
-                let is_doubtful = node.list().is_ok_and(|items| {
-                    items.iter().all(|item| item.text().is_ok()) && !is_read(path)
-                });
-                is_doubtful.then(|| node.report(not_enforced(&path.replace('/', "."), &hint)))
-            })
-        })
+    own.find_map(|(name, node)| Some(node.report(unknown_key(name, node)?)))
+        .or_else(|| root.members().iter().find_map(|(name, node)| misplaced(name, node)))
+        .or_else(|| restrictions().find_map(|(path, kind)| misspelt(root, path, *kind)))
+}
+
+fn restrictions() -> impl Iterator<Item = &'static (&'static str, Restriction)> {
+    clients::all(|client| client.restrictions)
+}
+
+fn is_read(path: &str) -> bool {
+    path == "standpipe" || restrictions().any(|(known, _)| *known == path)
+}
+
+/// A restriction of standpipe's that lies at the top of the file, or under a misspelt key there.
+fn misplaced(name: &str, node: &Node) -> Option<Diagnostic> {
+    // At the top, Gemini and Claude Code list under `allowedTools` what needs no approval.
+    if is_read(name) || name == "allowedTools" {
+        return None;
+    }
+    let restricts = |(name, node): &(String, Node)| near_ours(name, node).is_some();
+    let hint = if keys::is_near(name, "standpipe") && node.members().iter().any(restricts) {
+        "; did you mean \"standpipe\"?"
+    } else {
+        near_ours(name, node).map(|_| ": it goes in an entry, or under \"standpipe\"")?
+    };
+    Some(node.report(not_enforced(name, hint)))
+}
+
+/// A key beside the client's restriction at `path` that has its shape and nearly its name.
+fn misspelt(root: &Node, path: &str, kind: Restriction) -> Option<Diagnostic> {
+    let (parent, last) = path.rsplit_once('/').unwrap_or(("", path));
+    let has_shape = |node: &Node| match kind {
+        Restriction::Profiles | Restriction::Sandbox | Restriction::AskTools(_) => false,
+        Restriction::ToolRules(_) => matches!(node.value, Value::Table(_)),
+        _ => node.list().is_ok(),
+    };
+    // An object that is only about servers has no other use for a word such as `blocked`.
+    let is_about_servers = !parent.is_empty() && kind == Restriction::NotServers;
+    let siblings = root.find(parent).into_iter().flat_map(Node::members);
+    siblings.filter(|(_, node)| has_shape(node)).find_map(|(name, node)| {
+        let hint = suggestion(name, [last].into_iter())
+            .or_else(|| (is_about_servers && sounds_restrictive(name, node)).then(String::new))?;
+        let path = if parent.is_empty() { name.clone() } else { format!("{parent}/{name}") };
+        (!is_read(&path)).then(|| node.report(not_enforced(&path.replace('/', "."), &hint)))
     })
 }
 
@@ -125,12 +139,16 @@ fn near_ours(name: &str, node: &Node) -> Option<String> {
     suggestion(name, OURS.iter().chain(GATEWAY).copied().chain(aliases).chain(isolates))
 }
 
-fn sounds_restrictive(name: &str) -> bool {
+fn sounds_restrictive(name: &str, node: &Node) -> bool {
     let name = keys::bare(name);
-    let words = ["enable", "disable", "filter", "only", "hidden"];
-    let mut words = words.iter().chain(VERBS);
-    VERBS.iter().any(|verb| name.starts_with(verb))
-        || name.contains("tool") && !name.starts_with("always") && words.any(|it| name.contains(it))
+    let starts = |words: &[&str]| words.iter().any(|word| name.starts_with(word));
+    if starts(&["always"]) || starts(&["allow", "include"]) && node.text() == Ok("true") {
+        return false;
+    }
+    let mut words = ["enable", "disable", "filter", "only", "hidden"].iter().chain(VERBS);
+    starts(VERBS)
+        || starts(&["enable", "disable"]) && node.list().is_ok()
+        || name.contains("tool") && words.any(|word| name.contains(word))
 }
 
 fn not_enforced(name: &str, hint: &str) -> String {

@@ -10,7 +10,7 @@ use super::tree::{Diagnostic, Node, Value, is_comment, read_text};
 use super::{command, dotenv, doubts, headers, keys, self_reference};
 use crate::config::clients::Key;
 use crate::config::model::{Config, Mode};
-use crate::config::settings::{self, Form, ServerBuilder};
+use crate::config::settings::{self, ServerBuilder};
 use crate::config::{units, url};
 
 pub enum Outcome {
@@ -89,6 +89,9 @@ impl<'a> Entry<'a> {
             (false, false) => return Err(self.node.report("has no \"command\" or \"url\"")),
         };
         self.builder.substituted = std::mem::take(&mut self.resolver.substituted);
+        if let Some((name, root)) = self.resolver.plugin_root() {
+            self.builder.variables.entry(name.to_owned()).or_insert(Some(root));
+        }
         keys::keep_for_client(self.node, self.resolver.client(), &mut self.builder.in_client);
         self.builder.finish(self.resolver.environment).map_err(|why| self.node.report(why))?;
         Ok(unserved)
@@ -140,13 +143,19 @@ impl<'a> Entry<'a> {
         for field in fields {
             let (key, node) = (field.key(), field.node);
             let setting = settings::per_server().find(|setting| setting.name == key);
-            let is_number = node.text().is_ok_and(|text| text.trim().parse::<f64>().is_ok());
+            let server = &mut self.builder.server;
+            let unit = match field.meaning {
+                Some(Key::Timeout(unit)) => Some(unit),
+                _ => self.resolver.client().and_then(|client| client.timeout_unit),
+            };
             match (field.meaning, setting) {
-                (Some(Key::Timeout(unit)), _) => self.bare_timeout(field, Some(unit)),
-                _ if key == "timeout" && is_number => {
-                    self.bare_timeout(field, self.resolver.client().and_then(|it| it.timeout_unit))
+                _ if field.is_bare_timeout() => match field.duration(unit) {
+                    Ok(time) => server.timeout = time,
+                    Err(warning) => self.warnings.push(warning),
+                },
+                (Some(Key::OnlyTools), _) => {
+                    field.names().iter().for_each(|it| server.tools.narrow(it))
                 }
-                (Some(Key::OnlyTools), _) => self.only_tools(node),
                 _ if key == "env" || (key, node.text()) == ("cwd", Ok("")) => {}
                 (_, Some(setting)) => self.read_field(field, |entry, node| {
                     keys::apply(setting, &mut entry.builder, node, &mut entry.resolver)
@@ -156,31 +165,6 @@ impl<'a> Entry<'a> {
             }
         }
         Ok(())
-    }
-
-    fn bare_timeout(&mut self, Field { name, node, .. }: Field, unit: Option<&str>) {
-        let n = node.text().unwrap_or_default().trim();
-        let why = match unit.map(|unit| units::duration(&format!("{n}{unit}"))) {
-            Some(Ok(time)) => return self.builder.server.timeout = time,
-            Some(Err(why)) => why,
-            None => format!(
-                "with no unit it is seconds to one program and milliseconds to another; write \
-                 \"{n}s\" or \"{n}ms\""
-            ),
-        };
-        self.warnings.push(node.report(format!("{name} {n} is ignored: {why}")));
-    }
-
-    /// An array of objects describes tools, and restricts nothing.
-    fn only_tools(&mut self, node: &Node) {
-        let names: Vec<_> = match &node.value {
-            Value::Scalar(text) => Form::List("").items(text),
-            Value::List(items) if items.is_empty() || items.iter().any(|it| it.text().is_ok()) => {
-                items.iter().filter_map(|item| item.text().ok()).map(Into::into).collect()
-            }
-            _ => return,
-        };
-        self.builder.server.tools.narrow(&names);
     }
 
     /// Applies `env_vars`, then `envFile`, then `env`. A later one overrides an earlier one.

@@ -1,7 +1,11 @@
 //! An entry's members by what they mean, whichever client's spelling they have.
 
-use super::tree::{Node, Value, is_comment};
+use std::time::Duration;
+
+use super::tree::{Diagnostic, Node, Value, is_comment};
 use crate::config::clients::{self, Key};
+use crate::config::settings::Form;
+use crate::config::units;
 
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
@@ -18,6 +22,36 @@ impl<'a> Field<'a> {
         match self.meaning {
             Some(Key::Is(key)) => key,
             _ => self.name,
+        }
+    }
+
+    /// Whether this is a time limit whose unit is not written.
+    pub fn is_bare_timeout(&self) -> bool {
+        let is_number = self.node.text().is_ok_and(|text| text.trim().parse::<f64>().is_ok());
+        matches!(self.meaning, Some(Key::Timeout(_))) || self.name == "timeout" && is_number
+    }
+
+    /// A number of `unit`, or the warning that it is ignored.
+    pub fn duration(&self, unit: Option<&str>) -> Result<Duration, Diagnostic> {
+        let n = self.node.text().unwrap_or_default().trim();
+        let time = match unit {
+            Some(unit) => units::duration(&format!("{n}{unit}")),
+            None => Err(format!(
+                "with no unit it is seconds to one program and milliseconds to another; write \
+                 \"{n}s\" or \"{n}ms\""
+            )),
+        };
+        time.map_err(|why| self.node.report(format!("{} {n} is ignored: {why}", self.name)))
+    }
+
+    /// A list of names. `None` for objects, which describe tools and restrict nothing.
+    pub fn names(&self) -> Option<Vec<String>> {
+        match &self.node.value {
+            Value::Scalar(text) => Some(Form::List("").items(text)),
+            Value::List(items) if items.is_empty() || items.iter().any(|it| it.text().is_ok()) => {
+                Some(items.iter().flat_map(Node::text).map(Into::into).collect())
+            }
+            _ => None,
         }
     }
 }

@@ -67,6 +67,13 @@ impl<'a> Resolver<'a> {
         self.origin.location.client
     }
 
+    /// If the file is a plugin's, the variable that tells a child where the plugin lies.
+    pub fn plugin_root(&self) -> Option<(&'static str, String)> {
+        let (manifest, variable) = self.client()?.plugin?;
+        let root = &self.origin.location.root;
+        root.join(manifest).exists().then(|| (variable, root.to_string_lossy().into_owned()))
+    }
+
     pub fn expand(&mut self, text: &str) -> Result<String, String> {
         self.nested(text, 0)
     }

@@ -44,8 +44,8 @@ impl<'a> Restrictions<'a> {
             let is_anothers = owner.is_some_and(|owner| owner.name != client.name);
             for (path, kind) in client.restrictions {
                 // These keys have plain names, which mean other things in other clients' files.
-                if is_anothers && matches!(kind, Restriction::ToolRules(_) | Restriction::Profiles)
-                {
+                use Restriction::{Profiles, Sandbox, ToolRules};
+                if is_anothers && matches!(kind, ToolRules(_) | Profiles | Sandbox) {
                     continue;
                 }
                 for node in scopes.iter().flat_map(|scope| scope.find(path)) {

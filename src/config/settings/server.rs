@@ -148,7 +148,8 @@ pub static SERVER: &[Setting<ServerBuilder>] = &[
         help: "Neither list nor call the tools that match, in any case. A denial beats \
                allow-tools, and an entry's denials add to the default ones.",
         set: |b, v| {
-            b.server.tools.deny.extend_from_slice(v.items);
+            // A stray space would leave the tool that was meant open.
+            b.server.tools.deny.extend(v.items.iter().map(|glob| glob.trim().to_owned()));
             Ok(())
         },
         get: |b| json!(b.server.tools.deny),
