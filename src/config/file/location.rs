@@ -52,6 +52,7 @@ impl Location {
     }
 }
 
+/// The home directory, with its links resolved.
 pub fn home(environment: &Environment) -> Option<PathBuf> {
     anchored("$HOME/", environment)
 }
