@@ -1,5 +1,6 @@
 //! What the schema and the official clients require of a listed tool, prompt, resource or template.
 //! They refuse a whole list for one item, so on a list that servers share each item is repaired.
+//! So is a handshake, which standpipe repeats in its own words.
 
 use std::borrow::Cow;
 
@@ -29,6 +30,8 @@ enum Shape {
     ListOf(&'static Shape),
     /// Members that the table does not name may be anything.
     Object(&'static [Member]),
+    /// An object, for which `true` may stand.
+    Capability(&'static [Member]),
     /// The `properties` of a tool's input.
     Properties,
     InputSchema,
@@ -81,7 +84,28 @@ const INPUT: &[Member] = &[
     Member("$schema", Text, Cut),
 ];
 const ARGUMENT: &[Member] = &[NAME, TITLE, DESCRIPTION, Member("required", Flag, Cut)];
+const LIST: &[Member] = &[Member("listChanged", Flag, Cut), Member("subscribe", Flag, Cut)];
+const CAPABILITIES: &[Member] = &[
+    Member("tools", Capability(LIST), Cut),
+    Member("prompts", Capability(LIST), Cut),
+    Member("resources", Capability(LIST), Cut),
+    Member("completions", Capability(&[]), Cut),
+    Member("logging", Capability(&[]), Cut),
+    Member("tasks", Object(&[]), Cut),
+    Member("experimental", Object(&[]), Cut),
+    Member("extensions", Object(&[]), Cut),
+];
 
+pub const HANDSHAKE: &[Member] = &[
+    Member("capabilities", Object(CAPABILITIES), Cut),
+    Member(
+        "serverInfo",
+        Object(&[TITLE, DESCRIPTION, ICONS, Member("websiteUrl", Text, Cut)]),
+        Cut,
+    ),
+    Member("instructions", Text, Cut),
+    META,
+];
 pub const TOOL: &[Member] = &[
     NAME,
     TITLE,
@@ -209,9 +233,12 @@ fn check(value: Raw, shape: &Shape, at: (&str, &str), flaws: &mut Flaws) -> Chec
             Ok(Some(rewrite::array([only])))
         }
         // PHP and Lua write an empty object as an empty array.
-        Properties if value.is_array() && value.is_empty() => Ok(Some(b"{}".to_vec())),
+        Properties | Capability(_) if value.is_array() && value.is_empty() => {
+            Ok(Some(b"{}".into()))
+        }
+        Capability(_) if value.is_true() => Ok(Some(b"{}".into())),
         _ if !value.is_object() => Err(Unusable),
-        Object(table) => check_object(value, table, &path(), flaws),
+        Object(table) | Capability(table) => check_object(value, table, &path(), flaws),
         Properties => Ok(rewrite::map_values(value, schema::as_schema)),
         InputSchema => {
             let repaired = check_object(value, INPUT, &path(), flaws)?;

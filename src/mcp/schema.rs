@@ -28,6 +28,8 @@ enum Holds {
     Items,
     /// An object of schemas.
     Named,
+    /// An object of schemas and of arrays of names.
+    Dependencies,
     Plain(fn(&Value) -> bool),
 }
 
@@ -37,14 +39,16 @@ const KEYWORDS: &[(&[&str], Holds)] = &[
     (&["unevaluatedItems", "unevaluatedProperties"], Schema),
     (&["allOf", "anyOf", "oneOf", "prefixItems"], Schemas),
     (&["items"], Items),
+    (&["dependencies"], Dependencies),
     (&["$defs", "definitions", "dependentSchemas", "patternProperties", "properties"], Named),
     (&["exclusiveMaximum", "exclusiveMinimum", "maximum", "minimum"], Plain(Value::is_number)),
     (&["maxContains", "maxItems", "maxLength", "maxProperties"], Plain(Value::is_number)),
     (&["minContains", "minItems", "minLength", "minProperties"], Plain(Value::is_number)),
     (&["multipleOf"], Plain(Value::is_number)),
     (&["nullable", "uniqueItems"], Plain(Value::is_boolean)),
-    (&["$id", "$ref", "format"], Plain(Value::is_string)),
-    (&["dependencies", "dependentRequired"], Plain(Value::is_object)),
+    (&["$ref", "format"], Plain(Value::is_string)),
+    (&["$id"], Plain(|id| id.as_str().is_some_and(|id| !["", "#", "#/"].contains(&id)))),
+    (&["dependentRequired"], Plain(Value::is_object)),
     (
         &["required"],
         Plain(|all| all.as_array().is_some_and(|all| all.iter().all(Value::is_string))),
@@ -54,8 +58,9 @@ const KEYWORDS: &[(&[&str], Holds)] = &[
     (&["pattern"], Plain(|pattern| pattern.as_str().is_some_and(is_pattern))),
     (&["$anchor", "$dynamicAnchor"], Plain(|name| name.as_str().is_some_and(is_anchor))),
     (&["$schema"], Plain(|uri| uri.as_str().is_some_and(is_dialect))),
-    // The `$id` of draft 4.
-    (&["id"], Plain(|_| false)),
+    // The `$id` of draft 4, and keywords that only the TypeScript SDK's validator has, and is strict about.
+    (&["id", "$async", "formatMaximum", "formatMinimum"], Plain(|_| false)),
+    (&["formatExclusiveMaximum", "formatExclusiveMinimum"], Plain(|_| false)),
 ];
 
 fn keyword(key: &str) -> Option<(&'static str, Holds)> {
@@ -120,6 +125,9 @@ impl<'a> Walk<'a> {
                 (Schemas | Items, Value::Array(all)) => all.iter().collect(),
                 (Schema | Items, one) => vec![one],
                 (Named, Value::Object(all)) => all.values().collect(),
+                (Dependencies, Value::Object(all)) => {
+                    all.values().filter(|it| !it.is_array()).collect()
+                }
                 _ => return Err(key),
             };
             if !inner.iter().all(|inner| inner.is_object() || inner.is_boolean()) {
@@ -138,7 +146,12 @@ impl<'a> Walk<'a> {
             return Err("nullable");
         }
         let anchor = schema["$anchor"].as_str().map(|anchor| format!("#{anchor}"));
-        if !id.map(String::from).into_iter().chain(anchor).all(|name| self.names.insert(name)) {
+        if !id
+            .map(|id| id.trim_end_matches('#').to_owned())
+            .into_iter()
+            .chain(anchor)
+            .all(|name| self.names.insert(name))
+        {
             return Err("$id");
         }
         self.follow(schema, base).ok_or("$ref")
@@ -149,7 +162,7 @@ impl<'a> Walk<'a> {
         for _ in 0..MAX_CHAIN {
             let Some(reference) = schema["$ref"].as_str() else { return Some(()) };
             if reference != "#" && !reference.starts_with("#/") {
-                self.wanted.push(reference);
+                self.wanted.push(reference.trim_end_matches('#'));
                 return Some(());
             }
             schema = base.pointer(&percent_decode_str(&reference[1..]).decode_utf8().ok()?)?;
@@ -198,7 +211,7 @@ fn cut_headers(schema: Raw, place: Place, taken: &mut HashSet<String>) -> Option
         match holds {
             Plain(_) => None,
             _ if value.is_array() => rewrite::map_elements(value, cut),
-            Named => rewrite::map_values(value, cut),
+            Named | Dependencies => rewrite::map_values(value, cut),
             _ => cut(value),
         }
     });

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use super::capabilities::TASKS_EXTENSION;
 use super::rewrite::ObjectEdit;
-use super::{Revision, handshake};
+use super::{Revision, handshake, item};
 use crate::wire::{Raw, quote};
 
 /// The key in a modern result's `_meta` that names the server.
@@ -16,6 +16,8 @@ pub struct ServerInfo {
     pub revision: Revision,
     pub name: String,
     pub version: String,
+    /// What a client would have refused in its handshake, and has been repaired.
+    pub flaws: item::Flaws,
     capabilities: Vec<u8>,
     server_info: Vec<u8>,
     server_info_member: Vec<u8>,
@@ -66,6 +68,9 @@ impl ServerInfo {
         fn object(value: Option<Raw>) -> Raw {
             value.filter(|value| value.is_object()).unwrap_or(Raw(b"{}"))
         }
+        let mut flaws = item::Flaws::new();
+        let repaired = item::repair(result, item::HANDSHAKE, &mut flaws);
+        let result = repaired.as_deref().map_or(result, Raw);
         let modern = result.get("_meta").and_then(|meta| meta.get(SERVER_INFO));
         let info = object(modern.or(result.get("serverInfo")));
         // A modern server need not name itself, but a legacy client must be given both fields.
@@ -88,6 +93,7 @@ impl ServerInfo {
             revision,
             name,
             version,
+            flaws,
             capabilities: object(result.get("capabilities")).0.to_vec(),
             server_info: server_info.into_vec(),
             server_info_member: member.into_bytes(),

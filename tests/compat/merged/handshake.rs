@@ -84,3 +84,21 @@ fn a_handshake_waits_a_while_for_a_server_that_is_starting() {
     gateway.sandbox.open("go");
     wait_until("its instructions", || instructors(&gateway.modern()) == ["stuck"]);
 }
+
+#[test]
+fn a_handshake_that_a_client_would_refuse_is_repaired_on_the_servers_own_route() {
+    let mut canned = Canned::new();
+    canned.server("s");
+    let capabilities =
+        json!({"tools": {"listChanged": null}, "prompts": null, "resources": [], "logging": true});
+    let info = json!({"name": "s", "version": "1", "icons": null});
+    let given = json!({"protocolVersion": LEGACY, "capabilities": capabilities, "serverInfo": info, "instructions": null});
+    canned.result("s", "initialize", given);
+    let gateway = canned.serve();
+    let capabilities = json!({"tools": {}, "resources": {}, "logging": {}});
+    let info = json!({"name": "s", "version": "1"});
+    let wanted =
+        json!({"protocolVersion": LEGACY, "capabilities": capabilities, "serverInfo": info});
+    assert_eq!(gateway.at("/servers/s").legacy().hello, wanted);
+    assert_contains(&warnings(&gateway, "its handshake has flaws")[0], "instructions is not valid");
+}

@@ -99,6 +99,8 @@ fn an_output_schema_that_a_client_cannot_compile_is_cut() {
         r#"{"anyOf":[{"items":{"exclusiveMinimum":true}}]}"#,
         r#"{"nullable":true}"#,
         r#"{"id":"x"}"#,
+        r#"{"$id":""}"#,
+        r#"{"dependencies":{"a":["b"],"c":{"type":"int"}}}"#,
         r#"{"pattern":"(?P<a>b)"}"#,
         r#"{"pattern":"a\\_b"}"#,
         r#"{"patternProperties":{"(":{"type":"string"}}}"#,

@@ -194,6 +194,10 @@ impl Child {
         let (server, pid) = (&self.conversation.channel().spec().name, self.pid.unwrap_or(0));
         let ServerInfo { name, version, revision, .. } = &*info;
         log::info!("server {server:?}: child {pid} ready ({name} {version}, {revision})");
+        if !info.flaws.is_empty() {
+            let cause = format_args!("its handshake has flaws: {}", info.flaws.join("; "));
+            self.source.backend.warn_once("handshake flaws", cause);
+        }
         if !revision.is_modern() {
             cx.write_to_child(self.id(), &jsonrpc::notification(Method::Initialized, None));
         }
