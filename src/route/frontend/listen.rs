@@ -46,10 +46,12 @@ pub fn start(
     })?;
     let capabilities = Raw(discovered).get("result").and_then(|result| result.get("capabilities"));
     let request = Request { call, client: &saved.client, message, params: None };
-    let owners =
-        call.endpoint.is_merged().then(|| Merged::new(&request, catalog, cx.plan).owners(true));
-    let server_of =
-        |uri: &str| owners.as_ref().map_or(Some(call.endpoint), |all| all.likely(uri).ok());
+    let merged = Merged::new(&request, catalog, cx.plan);
+    let owners = call.endpoint.is_merged().then(|| merged.owners(true));
+    let server_of = |uri: &str| match &owners {
+        Some(all) => all.likely(uri, |server| merged.declares_resources(server)).ok(),
+        None => Some(call.endpoint),
+    };
     let (wants, acknowledgement) = Subscriptions::for_listen(call, filter, capabilities, server_of);
     sessions.add_listener(call, wants, sink, cx)?;
     cx.write_event(sink, &acknowledgement);

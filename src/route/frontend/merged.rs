@@ -15,7 +15,7 @@ use super::target::{Decision, Target};
 use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo, jsonrpc};
 use crate::route::faults::unknown;
 use crate::route::lists::{List, ListKind, Name};
-use crate::route::{Backend, Cx, Plan, naming};
+use crate::route::{Backend, Cx, EndpointId, Plan, naming};
 use crate::wire::{Field, Raw, quote};
 
 type Routed = Result<Decision<Target>, Fault>;
@@ -95,6 +95,12 @@ impl<'a> Merged<'a> {
             Offer { server: backend.endpoint, resources, templates, tools }
         });
         Owners(offers.collect())
+    }
+
+    pub fn declares_resources(&self, server: EndpointId) -> bool {
+        let query = |backend| Query::new(backend, self.request, ListKind::Resources);
+        let info = self.plan.backend(server).and_then(|backend| self.catalog.info(query(backend)));
+        info.is_some_and(|info| info.has(&["resources"]))
     }
 
     fn by_name(&mut self, kind: ListKind, name: &[u8], cx: &mut Cx) -> Routed {
@@ -212,7 +218,9 @@ impl<'a> Merged<'a> {
                 owner = self.owners(is_page).exact(&uri);
             }
         }
-        match owner.unwrap_or_else(|| self.owners(is_page).likely(&uri)) {
+        match owner
+            .unwrap_or_else(|| self.owners(is_page).likely(&uri, |it| self.declares_resources(it)))
+        {
             Ok(server) => Ok(Decision::Send(Target::new(server))),
             Err(_) if call.method == Method::Unsubscribe => Ok(Decision::empty_result()),
             Err(servers) => {

@@ -71,12 +71,14 @@ impl Owners {
     }
 
     /// The exact owner of `uri` or, failing that, the only server with resources of its scheme, or
-    /// the only one with any at all.
-    pub fn likely(&self, uri: &str) -> Owner {
+    /// the only one with any at all. A tool may link to a resource that is in no list, so last comes
+    /// the only server that `declares` resources.
+    pub fn likely(&self, uri: &str, declares: impl Fn(EndpointId) -> bool) -> Owner {
         let has_any = |offer: &Offer| offer.lists().any(|list| !list.is_empty());
         self.exact(uri)
             .or_else(|| self.only(|offer| offer.has_scheme(naming::scheme(uri))))
             .or_else(|| self.only(has_any).filter(Result::is_ok))
+            .or_else(|| self.only(|offer| declares(offer.server)).filter(Result::is_ok))
             .unwrap_or(Err(Vec::new()))
     }
 

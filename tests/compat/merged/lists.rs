@@ -144,3 +144,11 @@ fn a_server_with_no_completions_completes_nothing() {
         }
     }
 }
+
+#[test]
+fn a_resource_that_no_list_has_is_read_from_the_only_server_that_declares_resources() {
+    let mut canned = Canned::new();
+    canned.scripted("other", &["--without", "resources"]);
+    canned.server("links");
+    assert_eq!(read(&canned.serve().legacy(), "report://7"), "links:report://7");
+}

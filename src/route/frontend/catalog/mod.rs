@@ -6,6 +6,7 @@ mod cached;
 mod fetch;
 mod info;
 mod joined;
+mod lists;
 mod pages;
 mod query;
 mod store;
@@ -24,8 +25,7 @@ use crate::access::CallerId;
 use crate::mcp::{Fault, Method, Revision, ServerInfo};
 use crate::route::lists::{List, ListKind, Name};
 use crate::route::{
-    Backend, CallId, Cx, EndpointId, ListSource, Map, Plan, PoolCall, PoolKey, Profile, SessionId,
-    ToFrontend, ToPool, faults,
+    Backend, CallId, Cx, EndpointId, ListSource, Map, Plan, PoolKey, SessionId, ToPool, faults,
 };
 use crate::wire::{Field, Raw, Splice};
 
@@ -195,32 +195,8 @@ impl Catalog {
     }
 
     fn request(&mut self, (key, kind): ListId, cursor: Option<Raw>, cx: &mut Cx) {
-        let Some(lists) = self.store.get_mut(key) else { return };
-        let params = Raw(b"{}").edit(&[("cursor", cursor.map(|cursor| cursor.0))]);
-        let call = PoolCall::internal(
-            cx.new_id(),
-            kind.map_or(Method::Discover, ListKind::method),
-            &params,
-        );
-        let Some(mut call) = call else { return };
-        if let Some(session) = key.1 {
-            call.client = lists.client.clone();
-            // This starts the session's child, which may ask for roots before any call is made.
-            let joined = ToFrontend::Joined(session, lists.source.backend.endpoint, lists.pool(cx));
-            cx.send_to_frontend(session, joined);
-        } else {
-            // Some servers choose their tools by the capabilities declared to them.
-            let declared = lists.source.backend.spec.capabilities;
-            call.client.profile = Some(Profile::plain(Revision::NEWEST_LEGACY, declared));
-            call.client.address_to(key.0, &lists.identity);
-        }
-        match kind {
-            Some(kind) => lists.by_kind[kind as usize].page_requested(call.id),
-            None => lists.info.requested(call.id, cx.now),
-        }
-        self.requests.insert(call.id, (key, kind));
-        cx.catch_up(key.1, lists.pool(cx));
-        cx.send_to_pool(lists.pool(cx), ToPool::Call(call));
+        let sent = self.store.get_mut(key).and_then(|lists| lists.request(kind, cursor, cx));
+        self.requests.extend(sent.map(|id| (id, (key, kind))));
     }
 
     /// Takes in a reply, if it is to one of our requests. Where that ends a fetch, returns the
@@ -234,39 +210,21 @@ impl Catalog {
         let (key, kind) = self.requests.remove(&id)?;
         let lists = self.store.get_mut(key)?;
         let (source, reply) = (lists.source.clone(), reply.to_vec());
-        let backend = &*source.backend;
         let mut notice = None;
         if let Some(kind) = kind {
-            let is_lacking = lists.seems_to_lack(kind);
-            let cached = &mut lists.by_kind[kind as usize];
-            match cached.add_page(kind, backend, Raw(&reply), is_lacking, cx.now)? {
+            match lists.add_page(kind, Raw(&reply), cx.now)? {
                 Page::Next { cursor } => {
-                    lists.recharge();
                     self.request((key, Some(kind)), Some(cursor), cx);
                     return None;
                 }
                 Page::Failed => {}
-                Page::Last { list, announce } => {
-                    if lists.info.omits(kind) && !list.list.is_empty() {
-                        let what = kind.capability();
-                        let cause = format_args!(
-                            "it has {what} and does not declare them; they are listed"
-                        );
-                        backend.warn_once(("undeclared", what), cause);
-                    }
-                    if is_common(key) {
-                        backend.last_lists.set(kind, list);
-                    }
-                    notice = announce.then(|| kind.notice());
-                }
+                Page::Last { announce, .. } => notice = announce.then(|| kind.notice()),
             }
         } else {
-            let info = lists.info.answered(Raw(&reply), cx.now).filter(|_| is_common(key));
-            info.inspect(|&info| backend.last_lists.set_info(info.clone()));
-            // It decides how long they are waited for.
+            lists.add_info(Raw(&reply), cx.now);
+            // It decides how long the lists are waited for.
             self.settled.extend(ListKind::ALL.map(|kind| (key, Some(kind))));
         }
-        lists.recharge();
         if lists.failed_at().is_some() {
             // Even if the failure is an earlier one, this request kept it from expiring.
             self.store.note_failure(key, cx);

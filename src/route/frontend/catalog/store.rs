@@ -5,75 +5,15 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::time::Instant;
 
-use super::cached::CachedList;
-use super::info::CachedInfo;
+use super::lists::{Lists, empty_bytes};
 use super::query::{Key, Query, is_common};
 use crate::access::CallerId;
 use crate::mcp::Fault;
 use crate::route::frontend::groups::Groups;
-use crate::route::frontend::sessions::identity_bytes;
-use crate::route::lists::ListKind;
-use crate::route::{
-    Charge, ClientContext, Cx, Identity, ListSource, Map, PoolAddress, PoolKey, SessionId,
-};
+use crate::route::{Cx, Map, PoolKey, SessionId};
 
 /// How many failed fetches of tenants are remembered.
 const MAX_FAILURES: usize = 1024;
-
-/// The four lists of one source.
-pub struct Lists {
-    pub source: ListSource,
-    /// The client that first needed them. In session mode they are fetched as that client.
-    pub client: ClientContext,
-    pub identity: Identity,
-    pub by_kind: [CachedList; 4],
-    pub info: CachedInfo,
-    charge: Option<Charge>,
-}
-
-impl Lists {
-    /// Every page comes from one shard, whose child made the cursor.
-    pub fn pool(&self, cx: &Cx) -> PoolAddress {
-        let loop_id = self.source.backend.loop_for_session(cx.loop_id());
-        PoolAddress { loop_id, key: self.source.pool }
-    }
-
-    pub fn is_fetching(&self) -> bool {
-        self.info.request().is_some()
-            || self.by_kind.iter().any(|list| list.fetch_started().is_some())
-    }
-
-    /// When a request last failed, unless it has succeeded since.
-    pub fn failed_at(&self) -> Option<Instant> {
-        self.by_kind.iter().filter_map(CachedList::failed_at).chain(self.info.failed_at()).max()
-    }
-
-    /// Whether only asking shows that this list has changed. It is not worth waking a server to ask,
-    /// nor asking again for what a server neither declared nor had.
-    pub fn must_poll(&self, kind: ListKind) -> bool {
-        let is_awake =
-            !is_common((self.source.pool, self.source.session)) || self.source.backend.has_child();
-        self.info.changes_silently(kind) && is_awake && !self.seems_to_lack(kind)
-    }
-
-    /// Whether the server has not declared this list, and has given no item of it.
-    pub fn seems_to_lack(&self, kind: ListKind) -> bool {
-        self.info.omits(kind)
-            && self.by_kind[kind as usize].list().is_none_or(|list| list.is_empty())
-    }
-
-    /// Brings the charge up to date, after a list has changed.
-    pub fn recharge(&mut self) {
-        if let Some(charge) = &mut self.charge {
-            let lists: usize = self.by_kind.iter().map(CachedList::bytes).sum();
-            charge.force(empty_bytes(&self.identity) + lists + self.info.bytes());
-        }
-    }
-}
-
-fn empty_bytes(identity: &Identity) -> usize {
-    2 * size_of::<Lists>() + identity_bytes(identity)
-}
 
 #[derive(Default)]
 pub struct Store {
@@ -97,13 +37,12 @@ impl Store {
 
     /// The lists that `query` names one of, which start empty. Fails if a new tenant's caller has no room.
     pub fn open(&mut self, query: Query, cx: &Cx) -> Result<&mut Lists, Fault> {
-        let Query { backend, request, key, .. } = query;
+        let (key, identity) = (query.key, &query.request.call.identity);
         let vacant = match self.all.entry(key) {
             Entry::Occupied(lists) => return Ok(lists.into_mut()),
             Entry::Vacant(vacant) => vacant,
         };
-        let (mut client, identity) = (request.client.clone(), request.call.identity.clone());
-        let (caller, bytes) = (identity.caller.id(), empty_bytes(&identity));
+        let (caller, bytes) = (identity.caller.id(), empty_bytes(identity));
         let charge = match key.1 {
             Some(session) => {
                 self.by_session.add(session, key);
@@ -117,10 +56,7 @@ impl Store {
                 Some(charge)
             }
         };
-        client.address_to(key.0, &identity);
-        let source = ListSource { backend: backend.clone(), pool: key.0, session: key.1 };
-        let (by_kind, info) = Default::default();
-        Ok(vacant.insert(Box::new(Lists { source, client, identity, by_kind, info, charge })))
+        Ok(vacant.insert(Box::new(Lists::new(query, charge))))
     }
 
     pub fn remove(&mut self, key: Key) {
@@ -141,7 +77,7 @@ impl Store {
 
     /// One of the tenants whose lists count against this caller, for `least` bytes or more.
     pub fn tenant_of(&self, caller: CallerId, least: usize) -> Option<Key> {
-        let bytes = |key| Some(self.get(key)?.charge.as_ref()?.bytes());
+        let bytes = |key| self.get(key)?.charged();
         self.by_caller.get(&caller).find(|&key| bytes(key) >= Some(least))
     }
 
