@@ -256,7 +256,9 @@ fn check(value: Raw, shape: &Shape, at: (&str, &str), flaws: &mut Flaws) -> Chec
 }
 
 fn is_time(text: &str) -> bool {
-    let is_utc = |time: String| !time.contains(":60") && humantime::parse_rfc3339(&time).is_ok();
+    // The library takes these too, and the TypeScript SDKs do not.
+    let is_lax = |time: &str| [":60", ".Z", "+"].iter().any(|part| time.contains(part));
+    let is_utc = |time: String| !is_lax(&time) && humantime::parse_rfc3339(&time).is_ok();
     // An offset has the form and the range of a time of day.
     let (time, offset) = match text.strip_suffix('Z') {
         Some(time) => (time, "00:00"),

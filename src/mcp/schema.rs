@@ -47,7 +47,7 @@ const KEYWORDS: &[(&[&str], Holds)] = &[
     (&["multipleOf"], Plain(Value::is_number)),
     (&["nullable", "uniqueItems"], Plain(Value::is_boolean)),
     (&["$ref", "format"], Plain(Value::is_string)),
-    (&["$id"], Plain(|id| id.as_str().is_some_and(|id| !["", "#", "#/"].contains(&id)))),
+    (&["$id"], Plain(|id| id.as_str().is_some_and(is_id))),
     (&["dependentRequired"], Plain(Value::is_object)),
     (
         &["required"],
@@ -75,6 +75,10 @@ fn each(value: &Value) -> &[Value] {
 fn is_pattern(pattern: &str) -> bool {
     let flags = regress::Flags { unicode: true, no_opt: true, ..Default::default() };
     pattern.len() <= MAX_PATTERN && regress::Regex::with_flags(pattern, flags).is_ok()
+}
+
+fn is_id(id: &str) -> bool {
+    !["", "#", "#/"].contains(&id) && (!id.contains(':') || url::Url::parse(id).is_ok())
 }
 
 fn is_anchor(name: &str) -> bool {
@@ -138,6 +142,10 @@ impl<'a> Walk<'a> {
         let patterns = schema["patternProperties"].as_object();
         if patterns.is_some_and(|all| !all.keys().all(|pattern| is_pattern(pattern))) {
             return Err("patternProperties");
+        }
+        // A client would take a definition of this name for the id of the definitions.
+        if schema["$defs"].get("$id").is_some() {
+            return Err("$defs");
         }
         // OpenAPI's keyword must have a type to amend, and must not contradict it.
         if let Some(nullable) = schema["nullable"].as_bool()

@@ -100,6 +100,8 @@ fn an_output_schema_that_a_client_cannot_compile_is_cut() {
         r#"{"nullable":true}"#,
         r#"{"id":"x"}"#,
         r#"{"$id":""}"#,
+        r#"{"$id":"1:a"}"#,
+        r#"{"$defs":{"$id":{}}}"#,
         r#"{"dependencies":{"a":["b"],"c":{"type":"int"}}}"#,
         r#"{"pattern":"(?P<a>b)"}"#,
         r#"{"pattern":"a\\_b"}"#,
@@ -157,6 +159,10 @@ fn prompts_resources_and_templates_are_repaired() {
     let common = [
         (r#""mimeType":null"#, r#""name":"n0""#),
         (timed, timed),
+        (
+            r#""name":"x","annotations":{"lastModified":"2026-01-02T03:04:05+00:00Z"}"#,
+            r#""name":"x","annotations":{}"#,
+        ),
         (
             r#""name":"x","annotations":{"lastModified":"2026-01-02T03:04:05","priority":5,"audience":["user","dog"]}"#,
             r#""name":"x","annotations":{"audience":["user"]}"#,
