@@ -95,6 +95,14 @@ fn modernize<'a>(body: &mut Splice<'a>, reply: Message, method: Method, server: 
     if method.is_cacheable() && lacks(Field::CacheScope) {
         body.replace(start, b"\"cacheScope\":\"private\",");
     }
+    // Legacy clients take a missing `content` for an empty one, and modern ones refuse it.
+    let result = Raw(span.of(reply.bytes));
+    if method == Method::ToolsCall
+        && !result.0.starts_with(br#"{"content""#)
+        && !result.members().any(|(key, _)| key.is("content"))
+    {
+        body.replace(start, b"\"content\":[],");
+    }
     match reply.span(Field::ResultMeta).map(|span| (span, Raw(span.of(reply.bytes)))) {
         None => [&b"\"_meta\":{"[..], server.server_info_member(), b"},"]
             .iter()
@@ -103,13 +111,18 @@ fn modernize<'a>(body: &mut Splice<'a>, reply: Message, method: Method, server: 
             body.replace(Span::at(span.start + 1), server.server_info_member());
             body.replace(Span::at(span.start + 1), comma_before(meta));
         }
+        Some((span, meta)) if meta.is_null() => {
+            body.replace(Span::at(span.start), b"{");
+            body.replace(Span::at(span.start), server.server_info_member());
+            body.replace(span, b"}");
+        }
         Some(_) => {}
     }
     match reply.span(Field::ResultType) {
         Some(kind) => body.replace(kind, b"\"complete\""),
         None => {
             body.replace(start, b"\"resultType\":\"complete\"");
-            body.replace(start, comma_before(Raw(span.of(reply.bytes))));
+            body.replace(start, comma_before(result));
         }
     }
 }
