@@ -58,7 +58,7 @@ const KEYWORDS: &[(&[&str], Holds)] = &[
     (&["pattern"], Plain(|pattern| pattern.as_str().is_some_and(is_pattern))),
     (&["$anchor", "$dynamicAnchor"], Plain(|name| name.as_str().is_some_and(is_anchor))),
     (&["$schema"], Plain(|uri| uri.as_str().is_some_and(is_dialect))),
-    // The `$id` of draft 4, and keywords that only the TypeScript SDK's validator has, and is strict about.
+    // The `$id` of draft 4, and keywords peculiar to the TypeScript SDK's validator.
     (&["id", "$async", "formatMaximum", "formatMinimum"], Plain(|_| false)),
     (&["formatExclusiveMaximum", "formatExclusiveMinimum"], Plain(|_| false)),
 ];

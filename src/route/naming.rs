@@ -12,7 +12,7 @@ const KEPT: usize = MAX_NAME - 9;
 /// A prefix is never shortened to less than this, which ends in `-` and four hex digits.
 const MIN_PREFIX: usize = 8;
 /// What is left of a prefix before a name that must be cut whatever the prefix gives up.
-const PREFIX_OF_CUT: usize = 16;
+pub const PREFIX_OF_CUT: usize = 16;
 
 /// `PREFIX__NAME` in the characters that clients accept. Where that is too long the prefix gives way
 /// first, since a model chooses a tool by its name. It ends in a hash where the name had to be cut,

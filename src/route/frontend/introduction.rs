@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::mcp::{ServerInfo, jsonrpc};
-use crate::route::Backend;
+use crate::route::{Backend, naming};
 
 /// The most that one server may add in instructions, and again in extensions.
 const MAX_PART: usize = 64 * 1024;
@@ -41,9 +41,10 @@ pub fn of_servers(servers: &[(&Arc<Backend>, Arc<ServerInfo>)]) -> ServerInfo {
 
 /// A server's instructions speak of its tools by its own names for them.
 fn section(backend: &Backend, instructions: &str) -> String {
-    let name = &backend.spec.name;
-    match backend.spec.prefix.as_str() {
-        "" => format!("# {name}\n\n{instructions}"),
-        prefix => format!("# {name}\n\nIts tools have the prefix `{prefix}__`.\n\n{instructions}"),
+    let (name, prefix) = (&backend.spec.name, &backend.spec.prefix);
+    // A longer prefix is shortened in too many names for the hint to be true.
+    match (1..=naming::PREFIX_OF_CUT).contains(&prefix.len()) {
+        true => format!("# {name}\n\nIts tools have the prefix `{prefix}__`.\n\n{instructions}"),
+        false => format!("# {name}\n\n{instructions}"),
     }
 }

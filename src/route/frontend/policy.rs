@@ -1,5 +1,5 @@
 //! What a caller may see and call. Every MCP call from a client passes [`Policy::admit`] before it
-//! reaches a pool, and every list of tools passes [`filter_tools`] on its way back.
+//! reaches a pool, and its reply, if that lists tools, passes [`filter_tools`] on its way back.
 
 use std::sync::Arc;
 
