@@ -77,8 +77,11 @@ fn is_pattern(pattern: &str) -> bool {
     pattern.len() <= MAX_PATTERN && regress::Regex::with_flags(pattern, flags).is_ok()
 }
 
+/// A client's parser of URIs throws on much that ours repairs, so only plain ids pass.
 fn is_id(id: &str) -> bool {
-    !["", "#", "#/"].contains(&id) && (!id.contains(':') || url::Url::parse(id).is_ok())
+    !["", "#", "#/"].contains(&id)
+        && id.chars().all(|c| c.is_ascii_alphanumeric() || "#$+-./:=?@_~".contains(c))
+        && (!id.contains(':') || url::Url::parse(id).is_ok())
 }
 
 fn is_anchor(name: &str) -> bool {

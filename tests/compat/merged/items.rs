@@ -100,6 +100,7 @@ fn an_output_schema_that_a_client_cannot_compile_is_cut() {
         r#"{"nullable":true}"#,
         r#"{"id":"x"}"#,
         r#"{"$id":""}"#,
+        r#"{"$id":"%zz"}"#,
         r#"{"$id":"1:a"}"#,
         r#"{"$defs":{"$id":{}}}"#,
         r#"{"dependencies":{"a":["b"],"c":{"type":"int"}}}"#,
