@@ -1,5 +1,6 @@
 // Runs each oddity with every official client, directly and through standpipe. What any of them
 // gets directly, each must get through standpipe. oddities/index.mjs says how to add one.
+// With VERBOSE set, it prints what each client got.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -36,10 +37,12 @@ async function directPlaces(t, oddity, command) {
   if (oddity.client) {
     return (await Promise.all(officialServers)).map(({ name, url }) => ({
       name: `directly to ${name}`,
+      // These oddities are of the legacy era, so a modern client's success would show nothing.
+      era: "legacy",
       reach: async () => ["http", await proxy(t, url, oddity.client)],
     }));
   }
-  const front = oddity.entry?.type ?? "http";
+  const front = oddity.sse ? "sse" : "http";
   const reach = async () => (oddity.remote ? [front, await remote(t, oddity)] : ["stdio", command]);
   return [{ name: "directly", reach }];
 }
@@ -61,14 +64,14 @@ async function startGateway(t, oddity, command) {
     const target = gateway.origin + path;
     return ["http", oddity.client ? await proxy(t, target, oddity.client) : target];
   };
-  const offersModern = entry?.mode !== "session";
+  const era = entry?.mode === "session" ? "legacy" : "modern";
   const prefix = oddity.server || entry?.prefix === "" ? "" : "odd__";
   const transport = entry?.type ? ["--transport", entry.type] : [];
   const connect = async () => ["stdio", launch([standpipe, "connect", ...transport, url])];
   const places = [
-    { name: "own route", reach: reach(`/servers/${server.replace(/\W/g, "-")}/mcp`), offersModern },
-    { name: "merged", reach: reach("/mcp"), offersModern, prefix },
-    ...(url ? [{ name: "connect", reach: connect, offersModern }] : []),
+    { name: "own route", reach: reach(`/servers/${server.replace(/\W/g, "-")}/mcp`), era },
+    { name: "merged", reach: reach("/mcp"), era, prefix },
+    ...(url ? [{ name: "connect", reach: connect, era }] : []),
   ];
   return { gateway, places: places.filter(({ name }) => !oddity.only || name === oddity.only) };
 }
@@ -85,16 +88,16 @@ async function attempt(oddity, client, place, signal) {
   const way = await place.reach();
   const connection = new Connection(client, place.prefix, signal);
   const outcome = (got, what) => {
-    const text = `${client.name}, ${place.name}: ${what}`.replace(/\s+/g, " ").slice(0, 400);
-    return { client, got, text, silent: connection.silent };
+    const label = `${client.name}, ${place.name}`;
+    const text = `${label}: ${what}`.replace(/\s+/g, " ").slice(0, 400);
+    return { client, got, label, text, silent: connection.silent };
   };
   try {
     const started = Date.now();
     await connection.open(...way);
     // Python gives up its probe after 10 s, which says nothing about standpipe on a busy machine.
-    if (place.offersModern && client.mode === "auto" && Date.now() - started < 10_000) {
-      assert.equal(connection.era, "modern");
-    }
+    const gaveUp = connection.era === "legacy" && Date.now() - started >= 10_000;
+    if (place.era && client.mode === "auto" && !gaveUp) assert.equal(connection.era, place.era);
     const value = await run(connection);
     if (place.name === "merged") await checkHealthy(connection);
     const expected = place.name === "merged" ? merged : expect;
@@ -128,20 +131,15 @@ async function compare(t, name, oddity) {
 
   const { gateway, places } = await startGateway(t, oddity, command);
   if (oddity.first) await attempt({ run: oddity.first }, clients[0], places[0]);
-  let runs = everyClient(places);
-  if (oddity.untouched) {
-    const lost = (await Promise.all(direct)).filter(({ got }) => !got).map(({ client }) => client);
-    runs = runs.filter(([client, place]) => place.name === "merged" || !lost.includes(client));
-  }
+  const runs = everyClient(places);
   const through = await (oddity.slow
     ? Promise.all(runs.map((run) => attempt(oddity, ...run)))
     : attemptInTurn(oddity, runs));
 
   // One direct success settles the matter, so the clients that hang need not be waited for.
-  const success = direct.map(async (outcome) => assert.ok((await outcome).got));
-  if (!oddity.beyond) await Promise.any(success).catch(() => {});
+  const succeed = async (outcome) => assert.ok((await outcome).got);
+  if (!oddity.beyond) await Promise.any(direct.map(succeed)).catch(() => {});
   giveUp.abort();
-  await Promise.allSettled(success);
   const directly = await Promise.all(direct);
   if (process.env.VERBOSE) t.diagnostic(texts([...directly, ...through]).join("\n"));
   assert.equal(
@@ -149,18 +147,29 @@ async function compare(t, name, oddity) {
     !oddity.beyond,
     `${oddity.beyond ? "A client" : "No client"} gets it directly:\n${texts(directly).join("\n")}`,
   );
-  const missed = texts(through.filter(({ got }) => !got));
-  assert.equal(missed.length, 0, `Expected ${inspect(oddity.expect)}:\n${missed.join("\n")}`);
+  const wrong = through.filter(
+    ({ got, label, silent }) => silent || got === Boolean(oddity.except?.test(label)),
+  );
+  const expected = inspect({ expect: oddity.expect, except: oddity.except });
+  assert.equal(wrong.length, 0, `Not as in ${expected}:\n${texts(wrong).join("\n")}`);
+  const lost = through.filter(
+    ({ got, client }) => !got && directly.some((own) => own.got && own.client === client),
+  );
+  assert.deepEqual(texts(lost), [], "No exception may cover what a client itself gets directly");
   checkWarnings(await gateway.stop(), oddity);
 }
 
-function checkWarnings(log, { server = "odd", warns }) {
+function checkWarnings(log, { server = "odd", warns = [] }) {
   const warnings = log.split("\n").filter((line) => / WARN /.test(line));
   // Whether a start counts as slow depends on the machine.
   const others = warnings.filter((line) => !line.includes("still waiting for the child"));
-  const about = others.filter((line) => line.includes(`server "${server}"`));
-  assert.equal(about.length, warns ? 1 : 0, `Warnings that name the server:\n${about.join("\n")}`);
-  if (warns) assert.match(about[0], warns);
+  const about = others.filter((line) => line.includes(`"${server}"`));
+  const patterns = [warns].flat();
+  const counts = patterns.map((pattern) => about.filter((line) => pattern.test(line)).length);
+  assert.ok(
+    about.length === patterns.length && counts.every((count) => count === 1),
+    `Expected one warning for each of ${inspect(patterns)}:\n${about.join("\n")}`,
+  );
 }
 
 describe("what works directly works through standpipe", { concurrency: 4 }, () => {

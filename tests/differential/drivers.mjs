@@ -38,11 +38,11 @@ class Driver {
   }
 
   async order(key, method, params, signal) {
+    signal?.throwIfAborted();
     const id = ++this.#lastId;
     const { promise, resolve, reject } = Promise.withResolvers();
     const giveUp = () => reject(new Silence(`no answer to ${method}`));
     const timer = setTimeout(giveUp, patience * 1000);
-    signal?.throwIfAborted();
     signal?.addEventListener("abort", giveUp);
     this.#waiting.set(id, resolve);
     this.#child.stdin.write(`${JSON.stringify({ id, key, method, params })}\n`);

@@ -83,7 +83,7 @@ function sse(oddity) {
 
 /** Starts a remote server with this oddity, and gives its URL. */
 export async function remote(t, oddity) {
-  const handler = (oddity.entry?.type === "sse" ? sse : streamable)(oddity);
+  const handler = (oddity.sse ? sse : streamable)(oddity);
   return `${await listen(t, handler, oddity.remote)}/mcp`;
 }
 
@@ -91,7 +91,8 @@ export async function remote(t, oddity) {
 export async function proxy(t, url, middleware) {
   async function forward({ method, headers: given, message }) {
     const headers = { ...given, host: new URL(url).host };
-    for (const name of ["content-length", "connection"]) delete headers[name];
+    delete headers["content-length"];
+    if (!headers.upgrade) delete headers.connection;
     const outgoing = httpRequest(url, { method, headers, agent: false });
     outgoing.on("error", () => {}).end(method === "POST" ? JSON.stringify(message) : undefined);
     const [body] = await once(outgoing, "response");

@@ -19,15 +19,42 @@ const withMembers = (members) => (request) => ({
   message: { ...request.message, ...members },
 });
 
-const nullParams = {
-  command: real("server-everything"),
-  client: changing("tools/list", withMembers({ params: null })),
+const listingWith = (params) => ({
+  client: changing("tools/list", withMembers({ params })),
   run: async (client) => (await client.names()).length > 0,
   expect: true,
-};
+  warns: /a client gave params as/,
+});
 
 export const clients = {
-  "params is null": nullParams,
+  "params is null, to server-everything": {
+    ...listingWith(null),
+    command: real("server-everything"),
+  },
+  "params is an empty array": { ...listingWith([]), beyond: true },
+  "a notification has a null id": {
+    ...add,
+    client: changing("notifications/initialized", withMembers({ id: null })),
+    warns: /a client gave id as null/,
+  },
+  "notifications/initialized has an id": {
+    ...add,
+    client: changing("notifications/initialized", withMembers({ id: "extra" })),
+  },
+  "the header keeps the unknown revision that initialize asked for": {
+    ...add,
+    client(request, next) {
+      const { method, params } = request.message;
+      if (!isLegacy(request.message)) return next(request);
+      if (method === "initialize") params.protocolVersion = "2099-01-01";
+      return next(withHeaders({ "mcp-protocol-version": "2099-01-01" })(request));
+    },
+    beyond: true,
+  },
+  "a call offers to upgrade to HTTP/2": {
+    ...add,
+    client: changing("tools/call", withHeaders({ connection: "Upgrade", upgrade: "h2c" })),
+  },
   "initialize has a modern revision in its header": {
     ...add,
     client: changing("initialize", withHeaders({ "mcp-protocol-version": "2026-07-28" })),

@@ -8,14 +8,17 @@
 //   frame      `(message, {request, state})` gives what to write: a message, text, bytes or nothing
 //   preamble   what it writes before anything else
 //   remote     a middleware, as in http.mjs: the server speaks HTTP from behind it
+//   sse        that remote has the HTTP+SSE transport of 2024-11-05
 //   client     a middleware between each client and what it talks to
 //
 // What is compared:
 //   run        given a `Connection` of drivers.mjs, gives a value; the default is to list and add
 //   expect     that value, and `merged` if the merged endpoint must give another
-//   warns      matches the one warning that names the server; without it there must be none
+//   warns      a pattern, or several: each matches one warning that names the server, and there
+//              must be no other
 //   beyond     no official client gets the value directly, so standpipe does more than they do
-//   untouched  only the merged endpoint mends it; elsewhere a client gets what it gets directly
+//   except     matches each "CLIENT, PLACE" that does not get it: standpipe passes the oddity on
+//              there, to a client that refuses it directly too
 //   only       the one place in which it is tried: "own route", "merged" or "connect"
 //
 // How it is served:
@@ -24,7 +27,7 @@
 //   slow       the clients run side by side
 import { children } from "./children.mjs";
 import { clients } from "./clients.mjs";
-import { merged } from "./merged.mjs";
+import { merged, structured } from "./merged.mjs";
 import { remotes } from "./remotes.mjs";
 
 const usual = {
@@ -38,10 +41,14 @@ export const oddities = Object.fromEntries(
   ),
 );
 
-/** Stands beside each odd server. Its page makes it a rival for any `ui://` URI. */
+/**
+ * Stands beside each odd server. It is an App, which makes it a rival for any `ui://` URI and for
+ * an unprefixed name, and its tool's schema has an `$id` for another's to clash with.
+ */
 export const healthy = {
   hello: { capabilities: { tools: {}, resources: {} } },
   methods: {
+    ...structured("sum", { _meta: { ui: { resourceUri: "ui://healthy/page" } } }),
     "resources/list": () => ({ resources: [{ name: "healthy", uri: "ui://healthy/page" }] }),
     "resources/templates/list": () => ({ resourceTemplates: [] }),
     "resources/read": ({ uri }) => ({ contents: [{ uri, text: "the healthy server's page" }] }),

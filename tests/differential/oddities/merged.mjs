@@ -5,7 +5,19 @@ import { real } from "./children.mjs";
 /** A server that lists `item` after `add`. */
 const listing = (item) => ({ methods: { "tools/list": () => ({ tools: [tool("add"), item] }) } });
 /** An item for which a client refuses the whole list. */
-const refused = { untouched: true, warns: /./ };
+const refused = { except: /own route/, warns: /merged list/ };
+
+/** Methods for an `add` whose result has `member`, by a schema whose `$id` is always the same. */
+export function structured(member, more) {
+  const outputSchema = { $id: "https://example.test/out", type: "object", required: [member] };
+  return {
+    "tools/list": () => ({ tools: [tool("add", { outputSchema, ...more })] }),
+    "tools/call": ({ arguments: { a, b } }) => ({
+      ...say(`${a + b}`),
+      structuredContent: { [member]: a + b },
+    }),
+  };
+}
 
 const paged = (page) => ({
   methods: { "tools/list": ({ cursor }) => page(cursor) },
@@ -41,9 +53,14 @@ export const merged = {
   "a tool's description is null": {
     ...listing(tool("mute", { description: null })),
     ...refused,
+    except: /TypeScript.*own route/,
     expect: [["add", "mute"], "5"],
   },
   "a tool has no name": { ...listing(tool(undefined)), ...refused, beyond: true },
+  "an outputSchema has the $id of another server's": {
+    methods: structured("total"),
+    warns: /\$id/,
+  },
 
   "nextCursor never changes": {
     ...paged(() => ({ tools: [tool("add"), tool("more")], nextCursor: "again" })),
@@ -52,7 +69,11 @@ export const merged = {
   "nextCursor is empty": paged((cursor) =>
     cursor === "" ? { tools: [tool("more")] } : { tools: [tool("add")], nextCursor: "" },
   ),
-  "tools are not declared": { hello: { capabilities: {} }, untouched: true, warns: /declar/ },
+  "tools are not declared": {
+    hello: { capabilities: {} },
+    except: /TypeScript 2.*own route/,
+    warns: /declar/,
+  },
 
   "there are instructions": {
     hello: { instructions: "Add small numbers." },
@@ -152,5 +173,6 @@ export const merged = {
     run: (client) => client.callExactly("add", { a: 2, b: 3 }).catch(({ code }) => code),
     expect: "5",
     merged: -32602,
+    warns: /could belong to any/,
   },
 };
