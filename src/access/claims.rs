@@ -20,11 +20,14 @@ pub(super) struct Claims {
     pub scp: Value,
     pub roles: Strings,
 
-    // The client that it was issued to, as RFC 9068, OpenID Connect, Entra ID and Okta name it.
+    // The client that it was issued to, as RFC 9068, OpenID Connect, Entra ID, Okta and FusionAuth
+    // name it.
     pub client_id: Strings,
     pub azp: Option<IgnoredAny>,
     pub appid: Option<IgnoredAny>,
     pub cid: Option<IgnoredAny>,
+    #[serde(rename = "applicationId")]
+    pub application_id: Option<IgnoredAny>,
 
     // Its kind, as Keycloak, Cognito and others declare it.
     pub typ: Strings,
@@ -57,7 +60,13 @@ impl Claims {
     }
 
     pub(super) fn names_client(&self) -> bool {
-        !self.client_id.0.is_empty() || self.azp.or(self.appid).or(self.cid).is_some()
+        !self.client_id.0.is_empty()
+            || self.azp.or(self.appid).or(self.cid).or(self.application_id).is_some()
+    }
+
+    /// Entra ID, Azure AD B2C and AD FS all write their tokens' version in this way.
+    pub(super) fn is_microsofts(&self) -> bool {
+        self.ver == "1.0" || self.ver == "2.0"
     }
 }
 

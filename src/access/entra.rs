@@ -14,7 +14,9 @@ pub(super) fn is_v1_issuer(given: &str, issuer: &str) -> bool {
 
 /// Whether a token grants `scope`, read as `API/NAME`. `audiences` are those of `--audience`.
 pub(super) fn grants(claims: &Claims, scope: &str, audiences: &[String]) -> bool {
-    let Some((api, name)) = scope.rsplit_once('/') else { return false };
+    // To any other issuer a scope is one word, and `NAME` or a role is something else.
+    let parts = scope.rsplit_once('/').filter(|_| claims.is_microsofts());
+    let Some((api, name)) = parts else { return false };
     // `.default` asks for whatever the client was granted, and is in no token. Any application of
     // the tenant can get a token that grants nothing, so at least one permission is required.
     let suffices = |permission: &str| name == ".default" || permission == name;

@@ -55,7 +55,7 @@ fn looks_like_id_token(claims: &Claims) -> bool {
         true
     } else if claims.scopes().next().is_some() {
         false
-    } else if claims.ver == "1.0" || claims.ver == "2.0" {
+    } else if claims.is_microsofts() {
         // Microsoft names the client in every access token, and in no ID token.
         !claims.names_client() && claims.tid.or(claims.nonce).or(claims.auth_time).is_some()
     } else if claims.names_client() {

@@ -48,6 +48,8 @@ fn a_scope_is_advertised_in_full_and_granted_by_its_name() {
         // Other issuers write these, and mean the whole scope.
         (json!({"scope": "mcp"}), 403),
         (json!({"scp": ["mcp"]}), 403),
+        (json!({"scp": "mcp", "ver": null}), 403),
+        (json!({"roles": ["mcp"], "ver": null}), 403),
         // An ID token has the same audience, and its user's roles.
         (json!({"roles": ["mcp"], "azp": null}), 401),
     ] {

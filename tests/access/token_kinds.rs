@@ -31,6 +31,7 @@ fn each_issuers_access_token_is_served() {
         ("Zitadel", jwt, json!({"client_id": "c", "jti": "j"})),
         ("Dex", None, json!({"sub": DEX_USER, "at_hash": "h", "nonce": "n"})),
         ("Dex, a long name", None, json!({"sub": long_dex_user, "at_hash": "h"})),
+        ("FusionAuth", jwt, json!({"applicationId": "c", "tid": "t", "auth_time": 1})),
         ("Casdoor", jwt, json!({"tokenType": "access-token", "nonce": "n"})),
         ("any, with a scope", Some("JOSE"), json!({"scope": "mcp", "nonce": "n"})),
         (
@@ -59,6 +60,7 @@ fn each_issuers_id_token_is_refused_with_one_warning() {
         ("Cognito", json!({"token_use": "id"})),
         ("Google", json!({"azp": "c", "at_hash": "h"})),
         ("Authentik", json!({"auth_time": 1})),
+        ("FusionAuth", json!({"applicationId": "c", "auth_time": 1, "at_hash": "h"})),
         ("Zitadel", json!({"azp": "c", "client_id": "c", "nonce": "n", "auth_time": 1})),
         ("Dex", json!({"sub": DEX_USER, "at_hash": "h", "c_hash": "h"})),
     ] {
