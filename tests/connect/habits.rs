@@ -69,7 +69,8 @@ fn each_event_of_a_compressed_stream_arrives_while_the_stream_is_open() {
 #[test]
 fn cookies_go_back_where_they_belong_and_nowhere_else() {
     let (remote, sandbox) = (Mock::legacy(false), Sandbox::new());
-    let client = connect(&sandbox, LEGACY, &[&remote.url("/mcp"), "-H", "Cookie: own=1; old=1"]);
+    let args = [&remote.url("/mcp"), "-H", "Cookie: own=1", "-H", "Cookie: old=1"];
+    let client = connect(&sandbox, LEGACY, &args);
     let exchange = |cookies: &[&str]| {
         let (call, exchange) = (client.start_tool("any", json!({})), remote.next());
         let sent = exchange.seen.header("cookie").unwrap().to_owned();
@@ -116,6 +117,19 @@ fn a_refusal_of_the_credential_gives_the_remotes_reason() {
 }
 
 #[test]
+fn a_secret_is_masked_whole_however_the_remote_spells_it() {
+    let (remote, sandbox) = (Mock::legacy(false), Sandbox::new());
+    let url = remote.url("/mcp?key=in%2Bthe%2Burl");
+    let args = [&url, "-H", "X-Team: example", "-H", "X-Key: example-aB3/dE6"];
+    let client = connect(&sandbox, LEGACY, &args);
+    for secret in ["example-aB3/dE6", r"example-aB3\/dE6", "in+the+url"] {
+        let call = client.start_tool("any", json!({}));
+        remote.next().respond(401, JSON, format!(r#"{{"why":"bad key {secret}."}}"#));
+        assert_contains(call.reply(), "bad key ***.");
+    }
+}
+
+#[test]
 fn a_tool_with_an_invalid_header_annotation_is_left_out() {
     let tool = |name, kind| {
         let properties = json!({"a": {"type": kind, "x-mcp-header": "A"}});
@@ -158,6 +172,7 @@ fn a_reply_reaches_its_call_however_it_is_written() {
     for (id, rest, expected) in cases {
         let (call, exchange) = (client.start_tool("any", json!({})), remote.next().stream());
         let id = id.replace("ID", &exchange.seen.message()["id"].to_string());
+        exchange.event(json!({"error": "this is not JSON-RPC, and answers nothing"}));
         exchange.write(format!(r#"data: {{"jsonrpc":"2.0","id":{id},"#));
         exchange.write([rest, b"}\n\n"].concat());
         assert_contains(call.reply(), expected);

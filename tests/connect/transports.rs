@@ -86,6 +86,20 @@ fn sse_is_found_however_a_post_is_turned_away() {
 }
 
 #[test]
+fn a_stream_with_no_endpoint_does_not_hide_why_a_post_was_refused() {
+    let remote = Mock::start(|exchange| {
+        if exchange.seen.method == "GET" {
+            return Some(exchange.stream());
+        }
+        exchange.respond(403, "", "the plan has lapsed");
+        None
+    });
+    let sandbox = Sandbox::new();
+    let reply = first_reply(&spawn(&sandbox, &[&remote.url("/mcp")], &[]), LEGACY);
+    assert_contains(reply, "HTTP 403 Forbidden (the plan has lapsed)");
+}
+
+#[test]
 fn a_remote_that_refuses_only_the_probe_is_legacy() {
     for status in [401, 403, 500] {
         let remote = Mock::start(move |exchange| {

@@ -18,6 +18,7 @@ fn an_odd_reply_is_read_and_what_was_mended_is_said() {
         (reply(r#""$ID""#, "hi", ""), "hi", ""),
         (reply("$ID.0", "hi", ""), "hi", ""),
         (reply("$ID", "hi", r#","error":null"#), "hi", ""),
+        (format!("{}\n{plain}", json!({"level": "warn", "error": "only a log"})), "hi", ""),
         (format!("\u{feff}{plain}"), "hi", "other bytes"),
         (format!("loading... {plain}"), "hi", "other bytes"),
         (reply("$ID", "caf$BAD", ""), "caf\u{fffd}", "invalid UTF-8"),

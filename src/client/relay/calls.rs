@@ -14,7 +14,7 @@ use super::events::STREAM_OPEN_WAIT;
 use super::inflow::Room;
 use crate::client::http::CancelToken;
 use crate::mcp::{Fault, Method, jsonrpc};
-use crate::wire::{Field, Message, OwnedMessage};
+use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 /// How many cancelled calls may still have a thread, as one does that is connecting to the remote.
 const MAX_CANCELLED: usize = 256;
@@ -183,4 +183,9 @@ impl Drop for Call<'_> {
 pub fn method_of(message: &OwnedMessage) -> Option<Method> {
     let name = message.message().get(Field::Method)?;
     Some(name.unquoted().and_then(|name| Method::parse(&name)).unwrap_or(Method::Other))
+}
+
+/// The error of a response. Other JSON has an `error` too, such as a line of a log.
+pub fn error_of(message: Message<'_>) -> Option<Raw<'_>> {
+    message.get(Field::Id).or(message.get(Field::Jsonrpc)).and(message.get(Field::Error))
 }

@@ -19,9 +19,7 @@ impl Cookies {
     /// Keeps the cookies of a response from `url`. Returns false if one did not fit.
     pub fn store(&self, url: &Url, response: &Headers) -> bool {
         let mut all_fit = true;
-        for (_, value) in
-            response.iter().filter(|(name, _)| name.eq_ignore_ascii_case("set-cookie"))
-        {
+        for value in values_of(response, "set-cookie") {
             let (Ok(text), Ok(url)) = (str::from_utf8(value), url.expose().parse()) else {
                 continue;
             };
@@ -39,18 +37,19 @@ impl Cookies {
         all_fit
     }
 
-    /// The Cookie header for `url`. It includes those of the user's own
-    /// header, `given`, that the remote has not set anew.
-    pub fn header(&self, url: &Url, given: Option<&[u8]>) -> Option<Vec<u8>> {
+    /// The Cookie header for `url`. It includes the cookies in the user's headers that the remote
+    /// has not set anew.
+    pub fn header(&self, url: &Url, users: &Headers) -> Option<Vec<u8>> {
+        let given = values_of(users, "cookie").collect::<Vec<_>>().join(&b"; "[..]);
         let store = self.0.read();
         let url = store.iter_any().next().and_then(|_| url.expose().parse().ok());
         let mut due = url.map_or(Vec::new(), |url| store.matches(&url));
         if due.is_empty() {
-            return given.map(Vec::from);
+            return (!given.is_empty()).then_some(given);
         }
         due.sort_by_key(|cookie| (Reverse(cookie.path.len()), cookie.name()));
         let is_set = |pair: &str| due.iter().any(|it| pair.split('=').next() == Some(it.name()));
-        let given = String::from_utf8_lossy(given.unwrap_or_default());
+        let given = String::from_utf8_lossy(&given);
         let kept = given.split(';').map(str::trim).filter(|pair| !pair.is_empty() && !is_set(pair));
         let set = due.iter().map(|cookie| cookie.stripped().to_string());
         let pairs: Vec<_> = kept.map(String::from).chain(set).collect();
@@ -61,4 +60,8 @@ impl Cookies {
     pub fn values(&self) -> Vec<String> {
         self.0.read().iter_any().map(|cookie| cookie.value_trimmed().to_owned()).collect()
     }
+}
+
+fn values_of<'a>(headers: &'a Headers, name: &str) -> impl Iterator<Item = &'a [u8]> {
+    headers.iter().filter(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
 }

@@ -1,8 +1,11 @@
 //! Turns each way that HTTP can fail into a JSON-RPC error. A message names the remote only by its
 //! origin, and masks the user's secrets in any text that the remote sent.
 
+use std::cmp::Reverse;
 use std::fmt::{self, Display};
 use std::sync::Arc;
+
+use percent_encoding::percent_decode_str;
 
 use super::cookies::Cookies;
 use super::loss::Loss;
@@ -93,8 +96,7 @@ impl Errors {
     pub fn new(url: &Url, headers: &Headers, cookies: Arc<Cookies>) -> Errors {
         let values: Vec<_> = headers.iter().map(|(_, v)| String::from_utf8_lossy(v)).collect();
         let words = values.iter().flat_map(|text| text.split([' ', '&', '=', ';', ':']));
-        let secrets =
-            words.chain(url.secrets()).filter(|word| word.len() >= MIN_SECRET && *word != "Bearer");
+        let secrets = words.chain(url.secrets()).filter(|word| *word != "Bearer");
         Errors { origin: url.origin(), secrets: secrets.map(String::from).collect(), cookies }
     }
 
@@ -105,8 +107,11 @@ impl Errors {
     /// Makes the remote's text safe to show: secrets masked, on one line, and shortened.
     pub fn redact(&self, text: &str) -> String {
         let cookies = self.cookies.values();
-        let secrets = self.secrets.iter().chain(cookies.iter().filter(|it| it.len() >= MIN_SECRET));
-        let masked = secrets.fold(text.to_owned(), |text, s| text.replace(s, "***"));
+        let secrets = self.secrets.iter().chain(&cookies).flat_map(|secret| spellings(secret));
+        let mut secrets: Vec<_> = secrets.filter(|secret| secret.len() >= MIN_SECRET).collect();
+        // Masking a part of a longer secret first would leave the rest of that one to be read.
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
+        let masked = secrets.iter().fold(text.to_owned(), |text, s| text.replace(s, "***"));
         printable(masked.trim()).chars().take(200).collect()
     }
 
@@ -185,6 +190,12 @@ impl Errors {
             loss,
         }
     }
+}
+
+/// How a remote may repeat a secret: as it was sent, as it reads a URL, and as PHP writes JSON.
+fn spellings(secret: &str) -> [String; 3] {
+    let decoded = percent_decode_str(secret).decode_utf8_lossy();
+    [secret.to_owned(), decoded.to_string(), decoded.replace('/', r"\/")]
 }
 
 /// What a body says, unless it is an HTML page.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::calls::{Call, Calls, method_of};
+use super::calls::{Call, Calls, error_of, method_of};
 use super::error::{RemoteError, RemoteResult};
 use super::events::{Drainer, EventStream, Reconnect, STREAM_OPEN_WAIT};
 use super::inflow::Room;
@@ -225,7 +225,7 @@ impl Inbound {
         if id.is_some_and(|id| self.calls.deliver_reply(id.0, Ok(reply.clone()), room)) {
             return;
         }
-        let (own, habit) = match (id, message.get(Field::Error), owner) {
+        let (own, habit) = match (id, error_of(message), owner) {
             (Some(id), ..) => (
                 id.as_whole_number().map(|n| n.to_string().into_bytes()),
                 "it changes how an id is written",

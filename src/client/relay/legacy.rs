@@ -100,7 +100,7 @@ impl Legacy {
         suspect: impl Fn(u16),
     ) {
         if session.endpoint().is_some() {
-            // The thread that `open_sse` started is already reading it.
+            // The thread that `Opener` started is already reading it.
             drop(opening);
             let _ = session.token().signal().recv();
             return;

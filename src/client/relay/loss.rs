@@ -34,11 +34,12 @@ impl Loss {
             400 if is_named => Loss::Certain { unrun: true },
             // These are about load, size, or the way to the remote.
             408 | 413 | 429 | 502 | 504 => Loss::No,
-            400..500 => Loss::Possible { status, unrun: is_named || !answers_call },
-            200 if !is_named => Loss::No,
-            // A proxy also says 503 when the remote dies in the middle of a call.
-            200 | 503 => Loss::Possible { status, unrun: is_named && !answers_call },
-            500.. => Loss::Possible { status, unrun: false },
+            400 | 401 | 403 | 422 => Loss::Possible { status, unrun: is_named || !answers_call },
+            200 if is_named => {
+                Loss::Possible { status, unrun: !answers_call && names_mcp_session(&text) }
+            }
+            // A proxy also says 424 or 503 when the remote dies in the middle of a call.
+            400.. => Loss::Possible { status, unrun: false },
             _ => Loss::No,
         }
     }

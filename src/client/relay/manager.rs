@@ -106,7 +106,7 @@ impl SessionManager {
     /// After an error with `status`, replaces the session if harmless requests fail in it too and a
     /// new one works. An outage or an expired token so costs no session. Returns whether it ended.
     fn replace_if_lost(self: &Arc<Self>, session: &Arc<Session>, status: u16) -> bool {
-        let check = |cancel: &CancelToken| {
+        let is_broken = |cancel: &CancelToken| {
             let fails = |method| {
                 let call = self.calls.open_internal(method, b"{}", cancel);
                 match loss_of(&self.legacy.call(session, &call)) {
@@ -117,15 +117,20 @@ impl SessionManager {
             };
             // A server that says 200 has made the session anew, and allows a ping before
             // initialize. Another may refuse every ping.
-            if (status == 200 || fails(Method::Ping)) && fails(Method::ToolsList) {
-                let mut current = self.lock_current(cancel).ok()?;
-                let current = current.as_mut().filter(|it| Arc::ptr_eq(&it.session, session))?;
-                self.renew(current, cancel).ok()?;
+            (status == 200 || fails(Method::Ping)) && fails(Method::ToolsList)
+        };
+        let replace = |cancel: &CancelToken| {
+            let mut current = self.lock_current(cancel).ok()?;
+            let current = current.as_mut().filter(|it| Arc::ptr_eq(&it.session, session))?;
+            self.renew(current, cancel).ok()
+        };
+        session.check_once(|| {
+            if self.closing.with_timeout(CHECK_TIMEOUT, is_broken)
+                && self.closing.with_timeout(BACKGROUND_TIMEOUT, replace).is_some()
+            {
                 session.end();
             }
-            Some(())
-        };
-        session.check_once(|| _ = self.closing.with_timeout(CHECK_TIMEOUT, check));
+        });
         session.has_ended()
     }
 

@@ -25,6 +25,7 @@ mod stateless;
 mod stdout;
 mod threads;
 
+pub use calls::error_of;
 pub use dispatch::{WHICH_TRANSPORT, launch, relay};
 pub use error::Errors;
 pub use settings::Settings;

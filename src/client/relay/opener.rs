@@ -19,9 +19,9 @@ use crate::mcp::{Reason, Transport};
 use crate::wire::envelope::Headers;
 use crate::wire::{Field, OwnedMessage, Raw};
 
-/// How long a remote that is said to speak `sse` has to show it, before `http` is tried. One that
-/// speaks `http` may hold a GET open in silence.
-const FIRST_TRY: Duration = Duration::from_secs(3);
+/// How long a remote that may well speak `http` has to show that it speaks `sse`. One that speaks
+/// `http` may hold a GET open in silence.
+const SHORT_TRY: Duration = Duration::from_secs(3);
 
 /// A new session, and the reply to its `initialize`.
 type Opened = (Arc<Session>, OwnedMessage);
@@ -47,16 +47,16 @@ impl Opener {
     }
 
     fn first_try(&self, cancel: &CancelToken) -> &Mutex<Option<Arc<Session>>> {
-        let open = || self.prefers_sse.then(|| self.open_sse(FIRST_TRY, cancel).ok())?;
+        let open = || self.prefers_sse.then(|| self.open_sse(SHORT_TRY, cancel).ok())?;
         self.first_try.get_or_init(|| Mutex::new(open()))
     }
 
     /// Sends `initialize` in a new session, over `transport` or else the one that works.
     pub fn open(&self, initialize: &Call, transport: Option<Transport>) -> RemoteResult<Opened> {
-        let sse = || self.open_sse(BACKGROUND_TIMEOUT, initialize.token());
+        let sse = |limit| self.open_sse(limit, initialize.token());
         let over_http = || self.initialize(Session::new(None, CancelToken::new()), initialize);
         match transport {
-            Some(Transport::Sse) => return self.initialize(sse()?, initialize),
+            Some(Transport::Sse) => return self.initialize(sse(BACKGROUND_TIMEOUT)?, initialize),
             Some(_) => return over_http(),
             None => {}
         }
@@ -66,10 +66,14 @@ impl Opener {
         }
         match over_http() {
             Err(refusal) if refusal.suggests_sse() => {
-                // If the GET fails too, the POST's error is reported. The exceptions are a GET that
-                // needs credentials, and one that failed with no status.
-                let session = sse().map_err(|error| {
-                    if matches!(error.status(), None | Some(401 | 403)) { error } else { refusal }
+                // Another status, such as 403, more often means just what it says.
+                let is_likely = matches!(refusal.status(), Some(..=400 | 404 | 405));
+                let limit = if is_likely { BACKGROUND_TIMEOUT } else { SHORT_TRY };
+                // If the GET fails too, the POST's error is reported, unless `sse` is likely and
+                // the GET needs credentials or failed with no status.
+                let session = sse(limit).map_err(|error| {
+                    let says_more = matches!(error.status(), None | Some(401 | 403));
+                    if is_likely && says_more { error } else { refusal }
                 })?;
                 self.initialize(session, initialize)
             }

@@ -187,7 +187,7 @@ impl Remote {
     ) -> Result<Response, Fault> {
         request.url = url.expose().into();
         request.headers.remove("cookie");
-        if let Some(cookies) = self.cookies.header(url, self.headers.get("cookie")) {
+        if let Some(cookies) = self.cookies.header(url, &self.headers) {
             request.headers.push("Cookie", cookies);
         }
         let sent = match &self.client {

@@ -209,7 +209,7 @@ impl Peer {
             let params = message.get(Field::Params).unwrap_or(Raw(b"{}"));
             match (message.get(Field::Method), message.get(Field::Id)) {
                 (None, id) => {
-                    let owner = match (id.filter(|id| !id.is_null()), message.get(Field::Error)) {
+                    let owner = match (id.filter(|id| !id.is_null()), relay::error_of(message)) {
                         (None, Some(error)) => self.owner_of(error),
                         (id, _) => id.and_then(Raw::as_whole_number),
                     };
