@@ -51,9 +51,16 @@ pub fn config(
             let path = if config.merged { format!("/servers/{}", server.slug) } else { "".into() };
             let name = if style.needs_slugs { &server.slug } else { &server.name };
             let entry = output.add(name, &format!("{base}{path}"), [server].into_iter())?;
-            write_tools(style.tools, server, entry, &mut file);
+            write_tools(style.tools, server, config, entry, &mut file);
             if in_client.client == client.name {
                 entry.as_object_mut().into_iter().for_each(|it| it.extend(in_client.kept.clone()));
+                write_asked(style.tools, server, &in_client.asked, &mut file);
+            } else if let Some(key) = &in_client.rule {
+                log::warn!(
+                    "server {:?}: only a client can apply its rule ({key}): give {} one like it",
+                    server.name,
+                    client.name
+                );
             }
         }
     }
@@ -69,11 +76,11 @@ pub fn config(
     }
 }
 
-/// Only the client can ask its user, and it knows what to ask about by the server's name.
+/// Only the client can ask its user or tell its agents apart, and its rules go by the server's name.
 fn can_merge(ServerBuilder { server, in_client, .. }: &ServerBuilder) -> Result<(), String> {
-    let Some(key) = &in_client.approval else { return Ok(()) };
+    let Some(key) = &in_client.rule else { return Ok(()) };
     Err(format!(
-        "server {:?}: the client would no longer ask before its calls ({key}): leave out --merged",
+        "server {:?}: the client's rule for it ({key}) would no longer match: leave out --merged",
         server.name
     ))
 }
@@ -186,11 +193,16 @@ impl<'a> Output<'a> {
 fn write_tools(
     lists: ToolLists,
     server: &Server,
+    config: &Config,
     entry: &mut Value,
     file: &mut Map<String, Value>,
 ) {
     let (allow, deny) = (server.tools.allow.as_ref(), &server.tools.deny);
     let is_name = |glob: &&String| !glob.contains(['*', '?']);
+    // `git_*` would switch off the tools of `git_hub` too.
+    let prefix = switch(server, "");
+    let shares_prefix =
+        |other: &Server| other.slug != server.slug && switch(other, "").starts_with(&prefix);
     match lists {
         ToolLists::Keys(allow_key, deny_key) => {
             if let Some(names) = allow.filter(|globs| globs.iter().all(|glob| is_name(&glob))) {
@@ -200,16 +212,30 @@ fn write_tools(
                 entry[deny_key] = deny.iter().filter(is_name).cloned().collect();
             }
         }
-        ToolLists::Switches(key) if !server.tools.is_open() => {
+        ToolLists::Switches(key, _)
+            if !server.tools.is_open() && !config.servers.iter().any(|it| shares_prefix(it)) =>
+        {
             let switches = file.entry(key).or_insert(json!({}));
             let allowed = allow.into_iter().flatten().map(|glob| (glob.as_str(), true));
             let denied = deny.iter().map(|glob| (glob.as_str(), false));
             for (glob, on) in allow.map(|_| ("*", false)).into_iter().chain(allowed).chain(denied) {
-                switches[clients::spelt(&format!("{}_{glob}", server.name))] = json!(on);
+                switches[switch(server, glob)] = json!(on);
             }
         }
-        ToolLists::Switches(_) | ToolLists::None => {}
+        ToolLists::Switches(..) | ToolLists::None => {}
     }
+}
+
+/// Repeats the rules to ask, where they lie in the same file as the entries.
+fn write_asked(lists: ToolLists, server: &Server, globs: &[String], file: &mut Map<String, Value>) {
+    let ToolLists::Switches(_, key) = lists else { return };
+    for glob in globs {
+        file.entry(key).or_insert(json!({}))[switch(server, glob)] = json!("ask");
+    }
+}
+
+fn switch(server: &Server, glob: &str) -> String {
+    clients::spelt(&format!("{}_{glob}", server.name))
 }
 
 fn base_url(config: &Config) -> Result<String, String> {

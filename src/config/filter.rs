@@ -25,7 +25,7 @@ impl ToolFilter {
         }
         let Some(old) = &self.allow else { return self.allow = Some(globs.to_vec()) };
         let covers = |wide: &String, glob: &String| {
-            !(wide.contains('?') && glob.contains('*')) && matches(wide, glob, |c| c)
+            !(wide.contains('?') && glob.contains('*')) && matches(wide, glob, is_exact)
         };
         let within = |list: &[String], glob: &String| list.iter().any(|wide| covers(wide, glob));
         let kept = old.iter().filter(|glob| within(globs, glob) && !globs.contains(glob));
@@ -35,11 +35,14 @@ impl ToolFilter {
     /// Some servers trim a tool's name or ignore its case, so `deny` matches those spellings too.
     /// `allow` matches only the exact spelling.
     pub fn permits(&self, name: &str) -> bool {
-        let allows = |globs: &Vec<String>| globs.iter().any(|glob| matches(glob, name, |c| c));
+        let allows = |globs: &Vec<String>| globs.iter().any(|glob| matches(glob, name, is_exact));
         let bare =
             name.trim_matches(|c: char| c.is_whitespace() || c.is_control() || c == '\u{feff}');
         self.allow.as_ref().is_none_or(allows)
-            && !self.deny.iter().any(|glob| matches(glob, name, fold) || matches(glob, bare, fold))
+            && !self
+                .deny
+                .iter()
+                .any(|glob| matches(glob, name, is_like) || matches(glob, bare, is_like))
     }
 }
 
@@ -62,6 +65,15 @@ pub(super) fn after_prefix<'a>(glob: &'a str, prefix: &str) -> Vec<&'a str> {
     rests
 }
 
+fn is_exact(wanted: char, found: char) -> bool {
+    wanted == found
+}
+
+/// Clients show a tool such as `db.drop` as `db_drop`, and their rules name it so.
+fn is_like(wanted: char, found: char) -> bool {
+    fold(wanted) == fold(found) || wanted == '_' && found != '-' && !found.is_alphanumeric()
+}
+
 /// Converts to upper case first, so that `ſ` and `ı` fold to `s` and `i`.
 fn fold(c: char) -> char {
     c.to_uppercase().flat_map(char::to_lowercase).next().unwrap_or(c)
@@ -69,7 +81,7 @@ fn fold(c: char) -> char {
 
 /// `*` is any run of characters and `?` any one. Only the last `*` is ever retried, which bounds
 /// the time by the product of the two lengths.
-fn matches(glob: &str, name: &str, fold: impl Fn(char) -> char) -> bool {
+fn matches(glob: &str, name: &str, is_same: impl Fn(char, char) -> bool) -> bool {
     let (mut glob, mut name) = (glob.chars(), name.chars());
     let mut retry = None;
     loop {
@@ -80,7 +92,7 @@ fn matches(glob: &str, name: &str, fold: impl Fn(char) -> char) -> bool {
         }
         match (wanted, name.next()) {
             (None, None) => return true,
-            (Some(wanted), Some(found)) if wanted == '?' || fold(wanted) == fold(found) => {}
+            (Some(wanted), Some(found)) if wanted == '?' || is_same(wanted, found) => {}
             _ => {
                 let Some((after_star, rest)) = &mut retry else { return false };
                 if rest.next().is_none() {
@@ -154,6 +166,10 @@ mod tests {
             assert!(!tools.permits(name), "{name:?}");
         }
         assert!(tools.permits("kisses"));
+        let permitted =
+            ["db.drop", "db/drop", "db-drop"].map(|it| filter(None, &["db_drop"]).permits(it));
+        assert_eq!(permitted, [false, false, true]);
+        assert!(filter(None, &["db.drop"]).permits("db_drop"));
     }
 
     #[test]

@@ -15,7 +15,9 @@ fn each_clients_spelling_gives_the_same_servers() {
         "b": {"type": "remote", "url": url, "headers": {"X-A": "1"}, "oauth": false},
     });
     let nested = json!({"command": {"path": "sh", "args": ["-c", "x"], "env": {"A": "1"}}});
+    let cline = json!({"a": {"transport": local}, "b": {"transport": remote("url")}});
     for (name, file) in [
+        ("cline_mcp_settings.json", json!({"mcpServers": cline})),
         (".gemini/settings.json", usual("httpUrl")),
         ("mcp_config.json", usual("serverUrl")),
         ("opencode.json", json!({"$schema": "x", "mcp": opencode})),
@@ -81,6 +83,10 @@ fn a_bare_timeout_has_its_clients_unit() {
         (".roo/mcp.json", "timeout", json!(3600), "1h"),
         (".zed/settings.json", "timeout", json!(90), "1m 30s"),
         ("opencode.json", "timeout", json!({"execution": 2000, "startup": 1}), "2s"),
+        ("opencode.json", "timeout", json!(9000), "9s"),
+        (".amazonq/mcp.json", "timeout", json!(120000), "2m"),
+        (".mcp.json", "timeout", json!(600000), "10m"),
+        (".gemini/settings.json", "timeout", json!(60), "5m"),
         ("a.json", "tool_timeout_sec", json!(1.5), "1s 500ms"),
         (".gemini/settings.json", "timeout", json!("7s"), "7s"),
     ] {
@@ -101,6 +107,24 @@ fn an_input_takes_its_default_unless_it_is_given() {
     let gateway = project.serve(".vscode/mcp.json", file, &["--input", "b=given"]);
     let args = &gateway.at("/servers/a").legacy().about()["args"];
     assert_eq!(args, &json!([project.real("db"), "given", "given"]));
+}
+
+#[test]
+fn a_plugins_option_takes_its_default() {
+    let project = Project::new(&[]);
+    let mut file = lone(project.entry(json!({"args": ["${user_config.depth}"]})));
+    file["userConfig"] = json!({"depth": {"type": "number", "default": 3}});
+    let gateway = project.serve(".claude-plugin/plugin.json", file, &[]);
+    assert_eq!(gateway.at("/servers/a").legacy().about()["args"], json!(["3"]));
+}
+
+#[test]
+fn another_clients_key_that_is_only_a_remark_stops_no_command() {
+    let entry =
+        json!({"command": "sh", "environment": "production", "serverUrl": "https://a.test"});
+    let resolved = Project::new(&[]).resolve("a.json", lone(entry), &[]);
+    assert_eq!(each(&resolved, "command"), json!(["sh"]));
+    assert_contains(&resolved["warnings"], "serverUrl is ignored: the entry has a command");
 }
 
 #[test]

@@ -142,19 +142,41 @@ fn a_filter_is_repeated_as_far_as_the_client_can_spell_it() {
 fn a_client_that_asked_before_a_call_still_asks() {
     let project = Project::new(&[]);
     let codex = "[mcp_servers.a]\ncommand = 'sh'\ntool_timeout_sec = 600\n\
+                 omit_tools_from = ['direct']\n\
                  [mcp_servers.a.tools.rm]\napproval_mode = 'prompt'\n";
     let written: Value =
         toml::from_str(&project.check("c.toml", codex, &["--emit", "codex"]).stdout).unwrap();
     assert_eq!(written["mcp_servers"]["a"]["tools"], json!({"rm": {"approval_mode": "prompt"}}));
     assert_eq!(written["mcp_servers"]["a"]["tool_timeout_sec"], 600);
 
-    let opencode = json!({"mcp": {"a": {"command": ["sh"]}}, "permission": {"a_rm": "ask"}});
+    assert_eq!(written["mcp_servers"]["a"]["omit_tools_from"], json!(["direct"]));
+
+    let servers = json!({"a": {"command": ["sh"]}});
+    let opencode = json!({"mcp": servers, "permission": {"bash": "ask", "a_rm": "ask"}});
+    let ran = project.check("opencode.json", &opencode, &["--emit", "opencode"]);
+    let written: Value = serde_json::from_str(&ran.stdout).unwrap();
+    assert_eq!((&written["permission"], ran.stderr.as_str()), (&json!({"a_rm": "ask"}), ""));
+    let ran = project.check("c.toml", codex, &["--emit", "opencode"]);
+    assert_contains(ran.stderr, "server \"a\": only a client can apply its rule (tools)");
+
+    let agents = json!({"mcp": servers, "agent": {"plan": {"tools": {"a_*": false}}}});
+    assert_eq!(project.resolve("opencode.json", &agents, &[])["servers"][0]["name"], "a");
     for (name, file, client) in [
         ("c.toml", codex.to_string(), "codex"),
         ("opencode.json", opencode.to_string(), "opencode"),
+        ("opencode.json", agents.to_string(), "opencode"),
     ] {
         let ran = project.check(name, file, &["--emit", client, "--merged"]);
         assert_eq!(ran.code, Some(78));
-        assert_contains(ran.stderr, "server \"a\": the client would no longer ask");
+        assert_contains(ran.stderr, "server \"a\": the client's rule for it");
     }
+}
+
+#[test]
+fn one_servers_switches_leave_anothers_tools_alone() {
+    let only_ls = json!({"command": "sh", "allow-tools": "ls"});
+    let file = json!({"mcpServers": {"git": only_ls, "git hub": only_ls}});
+    let ran = Project::new(&[]).check("mcp.json", file, &["--emit", "opencode"]);
+    let written: Value = serde_json::from_str(&ran.stdout).unwrap();
+    assert_eq!(written["tools"], json!({"git_hub_*": false, "git_hub_ls": true}));
 }

@@ -15,6 +15,7 @@ fn copilots_tools_narrow_what_is_allowed_and_never_widen_it() {
         (json!(["read_file"]), &[][..], json!(["read_file"])),
         (json!([]), &[], json!([])),
         (json!(["*"]), &[], json!(null)),
+        (json!(true), &[], json!(null)),
         (json!("*"), &["--allow-tools", "read_*"], json!(["read_*"])),
         (json!(["read_file", "rm"]), &["--allow-tools", "read_*"], json!(["read_file"])),
         (json!([{"name": "described"}]), &[], json!(null)),
@@ -41,6 +42,10 @@ fn a_server_that_the_top_of_the_file_leaves_out_is_not_served() {
         (json!({"mcp": {"allowed": ["a", "b"], "excluded": "b"}}), json!(["a"]), "mcp.excluded"),
         (json!({"excludeMCPServers": ["b"]}), json!(["a"]), "excludeMCPServers"),
         (json!({"deniedMcpServers": [{"serverName": "b"}]}), json!(["a"]), "deniedMcpServers"),
+        (json!({"disabledMcpServers": {"b": {"command": "sh"}}}), json!(["a"]), "lists it"),
+        (json!({"deniedMcpServers": {"serverUrl": "*"}}), json!([]), "other than names"),
+        (json!({"disabledServers": ["b"]}), json!([]), "did you mean \"disabledMcpServers\"?"),
+        (json!({"agent": {"tool_permissions": {"default": "deny"}}}), json!([]), "denies all"),
         (json!({"permissions": {"deny": ["mcp__b"]}}), json!(["a"]), "denies all of its tools"),
         (json!({"tools": {"b*": false}}), json!(["a"]), "tools denies all"),
         (json!({"deniedMcpServers": [{"serverUrl": "*"}]}), json!([]), "other than names"),
@@ -63,6 +68,7 @@ fn a_clients_rules_for_tools_become_each_servers_filter() {
     let profile =
         json!({"context_servers": {"a": {"tools": {"ls": true}}, "b": {"tools": {"x": true}}}});
     let zed_denial = json!({"tool_permissions": {"tools": {"mcp:a:rm": {"default": "deny"}}}});
+    let agent = json!({"tools": ["read", "@a/ls", "@b"]});
     let (open, only_a) = (json!([null, null]), json!([["rm"], []]));
     for (name, top, allow, deny) in [
         (
@@ -92,6 +98,9 @@ fn a_clients_rules_for_tools_become_each_servers_filter() {
             &json!([["ls"], ["x"]]),
             &json!([[], []]),
         ),
+        (".kiro/agents/a.json", agent.clone(), &json!([["ls"], null]), &json!([[], []])),
+        (".amazonq/cli-agents/a.json", agent, &json!([["ls"], null]), &json!([[], []])),
+        ("a.json", json!({"tools": ["read"]}), &open, &json!([[], []])),
         (".codex/a.json", json!({"tools": {"a_search": false}}), &open, &json!([[], []])),
     ] {
         let resolved = project.resolve(name, two(top.clone()), &[]);
@@ -116,6 +125,15 @@ fn an_entry_with_a_restriction_that_would_not_hold_is_not_served() {
         ("readOnly", json!(true), "looks like a restriction"),
         ("token-file", json!("tokens"), "it goes under the top-level"),
         ("tools", json!({"rm": false}), "must be an array"),
+        ("tools", json!({"rm": {"disabled": true}}), "must be an array"),
+        ("tools", json!([{"name": "rm", "enabled": false}]), "must be an array"),
+        ("tool", json!(["ls"]), "did you mean \"tools\"?"),
+        ("callers", json!(["ann"]), "looks like a restriction"),
+        ("standpipe", json!({"allow-callers": ["ann"]}), "looks like a restriction"),
+        ("permissions", json!({"deny": ["rm"]}), "looks like a restriction"),
+        ("allowedTools", json!([]), "looks like a restriction"),
+        ("transport", json!({"blockedTools": ["rm"]}), "looks like a restriction"),
+        ("environment_id", json!("remote"), "another machine"),
         ("sandbox", json!({"network": false}), "asks for a sandbox"),
         ("experimental_environment", json!("remote"), "another machine"),
     ] {
@@ -134,7 +152,9 @@ fn a_key_that_only_resembles_a_restriction_stops_nothing() {
     let project = Project::new(&[]);
     let entry = json!({
         "command": "sh", "alwaysAllow": ["a"], "allowInsecure": true, "sandboxEnabled": false,
-        "sandbox": {}, "supports_parallel_tool_calls": true, "scope": "user",
+        "sandbox": {}, "supports_parallel_tool_calls": true, "scope": "user", "blockedTools": [],
+        "allowedTools": ["*"], "disabledAutoApproveTools": ["a"], "enableToolCache": true,
+        "environment_id": "local",
     });
     for (name, mut top) in [
         (
@@ -143,6 +163,7 @@ fn a_key_that_only_resembles_a_restriction_stops_nothing() {
         ),
         (".claude/a.json", json!({"enabledMcpjsonServers": ["b"], "sandbox": {"enabled": true}})),
         (".claude-plugin/plugin.json", json!({"agents": ["./a.md"]})),
+        ("a.json", json!({"disabledTools": [], "disabledMcpServers": {}})),
         (".codex/a.json", json!({"sandbox": "read-only"})),
     ] {
         top["mcpServers"] = json!({"a": entry});

@@ -57,6 +57,17 @@ fn a_clients_restrictions_hold_for_its_other_files_only() {
 }
 
 #[test]
+fn restrictions_in_a_file_that_has_no_servers_hold() {
+    let policy = json!({"permissions": {"deny": ["mcp__a__rm"]}});
+    let mut own = policy.clone();
+    own["standpipe"] = json!({});
+    for first in [("etc/claude-code/managed-settings.json", policy), ("policy.json", own)] {
+        let resolved = resolve(&Project::new(&[]), first, (".mcp.json", lone(run(""))));
+        assert_eq!(each(&resolved, "deny-tools"), json!([["rm"]]));
+    }
+}
+
+#[test]
 fn two_files_cannot_share_a_route() {
     let project = Project::new(&[]);
     project.sandbox.write("b.json", json!({"servers": {"a b": run("")}}));

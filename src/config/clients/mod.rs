@@ -31,7 +31,7 @@ pub struct Client {
     pub(super) variables: &'static [(&'static str, Directory)],
     /// What marks the root of a plugin, and the variable that gives that root to its children.
     pub(super) plugin: Option<(&'static str, &'static str)>,
-    /// The paths of the arrays that give inputs an `id` and a `default`.
+    /// The paths of its inputs, which may have a `default`: by name, or in an array with an `id`.
     pub(super) inputs: &'static [&'static str],
     /// What it restricts from outside the entries.
     pub(super) restrictions: &'static [(&'static str, Restriction)],
@@ -90,10 +90,14 @@ pub(super) enum Restriction {
     NotOthersServers,
     /// An array of globs, in any of these spellings.
     NotTools(&'static [&'static str]),
+    /// An array of globs for the only tools to offer.
+    ListedTools(&'static [&'static str]),
     /// An array of globs for the tools that need the user's approval.
     AskTools(&'static [&'static str]),
     /// Globs that each allow, deny or ask. The last that matches decides.
     ToolRules(&'static [&'static str]),
+    /// Like `ToolRules`, for one agent. Only the client knows which agent is calling.
+    AgentRules(&'static [&'static str]),
     /// Zed's agent, whose default profile chooses tools.
     Profiles,
     /// Unless it is off, the client's children run in a sandbox.
@@ -141,8 +145,8 @@ pub enum ToolLists {
     None,
     /// The entry's keys for the names to allow and to deny.
     Keys(&'static str, &'static str),
-    /// A top-level object of `SERVER_GLOB` and true or false.
-    Switches(&'static str),
+    /// Two top-level objects of `SERVER_GLOB`: one with true or false, and one with "ask".
+    Switches(&'static str, &'static str),
 }
 
 /// A server's name, or a glob, as clients write it within a tool's name.

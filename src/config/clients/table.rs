@@ -44,10 +44,12 @@ pub static CLIENTS: &[Client] = &[
     },
     Client {
         name: "claude-code",
-        user_files: &[".claude.json", ".claude/plugins/**"],
+        user_files: &[".claude.json", ".claude/plugins/**", "etc/claude-code/*"],
         project_files: &[".mcp.json", ".claude/*", ".claude-plugin/*"],
         containers: &[Own("mcpServers"), Bare],
         keys: &[("oauth", Login), ("headersHelper", Login)],
+        timeout_unit: Some("ms"),
+        inputs: &["userConfig"],
         variables: &[("CLAUDE_PROJECT_DIR", Project), ("CLAUDE_PLUGIN_ROOT", Plugin)],
         plugin: Some((".claude-plugin", "CLAUDE_PLUGIN_ROOT")),
         restrictions: &[
@@ -58,7 +60,7 @@ pub static CLIENTS: &[Client] = &[
             ("permissions/deny", NotTools(&["mcp__{}__"])),
             ("permissions/ask", AskTools(&["mcp__{}__"])),
         ],
-        emit: Some(EMIT),
+        emit: Some(Emit { kept: &["timeout"], ..EMIT }),
         ..USUAL
     },
     Client {
@@ -98,6 +100,8 @@ pub static CLIENTS: &[Client] = &[
             ("enabled_tools", Is("allow-tools")),
             ("disabled_tools", Is("deny-tools")),
             ("tool_timeout_sec", Timeout("s")),
+            ("http_headers_helper", Login),
+            ("environment_id", Unenforced("another machine")),
             ("experimental_environment", Unenforced("another machine")),
         ],
         emit: Some(Emit {
@@ -107,7 +111,7 @@ pub static CLIENTS: &[Client] = &[
             sse: Connect,
             secrets: Secrets::Named,
             tools: ToolLists::Keys("enabled_tools", "disabled_tools"),
-            kept: &["default_tools_approval_mode", "tools", "tool_timeout_sec"],
+            kept: &["default_tools_approval_mode", "tools", "omit_tools_from", "tool_timeout_sec"],
             asks: &["prompt", "writes"],
         }),
         ..USUAL
@@ -152,17 +156,21 @@ pub static CLIENTS: &[Client] = &[
         signs: &["mcp/*/type", "mcp/servers/*/environment"],
         containers: &[Mixed("mcp"), Own("mcp/servers")],
         keys: &[("environment", Is("env")), ("timeout/execution", Timeout("ms"))],
+        timeout_unit: Some("ms"),
         syntax: Syntax::BareBraces,
         restrictions: &[
             ("tools", ToolRules(&["{}_"])),
             ("permission", ToolRules(&["{}_"])),
             ("permissions", ToolRules(&["{}_"])),
+            ("agent/*/tools", AgentRules(&["{}_"])),
+            ("agent/*/permission", AgentRules(&["{}_"])),
         ],
         emit: Some(Emit {
             http: Url("url", Some("remote")),
             sse: Url("url", Some("remote")),
             secrets: Secrets::Reference("{env:"),
-            tools: ToolLists::Switches("tools"),
+            tools: ToolLists::Switches("tools", "permission"),
+            kept: &["timeout"],
             ..EMIT
         }),
         ..USUAL
@@ -182,6 +190,7 @@ pub static CLIENTS: &[Client] = &[
         timeout_unit: Some("s"),
         restrictions: &[
             ("agent", Profiles),
+            ("agent/tool_permissions/default", ToolRules(&["mcp:{}:"])),
             ("agent/tool_permissions/tools", ToolRules(&["mcp:{}:"])),
         ],
         ..USUAL
@@ -199,7 +208,16 @@ pub static CLIENTS: &[Client] = &[
         name: "cline",
         user_files: &["settings/cline_mcp_settings.json"],
         project_files: &["cline_mcp_settings.json", ".cline/*"],
-        keys: &[("transportType", Is("type"))],
+        keys: &[
+            ("transportType", Is("type")),
+            ("transport/type", Is("type")),
+            ("transport/command", Is("command")),
+            ("transport/args", Is("args")),
+            ("transport/cwd", Is("cwd")),
+            ("transport/env", Is("env")),
+            ("transport/url", Is("url")),
+            ("transport/headers", Is("headers")),
+        ],
         timeout_unit: Some("s"),
         ..USUAL
     },
@@ -221,15 +239,23 @@ pub static CLIENTS: &[Client] = &[
     },
     Client {
         name: "warp",
-        project_files: &[".warp/*"],
+        project_files: &[".warp/*", ".agents/.mcp.json"],
         keys: &[("working_directory", Is("cwd"))],
         ..USUAL
     },
-    Client { name: "kiro", project_files: &[".kiro/settings/*"], ..USUAL },
+    Client {
+        name: "kiro",
+        project_files: &[".kiro/settings/*", ".kiro/agents/*"],
+        restrictions: &[("tools", ListedTools(&["@{}/"]))],
+        ..USUAL
+    },
     Client {
         name: "amazon-q",
-        user_files: &[".aws/amazonq/*"],
-        project_files: &[".amazonq/*"],
+        user_files: &[".aws/amazonq/**"],
+        project_files: &[".amazonq/*", ".amazonq/cli-agents/*"],
+        signs: &["toolsSettings", "toolAliases", "useLegacyMcpJson"],
+        timeout_unit: Some("ms"),
+        restrictions: &[("tools", ListedTools(&["@{}/"]))],
         ..USUAL
     },
 ];

@@ -4,7 +4,8 @@
 use super::fields::Fields;
 use super::keys::{self, suggestion};
 use super::tree::{Diagnostic, Node, Value};
-use crate::config::clients::{self, Key, Restriction};
+use crate::config::clients::Restriction::{self, *};
+use crate::config::clients::{self, Key};
 use crate::config::{settings, units};
 
 /// standpipe's keys that keep callers from a server, from its tools or from each other.
@@ -21,19 +22,8 @@ const SWITCHES: &[(&str, bool)] =
 const CONFINING: &[&str] = &["read-only", "rules", "user", "max-child-memory", "sandboxEnabled"];
 
 /// How the names of restrictions start.
-const VERBS: &[&str] = &[
-    "allow",
-    "block",
-    "denied",
-    "deny",
-    "disallow",
-    "exclude",
-    "forbid",
-    "include",
-    "restrict",
-    "blacklist",
-    "whitelist",
-];
+const ALLOWING: &[&str] = &["allow", "include", "restrict", "whitelist"];
+const DENYING: &[&str] = &["blacklist", "block", "denied", "deny", "disallow", "exclude", "forbid"];
 
 pub fn in_entry(fields: &Fields) -> Option<Diagnostic> {
     fields.iter().find_map(|field| {
@@ -45,12 +35,16 @@ pub fn in_entry(fields: &Fields) -> Option<Diagnostic> {
                 .then(|| format!("it asks for {what} ({name}), and standpipe has none")),
             // In Codex this is an object, with an object of settings for each tool.
             Some(Key::OnlyTools) => {
-                let is_settings = |tool: &Node| {
-                    matches!(tool.value, Value::Table(_))
-                        && !tool.get("enabled").is_some_and(Node::is_off)
+                let is_off = |tool: &Node| {
+                    tool.get("enabled").is_some_and(Node::is_off)
+                        || tool.get("disabled").is_some_and(|it| !it.is_off())
                 };
-                let is_read = node.members().iter().all(|(_, tool)| is_settings(tool));
-                (!is_read).then(|| format!("{name} must be an array of the tools to allow"))
+                let is_settings =
+                    |tool: &Node| matches!(tool.value, Value::Table(_)) && !is_off(tool);
+                let is_read = node.members().iter().all(|(_, tool)| is_settings(tool))
+                    && !node.list().unwrap_or_default().iter().any(is_off);
+                (!is_read)
+                    .then(|| format!("{name} must be an array of the names of the tools to allow"))
             }
             Some(_) => None,
             None if keys::is_known(name) => None,
@@ -62,6 +56,9 @@ pub fn in_entry(fields: &Fields) -> Option<Diagnostic> {
 
 /// For a key of an entry or of `standpipe` that is not read there.
 pub fn unknown_key(name: &str, node: &Node) -> Option<String> {
+    if is_vacuous(name, node) {
+        return None;
+    }
     let switch = SWITCHES.iter().find(|(key, _)| keys::is_near(name, key));
     let hint = if let Some((_, on)) = switch {
         let is_on = node.text().and_then(units::switch) == Ok(*on);
@@ -71,6 +68,11 @@ pub fn unknown_key(name: &str, node: &Node) -> Option<String> {
         restricts.then(|| Some(": it goes under the top-level \"standpipe\"".to_owned()))?
     } else if let Some(hint) = near_ours(name, node) {
         Some(hint)
+    } else if keys::is_near(name, "tools") && node.list().is_ok() {
+        suggestion(name, ["tools"].into_iter())
+    } else if keys::is_near(name, "standpipe") || keys::is_near(name, "permissions") {
+        let restricts = |(name, node): &(String, Node)| unknown_key(name, node).is_some();
+        node.members().iter().any(restricts).then_some(None)?
     } else {
         let confines = CONFINING.iter().any(|key| keys::bare(key) == keys::bare(name))
             || keys::is_near(name, "sandboxEnabled");
@@ -99,12 +101,14 @@ fn is_read(path: &str) -> bool {
 /// A restriction of standpipe's that lies at the top of the file, or under a misspelt key there.
 fn misplaced(name: &str, node: &Node) -> Option<Diagnostic> {
     // At the top, Gemini and Claude Code list under `allowedTools` what needs no approval.
-    if is_read(name) || name == "allowedTools" {
+    if is_read(name) || name == "allowedTools" || is_vacuous(name, node) {
         return None;
     }
     let restricts = |(name, node): &(String, Node)| near_ours(name, node).is_some();
     let hint = if keys::is_near(name, "standpipe") && node.members().iter().any(restricts) {
         "; did you mean \"standpipe\"?"
+    } else if denies(name) && keys::bare(name).contains("server") && node.list().is_ok() {
+        "; did you mean \"disabledMcpServers\"?"
     } else {
         near_ours(name, node).map(|_| ": it goes in an entry, or under \"standpipe\"")?
     };
@@ -115,19 +119,22 @@ fn misplaced(name: &str, node: &Node) -> Option<Diagnostic> {
 fn misspelt(root: &Node, path: &str, kind: Restriction) -> Option<Diagnostic> {
     let (parent, last) = path.rsplit_once('/').unwrap_or(("", path));
     let has_shape = |node: &Node| match kind {
-        Restriction::Profiles | Restriction::Sandbox | Restriction::AskTools(_) => false,
-        Restriction::ToolRules(_) => matches!(node.value, Value::Table(_)),
+        Profiles | Sandbox | AskTools(_) | ListedTools(_) | AgentRules(_) => false,
+        ToolRules(_) => matches!(node.value, Value::Table(_)),
         _ => node.list().is_ok(),
     };
     // An object that is only about servers has no other use for a word such as `blocked`.
-    let is_about_servers = !parent.is_empty() && kind == Restriction::NotServers;
+    let is_about_servers = !parent.is_empty() && kind == NotServers;
     let siblings = root.find(parent).into_iter().flat_map(Node::members);
-    siblings.filter(|(_, node)| has_shape(node)).find_map(|(name, node)| {
-        let hint = suggestion(name, [last].into_iter())
-            .or_else(|| (is_about_servers && sounds_restrictive(name, node)).then(String::new))?;
-        let path = if parent.is_empty() { name.clone() } else { format!("{parent}/{name}") };
-        (!is_read(&path)).then(|| node.report(not_enforced(&path.replace('/', "."), &hint)))
-    })
+    siblings.filter(|(name, node)| has_shape(node) && !is_vacuous(name, node)).find_map(
+        |(name, node)| {
+            let hint = suggestion(name, [last].into_iter()).or_else(|| {
+                (is_about_servers && sounds_restrictive(name, node)).then(String::new)
+            })?;
+            let path = if parent.is_empty() { name.clone() } else { format!("{parent}/{name}") };
+            (!is_read(&path)).then(|| node.report(not_enforced(&path.replace('/', "."), &hint)))
+        },
+    )
 }
 
 /// The hint for a key that is, or nearly is, a restriction that standpipe enforces somewhere.
@@ -142,13 +149,34 @@ fn near_ours(name: &str, node: &Node) -> Option<String> {
 fn sounds_restrictive(name: &str, node: &Node) -> bool {
     let name = keys::bare(name);
     let starts = |words: &[&str]| words.iter().any(|word| name.starts_with(word));
-    if starts(&["always"]) || starts(&["allow", "include"]) && node.text() == Ok("true") {
+    let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
+    // What needs the user's approval is the client's to decide.
+    if starts(&["always"])
+        || has(&["autoapprove"])
+        || starts(&["allow", "include", "enable"]) && node.text() == Ok("true")
+    {
         return false;
     }
-    let mut words = ["enable", "disable", "filter", "only", "hidden"].iter().chain(VERBS);
-    starts(VERBS)
-        || starts(&["enable", "disable"]) && node.list().is_ok()
-        || name.contains("tool") && words.any(|word| name.contains(word))
+    let narrows =
+        has(ALLOWING) || has(DENYING) || has(&["enable", "disable", "filter", "only", "hidden"]);
+    starts(ALLOWING)
+        || starts(DENYING)
+        || (starts(&["enable", "disable"]) || has(&["caller"])) && node.list().is_ok()
+        || has(&["tool", "caller"]) && narrows
+}
+
+fn denies(name: &str) -> bool {
+    let name = keys::bare(name);
+    DENYING.iter().chain(&["disable"]).any(|word| name.starts_with(word))
+}
+
+/// Whether a restriction denies nothing or allows everything, as programs write their defaults.
+fn is_vacuous(name: &str, node: &Node) -> bool {
+    match node.list() {
+        Ok([]) => denies(name),
+        Ok([only]) => keys::bare(name).starts_with("allow") && only.text() == Ok("*"),
+        _ => denies(name) && node.is_off(),
+    }
 }
 
 fn not_enforced(name: &str, hint: &str) -> String {

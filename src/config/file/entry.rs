@@ -81,12 +81,19 @@ impl<'a> Entry<'a> {
         self.resolver.per_caller = from_headers.map(|(_, name)| name.clone()).collect();
         let project = self.resolver.project;
         self.builder.server.launch.cwd.get_or_insert_with(|| project.to_owned());
-        let has = |key| self.fields.get(key).is_some();
-        let unserved = match (has("command"), has("url")) {
-            (true, true) => return Err(self.node.report("has both \"command\" and \"url\"")),
-            (true, false) => self.command()?,
-            (false, true) => self.remote()?,
-            (false, false) => return Err(self.node.report("has no \"command\" or \"url\"")),
+        let unserved = match (self.fields.get("command"), self.fields.get("url")) {
+            (Some(_), Some(Field { name: "url", .. })) => {
+                return Err(self.node.report("has both \"command\" and \"url\""));
+            }
+            (Some(_), url) => {
+                let ignored = |Field { name, node, .. }| {
+                    node.report(format!("{name} is ignored: the entry has a command"))
+                };
+                self.warnings.extend(url.map(ignored));
+                self.command()?
+            }
+            (None, Some(_)) => self.remote()?,
+            (None, None) => return Err(self.node.report("has no \"command\" or \"url\"")),
         };
         self.builder.substituted = std::mem::take(&mut self.resolver.substituted);
         if let Some((name, root)) = self.resolver.plugin_root() {
@@ -185,7 +192,9 @@ impl<'a> Entry<'a> {
             entry.resolver.fallback = variables.iter().cloned().collect();
             variables.into_iter().try_for_each(|(k, v)| entry.builder.set_variable(&k, Some(v)))
         })?;
-        for field in self.fields.all("env").collect::<Vec<_>>() {
+        // `environment` may be only a label, such as "production".
+        let is_label = |field: &Field| field.meaning.is_some() && field.node.text().is_ok();
+        for field in self.fields.all("env").filter(|it| !is_label(it)).collect::<Vec<_>>() {
             self.read_field(field, Self::env)?;
         }
         self.resolver.fallback = BTreeMap::new();

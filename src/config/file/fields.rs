@@ -35,7 +35,13 @@ impl<'a> Field<'a> {
     pub fn duration(&self, unit: Option<&str>) -> Result<Duration, Diagnostic> {
         let n = self.node.text().unwrap_or_default().trim();
         let time = match unit {
-            Some(unit) => units::duration(&format!("{n}{unit}")),
+            Some(unit) => units::duration(&format!("{n}{unit}")).and_then(|time| {
+                // An entry that is pasted from another client may count seconds.
+                let is_meant = self.meaning.is_some() || time >= Duration::from_secs(1);
+                is_meant
+                    .then_some(time)
+                    .ok_or(format!("it is under a second; write \"{n}{unit}\" or \"{n}s\""))
+            }),
             None => Err(format!(
                 "with no unit it is seconds to one program and milliseconds to another; write \
                  \"{n}s\" or \"{n}ms\""
@@ -44,10 +50,10 @@ impl<'a> Field<'a> {
         time.map_err(|why| self.node.report(format!("{} {n} is ignored: {why}", self.name)))
     }
 
-    /// A list of names. `None` for objects, which describe tools and restrict nothing.
+    /// A list of names. `None` for true, and for objects, which only describe tools.
     pub fn names(&self) -> Option<Vec<String>> {
         match &self.node.value {
-            Value::Scalar(text) => Some(Form::List("").items(text)),
+            Value::Scalar(text) if text != "true" => Some(Form::List("").items(text)),
             Value::List(items) if items.is_empty() || items.iter().any(|it| it.text().is_ok()) => {
                 Some(items.iter().flat_map(Node::text).map(Into::into).collect())
             }
@@ -62,25 +68,21 @@ pub struct Fields<'a>(Vec<Field<'a>>);
 impl<'a> Fields<'a> {
     pub fn of(entry: &'a Node) -> Fields<'a> {
         let keys = || clients::all(|client| client.keys);
+        let meaning = |path: &str| keys().find(|(key, _)| *key == path).map(|(_, it)| *it);
         let mut fields = Vec::new();
-        for (name, node) in entry.members().iter().filter(|(name, _)| !is_comment(name)) {
-            let inner = keys().filter_map(|(path, meaning)| {
-                Some((path.strip_prefix(name.as_str())?.strip_prefix('/')?, Some(*meaning)))
-            });
-            let mut inner = inner.peekable();
+        for (name, node) in entry.members() {
+            let within = format!("{name}/");
             match &node.value {
-                Value::Null => {}
-                Value::Table(_) if inner.peek().is_some() => {
-                    fields.extend(inner.filter_map(|(name, meaning)| {
-                        Some(Field { name, meaning, node: node.get(name)? })
+                Value::Table(members) if keys().any(|(path, _)| path.starts_with(&within)) => {
+                    fields.extend(members.iter().map(|(name, node)| {
+                        let meaning = meaning(&format!("{within}{name}")).or(meaning(name));
+                        Field { name, meaning, node }
                     }))
                 }
-                _ => {
-                    let meaning = keys().find(|(key, _)| key == name).map(|(_, meaning)| *meaning);
-                    fields.push(Field { name, meaning, node });
-                }
+                _ => fields.push(Field { name, meaning: meaning(name), node }),
             }
         }
+        fields.retain(|it| !is_comment(it.name) && !matches!(it.node.value, Value::Null));
         Fields(fields)
     }
 

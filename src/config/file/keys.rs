@@ -99,7 +99,7 @@ pub fn keep_for_client(entry: &Node, client: Option<&Client>, kept: &mut ClientS
         };
         let mut values = node.find("*/*").into_iter().chain([node]).flat_map(Node::text);
         if values.any(|text| style.asks.contains(&text)) {
-            kept.approval = Some(key.to_owned());
+            kept.rule = Some(key.to_owned());
         }
         kept.kept.insert(key.to_owned(), value);
     }

@@ -120,10 +120,11 @@ impl<'a> File<'a> {
         Restrictions::read(&scopes, self.origin.location.client)
     }
 
-    /// Whether this file's restrictions hold for the servers of `other`. A client joins its files.
+    /// Whether this file's restrictions hold for the servers of `other`. A client joins its files,
+    /// and a file of no known client could be any client's.
     pub(super) fn binds(&self, other: &File) -> bool {
         let [ours, theirs] = [self, other].map(|it| it.origin.location.client.map(|it| it.name));
-        std::ptr::eq(self, other) || ours.is_some() && ours == theirs
+        ours.is_none() || ours == theirs
     }
 
     /// A file that `is_one_of_several` may hold only settings.
@@ -266,8 +267,12 @@ fn is_bare_map(root: &Node) -> bool {
 }
 
 fn input_defaults(root: &Node) -> BTreeMap<String, String> {
-    let lists = clients::all(|client| client.inputs).flat_map(|path| root.find(path));
-    let inputs = lists.flat_map(|list| list.list().unwrap_or_default());
     let text = |input: &Node, key| Some(input.get(key)?.text().ok()?.to_owned());
-    inputs.filter_map(|input| text(input, "id").zip(text(input, "default"))).collect()
+    let mut defaults = BTreeMap::new();
+    for inputs in clients::all(|client| client.inputs).flat_map(|path| root.find(path)) {
+        let listed = inputs.list().unwrap_or_default().iter().map(|it| (text(it, "id"), it));
+        let named = inputs.members().iter().map(|(id, it)| (Some(id.clone()), it));
+        defaults.extend(listed.chain(named).filter_map(|(id, it)| id.zip(text(it, "default"))));
+    }
+    defaults
 }

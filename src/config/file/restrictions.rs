@@ -4,9 +4,11 @@
 use std::collections::{HashMap, HashSet};
 
 use super::tree::{Node, Value};
-use crate::config::clients::{self, CLIENTS, Client, Restriction};
+use crate::config::clients::Restriction::{self, *};
+use crate::config::clients::{self, CLIENTS, Client};
 use crate::config::filter::{self, ToolFilter};
 use crate::config::settings::ServerBuilder;
+use crate::config::units;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Effect {
@@ -20,6 +22,8 @@ struct Rules {
     key: String,
     spellings: &'static [&'static str],
     rules: Vec<(String, Effect)>,
+    /// They hold for one of the client's agents, so they are left to the client.
+    is_for_agent: bool,
 }
 
 #[derive(Default)]
@@ -41,13 +45,14 @@ impl<'a> Restrictions<'a> {
     pub fn read(scopes: &[&'a Node], owner: Option<&Client>) -> Restrictions<'a> {
         let mut all = Restrictions::default();
         for client in CLIENTS {
-            let is_anothers = owner.is_some_and(|owner| owner.name != client.name);
-            for (path, kind) in client.restrictions {
-                // These keys have plain names, which mean other things in other clients' files.
-                use Restriction::{Profiles, Sandbox, ToolRules};
-                if is_anothers && matches!(kind, ToolRules(_) | Profiles | Sandbox) {
-                    continue;
-                }
+            let is_owner = owner.map(|owner| owner.name == client.name);
+            // Some keys have plain names, which mean other things in other clients' files.
+            let applies = |kind: &Restriction| match kind {
+                ListedTools(_) => is_owner == Some(true),
+                ToolRules(_) | AgentRules(_) | Profiles | Sandbox => is_owner != Some(false),
+                _ => true,
+            };
+            for (path, kind) in client.restrictions.iter().filter(|(_, kind)| applies(kind)) {
                 for node in scopes.iter().flat_map(|scope| scope.find(path)) {
                     all.add(path.replace('/', "."), *kind, node);
                 }
@@ -57,27 +62,39 @@ impl<'a> Restrictions<'a> {
     }
 
     fn add(&mut self, key: String, kind: Restriction, node: &'a Node) {
-        let items = node.list().unwrap_or(std::slice::from_ref(node)).iter();
-        let names = items.map(|item| item.get("serverName").unwrap_or(item).text().map(str::trim));
-        let denies = matches!(kind, Restriction::NotServers | Restriction::NotTools(_));
-        if denies && names.clone().any(|name| name.is_err()) {
+        let names = names(node).into_iter();
+        let denies = matches!(kind, NotServers | NotTools(_));
+        if denies && names.clone().any(|name| name.is_none()) {
             self.unreadable = Some(key.clone());
         }
         let names = names.flatten();
         let by_name = names.clone().map(|name| (name.to_lowercase(), key.clone()));
-        let globs = |effect| names.clone().map(|glob| (glob.to_owned(), effect)).collect();
+        let globs = |effect| names.clone().map(move |glob| (glob.to_owned(), effect));
         let (spellings, rules): (&[&str], _) = match kind {
-            Restriction::OnlyServers => return self.only.push((key, names.collect())),
-            Restriction::NotServers => return self.excluded.extend(by_name),
-            Restriction::NotOthersServers => return self.excluded_elsewhere.extend(by_name),
-            Restriction::Sandbox if node.text().is_err() || node.is_off() => return,
-            Restriction::Sandbox => return self.sandbox = Some(key),
-            Restriction::NotTools(spellings) => (spellings, globs(Effect::Deny)),
-            Restriction::AskTools(spellings) => (spellings, globs(Effect::Ask)),
-            Restriction::ToolRules(spellings) => (spellings, rules(node)),
-            Restriction::Profiles => (&["{}:"], profile_rules(node).unwrap_or_default()),
+            OnlyServers => return self.only.push((key, names.collect())),
+            NotServers => return self.excluded.extend(by_name),
+            NotOthersServers => return self.excluded_elsewhere.extend(by_name),
+            Sandbox if node.text().is_err() || node.is_off() => return,
+            Sandbox => return self.sandbox = Some(key),
+            NotTools(spellings) => (spellings, globs(Effect::Deny).collect()),
+            AskTools(spellings) => (spellings, globs(Effect::Ask).collect()),
+            ListedTools(spellings) => {
+                let others = ("*".to_owned(), Effect::Deny);
+                (spellings, [others].into_iter().chain(globs(Effect::Allow)).collect())
+            }
+            AgentRules(spellings) => {
+                let limits = rules(node).into_iter().filter(|(_, it)| *it != Effect::Allow);
+                (spellings, limits.map(|(glob, _)| (glob, Effect::Ask)).collect())
+            }
+            ToolRules(spellings) => (spellings, rules(node)),
+            Profiles => (&["{}:"], profile_rules(node).unwrap_or_default()),
         };
-        self.tools.push(Rules { key, spellings, rules });
+        self.tools.push(Rules {
+            key,
+            spellings,
+            rules,
+            is_for_agent: matches!(kind, AgentRules(_)),
+        });
     }
 
     /// Why the server `name` must not run. `is_own` says that it is in this same file.
@@ -100,30 +117,36 @@ impl<'a> Restrictions<'a> {
 
     pub fn narrow(&self, builder: &mut ServerBuilder) {
         for rules in &self.tools {
-            let (ToolFilter { allow, deny }, asks) = rules.for_server(&builder.server.name);
+            let (ToolFilter { allow, deny }, asked) = rules.for_server(&builder.server.name);
             allow.inspect(|globs| builder.server.tools.narrow(globs));
             builder.server.tools.deny.extend(deny);
-            if asks {
-                builder.in_client.approval = Some(rules.key.clone());
+            if !asked.is_empty() {
+                builder.in_client.rule = Some(rules.key.clone());
+            }
+            if !rules.is_for_agent {
+                builder.in_client.asked.extend(asked);
             }
         }
     }
 }
 
 impl Rules {
-    /// The filter for one server, and whether a rule that names it asks for the user's approval.
-    fn for_server(&self, name: &str) -> (ToolFilter, bool) {
+    /// The filter for one server, and the globs that rules which name it ask the user about.
+    fn for_server(&self, name: &str) -> (ToolFilter, Vec<String>) {
         let plain = clients::spelt(name);
         let spelt = |it: &&str| [it.replace("{}", name), it.replace("{}", &plain)];
         let prefixes: Vec<_> = self.spellings.iter().flat_map(spelt).collect();
-        let (mut tools, mut asks) = (ToolFilter::default(), false);
+        let (mut tools, mut asked) = (ToolFilter::default(), Vec::new());
         for (glob, effect) in &self.rules {
-            let mut found = prefixes.iter().map(|prefix| match prefix.trim_end_matches('_') {
-                whole if whole == glob => vec!["*"],
-                _ => filter::after_prefix(glob, prefix),
-            });
+            let mut found =
+                prefixes.iter().map(|prefix| match prefix.trim_end_matches(['_', '/']) {
+                    whole if whole == glob => vec!["*"],
+                    _ => filter::after_prefix(glob, prefix),
+                });
             for rest in found.find(|rests| !rests.is_empty()).unwrap_or_default() {
-                asks |= *effect == Effect::Ask && !glob.starts_with('*');
+                if *effect == Effect::Ask && !glob.starts_with('*') {
+                    asked.push(rest.to_owned());
+                }
                 match (rest, effect) {
                     ("*", Effect::Deny) => tools.allow = Some(Vec::new()),
                     ("*", _) => tools = ToolFilter::default(),
@@ -132,8 +155,22 @@ impl Rules {
                 }
             }
         }
-        (tools, asks)
+        (tools, asked)
     }
+}
+
+/// `None` stands for an item that is not a name. An object's keys are names, since people move the
+/// entries that they do not want into one.
+fn names(node: &Node) -> Vec<Option<&str>> {
+    let is_entry = |it: &Node| {
+        matches!(it.value, Value::Table(_)) || it.text().and_then(units::switch).is_ok()
+    };
+    if matches!(&node.value, Value::Table(members) if members.iter().all(|(_, it)| is_entry(it))) {
+        let members = node.members().iter().filter(|(_, value)| !value.is_off());
+        return members.map(|(name, _)| Some(name.trim())).collect();
+    }
+    let items = node.list().unwrap_or(std::slice::from_ref(node)).iter();
+    items.map(|item| item.get("serverName").unwrap_or(item).text().ok().map(str::trim)).collect()
 }
 
 /// Reads one effect for every tool, an object of globs, or an array of `action` and `effect`.

@@ -69,14 +69,15 @@ impl Node {
         self.text().and_then(units::switch) == Ok(false)
     }
 
-    /// Numbers and booleans are told from strings by their spelling. `None` for a null or an array.
+    /// Numbers and booleans are told from strings by their spelling. `None` for a null.
     pub fn to_json(&self) -> Option<serde_json::Value> {
         match &self.value {
             Value::Scalar(text) => Some(text.parse().unwrap_or_else(|_| text.as_str().into())),
             Value::Table(members) => {
                 Some(members.iter().filter_map(|(key, it)| Some((key, it.to_json()?))).collect())
             }
-            Value::Null | Value::List(_) => None,
+            Value::List(items) => Some(items.iter().filter_map(Node::to_json).collect()),
+            Value::Null => None,
         }
     }
 

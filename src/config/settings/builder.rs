@@ -32,8 +32,10 @@ pub struct ClientSettings {
     pub client: &'static str,
     /// Members of the entry.
     pub kept: Map<String, Value>,
-    /// The key that makes the client ask its user before a call.
-    pub approval: Option<String>,
+    /// The key of a rule that names the server, such as one to ask the user before a call.
+    pub rule: Option<String>,
+    /// Globs for the tools that rules outside the entry have the client ask about.
+    pub asked: Vec<String>,
 }
 
 /// How an entry with a `url` is reached.
