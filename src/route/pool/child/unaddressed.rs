@@ -18,12 +18,13 @@ pub struct Unaddressed {
     held: Option<Held>,
 }
 
-/// An error that a notification of ours may have caused. It is the call's if the child goes on to
-/// answer a ping and has still not answered the call.
+/// An error that a notification may have caused. The child is sent another notification and a ping.
+/// The error is the call's if the ping's reply comes before the call's, and no second error does.
 struct Held {
     ping: RequestId,
     request: RequestId,
-    error: OwnedMessage,
+    /// `None` once a second error has shown that the child answers notifications.
+    error: Option<OwnedMessage>,
 }
 
 /// A request, and the reply that ends it.
@@ -55,9 +56,13 @@ impl Unaddressed {
 
         // A child whose errors have no id answers the ping in that way too.
         let is_unknown_method = code == i64::from(Reason::UnknownMethod.code());
-        let held = self.held.take_if(|_| is_unknown_method);
-        if let Some(held) = held.and_then(|held| held.release(channel)) {
+        if is_unknown_method && let Some(held) = self.release(channel) {
             return Some(held);
+        }
+        self.held.iter_mut().for_each(|held| held.error = None);
+        if channel.load() == 0 {
+            // No call can own it, so our notification has had its answer.
+            self.own_notice = None;
         }
         let is_alone = channel.load() == 1 && channel.unawaited().is_empty() && !has_others;
         let (request, sole) = channel.iter().next().filter(|_| is_alone)?;
@@ -75,17 +80,30 @@ impl Unaddressed {
         } else if is_unknown_method {
             // That is the usual answer to a notification, and it is given only once.
             self.own_notice = None;
-        } else if reply.bytes.len() <= MAX_HELD {
-            let sent = self.held.take().filter(|held| held.request == request);
-            let ping = sent.map_or_else(|| write_ping(channel, cx), |held| held.ping);
-            self.held = Some(Held { ping, request, error });
+        } else if reply.bytes.len() <= MAX_HELD
+            && self.held.as_ref().is_none_or(|held| held.request != request)
+        {
+            // A child must ignore the cancellation of a request that it does not know.
+            let unknown: RequestId = cx.new_id();
+            cx.write_to_child(channel.id(), &jsonrpc::cancelled(unknown, Reason::Cancelled));
+            self.wrote_own_notice(channel);
+            self.held = Some(Held { ping: write_ping(channel, cx), request, error: Some(error) });
         }
         None
     }
 
     /// Takes in a reply to no call, which may be to the ping.
     pub fn on_reply(&mut self, id: RequestId, channel: &Channel) -> Option<Addressed> {
-        self.held.take_if(|held| held.ping == id)?.release(channel)
+        self.held.as_ref().filter(|held| held.ping == id)?;
+        self.release(channel)
+    }
+
+    /// The ping has been answered, so the child is past our notifications.
+    fn release(&mut self, channel: &Channel) -> Option<Addressed> {
+        let Held { request, error, .. } = self.held.take()?;
+        channel.get(request)?;
+        self.own_notice = None;
+        Some((request, error?))
     }
 }
 
@@ -98,10 +116,4 @@ fn write_ping(channel: &Channel, cx: &mut Cx) -> RequestId {
     };
     cx.write_to_child(channel.id(), &request);
     id
-}
-
-impl Held {
-    fn release(self, channel: &Channel) -> Option<Addressed> {
-        channel.get(self.request).map(|_| (self.request, self.error))
-    }
 }
