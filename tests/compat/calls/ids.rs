@@ -45,8 +45,22 @@ fn a_respelt_id_or_token_is_matched_by_its_value() {
         puppet.write(json!({"id": respell(&request["id"]), "result": said("matched")}));
         assert_eq!(text(&call.reply()), "matched");
         puppet.gateway.stop();
-        assert_eq!(puppet.gateway.process.log_lines(r#""p": it sends ids back"#).len(), 1);
+        assert_eq!(
+            puppet.gateway.process.log_lines(r#""p": it sends ids or tokens back"#).len(),
+            1
+        );
     }
+}
+
+#[test]
+fn a_respelt_token_alone_is_warned_of() {
+    let puppet = Puppet::ready(&[], json!({"tools": {}}));
+    let client = puppet.route().legacy();
+    let _call = client.start("tools/call", json!({"name": "t", "_meta": {"progressToken": 1}}));
+    let token = puppet.expect("tools/call")["params"]["_meta"]["progressToken"].to_string();
+    let params = json!({"progressToken": token, "progress": 1});
+    puppet.write(json!({"method": "notifications/progress", "params": params}));
+    puppet.gateway.wait_log("it sends ids or tokens back");
 }
 
 #[test]
@@ -105,6 +119,35 @@ fn an_error_for_our_notification_does_not_cost_the_first_call() {
         puppet.reply(&request, said("whole"));
         assert_eq!(text(&call.reply()), "whole");
     }
+}
+
+#[test]
+fn a_slow_first_call_survives_a_child_that_answers_every_notification() {
+    let puppet = Puppet::ready(&[], json!({"tools": {}}));
+    let client = puppet.route().legacy();
+    let call = client.start_tool("t", json!({}));
+    let request = puppet.expect("tools/call");
+    puppet.write(null_error(-32603));
+    let ping = puppet.expect("ping");
+    let _next = client.start_tool("t", json!({}));
+    puppet.expect("tools/call");
+    let notices = puppet.input().into_iter().filter(|message| message.get("id").is_none());
+    notices.skip(1).for_each(|_| puppet.write(null_error(-32603)));
+    puppet.reply(&ping, json!({}));
+    puppet.reply(&request, said("whole"));
+    assert_eq!(text(&call.reply()), "whole");
+}
+
+#[test]
+fn the_first_call_gets_its_error_if_our_notification_has_had_its_own() {
+    let puppet = Puppet::ready(&[], json!({"tools": {}}));
+    puppet.write(null_error(-32601));
+    puppet.sync();
+    let client = puppet.route().legacy();
+    let call = client.start_tool("t", json!({}));
+    puppet.expect("tools/call");
+    puppet.write(null_error(-32601));
+    assert_eq!(call.reply()["error"]["message"], "lost");
 }
 
 #[test]

@@ -3,7 +3,6 @@
 use super::*;
 
 const DISCOVERED: &str = r#"'"result":{"supportedVersions":["2026-07-28"],"capabilities":{}}'"#;
-const INITIALIZED: &str = r#"'"result":{"protocolVersion":"2025-11-25","capabilities":{}}'"#;
 
 /// A script whose first run does `first`. Later runs are the scripted child.
 fn at_first(first: &str) -> String {

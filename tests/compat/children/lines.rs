@@ -100,6 +100,38 @@ fn a_log_of_one_clients_arguments_never_answers_anothers_call() {
 }
 
 #[test]
+fn a_log_of_one_clients_notification_never_answers_anothers_call() {
+    let script = format!(
+        r#"read -r line; reply {INITIALIZED}; read -r line
+        read -r line; reply '"result":{{}}'
+        read -r call; echo "$call" >call; read -r line
+        params=${{line#*'"params":'}}; echo "ignored ${{params%?}}""#
+    );
+    let gateway = behind(&script, &["--child-revision", LEGACY], &[]);
+    let (ann, bob) = (gateway.legacy(), gateway.legacy());
+    bob.call("t", json!({}));
+    let call = ann.start_tool("t", json!({}));
+    let request: Value = wait_for("the call", || {
+        serde_json::from_slice(&std::fs::read(gateway.sandbox.path("call")).ok()?).ok()
+    });
+    bob.notify("notifications/x", serde_json::from_str(&frame(&request["id"], "bob's")).unwrap());
+    assert_eq!(reason(&call.reply()), "child_exited");
+    gateway.wait_log("may be a log of another client's call");
+}
+
+#[test]
+fn text_beside_the_reply_to_a_cancelled_call_costs_no_later_reply() {
+    let gateway = Gateway::start(&[], &[]);
+    let client = gateway.legacy();
+    let mut held = client.hold("a");
+    let id = &gateway.sandbox.wait_held("a").message()["id"];
+    held.cancel();
+    wait_for("the cancel", || gateway.sandbox.received("notifications/cancelled").pop());
+    let lines = format!("50%{}\n50%{}", frame(id, "late"), frame("$ID", "hi"));
+    assert_eq!(text(&reply_to(&client, &lines)), "hi");
+}
+
+#[test]
 fn a_plain_reply_wins_over_the_log_line_before_it() {
     let gateway = Gateway::start(&[], &[]);
     let lines = format!("upstream said {}\n{}", frame("$ID", "copy"), frame("$ID", "real"));

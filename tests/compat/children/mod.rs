@@ -5,6 +5,8 @@ mod lines;
 
 use crate::support::*;
 
+const INITIALIZED: &str = r#"'"result":{"protocolVersion":"2025-11-25","capabilities":{}}'"#;
+
 /// A gateway to `sh -c SCRIPT`, in which `"$@"` is the scripted child. `reply MEMBERS` answers the
 /// request in `$line`.
 fn behind(script: &str, flags: &[&str], child: &[&str]) -> Gateway {

@@ -14,7 +14,7 @@ use crate::route::pool::queue::{Holder, Lane};
 use crate::route::{
     Backend, CallId, ChildId, Cx, Id, Map, Owner, RequestId, RoundId, SessionId, faults,
 };
-use crate::wire::{Field, Message, Splice};
+use crate::wire::{Field, Message, Raw, Splice};
 
 pub struct InFlight {
     pub call: ChildCall,
@@ -51,6 +51,7 @@ pub struct Channel {
     level: Option<Level>,
     /// The child has had a legacy task, whose progress outlives its call.
     has_tasks: bool,
+    has_had_notice: bool,
     scratch: Vec<u8>,
 }
 
@@ -67,6 +68,7 @@ impl Channel {
             behind: false,
             level: None,
             has_tasks: false,
+            has_had_notice: false,
             scratch: Vec::new(),
             backend,
         }
@@ -123,6 +125,11 @@ impl Channel {
 
     pub fn level(&self) -> Option<Level> {
         self.level
+    }
+
+    /// Whether it has been sent a client's notification.
+    pub fn has_had_notice(&self) -> bool {
+        self.has_had_notice
     }
 
     pub fn is_modern(&self) -> bool {
@@ -200,6 +207,25 @@ impl Channel {
         self.sent += 1;
         let kind = if method == Method::SetLevel { Kind::LogLevel } else { Kind::ForClient };
         self.unawaited.add(id, self.sent, caller, kind, cx);
+    }
+
+    pub fn write_notice(&mut self, notice: Message, caller: CallerId, cx: &mut Cx) {
+        cx.write_for(caller, self.id, notice.bytes);
+        self.has_had_notice = true;
+    }
+
+    /// An id or a token of ours that the child has sent back, perhaps written in another way.
+    #[inline]
+    pub fn read_echo(&self, value: Raw) -> Option<RequestId> {
+        value.as_u64().map(Id::from_number).or_else(|| self.read_respelt(value))
+    }
+
+    #[cold]
+    fn read_respelt(&self, value: Raw) -> Option<RequestId> {
+        let id = Id::from_echo(value)?;
+        let cause = "it sends ids or tokens back as strings or floats, which are matched by value";
+        self.backend.warn_once("respelt", format_args!("{cause}"));
+        Some(id)
     }
 
     /// The call has ended for its client, and the child may still be at work on it.
@@ -293,8 +319,9 @@ impl Channel {
     pub fn forward_progress(&mut self, message: Message, cx: &mut Cx) {
         let Some(ours) = message.get(Field::Token) else { return };
         // A task's token is the client's own, and may look like a respelling of ours.
-        let id = if self.has_tasks { ours.as_u64() } else { ours.as_whole_number() };
-        match id.and_then(|id| self.requests.get_mut(&Id::from_number(id))) {
+        let id =
+            if self.has_tasks { ours.as_u64().map(Id::from_number) } else { self.read_echo(ours) };
+        match id.and_then(|id| self.requests.get_mut(&id)) {
             Some(InFlight { call, waiter: Waiter::Frontend, deadline, .. }) => {
                 let Some(token) = &call.progress_token else { return };
                 call.send_event(message.with(Field::Token, token), cx);

@@ -157,15 +157,6 @@ impl Conversation {
         channel.write_call(call.id.first_request(), call, request.message(), cx);
     }
 
-    /// The request that a reply is to, where the child has written our id in another way.
-    #[cold]
-    pub(super) fn respelt_id(&self, reply: Message) -> Option<RequestId> {
-        let id = Id::from_echo(reply.get(Field::Id)?)?;
-        let cause = "it sends ids back as strings or floats, which are matched by their value";
-        self.channel.backend().warn_once("respelt id", format_args!("{cause}"));
-        Some(id)
-    }
-
     /// A reply with no id of ours. It ends a call only if it is an error that no other can own.
     #[cold]
     pub(super) fn on_unaddressed(&mut self, reply: Message, to: &mut Clients, cx: &mut Cx) {
@@ -336,7 +327,7 @@ impl Conversation {
             method => method == Method::Other,
         };
         if passes && self.channel.info().is_some() && !cx.out.is_child_behind(self.channel.id()) {
-            cx.write_for(caller, self.channel.id(), message.bytes);
+            self.channel.write_notice(message, caller, cx);
             self.unaddressed.wrote_for_client(&self.channel);
         }
     }

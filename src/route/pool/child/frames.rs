@@ -6,15 +6,14 @@ use crate::config::Server;
 use crate::config::units::show_size;
 use crate::mcp::{Method, Reason, jsonrpc};
 use crate::observe::Throttle;
-use crate::route::{Cx, Id, RequestId};
+use crate::route::Cx;
 use crate::wire::{self, Field, Fields, Message, Raw};
 
 /// For one child. It lets a whole start-up banner through.
 pub type Warnings = Throttle<50>;
 
 pub enum Frame<'a> {
-    /// The id is `None` unless it is written as ours are.
-    Reply(Option<RequestId>, Message<'a>),
+    Reply(Message<'a>),
     Request(Method, Message<'a>),
     Notification(Method, Message<'a>),
     /// An array of messages, each of which is read as a line by itself.
@@ -71,10 +70,10 @@ fn of_array(array: Raw) -> Frame {
 pub fn of_message(message: Message) -> Frame {
     let has = |field| message.span(field).is_some();
     match (jsonrpc::method_of(message), message.get(Field::Id)) {
-        (None, Some(id)) if has(Field::Result) || has(Field::Error) || has(Field::Jsonrpc) => {
-            Frame::Reply(id.as_u64().map(RequestId::from_number), message)
+        (None, Some(_)) if has(Field::Result) || has(Field::Error) || has(Field::Jsonrpc) => {
+            Frame::Reply(message)
         }
-        (None, None) if has(Field::Error) && has(Field::Jsonrpc) => Frame::Reply(None, message),
+        (None, None) if has(Field::Error) && has(Field::Jsonrpc) => Frame::Reply(message),
         (None, _) if message.fields.batch => of_array(Raw(message.bytes)),
         (None, _) => Frame::Noise(message.bytes),
         (Some(method), Some(id)) if !id.is_null() => Frame::Request(method, message),

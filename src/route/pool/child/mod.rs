@@ -225,19 +225,9 @@ impl Child {
 
     #[inline]
     fn read_frame(&mut self, frame: Frame, to: &mut Clients, cx: &mut Cx) -> Effect {
-        let Child { conversation, stage, source, warnings, .. } = self;
+        let Child { conversation, source, warnings, .. } = self;
         match frame {
-            Frame::Reply(id, reply) => match (id.or_else(|| conversation.respelt_id(reply)), stage)
-            {
-                (Some(id), _) => return self.on_reply(id, reply, to, cx),
-                (None, stage) => {
-                    if let (Stage::Handshaking(it), Some(error)) = (stage, reply.get(Field::Error))
-                    {
-                        it.on_unaddressed(error, conversation.channel(), cx);
-                    }
-                    conversation.on_unaddressed(reply, to, cx);
-                }
-            },
+            Frame::Reply(reply) => return self.on_reply(reply, to, cx),
             Frame::Request(method, request) => conversation.on_request(method, request, to, cx),
             Frame::Notification(
                 list @ (Method::ToolsChanged | Method::PromptsChanged | Method::ResourcesChanged),
@@ -254,7 +244,16 @@ impl Child {
     }
 
     #[inline]
-    fn on_reply(&mut self, id: RequestId, reply: Message, to: &mut Clients, cx: &mut Cx) -> Effect {
+    fn on_reply(&mut self, reply: Message, to: &mut Clients, cx: &mut Cx) -> Effect {
+        let Some(id) = self.id_of(reply) else {
+            if let (Stage::Handshaking(it), Some(error)) =
+                (&mut self.stage, reply.get(Field::Error))
+            {
+                it.on_unaddressed(error, self.conversation.channel(), cx);
+            }
+            self.conversation.on_unaddressed(reply, to, cx);
+            return Effect::Nothing;
+        };
         self.recovery.on_reply(id);
         if let Stage::Handshaking(handshake) = &mut self.stage {
             let verdict = handshake.on_reply(id, reply, self.conversation.channel(), cx);
@@ -267,6 +266,11 @@ impl Child {
         }
         let slow = self.conversation.on_reply(id, reply, to, cx);
         slow.map_or(Effect::Nothing, |slow| Effect::Replied { slow })
+    }
+
+    #[inline]
+    fn id_of(&self, reply: Message) -> Option<RequestId> {
+        self.conversation.channel().read_echo(reply.get(Field::Id)?)
     }
 
     #[cold]
@@ -316,8 +320,8 @@ impl Child {
                 let failure = StartFailure { message, reason: None, kind };
                 return Effect::of(Some(Verdict::Failed(failure)));
             }
-            Some(Frame::Reply(id, reply)) => {
-                if let Some(id) = id.or_else(|| self.conversation.respelt_id(reply)) {
+            Some(Frame::Reply(reply)) => {
+                if let Some(id) = self.id_of(reply) {
                     self.conversation.fail_request(id, &fault, cx);
                 }
             }

@@ -76,7 +76,8 @@ impl Recovery {
     ) -> Result<Option<OwnedMessage>, &'static str> {
         let frame = frames::of_message(message.message());
         let id = message.message().get(Field::Id).and_then(RequestId::from_echo);
-        let answers = id.filter(|&id| matches!(frame, Frame::Reply(..)) && is_awaited(id));
+        let is_unanswered = |id| is_awaited(id) || channel.unawaited().has(id);
+        let answers = id.filter(|&id| matches!(frame, Frame::Reply(..)) && is_unanswered(id));
         self.logs_copies |= answers.is_none() && !is_servers_own(&frame);
         if self.logs_copies {
             return Err(
@@ -141,7 +142,9 @@ fn is_servers_own(frame: &Frame) -> bool {
 }
 
 /// Whether all that the child is at work on is for one client, by the rule for its log messages.
+/// No reply says when it has finished with a client's notification, so one of those counts for good.
 fn has_one_client(channel: &Channel) -> bool {
     let is_idle = || channel.iter().next().is_none() && sole_caller(channel).is_some();
-    channel.session().is_some() || sole_owner(channel).is_some() || is_idle()
+    channel.session().is_some()
+        || !channel.has_had_notice() && (sole_owner(channel).is_some() || is_idle())
 }

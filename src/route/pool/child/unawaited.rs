@@ -64,6 +64,10 @@ impl Unawaited {
         self.callers.ranked().map(|(caller, _)| caller)
     }
 
+    pub fn has(&self, id: RequestId) -> bool {
+        self.all.contains_key(&Key::Request(id))
+    }
+
     pub fn caller_of(&self, id: RequestId) -> CallerId {
         self.all.get(&Key::Request(id)).map_or(CallerId::NOBODY, |entry| entry.caller)
     }
