@@ -1,5 +1,5 @@
-//! One child, from its spawn until it is stopped. [`Child`] knows which stage it is in, and gives
-//! each of its lines to the handshake or to the [`Conversation`].
+//! One child, from its spawn until it is stopped. [`Child`] gives each of its lines to the handshake
+//! in its [`Stage`], or to the [`Conversation`].
 
 mod candidates;
 mod channel;
@@ -12,6 +12,7 @@ mod logs;
 mod question;
 mod questions;
 mod recovery;
+mod stage;
 mod tasks;
 mod unaddressed;
 mod unawaited;
@@ -29,15 +30,16 @@ use handshake::Handshake;
 pub use local::{describe_server, is_about_server, may_leave_state};
 pub use questions::Clients;
 use recovery::Recovery;
+use stage::Stage;
 pub use verdict::{EraHint, FailureKind, StartFailure, Verdict};
 
 use super::members::{Member, Members};
 use super::queue::Holder;
 use crate::config::Config;
 use crate::mcp::{Fault, Method, Reason, ServerInfo, jsonrpc};
-use crate::observe::{ChildReport, ChildState};
+use crate::observe::ChildReport;
 use crate::route::{
-    Backend, Change, ChildId, Cx, Id, ListSource, Profile, RequestId, SessionId, Stop, faults,
+    Backend, Change, ChildId, Cx, Id, ListSource, RequestId, SessionId, Stop, faults,
 };
 use crate::wire::{Field, Fields, Message, OwnedMessage, ScanError, salvage_id};
 
@@ -47,51 +49,17 @@ pub struct Child {
     pid: Option<u32>,
     born: Instant,
     source: ListSource,
-    /// In session mode, the `initialize` of its session.
-    profile: Option<Arc<Profile>>,
     /// It is stopped once it has no call: its session has ended, or it was opened in the wrong era.
     orphaned: bool,
-    /// The probe, if the handshake ended without its reply.
-    late_probe: Option<RequestId>,
     recovery: Recovery,
     warnings: Warnings,
 }
 
-enum Stage {
-    Spawning,
-    /// It runs and has not been spoken to. In session mode it waits so for the next session.
-    Spare,
-    Handshaking(Box<Handshake>),
-    Ready,
-    Stopping,
-}
-
-impl Stage {
-    /// Whether the handshake or a client waits for the reply to this request.
-    fn awaits(&self, id: RequestId, conversation: &Conversation) -> bool {
-        match self {
-            Stage::Handshaking(handshake) => handshake.awaits(id),
-            _ => conversation.has_request(id),
-        }
-    }
-}
-
 impl Child {
     pub fn new(id: ChildId, source: ListSource, now: Instant) -> Child {
-        let (conversation, stage) = (Conversation::new(id, &source.backend), Stage::Spawning);
-        let (pid, profile, orphaned, late_probe, recovery, warnings) = Default::default();
-        Child {
-            conversation,
-            stage,
-            pid,
-            born: now,
-            source,
-            profile,
-            orphaned,
-            late_probe,
-            recovery,
-            warnings,
-        }
+        let conversation = Conversation::new(id, &source.backend);
+        let (stage, pid, orphaned, recovery, warnings) = Default::default();
+        Child { conversation, stage, pid, born: now, source, orphaned, recovery, warnings }
     }
 
     pub fn conversation(&self) -> &Conversation {
@@ -137,11 +105,11 @@ impl Child {
     }
 
     pub fn is_spare(&self) -> bool {
-        matches!(self.stage, Stage::Spare)
+        self.stage.is_spare()
     }
 
     pub fn is_stopping(&self) -> bool {
-        matches!(self.stage, Stage::Stopping)
+        self.stage.is_stopping()
     }
 
     pub fn is_orphan(&self) -> bool {
@@ -149,7 +117,7 @@ impl Child {
     }
 
     pub fn handshake(&self) -> Option<&Handshake> {
-        if let Stage::Handshaking(handshake) = &self.stage { Some(handshake) } else { None }
+        self.stage.handshake()
     }
 
     /// How to open the next child, if our handshake may be why this one ended.
@@ -159,14 +127,13 @@ impl Child {
 
     /// Whether it was taken for legacy only for its silence.
     pub fn may_be_modern(&self) -> bool {
-        self.late_probe.is_some()
+        self.stage.has_late_probe()
     }
 
     pub fn spawned(&mut self, pid: u32, era: EraHint, cx: &mut Cx) {
         self.pid = Some(pid);
-        if matches!(self.stage, Stage::Spawning) {
-            (self.stage, self.born) = (Stage::Spare, cx.now);
-            self.begin_handshake(era, cx);
+        if self.stage.spawned(era, self.conversation.channel(), cx) {
+            self.born = cx.now;
         }
     }
 
@@ -174,20 +141,8 @@ impl Child {
     pub fn dedicate(&mut self, session: SessionId, members: &Members, era: EraHint, cx: &mut Cx) {
         self.conversation.dedicate(session);
         self.source.session = Some(session);
-        self.profile = members.get(session).and_then(|member| member.profile.clone());
-        self.begin_handshake(era, cx);
-    }
-
-    /// Begins once the child runs and, in session mode, has a session.
-    fn begin_handshake(&mut self, era: EraHint, cx: &mut Cx) {
-        if self.is_spare()
-            && (self.conversation.channel().spec().mode.shares_children()
-                || self.session().is_some())
-        {
-            let handshake =
-                Handshake::begin(era, self.profile.take(), self.conversation.channel(), cx);
-            self.stage = Stage::Handshaking(handshake);
-        }
+        let profile = members.get(session).and_then(|member| member.profile.clone());
+        self.stage.dedicate(profile, era, self.conversation.channel(), cx);
     }
 
     pub fn become_ready(&mut self, info: Arc<ServerInfo>, cx: &mut Cx) {
@@ -202,8 +157,7 @@ impl Child {
             cx.write_to_child(self.id(), &jsonrpc::notification(Method::Initialized, None));
         }
         cx.out.child_ready(self.id());
-        self.late_probe = self.handshake().and_then(Handshake::unanswered_probe);
-        self.stage = Stage::Ready;
+        self.stage.become_ready();
         self.conversation.open(info, cx);
         cx.send_change(self.source.clone(), Change::ChildReady);
     }
@@ -211,7 +165,7 @@ impl Child {
     /// Fails its calls with `fault`, withdraws its questions and stops the process.
     pub fn stop(&mut self, fault: &Fault, cx: &mut Cx) {
         self.conversation.close(fault, cx);
-        self.stage = Stage::Stopping;
+        self.stage.stop();
         cx.out.stop_child(self.id(), Stop::Gracefully);
     }
 
@@ -246,23 +200,16 @@ impl Child {
     #[inline]
     fn on_reply(&mut self, reply: Message, to: &mut Clients, cx: &mut Cx) -> Effect {
         let Some(id) = self.id_of(reply) else {
-            if let (Stage::Handshaking(it), Some(error)) =
-                (&mut self.stage, reply.get(Field::Error))
-            {
+            if let Some((it, error)) = self.stage.handshake_mut().zip(reply.get(Field::Error)) {
                 it.on_unaddressed(error, self.conversation.channel(), cx);
             }
             self.conversation.on_unaddressed(reply, to, cx);
             return Effect::Nothing;
         };
         self.recovery.on_reply(id);
-        if let Stage::Handshaking(handshake) = &mut self.stage {
-            let verdict = handshake.on_reply(id, reply, self.conversation.channel(), cx);
-            return Effect::of(verdict);
-        } else if self.late_probe.take_if(|probe| *probe == id).is_some() {
-            let info = reply.get(Field::Result).and_then(|it| ServerInfo::from_discover(it).ok());
-            let modern = info.map(|info| info.revision).filter(|it| it.is_modern());
-            self.orphaned |= modern.is_some();
-            return modern.map_or(Effect::Nothing, Effect::ProvedModern);
+        if let Some(effect) = self.stage.on_reply(id, reply, self.conversation.channel(), cx) {
+            self.orphaned |= matches!(effect, Effect::ProvedModern(_));
+            return effect;
         }
         let slow = self.conversation.on_reply(id, reply, to, cx);
         slow.map_or(Effect::Nothing, |slow| Effect::Replied { slow })
@@ -276,8 +223,8 @@ impl Child {
     #[cold]
     fn recover(&mut self, line: &[u8], to: &mut Clients, cx: &mut Cx) -> Effect {
         let Child { conversation, stage, recovery, .. } = self;
-        let is_awaited = |id| stage.awaits(id, conversation);
-        match recovery.read(line, conversation.channel(), is_awaited, cx) {
+        let awaited = |id| is_awaited(id, stage, conversation);
+        match recovery.read(line, conversation.channel(), awaited, cx) {
             Ok(all) => Effect::last(
                 all.iter().map(|each| self.read_frame(frames::of_message(each.message()), to, cx)),
             ),
@@ -288,14 +235,14 @@ impl Child {
     /// Skips a line that holds no message, and fails the request that it was certainly to answer.
     fn reject(&mut self, line: &[u8], error: ScanError, cx: &mut Cx) -> Effect {
         let (spec, id) = (&self.source.backend.spec, salvage_id(line).map(Id::from_number));
-        let Some(id) = id.filter(|&id| self.stage.awaits(id, &self.conversation)) else {
+        let Some(id) = id.filter(|&id| is_awaited(id, &self.stage, &self.conversation)) else {
             frames::log_noise(spec, line, &mut self.warnings, cx.now);
             return Effect::Nothing;
         };
         let cause = format!("the reply is not valid: {error}");
         let fault = faults::of_server(spec, Reason::BadReply, &cause);
         self.warnings.warn(cx.now, format_args!("{}", fault.message));
-        if let Stage::Handshaking(handshake) = &mut self.stage {
+        if let Some(handshake) = self.stage.handshake_mut() {
             let verdict = handshake.on_bad_reply(id, cause, self.conversation.channel(), cx);
             return Effect::of(verdict);
         }
@@ -342,17 +289,16 @@ impl Child {
     /// Acts on every deadline that has passed. Returns the handshake's end, if one was that.
     pub fn tick(&mut self, cx: &mut Cx) -> Option<Verdict> {
         self.conversation.tick(cx);
-        let Stage::Handshaking(handshake) = &mut self.stage else { return None };
-        handshake.tick(self.conversation.channel(), cx)
+        self.stage.handshake_mut()?.tick(self.conversation.channel(), cx)
     }
 
     pub fn report(&self, now: Instant) -> ChildReport {
-        let state = match self.stage {
-            Stage::Spawning | Stage::Handshaking(_) => ChildState::Starting,
-            Stage::Spare | Stage::Ready => ChildState::Ready,
-            Stage::Stopping => ChildState::Stopping,
-        };
         let uptime = now.saturating_duration_since(self.born);
-        ChildReport { pid: self.pid, state, in_flight: self.load(), uptime }
+        ChildReport { pid: self.pid, state: self.stage.state(), in_flight: self.load(), uptime }
     }
+}
+
+/// Whether the handshake or a client waits for the reply to this request.
+fn is_awaited(id: RequestId, stage: &Stage, conversation: &Conversation) -> bool {
+    stage.handshake().map_or_else(|| conversation.has_request(id), |it| it.awaits(id))
 }
