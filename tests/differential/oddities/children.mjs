@@ -65,10 +65,12 @@ export const children = {
   "a progress token comes back as a string": {
     ...reporting,
     frame: respelt("progressToken", quoted),
+    warns: /token/,
   },
   "a progress token comes back with a fraction": {
     ...reporting,
     frame: respelt("progressToken", fraction),
+    warns: /token/,
   },
 
   "a byte-order mark precedes the first reply, after a restart": {

@@ -8,6 +8,8 @@ use crate::wire::{Field, Message, OwnedMessage, Raw};
 
 /// A longer error is not kept while the child is pinged.
 const MAX_HELD: usize = 64 * 1024;
+/// It means nothing, so only a child that answers notifications says anything to it.
+const EMPTY_NOTICE: &[u8] = br#"{"jsonrpc":"2.0","method":"notifications/standpipe/probe"}"#;
 
 #[derive(Default)]
 pub struct Unaddressed {
@@ -83,9 +85,7 @@ impl Unaddressed {
         } else if reply.bytes.len() <= MAX_HELD
             && self.held.as_ref().is_none_or(|held| held.request != request)
         {
-            // A child must ignore the cancellation of a request that it does not know.
-            let unknown: RequestId = cx.new_id();
-            cx.write_to_child(channel.id(), &jsonrpc::cancelled(unknown, Reason::Cancelled));
+            cx.write_to_child(channel.id(), EMPTY_NOTICE);
             self.wrote_own_notice(channel);
             self.held = Some(Held { ping: write_ping(channel, cx), request, error: Some(error) });
         }
