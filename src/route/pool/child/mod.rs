@@ -150,7 +150,8 @@ impl Child {
         let ServerInfo { name, version, revision, .. } = &*info;
         log::info!("server {server:?}: child {pid} ready ({name} {version}, {revision})");
         if !info.flaws.is_empty() {
-            let cause = format_args!("its handshake has flaws: {}", info.flaws.join("; "));
+            let flaws = info.flaws.join("; ");
+            let cause = format_args!("its handshake has flaws: {flaws}");
             self.source.backend.warn_once("handshake flaws", cause);
         }
         if !revision.is_modern() {
