@@ -8,7 +8,7 @@ use serde_json::Value;
 use smallvec::SmallVec;
 
 use super::rewrite::{self, ObjectEdit};
-use super::schema;
+use super::{mirror_rules, schema};
 use crate::wire::Raw;
 use {Failing::*, Shape::*};
 
@@ -242,11 +242,11 @@ fn check(value: Raw, shape: &Shape, at: (&str, &str), flaws: &mut Flaws) -> Chec
         Properties => Ok(rewrite::map_values(value, schema::as_schema)),
         InputSchema => {
             let repaired = check_object(value, INPUT, &path(), flaws)?;
-            let cut = schema::without_bad_headers(repaired.as_deref().map_or(value, Raw));
+            let cut = mirror_rules::cut_breaches(repaired.as_deref().map_or(value, Raw));
             if cut.is_some() {
                 note(flaws, "an x-mcp-header is not valid".to_owned());
             }
-            Ok(cut.or(repaired))
+            Ok(cut.map(|(schema, _)| schema).or(repaired))
         }
         OutputSchema => schema::compile(value).map(|_| None).map_err(|keyword| {
             note(flaws, format!("{keyword} in outputSchema is not valid"));

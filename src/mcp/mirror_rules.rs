@@ -4,29 +4,10 @@
 use std::collections::HashSet;
 
 use super::mirror::{ANNOTATION, MAX_DEPTH};
+use super::rewrite;
+use super::schema::{Holds, keyword};
 use crate::wire::Raw;
 use crate::wire::http::is_token;
-
-/// The keywords of JSON Schema whose value is a schema, or an array of them.
-const SCHEMAS: &[&str] = &[
-    "items",
-    "prefixItems",
-    "contains",
-    "unevaluatedItems",
-    "additionalProperties",
-    "unevaluatedProperties",
-    "propertyNames",
-    "contentSchema",
-    "allOf",
-    "anyOf",
-    "oneOf",
-    "not",
-    "if",
-    "then",
-    "else",
-];
-/// Those besides `properties` whose value has a schema under each name.
-const NAMED_SCHEMAS: &[&str] = &["patternProperties", "dependentSchemas", "$defs", "definitions"];
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Breach {
@@ -41,43 +22,61 @@ pub enum Breach {
 }
 
 pub fn check(tool: Raw) -> Result<(), Breach> {
-    let schema = tool.get("inputSchema");
-    schema.map_or(Ok(()), |schema| check_schema(schema, 0, true, &mut HashSet::new()))
+    tool.get("inputSchema").and_then(cut_breaches).map_or(Ok(()), |(_, first)| Err(first))
 }
 
-/// `is_direct` says that only `properties` lie between the root and `schema`.
-fn check_schema(
-    schema: Raw,
-    depth: usize,
-    is_direct: bool,
-    seen: &mut HashSet<String>,
-) -> Result<(), Breach> {
-    if depth > MAX_DEPTH {
-        return Ok(());
+/// An input's schema less the annotations that break a rule, and the first breach, if there is one.
+pub fn cut_breaches(schema: Raw) -> Option<(Vec<u8>, Breach)> {
+    memchr::memmem::find(schema.0, ANNOTATION.as_bytes())?;
+    let mut walk = Walk::default();
+    walk.cut(schema, 0, true).zip(walk.first)
+}
+
+#[derive(Default)]
+struct Walk {
+    names: HashSet<String>,
+    first: Option<Breach>,
+}
+
+impl Walk {
+    /// `is_direct` says that only `properties` lie between the root and `schema`.
+    fn cut(&mut self, schema: Raw, depth: usize, is_direct: bool) -> Option<Vec<u8>> {
+        if depth > MAX_DEPTH {
+            return None;
+        }
+        let breach = self.check(schema, is_direct && depth > 0).err();
+        self.first = self.first.or(breach);
+        let inner = rewrite::map_members(schema, |key, value| {
+            let (key, holds) = keyword(&key.text()?)?;
+            let mut cut = |inner: Raw| self.cut(inner, depth + 1, is_direct && key == "properties");
+            match holds {
+                Holds::Plain(_) => None,
+                _ if value.is_array() => rewrite::map_elements(value, cut),
+                Holds::Named | Holds::Dependencies => rewrite::map_values(value, cut),
+                _ => cut(value),
+            }
+        });
+        match breach {
+            Some(_) => Some(inner.as_deref().map_or(schema, Raw).edit(&[(ANNOTATION, None)])),
+            None => inner,
+        }
     }
-    if let Some(name) = schema.get(ANNOTATION) {
+
+    fn check(&mut self, schema: Raw, is_property: bool) -> Result<(), Breach> {
+        let Some(name) = schema.get(ANNOTATION) else { return Ok(()) };
         let name = name.text().filter(|name| is_token(name.as_bytes())).ok_or(Breach::Name)?;
         let is_primitive =
             |kind: Raw| ["string", "integer", "boolean"].iter().any(|it| kind.is(it));
-        if !is_direct || depth == 0 {
-            return Err(Breach::Place);
+        if !is_property {
+            Err(Breach::Place)
         } else if !schema.get("type").is_some_and(is_primitive) {
-            return Err(Breach::Type);
-        } else if !seen.insert(name.to_ascii_lowercase()) {
-            return Err(Breach::Repeated);
+            Err(Breach::Type)
+        } else if !self.names.insert(name.to_ascii_lowercase()) {
+            Err(Breach::Repeated)
+        } else {
+            Ok(())
         }
     }
-    for (key, value) in schema.members() {
-        let is_direct = is_direct && key.is("properties");
-        let mut check = |inner| check_schema(inner, depth + 1, is_direct, seen);
-        let is_in = |keywords: &[&str]| keywords.iter().any(|keyword| key.is(keyword));
-        if key.is("properties") || is_in(NAMED_SCHEMAS) {
-            value.members().try_for_each(|(_, inner)| check(inner))?;
-        } else if is_in(SCHEMAS) {
-            value.elements().chain([value]).try_for_each(check)?;
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -1,17 +1,14 @@
 //! What clients do with a tool's JSON Schemas when they list it: the TypeScript SDK compiles each
-//! `outputSchema`, and fails the list if it cannot; modern clients check `x-mcp-header`.
+//! `outputSchema`, and fails the list if it cannot.
 
 use std::collections::HashSet;
 
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::rewrite;
 use crate::wire::Raw;
-use crate::wire::http::is_token;
 use Holds::*;
 
-const HEADER: &str = "x-mcp-header";
 const TYPES: [&str; 7] = ["array", "boolean", "integer", "null", "number", "object", "string"];
 const DIALECTS: [&str; 4] = ["draft/2020-12", "draft/2019-09", "draft-07", "draft-06"];
 /// A pattern is parsed by recursion.
@@ -21,7 +18,7 @@ const MAX_CHAIN: usize = 16;
 
 /// What a keyword's value is.
 #[derive(Clone, Copy)]
-enum Holds {
+pub(super) enum Holds {
     Schema,
     Schemas,
     /// Either of those.
@@ -63,7 +60,7 @@ const KEYWORDS: &[(&[&str], Holds)] = &[
     (&["formatExclusiveMaximum", "formatExclusiveMinimum"], Plain(|_| false)),
 ];
 
-fn keyword(key: &str) -> Option<(&'static str, Holds)> {
+pub(super) fn keyword(key: &str) -> Option<(&'static str, Holds)> {
     KEYWORDS.iter().find_map(|(names, holds)| Some((*names.iter().find(|it| **it == key)?, *holds)))
 }
 
@@ -190,41 +187,4 @@ pub fn as_schema(value: Raw) -> Option<Vec<u8>> {
         return Some([br#"{"type":"#, value.0, b"}"].concat());
     }
     (!value.is_object() && !matches!(value.0, b"true" | b"false")).then(|| b"{}".to_vec())
-}
-
-/// An input's schema, less the `x-mcp-header` annotations for which a client would drop the tool.
-pub fn without_bad_headers(schema: Raw) -> Option<Vec<u8>> {
-    memchr::memmem::find(schema.0, HEADER.as_bytes())?;
-    cut_headers(schema, Place::Root, &mut HashSet::new())
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    Root,
-    /// Reached from the root by `properties` alone.
-    Property,
-    Elsewhere,
-}
-
-fn cut_headers(schema: Raw, place: Place, taken: &mut HashSet<String>) -> Option<Vec<u8>> {
-    let is_bad = schema.get(HEADER).is_some_and(|name| {
-        let name = name.text().filter(|name| is_token(name.as_bytes()));
-        let is_simple = |it: Raw| ["boolean", "integer", "string"].iter().any(|name| it.is(name));
-        !(place == Place::Property
-            && schema.get("type").is_some_and(is_simple)
-            && name.is_some_and(|name| taken.insert(name.to_ascii_lowercase())))
-    });
-    let inner = rewrite::map_members(schema, |key, value| {
-        let (key, holds) = keyword(&key.text()?)?;
-        let is_reached = key == "properties" && place != Place::Elsewhere;
-        let place = if is_reached { Place::Property } else { Place::Elsewhere };
-        let mut cut = |inner: Raw| cut_headers(inner, place, taken);
-        match holds {
-            Plain(_) => None,
-            _ if value.is_array() => rewrite::map_elements(value, cut),
-            Named | Dependencies => rewrite::map_values(value, cut),
-            _ => cut(value),
-        }
-    });
-    if is_bad { Some(inner.as_deref().map_or(schema, Raw).edit(&[(HEADER, None)])) } else { inner }
 }
