@@ -5,6 +5,8 @@
 pub struct ToolFilter {
     pub allow: Option<Vec<String>>,
     pub deny: Vec<String>,
+    /// Some denials name tools as a client shows them, which is `db_drop` for `db.drop`.
+    pub has_shown_names: bool,
 }
 
 impl ToolFilter {
@@ -38,6 +40,9 @@ impl ToolFilter {
         let allows = |globs: &Vec<String>| globs.iter().any(|glob| matches(glob, name, is_exact));
         let bare =
             name.trim_matches(|c: char| c.is_whitespace() || c.is_control() || c == '\u{feff}');
+        let is_like = |wanted, found| {
+            fold(wanted) == fold(found) || self.has_shown_names && is_shown_as(found, wanted)
+        };
         self.allow.as_ref().is_none_or(allows)
             && !self
                 .deny
@@ -69,9 +74,8 @@ fn is_exact(wanted: char, found: char) -> bool {
     wanted == found
 }
 
-/// Clients show a tool such as `db.drop` as `db_drop`, and their rules name it so.
-fn is_like(wanted: char, found: char) -> bool {
-    fold(wanted) == fold(found) || wanted == '_' && found != '-' && !found.is_alphanumeric()
+fn is_shown_as(own: char, shown: char) -> bool {
+    shown == '_' && own != '-' && !own.is_alphanumeric()
 }
 
 /// Converts to upper case first, so that `ſ` and `ı` fold to `s` and `i`.
@@ -110,7 +114,7 @@ mod tests {
 
     fn filter(allow: Option<&[&str]>, deny: &[&str]) -> ToolFilter {
         let owned = |globs: &[&str]| globs.iter().map(|glob| (*glob).to_owned()).collect();
-        ToolFilter { allow: allow.map(owned), deny: owned(deny) }
+        ToolFilter { allow: allow.map(owned), deny: owned(deny), has_shown_names: false }
     }
 
     #[test]
@@ -166,10 +170,10 @@ mod tests {
             assert!(!tools.permits(name), "{name:?}");
         }
         assert!(tools.permits("kisses"));
-        let permitted =
-            ["db.drop", "db/drop", "db-drop"].map(|it| filter(None, &["db_drop"]).permits(it));
+        assert!(filter(None, &["db_*"]).permits("db.drop"));
+        let shown = ToolFilter { has_shown_names: true, ..filter(None, &["db_drop"]) };
+        let permitted = ["db.drop", "db/drop", "db-drop"].map(|name| shown.permits(name));
         assert_eq!(permitted, [false, false, true]);
-        assert!(filter(None, &["db.drop"]).permits("db_drop"));
     }
 
     #[test]

@@ -117,8 +117,9 @@ impl<'a> Restrictions<'a> {
 
     pub fn narrow(&self, builder: &mut ServerBuilder) {
         for rules in &self.tools {
-            let (ToolFilter { allow, deny }, asked) = rules.for_server(&builder.server.name);
+            let (ToolFilter { allow, deny, .. }, asked) = rules.for_server(&builder.server.name);
             allow.inspect(|globs| builder.server.tools.narrow(globs));
+            builder.server.tools.has_shown_names |= !deny.is_empty();
             builder.server.tools.deny.extend(deny);
             if !asked.is_empty() {
                 builder.in_client.rule = Some(rules.key.clone());
