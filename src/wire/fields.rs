@@ -73,6 +73,8 @@ pub struct Fields {
     pub meta_members: u32,
     /// The top level is an array, so no spans were recorded.
     pub batch: bool,
+    /// That is the value of a member of the message, or of an object in it that has a [`Field`].
+    pub has_null_or_array: bool,
     /// Some key differs only by case from one that decides what a call does or who gets its reply.
     /// Go's decoder ignores case, so a child could read the message differently than we did.
     pub lookalike: bool,

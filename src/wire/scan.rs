@@ -134,6 +134,10 @@ fn object<L: Level>(bytes: &mut [u8], at: usize, fields: &mut Fields) -> ScanRes
             (b'{', Some(Field::Error)) => object::<InError>(bytes, start, fields)?,
             (b'{', Some(Field::Meta)) => object::<InMeta>(bytes, start, fields)?,
             (b'0'..=b'9', _) => number(bytes, start)?,
+            (b'n' | b'[', _) => {
+                fields.has_null_or_array = true;
+                value(bytes, start, L::DEPTH)?
+            }
             _ => value(bytes, start, L::DEPTH)?,
         };
         if let Some(field) = field {

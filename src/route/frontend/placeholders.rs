@@ -69,40 +69,24 @@ const PARAMS: Members = &[
     ("message", VALUE),
 ];
 
-/// The members of a `tools/call` that can be placeholders.
-const OF_A_CALL: [Field; 12] = {
-    use Field::*;
-    [
-        Params,
-        Result,
-        Error,
-        Arguments,
-        Meta,
-        Task,
-        RequestState,
-        ProgressToken,
-        ProtocolVersion,
-        ClientCapabilities,
-        ClientInfo,
-        LogLevel,
-    ]
-};
-
 /// A copy of the message without its placeholders, if it has any.
 #[inline]
 pub fn remove(message: Message, endpoint: EndpointId, plan: &Plan) -> Option<OwnedMessage> {
     may_have_any(message).then(|| rewrite(message, endpoint, plan))?
 }
 
-/// A tool's arguments may be large and hold nulls of their own, so a call is judged by its spans.
-#[inline]
+/// A tool's arguments may be large and hold nulls of their own, so a call is judged by its scan.
+#[inline(always)]
 fn may_have_any(message: Message) -> bool {
     let is_call = message.get(Field::Method).is_some_and(|name| name.0 == br#""tools/call""#);
-    if is_call && message.span(Field::InputResponses).is_none() {
-        let first = |field| message.span(field).map(|span| message.bytes[span.start as usize]);
-        return OF_A_CALL.iter().any(|&field| matches!(first(field), Some(b'n' | b'[')));
+    match is_call && message.span(Field::InputResponses).is_none() {
+        true => message.fields.has_null_or_array,
+        false => spells_any(message.bytes),
     }
-    [&b"null"[..], b"[]"].iter().any(|text| memmem::find(message.bytes, text).is_some())
+}
+
+fn spells_any(bytes: &[u8]) -> bool {
+    [&b"null"[..], b"[]"].iter().any(|text| memmem::find(bytes, text).is_some())
 }
 
 #[cold]

@@ -132,6 +132,7 @@ impl Session {
         self.recharge();
     }
 
+    #[inline]
     pub fn join(&mut self, server: EndpointId, pool: PoolAddress) {
         if self.pools.join(server, pool) {
             self.recharge();

@@ -66,7 +66,7 @@ fn of_array(array: Raw) -> Frame {
     if is_batch { Frame::Batch(array) } else { Frame::Noise(array.0) }
 }
 
-#[inline]
+#[inline(always)]
 pub fn of_message(message: Message) -> Frame {
     let has = |field| message.span(field).is_some();
     match (jsonrpc::method_of(message), message.get(Field::Id)) {

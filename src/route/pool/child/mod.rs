@@ -178,7 +178,7 @@ impl Child {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_frame(&mut self, frame: Frame, to: &mut Clients, cx: &mut Cx) -> Effect {
         let Child { conversation, source, warnings, .. } = self;
         match frame {
