@@ -47,12 +47,16 @@ pub fn begin_call(
         }
         reply_to = session.shared_stream();
     }
-    let context = match modern {
+    let mut context = match modern {
         true => negotiate::modern(id, incoming, cx.plan),
         false => negotiate::legacy(&mut session, incoming, sessions, cx),
     };
-    let check = |context: &ClientContext| shape::check_call(message, method, context.revision);
-    let context = match context.and_then(|context| check(&context).map(|()| context)) {
+    if let Ok(ClientContext { revision, .. }) = context
+        && let Err(fault) = shape::check_call(message, method, revision)
+    {
+        context = Err(fault);
+    }
+    let context = match context {
         Err(fault) if over_http => return Err(fault),
         context => context,
     };

@@ -149,20 +149,22 @@ pub fn legacy(
     if session.revision().is_none() && method != Method::Ping {
         return Err(invalid("send initialize first"));
     }
-    let context = session.context(client.streams || session.is_streaming());
-    match client.headers.and_then(|headers| headers.version) {
-        Some(stated) if method != Method::Initialize && !may_state(stated, &context) => {
-            Err(unsupported(cx.plan, client, stated, false))
-        }
-        _ => Ok(context),
+    // Real clients give a known revision that is not the session's, or go on giving the one that
+    // they asked for and did not get.
+    let stated = client.headers.and_then(|headers| headers.version);
+    if let Some(unknown) = stated.filter(|version| Revision::parse(version).is_none())
+        && method != Method::Initialize
+        && !has_asked_for(unknown, &session.context(false))
+    {
+        return Err(unsupported(cx.plan, client, unknown, false));
     }
+    Ok(session.context(client.streams || session.is_streaming()))
 }
 
-/// Whether a session's request may have this version in its header. Real clients give a known one
-/// that is not the session's, or go on giving the one that they asked for and did not get.
-fn may_state(version: &[u8], client: &ClientContext) -> bool {
+#[cold]
+fn has_asked_for(version: &[u8], client: &ClientContext) -> bool {
     let asked_for = || Raw(&client.profile.as_ref()?.params).get("protocolVersion")?.unquoted();
-    Revision::parse(version).is_some() || asked_for().is_some_and(|asked| *asked == *version)
+    asked_for().is_some_and(|asked| *asked == *version)
 }
 
 /// Settles the revision that an `initialize` gets.

@@ -180,7 +180,6 @@ impl Pool {
         self.scheduler.children_mut().get_mut(id).map(Child::conversation_mut)
     }
 
-    #[inline]
     fn apply(&mut self, child: ChildId, effect: Effect, cx: &mut Cx) {
         match effect {
             Effect::Nothing => {}

@@ -132,7 +132,6 @@ impl Session {
         self.recharge();
     }
 
-    #[inline]
     pub fn join(&mut self, server: EndpointId, pool: PoolAddress) {
         if self.pools.join(server, pool) {
             self.recharge();

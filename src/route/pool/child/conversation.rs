@@ -172,6 +172,7 @@ impl Conversation {
     }
 
     /// If that was the reply to a client's call, returns whether the call was slow.
+    #[inline(always)]
     pub(super) fn on_reply(
         &mut self,
         id: RequestId,
@@ -183,16 +184,7 @@ impl Conversation {
         let id = if tasks.is_used() { tasks.on_reply(id, reply, channel, cx)? } else { id };
         let is_unfinished = reply.get(Field::Error).is_some_and(may_still_run);
         let Some(InFlight { call, waiter, deadline, sequence }) = channel.take(id) else {
-            match (!is_unfinished).then(|| channel.unawaited_mut().answered(id)).flatten() {
-                Some(Some(sequence)) => questions.exclude((sequence, None), channel, to, cx),
-                Some(None) => {}
-                None if watches.listen_ended(id, reply.span(Field::Error).is_none(), cx) => {}
-                None => match self.unaddressed.on_reply(id, channel) {
-                    Some((id, error)) => return self.on_reply(id, error.message(), to, cx),
-                    None => frames::log_stray_reply(channel.spec(), reply),
-                },
-            }
-            return None;
+            return self.on_unawaited_reply(id, reply, is_unfinished, to, cx);
         };
         if is_unfinished {
             channel.note_abandoned(id, sequence, &call, cx);
@@ -213,7 +205,8 @@ impl Conversation {
         if call.method == Method::Subscribe {
             watches.on_reply(&call, reply, to.members);
         }
-        let plain = tasks::plain_list(&call, reply, channel);
+        let is_list = call.method == Method::ToolsList;
+        let plain = is_list.then(|| tasks::plain_list(&call, reply, channel)).flatten();
         let reply = plain.as_ref().map_or(reply, OwnedMessage::message);
         if let Err(Untranslated(result)) = forward_reply(&call, reply, channel.id(), info, spec, cx)
         {
@@ -221,6 +214,30 @@ impl Conversation {
             self.input_rounds.begin(call, result, can_answer, cx);
         }
         Some(cx.now + spec.timeout > deadline + SLOW_CALL)
+    }
+
+    /// A reply to an abandoned call, to a request of our own, or to nothing.
+    #[cold]
+    #[inline(never)]
+    fn on_unawaited_reply(
+        &mut self,
+        id: RequestId,
+        reply: Message,
+        is_unfinished: bool,
+        to: &mut Clients,
+        cx: &mut Cx,
+    ) -> Option<bool> {
+        let Conversation { channel, questions, watches, .. } = self;
+        match (!is_unfinished).then(|| channel.unawaited_mut().answered(id)).flatten() {
+            Some(Some(sequence)) => questions.exclude((sequence, None), channel, to, cx),
+            Some(None) => {}
+            None if watches.listen_ended(id, reply.span(Field::Error).is_none(), cx) => {}
+            None => match self.unaddressed.on_reply(id, channel) {
+                Some((id, error)) => return self.on_reply(id, error.message(), to, cx),
+                None => frames::log_stray_reply(channel.spec(), reply),
+            },
+        }
+        None
     }
 
     pub(super) fn on_notification(

@@ -198,7 +198,7 @@ impl Child {
         Effect::Nothing
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_reply(&mut self, reply: Message, to: &mut Clients, cx: &mut Cx) -> Effect {
         let Some(id) = self.id_of(reply) else {
             if let Some((it, error)) = self.stage.handshake_mut().zip(reply.get(Field::Error)) {

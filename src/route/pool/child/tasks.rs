@@ -34,9 +34,8 @@ pub fn are_offered(info: &ServerInfo) -> bool {
 
 /// A shared child's reply to `tools/list` with no tool that requires a task, if it had any. The
 /// official clients would not call such a tool.
-#[inline]
 pub fn plain_list(call: &ChildCall, reply: Message, channel: &Channel) -> Option<OwnedMessage> {
-    if call.method != Method::ToolsList || call.internal || channel.session().is_some() {
+    if call.internal || channel.session().is_some() {
         return None;
     }
     channel.info().filter(|info| are_offered(info))?;
