@@ -1,7 +1,8 @@
 //! What clients do with a tool's JSON Schemas when they list it: the TypeScript SDK compiles each
 //! `outputSchema`, and fails the list if it cannot.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::iter::successors;
 
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
@@ -71,7 +72,13 @@ fn each(value: &Value) -> &[Value] {
 
 fn is_pattern(pattern: &str) -> bool {
     let flags = regress::Flags { unicode: true, no_opt: true, ..Default::default() };
-    pattern.len() <= MAX_PATTERN && regress::Regex::with_flags(pattern, flags).is_ok()
+    // Node 22 has no modifiers, as in `(?i:`, and folding the case of a class takes long.
+    let modifies = |group: &str| {
+        !group.starts_with(':') && group.trim_start_matches(['i', 'm', 's', '-']).starts_with(':')
+    };
+    pattern.len() <= MAX_PATTERN
+        && !pattern.split("(?").skip(1).any(modifies)
+        && regress::Regex::with_flags(pattern, flags).is_ok()
 }
 
 /// A client's parser of URIs throws on much that ours repairs, so only plain ids pass.
@@ -93,16 +100,25 @@ fn is_dialect(uri: &str) -> bool {
 
 /// Whether a client can compile this schema. Gives the `$id`s under which the client then keeps it,
 /// or else the keyword that is at fault.
-pub fn compile(schema: Raw) -> Result<Vec<String>, &'static str> {
+pub(super) fn compile(schema: Raw) -> Result<Vec<String>, &'static str> {
     let root: Value = serde_json::from_slice(schema.0).map_err(|_| "a number")?;
     let mut walk = Walk { pending: vec![(&root, &root)], ..Walk::default() };
     while let Some((schema, base)) = walk.pending.pop() {
         walk.visit(schema, base)?;
     }
-    if !walk.wanted.iter().all(|&name| walk.names.contains(name)) {
+    let ends = |first| successors(Some(first), |&at| walk.targets.get(at)).nth(MAX_CHAIN).is_none();
+    if !walk.wanted.iter().all(|&name| walk.names.contains(name)) || !walk.targets.keys().all(ends)
+    {
         return Err("$ref");
     }
     Ok(walk.names.into_iter().filter(|name| !name.starts_with('#')).collect())
+}
+
+/// The `$id`s of a schema that compiles.
+pub fn ids(schema: Raw) -> Vec<String> {
+    memchr::memmem::find(schema.0, br#""$id""#)
+        .and_then(|_| compile(schema).ok())
+        .unwrap_or_default()
 }
 
 #[derive(Default)]
@@ -110,6 +126,8 @@ struct Walk<'a> {
     /// Each schema, with the one that its pointers start from.
     pending: Vec<(&'a Value, &'a Value)>,
     visited: HashSet<*const Value>,
+    /// Where each schema's pointer leads.
+    targets: HashMap<*const Value, *const Value>,
     /// The ids and anchors that are defined, and those that are referred to.
     names: HashSet<String>,
     wanted: Vec<&'a str>,
@@ -166,18 +184,15 @@ impl<'a> Walk<'a> {
     }
 
     /// `None` if the schema's `$ref` leads nowhere.
-    fn follow(&mut self, mut schema: &'a Value, base: &'a Value) -> Option<()> {
-        for _ in 0..MAX_CHAIN {
-            let Some(reference) = schema["$ref"].as_str() else { return Some(()) };
-            if reference != "#" && !reference.starts_with("#/") {
-                self.wanted.push(reference.trim_end_matches('#'));
-                return Some(());
-            }
-            schema = base.pointer(&percent_decode_str(&reference[1..]).decode_utf8().ok()?)?;
-            (schema.is_object() || schema.is_boolean())
-                .then(|| self.pending.push((schema, base)))?;
+    fn follow(&mut self, schema: &'a Value, base: &'a Value) -> Option<()> {
+        let Some(reference) = schema["$ref"].as_str() else { return Some(()) };
+        if reference != "#" && !reference.starts_with("#/") {
+            self.wanted.push(reference.trim_end_matches('#'));
+            return Some(());
         }
-        None
+        let target = base.pointer(&percent_decode_str(&reference[1..]).decode_utf8().ok()?)?;
+        self.targets.insert(schema, target);
+        (target.is_object() || target.is_boolean()).then(|| self.pending.push((target, base)))
     }
 }
 

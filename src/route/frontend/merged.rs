@@ -138,8 +138,8 @@ impl<'a> Merged<'a> {
         }))
     }
 
-    /// A name that no list shows may be one that used to be shown, a page's name for its own tool,
-    /// or new at a server that does not announce changes.
+    /// A name that no list shows may be a page's name for its own tool, or new at a server that
+    /// does not announce changes.
     #[cold]
     fn by_unlisted_name(
         &mut self,
@@ -149,10 +149,8 @@ impl<'a> Merged<'a> {
     ) -> Result<Option<Decision<Target>>, Fault> {
         let (plan, policy) = (self.plan, self.policy);
         let mut servers: Vec<_> = plan.owners_of(name).filter(|it| policy.sees(it)).collect();
-        let former = Name::Former(name);
-        let had_it = |it: &&_| self.cached(it, kind).is_some_and(|list| list.get(former).is_some());
-        let mut found = servers.iter().copied().find(had_it).map(|backend| (backend, former));
-        if found.is_none() && kind == ListKind::Tools {
+        let mut owner = None;
+        if kind == ListKind::Tools {
             // Any server may turn out to have pages.
             if naming::prefix_of(name).is_none()
                 && policy.visible().any(|backend| self.cached(backend, kind).is_none())
@@ -162,18 +160,18 @@ impl<'a> Merged<'a> {
             }
             let apps = policy.visible().filter_map(|it| Some((it, &**self.cached(it, kind)?)));
             let apps: Vec<_> = apps.filter(|(_, tools)| tools.has_pages()).collect();
-            found = app_with_tool(&apps, name)?.map(|backend| (backend, Name::Own(name)));
+            owner = app_with_tool(&apps, name)?;
             servers.extend(apps.iter().map(|app| app.0));
         }
         let (request, most) = (self.request, plan.config.list_wait);
         let query = |backend| Query::new(backend, request, kind);
-        let Some((backend, name)) = found else {
+        let Some(backend) = owner else {
             let waits = servers
                 .into_iter()
                 .map(|it| self.catalog.refresh(query(it), Need::Recent, most, cx));
             return Ok(wait_for_all(waits)?.map(Decision::Wait));
         };
-        Ok(match self.catalog.lookup(query(backend), name, cx)? {
+        Ok(match self.catalog.lookup(query(backend), Name::Own(name), cx)? {
             Found::Here { own, needs_task } => Some(self.send(backend, own, needs_task)?),
             Found::Wait(wait) => Some(Decision::Wait(wait)),
             Found::Missing | Found::Failed(_) | Found::Late(_) => None,

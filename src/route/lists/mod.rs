@@ -13,7 +13,7 @@ pub use kind::ListKind;
 pub use last::{LastList, LastLists};
 
 use super::{Backend, naming};
-use crate::mcp::{apps, item, mirror, tasks};
+use crate::mcp::{apps, item, mirror, schema, tasks};
 use crate::wire::{Raw, quote};
 
 /// How much of the text before a template's first expression it is indexed by.
@@ -21,9 +21,8 @@ const MAX_START: usize = 64;
 
 #[derive(Clone, Copy)]
 pub enum Name<'a> {
+    /// The name that is shown, or the one that used to be.
     Merged(&'a [u8]),
-    /// A merged name that is no longer shown.
-    Former(&'a [u8]),
     Own(&'a [u8]),
 }
 
@@ -41,14 +40,15 @@ pub struct Entry {
     pub needs_task: bool,
     /// Its server's pages may call it.
     pub serves_pages: bool,
+    /// The `$id`s in its `outputSchema`.
+    pub schema_ids: Vec<String>,
 }
 
 #[derive(Default)]
 pub struct List {
     entries: Vec<Entry>,
     by_name: HashMap<Vec<u8>, usize>,
-    by_shown: HashMap<Vec<u8>, usize>,
-    by_former: HashMap<Vec<u8>, usize>,
+    by_merged: HashMap<Vec<u8>, usize>,
     /// The tools that the server's filter hides.
     hidden: HashSet<Vec<u8>>,
     /// The pages that tools name.
@@ -82,11 +82,13 @@ impl List {
                 params: mirror::Params::default(),
                 needs_task: false,
                 serves_pages: false,
+                schema_ids: Vec::new(),
             };
             let mut plain = None;
             if kind == ListKind::Tools {
                 plain = tasks::plain_tool(item);
                 (entry.needs_task, entry.params) = (plain.is_some(), mirror::Params::of(item));
+                entry.schema_ids = item.get("outputSchema").map_or_else(Vec::new, schema::ids);
                 let app = apps::Tool::of(item);
                 entry.serves_pages = app.serves_pages;
                 list.bytes += app.page.as_ref().map_or(0, |page| page.len());
@@ -132,8 +134,9 @@ impl List {
         if !flaws.is_empty() {
             let (label, flaws) = (kind.label(name.as_deref()), flaws.join("; "));
             let fate = if repaired.is_some() { "repaired in" } else { "left out of" };
+            // One habit may mark every item, and must not use up the server's warnings.
             backend.warn_once(
-                (&label, &flaws),
+                (kind, repaired.is_none().then_some(&label), &flaws),
                 format_args!("{label} is {fate} the merged list: {flaws}"),
             );
         }
@@ -150,21 +153,21 @@ impl List {
             let wanted = spell(prefix, name, false);
             let is_taken = plain != name
                 && (self.by_name.contains_key(plain.as_bytes())
-                    || self.by_shown.contains_key(wanted.as_bytes())
-                    || self.by_former.contains_key(wanted.as_bytes()));
+                    || self.by_merged.contains_key(wanted.as_bytes()));
             if is_taken { spell(prefix, name, true) } else { wanted }
         });
-        self.by_shown.entry(shown.clone().into_bytes()).or_insert(self.entries.len());
+        self.by_merged.entry(shown.clone().into_bytes()).or_insert(self.entries.len());
         if former != shown {
             self.bytes += 2 * former.len();
             self.longest = self.longest.max(former.len());
-            self.by_former.entry(former.into_bytes()).or_insert(self.entries.len());
+            self.by_merged.entry(former.into_bytes()).or_insert(self.entries.len());
         }
         shown
     }
 
     fn push(&mut self, kind: ListKind, entry: Entry) {
-        let Entry { name, shown, json, .. } = &entry;
+        let Entry { name, shown, json, schema_ids, .. } = &entry;
+        self.bytes += schema_ids.iter().map(|id| size_of::<String>() + id.len()).sum::<usize>();
         self.longest = self.longest.max(name.len()).max(shown.len());
         self.bytes += 2 * size_of::<Entry>() + 3 * name.len() + 2 * shown.len() + json.len();
         if !kind.is_named() && !self.has_scheme(naming::scheme(name)) {
@@ -215,15 +218,15 @@ impl List {
         self.entries.iter()
     }
 
+    /// Every name that a tool or prompt answers to on the merged endpoint.
+    pub fn merged_names(&self) -> impl Iterator<Item = &[u8]> {
+        self.by_merged.keys().map(Vec::as_slice)
+    }
+
     pub fn get(&self, name: Name) -> Option<&Entry> {
         let index = match name {
-            Name::Merged(name) | Name::Former(name) | Name::Own(name)
-                if name.len() > self.longest =>
-            {
-                None
-            }
-            Name::Merged(name) => self.by_shown.get(name),
-            Name::Former(name) => self.by_former.get(name),
+            Name::Merged(name) | Name::Own(name) if name.len() > self.longest => None,
+            Name::Merged(name) => self.by_merged.get(name),
             Name::Own(name) => self.by_name.get(name),
         };
         index.map(|&index| &self.entries[index])

@@ -57,7 +57,7 @@ fn a_tools_input_schema_is_repaired() {
     ];
     let gateway = check("tools/list", "tools", "name", "", &cases);
     assert_eq!(gateway.legacy().text("n1", json!({})), "s:n1");
-    assert_eq!(warnings(&gateway, r#"server "s": tool"#).len(), cases.len());
+    assert_eq!(warnings(&gateway, "list: inputSchema is not valid").len(), 1);
     assert_contains(&warnings(&gateway, r#""n1""#)[0], "inputSchema.type is missing");
 }
 
@@ -106,6 +106,7 @@ fn an_output_schema_that_a_client_cannot_compile_is_cut() {
         r#"{"dependencies":{"a":["b"],"c":{"type":"int"}}}"#,
         r#"{"pattern":"(?P<a>b)"}"#,
         r#"{"pattern":"a\\_b"}"#,
+        r#"{"pattern":"(?i:a)"}"#,
         r#"{"patternProperties":{"(":{"type":"string"}}}"#,
         r##"{"$ref":"#/$defs/gone"}"##,
         r##"{"$ref":"#/properties/p"}"##,
@@ -114,13 +115,13 @@ fn an_output_schema_that_a_client_cannot_compile_is_cut() {
     let good = [
         r##"{"$ref":"#/$defs/a~1b"}"##,
         r##"{"anyOf":[{"$ref":"#here"},{"$ref":"#"},{"$ref":"#/%24defs/c"}]}"##,
-        r#"{"type":["string"],"nullable":true,"pattern":"^(?=a)\\p{L}[\\-.]$","format":"x"}"#,
+        r#"{"type":["string"],"nullable":true,"pattern":"^(?=a)(?:a)\\p{L}[\\-.]$","format":"x"}"#,
         r#"{"properties":{"id":{},"type":{}},"default":{"id":1,"$ref":"x"}}"#,
     ];
     let cases =
         bad.map(|it| (output(it), "")).into_iter().chain(good.map(|it| (output(it), output(it))));
     let gateway = check("tools/list", "tools", "name", ANY, &cases.collect::<Vec<_>>());
-    assert_eq!(warnings(&gateway, "in outputSchema is not valid").len(), bad.len());
+    assert_eq!(warnings(&gateway, "pattern in outputSchema is not valid").len(), 1);
 }
 
 #[test]
@@ -222,4 +223,37 @@ fn two_servers_output_schemas_never_share_an_id() {
     let schemas = [0, 1, 2].map(|n| list["tools"][n]["outputSchema"].clone());
     assert_eq!(schemas, [schema("x"), Value::Null, schema("x")]);
     assert_contains(&warnings(&gateway, "the same $id")[0], r#"server "b""#);
+}
+
+#[test]
+fn a_flaw_that_every_item_has_is_logged_once_and_hides_no_other() {
+    let mut all: Vec<_> = (0..300).map(|n| json!({"name": format!("t{n}")})).collect();
+    all.push(tool("t0"));
+    let mut canned = Canned::new();
+    canned.server("s");
+    canned.result("s", "tools/list", json!({"tools": all}));
+    let gateway = canned.serve();
+    assert_eq!(gateway.legacy().tool_names().len(), 300);
+    assert_eq!(warnings(&gateway, "inputSchema is missing").len(), 1);
+    assert_eq!(warnings(&gateway, "an earlier one has the same name").len(), 1);
+}
+
+/// Work that grew with the square of either schema's size would outlast the test's patience.
+#[test]
+fn schemas_with_many_references_or_ids_are_listed() {
+    let long = "n".repeat(500_000);
+    let definitions = json!({&long: {}, "far": {"$ref": format!("#/$defs/{long}")}});
+    let references = vec![json!({"$ref": "#/$defs/far"}); 20_000];
+    let ids: Vec<_> = (0..30_000).map(|n| json!({"$id": format!("i{n}")})).collect();
+    let schemas = [
+        json!({"type": "object", "$defs": definitions, "anyOf": references}),
+        json!({"type": "object", "title": long.repeat(2), "anyOf": ids}),
+    ];
+    for schema in schemas {
+        let (mut canned, mut tool) = (Canned::new(), tool("t"));
+        tool["outputSchema"] = schema;
+        canned.server("s")["prefix"] = json!("");
+        canned.result("s", "tools/list", json!({"tools": [tool]}));
+        assert!(canned.serve().legacy().result("tools/list", json!({}))["tools"][0] == tool);
+    }
 }

@@ -94,10 +94,13 @@ fn a_denied_tool_answers_to_none_of_its_names() {
 }
 
 #[test]
-fn a_name_that_is_shown_beats_another_servers_former_name() {
+fn a_former_name_is_not_taken_over_by_a_later_server() {
     let mut canned = Canned::new();
     canned.scripted("a", &["--bare", "--tool", "x.y"])["prefix"] = json!("");
     canned.scripted("b", &["--bare", "--tool", "x_y"])["prefix"] = json!("");
     let gateway = canned.serve();
-    assert_eq!(gateway.legacy().text("x_y", json!({})), "b:x_y");
+    let client = gateway.legacy();
+    assert_eq!(client.tool_names(), ["x.y"]);
+    assert_eq!(client.text("x_y", json!({})), "a:x.y");
+    assert_contains(&warnings(&gateway, "has the same name")[0], r#"server "b": tool "x_y""#);
 }

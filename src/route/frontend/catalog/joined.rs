@@ -3,10 +3,13 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::mcp::{Revision, ServerInfo, jsonrpc, lower, schema};
+use foldhash::quality::FixedState;
+
+use crate::mcp::{Revision, ServerInfo, jsonrpc, lower};
 use crate::route::lists::{Entry, List, ListKind};
 use crate::route::{Backend, Cx};
 use crate::wire::Raw;
@@ -24,7 +27,7 @@ struct Joined {
 }
 
 impl JoinedLists {
-    /// One page with every entry of `parts`. Where two show one name, the first has it.
+    /// One page with every entry of `parts`. Where two answer to one name, the first has it.
     pub fn result(
         &mut self,
         kind: ListKind,
@@ -57,21 +60,24 @@ impl JoinedLists {
 }
 
 fn join(kind: ListKind, parts: &[(&Backend, Arc<List>)], revision: Revision) -> Vec<u8> {
-    let (mut owners, mut ids) = (HashMap::new(), SchemaIds::default());
-    let entries = parts.iter().flat_map(|(server, list)| list.entries().map(|it| (*server, it)));
-    let items = jsonrpc::array(entries.filter_map(|(backend, entry)| {
-        if let Some(first) = owners.get(&entry.shown) {
-            let (label, key) = (kind.label(Some(&entry.name)), kind.key());
-            let cause = format_args!(
-                "{label} is left out of the merged list: server {first:?} has the same {key}"
-            );
-            backend.warn_once((&label, first), cause);
-            return None;
+    let (mut owners, mut ids, mut items) = (HashMap::new(), SchemaIds::default(), Vec::new());
+    for (backend, list) in parts {
+        for entry in list.entries() {
+            if let Some(first) = owners.get(entry.shown.as_bytes()) {
+                let (label, key) = (kind.label(Some(&entry.name)), kind.key());
+                let cause = format_args!(
+                    "{label} is left out of the merged list: server {first:?} has the same {key}"
+                );
+                backend.warn_once((&label, first), cause);
+                continue;
+            }
+            owners.insert(entry.shown.as_bytes(), &backend.spec.name);
+            items
+                .push(ids.claim(backend, entry).map_or(Cow::Borrowed(&entry.json[..]), Cow::Owned));
         }
-        owners.insert(&entry.shown, &backend.spec.name);
-        let changed = (kind == ListKind::Tools).then(|| ids.claim(backend, entry)).flatten();
-        Some(changed.map_or(Cow::Borrowed(&entry.json[..]), Cow::Owned))
-    }));
+        list.merged_names().for_each(|name| _ = owners.entry(name).or_insert(&backend.spec.name));
+    }
+    let items = jsonrpc::array(items);
     if revision.is_modern() {
         let meta = [b"{", ServerInfo::merged().server_info_member(), b"}"].concat();
         let hints: [(&str, &[u8]); 3] =
@@ -84,22 +90,19 @@ fn join(kind: ListKind, parts: &[(&Backend, Arc<List>)], revision: Revision) -> 
 }
 
 /// A client keeps one schema for each `$id`, and would check one tool's results by another's schema.
+/// This has a digest of the schema that has each.
 #[derive(Default)]
-struct SchemaIds<'a>(HashMap<String, Raw<'a>>);
+struct SchemaIds<'a>(HashMap<&'a str, u64>);
 
 impl<'a> SchemaIds<'a> {
     /// The tool without its `outputSchema`, if a different one has taken an `$id` that is in it.
     fn claim(&mut self, backend: &Backend, tool: &'a Entry) -> Option<Vec<u8>> {
-        memchr::memmem::find(&tool.json, br#""$id""#)?;
-        let output = Raw(&tool.json).get("outputSchema")?;
-        let mut ids = schema::compile(output).ok()?.into_iter();
-        ids.find(|id| *self.0.entry(id.clone()).or_insert(output) != output)?;
+        tool.schema_ids.first()?;
+        let digest = FixedState::default().hash_one(Raw(&tool.json).get("outputSchema")?.0);
+        tool.schema_ids.iter().find(|id| *self.0.entry(id).or_insert(digest) != digest)?;
         let label = ListKind::Tools.label(Some(&tool.name));
         let cause = "an earlier tool's outputSchema has the same $id";
-        backend.warn_once(
-            (&label, cause),
-            format_args!("{label} is repaired in the merged list: {cause}"),
-        );
+        backend.warn_once(cause, format_args!("{label} is repaired in the merged list: {cause}"));
         Some(Raw(&tool.json).edit(&[("outputSchema", None)]))
     }
 }
