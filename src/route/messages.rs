@@ -94,6 +94,11 @@ impl PoolCall<'_> {
         })
     }
 
+    /// False if it only asks what the server says of itself, for the catalog.
+    pub fn is_use(&self) -> bool {
+        !self.internal || self.method != Method::Discover
+    }
+
     pub fn into_owned(self) -> PoolCall<'static> {
         let PoolCall { id, request, method, client, rename, resume, as_task, internal } = self;
         let request = CowMessage::Owned(request.into_owned());

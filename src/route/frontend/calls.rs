@@ -144,6 +144,9 @@ impl Calls {
         };
         self.record(call.server, &record, cx);
         let Some(session) = call.session else { return };
+        if call.method == Method::Initialize {
+            sessions.get(session).into_iter().for_each(|session| session.handshake_ended(cx));
+        }
         if matches!(call.reply_to, ReplyTo::Stream(_) | ReplyTo::Batch(_)) {
             sessions.end_if_closing(session, cx);
         }

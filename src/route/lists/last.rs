@@ -19,6 +19,9 @@ struct Known {
     info: Option<Arc<ServerInfo>>,
     /// A child hung or ended when asked for this list, which it had not declared.
     harmful: [bool; 4],
+    /// Whether any tenant's or session's child has shaken hands. `None` until one has, or a client
+    /// has waited for that in vain.
+    starts: Option<bool>,
 }
 
 #[derive(Clone)]
@@ -45,6 +48,17 @@ impl LastLists {
         self.0.lock().info = Some(info);
     }
 
+    /// Whether it has been waited for, and no child has ever got through its handshake. One tenant
+    /// whose child fails cannot make this true of a server that works for another.
+    pub fn never_starts(&self) -> bool {
+        self.0.lock().starts == Some(false)
+    }
+
+    pub fn note_start(&self, succeeded: bool) {
+        let starts = &mut self.0.lock().starts;
+        *starts = Some(succeeded).max(*starts);
+    }
+
     pub fn is_harmful(&self, kind: ListKind) -> bool {
         self.0.lock().harmful[kind as usize]
     }
@@ -58,6 +72,7 @@ impl LastLists {
         let old = old.0.lock().clone();
         let own = &mut *self.0.lock();
         own.info = own.info.take().or(old.info);
+        own.starts = own.starts.max(old.starts);
         for (at, list) in old.lists.into_iter().enumerate() {
             own.lists[at] = own.lists[at].take().or(list);
             own.harmful[at] |= old.harmful[at];

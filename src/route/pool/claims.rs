@@ -19,24 +19,31 @@ pub struct Claim {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Usage {
+    /// A merged client's handshake started it, and nothing has used it since.
+    Unused,
     Idle,
     /// It has a stream or a subscription, and no call.
     Listening,
     Calling,
 }
 
-/// The claim that gives way to a new one of `caller`'s in `pool`, by its index. It is that of a
-/// caller who holds more, else of a credential of this caller's that does, else this one's own.
+/// The claim that gives way to a new one of `caller`'s in `pool`, by its index. It is an unused one,
+/// else that of a caller who holds more, else of a credential of this caller's that does, else this
+/// one's own.
 pub fn gives_way(claims: &[Claim], caller: CallerId, pool: PoolKey) -> Option<usize> {
     let all = || claims.iter().enumerate();
     let own = || all().filter(move |(_, claim)| claim.caller == caller);
-    let own_idle = || {
-        let idle = own().filter(|(_, claim)| claim.pool == pool && claim.usage == Usage::Idle);
-        idle.min_by_key(|(_, claim)| (claim.last_used, claim.session)).map(|(at, _)| at)
+    let oldest = |like: &dyn Fn(&Claim) -> bool| {
+        let alike = all().filter(|(_, claim)| like(claim));
+        alike
+            .min_by_key(|(_, claim)| (claim.last_used, claim.session, claim.pool))
+            .map(|(at, _)| at)
     };
-    of_larger_holder(all, caller, |claim| claim.caller)
+    let own_idle = |it: &Claim| it.caller == caller && it.pool == pool && it.usage == Usage::Idle;
+    oldest(&|claim| claim.usage == Usage::Unused)
+        .or_else(|| of_larger_holder(all, caller, |claim| claim.caller))
         .or_else(|| of_larger_holder(own, pool, |claim| claim.pool))
-        .or_else(own_idle)
+        .or_else(|| oldest(&own_idle))
 }
 
 /// The least used claim of whoever holds most. One that is in use goes only if its holder then still

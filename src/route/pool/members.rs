@@ -30,6 +30,8 @@ pub struct Member {
     pub input_closed: bool,
     /// It has made a call that may have left something in a child.
     pub has_state: bool,
+    /// It has done more than shake hands on the merged endpoint.
+    pub is_used: bool,
 }
 
 impl Member {
@@ -81,6 +83,7 @@ impl Members {
             streaming: client.streaming,
             input_closed: false,
             has_state: false,
+            is_used: false,
         });
         member.last_call = now;
         member

@@ -42,6 +42,7 @@ impl Roster {
     pub fn join(&mut self, call: &PoolCall, cx: &Cx) -> Option<ChildId> {
         let member = self.members.join(call.client.owner.session()?, &call.client, cx.now);
         member.has_state |= may_leave_state(call.method);
+        member.is_used |= call.is_use();
         member.child()
     }
 

@@ -82,13 +82,16 @@ impl Scheduler {
         self.roster.members().iter().map(move |(id, member)| {
             let (caller, session) = (member.caller(), Some(id));
             let child = member.child().and_then(|child| self.children().get(child));
-            let usage =
-                match child.is_some_and(|child| child.conversation().calls() > 0) {
-                    false if !self.queue.has_calls_of(Lane { caller, session }) => {
-                        if member.streaming { Usage::Listening } else { Usage::Idle }
+            let usage = match child.is_some_and(|child| child.conversation().calls() > 0) {
+                false if !self.queue.has_calls_of(Lane { caller, session }) => {
+                    match member.streaming {
+                        _ if !member.is_used && member.uris.is_empty() => Usage::Unused,
+                        true => Usage::Listening,
+                        false => Usage::Idle,
                     }
-                    _ => Usage::Calling,
-                };
+                }
+                _ => Usage::Calling,
+            };
             Claim { pool, session, caller, usage, last_used: member.last_call() }
         })
     }

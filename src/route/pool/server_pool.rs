@@ -39,6 +39,8 @@ pub struct Pool {
     settled: bool,
     /// Its last call took long enough for another loop's child to be worth reaching.
     slow: bool,
+    /// A client has done more with it than shake hands on the merged endpoint.
+    is_used: bool,
 }
 
 impl Pool {
@@ -60,6 +62,7 @@ impl Pool {
             last_info: None,
             settled: !awake,
             slow: true,
+            is_used: false,
             backend,
             key,
             launcher,
@@ -117,7 +120,8 @@ impl Pool {
             let usage = match self.is_in_use() {
                 true if self.scheduler.has_calls() => Usage::Calling,
                 true => Usage::Listening,
-                false => Usage::Idle,
+                false if self.is_used => Usage::Idle,
+                false => Usage::Unused,
             };
             let (pool, caller, last_used) = (self.key, tenant.caller.id(), self.last_used());
             to.push(Claim { pool, session: None, caller, usage, last_used });
@@ -134,6 +138,7 @@ impl Pool {
 
     pub fn submit(&mut self, call: PoolCall, cx: &mut Cx) {
         self.activity.touch(cx.now);
+        self.is_used |= call.is_use();
         let is_healthy = || !self.restarts.last_start_failed() || self.backend.has_child();
         let describes = child::is_about_server(call.method) && self.is_shared() && is_healthy();
         self.scheduler.submit(call, self.last_info.as_deref().filter(|_| describes), cx);
@@ -425,7 +430,7 @@ impl Pool {
     /// Gives up one of its claims, to make room for another under `max-children`.
     pub fn evict(&mut self, claim: &Claim, cx: &mut Cx) {
         let Server { name, max_children: most, .. } = &*self.backend.spec;
-        let state = if claim.usage == Usage::Idle { "an idle" } else { "a busy" };
+        let state = if claim.usage <= Usage::Idle { "an idle" } else { "a busy" };
         let whose = match (claim.session, self.launcher.tenant()) {
             (None, Some(tenant)) => format!("pool of caller {:?}", tenant.caller.name()),
             _ => "session".to_owned(),

@@ -102,3 +102,68 @@ fn a_handshake_that_a_client_would_refuse_is_repaired_on_the_servers_own_route()
     assert_eq!(gateway.at("/servers/s").legacy().hello, wanted);
     assert_contains(&warnings(&gateway, "its handshake has flaws")[0], "instructions is not valid");
 }
+
+#[test]
+fn a_server_that_has_never_started_holds_up_only_the_first_handshake() {
+    let mut canned = Canned::new();
+    canned.server("s")["mode"] = json!("session");
+    canned.result("s", "tools/list", tools(&["x"]));
+    canned.reply("s", "initialize", "exit");
+    let gateway = canned.serve();
+    let _clients = [(); 3].map(|()| gateway.legacy());
+    assert_eq!(canned.asked("s", "initialize"), 1);
+
+    canned.result("s", "initialize", json!({"protocolVersion": LEGACY, "instructions": "Hi."}));
+    wait_until("its tools", || gateway.legacy().tool_names() == ["s__x"]);
+    wait_until("its instructions", || instructors(&gateway.legacy()) == ["s"]);
+}
+
+#[test]
+fn what_a_child_says_while_the_handshake_waits_for_another_follows_the_reply() {
+    let mut canned = Canned::new();
+    canned.server("asks")["mode"] = json!("session");
+    // The server's own closing brace ends the question.
+    let question = r#"{"jsonrpc":"2.0","id":"r","method":"roots/list""#;
+    canned.result(
+        "asks",
+        "initialize",
+        format!("{}}}\n{question}", json!({"protocolVersion": LEGACY})),
+    );
+    canned.scripted("stuck", &["--start-gate", "never"])["mode"] = json!("session");
+    let gateway = canned.serve();
+    let client = Client::open(&gateway, Via::Sse, LEGACY, json!({"roots": {}}));
+    client.deliver(&client.message("initialize", client.initialize_params()));
+    assert_eq!(client.notification()["result"]["protocolVersion"], LEGACY);
+    assert_eq!(client.notification()["method"], "roots/list");
+}
+
+#[test]
+fn a_client_that_only_shakes_hands_gives_up_its_child_first() {
+    for mode in ["session", "caller"] {
+        let mut canned = Canned::new();
+        canned.server("s")["mode"] = json!(mode);
+        canned.result("s", "tools/list", tools(&["x"]));
+        let tokens = ["a", "b", "c"].map(|name| name.repeat(32));
+        let file = tokens.iter().map(|token| format!("{} {token}\n", &token[..1]));
+        let file = canned.sandbox.write("tokens", file.collect::<String>());
+        let gateway = canned.launch(&["--token-file", &file, "--max-children", "2"]).ready();
+        let user = gateway.bearer(&tokens[0]).legacy();
+        assert_eq!(user.text("s__x", json!({})), "s:x");
+        let _others = [1, 2].map(|n| gateway.bearer(&tokens[n]).legacy());
+        gateway.wait_log("evicted");
+        assert_eq!(user.text("s__x", json!({})), "s:x");
+    }
+}
+
+#[test]
+fn a_child_that_a_list_starts_gets_the_log_level_that_was_set_after_the_handshake() {
+    let mut canned = Canned::new();
+    canned.scripted("s", &[])["mode"] = json!("session");
+    let gateway = canned.launch(&["--max-children", "1"]).ready();
+    let client = gateway.legacy();
+    let _evictor = gateway.legacy();
+    gateway.wait_log("evicted");
+    client.result("logging/setLevel", json!({"level": "error"}));
+    client.tool_names();
+    gateway.sandbox.wait_frame("logging/setLevel");
+}

@@ -17,7 +17,7 @@ use crate::wire::Raw;
 /// The four lists of one source.
 pub struct Lists {
     pub source: ListSource,
-    /// The client that first needed them. In session mode they are fetched as that client.
+    /// The client that last needed them. In session mode they are fetched as that client.
     client: ClientContext,
     pub identity: Identity,
     pub by_kind: [CachedList; 4],
@@ -28,11 +28,15 @@ pub struct Lists {
 impl Lists {
     pub fn new(query: Query, charge: Option<Charge>) -> Lists {
         let Query { backend, request, key: (pool, session), .. } = query;
-        let (mut client, identity) = (request.client.clone(), request.call.identity.clone());
-        client.address_to(pool, &identity);
+        let (client, identity) = (request.client.clone(), request.call.identity.clone());
         let source = ListSource { backend: backend.clone(), pool, session };
         let (by_kind, info) = Default::default();
         Lists { source, client, identity, by_kind, info, charge }
+    }
+
+    /// A fetch may start a child, which must know the session's streams and log level as they are now.
+    pub fn update_client(&mut self, client: &ClientContext) {
+        self.client = client.clone();
     }
 
     fn is_common(&self) -> bool {
@@ -88,8 +92,8 @@ impl Lists {
             // Some servers choose their tools by the capabilities declared to them.
             let declared = backend.spec.capabilities;
             call.client.profile = Some(Profile::plain(Revision::NEWEST_LEGACY, declared));
-            call.client.address_to(pool.key, &self.identity);
         }
+        call.client.address_to(pool.key, &self.identity);
         match kind {
             Some(kind) => self.by_kind[kind as usize].page_requested(id),
             None => self.info.requested(id, cx.now),
@@ -122,9 +126,11 @@ impl Lists {
     }
 
     pub fn add_info(&mut self, reply: Raw, now: Instant) {
-        let is_common = self.is_common();
-        if let Some(info) = self.info.answered(reply, now).filter(|_| is_common) {
-            self.source.backend.last_lists.set_info(info.clone());
+        let (is_common, known) = (self.is_common(), &self.source.backend.last_lists);
+        match self.info.answered(reply, now) {
+            Some(info) if is_common => known.set_info(info.clone()),
+            Some(_) => known.note_start(true),
+            None => {}
         }
         self.recharge();
     }

@@ -83,15 +83,22 @@ impl Catalog {
     ) -> Result<Option<Wait>, Fault> {
         let Query { backend, request, key, .. } = query;
         let is_down = !backend.is_ready() && !backend.is_starting();
-        if is_down || backend.spec.lazy && !(is_common(key) && backend.has_child()) {
+        let is_asleep = backend.spec.lazy && !(is_common(key) && backend.has_child());
+        if is_down || is_asleep || backend.last_lists.never_starts() {
             return Ok(None);
         }
         if !self.store.open(query, cx)?.info.has_failed(request.call.id) {
             self.ask_info(key, cx);
         }
-        let since = self.store.open(query, cx)?.info.asked_at();
-        let until = since.map(|since| since.min(request.call.started) + wait.min(INFO_WAIT));
-        Ok(until.filter(|&until| until > cx.now).map(|until| Wait::new((key, None), until)))
+        let info = &self.store.open(query, cx)?.info;
+        let until =
+            info.asked_at().map(|since| since.min(request.call.started) + wait.min(INFO_WAIT));
+        let until = until.filter(|&until| until > cx.now);
+        if until.is_none() && info.get().is_none() && !is_common(key) {
+            // Its health says nothing of children that start on demand.
+            backend.last_lists.note_start(false);
+        }
+        Ok(until.map(|until| Wait::new((key, None), until)))
     }
 
     /// Fetches the list if it is out of date. `None` unless the request should wait for that.
@@ -114,6 +121,7 @@ impl Catalog {
         if !cached.is_outdated(request.call.id, need, must_poll, cx.now) {
             return Ok(None);
         }
+        lists.update_client(request.client);
         self.fetch(key, kind, cx);
         let lists = self.store.open(query, cx)?;
         let cached = &lists.by_kind[kind as usize];
@@ -151,6 +159,7 @@ impl Catalog {
                 return Ok(Found::Late(faults::timeout(&backend.spec, &awaited)));
             }
             if is_outdated {
+                self.store.open(query, cx)?.update_client(request.client);
                 self.fetch(key, kind, cx);
                 let cached = &self.store.open(query, cx)?.by_kind[kind as usize];
                 let started = cached.fetch_started().unwrap_or(cx.now);

@@ -244,6 +244,11 @@ impl Session {
         self.calls += 1;
         if self.transport != Transport::Http {
             self.calls_by_id.insert(call.client_id.clone(), call.id);
+            // One server may speak while the handshake waits for another, and a client that has not
+            // had its reply is not yet listening.
+            if call.method == Method::Initialize && self.endpoint.is_merged() {
+                self.streams.pause();
+            }
         } else if let (ReplyTo::Exchange(sink), true) = (call.reply_to, call.streams) {
             self.streams.flush_backlog(sink, &mut self.charge, cx);
         }
@@ -255,6 +260,11 @@ impl Session {
         if self.transport != Transport::Http {
             self.calls_by_id.remove(&call.client_id);
         }
+    }
+
+    /// The reply to `initialize` has been sent, so other messages may follow.
+    pub fn handshake_ended(&mut self, cx: &mut Cx) {
+        self.streams.resume(&mut self.charge, cx);
     }
 
     pub fn call_with_id(&self, client_id: &[u8]) -> Option<CallId> {

@@ -17,6 +17,8 @@ pub struct Streams {
     /// Each message, and whether it is a question.
     backlog: Vec<(Vec<u8>, bool)>,
     bytes: usize,
+    /// Messages are kept even though a stream is open.
+    is_paused: bool,
 }
 
 impl Streams {
@@ -35,6 +37,18 @@ impl Streams {
         self.open.retain(|open| *open != sink);
     }
 
+    pub fn pause(&mut self) {
+        self.is_paused = true;
+    }
+
+    /// Sends what was kept since [`Streams::pause`].
+    pub fn resume(&mut self, charge: &mut Charge, cx: &mut Cx) {
+        self.is_paused = false;
+        if let Some(&sink) = self.open.last() {
+            self.flush_backlog(sink, charge, cx);
+        }
+    }
+
     /// How long the messages that it keeps are together.
     pub fn bytes(&self) -> usize {
         self.bytes
@@ -43,7 +57,7 @@ impl Streams {
     /// Sends a message on the newest stream or, if there is none and there is room, keeps it. Then
     /// `charge` grows by its length.
     pub fn send(&mut self, body: &[u8], charge: &mut Charge, cx: &mut Cx) {
-        if let Some(&sink) = self.open.last() {
+        if let Some(&sink) = self.open.last().filter(|_| !self.is_paused) {
             return cx.write_event(sink, body);
         }
         if self.backlog.len() < MAX_BACKLOG
