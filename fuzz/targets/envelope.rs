@@ -73,7 +73,9 @@ fn to_client(output: &[u8], size: usize) -> Option<Vec<u8>> {
     let (response, used) = loop {
         let len = output.len().min(seen + size);
         let ended = len == output.len();
-        match front::Response::start(&output[..len], seen, ended, &request, b"", b"", &mut out).ok()? {
+        match front::Response::start(&output[..len], seen, ended, &request, b"", b"", &mut out)
+            .ok()?
+        {
             Some(started) => break started,
             None => assert!(!ended && out.is_empty()),
         }

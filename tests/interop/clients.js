@@ -143,6 +143,10 @@ export async function directTour(kind, server) {
   const outcomes = await connected(sameEra ? kind : byEra[server.eras[0]], place, (client) =>
     tour(client, server),
   );
+  // In shared mode standpipe makes the task that a tool requires, so the tool is listed as plain.
+  for (const tool of outcomes.flatMap((outcome) => outcome.tools ?? [])) {
+    if (tool.execution?.taskSupport === "required") delete tool.execution;
+  }
   return (actual) =>
     sameEra
       ? assert.deepEqual(actual, outcomes)

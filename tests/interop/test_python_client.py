@@ -140,6 +140,11 @@ async def direct_tour(server, era):
     if era not in server.direct_tours:
         async with connect(server.by_command(), "legacy" if era == "legacy" else MODERN) as client:
             server.direct_tours[era] = await tour(client, server.spec)
+        # In shared mode standpipe makes the task that a tool requires, so it is listed as plain.
+        for outcome in server.direct_tours[era]:
+            for tool in outcome.get("tools", []):
+                if tool.get("execution") == {"taskSupport": "required"}:
+                    del tool["execution"]
     return server.direct_tours[era]
 
 
