@@ -6,8 +6,6 @@
 
 use std::time::{Duration, Instant};
 
-use mio::Interest;
-
 use super::source::Source;
 use super::turn::Turn;
 use crate::sys::Timer;
@@ -41,8 +39,7 @@ enum State {
 
 impl Alarm {
     pub fn new(turn: &Turn) -> std::io::Result<Alarm> {
-        let timer = Timer::new()?;
-        turn.watch(&timer, Source::Alarm, Interest::READABLE)?;
+        let timer = turn.new_timer(Source::Alarm)?;
         Ok(Alarm { timer, state: State::Unset, not_before: Instant::now(), had_grace: false })
     }
 
@@ -57,6 +54,18 @@ impl Alarm {
                 self.state = State::Set { deadline: at, rings_at };
                 self.timer.set(rings_at - now);
             }
+        }
+    }
+
+    /// How long the loop may sleep, on a system whose timer cannot wake it.
+    pub fn poll_timeout(&self) -> Option<Duration> {
+        self.timer.poll_timeout()
+    }
+
+    /// Called after each poll, for a system whose timer gives no event.
+    pub fn ring_if_due(&mut self, now: Instant) {
+        if self.timer.take_expiry(now) {
+            self.ring();
         }
     }
 
@@ -96,7 +105,8 @@ mod tests {
 
     /// An alarm that has rung, and when it was meant to.
     fn rung() -> (Alarm, Instant) {
-        let (timer, at) = (Timer::new().unwrap(), Instant::now());
+        let timer = Timer::new(mio::Poll::new().unwrap().registry(), mio::Token(0)).unwrap();
+        let at = Instant::now();
         let mut alarm = Alarm { timer, state: State::Unset, not_before: at, had_grace: false };
         alarm.set(Some(at), None, at);
         alarm.ring();

@@ -82,6 +82,7 @@ impl Loop {
                 self.receive_messages();
             }
             self.handle_events(&events);
+            self.alarm.ring_if_due(self.io.turn.now);
             self.io.turn.take_unfinished(&mut unfinished);
             unfinished.drain(..).for_each(|source| self.attend(source));
             if sweep_time.is_some() {
@@ -97,7 +98,7 @@ impl Loop {
             return Some(Duration::ZERO);
         }
         let wait = if self.io.peers.holds_any_back() { PEER_WAIT } else { Duration::ZERO };
-        self.alarm.has_rung().then_some(wait)
+        if self.alarm.has_rung() { Some(wait) } else { self.alarm.poll_timeout() }
     }
 
     /// Reads a batch of requests before it serves any. A system call pushes our code out of the

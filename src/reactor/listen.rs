@@ -27,8 +27,9 @@ const BUDGET: usize = 64;
 /// The kernel lowers it to `somaxconn`.
 const BACKLOG: i32 = 65_535;
 const RETRY: Duration = Duration::from_millis(100);
-/// How soon the backlog is looked at again, while too many connections are open to take another.
-const RETRY_WHEN_FULL: Duration = Duration::from_millis(10);
+/// How soon the backlog is looked at again, while too many connections are open to take another, or
+/// a spawn is in the way.
+const RETRY_SOON: Duration = Duration::from_millis(10);
 
 pub struct Listener {
     fd: OwnedFd,
@@ -41,7 +42,7 @@ impl Listener {
         let listener = match address {
             Listen::Tcp(address) => {
                 let socket = TcpListener::bind(*address)?;
-                // Accepted sockets inherit it.
+                // On Linux, accepted sockets inherit it.
                 net::sockopt::set_tcp_nodelay(&socket, true)?;
                 Listener { address: Listen::Tcp(socket.local_addr()?), fd: socket.into() }
             }
@@ -62,6 +63,10 @@ impl Listener {
             Err(Errno::INTR | Errno::CONNABORTED) => return Ok(None),
             accepted => accepted?,
         };
+        // macOS gives no address for a client that has gone, which must not pass for a local one.
+        if peer.is_none() && matches!(self.address, Listen::Tcp(_)) {
+            return Ok(None);
+        }
         let permit = ConnPermit::take(&shared.connections);
         // A Unix socket never leaves the machine, and its clients expect no TLS.
         let tls = peer.and_then(|_| shared.access.tls());
@@ -132,8 +137,9 @@ impl Listeners {
             let accept = |_| listener.accept(shared, turn.now).map(|conn| conns.extend(conn));
             match (0..budget).take_while(|_| !shared.connections.is_full()).try_for_each(accept) {
                 Ok(()) if shared.connections.is_full() => {
-                    self.retry_at = Some(turn.now + RETRY_WHEN_FULL)
+                    self.retry_at = Some(turn.now + RETRY_SOON)
                 }
+                Err(Errno::BUSY) => self.retry_at = Some(turn.now + RETRY_SOON),
                 Ok(()) => turn.revisit(Source::Listeners),
                 Err(Errno::AGAIN) => {}
                 Err(errno) => failure = Some(errno),

@@ -12,6 +12,7 @@ use mio::{Interest, Registry};
 use super::io::Buffers;
 use super::source::Source;
 use crate::route::Budget;
+use crate::sys::Timer;
 use crate::wire::http::{DateCache, DateLine};
 
 /// How long a spare buffer must go unused to be freed.
@@ -69,6 +70,10 @@ impl Turn {
     /// Watches a descriptor until it is closed.
     pub fn watch(&self, fd: impl AsFd, source: Source, interest: Interest) -> io::Result<()> {
         self.registry.register(&mut SourceFd(&fd.as_fd().as_raw_fd()), source.token(), interest)
+    }
+
+    pub fn new_timer(&self, source: Source) -> io::Result<Timer> {
+        Timer::new(&self.registry, source.token())
     }
 
     pub fn unwatch(&self, fd: impl AsFd) {

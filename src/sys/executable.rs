@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::system::{RUNNING_IMAGE, started_from};
+use super::system::{RUNNING_IMAGE, find_executable};
 
 /// Where this program was when this was first asked. It is the path to show and to compare.
 pub fn own_executable() -> io::Result<&'static Path> {
@@ -13,7 +13,7 @@ pub fn own_executable() -> io::Result<&'static Path> {
     if let Some(path) = PATH.get() {
         return Ok(path);
     }
-    let path = std::env::current_exe().or_else(|_| started_from()?.canonicalize())?;
+    let path = find_executable()?;
     Ok(PATH.get_or_init(|| path))
 }
 

@@ -1,20 +1,32 @@
-//! All that differs between systems, and the only `unsafe` code. A port adds a module beside
-//! `linux` that defines the names which this file and `executable.rs` take from `system`.
+//! All that differs between systems, and the only `unsafe` code.
+//!
+//! `system` is `linux` or `posix`, which define the same names. `posix` is for macOS, and the
+//! feature of that name selects it on Linux so that it can be tested there.
 
 #![allow(unsafe_code)]
 
-mod executable;
-mod posix;
-#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
-mod system;
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+compile_error!("standpipe runs on Linux and macOS");
 
-pub use executable::{own_executable, own_image};
-pub use posix::{Process, ignore_job_signals, peek_ended_child, raise_descriptor_limit};
+mod common;
+mod executable;
+#[cfg(target_os = "linux")]
+mod procfs;
+#[cfg_attr(all(target_os = "linux", not(feature = "posix")), path = "linux/mod.rs")]
+#[cfg_attr(any(target_os = "macos", feature = "posix"), path = "posix/mod.rs")]
+mod system;
+#[cfg(test)]
+mod tests;
+
 // Sockets, pipes and timers.
-pub use system::{GrownPipe, PIPE_SIZE, Timer, accept, grow_pipe, send};
+pub use common::{descriptor_limit, raise_descriptor_limit};
+pub use system::{GrownPipe, PIPE_SIZE, Timer, accept, grow_pipe, send, unread_in_pipe};
 // Other processes.
-pub use system::{adopt_orphans, processes, ticks};
+pub use common::{Process, peek_ended_child};
+pub use system::{adopt_orphans, processes, spawn, ticks};
 // The tags that a process passes on to all its descendants.
-pub use system::{check_tags, signal_tagged, tagged, with_tag};
+pub use system::{check_tags, signal_tagged, spawn_tagged, tagged};
 // This process.
-pub use system::{memory_file, notify, release_memory, rename_process, tune_allocator};
+pub use common::{ignore_job_signals, notify};
+pub use executable::{own_executable, own_image};
+pub use system::{memory_file, release_memory, rename_process, tune_allocator};

@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, wa
 use super::cancel::{CancelGuard, CancelToken};
 use super::response::{Response, SendError};
 use crate::config::RELAY_VARIABLE;
+use crate::sys;
 use crate::wire::envelope::{self, Request, head_len};
 
 /// Returns once the response's head arrives. `cancel` also stops the reading of its body.
@@ -62,12 +63,9 @@ impl Delegate {
             return Err(io::Error::other("the request was cancelled"));
         }
         // It gets its own process group, so that killing a script also kills the `curl` it runs.
-        let mut child = Command::new(program)
-            .env_remove(RELAY_VARIABLE)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .process_group(0)
-            .spawn()?;
+        let mut command = Command::new(program);
+        command.env_remove(RELAY_VARIABLE).process_group(0);
+        let mut child = sys::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let group = Pid::from_child(&child);
         let mut stdin = child.stdin.take().expect("stdin is piped");
         let stdout = child.stdout.take().expect("stdout is piped");

@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::thread;
@@ -17,6 +17,7 @@ use super::frames::Frames;
 use crate::client::error::Error;
 use crate::config::Launch;
 use crate::supervise::{Exit, Processes};
+use crate::sys;
 use crate::wire::OwnedMessage;
 
 /// How often to check whether the child has exited. A grandchild may keep its pipe open.
@@ -84,7 +85,7 @@ impl StdioTransport {
 
     /// Whether the child has taken from its pipe all that it was sent.
     pub fn has_read_all(&self) -> bool {
-        let is_empty = |pipe| rustix::io::ioctl_fionread(pipe).unwrap_or(0) == 0;
+        let is_empty = |pipe: Arc<File>| sys::unread_in_pipe(pipe.as_fd()) == 0;
         self.child
             .input
             .upgrade()

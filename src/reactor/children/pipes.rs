@@ -119,7 +119,8 @@ impl ChildPipes {
         if let Source::Stdout(_) = source {
             self.readable = true;
             self.hung_up |= event.is_read_closed();
-        } else if event.is_error() {
+        } else if event.is_error() || event.is_write_closed() {
+            // For a pipe with no reader, epoll reports the first and kqueue the second.
             self.close_stdin(buffers);
         } else {
             self.stdin.note_room();

@@ -1,12 +1,11 @@
 //! How many connections may be open: `max-connections`, or fewer if they would otherwise take the
 //! descriptors that children and reloads need.
 
-use rustix::process::{Resource, getrlimit};
-
 use crate::config::{Config, Mode, Server};
 use crate::mcp::{Fault, Reason};
 use crate::reactor::conn::ConnCounts;
 use crate::reactor::io::Pipe;
+use crate::sys;
 
 /// For the main thread, the warden, a spawn's other ends, and the files and fetches of a reload.
 const FIXED: usize = 48;
@@ -28,7 +27,7 @@ pub struct Descriptors {
 
 impl Descriptors {
     pub fn new(config: &Config) -> Descriptors {
-        let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+        let limit = sys::descriptor_limit() as usize;
         let children: usize = config.servers.iter().map(|server| most_children(server)).sum();
         Descriptors {
             max_connections: config.max_connections,

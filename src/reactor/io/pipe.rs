@@ -39,7 +39,7 @@ impl Pipe {
     }
 
     pub fn is_empty(&self) -> bool {
-        rustix::io::ioctl_fionread(&self.fd).unwrap_or(0) == 0
+        sys::unread_in_pipe(self.fd.as_fd()) == 0
     }
 }
 

@@ -81,7 +81,11 @@ fn is_relay(launch: &Launch) -> bool {
         && launch.env.iter().any(|(name, _)| name == RELAY_VARIABLE)
 }
 
-pub(super) fn start(launch: &Launch, extra_env: &[(String, String)]) -> io::Result<Pipes> {
+pub(super) fn start(
+    launch: &Launch,
+    extra_env: &[(String, String)],
+    tag: u64,
+) -> io::Result<Pipes> {
     if let Some(directory) = launch.cwd.as_ref().filter(|_| launch.makes_cwd) {
         DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(|error| {
             let message = format!("cannot make directory {directory:?} (cwd): {error}");
@@ -89,7 +93,7 @@ pub(super) fn start(launch: &Launch, extra_env: &[(String, String)]) -> io::Resu
         })?;
     }
     let program = find_program(launch)?;
-    spawn(&program, launch, extra_env).map_err(|error| {
+    spawn(&program, launch, extra_env, tag).map_err(|error| {
         let advice = match Errno::from_io_error(&error) {
             Some(Errno::MFILE | Errno::NFILE) => "out of file descriptors (ulimit -n)",
             Some(Errno::AGAIN) => "out of processes (ulimit -u, or the cgroup's pids.max)",
@@ -101,7 +105,12 @@ pub(super) fn start(launch: &Launch, extra_env: &[(String, String)]) -> io::Resu
     })
 }
 
-fn spawn(program: &Path, launch: &Launch, extra_env: &[(String, String)]) -> io::Result<Pipes> {
+fn spawn(
+    program: &Path,
+    launch: &Launch,
+    extra_env: &[(String, String)],
+    tag: u64,
+) -> io::Result<Pipes> {
     let (child_stdin, stdin) = io::pipe()?;
     let (stdout, child_stdout) = io::pipe()?;
     let (stderr, child_stderr) = io::pipe()?;
@@ -121,7 +130,7 @@ fn spawn(program: &Path, launch: &Launch, extra_env: &[(String, String)]) -> io:
         command.current_dir(directory);
     }
     // Nothing may fail after this, or the child would run with nobody to stop it.
-    let pid = command.spawn()?.id();
+    let pid = sys::spawn_tagged(&mut command, Some(tag))?.id();
     let [stdin, stdout, stderr] = ours;
     Ok(Pipes { pid, stdin, stdout, stderr })
 }

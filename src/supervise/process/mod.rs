@@ -70,9 +70,10 @@ impl Processes {
     }
 
     fn with_warden(program: FindProgram) -> io::Result<Processes> {
-        if let Err(error) = sys::adopt_orphans() {
+        let adopts = sys::adopt_orphans().unwrap_or_else(|error| {
             log::warn!("cannot adopt the processes that children leave behind: {error}");
-        }
+            false
+        });
         let tags = Tags::random();
         Ok(Processes {
             children: HashMap::default(),
@@ -80,7 +81,7 @@ impl Processes {
             deadlines: BTreeSet::new(),
             inherited: own_children().into_iter().collect(),
             has_more_to_reap: false,
-            strays: Strays::new(tags),
+            strays: Strays::new(tags, adopts),
             warden: Warden::new(program, tags),
         })
     }
@@ -92,7 +93,7 @@ impl Processes {
         launch: &Launch,
         extra_env: &[(String, String)],
     ) -> io::Result<Pipes> {
-        let (tag, pipes) = self.strays.tag(|| launch::start(launch, extra_env))?;
+        let (tag, pipes) = self.strays.tag(|tag| launch::start(launch, extra_env, tag))?;
         let table_index = self.warden.add_group(pipes.pid);
         self.children
             .insert(id, Child { pid: pipes.pid, tag, stage: StopStage::Running, table_index });
@@ -207,8 +208,8 @@ impl Processes {
 }
 
 impl Drop for Processes {
-    /// Kills every process that we started or adopted. It loops, because each one that dies may
-    /// leave more orphans for us to adopt.
+    /// Kills every process that we started or adopted, and every stray. It loops, because each one
+    /// that dies may leave more orphans.
     fn drop(&mut self) {
         self.kill_all();
         self.warden.stop();
@@ -219,7 +220,8 @@ impl Drop for Processes {
             let mut left = own_children();
             left.extend(self.ids.keys());
             left.retain(|pid| !self.inherited.contains(pid));
-            if left.is_empty() || Instant::now() > deadline {
+            let had_strays = self.strays.kill_unadopted();
+            if left.is_empty() && !had_strays || Instant::now() > deadline {
                 return;
             }
             left.into_iter().for_each(kill_one);

@@ -21,6 +21,9 @@ const PAUSE_PER_SWEEP: u32 = 50;
 /// A sweep during which standpipe was paused or kept off the CPU only seems to have been long.
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
+/// How often strays that have had a signal are looked for, where their exits are not reported to us.
+const WATCH_EVERY: Duration = Duration::from_millis(20);
+
 /// A child that has been signalled or has exited, and may have strays.
 #[derive(Default)]
 struct Ending {
@@ -38,6 +41,8 @@ pub struct Strays {
     ending: HashMap<u64, Ending>,
     /// Whether the system keeps tags and shows us its processes.
     can_sweep: bool,
+    /// Whether an orphan becomes our child, so that we hear of its exit.
+    adopts: bool,
     /// Something has ended since the last sweep.
     is_stale: bool,
     has_failed: bool,
@@ -51,7 +56,7 @@ pub struct Strays {
 }
 
 impl Strays {
-    pub fn new(tags: Tags) -> Strays {
+    pub fn new(tags: Tags, adopts: bool) -> Strays {
         let can_sweep = sys::check_tags(tags.first()).inspect_err(|error| {
             log::warn!("a daemon that a child starts will outlive that child: {error}");
         });
@@ -61,6 +66,7 @@ impl Strays {
             spared: HashSet::default(),
             ending: HashMap::default(),
             can_sweep: can_sweep.is_ok(),
+            adopts,
             is_stale: false,
             has_failed: false,
             is_hurried: false,
@@ -76,14 +82,14 @@ impl Strays {
         self.least_pause = pause;
     }
 
-    /// Runs `spawn`, and returns the tag that its process has.
-    pub fn tag<T>(&mut self, spawn: impl FnOnce() -> io::Result<T>) -> io::Result<(u64, T)> {
+    /// Runs `spawn`, which must give its process the tag, and returns that tag.
+    pub fn tag<T>(&mut self, spawn: impl FnOnce(u64) -> io::Result<T>) -> io::Result<(u64, T)> {
         let mut tag = self.tags.after(self.last_tag);
         while self.spared.contains(&tag) || self.ending.contains_key(&tag) {
             tag = self.tags.after(tag);
         }
         self.last_tag = tag;
-        let spawned = sys::with_tag(Some(tag), spawn)?;
+        let spawned = spawn(tag)?;
         self.spared.insert(tag);
         Ok((tag, spawned))
     }
@@ -107,6 +113,16 @@ impl Strays {
         self.is_stale |= !self.ending.is_empty();
     }
 
+    /// Kills at once the strays that would never become our children. Returns whether it found any.
+    pub fn kill_unadopted(&self) -> bool {
+        if self.adopts || !self.can_sweep {
+            return false;
+        }
+        let found = self.find().unwrap_or_default();
+        found.iter().for_each(|&(pid, tag)| sys::signal_tagged(pid, tag, Signal::KILL));
+        !found.is_empty()
+    }
+
     /// Whether every stray that can be found has ended or has had KILL.
     pub fn is_settled(&self) -> bool {
         self.has_failed || !self.is_stale && self.next_kill.is_none()
@@ -116,7 +132,7 @@ impl Strays {
     pub fn tick(&mut self, now: Instant) -> Option<Instant> {
         if self.next_sweep(now)? <= now {
             let began = Instant::now();
-            let found = sys::tagged(&|tag| self.tags.contains(tag) && !self.spared.contains(&tag));
+            let found = self.find();
             (self.swept_at, self.sweep_took) = (Some(now), began.elapsed());
             (self.is_stale, self.has_failed) = (found.is_err(), found.is_err());
             match found {
@@ -128,8 +144,15 @@ impl Strays {
         self.next_sweep(now)
     }
 
+    fn find(&self) -> io::Result<Vec<(u32, u64)>> {
+        sys::tagged(&|tag| self.tags.contains(tag) && !self.spared.contains(&tag))
+    }
+
     fn next_sweep(&self, now: Instant) -> Option<Instant> {
-        let due = if self.is_stale { now } else { self.next_kill? };
+        let is_watching = !self.adopts && self.ending.values().any(|it| it.kill_at.is_some());
+        let watch = self.swept_at.filter(|_| is_watching).map(|at| at + WATCH_EVERY);
+        let due =
+            if self.is_stale { now } else { watch.into_iter().chain(self.next_kill).min()? };
         let pause = (self.sweep_took * PAUSE_PER_SWEEP).min(MAX_PAUSE).max(self.least_pause);
         Some(self.swept_at.map_or(due, |at| due.max(at + pause)))
     }

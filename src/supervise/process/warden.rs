@@ -2,7 +2,7 @@
 //! without stopping them. Serving must never depend on it.
 //!
 //! Its stdin is a pipe that only standpipe holds open, so end of input means that standpipe is
-//! gone. Its stdout is a file in memory with the first of the children's tags and a table of their
+//! gone. Its stdout is a file with no path that holds the first of the children's tags and a table of their
 //! groups, which it reads only then. So a spawn does not wake it, no update is lost or waited for,
 //! and a new warden has the whole table.
 
@@ -69,7 +69,7 @@ fn our_groups(entries: impl Iterator<Item = Entry>, session: u32, all: &[Process
 /// The warden's own `main`.
 pub fn warden() -> ExitCode {
     sys::ignore_job_signals();
-    // With another name, it survives `killall -9 standpipe`.
+    // With another name, where the system allows one, it survives `killall -9 standpipe`.
     sys::rename_process(c"warden");
     if kill_at_eof().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
@@ -196,7 +196,7 @@ impl Warden {
             command.arg("warden").env_clear().current_dir("/").process_group(0);
             command.stdin(reader).stdout(table.try_clone()?).stderr(Stdio::null());
             // With a tag, a standpipe that started this one would kill it before it had done its work.
-            let pid = sys::with_tag(None, || command.spawn())?.id();
+            let pid = sys::spawn_tagged(&mut command, None)?.id();
             Ok(WardenState::Running { pid, _stdin: writer })
         };
         match spawn().inspect_err(warn_no_warden) {

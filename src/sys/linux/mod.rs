@@ -1,29 +1,29 @@
 //! The calls and flags that are particular to Linux.
 
-mod processes;
+mod tags;
+mod timer;
 
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::{self, IoSlice};
 use std::net::IpAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::os::unix::net::SocketAddr;
 use std::path::PathBuf;
+use std::process::{Child, Command};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{self, SendAncillaryBuffer, SendFlags, SocketFlags};
-use rustix::time::{
-    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
-    timerfd_settime,
-};
 
-pub use processes::*;
+pub use crate::sys::procfs::{processes, ticks};
+pub use tags::*;
+pub use timer::Timer;
 
 /// Accepts a connection that is non-blocking and closed on exec. A Unix socket has no address.
+/// A TCP socket sends without delay, as its listener does.
 pub fn accept(listener: &OwnedFd) -> Result<(OwnedFd, Option<IpAddr>), Errno> {
     let (fd, peer) = net::acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
     Ok((fd, peer.and_then(|peer| std::net::SocketAddr::try_from(peer).ok()).map(|peer| peer.ip())))
@@ -61,30 +61,25 @@ impl Drop for GrownPipe {
     }
 }
 
-/// A descriptor that becomes readable at a set time. It is cheaper than a timeout on the poll,
-/// which sets and clears a kernel timer each time that the loop sleeps.
-pub struct Timer(OwnedFd);
-
-impl Timer {
-    pub fn new() -> io::Result<Timer> {
-        let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
-        Ok(Timer(timerfd_create(TimerfdClockId::Monotonic, flags)?))
-    }
-
-    /// Replaces any earlier setting.
-    pub fn set(&self, wait: Duration) {
-        // Zero would turn it off.
-        let wait = wait.clamp(Duration::from_nanos(1), Duration::from_secs(u32::MAX.into()));
-        let it_value = Timespec { tv_sec: wait.as_secs() as _, tv_nsec: wait.subsec_nanos() as _ };
-        let once = Itimerspec { it_interval: Timespec::default(), it_value };
-        let _ = timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &once);
-    }
+/// How many bytes wait in a pipe, given either end.
+pub fn unread_in_pipe(pipe: BorrowedFd) -> u64 {
+    rustix::io::ioctl_fionread(pipe).unwrap_or(0)
 }
 
-impl AsFd for Timer {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
+/// The most descriptors that the kernel gives a process, where its limit may say more.
+pub fn descriptor_cap() -> Option<u64> {
+    None
+}
+
+/// Starts a process that gets no descriptor but those that `command` names. Any thread may call it.
+pub fn spawn(command: &mut Command) -> io::Result<Child> {
+    command.spawn()
+}
+
+/// Makes this process the parent of its descendants' orphans. `false` if the system cannot.
+pub fn adopt_orphans() -> io::Result<bool> {
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    Ok(true)
 }
 
 /// Gives the heap's free pages back to the system.
@@ -107,28 +102,9 @@ pub fn tune_allocator() {
     }
 }
 
-/// Tells systemd of a change of state, such as `READY=1`, if it has asked to be told.
-pub fn notify(state: &str) {
-    if let Some(socket) = std::env::var_os("NOTIFY_SOCKET")
-        && let Err(error) = notify_at(&socket, state)
-    {
-        log::warn!("cannot send {state:?} to NOTIFY_SOCKET: {error}");
-    }
-}
-
-fn notify_at(socket: &OsStr, state: &str) -> io::Result<()> {
-    let address = match socket.as_bytes().strip_prefix(b"@") {
-        Some(name) => SocketAddr::from_abstract_name(name)?,
-        None => SocketAddr::from_pathname(socket)?,
-    };
-    let mut message = state.to_owned();
-    if state == "RELOADING=1" {
-        // `Type=notify-reload` ignores one that has no time.
-        message += &format!("\nMONOTONIC_USEC={}", clock(libc::CLOCK_MONOTONIC).as_micros());
-    }
-    let sender = UnixDatagram::unbound()?;
-    sender.set_write_timeout(Some(Duration::from_secs(1)))?;
-    sender.send_to_addr(message.as_bytes(), &address).map(drop)
+/// The address of a Unix socket that has a name and no path.
+pub fn abstract_address(name: &[u8]) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(name)
 }
 
 /// Sets the name that `ps` shows and `killall` matches.
@@ -139,8 +115,13 @@ pub fn rename_process(name: &CStr) {
 /// The path of the running program, which stays good when its file is removed.
 pub const RUNNING_IMAGE: Option<&str> = Some("/proc/self/exe");
 
+/// The path of this program's file, with no symbolic link in it.
+pub fn find_executable() -> io::Result<PathBuf> {
+    std::env::current_exe().or_else(|_| started_from()?.canonicalize())
+}
+
 /// The path that was given to `exec`. Finding it needs no /proc.
-pub fn started_from() -> io::Result<PathBuf> {
+fn started_from() -> io::Result<PathBuf> {
     // SAFETY: the value is zero, or points to a C string that the kernel put on the first stack.
     let path = unsafe {
         let path = libc::getauxval(libc::AT_EXECFN) as *const libc::c_char;
@@ -154,20 +135,13 @@ pub fn memory_file(name: &CStr) -> io::Result<File> {
     Ok(rustix::fs::memfd_create(name, rustix::fs::MemfdFlags::CLOEXEC)?.into())
 }
 
-/// rustix would call the vDSO, and crashes finding it under valgrind.
-fn clock(id: libc::clockid_t) -> Duration {
-    // SAFETY: all zeroes is a valid `timespec`, and the call writes nothing else.
-    let time = unsafe {
-        let mut time: libc::timespec = std::mem::zeroed();
-        libc::clock_gettime(id, &mut time);
-        time
-    };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
 #[cfg(test)]
 mod tests {
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixDatagram;
+
     use super::*;
+    use crate::sys::common::notify_at;
 
     #[test]
     fn a_pipe_grows() {

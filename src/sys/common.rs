@@ -1,0 +1,113 @@
+//! The calls that are the same on every system.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::system::{abstract_address, descriptor_cap};
+
+/// How many descriptors this process may have open.
+pub fn descriptor_limit() -> u64 {
+    getrlimit(Resource::Nofile)
+        .current
+        .into_iter()
+        .chain(descriptor_cap())
+        .min()
+        .unwrap_or(u64::MAX)
+}
+
+/// Raises the soft limit on descriptors as far as is allowed.
+pub fn raise_descriptor_limit() {
+    // Children inherit the limit, and some close every descriptor below it, one at a time.
+    const ENOUGH: u64 = 1 << 20;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.into_iter().chain(descriptor_cap()).fold(ENOUGH, u64::min);
+    if current.is_some_and(|current| current < wanted) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    }
+}
+
+/// A child that has ended. It is not reaped, so its pid and its group's id stay reserved.
+/// The error says that there are no children at all.
+pub fn peek_ended_child() -> io::Result<Option<u32>> {
+    loop {
+        // macOS reports a stopped child whether or not it is asked to, so every system is asked.
+        match wait(libc::P_ALL, 0, libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT)? {
+            // Unless the report is taken, it comes again and hides the others.
+            Some((pid, libc::CLD_STOPPED)) => drop(wait(libc::P_PID, pid, libc::WSTOPPED)),
+            report => return Ok(report.map(|(pid, _)| pid)),
+        }
+    }
+}
+
+/// The pid of a child that has something to report, and what that is. It does not block.
+fn wait(kind: libc::idtype_t, id: u32, options: i32) -> io::Result<Option<(u32, i32)>> {
+    // SAFETY: all zeroes is a valid `siginfo_t`, and `waitid` either fills in `si_pid` or, when
+    // there is no report, leaves it zero.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        if libc::waitid(kind, id, &mut info, options | libc::WNOHANG) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok((info.si_pid() != 0).then(|| (info.si_pid() as u32, info.si_code)))
+    }
+}
+
+/// Ignores the signals that people, terminals and service managers send to end or pause a job.
+pub fn ignore_job_signals() {
+    use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2};
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2] {
+        // SAFETY: no handler is installed, so no code runs in a signal's context.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+}
+
+/// Tells systemd of a change of state, such as `READY=1`, if it has asked to be told.
+pub fn notify(state: &str) {
+    if let Some(socket) = std::env::var_os("NOTIFY_SOCKET")
+        && let Err(error) = notify_at(&socket, state)
+    {
+        log::warn!("cannot send {state:?} to NOTIFY_SOCKET: {error}");
+    }
+}
+
+pub fn notify_at(socket: &OsStr, state: &str) -> io::Result<()> {
+    let address = match socket.as_bytes().strip_prefix(b"@") {
+        Some(name) => abstract_address(name)?,
+        None => SocketAddr::from_pathname(socket)?,
+    };
+    let mut message = state.to_owned();
+    if state == "RELOADING=1" {
+        // `Type=notify-reload` ignores one that has no time.
+        message += &format!("\nMONOTONIC_USEC={}", clock(libc::CLOCK_MONOTONIC).as_micros());
+    }
+    let sender = UnixDatagram::unbound()?;
+    sender.set_write_timeout(Some(Duration::from_secs(1)))?;
+    sender.send_to_addr(message.as_bytes(), &address).map(drop)
+}
+
+/// rustix would call the vDSO, and crashes finding it under valgrind.
+pub fn clock(id: libc::clockid_t) -> Duration {
+    // SAFETY: all zeroes is a valid `timespec`, and the call writes nothing else.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(id, &mut time);
+        time
+    };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// One row of the system's table of processes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Process {
+    pub pid: u32,
+    pub parent: u32,
+    pub group: u32,
+    pub session: u32,
+    /// On the clock of `sys::ticks`.
+    pub started: u64,
+}

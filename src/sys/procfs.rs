@@ -1,0 +1,57 @@
+//! Linux's table of processes, as /proc shows it.
+
+use std::{fs, io};
+
+use super::common::{Process, clock};
+
+/// Every process that we can see.
+pub fn processes() -> io::Result<Vec<Process>> {
+    let row = |pid| parse_stat(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?);
+    Ok(pids()?.filter_map(row).collect())
+}
+
+pub fn pids() -> io::Result<impl Iterator<Item = u32>> {
+    check()?;
+    Ok(fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+}
+
+/// Fails unless /proc shows the processes that we can signal.
+pub fn check() -> io::Result<()> {
+    match fs::read_link("/proc/self") {
+        Ok(own) if own.as_os_str() == std::process::id().to_string().as_str() => Ok(()),
+        Ok(_) => Err(io::Error::other("/proc belongs to another PID namespace")),
+        Err(error) => Err(io::Error::new(error.kind(), format!("cannot read /proc: {error}"))),
+    }
+}
+
+fn parse_stat(pid: u32, stat: &[u8]) -> Option<Process> {
+    // A process chooses its own name, which may hold spaces and parentheses.
+    let after_name = str::from_utf8(&stat[memchr::memrchr(b')', stat)? + 1..]).ok()?;
+    let mut fields = after_name.split_ascii_whitespace().skip(1);
+    Some(Process {
+        pid,
+        parent: fields.next()?.parse().ok()?,
+        group: fields.next()?.parse().ok()?,
+        session: fields.next()?.parse().ok()?,
+        started: fields.nth(15)?.parse().ok()?,
+    })
+}
+
+/// The time since boot, in the unit in which the kernel says when a process started.
+pub fn ticks() -> u64 {
+    // SAFETY: it takes no pointer.
+    let per_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) } as u128;
+    (clock(libc::CLOCK_BOOTTIME).as_nanos() * per_second / 1_000_000_000) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_cannot_forge_its_row_with_its_name() {
+        let stat = b"7 (a\xff) S 1 1 (b) S 3 4 5 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 999 0 0\n";
+        let row = Process { pid: 7, parent: 3, group: 4, session: 5, started: 999 };
+        assert_eq!(parse_stat(7, stat), Some(row));
+    }
+}
