@@ -40,6 +40,12 @@ def parse() -> argparse.Namespace:
         f"{', '.join(ABUSES)}",
     )
     parser.add_argument(
+        "--packages",
+        type=Path,
+        metavar="DIR",
+        help="the packages that install measures (default: built by packaging/build --host)",
+    )
+    parser.add_argument(
         "--smoke",
         action="store_true",
         help="only show that the scenarios run: one cold round, small sizes, nothing saved",
@@ -67,6 +73,7 @@ def run(options: argparse.Namespace, scratch: Path) -> bool:
         smoke=options.smoke,
         profile=options.profile,
         abuses=tuple(options.abuse),
+        packages=options.packages.resolve() if options.packages else None,
     )
     if options.against:
         command = f"perf/bench.py --against PATH --seconds {bench.seconds} --rounds {bench.rounds}"

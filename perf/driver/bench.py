@@ -35,6 +35,8 @@ class Bench:
     profile: bool = False
     abuses: tuple[str, ...] = ()
     """Those of `neighbours` to run, if not all."""
+    packages: Path | None = None
+    """Those that `install` installs, if they are not to be built."""
 
     def program(self, name: str) -> str:
         return str(self.programs / name)
