@@ -158,9 +158,14 @@ fn stdio_and_a_listener_share_the_child() {
 #[test]
 fn replies_that_cannot_be_written_are_a_failure() {
     let sandbox = Sandbox::new();
-    let mut command = sandbox.serve_child_command(&["--stdio"], &[]);
-    command.stdin(File::open(sandbox.write("in", conversation("\n"))).unwrap());
-    let ran = command.stdout(File::create("/dev/full").unwrap()).output().unwrap();
-    assert_eq!(ran.status.code(), Some(69));
-    assert_contains(String::from_utf8_lossy(&ran.stderr).as_ref(), "cannot write to stdout");
+    let input = sandbox.write("in", conversation("\n"));
+    let read_only = File::open(&input).unwrap();
+    // Only Linux has it.
+    let full = File::options().write(true).open("/dev/full");
+    for output in full.into_iter().chain([read_only]) {
+        let mut command = sandbox.serve_child_command(&["--stdio"], &[]);
+        let ran = command.stdin(File::open(&input).unwrap()).stdout(output).output().unwrap();
+        assert_eq!(ran.status.code(), Some(69));
+        assert_contains(String::from_utf8_lossy(&ran.stderr).as_ref(), "cannot write to stdout");
+    }
 }

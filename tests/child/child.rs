@@ -10,6 +10,8 @@ mod tools;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io::{BufRead, Write};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
@@ -44,6 +46,10 @@ struct State {
 }
 
 fn main() {
+    if OPTIONS.setsid {
+        rustix::process::setsid().unwrap();
+        panic!("{}", Command::new(&OPTIONS.rest[0]).args(&OPTIONS.rest[1..]).exec());
+    }
     if OPTIONS.stubborn {
         signal_hook::flag::register(signal_hook::consts::SIGTERM, Arc::default()).unwrap();
     }

@@ -73,6 +73,9 @@ pub struct Options {
     /// Only stays alive: what the `fork` tool starts.
     #[arg(long)]
     pub grandchild: bool,
+    /// Only runs the rest as a command, in a new session. macOS has no `setsid` program.
+    #[arg(long)]
+    pub setsid: bool,
     /// Ignored, but shown by the `about` tool.
     pub rest: Vec<String>,
 }

@@ -140,7 +140,7 @@ fn a_lone_command_inherits_all_but_our_own_variables() {
     command.env("NOTIFY_SOCKET", sandbox.path("notify"));
     let gateway = sandbox.launch(command).ready();
     let about = gateway.bearer(TOKEN).legacy().about();
-    let mut env = about["env"].as_object().unwrap().clone();
+    let mut env = given_variables(&about);
     env.retain(|name, _| name != "PATH" && name != "HOME");
     assert_eq!(Value::Object(env), json!({"ANY": "1", "KEPT": "replaced", "SET": "a=b, c "}));
     assert!(about["cwd"].as_str().unwrap().ends_with("/sub dir"));

@@ -7,7 +7,7 @@ const TOKEN: &str = "0123456789abcdef0123";
 /// A child's variables, less those that every child of these tests has.
 fn variables(gateway: &Endpoint, server: &str) -> Value {
     let about = gateway.at(&format!("/servers/{server}")).legacy().about();
-    let mut env = about["env"].as_object().unwrap().clone();
+    let mut env = given_variables(&about);
     for name in ["PATH", "HOME", "STANDPIPE_SERVING"] {
         assert!(env.remove(name).is_some(), "{name}");
     }
@@ -80,9 +80,7 @@ fn a_url_entry_is_served_with_its_secrets_off_the_command_line() {
     for (tool, who) in [("a__about", "ann"), ("b__about", "bob")] {
         assert_eq!(parsed(&gateway.legacy().call(tool, json!({})))["env"]["WHO"], who);
     }
-    let pid = &gateway.status()["servers"][0]["children"][0]["pid"];
-    let line = std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap();
-    assert_eq!(line.split_terminator('\0').skip(1).collect::<Vec<_>>(), ["relay"]);
+    assert_bare_relay(&gateway.status());
     assert!(!gateway.log().contains(TOKEN));
 }
 

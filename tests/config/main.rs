@@ -30,8 +30,7 @@ impl Project {
 
     /// The absolute path of `name`, as standpipe spells it.
     fn real(&self, name: &str) -> String {
-        let root = self.sandbox.dir().canonicalize().unwrap();
-        root.join(name).to_str().unwrap().trim_end_matches('/').to_string()
+        self.sandbox.path(name).trim_end_matches('/').to_string()
     }
 
     /// Writes a file, and runs `check` on it.

@@ -21,11 +21,7 @@ fn a_url_entry_is_served_like_any_other_with_no_secret_in_its_argv() {
         assert_eq!(gateway.modern().text("far__echo", json!({"text": "merged"})), "merged");
 
         let status = gateway.status();
-        let argv = std::fs::read_to_string(format!(
-            "/proc/{}/cmdline",
-            status["servers"][0]["children"][0]["pid"]
-        ));
-        assert_eq!(argv.unwrap().split_terminator('\0').skip(1).collect::<Vec<_>>(), ["relay"]);
+        assert_bare_relay(&status);
         assert!(!format!("{status}{}", gateway.log()).contains(TOKEN));
     }
 }

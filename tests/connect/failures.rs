@@ -1,5 +1,7 @@
 //! Each way that a remote can fail becomes an error for the very call that met it.
 
+use std::net::TcpListener;
+
 use crate::mock::{JSON, Mock, Wire, closed_port, text_result};
 use crate::support::*;
 use crate::{TOKEN, connect, first_reply, spawn};
@@ -23,12 +25,11 @@ fn a_refused_connection_fails_the_first_request_at_once() {
 
 #[test]
 fn a_remote_that_comes_up_later_is_reached() {
-    let (socket, address) = closed_port();
+    let (_held, address) = closed_port();
     let remote = Gateway::start(&[], &[]);
     let client = connect(&remote.sandbox, MODERN, &[&format!("http://{address}/mcp")]);
     assert_eq!(reason(&client.call("echo", json!({"text": "early"}))), "unavailable");
-    rustix::net::listen(&socket, 16).unwrap();
-    let _wire = Wire::on(socket.into(), &remote);
+    let _wire = Wire::on(TcpListener::bind(address).unwrap(), &remote);
     wait_until("a call to succeed", || {
         client.call("echo", json!({"text": "late"}))["result"].is_object()
     });

@@ -5,14 +5,12 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use crossbeam_channel::{Receiver, unbounded};
 use parking_lot::Mutex;
-use rustix::net::{AddressFamily, SocketType};
 
 use crate::support::*;
 
@@ -194,12 +192,16 @@ pub fn legacy_hello() -> Value {
     })
 }
 
-/// A port that is held, so that it refuses connections and nothing else can take it.
-pub fn closed_port() -> (OwnedFd, SocketAddr) {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
-    rustix::net::bind(&socket, &SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
-    let address = rustix::net::getsockname(&socket).unwrap().try_into().unwrap();
-    (socket, address)
+/// A port that refuses connections. One that it accepted earlier holds it, so that it is given to
+/// nobody who asks for a free one. A socket that is only bound would leave them unanswered on macOS.
+pub fn closed_port() -> ([TcpStream; 2], SocketAddr) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let held = [TcpStream::connect(address).unwrap(), listener.accept().unwrap().0];
+    drop(listener);
+    // A process that another test is starting has a copy of the listener for a moment.
+    wait_until("the port to close", || TcpStream::connect(address).is_err());
+    (held, address)
 }
 
 /// Copies both ways between two sockets until either ends.

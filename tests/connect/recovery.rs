@@ -202,6 +202,7 @@ fn cancelling_the_call_that_renews_a_session_loses_no_subscription() {
 }
 
 #[test]
+#[cfg_attr(any(not(target_os = "linux"), feature = "posix"), ignore = "needs /proc/self/exe")]
 fn the_relay_restarts_after_the_binary_has_been_removed() {
     let remote = Gateway::start(&[], &[]);
     let copy = format!("{STANDPIPE}-removed-{}", std::process::id());
@@ -212,12 +213,8 @@ fn the_relay_restarts_after_the_binary_has_been_removed() {
     client.assert_served();
     std::fs::remove_file(&copy).unwrap();
 
-    let read =
-        |pid: u32, file: &str| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
-    let pid = client.process().pid();
-    let children = read(pid, &format!("task/{pid}/children"));
-    let mut children = children.split_whitespace().map(|child| child.parse().unwrap());
-    let relay = children.find(|&child| read(child, "cmdline").ends_with("relay\0")).unwrap();
+    let mut children = children_of(client.process().pid()).into_iter();
+    let (relay, _) = children.find(|(pid, _)| command_line(*pid).ends_with(" relay")).unwrap();
     signal(relay, Signal::KILL);
     wait_gone(relay);
     wait_until("a call to succeed", || client.call("echo", json!({}))["result"].is_object());

@@ -3,12 +3,13 @@
 use super::*;
 
 /// Ways for a process to leave its parent, each with `"$@"` as the command.
-const ESCAPES: [&str; 4] = [
+const ESCAPES: [&str; 3] = [
     r#"setsid "$@" &"#,
     r#"(setsid sh -c '"$@" &' sh "$@" &)"#,
-    r#"(setsid env -i "$@" >/dev/null 2>&1 &)"#,
     r#"bash -c 'set -m; "$@" &' bash "$@""#,
 ];
+/// Another, which drops every variable too.
+const BARE_ESCAPE: &str = r#"(setsid env -i "$@" >/dev/null 2>&1 &)"#;
 
 /// A server whose every child first starts a daemon in this way. The daemon puts its pid in the
 /// file `daemon-CHILD`, and at TERM it runs `at_term`.
@@ -18,7 +19,11 @@ fn with_daemon(sandbox: &Sandbox, escape: &str, at_term: &str) -> Vec<String> {
          while [ -e daemon ]; do sleep 1 & wait; done"
     );
     sandbox.write("daemon", daemon);
-    let script = format!("escape() {{ {escape}\n}}; escape sh daemon $$ </dev/null; exec \"$@\"");
+    let script = format!(
+        r#"child=$1; setsid() {{ exec "$child" --setsid -- "$@"; }}
+        escape() {{ {escape}
+        }}; escape sh daemon $$ </dev/null; exec "$@""#
+    );
     ["sh", "-c", &script, "sh"].map(String::from).into_iter().chain(sandbox.child(&[])).collect()
 }
 
@@ -40,20 +45,31 @@ fn had_term(sandbox: &Sandbox, child: u32) -> bool {
     sandbox.dir().join(format!("term-{child}")).exists()
 }
 
+fn assert_ends_with_its_session_alone(escape: &str) {
+    let sandbox = Sandbox::new();
+    let gateway = serve(&sandbox, &["--mode", "session"], with_daemon(&sandbox, escape, "exit"));
+    let clients = [gateway.legacy(), gateway.legacy()];
+    let [leaves, stays] = clients.each_ref().map(|client| family(&sandbox, client));
+    clients[0].delete();
+    wait_gone(leaves.1);
+    gateway.wait_log("because the child that started it is ending");
+    clients[1].assert_served();
+    assert!(is_alive(stays.1) && !had_term(&sandbox, stays.0));
+}
+
 #[test]
 fn a_daemon_ends_with_its_session_and_that_of_another_session_does_not() {
-    in_parallel(ESCAPES, |escape| {
-        let sandbox = Sandbox::new();
-        let gateway =
-            serve(&sandbox, &["--mode", "session"], with_daemon(&sandbox, escape, "exit"));
-        let clients = [gateway.legacy(), gateway.legacy()];
-        let [leaves, stays] = clients.each_ref().map(|client| family(&sandbox, client));
-        clients[0].delete();
-        wait_gone(leaves.1);
-        gateway.wait_log("because the child that started it is ending");
-        clients[1].assert_served();
-        assert!(is_alive(stays.1) && !had_term(&sandbox, stays.0));
-    });
+    in_parallel(ESCAPES, assert_ends_with_its_session_alone);
+}
+
+#[test]
+#[cfg_attr(
+    any(not(target_os = "linux"), feature = "posix"),
+    ignore = "needs the tag in RLIMIT_LOCKS"
+)]
+fn a_daemon_that_drops_its_variables_is_found_all_the_same() {
+    assert_ends_with_its_session_alone(BARE_ESCAPE);
+    assert_killed_with_its_standpipe_alone(BARE_ESCAPE);
 }
 
 #[test]
@@ -82,11 +98,10 @@ fn a_daemon_gets_term_before_standpipe_exits() {
     });
 }
 
-#[test]
-fn a_daemon_is_killed_with_standpipe_and_that_of_another_standpipe_is_not() {
+fn assert_killed_with_its_standpipe_alone(escape: &str) {
     let [(killed, doomed), (other, spared)] = [(); 2].map(|()| {
         let sandbox = Sandbox::new();
-        let gateway = serve(&sandbox, &[], with_daemon(&sandbox, ESCAPES[2], ":"));
+        let gateway = serve(&sandbox, &[], with_daemon(&sandbox, escape, ":"));
         let (_, daemon) = family(&sandbox, &gateway.legacy());
         (gateway, daemon)
     });
@@ -94,6 +109,11 @@ fn a_daemon_is_killed_with_standpipe_and_that_of_another_standpipe_is_not() {
     wait_gone(doomed);
     other.legacy().assert_served();
     assert!(is_alive(spared));
+}
+
+#[test]
+fn a_daemon_is_killed_with_standpipe_and_that_of_another_standpipe_is_not() {
+    assert_killed_with_its_standpipe_alone(ESCAPES[1]);
 }
 
 #[test]
@@ -107,6 +127,10 @@ fn a_daemon_behind_a_second_standpipe_is_killed_with_the_first() {
 }
 
 #[test]
+#[cfg_attr(
+    any(not(target_os = "linux"), feature = "posix"),
+    ignore = "needs the tag in RLIMIT_LOCKS"
+)]
 fn a_daemon_that_resets_its_limit_on_locks_outlives_its_child() {
     let sandbox = Sandbox::new();
     let escape = r#"setsid sleep 600 & echo $! >plain-$$; setsid prlimit --locks=unlimited "$@" &"#;

@@ -3,25 +3,27 @@
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 
-use rustix::process::{Gid, Pid, Resource, Rlimit, Uid, geteuid, getrlimit, prlimit};
-use rustix::thread::{set_thread_gid, set_thread_uid};
+use rustix::process::geteuid;
 
 use super::*;
 
 /// Sets a running gateway's soft limit, and gives the one before. It does so as the gateway's own
 /// user, since root in a container may not set another's limits.
-fn limit(gateway: &Gateway, resource: Resource, current: Option<u64>) -> Option<u64> {
+fn limit(gateway: &Gateway, resource: &str, soft: &str) -> String {
     let owner = gateway.sandbox.dir().metadata().unwrap();
-    let (uid, gid) = (Uid::from_raw(owner.uid()), Gid::from_raw(owner.gid()));
-    let pid = Pid::from_raw(gateway.process.pid() as i32);
-    let set = move || {
-        if geteuid() != uid {
-            // These change the calling thread alone.
-            set_thread_gid(gid).and_then(|()| set_thread_uid(uid)).unwrap();
+    let prlimit = |args: &[&str]| {
+        let mut command = Command::new("prlimit");
+        command.args(["--pid", &gateway.process.pid().to_string()]).args(args);
+        if geteuid().is_root() {
+            command.uid(owner.uid()).gid(owner.gid());
         }
-        prlimit(pid, resource, Rlimit { current, ..getrlimit(resource) }).unwrap().current
+        let ran = command.output().unwrap();
+        assert!(ran.status.success(), "{ran:?}");
+        String::from_utf8(ran.stdout).unwrap().trim().to_owned()
     };
-    std::thread::spawn(set).join().unwrap()
+    let before = prlimit(&[&format!("--{resource}"), "--output=SOFT", "--noheadings"]);
+    prlimit(&[&format!("--{resource}={soft}:")]);
+    before
 }
 
 fn descriptors(gateway: &Gateway) -> usize {
@@ -29,17 +31,17 @@ fn descriptors(gateway: &Gateway) -> usize {
 }
 
 /// Ends the child while `resource` is used up, so that no other can start.
-fn restart_fails_then_recovers(gateway: &Gateway, resource: Resource, advice: &str) {
+fn restart_fails_then_recovers(gateway: &Gateway, resource: &str, advice: &str) {
     let client = gateway.legacy();
     let watcher = gateway.get("/healthz").into_conn();
     let first = client.child_pid();
-    let plenty = limit(gateway, resource, Some(3));
+    let plenty = limit(gateway, resource, "3");
     signal(first, Signal::KILL);
     gateway.wait_log(advice);
     let mut status = watcher.send(&gateway.request("GET", "/status"));
     assert_contains(&status.json()["servers"][0]["last_error"], advice);
 
-    limit(gateway, resource, plenty);
+    limit(gateway, resource, &plenty);
     wait_served(&client);
     assert!(gateway.stop().success());
     assert!(!gateway.sandbox.started().into_iter().any(is_alive));
@@ -53,16 +55,20 @@ fn the_soft_limit_on_descriptors_is_raised() {
         sandbox.launch(wrapped(&["sh", "-c", r#"ulimit -Sn 40; exec "$@""#, "sh"], &command));
     let held: Vec<_> = (0..80).map(|_| gateway.get("/healthz")).collect();
     assert!(held.iter().all(|response| response.status == 200));
-    assert!(descriptors(&gateway) > 80);
+    // None was closed to make room for another.
+    for response in held {
+        assert_eq!(response.into_conn().send(&gateway.request("GET", "/healthz")).status, 200);
+    }
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs prlimit")]
 fn out_of_descriptors_it_says_so_serves_those_it_has_and_recovers() {
     let gateway = Gateway::start(&["--threads", "2"], &[]);
     let client = gateway.legacy();
     let established = gateway.get("/healthz").into_conn();
     let before = descriptors(&gateway);
-    limit(&gateway, Resource::Nofile, Some(before as u64 + 10));
+    limit(&gateway, "nofile", &(before + 10).to_string());
 
     let crowd: Vec<_> = (0..60).map(|_| gateway.connect()).collect();
     gateway.wait_log("ulimit -n");
@@ -102,9 +108,10 @@ fn idle_strangers_keep_out_neither_a_child_nor_a_caller() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs prlimit")]
 fn a_child_that_cannot_restart_for_want_of_descriptors_does_so_later() {
     let gateway = Gateway::start(&[], &[]);
-    restart_fails_then_recovers(&gateway, Resource::Nofile, "out of file descriptors (ulimit -n)");
+    restart_fails_then_recovers(&gateway, "nofile", "out of file descriptors (ulimit -n)");
 }
 
 /// A gateway's command for a user whom the limit on processes binds, as it does not root.
@@ -130,7 +137,7 @@ fn unprivileged(sandbox: &Sandbox) -> Command {
 fn a_child_that_cannot_restart_for_want_of_processes_does_so_later() {
     let sandbox = Sandbox::new();
     let gateway = sandbox.launch(unprivileged(&sandbox)).ready();
-    restart_fails_then_recovers(&gateway, Resource::Nproc, "out of processes (ulimit -u");
+    restart_fails_then_recovers(&gateway, "nproc", "out of processes (ulimit -u");
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! The real binary when the system fails it: it says why, recovers, and leaves no child behind.
-//! The ignored tests need root or user namespaces; `.ci/checks/faults` runs them.
+//! The tests that Linux ignores need root or user namespaces; `.ci/checks/faults` runs them.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -32,22 +32,15 @@ fn without_proc(command: &Command) -> Command {
     wrapped(&unshare, command)
 }
 
-/// The pid and the name of each child of a process, zombies included.
-fn children_of(parent: u32) -> Vec<(u32, String)> {
-    let child = |entry: std::fs::DirEntry| {
-        let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
-        let (pid, rest) = stat.split_once(" (")?;
-        let (name, fields) = rest.rsplit_once(") ")?;
-        (fields.split(' ').nth(1)?.parse() == Ok(parent))
-            .then_some((pid.parse().ok()?, name.into()))
-    };
-    std::fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
-}
-
 #[track_caller]
 fn warden_of(gateway: &Gateway) -> u32 {
     let children = || children_of(gateway.process.pid()).into_iter();
-    wait_for("a warden", || children().find(|(pid, name)| name == "warden" && is_alive(*pid))).0
+    let is_warden = |(pid, name): &(u32, String)| match HAS_LINUX_CALLS {
+        true => name == "warden",
+        // It cannot rename itself.
+        false => command_line(*pid).ends_with(" warden"),
+    };
+    wait_for("a warden", || children().filter(is_warden).find(|(pid, _)| is_alive(*pid))).0
 }
 
 /// Waits until a call makes the round trip.

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use super::*;
 
 #[test]
+#[cfg_attr(any(not(target_os = "linux"), feature = "posix"), ignore = "needs /proc/self/exe")]
 fn the_relay_and_the_warden_restart_after_the_binary_is_removed_or_replaced() {
     let remote = Gateway::start(&[], &[]);
     in_parallel([None, Some("#!/bin/sh\nexit 1\n")], |replacement| {

@@ -3,6 +3,8 @@
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 
+use rustix::io::Errno;
+use rustix::net::Shutdown;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use super::*;
@@ -89,7 +91,9 @@ impl Conn {
 
     pub fn socket(stream: impl Stream + AsFd + 'static) -> Conn {
         for timeout in [Timeout::Recv, Timeout::Send] {
-            set_socket_timeout(&stream, timeout, Some(DEADLINE)).unwrap();
+            let set = set_socket_timeout(&stream, timeout, Some(DEADLINE));
+            // macOS takes no option for a connection that has ended, and on which nothing can wait.
+            assert!(matches!(set, Ok(()) | Err(Errno::INVAL)), "{set:?}");
         }
         let socket = stream.as_fd().try_clone_to_owned().ok();
         Conn { socket, ..Conn::over(stream) }
@@ -105,9 +109,10 @@ impl Conn {
         self.try_write(bytes).unwrap();
     }
 
-    /// Ends our half of the connection.
+    /// Ends our half of the connection, unless the peer has ended both.
     pub fn shut_write(&self) {
-        rustix::net::shutdown(self.socket.as_ref().unwrap(), rustix::net::Shutdown::Write).unwrap();
+        let shut = rustix::net::shutdown(self.socket.as_ref().unwrap(), Shutdown::Write);
+        assert!(matches!(shut, Ok(()) | Err(Errno::NOTCONN)), "{shut:?}");
     }
 
     /// What has arrived, waiting for some. Empty once the peer has closed.

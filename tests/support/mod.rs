@@ -42,6 +42,7 @@ mod http;
 mod pending;
 mod process;
 mod sandbox;
+mod system;
 mod timing;
 mod traffic;
 
@@ -54,10 +55,11 @@ pub use endpoint::{Address, Endpoint};
 pub use gateway::Gateway;
 pub use http::{Conn, Event, Request, Response};
 pub use pending::Pending;
-pub use process::{Process, Ran, is_alive, signal, wait_gone};
+pub use process::{Process, Ran};
 pub use rustix::process::Signal;
 pub use sandbox::{Entry, Sandbox, child_program};
 pub use serde_json::{Value, json};
+pub use system::*;
 pub use timing::*;
 
 pub const STANDPIPE: &str = env!("CARGO_BIN_EXE_standpipe");

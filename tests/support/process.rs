@@ -6,24 +6,8 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
-use rustix::process::{Pid, kill_process, test_kill_process};
 
 use super::*;
-
-pub fn signal(pid: u32, signal: Signal) {
-    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
-}
-
-/// Whether it runs. A zombie that waits for an `init` which never reaps does not.
-pub fn is_alive(pid: u32) -> bool {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    test_kill_process(Pid::from_raw(pid as i32).unwrap()).is_ok() && !stat.contains(") Z ")
-}
-
-#[track_caller]
-pub fn wait_gone(pid: u32) {
-    wait_until(&format!("process {pid} to end"), || !is_alive(pid));
-}
 
 /// What a finished process left.
 #[derive(Debug)]

@@ -85,7 +85,10 @@ impl Default for Sandbox {
 
 impl Sandbox {
     pub fn new() -> Sandbox {
-        Sandbox(Arc::new(Directory(tempfile::tempdir().unwrap())))
+        system::allow_many_descriptors();
+        // Without links, as a child sees its directory. On macOS /var is one.
+        let parent = std::env::temp_dir().canonicalize().unwrap();
+        Sandbox(Arc::new(Directory(tempfile::tempdir_in(parent).unwrap())))
     }
 
     pub fn dir(&self) -> &Path {

@@ -1,11 +1,15 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use rustix::process::Pid;
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::*;
+
+/// Runs its arguments in a new session. macOS has no `setsid` program.
+const SETSID: &str = "perl -MPOSIX -e 'setsid; exec @ARGV' --";
 
 /// `Processes` reaps and kills every child of its process, so each test gets a process of its
 /// own: the test binary runs again, for that test alone.
@@ -61,7 +65,7 @@ fn next_exit(processes: &mut Processes) -> (u64, String) {
 }
 
 fn exists(pid: &str) -> bool {
-    Path::new("/proc").join(pid).exists()
+    rustix::process::test_kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap()).is_ok()
 }
 
 #[test]
@@ -89,7 +93,7 @@ fn a_child_gets_its_own_group_directory_and_variables_and_no_others() {
 fn a_callers_directory_is_made_for_them_alone() {
     alone(|| {
         let root = tempfile::tempdir().unwrap();
-        let mut launch = shell("echo $(stat -c %a . ..) $PWD");
+        let mut launch = shell("echo $PWD");
         let cwd = root.path().canonicalize().unwrap().join("homes/ann");
         launch.cwd = Some(cwd.clone());
         let mut processes = processes();
@@ -97,7 +101,10 @@ fn a_callers_directory_is_made_for_them_alone() {
         launch.makes_cwd = true;
         for id in [1, 2] {
             let said = line(&mut output(processes.spawn(id, &launch, &[]).unwrap()));
-            assert_eq!(said, format!("700 700 {}", cwd.display()));
+            assert_eq!(Path::new(&said), cwd);
+            for made in cwd.ancestors().take(2) {
+                assert_eq!(made.metadata().unwrap().permissions().mode() & 0o7777, 0o700);
+            }
         }
         launch.cwd = Some("/dev/null/ann".into());
         let error = processes.spawn(3, &launch, &[]).err().unwrap().to_string();
@@ -141,7 +148,7 @@ fn a_grandchild_does_not_outlive_the_child_or_hold_its_pipe() {
 fn with_daemon(processes: &mut Processes, id: u64) -> (String, BufReader<File>) {
     let daemon = r#"trap "echo term" TERM; echo $$; while :; do sleep 1 & wait; done"#;
     let script =
-        format!("trap : TERM; (setsid sh -c '{daemon}' &); while :; do sleep 1 & wait; done");
+        format!("trap : TERM; ({SETSID} sh -c '{daemon}' &); while :; do sleep 1 & wait; done");
     let mut output = output(processes.spawn(id, &shell(&script), &[]).unwrap());
     (line(&mut output), output)
 }
@@ -187,8 +194,8 @@ fn more_exits_than_one_call_reaps_are_all_reaped() {
         let launch = Launch { program: "true".into(), ..shell("") };
         for id in 0..=REAPS_PER_CALL as u64 {
             let pid = processes.spawn(id, &launch, &[]).unwrap().pid;
-            let stat = || std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-            until(|| stat().contains(") Z ").then_some(()));
+            let child = WaitId::Pid(Pid::from_raw(pid as i32).unwrap());
+            waitid(child, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).unwrap();
         }
         assert_eq!(processes.reap().len(), REAPS_PER_CALL);
         let now = Instant::now();
@@ -203,7 +210,7 @@ fn the_end_takes_a_daemon_but_spares_a_child_that_came_with_the_process() {
     alone(|| {
         let mut inherited = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
         let mut processes = processes();
-        let script = "setsid sh -c 'echo $$; exec sleep 600' & wait";
+        let script = &format!("{SETSID} sh -c 'echo $$; exec sleep 600' & wait");
         let daemon = line(&mut output(processes.spawn(1, &shell(script), &[]).unwrap()));
         drop(processes);
         assert!(!exists(&daemon));
@@ -218,7 +225,9 @@ fn a_script_that_cannot_start_is_explained() {
         let script = directory.path().join("server");
         let launch = Launch { program: script.clone().into(), ..Launch::default() };
         let mut processes = processes();
-        for (text, expected) in [("#!/bin/sh\r\n", "line endings"), ("echo hi\n", "no #! line")] {
+        // The C library of macOS gives such a file to the shell.
+        let bare = (std::env::consts::OS != "macos").then_some(("echo hi\n", "no #! line"));
+        for (text, expected) in [("#!/bin/sh\r\n", "line endings")].into_iter().chain(bare) {
             std::fs::write(&script, text).unwrap();
             rustix::fs::chmod(&script, rustix::fs::Mode::RWXU).unwrap();
             let error = processes.spawn(1, &launch, &[]).err().unwrap().to_string();

@@ -3,8 +3,7 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::Write;
-
-use rustix::fs::{CWD, FileType, Mode, mknodat};
+use std::process::Command;
 
 use crate::support::*;
 
@@ -20,7 +19,7 @@ impl Puppet {
     pub fn launch(flags: &[&str], mut keys: Value) -> Puppet {
         let sandbox = Sandbox::new();
         let (input, output) = (sandbox.write("in", ""), sandbox.path("out"));
-        mknodat(CWD, &output, FileType::Fifo, Mode::RWXU, 0).unwrap();
+        assert!(Command::new("mkfifo").arg(&output).status().unwrap().success());
         let stdout = File::options().read(true).write(true).open(&output).unwrap();
         keys["command"] = json!("sh");
         keys["args"] = json!(["-c", format!("cat {output} & cat >> {input}")]);

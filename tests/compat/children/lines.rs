@@ -8,6 +8,11 @@ fn frame(id: impl ToString, text: &str) -> String {
     format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"content":{content}}}}}"#)
 }
 
+/// A script that passes each of the scripted child's lines through `printf ARGUMENTS`.
+fn each_line(arguments: &str) -> String {
+    format!(r#""$@" | while read -r line; do printf {arguments}; done"#)
+}
+
 /// The reply to a call for which the child writes only this line.
 fn reply_to(client: &Client, line: &str) -> Value {
     client.call("raw", json!({"text": format!("{line}\n"), "silent": true}))
@@ -72,7 +77,7 @@ fn a_reply_that_is_held_or_needs_mending_survives_the_childs_exit() {
 
 #[test]
 fn a_prompt_before_every_reply_loses_none_however_many_clients_call() {
-    let gateway = behind(r#""$@" | sed -u 's/^/mcp> /'"#, &[], &[]);
+    let gateway = behind(&each_line(r#"'mcp> %s\n' "$line""#), &[], &[]);
     let (ann, bob) = (gateway.legacy(), gateway.legacy());
     let held = ann.hold("a");
     gateway.sandbox.wait_held("a");
@@ -141,8 +146,8 @@ fn a_plain_reply_wins_over_the_log_line_before_it() {
 #[test]
 fn no_copy_is_taken_from_a_child_that_logs_its_traffic() {
     let reads = r#"read -r line; echo "got $line"; reply '"error":{}'; exec "$@""#;
-    let will_write = r#""$@" | sed -u 'h; s/^/sending /; G'"#;
-    let wrote = r#""$@" | sed -u 'p; s/^/sent /'"#;
+    let will_write = &each_line(r#"'sending %s\n%s\n' "$line" "$line""#);
+    let wrote = &each_line(r#"'%s\nsent %s\n' "$line" "$line""#);
     in_parallel([reads, will_write, wrote], |script| {
         let gateway = behind(script, &[], &[]);
         let client = gateway.client(Via::Http, LEGACY, all_capabilities());

@@ -8,11 +8,7 @@ fn order_served(gateway: &Gateway, requests: &[Request]) -> Vec<Value> {
     let ann = gateway.bearer(ANN);
     let mut conns: Vec<_> = requests.iter().map(|_| ann.get("/status").into_conn()).collect();
     gateway.process.signal(Signal::STOP);
-    let stat = format!("/proc/{}/task", gateway.process.pid());
-    wait_until("every thread to stop", || {
-        let mut threads = std::fs::read_dir(&stat).unwrap().map(|it| it.unwrap().path());
-        threads.all(|it| std::fs::read_to_string(it.join("stat")).unwrap().contains(") T "))
-    });
+    wait_stopped(gateway.process.pid());
     conns.iter_mut().zip(requests).for_each(|(conn, request)| conn.write(request.bytes()));
     gateway.process.signal(Signal::CONT);
     let calls = gateway.sandbox.wait_received("tools/call", requests.len());
