@@ -8,8 +8,8 @@ use ureq::http::Response;
 use ureq::tls::{Certificate, TlsConfig};
 
 use super::jwks::{self, Key};
-use crate::config::proxy_for;
 use crate::config::url::Url;
+use crate::config::{proxy_for, system_roots};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 10;
@@ -54,12 +54,13 @@ fn fetch(mut url: Url) -> Result<Vec<u8>, String> {
 }
 
 fn get(url: &Url, deadline: Instant) -> Result<Response<Body>, String> {
-    let system = rustls_native_certs::load_native_certs().certs;
+    let proxy = proxy_for(url)?;
+    let system = system_roots(url, proxy.as_ref());
     let roots = system.iter().map(|root| Certificate::from_der(root).to_owned());
     let config = ureq::Agent::config_builder()
         .timeout_global(Some(deadline.saturating_duration_since(Instant::now())))
         .tls_config(TlsConfig::builder().root_certs(roots.into()).build())
-        .proxy(proxy_for(url)?)
+        .proxy(proxy)
         .max_redirects(0);
     let mut request = config.build().new_agent().get(url.expose());
     if let Some(login) = url.basic_auth() {

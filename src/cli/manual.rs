@@ -38,7 +38,7 @@ pub fn command() -> Command {
         .value_hint(ValueHint::DirPath)
         .conflicts_with("page");
     Command::new("manual")
-        .about("Print a man page, to pipe to man -l -, or install them all")
+        .about("Print a man page, to pipe to man -l - (on macOS, mandoc -a), or install them all")
         .arg(page.help("The page, also as man takes it, or without standpipe-"))
         .arg(install.help(
             "Write every page under DIR, in man1, man5 and man7. With no DIR, use share/man beside \
@@ -74,9 +74,14 @@ pub fn run(matches: &ArgMatches, mut cli: Command) -> Result<(), Exit> {
 }
 
 fn default_man_dir() -> Result<PathBuf, Exit> {
-    let program = std::env::current_exe().map_err(|error| {
-        Exit::new(UNAVAILABLE, format!("cannot find the executable: {error}; give --install a DIR"))
-    })?;
+    // On macOS the path may be that of a link.
+    let program =
+        std::env::current_exe().and_then(|path| path.canonicalize()).map_err(|error| {
+            Exit::new(
+                UNAVAILABLE,
+                format!("cannot find the executable: {error}; give --install a DIR"),
+            )
+        })?;
     Ok(program.ancestors().nth(2).unwrap_or(Path::new("/")).join("share/man"))
 }
 

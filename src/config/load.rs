@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::environment::Environment;
 use super::file::{self, File};
-use super::model::Config;
+use super::model::{Config, Listen, check_socket_path};
 use super::settings::{self, RawSetting, ServerBuilder, Setting};
 use crate::mcp::Transport;
 
@@ -160,6 +160,11 @@ impl Flags {
         }
         if !config.listen.is_empty() && config.transports.iter().all(|t| *t == Transport::Stdio) {
             return Err("transports leaves a listener nothing to serve: use --stdio".to_owned());
+        }
+        for listen in &config.listen {
+            if let Listen::Unix(path) = listen {
+                check_socket_path(path).map_err(|why| format!("{why} (listen)"))?;
+            }
         }
         if let Some((cert, key)) = &config.access.tls
             && (cert.as_os_str().is_empty() || key.as_os_str().is_empty())

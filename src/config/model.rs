@@ -2,10 +2,11 @@
 //! setting. `--help` and the manual take their defaults from here.
 
 use std::ffi::{OsStr, OsString};
+use std::mem::offset_of;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -95,6 +96,18 @@ impl Config {
 pub enum Listen {
     Tcp(SocketAddr),
     Unix(PathBuf),
+}
+
+/// Fails for a path that a Unix socket's address cannot hold: over 107 bytes, or 103 on macOS.
+pub fn check_socket_path(path: &Path) -> Result<(), String> {
+    const MAX: usize = size_of::<libc::sockaddr_un>() - offset_of!(libc::sockaddr_un, sun_path) - 1;
+    match path.as_os_str().len() {
+        ..=MAX => Ok(()),
+        length => Err(format!(
+            "unix:{} is {length} bytes long, and a socket's path may have {MAX}: choose a shorter one",
+            path.display()
+        )),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,5 +1,7 @@
 //! Host, Origin, CORS, and being reachable from outside.
 
+use std::os::unix::net::SocketAddr;
+
 use crate::*;
 
 #[test]
@@ -212,4 +214,23 @@ fn a_dead_gateways_socket_is_taken_over_but_not_a_live_ones_or_a_file() {
     let notes = sandbox.write("notes", "keep");
     assert_eq!(second(&["--listen", "unix:notes"]).code, Some(69));
     assert_eq!(std::fs::read_to_string(notes).unwrap(), "keep");
+}
+
+#[test]
+fn a_sockets_path_may_be_as_long_as_the_system_allows_and_no_longer() {
+    let sandbox = Sandbox::new();
+    let fits = |name: &String| SocketAddr::from_pathname(sandbox.path(name)).is_ok();
+    let longest = (1..).map(|length| "s".repeat(length)).take_while(fits).last().unwrap();
+    sandbox.serve_child(&["--listen", &format!("unix:{longest}")], &[]).legacy().assert_served();
+
+    let path = sandbox.path(&format!("{longest}s"));
+    let cause = format!("unix:{path} is {} bytes long", path.len());
+    let limit = format!("may have {}: choose a shorter one", path.len() - 1);
+    for verb in ["serve", "check"] {
+        let ran = sandbox.run(&[verb, "--listen", &format!("unix:{longest}s"), "--", "sh"]);
+        assert_eq!(ran.code, Some(64), "{ran:?}");
+        assert_contains(&ran.stderr, &cause);
+        assert_contains(&ran.stderr, &format!("{limit} (listen)"));
+    }
+    assert_contains(sandbox.run(&["status", &format!("unix:{path}")]).stderr, &limit);
 }

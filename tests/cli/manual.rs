@@ -42,8 +42,12 @@ fn every_page_is_printed_and_installed() {
     // Not copied here: a process that another test forks meanwhile would hold it open for writing.
     let copied = Command::new("cp").arg(env!("CARGO_BIN_EXE_standpipe")).arg(&program).status();
     assert!(copied.unwrap().success());
+    // The pages go beside the program, wherever a link to it lies.
+    let link = sandbox.dir().join("deep/down/standpipe");
+    std::fs::create_dir_all(link.parent().unwrap()).unwrap();
+    std::os::unix::fs::symlink(&program, &link).unwrap();
     for args in [&["manual", "--install"][..], &["manual", "--install", "my pages"]] {
-        let ran = Command::new(&program).args(args).current_dir(sandbox.dir()).output().unwrap();
+        let ran = Command::new(&link).args(args).current_dir(sandbox.dir()).output().unwrap();
         assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
     }
     for page in Path::new(env!("CARGO_MANIFEST_DIR")).join("man").read_dir().unwrap() {

@@ -10,12 +10,12 @@ use rustls::CertificateError;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use ureq::config::{AutoHeaderValue, Config};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, AsSendBody, BodyReader, ProxyProtocol, Timeout};
+use ureq::{Agent, AsSendBody, BodyReader, Timeout};
 
 use super::cancel::{CancelGuard, CancelToken};
 use super::response::{Response, SendError};
-use crate::config::proxy_for;
 use crate::config::url::Url;
+use crate::config::{proxy_for, system_roots};
 use crate::wire::envelope::{self, MAX_HEAD, Request};
 
 /// Node and uvicorn close an idle connection after 5 s. A request that raced with that close
@@ -46,11 +46,7 @@ impl Direct {
     pub fn new(url: &Url, ca_file: Option<&Path>, timeouts: Timeouts) -> Result<Direct, String> {
         let proxy = proxy_for(url)?;
         let mut roots = ca_file.map(read_roots).transpose()?.unwrap_or_default();
-        if url.scheme() == "https"
-            || proxy.as_ref().is_some_and(|p| p.protocol() == ProxyProtocol::Https)
-        {
-            roots.extend(rustls_native_certs::load_native_certs().certs);
-        }
+        roots.extend(system_roots(url, proxy.as_ref()));
         let roots = roots.iter().map(|der| Certificate::from_der(der).to_owned());
         let tls = TlsConfig::builder().root_certs(RootCerts::Specific(Arc::new(roots.collect())));
         let connect = timeouts.connect.or(Some(Duration::from_secs(10)));

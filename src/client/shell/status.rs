@@ -10,6 +10,7 @@ use crate::client::args::StatusArgs;
 use crate::client::error::{Error, log_line, printable};
 use crate::client::http::{CancelToken, Direct, Response, Timeouts, USER_AGENT, parse_url};
 use crate::client::relay::Errors;
+use crate::config::check_socket_path;
 use crate::config::url::Url;
 use crate::wire::envelope::{self, Headers, Request};
 use crate::wire::{OwnedMessage, Raw};
@@ -42,7 +43,10 @@ pub fn status(args: StatusArgs) -> Result<(), Error> {
     let url =
         status_url(if socket.is_some() { "localhost" } else { &args.url }).map_err(Error::Usage)?;
     let source = match socket {
-        Some(path) => Source::Unix(path.to_owned()),
+        Some(path) => {
+            check_socket_path(path.as_ref()).map_err(Error::Usage)?;
+            Source::Unix(path.to_owned())
+        }
         None => {
             let timeouts =
                 Timeouts { connect: Some(TIMEOUT), response: Some(TIMEOUT), idle: Some(TIMEOUT) };

@@ -44,7 +44,12 @@ pub static CLIENTS: &[Client] = &[
     },
     Client {
         name: "claude-code",
-        user_files: &[".claude.json", ".claude/plugins/**", "etc/claude-code/*"],
+        user_files: &[
+            ".claude.json",
+            ".claude/plugins/**",
+            "etc/claude-code/*",
+            "Application Support/ClaudeCode/*",
+        ],
         project_files: &[".mcp.json", ".claude/*", ".claude-plugin/*"],
         containers: &[Own("mcpServers"), Bare],
         keys: &[("oauth", Login), ("headersHelper", Login)],
