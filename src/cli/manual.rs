@@ -14,6 +14,7 @@ use super::exit::{Exit, IO_ERROR, UNAVAILABLE, USAGE, print};
 use super::flags;
 use crate::config::settings::{self, Form, ServerBuilder, Setting};
 use crate::mcp::Reason;
+use crate::sys;
 
 const PAGES: &[(&str, &str)] = &[
     ("standpipe.1", include_str!("../../man/standpipe.1")),
@@ -74,14 +75,9 @@ pub fn run(matches: &ArgMatches, mut cli: Command) -> Result<(), Exit> {
 }
 
 fn default_man_dir() -> Result<PathBuf, Exit> {
-    // On macOS the path may be that of a link.
-    let program =
-        std::env::current_exe().and_then(|path| path.canonicalize()).map_err(|error| {
-            Exit::new(
-                UNAVAILABLE,
-                format!("cannot find the executable: {error}; give --install a DIR"),
-            )
-        })?;
+    let program = sys::own_executable().map_err(|error| {
+        Exit::new(UNAVAILABLE, format!("cannot find the executable: {error}; give --install a DIR"))
+    })?;
     Ok(program.ancestors().nth(2).unwrap_or(Path::new("/")).join("share/man"))
 }
 

@@ -64,11 +64,14 @@ pub fn assert_bare_relay(status: &Value) {
     assert_eq!(command_line(pid as u32), format!("{} relay", program.display()));
 }
 
-/// The variables in a child's `about`, less any that the system's own code sets.
+/// The variables in a child's `about`, less those that no setting controls.
 pub fn given_variables(about: &Value) -> serde_json::Map<String, Value> {
     let mut variables = about["env"].as_object().unwrap().clone();
     // Core Foundation sets it in each process that loads it.
     variables.remove("__CF_USER_TEXT_ENCODING");
+    if !HAS_LINUX_CALLS {
+        assert!(variables.remove("STANDPIPE_TAG").is_some());
+    }
     variables
 }
 
