@@ -17,7 +17,7 @@ fn the_access_log_has_one_line_a_call_and_neither_arguments_nor_results() {
     let gateway = sandbox.serve_child(&flags, &[]);
     let ann = gateway.bearer(token);
     for client in [ann.legacy(), ann.modern(), ann.sse()] {
-        client.text("echo", json!({"text": "private".repeat(100)}));
+        client.text("echo", json!({"text": "hushing".repeat(100)}));
     }
     ann.legacy().call("crash", json!({"code": 1}));
     assert!(gateway.stop().success());
@@ -41,7 +41,7 @@ fn the_access_log_has_one_line_a_call_and_neither_arguments_nor_results() {
             assert!((700..1400).contains(&call[bytes].as_u64().unwrap()), "{call}");
         }
     }
-    assert!(!gateway.log().contains("private") && !gateway.log().contains(token));
+    assert!(!gateway.log().contains("hushing") && !gateway.log().contains(token));
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn the_probe_is_timed_from_when_the_child_reads_it() {
 #[test]
 fn a_late_reply_to_the_probe_makes_a_child_modern_though_it_accepts_initialize() {
     let (probe, initialize) =
-        (format!("line=$probe reply {DISCOVERED}"), format!("reply {INITIALIZED}"));
+        (format!("(line=$probe; reply {DISCOVERED})"), format!("reply {INITIALIZED}"));
     let cases =
         [format!("{probe}; {initialize}"), format!("{initialize}; {probe}"), probe + "; exit"];
     in_parallel(cases, |replies| {
@@ -37,7 +37,7 @@ fn a_late_reply_to_the_probe_makes_a_child_modern_though_it_accepts_initialize()
 fn a_child_in_the_wrong_era_finishes_its_call_before_it_is_replaced() {
     let first = format!(
         r#"read -r probe; read -r line; reply {INITIALIZED}; read -r line; read -r line
-        line=$probe reply {DISCOVERED}; reply '"result":{{"content":[]}}'; cat >/dev/null"#
+        (line=$probe; reply {DISCOVERED}); reply '"result":{{"content":[]}}'; cat >/dev/null"#
     );
     let gateway = behind(&at_first(&first), &[], &["--revision", "both"]);
     let client = gateway.legacy();
