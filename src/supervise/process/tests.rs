@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, test_kill_process, waitid};
 
 use super::*;
 
@@ -64,8 +64,11 @@ fn next_exit(processes: &mut Processes) -> (u64, String) {
     (id, exit.to_string())
 }
 
+/// A zombie counts where orphans are ours to reap. Elsewhere it waits for an `init` that may never.
 fn exists(pid: &str) -> bool {
-    rustix::process::test_kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap()).is_ok()
+    let state = || Command::new("ps").args(["-o", "state=", "-p", pid]).output().unwrap().stdout;
+    test_kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap()).is_ok()
+        && (sys::adopt_orphans().unwrap() || !state().contains(&b'Z'))
 }
 
 #[test]
@@ -213,6 +216,10 @@ fn the_end_takes_a_daemon_but_spares_a_child_that_came_with_the_process() {
         let script = &format!("{SETSID} sh -c 'echo $$; exec sleep 600' & wait");
         let daemon = line(&mut output(processes.spawn(1, &shell(script), &[]).unwrap()));
         drop(processes);
+        if !sys::adopt_orphans().unwrap() {
+            // Only a parent can wait for the very end of a process.
+            until(|| (!exists(&daemon)).then_some(()));
+        }
         assert!(!exists(&daemon));
         assert!(inherited.wait().unwrap().success());
     });
