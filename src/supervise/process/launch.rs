@@ -70,7 +70,8 @@ pub fn find_program(launch: &Launch) -> io::Result<PathBuf> {
             Err(_) => {}
         }
     }
-    let not_found = || io::Error::new(ErrorKind::NotFound, "not found in PATH");
+    // A program that is started from the Dock, or by a service manager, lacks the shell's PATH.
+    let not_found = || io::Error::new(ErrorKind::NotFound, "not found in PATH: give its full path");
     Err(cannot_run(launch, not_executable.unwrap_or_else(not_found)))
 }
 
@@ -96,7 +97,7 @@ pub(super) fn start(
     spawn(&program, launch, extra_env, tag).map_err(|error| {
         let advice = match Errno::from_io_error(&error) {
             Some(Errno::MFILE | Errno::NFILE) => "out of file descriptors (ulimit -n)",
-            Some(Errno::AGAIN) => "out of processes (ulimit -u, or the cgroup's pids.max)",
+            Some(Errno::AGAIN) => "out of processes (ulimit -u, or a cgroup's pids.max)",
             Some(Errno::NOENT) => "its interpreter is missing: see its #! line, and line endings",
             Some(Errno::NOEXEC) => "not a program for this machine, or a script with no #! line",
             _ => return cannot_run(launch, error),
@@ -192,7 +193,8 @@ mod tests {
     fn an_error_names_the_program_or_the_directory() {
         let root = project();
         let root = root.path();
-        assert_eq!(find("sh", "bin", root).unwrap_err(), r#"cannot run "sh": not found in PATH"#);
+        let error = find("sh", "bin", root).unwrap_err();
+        assert_eq!(error, r#"cannot run "sh": not found in PATH: give its full path"#);
         for (program, cwd, expected) in [
             ("tool", root, r#"data/tool" is not an executable file"#),
             ("./bin", root, r#"bin" is not an executable file"#),
