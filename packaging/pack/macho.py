@@ -35,12 +35,16 @@ def _problems(image: bytes, target: Target) -> Iterator[str]:
         yield "is not a Mach-O executable for that processor"
         return
     oldest, signed, offset = None, False, 32
+    libraries: set[str] = set()
     for _ in range(count):
         command, size, first, second = struct.unpack_from("<4I", image, offset)
         if command == _LOAD_DYLIB:
             library = image[offset + first : offset + size].partition(b"\0")[0].decode()
             if library not in _SYSTEM_LIBRARIES:
                 yield f"loads {library}, which is not known to be on every Mac"
+            if library in libraries:
+                yield f"loads {library} twice"
+            libraries.add(library)
         elif command == _BUILD_VERSION and first == _MACOS:
             oldest = f"{second >> 16}.{second >> 8 & 0xFF}"
         elif command == _CODE_SIGNATURE:
