@@ -88,36 +88,41 @@ fn a_reply_that_finds_no_room_fails_only_its_call() {
     assert_eq!(gateway.sandbox.started().len(), 1);
 }
 
+/// More than the room that another caller leaves of 12 MiB, and less than that caller keeps. So its
+/// reader never holds most, even where the socket takes little of it at once.
+const REPLY: usize = 3900 << 10;
+
 #[test]
 fn the_unfinished_lines_of_one_callers_children_give_way_to_anothers_reply() {
-    let gateway = guarded(&["--mode", "session", "--max-buffered", "8MiB"], &[]);
+    let gateway = guarded(&["--mode", "session", "--max-buffered", "12MiB"], &[]);
     let (ann, bob) = (gateway.bearer(ANN), gateway.bearer(BOB));
     let sessions = [(); 8].map(|()| bob.legacy());
     let mut unfinished = Vec::new();
     for (session, count) in sessions.iter().zip(1..) {
-        unfinished.push(write_raw(session, "x".repeat(700 << 10)));
+        unfinished.push(write_raw(session, "x".repeat(1100 << 10)));
         wait_until("the child to write", || gateway.sandbox.frames("silent").len() == count);
-        wait_until("the line to count", || buffered(&ann) >= count as u64 * (700 << 10));
+        wait_until("the line to count", || buffered(&ann) >= count as u64 * (1100 << 10));
     }
-    assert_eq!(ann.legacy().text("big", json!({"bytes": 3 << 20})).len(), 3 << 20);
-    assert!(buffered(&ann) < 7 * (700 << 10));
+    assert_eq!(ann.legacy().text("big", json!({"bytes": REPLY})).len(), REPLY);
+    wait_until("a line to give way", || buffered(&ann) < 8 * (1100 << 10));
 }
 
 #[test]
 fn a_shared_childs_large_reply_gets_through_while_another_caller_fills_its_share() {
     in_parallel(["1", "3"], |threads| {
-        let gateway = guarded(&["--max-buffered", "8MiB", "--threads", threads], &[]);
+        let gateway = guarded(&["--max-buffered", "12MiB", "--threads", threads], &[]);
         let ann = gateway.bearer(ANN);
         let bob = gateway.bearer(BOB).legacy();
         bob.assert_served();
         let request = bob.post("").body(vec![b' '; 1 << 20]).bytes();
-        let _unfinished = [(); 5].map(|()| {
+        let _unfinished = [(); 8].map(|()| {
             let mut conn = gateway.connect();
             conn.write(&request[..request.len() - 1]);
             conn
         });
-        wait_until("the bodies to count", || buffered(&ann) >= 5 << 20);
-        assert_eq!(ann.legacy().text("big", json!({"bytes": 3 << 20})).len(), 3 << 20);
+        wait_until("the bodies to count", || buffered(&ann) >= 8 << 20);
+        assert_eq!(ann.legacy().text("big", json!({"bytes": REPLY})).len(), REPLY);
+        wait_until("a body to give way", || buffered(&ann) < 8 << 20);
     });
 }
 
