@@ -90,7 +90,7 @@ def add_common_options(parser: argparse.ArgumentParser) -> None:
         "--standpipe",
         type=Path,
         metavar="PATH",
-        help="the binary to measure (default: this checkout's, built with --release)",
+        help="the binary to measure (default: this checkout's, built as the packages are)",
     )
     parser.add_argument(
         "--no-save", action="store_true", help="print the figures, and leave the READMEs alone"
@@ -105,13 +105,15 @@ def prepare(standpipe: Path | None, scratch: Path) -> Bench:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if standpipe is not None and not standpipe.is_file():
         raise Failure(f"--standpipe: {standpipe} is not a file")
-    binary = standpipe.resolve() if standpipe else _build(PERF.parent) / "standpipe"
-    return Bench(binary, _build(PERF), scratch)
+    binary = standpipe.resolve() if standpipe else _build(PERF.parent, "dist") / "standpipe"
+    return Bench(binary, _build(PERF, "release"), scratch)
 
 
-def _build(crate: Path) -> Path:
+def _build(crate: Path, profile: str) -> Path:
     manifest = ["--locked", "--manifest-path", str(crate / "Cargo.toml")]
     progress(f"building {crate}")
-    output(tool("cargo"), "build", "--release", *manifest)
+    # A profiler needs the symbols.
+    unstripped = ["--config", f"profile.{profile}.strip=false"]
+    output(tool("cargo"), "build", "--profile", profile, *unstripped, *manifest)
     metadata = output(tool("cargo"), "metadata", "--no-deps", "--format-version=1", *manifest)
-    return Path(json.loads(metadata)["target_directory"]) / "release"
+    return Path(json.loads(metadata)["target_directory"]) / profile
