@@ -65,6 +65,7 @@ pub fn environment(pid: u32) -> io::Result<Vec<u8>> {
 }
 
 /// How many bytes wait in a pipe, given either end. `FIONREAD` would give 0 for the writer's.
+/// Once the reader has closed it there are none, whether or not they were read.
 pub fn unread_in_pipe(pipe: BorrowedFd) -> u64 {
     rustix::fs::fstat(pipe).map_or(0, |stat| stat.st_size as u64)
 }

@@ -46,6 +46,10 @@ fn a_child_in_the_wrong_era_finishes_its_call_before_it_is_replaced() {
 }
 
 #[test]
+#[cfg_attr(
+    any(not(target_os = "linux"), feature = "posix"),
+    ignore = "macOS does not say what was left in a pipe that has no reader"
+)]
 fn a_start_that_fails_before_the_probe_is_read_says_nothing_of_the_era() {
     let gateway = behind(&at_first("exit 1"), &[], &["--revision", "both"]);
     assert_eq!(gateway.legacy().about()["revision"], MODERN);
