@@ -4,12 +4,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use rustix::process::{Pid, WaitId, WaitIdOptions, test_kill_process, waitid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process, test_kill_process, waitid};
 
 use super::*;
 
 /// Runs its arguments in a new session. macOS has no `setsid` program.
 const SETSID: &str = "perl -MPOSIX -e 'setsid; exec @ARGV' --";
+
+/// A script that starts a daemon, which gives its pid and ends at TERM. It runs no other program,
+/// since a tag that is a variable cannot be read in the middle of an `exec`.
+const PLAIN_DAEMON: &str = r#"perl -MPOSIX -e 'setsid; $| = 1; print "$$\n"; sleep 600' & wait"#;
 
 /// `Processes` reaps and kills every child of its process, so each test gets a process of its
 /// own: the test binary runs again, for that test alone.
@@ -190,6 +194,42 @@ fn the_daemon_of_a_dead_child_is_waited_for_unless_everything_is_killed() {
 }
 
 #[test]
+fn a_daemon_that_ends_at_term_is_not_waited_for_until_kill() {
+    alone(|| {
+        let mut processes = processes();
+        let daemon = line(&mut output(processes.spawn(1, &shell(PLAIN_DAEMON), &[]).unwrap()));
+        processes.kill(1);
+        next_exit(&mut processes);
+        let start = Instant::now();
+        processes.tick(start);
+        assert!(!processes.is_empty());
+        until(|| (processes.reap().is_empty() && !exists(&daemon)).then_some(()));
+        processes.tick(start + GRACE * 3 / 4);
+        assert!(processes.is_empty());
+    });
+}
+
+#[test]
+fn a_paused_child_is_not_taken_for_dead_and_hides_no_exit() {
+    alone(|| {
+        let mut processes = processes();
+        let mut run_until = |id, script, state| {
+            let pid = processes.spawn(id, &shell(script), &[]).unwrap().pid;
+            let pid = Pid::from_raw(pid as i32).unwrap();
+            waitid(WaitId::Pid(pid), state | WaitIdOptions::NOWAIT).unwrap();
+            pid
+        };
+        // Linux reports the oldest child first, and macOS the youngest.
+        let paused = run_until(1, "kill -STOP $$; exit 4", WaitIdOptions::STOPPED);
+        run_until(2, "exit 3", WaitIdOptions::EXITED);
+        run_until(3, "kill -STOP $$", WaitIdOptions::STOPPED);
+        assert_eq!(processes.reap(), [(2, Exit { code: Some(3), signal: None })]);
+        kill_process(paused, Signal::CONT).unwrap();
+        assert_eq!(next_exit(&mut processes), (1, "exit status 4".into()));
+    });
+}
+
+#[test]
 fn more_exits_than_one_call_reaps_are_all_reaped() {
     alone(|| {
         let mut processes = processes();
@@ -213,8 +253,7 @@ fn the_end_takes_a_daemon_but_spares_a_child_that_came_with_the_process() {
     alone(|| {
         let mut inherited = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
         let mut processes = processes();
-        let script = &format!("{SETSID} sh -c 'echo $$; exec sleep 600' & wait");
-        let daemon = line(&mut output(processes.spawn(1, &shell(script), &[]).unwrap()));
+        let daemon = line(&mut output(processes.spawn(1, &shell(PLAIN_DAEMON), &[]).unwrap()));
         drop(processes);
         if !sys::adopt_orphans().unwrap() {
             // Only a parent can wait for the very end of a process.
