@@ -30,6 +30,10 @@ const RETRY: Duration = Duration::from_millis(100);
 /// How soon the backlog is looked at again, while too many connections are open to take another, or
 /// a spawn is in the way.
 const RETRY_SOON: Duration = Duration::from_millis(10);
+/// How long an accept waits for a spawn. The first run of a program can take far longer.
+const SPAWN_WAIT: Duration = Duration::from_millis(5);
+/// The same for a listener that is closing, whose backlog gets no other chance.
+const LAST_SPAWN_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Listener {
     fd: OwnedFd,
@@ -58,8 +62,8 @@ impl Listener {
     }
 
     /// `None` for a connection that was lost.
-    fn accept(&self, shared: &Shared, now: Instant) -> Result<Option<Conn>, Errno> {
-        let (fd, peer) = match sys::accept(&self.fd) {
+    fn accept(&self, wait: Duration, shared: &Shared, now: Instant) -> Result<Option<Conn>, Errno> {
+        let (fd, peer) = match sys::accept(&self.fd, wait) {
             Err(Errno::INTR | Errno::CONNABORTED) => return Ok(None),
             accepted => accepted?,
         };
@@ -120,21 +124,27 @@ impl Listeners {
 
     /// The connections that wait, up to one turn's budget.
     pub fn accept(&mut self, shared: &Shared, turn: &mut Turn) -> Vec<Conn> {
-        self.take(BUDGET, shared, turn)
+        self.take(BUDGET, SPAWN_WAIT, shared, turn)
     }
 
     /// Stops listening. The clients in the backlog believe that they are connected, so they are
     /// accepted first.
     pub fn close(&mut self, shared: &Shared, turn: &mut Turn) -> Vec<Conn> {
-        let last = self.take(BACKLOG as usize, shared, turn);
+        let last = self.take(BACKLOG as usize, LAST_SPAWN_WAIT, shared, turn);
         self.all.clear();
         last
     }
 
-    fn take(&mut self, budget: usize, shared: &Shared, turn: &mut Turn) -> Vec<Conn> {
+    fn take(
+        &mut self,
+        budget: usize,
+        wait: Duration,
+        shared: &Shared,
+        turn: &mut Turn,
+    ) -> Vec<Conn> {
         let (mut conns, mut failure) = (Vec::new(), None);
         for listener in &self.all {
-            let accept = |_| listener.accept(shared, turn.now).map(|conn| conns.extend(conn));
+            let accept = |_| listener.accept(wait, shared, turn.now).map(|conn| conns.extend(conn));
             match (0..budget).take_while(|_| !shared.connections.is_full()).try_for_each(accept) {
                 Ok(()) if shared.connections.is_full() => {
                     self.retry_at = Some(turn.now + RETRY_SOON)

@@ -11,14 +11,13 @@ use std::time::{Duration, Instant};
 
 use mio::{Events, Poll, Token};
 use rustix::fs::{OFlags, fcntl_getfl};
-use rustix::io::{Errno, FdFlags, fcntl_getfd};
+use rustix::io::{FdFlags, fcntl_getfd};
 
 use super::*;
 
 /// Other tests spawn meanwhile.
 pub fn accept_next(listener: &OwnedFd) -> (OwnedFd, Option<IpAddr>) {
-    let mut tries = std::iter::repeat_with(|| accept(listener));
-    tries.find(|it| !matches!(it, Err(Errno::BUSY))).unwrap().unwrap()
+    accept(listener, Duration::from_secs(60)).unwrap()
 }
 
 #[test]

@@ -14,6 +14,7 @@ use std::os::unix::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{self, SendAncillaryBuffer, SendFlags, SocketFlags};
@@ -23,8 +24,8 @@ pub use tags::*;
 pub use timer::Timer;
 
 /// Accepts a connection that is non-blocking and closed on exec. A Unix socket has no address.
-/// A TCP socket sends without delay, as its listener does.
-pub fn accept(listener: &OwnedFd) -> Result<(OwnedFd, Option<IpAddr>), Errno> {
+/// A TCP socket sends without delay, as its listener does. It need not wait for a spawn.
+pub fn accept(listener: &OwnedFd, _wait: Duration) -> Result<(OwnedFd, Option<IpAddr>), Errno> {
     let (fd, peer) = net::acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
     Ok((fd, peer.and_then(|peer| std::net::SocketAddr::try_from(peer).ok()).map(|peer| peer.ip())))
 }

@@ -32,9 +32,6 @@ pub use timer::Timer;
 /// the two keeps it. So spawns, with the pipes that they make, take turns with accepts.
 static INHERITABLE: Mutex<()> = Mutex::new(());
 
-/// How long a loop waits for a spawn. The first run of a program can take far longer.
-const SPAWN_WAIT: Duration = Duration::from_millis(5);
-
 /// Starts a process that gets no descriptor but those that `command` names. Any thread may call it.
 pub fn spawn(command: &mut Command) -> io::Result<Child> {
     let turn = INHERITABLE.lock();
@@ -45,10 +42,10 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
 }
 
 /// Accepts a connection that is non-blocking and closed on exec. A Unix socket has no address.
-/// A TCP socket sends without delay. `BUSY` means that a spawn is in the way, and no event will say
-/// when it has ended.
-pub fn accept(listener: &OwnedFd) -> Result<(OwnedFd, Option<IpAddr>), Errno> {
-    let turn = INHERITABLE.try_lock_for(SPAWN_WAIT).ok_or(Errno::BUSY)?;
+/// A TCP socket sends without delay. `BUSY` means that a spawn was in the way for all of `wait`,
+/// and no event will say when it has ended.
+pub fn accept(listener: &OwnedFd, wait: Duration) -> Result<(OwnedFd, Option<IpAddr>), Errno> {
+    let turn = INHERITABLE.try_lock_for(wait).ok_or(Errno::BUSY)?;
     let (fd, peer) = net::acceptfrom(listener)?;
     fcntl_setfd(&fd, FdFlags::CLOEXEC)?;
     drop(turn);
@@ -130,8 +127,10 @@ mod tests {
         let _client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let listener = OwnedFd::from(listener);
         let spawning = INHERITABLE.lock();
-        assert_eq!(accept(&listener).err(), Some(Errno::BUSY));
+        let patient = listener.try_clone().unwrap();
+        let patient = std::thread::spawn(move || crate::sys::tests::accept_next(&patient));
+        assert_eq!(accept(&listener, Duration::from_millis(50)).err(), Some(Errno::BUSY));
         drop(spawning);
-        assert!(crate::sys::tests::accept_next(&listener).1.is_some());
+        assert!(patient.join().unwrap().1.is_some());
     }
 }
