@@ -149,8 +149,11 @@ impl Strays {
     }
 
     fn next_sweep(&self, now: Instant) -> Option<Instant> {
-        let is_watching = !self.adopts && self.ending.values().any(|it| it.kill_at.is_some());
-        let watch = self.swept_at.filter(|_| is_watching).map(|at| at + WATCH_EVERY);
+        // One that outlasts KILL, as a zombie does, is not watched for ever.
+        let is_watched =
+            |at| self.ending.values().filter_map(|it| it.kill_at).any(|it| it + GRACE > at);
+        let watch = self.swept_at.filter(|&at| !self.adopts && is_watched(at));
+        let watch = watch.map(|at| at + WATCH_EVERY);
         let due =
             if self.is_stale { now } else { watch.into_iter().chain(self.next_kill).min()? };
         let pause = (self.sweep_took * PAUSE_PER_SWEEP).min(MAX_PAUSE).max(self.least_pause);
