@@ -1,5 +1,8 @@
 """From a machine that does not have the gateway to its first reply."""
 
+import hashlib
+import json
+import platform
 import shlex
 import shutil
 import statistics
@@ -7,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from .. import peers
@@ -72,54 +76,64 @@ def _until_first_reply(bench: Bench, way: Way) -> float:
     return took
 
 
-def _one(packages: Path, pattern: str) -> Path:
-    found = list(packages.glob(pattern))
-    if len(found) != 1:
-        raise Failure(f"--packages: {packages} has {len(found)} files like {pattern}, not one")
-    return found[0]
-
-
 def _serve(bench: Bench, target: Target) -> list[str]:
-    return ["standpipe", "serve", "--listen", target.address, "--", bench.program("echo")]
+    return ["serve", "--listen", target.address, "--", bench.program("echo")]
 
 
-def _npx(cache: Path) -> list[str]:
-    return [tool("npx"), "--yes", "--no-audit", "--no-update-notifier", f"--cache={cache}"]
-
-
-def _our_npm(bench: Bench, packages: Path) -> Way:
-    processor = output(tool("node"), "--print", "process.arch").strip()
-    files = [_one(packages, f"standpipe-{name}*.tgz") for name in ["[0-9]", f"linux-{processor}-"]]
+def _npx(
+    bench: Bench, name: str, package: str, registry: str, arguments: Callable[[Target], list[str]]
+) -> Way:
+    """Fills a new cache from the registry, so that the timed installations need no network."""
     cache = bench.path("npm")
-    npx = [*_npx(cache), "--offline", *(f"--package={file}" for file in files)]
-    download = sum(file.stat().st_size for file in files)
-    return Way("npx standpipe", lambda target: npx + _serve(bench, target), cache, download)
-
-
-def _our_wheel(bench: Bench, packages: Path) -> Way:
-    tools, cache = bench.path("uv"), bench.path("uv-cache")
-    output(sys.executable, "-m", "venv", tools)
-    output(tools / "bin/pip", "install", f"uv=={UV}")
-    wheel = _one(packages, f"*linux*_{output('uname', '-m').strip()}.whl")
-    flags = ["--offline", f"--cache-dir={cache}", f"--python={sys.executable}", f"--from={wheel}"]
-    uvx = [str(tools / "bin/uvx"), *flags]
-    download = wheel.stat().st_size
-    return Way("uvx standpipe", lambda target: uvx + _serve(bench, target), cache, download)
-
-
-def _supergateway(bench: Bench) -> Way:
-    cache, package = bench.path("npm"), f"supergateway@{peers.SUPERGATEWAY}"
-    registry = output(tool("npm"), "config", "get", "registry").strip()
-    npx = [*_npx(cache), f"--registry={registry}"]
+    options = ["--yes", "--no-audit", "--no-update-notifier", f"--registry={registry}"]
+    npx = [tool("npx"), *options, f"--cache={cache}"]
     progress(f"downloading {package}")
     output(*npx, package, "--help")
     # The cache also holds the registry's lists of versions, which are not counted.
     content = [path.read_bytes() for path in cache.glob("_cacache/content-v2/*/*/*/*")]
     download = sum(len(each) for each in content if each.startswith(b"\x1f\x8b"))
+    offline = [*npx, "--offline", package]
+    return Way(name, lambda target: offline + arguments(target), cache / "_npx", download)
 
-    def command(target: Target) -> list[str]:
+
+def _our_npm(bench: Bench, packages: Path) -> Way:
+    site, target, version = bench.path("registry"), Target(free_port()), ""
+    site.mkdir()
+    for path in packages.glob("*.tgz"):
+        manifest = json.loads(output("tar", "-xzOf", path, "package/package.json"))
+        name, version = manifest["name"], manifest["version"]
+        digest = hashlib.sha1(path.read_bytes()).hexdigest()
+        manifest["dist"] = {"tarball": f"http://{target.address}/{path.name}", "shasum": digest}
+        listing = {"name": name, "dist-tags": {"latest": version}, "versions": {version: manifest}}
+        (site / name).write_text(json.dumps(listing), encoding="utf-8")
+        (site / path.name).symlink_to(path)
+    if not (site / "standpipe").exists():
+        raise Failure(f"--packages: {packages} has no npm package of standpipe")
+    server = [sys.executable, "-m", "http.server", "-b", "127.0.0.1", "-d", str(site)]
+    with Gateway(bench, "the registry", [*server, str(target.port)], target):
+        registry, serve = f"http://{target.address}/", partial(_serve, bench)
+        return _npx(bench, "npx standpipe", f"standpipe@{version}", registry, serve)
+
+
+def _our_wheel(bench: Bench, packages: Path) -> Way:
+    wheel = next(packages.glob(f"*linux*_{platform.machine()}.whl"), None)
+    if wheel is None:
+        raise Failure(f"--packages: {packages} has no wheel for this machine")
+    tools, cache = bench.path("uv"), bench.path("uv-cache")
+    output(sys.executable, "-m", "venv", tools)
+    output(tools / "bin/pip", "install", f"uv=={UV}")
+    flags = ["--offline", f"--cache-dir={cache}", f"--python={sys.executable}", f"--from={wheel}"]
+    uvx = [str(tools / "bin/uvx"), *flags, "standpipe"]
+    download = wheel.stat().st_size
+    return Way("uvx standpipe", lambda target: uvx + _serve(bench, target), cache, download)
+
+
+def _supergateway(bench: Bench) -> Way:
+    def arguments(target: Target) -> list[str]:
         flags = f"--port {target.port} --outputTransport streamableHttp --stateful --logLevel none"
-        child = f"exec {shlex.quote(bench.program('echo'))}"
-        return [*npx, "--offline", package, *flags.split(), "--stdio", child]
+        return [*flags.split(), "--stdio", f"exec {shlex.quote(bench.program('echo'))}"]
 
-    return Way(f"npx supergateway {peers.SUPERGATEWAY}", command, cache / "_npx", download)
+    version = peers.SUPERGATEWAY
+    registry = output(tool("npm"), "config", "get", "registry").strip()
+    name = f"npx supergateway {version}"
+    return _npx(bench, name, f"supergateway@{version}", registry, arguments)
