@@ -54,7 +54,9 @@ def tarball(
     _lay_out(stage / name, programs, licences, native, zsh="site-functions")
     path = stage / f"{name}.tar.gz"
     with tarfile.open(path, "w:gz", compresslevel=level) as archive:
-        archive.add(stage / name, name, filter=_owned_by_root)
+        # An entry for a directory would change the mode of the user's own, or replace a link to it.
+        for file in sorted(it for it in (stage / name).rglob("*") if it.is_file()):
+            archive.add(file, file.relative_to(stage), filter=_owned_by_root)
     return path
 
 

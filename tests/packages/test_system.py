@@ -20,7 +20,9 @@ def test_the_tarball(user, packages):
     [tarball] = packages.glob(f"*-{processor}-*-{platform.system().lower()}*.tar.gz")
     prefix = user.home / "prefix"
     prefix.mkdir()
+    (prefix / "share").mkdir(mode=0o700)
     user.run("tar", "-xzf", tarball, "-C", prefix, "--strip-components=1")
+    assert (prefix / "share").stat().st_mode & 0o777 == 0o700
     assert "rustls" in (prefix / "share/doc/standpipe/THIRD-PARTY.txt").read_text()
     user.uses(prefix / "bin")
 
