@@ -74,7 +74,9 @@ class User:
             "UV_OFFLINE": "1",
             "PIP_NO_INDEX": "1",
         }
-        (home / ".npmrc").write_text(f"registry={registry}/\naudit=false\nfund=false\n")
+        # From version 12 on, npm runs only the install scripts that are named.
+        settings = [f"registry={registry}/", "audit=false", "fund=false", "allow-scripts=standpipe"]
+        (home / ".npmrc").write_text("\n".join(settings))
         (home / "package.json").write_text("{}")
 
     def attempt(self, *command, stdin=""):
