@@ -104,7 +104,7 @@ fn the_unfinished_lines_of_one_callers_children_give_way_to_anothers_reply() {
         wait_until("the line to count", || buffered(&ann) >= count as u64 * (1100 << 10));
     }
     assert_eq!(ann.legacy().text("big", json!({"bytes": REPLY})).len(), REPLY);
-    wait_until("a line to give way", || buffered(&ann) < 8 * (1100 << 10));
+    assert!(buffered(&ann) < 7 * (1100 << 10));
 }
 
 #[test]
