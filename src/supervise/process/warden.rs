@@ -2,9 +2,9 @@
 //! without stopping them. Serving must never depend on it.
 //!
 //! Its stdin is a pipe that only standpipe holds open, so end of input means that standpipe is
-//! gone. Its stdout is a file with no path that holds the first of the children's tags and a table of their
-//! groups, which it reads only then. So a spawn does not wake it, no update is lost or waited for,
-//! and a new warden has the whole table.
+//! gone. Its stdout is a file with no path that holds the first of the children's tags and a table
+//! of their groups, which it reads only then. So a spawn does not wake it, no update is lost or
+//! waited for, and a new warden has the whole table.
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Seek};
