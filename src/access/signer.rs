@@ -81,10 +81,7 @@ impl Signer {
 }
 
 fn default_file() -> Option<PathBuf> {
-    let chosen = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
-    let usual = std::env::home_dir().map(|home| home.join(".local/state"));
-    let state = chosen.into_iter().chain(usual).find(|path| path.is_absolute())?;
-    Some(state.join("standpipe/session-secret"))
+    Some(crate::config::directories::state()?.join("session-secret"))
 }
 
 fn read_or_make(path: &Path) -> io::Result<Vec<u8>> {

@@ -3,6 +3,7 @@
 //! environment on a child's behalf.
 
 pub mod clients;
+pub mod directories;
 mod environment;
 mod expand;
 mod file;
@@ -13,6 +14,7 @@ mod name;
 mod proxy;
 mod roots;
 pub mod settings;
+mod sharing;
 pub mod units;
 pub mod url;
 
@@ -22,3 +24,4 @@ pub use load::{Error, Flags, Loaded, Source};
 pub use model::*;
 pub use proxy::proxy_for;
 pub use roots::system_roots;
+pub use sharing::{Scope, Sharing};

@@ -13,6 +13,7 @@ use std::time::Duration;
 use super::environment::{Variables, is_private};
 use super::filter::ToolFilter;
 use super::name::{prefix, slug};
+use super::sharing::Sharing;
 use crate::mcp::{Capabilities, Revision, Transport};
 
 /// In caller mode, what stands for the caller's name in `args`, `env` and `cwd`.
@@ -28,6 +29,10 @@ pub struct Config {
     /// Empty under `--stdio`, unless `--listen` is given too.
     pub listen: Vec<Listen>,
     pub stdio: bool,
+    /// This is the daemon, whose servers come and go with the clients of `share`.
+    pub daemon: bool,
+    /// The Unix socket for `status`, `restart`, `reload`, `stop` and `tail`.
+    pub control: Option<PathBuf>,
     /// From 1 to 256.
     pub threads: usize,
     pub transports: Vec<Transport>,
@@ -46,6 +51,8 @@ pub struct Config {
     pub body_timeout: Duration,
     /// How long a merged list waits for servers that have not given theirs.
     pub list_wait: Duration,
+    /// The directory where the handshakes and lists of servers that start on demand are kept.
+    pub list_cache: Option<PathBuf>,
     /// How long calls in flight have to finish after SIGTERM.
     pub drain_timeout: Duration,
     pub access: Access,
@@ -62,6 +69,8 @@ impl Config {
         Config {
             listen: vec![Listen::Tcp(SocketAddr::from((Ipv4Addr::LOCALHOST, 8808)))],
             stdio: false,
+            daemon: false,
+            control: None,
             threads: std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS),
             transports: Transport::ALL.to_vec(),
             strict_transports: false,
@@ -74,6 +83,7 @@ impl Config {
             head_timeout: Duration::from_secs(10),
             body_timeout: Duration::from_secs(30),
             list_wait: Duration::from_secs(10),
+            list_cache: None,
             drain_timeout: Duration::from_secs(30),
             access: Access::default(),
             log_level: log::LevelFilter::Info,
@@ -82,6 +92,11 @@ impl Config {
             merged: false,
             servers,
         }
+    }
+
+    /// Whether the client on stdin is the only one that there can be.
+    pub fn has_one_client(&self) -> bool {
+        self.listen.is_empty() && !self.daemon
     }
 
     /// How many bytes standpipe may hold for others.
@@ -180,6 +195,10 @@ pub struct Server {
     pub env_from_header: Vec<(String, String)>,
     pub envelope: bool,
     pub upstream: Option<String>,
+    /// Absolute globs. A change to a file that one matches restarts the server.
+    pub watch: Vec<PathBuf>,
+    /// Set for a server of the daemon's.
+    pub sharing: Option<Arc<Sharing>>,
 }
 
 impl Server {
@@ -210,6 +229,8 @@ impl Server {
             env_from_header: Vec::new(),
             envelope: false,
             upstream: None,
+            watch: Vec::new(),
+            sharing: None,
         }
     }
 

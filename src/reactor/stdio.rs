@@ -53,7 +53,7 @@ pub struct Limits {
 
 impl Limits {
     pub fn new(config: &Config) -> Limits {
-        let (all, is_alone) = (config.buffer_limit(), config.listen.is_empty());
+        let (all, is_alone) = (config.buffer_limit(), config.has_one_client());
         let longest = config.servers.iter().map(|server| server.max_message);
         let longest = longest.fold(config.max_message, usize::max);
         Limits {

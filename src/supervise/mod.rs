@@ -190,9 +190,14 @@ impl Supervisor {
         keep_setting("session-secret-file", secret_file, &old.config.access.session_secret_file);
         observe::log::init(config.log_level, config.log_format);
 
-        self.plan = Arc::new(Plan::new(config, Some(&old)));
-        self.tell_all(|| LoopMsg::Reload(self.plan.clone()));
+        self.set_plan(Plan::new(config, Some(&old)));
         log_changes(&old, &self.plan);
+    }
+
+    /// Every plan but the first comes into use here.
+    fn set_plan(&mut self, plan: Plan) {
+        self.plan = Arc::new(plan);
+        self.tell_all(|| LoopMsg::Reload(self.plan.clone()));
     }
 }
 

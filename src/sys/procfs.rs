@@ -1,5 +1,6 @@
-//! Linux's table of processes, as /proc shows it.
+//! What Linux tells of other processes, mostly through /proc.
 
+use std::os::fd::BorrowedFd;
 use std::{fs, io};
 
 use super::common::{Process, clock};
@@ -22,6 +23,11 @@ pub fn check() -> io::Result<()> {
         Ok(_) => Err(io::Error::other("/proc belongs to another PID namespace")),
         Err(error) => Err(io::Error::new(error.kind(), format!("cannot read /proc: {error}"))),
     }
+}
+
+/// The effective user of the process at the other end of a Unix socket.
+pub fn peer_user(socket: BorrowedFd) -> io::Result<u32> {
+    Ok(rustix::net::sockopt::socket_peercred(socket)?.uid.as_raw())
 }
 
 fn parse_stat(pid: u32, stat: &[u8]) -> Option<Process> {

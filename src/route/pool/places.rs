@@ -26,7 +26,7 @@ pub fn places_of_one_session(server: &Server, config: &Config) -> usize {
     let all = server.max_in_flight;
     let kept = match server.mode {
         Mode::Shared if config.access.has_several_callers() => all.div_ceil(CALLER_SHARE + 1),
-        Mode::Shared | Mode::Caller if !config.listen.is_empty() => all / (SESSION_SHARE + 1),
+        Mode::Shared | Mode::Caller if !config.has_one_client() => all / (SESSION_SHARE + 1),
         _ => 0,
     };
     (all - kept).max(1)
@@ -61,7 +61,7 @@ impl Places {
             _ => free > 0,
         };
         let admits_lane =
-            |lane| config.listen.is_empty() || lanes.get(lane) < free.saturating_mul(SESSION_SHARE);
+            |lane| config.has_one_client() || lanes.get(lane) < free.saturating_mul(SESSION_SHARE);
         match who {
             Holder::Anybody => free > 0,
             Holder::Caller(caller) => admits_caller(caller),

@@ -370,8 +370,7 @@ impl Scheduler {
     /// Times out queued and parked calls.
     pub fn expire(&mut self, cx: &mut Cx) {
         // The one client of stdio waits only for its own calls, each of which has a timeout.
-        if cx.plan.config.listen.is_empty() && self.children().iter().any(|child| child.load() > 0)
-        {
+        if cx.plan.config.has_one_client() && self.children().iter().any(|child| child.load() > 0) {
             self.queue.set_deadlines(cx.after(self.spec.timeout));
         }
         for waiting in self.queue.take(|waiting| cx.is_due(waiting.deadline)) {

@@ -3,7 +3,7 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::null_mut;
 use std::time::SystemTime;
 
@@ -68,6 +68,14 @@ pub fn environment(pid: u32) -> io::Result<Vec<u8>> {
 /// Once the reader has closed it there are none, whether or not they were read.
 pub fn unread_in_pipe(pipe: BorrowedFd) -> u64 {
     rustix::fs::fstat(pipe).map_or(0, |stat| stat.st_size as u64)
+}
+
+/// The effective user of the process at the other end of a Unix socket.
+pub fn peer_user(socket: BorrowedFd) -> io::Result<u32> {
+    let (mut user, mut group) = (0, 0);
+    // SAFETY: the call writes the two numbers, and nothing else.
+    let status = unsafe { libc::getpeereid(socket.as_raw_fd(), &mut user, &mut group) };
+    if status == 0 { Ok(user) } else { Err(io::Error::last_os_error()) }
 }
 
 /// `kern.maxfilesperproc`, which holds whatever `ulimit -n` says.

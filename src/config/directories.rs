@@ -1,0 +1,31 @@
+//! Where standpipe keeps a user's files, by the XDG base directory specification. Each path ends
+//! in `standpipe`, and may not exist yet.
+
+use std::path::PathBuf;
+
+/// The absolute path in a variable. The specification says to ignore a relative one.
+fn chosen(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+fn in_home(path: &str) -> Option<PathBuf> {
+    std::env::home_dir().filter(|home| home.is_absolute()).map(|home| home.join(path))
+}
+
+pub fn state() -> Option<PathBuf> {
+    Some(chosen("XDG_STATE_HOME").or_else(|| in_home(".local/state"))?.join("standpipe"))
+}
+
+pub fn cache() -> Option<PathBuf> {
+    Some(chosen("XDG_CACHE_HOME").or_else(|| in_home(".cache"))?.join("standpipe"))
+}
+
+/// Where a daemon's sockets may lie, best first. Many clients withhold the XDG variables from
+/// their servers, so a daemon may be in any of these.
+pub fn for_sockets() -> Vec<PathBuf> {
+    let state = [chosen("XDG_STATE_HOME"), in_home(".local/state")];
+    let all = chosen("XDG_RUNTIME_DIR").into_iter().chain(state.into_iter().flatten());
+    let mut all: Vec<_> = all.map(|base| base.join("standpipe/run")).collect();
+    all.dedup();
+    all
+}
