@@ -74,15 +74,19 @@ fn command() -> Command {
             verb::<ConnectArgs>("connect", "Be a stdio server that relays to a remote one"),
             verb::<ProbeArgs>("probe", "Say what a server speaks and offers")
                 .override_usage("standpipe probe [OPTIONS] (--url URL | -- CMD [ARG]...)"),
-            verb::<CallArgs>("call", "Call one tool, and print its result").override_usage(
-                "standpipe call [OPTIONS] TOOL [KEY=VALUE]... (--url URL | -- CMD [ARG]...)",
-            ),
+            verb::<CallArgs>("call", "Call one tool, prompt or resource, and print its result")
+                .override_usage(CALL_USAGE),
             verb::<StatusArgs>("status", "Show the servers and children of a running standpipe"),
             completions,
             manual::command(),
             Command::new("relay").hide(true),
         ])
 }
+
+const CALL_USAGE: &str = "\
+standpipe call [OPTIONS] TOOL [KEY=VALUE]... (--url URL | -- CMD [ARG]...)
+       standpipe call [OPTIONS] --prompt NAME [KEY=VALUE]... (--url URL | -- CMD...)
+       standpipe call [OPTIONS] --resource URI (--url URL | -- CMD [ARG]...)";
 
 /// A verb with the arguments `A`. `about` is set last, because clap would otherwise replace it with
 /// the doc comments of the structs in `A`.

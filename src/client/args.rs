@@ -4,12 +4,23 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
 
 use crate::config::units::{duration, size, size_in};
+use crate::mcp::{Level, Revision};
 
 fn buffer_size(text: &str) -> Result<usize, String> {
     size_in(text, 1 << 20..=1 << 40)
+}
+
+fn one_of<T: Copy + Send + Sync>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    let find =
+        move |text: String| all.iter().copied().find(|it| name(*it) == text).ok_or("unknown");
+    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(find)
 }
 
 /// How to reach a remote server.
@@ -88,12 +99,33 @@ pub struct ProbeArgs {
 #[derive(Args)]
 pub struct CallArgs {
     /// The tool's name
-    pub tool: String,
+    #[arg(required_unless_present_any = ["prompt", "resource"])]
+    pub tool: Option<String>,
 
     /// Its arguments. KEY=VALUE takes its type from the tool's schema, and is repeated for an
     /// array; KEY:=JSON is sent as written
     #[arg(value_name = "KEY=VALUE")]
     pub arguments: Vec<String>,
+
+    /// Get this prompt, in place of a tool. Each KEY=VALUE is a string
+    #[arg(long, value_name = "NAME")]
+    pub prompt: Option<String>,
+
+    /// Read this resource, in place of a tool
+    #[arg(long, value_name = "URI", conflicts_with_all = ["tool", "prompt"])]
+    pub resource: Option<String>,
+
+    /// Offer the server this directory, or file:// URI, as a root. Repeatable
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    pub root: Vec<String>,
+
+    /// Ask for the server's log messages from this level up, and show no others
+    #[arg(long, value_name = "LEVEL", value_parser = one_of(Level::ALL, Level::as_str))]
+    pub log_level: Option<Level>,
+
+    /// Speak this revision of the protocol, and not the server's newest
+    #[arg(long, value_name = "DATE", value_parser = one_of(Revision::ALL, Revision::as_str))]
+    pub revision: Option<Revision>,
 
     /// Print the whole result, as JSON
     #[arg(long)]

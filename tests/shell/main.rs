@@ -8,6 +8,8 @@ mod support;
 mod call;
 mod odd_servers;
 mod probe;
+mod pty;
+mod questions;
 mod refusals;
 mod status;
 

@@ -20,6 +20,12 @@ pub struct Argument<'a> {
     literal: bool,
 }
 
+impl Argument<'_> {
+    pub fn key(&self) -> &str {
+        self.key
+    }
+}
+
 pub fn split(words: &[String]) -> Result<Vec<Argument<'_>>, String> {
     let each = words.iter().enumerate().map(|(at, word)| {
         let pair = word.split_once('=').filter(|(key, _)| !matches!(*key, "" | ":"));

@@ -1,19 +1,42 @@
 //! Formats JSON values and tables for a person to read, and prints them on stdout.
 
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 
 use crate::client::error::{Error, printable};
 use crate::wire::Raw;
 
 /// Writes to stdout, ending with a newline. A closed pipe ends the verb as SIGPIPE would.
 pub fn print(text: impl AsRef<[u8]>) -> Result<(), Error> {
-    let (text, mut stdout) = (text.as_ref(), std::io::stdout().lock());
-    let end: &[u8] = if text.ends_with(b"\n") { b"" } else { b"\n" };
-    let written = stdout.write_all(text).and_then(|()| stdout.write_all(end));
+    let text = text.as_ref();
+    print_exactly(&[text, if text.ends_with(b"\n") { b"" } else { b"\n" }])
+}
+
+/// Prints a server's text: unchanged to a file or a pipe, and made [`plain`] for a terminal.
+pub fn print_text(text: impl AsRef<[u8]>) -> Result<(), Error> {
+    match std::io::stdout().is_terminal() {
+        true => print(plain(&String::from_utf8_lossy(text.as_ref()))),
+        false => print(text),
+    }
+}
+
+pub fn print_exactly(parts: &[&[u8]]) -> Result<(), Error> {
+    let mut stdout = std::io::stdout().lock();
+    let written = parts.iter().try_for_each(|part| stdout.write_all(part));
+    let written = written.and_then(|()| stdout.flush());
     written.map_err(|error| match error.kind() {
         ErrorKind::BrokenPipe => Error::Interrupted(signal_hook::consts::SIGPIPE),
         _ => Error::Output(error),
     })
+}
+
+/// `text` without escape sequences, and with no control character but newlines and tabs.
+pub fn plain(text: &str) -> String {
+    // Line by line, so that a sequence with no end does not take the rest of the text with it.
+    let clean = |line: &str| {
+        let kept = anstream::adapter::strip_str(line.trim_end_matches('\r')).flat_map(str::chars);
+        kept.map(|c| if c.is_control() && c != '\t' { ' ' } else { c }).collect::<String>()
+    };
+    text.split('\n').map(clean).collect::<Vec<_>>().join("\n")
 }
 
 /// A member of `object` as text. A string has no quotes, and an absent or null member is empty.

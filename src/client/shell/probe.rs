@@ -1,8 +1,8 @@
 //! `standpipe probe`: what a server speaks and offers.
 
 use super::arguments;
-use super::output::{items, print, show, table};
-use super::peer::{Handshake, Peer};
+use super::output::{items, print, print_text, show, table};
+use super::peer::{Handshake, Options, Peer};
 use crate::client::args::ProbeArgs;
 use crate::client::error::{Error, log_line};
 use crate::client::relay::WHICH_TRANSPORT;
@@ -18,7 +18,7 @@ const LISTS: [(&str, Method, &str); 4] = [
 ];
 
 pub fn probe(args: ProbeArgs) -> Result<(), Error> {
-    let (mut peer, handshake) = Peer::open(&args.target)?;
+    let (mut peer, handshake) = Peer::open(&args.target, Options::default())?;
     let transport = match args.target.url {
         Some(_) => show(Raw(&peer.request(WHICH_TRANSPORT, b"{}")?), "transport"),
         None => Transport::Stdio.to_string(),
@@ -34,7 +34,7 @@ pub fn probe(args: ProbeArgs) -> Result<(), Error> {
             Err(error) => return Err(error),
         }
     }
-    if args.json { print(report) } else { print(describe(Raw(&report))) }
+    if args.json { print_text(report) } else { print(describe(Raw(&report))) }
 }
 
 fn summary(Handshake { info, result }: &Handshake, transport: &str) -> Vec<u8> {

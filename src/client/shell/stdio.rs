@@ -2,7 +2,7 @@
 //! must leave no process behind.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -14,6 +14,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::frames::Frames;
+use super::output::plain;
 use crate::client::error::Error;
 use crate::config::Launch;
 use crate::supervise::{Exit, Processes};
@@ -92,11 +93,13 @@ impl StdioTransport {
             .is_none_or(|pipe| self.child.unread.load(Relaxed) == 0 && is_empty(pipe))
     }
 
+    pub fn check_signals(&mut self) -> Result<(), Error> {
+        self.signals.pending().next().map_or(Ok(()), |signal| Err(Error::Interrupted(signal)))
+    }
+
     pub fn recv(&mut self, deadline: Instant) -> Result<ChildEvent, Error> {
         loop {
-            if let Some(signal) = self.signals.pending().next() {
-                return Err(Error::Interrupted(signal));
-            }
+            self.check_signals()?;
             if let Some(frame) = self.frames.pop() {
                 return Ok(ChildEvent::Message(frame));
             }
@@ -152,7 +155,7 @@ impl Child {
     fn start(processes: &mut Processes, launch: &Launch) -> io::Result<Child> {
         let pipes = processes.spawn(0, launch, &[])?;
         let blocking = |fd: OwnedFd| rustix::io::ioctl_fionbio(&fd, false).map(|()| File::from(fd));
-        let (input, output, mut errors) =
+        let (input, output, errors) =
             (blocking(pipes.stdin)?, blocking(pipes.stdout)?, blocking(pipes.stderr)?);
         let ((stdin, frames), (lines, stdout), (passing, stderr)) =
             (unbounded::<Vec<u8>>(), bounded(1), bounded(0));
@@ -171,13 +174,27 @@ impl Child {
             {}
         })?;
         thread::Builder::new().spawn(move || {
-            let mut piece = [0; 8192];
-            // Not `io::copy`, which would hold the lock on our stderr throughout.
-            while let Ok(len @ 1..) = errors.read(&mut piece) {
-                let _ = io::stderr().write_all(&piece[..len]);
-            }
+            pass_on(errors);
             drop(passing);
         })?;
         Ok(Child { stdin: Some(stdin), unread, input, stdout: Some(stdout), stderr, exit: None })
+    }
+}
+
+/// Copies a child's stderr to ours, as plain text if that is a terminal.
+fn pass_on(mut errors: File) {
+    let (mut piece, mut held, is_terminal) = ([0; 8192], 0, io::stderr().is_terminal());
+    // Not `io::copy`, which would hold the lock on our stderr throughout.
+    while let Ok(len @ 1..) = errors.read(&mut piece[held..]) {
+        if !is_terminal {
+            let _ = io::stderr().write_all(&piece[..len]);
+            continue;
+        }
+        // The last bytes may begin a character that the next read completes.
+        let end = held + len;
+        held = piece[..end].utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        let text = plain(&String::from_utf8_lossy(&piece[..end - held]));
+        let _ = io::stderr().write_all(text.as_bytes());
+        piece.copy_within(end - held..end, 0);
     }
 }
