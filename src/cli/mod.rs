@@ -14,6 +14,7 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Parser, value_parser}
 use clap_complete::Shell;
 
 use crate::client::{self, CallArgs, ConnectArgs, DelegateArgs, ProbeArgs, StatusArgs};
+use crate::client::{ControlArgs, RestartArgs, TailArgs};
 use crate::config::Loaded;
 use crate::observe;
 use crate::supervise::{self, Failure};
@@ -43,6 +44,10 @@ fn run_verb(matches: &ArgMatches) -> Result<(), Exit> {
         Some(("probe", matches)) => Ok(client::probe(parse(matches)?)?),
         Some(("call", matches)) => Ok(client::call(parse(matches)?)?),
         Some(("status", matches)) => Ok(client::status(parse(matches)?)?),
+        Some(("restart", matches)) => Ok(client::restart(parse(matches)?)?),
+        Some(("reload", matches)) => Ok(client::reload(parse(matches)?)?),
+        Some(("stop", matches)) => Ok(client::stop(parse(matches)?)?),
+        Some(("tail", matches)) => Ok(client::tail(parse(matches)?)?),
         Some(("completions", matches)) => completions(matches),
         Some(("manual", matches)) => manual::run(matches, command()),
         Some(("relay", _)) => Ok(client::relay()?),
@@ -77,6 +82,13 @@ fn command() -> Command {
             verb::<CallArgs>("call", "Call one tool, prompt or resource, and print its result")
                 .override_usage(CALL_USAGE),
             verb::<StatusArgs>("status", "Show the servers and children of a running standpipe"),
+            verb::<RestartArgs>("restart", "Give a server new children, and keep its clients"),
+            verb::<ControlArgs>(
+                "reload",
+                "Read the config again; restart all the daemon's servers",
+            ),
+            verb::<ControlArgs>("stop", "Stop once calls in flight have finished, and wait for it"),
+            verb::<TailArgs>("tail", "Show calls as they happen"),
             completions,
             manual::command(),
             Command::new("relay").hide(true),

@@ -137,9 +137,14 @@ pub struct CallArgs {
 
 #[derive(Args)]
 pub struct StatusArgs {
-    /// Where standpipe listens: a URL, or unix:PATH. STANDPIPE_TOKEN is sent if it is set
+    /// Where standpipe listens: a URL, or unix:PATH. STANDPIPE_TOKEN is sent if it is set. The word
+    /// local stands for this user's daemon
     #[arg(default_value = "http://127.0.0.1:8808")]
     pub url: String,
+
+    /// Ask the serve that has this control socket, in place of a URL
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["url", "ca_file"])]
+    pub control: Option<PathBuf>,
 
     /// Print the report as JSON
     #[arg(long)]
@@ -152,4 +157,38 @@ pub struct StatusArgs {
     /// Trust the certificates in this PEM file, as well as the system's
     #[arg(long, value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
+}
+
+/// Whom a control verb acts on.
+#[derive(Args, Clone)]
+pub struct ControlArgs {
+    /// Act on the serve that has this control socket. Default: this user's daemon
+    #[arg(long, value_name = "PATH")]
+    pub control: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct RestartArgs {
+    /// The server's name or slug. Every server with that name is restarted
+    pub name: String,
+
+    #[command(flatten)]
+    pub target: ControlArgs,
+}
+
+#[derive(Args, Clone)]
+pub struct TailArgs {
+    /// Show only the servers with this name or slug
+    pub name: Option<String>,
+
+    /// Show each request and reply too. They may hold secrets
+    #[arg(long)]
+    pub bodies: bool,
+
+    /// Print each line as a JSON object
+    #[arg(long)]
+    pub json: bool,
+
+    #[command(flatten)]
+    pub target: ControlArgs,
 }

@@ -12,10 +12,12 @@ mod shell;
 use std::path::Path;
 
 pub use args::{CallArgs, ConnectArgs, ProbeArgs, StatusArgs};
+pub use args::{ControlArgs, RestartArgs, TailArgs};
 pub use connect::connect;
 pub use delegate::{DelegateArgs, delegate};
 pub use error::{Error, log_line};
 pub use relay::relay;
+pub use shell::control::{reload, restart, stop, tail};
 pub use shell::{call, probe, status};
 
 /// Fails if a relay would refuse this URL or CA file.

@@ -2,13 +2,14 @@
 //! that are written from it. It holds copies, and never reads a running loop.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::counters::{BOUNDS, MethodCounts};
 use super::prometheus::Page;
-use super::{ChildState, ServerReport, log};
+use super::{ChildState, Memory, ServerReport, log};
 use crate::mcp::Reason;
 
 #[derive(Default)]
@@ -24,6 +25,8 @@ pub struct Report {
     pub refused: BTreeMap<Reason, u64>,
     pub uptime: Duration,
     pub draining: bool,
+    /// Measured off the loops, so no loop's own report has it.
+    pub memory: Arc<Memory>,
 }
 
 impl Report {
@@ -45,8 +48,13 @@ impl Report {
 
     /// The body of `/status`, with the servers whose slugs are `visible`.
     pub fn status_json(&self, visible: &dyn Fn(&str) -> bool) -> String {
+        format!("{}\n", self.status(visible))
+    }
+
+    pub(super) fn status(&self, visible: &dyn Fn(&str) -> bool) -> Value {
         let servers = self.configured_servers().filter(|(slug, _)| visible(slug));
-        let status = json!({
+        let servers = servers.map(|(slug, server)| server.status(slug, &self.memory));
+        json!({
             "version": env!("CARGO_PKG_VERSION"),
             "uptime_seconds": self.uptime.as_secs(),
             "draining": self.draining,
@@ -54,9 +62,9 @@ impl Report {
             "connections": self.connections,
             "buffered_bytes": self.buffered,
             "buffered_limit_bytes": self.buffered_limit,
-            "servers": servers.map(|(slug, server)| server.status(slug)).collect::<Value>(),
-        });
-        format!("{status}\n")
+            "memory_bytes": self.memory.own.map(|own| own.total),
+            "servers": servers.collect::<Value>(),
+        })
     }
 
     /// The body of `/metrics`.
@@ -144,7 +152,7 @@ impl Report {
     }
 
     /// Every server but the merged endpoint's own entry.
-    fn configured_servers(&self) -> impl Iterator<Item = (&String, &ServerReport)> {
+    pub(super) fn configured_servers(&self) -> impl Iterator<Item = (&String, &ServerReport)> {
         self.servers.iter().filter(|(slug, _)| !slug.is_empty())
     }
 }
@@ -173,7 +181,10 @@ mod tests {
             last_error: Some("exit status 1".into()),
             ..counted()
         };
-        let mut report = Report::default();
+        let size = |total| crate::sys::Footprint { total, private: 1 };
+        let memory =
+            Memory { own: Some(size(20)), children: [(9, size(30))].into_iter().collect() };
+        let mut report = Report { memory: Arc::new(memory), ..Report::default() };
         for git in [counted(), running, counted()] {
             let servers = [("git".into(), git), ("".into(), counted()), ("hr".into(), counted())];
             let servers = servers.into();
@@ -193,11 +204,15 @@ mod tests {
             json!({
                 "version": env!("CARGO_PKG_VERSION"), "uptime_seconds": 7, "draining": false,
                 "sessions": 3, "connections": 6, "buffered_bytes": 5, "buffered_limit_bytes": 8,
+                "memory_bytes": 20,
                 "servers": [{
                     "name": "my \"git\"", "slug": "git", "mode": "shared", "revision": "2026-07-28",
                     "state": "ready", "restarts": 3, "in_flight": 1, "queued": 4, "calls": 3,
-                    "last_error": "exit status 1",
-                    "children": [{"pid": 9, "state": "ready", "in_flight": 1, "uptime_seconds": 2}],
+                    "last_error": "exit status 1", "memory_bytes": 30,
+                    "children": [{
+                        "pid": 9, "state": "ready", "in_flight": 1, "uptime_seconds": 2,
+                        "memory_bytes": 30,
+                    }],
                 }],
             })
         );

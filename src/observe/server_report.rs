@@ -1,10 +1,12 @@
 //! A snapshot of one server and its children. Each loop makes its own, and they are then merged.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Counters;
+use super::{Counters, Memory};
+use crate::config::Sharing;
 use crate::mcp::Revision;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,6 +54,9 @@ pub struct ServerReport {
     pub parked: bool,
     pub last_error: Option<String>,
     pub calls: Counters,
+    /// The sessions on its own endpoint. They are counted only for the control socket.
+    pub clients: usize,
+    pub sharing: Option<Arc<Sharing>>,
 }
 
 impl ServerReport {
@@ -70,6 +75,8 @@ impl ServerReport {
         self.parked |= other.parked;
         self.last_error = self.last_error.take().or(other.last_error);
         self.calls.merge(&other.calls);
+        self.clients += other.clients;
+        self.sharing = self.sharing.take().or(other.sharing);
     }
 
     pub(super) fn children_in(&self, state: ChildState) -> usize {
@@ -85,13 +92,15 @@ impl ServerReport {
         }
     }
 
-    pub(super) fn status(&self, slug: &str) -> Value {
+    pub(super) fn status(&self, slug: &str, memory: &Memory) -> Value {
+        let bytes = |child: &ChildReport| memory.of_child(child.pid).map(|it| it.total);
         let children = self.children.iter().map(|child| {
             json!({
                 "pid": child.pid,
                 "state": child.state.as_str(),
                 "in_flight": child.in_flight,
                 "uptime_seconds": child.uptime.as_secs(),
+                "memory_bytes": bytes(child),
             })
         });
         json!({
@@ -105,6 +114,7 @@ impl ServerReport {
             "queued": self.queued,
             "calls": self.calls.total(),
             "last_error": self.last_error,
+            "memory_bytes": self.children.iter().filter_map(bytes).reduce(|a, b| a + b),
             "children": children.collect::<Value>(),
         })
     }

@@ -9,7 +9,7 @@ use mio::{Events, Poll};
 use smallvec::SmallVec;
 
 use super::alarm::Alarm;
-use super::http_server::HttpServer;
+use super::http_server::{HttpServer, stats};
 use super::listen::{Listener, Listeners};
 use super::messages::{LoopMsg, Shared, SupervisorMsg};
 use super::outbox::{Io, Stage};
@@ -232,6 +232,12 @@ impl Loop {
             }
             LoopMsg::Departed(child, how) => self.child_departed(child, how),
             LoopMsg::Reload(plan) => io.route(router).reload(plan),
+            LoopMsg::Report(to) => {
+                let mut report = stats::of_loop(router, io);
+                router.count_clients(&mut report);
+                let _ = to.send(report);
+            }
+            LoopMsg::Tail(tail) => io.route(router).add_tail(tail),
             LoopMsg::Drain => {
                 self.accept(true);
                 self.io.stage = Stage::Draining(now + DRAIN_GRACE);

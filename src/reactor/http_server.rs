@@ -8,7 +8,7 @@ mod heavy;
 mod memory;
 mod places;
 mod shedding;
-mod stats;
+pub mod stats;
 mod waiting;
 
 use arbiter::Arbiter;

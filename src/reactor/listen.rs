@@ -1,7 +1,7 @@
 //! Listening sockets. One loop has them all, and accepts for the others.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -87,6 +87,12 @@ fn is_dead_socket(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket())
         && UnixStream::connect(path)
             .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
 }
 
 impl Drop for Listener {

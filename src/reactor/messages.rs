@@ -4,12 +4,15 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
+use crossbeam_channel::Sender;
+
 use super::conn::{ConnCounts, HttpMsg};
 use super::mailbox::Mailbox;
 use super::stdio::StdioMsg;
 use crate::access::AccessPolicy;
 use crate::config::Server;
-use crate::route::{Budget, Charge, ChildId, Departure, Plan, RouterMsg, TenantEnv};
+use crate::observe::{Report, Tail};
+use crate::route::{Backend, Budget, Charge, ChildId, Departure, Plan, RouterMsg, TenantEnv};
 
 pub enum LoopMsg {
     /// A large message counts in the budget until it is received.
@@ -24,6 +27,9 @@ pub enum LoopMsg {
     /// The last message about a child: it has been reaped, or never started.
     Departed(ChildId, Departure),
     Reload(Arc<Plan>),
+    /// Asks for this loop's counts, for the control socket.
+    Report(Sender<Report>),
+    Tail(Arc<Tail>),
     /// Answered by [`SupervisorMsg::Quiet`].
     Drain,
     /// Answered by [`SupervisorMsg::Stopped`].
@@ -55,6 +61,18 @@ pub enum SupervisorMsg {
     OutputEnded,
     /// Replies were lost, for this cause. `OutputEnded` follows.
     OutputFailed(String),
+    Command(Command),
+}
+
+/// From the control socket or the watcher. A gateway that is stopping neither restarts nor reloads,
+/// and drops the sender.
+pub enum Command {
+    Plan(Sender<Arc<Plan>>),
+    /// Servers by slug. It is answered with what they have become.
+    Restart(Vec<String>, Sender<Vec<Arc<Backend>>>),
+    /// Answered with what has changed, or why nothing has.
+    Reload(Sender<Result<String, String>>),
+    Stop,
 }
 
 /// What every thread can reach.

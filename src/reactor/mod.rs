@@ -30,4 +30,4 @@ mod turn;
 pub use event_loop::Loop;
 pub use listen::Listener;
 pub use mailbox::Mailbox;
-pub use messages::{LoopMsg, Shared, SupervisorMsg};
+pub use messages::{Command, LoopMsg, Shared, SupervisorMsg};

@@ -54,11 +54,31 @@ impl Shard {
     }
 }
 
+/// Why a server has been given a new id, and so new children.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Config,
+    /// Its code may have changed. One that was running starts at once, even if it is lazy.
+    Restart {
+        was_running: bool,
+    },
+}
+
+impl Origin {
+    pub(super) fn starts_at_once(self, spec: &Server) -> bool {
+        match self {
+            Origin::Config => !spec.lazy,
+            Origin::Restart { was_running } => was_running || !spec.lazy,
+        }
+    }
+}
+
 pub struct Backend {
     pub id: ServerId,
     pub endpoint: EndpointId,
     pub spec: Arc<Server>,
     pub shards: Arc<[Shard]>,
+    pub origin: Origin,
     pub(super) last_lists: LastLists,
     next_shard: AtomicUsize,
     has_legacy_tasks: Arc<AtomicBool>,
@@ -73,16 +93,28 @@ impl Backend {
         spec: Arc<Server>,
         first: usize,
         loops: usize,
+        origin: Origin,
     ) -> Backend {
         // Children that `max-children` bounds are all on one loop, which counts them.
         let on_demand = spec.envelope || has_tenants(&spec);
         let count = if on_demand || spec.mode == Mode::Session { 1 } else { spec.pool.min(loops) };
-        let health = if on_demand || spec.lazy { Health::Asleep } else { Health::Starting };
+        let is_asleep = on_demand || !origin.starts_at_once(&spec);
+        let health = if is_asleep { Health::Asleep } else { Health::Starting };
         let shard =
             |n: usize| Shard { loop_id: (first + n) % loops, health: AtomicU8::new(health as u8) };
         let shards = (0..count).map(shard).collect();
         let (last_lists, next_shard, has_legacy_tasks, warnings) = Default::default();
-        Backend { id, endpoint, spec, shards, last_lists, next_shard, has_legacy_tasks, warnings }
+        Backend {
+            id,
+            endpoint,
+            spec,
+            shards,
+            origin,
+            last_lists,
+            next_shard,
+            has_legacy_tasks,
+            warnings,
+        }
     }
 
     /// The same server under new settings, if all its children can go on running. Those that a
@@ -97,6 +129,7 @@ impl Backend {
                 endpoint: self.endpoint,
                 spec,
                 shards,
+                origin: self.origin,
                 last_lists,
                 next_shard,
                 has_legacy_tasks: self.has_legacy_tasks.clone(),
@@ -132,6 +165,11 @@ impl Backend {
 
     pub fn is_ready(&self) -> bool {
         self.shards.iter().any(Shard::is_ready)
+    }
+
+    /// Whether it neither has a child nor is trying to start one.
+    pub(super) fn is_asleep(&self) -> bool {
+        self.shards.iter().all(|shard| shard.is(Health::Asleep))
     }
 
     pub fn has_child(&self) -> bool {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::backend::Backend;
+use super::backend::{Backend, Origin};
 use super::ids::{EndpointId, Map, ServerId};
 use super::naming;
 use crate::config::{Config, Server};
@@ -35,6 +35,16 @@ pub struct Plan {
 impl Plan {
     /// Places `config`'s servers. Those whose children can go on running stay where they are.
     pub fn new(config: Config, before: Option<&Plan>) -> Plan {
+        Plan::build(config, before, &[])
+    }
+
+    /// The next plan, in which the servers with these slugs have new children and keep their
+    /// sessions. Their old children finish the calls that they have.
+    pub fn restarting(&self, slugs: &[String]) -> Plan {
+        Plan::build(self.config.clone(), Some(self), slugs)
+    }
+
+    fn build(config: Config, before: Option<&Plan>, restarted: &[String]) -> Plan {
         let (backends, credential_headers, by_endpoint, by_slug, by_id) = Default::default();
         let (removed, by_stem, unprefixed) = Default::default();
         let mut plan = Plan {
@@ -55,13 +65,14 @@ impl Plan {
         let returning: Map<_, _> = returning.map(|(endpoint, slug)| (&**slug, *endpoint)).collect();
         for spec in plan.config.servers.clone() {
             let backend = match before.and_then(|plan| plan.named(&spec.slug)) {
+                Some(old) if restarted.contains(&spec.slug) => {
+                    plan.replace(old, spec, Origin::Restart { was_running: !old.is_asleep() })
+                }
                 Some(old) if old.spec == spec => old.clone(),
-                // A replaced server keeps its first loop, because its sessions are there.
-                Some(old) => old.revise(&spec).map_or_else(
-                    || plan.place(spec, Some(old.endpoint), Some(old.shards[0].loop_id)),
-                    Arc::new,
-                ),
-                None => plan.place(spec.clone(), returning.get(&*spec.slug).copied(), None),
+                Some(old) => old
+                    .revise(&spec)
+                    .map_or_else(|| plan.replace(old, spec, Origin::Config), Arc::new),
+                None => plan.place(spec.clone(), returning.get(&*spec.slug).copied()),
             };
             plan.backends.push(backend);
         }
@@ -70,18 +81,20 @@ impl Plan {
         plan
     }
 
-    fn place(
-        &mut self,
-        spec: Arc<Server>,
-        endpoint: Option<EndpointId>,
-        old_loop: Option<usize>,
-    ) -> Arc<Backend> {
+    fn place(&mut self, spec: Arc<Server>, endpoint: Option<EndpointId>) -> Arc<Backend> {
         self.last_id += 1;
         let endpoint = endpoint.unwrap_or(EndpointId(self.last_id as usize));
-        let (id, first) = (ServerId(self.last_id), old_loop.unwrap_or(self.next_loop));
-        let backend = Backend::new(id, endpoint, spec, first, self.config.threads);
-        self.next_loop += if old_loop.is_none() { backend.shards.len() } else { 0 };
+        let (id, loops) = (ServerId(self.last_id), self.config.threads);
+        let backend = Backend::new(id, endpoint, spec, self.next_loop, loops, Origin::Config);
+        self.next_loop += backend.shards.len();
         Arc::new(backend)
+    }
+
+    /// A replaced server keeps its first loop, because its sessions are there.
+    fn replace(&mut self, old: &Backend, spec: Arc<Server>, origin: Origin) -> Arc<Backend> {
+        self.last_id += 1;
+        let (id, first) = (ServerId(self.last_id), old.shards[0].loop_id);
+        Arc::new(Backend::new(id, old.endpoint, spec, first, self.config.threads, origin))
     }
 
     fn remember_removed(&mut self, before: &Plan) {

@@ -10,7 +10,7 @@ use super::{
     Backend, ChildId, Cx, Identity, Outbox, Plan, RouterMsg, SessionId, Severity, SharedState, Sink,
 };
 use crate::mcp::Fault;
-use crate::observe::{Record, Report};
+use crate::observe::{Record, Report, Tail};
 use crate::wire::Message;
 
 pub struct Router {
@@ -66,6 +66,15 @@ impl Router {
         let mut report = self.frontend.report(&self.plan);
         self.pools.report(&mut report, now);
         report
+    }
+
+    /// Adds each server's clients to a report. It takes a pass over all sessions.
+    pub fn count_clients(&mut self, report: &mut Report) {
+        for endpoint in self.frontend.sessions().endpoints() {
+            if let Some(row) = report.servers.get_mut(self.plan.slug(endpoint)) {
+                row.clients += 1;
+            }
+        }
     }
 
     /// The tables that are not empty, with their sizes. Children and cached lists are not counted.
@@ -140,6 +149,11 @@ impl Routing<'_> {
     /// Goes over to a new plan, and has every other loop do so.
     pub fn reload(&mut self, plan: Arc<Plan>) {
         self.receive(RouterMsg::Plan { from: self.router.state.loop_id(), plan });
+    }
+
+    /// Shows this loop's calls to a `standpipe tail`, until that is closed.
+    pub fn add_tail(&mut self, tail: Arc<Tail>) {
+        self.run(|frontend, _, cx| frontend.add_tail(tail, cx));
     }
 
     /// A client's message or batch. An `Err` refuses it, and nothing has gone to the sink.

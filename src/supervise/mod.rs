@@ -1,5 +1,7 @@
 //! The main thread: it starts the loops, spawns and reaps for them, and answers signals.
 
+mod control;
+mod handover;
 mod process;
 mod spawner;
 mod start;
@@ -8,6 +10,7 @@ mod start_queue;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use control::protocol;
 use crossbeam_channel::Receiver;
 use mio::{Events, Poll};
 pub use process::{Exit, Processes, find_program, warden};
@@ -15,7 +18,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP};
 use spawner::Spawner;
 
 use crate::config::Config;
-use crate::reactor::{LoopMsg, Shared, SupervisorMsg};
+use crate::reactor::{Command, LoopMsg, Shared, SupervisorMsg};
 use crate::route::Plan;
 use crate::{observe, sys};
 
@@ -69,6 +72,8 @@ struct Supervisor {
     /// When to exit even though a child lives on, as one that is stuck in the kernel does.
     give_up: Option<Instant>,
     failure: Option<String>,
+    /// Last, so that the socket is there until the children have gone.
+    control: Option<control::Control>,
 }
 
 impl Supervisor {
@@ -81,14 +86,14 @@ impl Supervisor {
             for signal in self.signals.pending() {
                 match signal {
                     SIGCHLD => self.spawner.reap(),
-                    SIGHUP => self.reload(reload),
+                    SIGHUP => drop(self.reload(reload)),
                     _ => self.interrupt(),
                 }
             }
             self.shared.supervisor.was_woken();
             // Only those that are here now, so that a stream of them keeps no signal waiting.
             for _ in 0..self.messages.len() {
-                self.messages.try_recv().into_iter().for_each(|message| self.receive(message));
+                self.messages.try_recv().into_iter().for_each(|it| self.receive(it, reload));
             }
             if self.deadline.take_if(|at| *at <= Instant::now()).is_some() {
                 self.cut_short();
@@ -100,7 +105,7 @@ impl Supervisor {
         }
     }
 
-    fn receive(&mut self, message: SupervisorMsg) {
+    fn receive(&mut self, message: SupervisorMsg, reload: &dyn Fn() -> Result<Config, String>) {
         match (message, self.stage) {
             (SupervisorMsg::Spawn(child, server, env), _) => {
                 self.spawner.request(child, server, env)
@@ -115,11 +120,32 @@ impl Supervisor {
             }
             (SupervisorMsg::Quiet | SupervisorMsg::Stopped, _) => {}
             (SupervisorMsg::OutputFailed(cause), _) => self.failure = Some(cause),
+            (SupervisorMsg::Command(command), _) => self.obey(command, reload),
             (SupervisorMsg::InputEnded, _) => self.drain(),
             (SupervisorMsg::OutputEnded, _) => {
                 self.output_open = false;
                 self.stop();
             }
+        }
+    }
+
+    fn obey(&mut self, command: Command, reload: &dyn Fn() -> Result<Config, String>) {
+        match command {
+            Command::Plan(answer) => drop(answer.send(self.plan.clone())),
+            Command::Restart(slugs, answer) if self.stage == Stage::Serving => {
+                self.set_plan(self.plan.restarting(&slugs));
+                let restarted = slugs.iter().filter_map(|slug| self.plan.named(slug).cloned());
+                let restarted: Vec<_> = restarted.collect();
+                for backend in &restarted {
+                    log::info!("server {:?}: restarting", backend.spec.name);
+                    self.spawner.hand_over(&backend.spec.slug);
+                }
+                let _ = answer.send(restarted);
+            }
+            Command::Reload(answer) => drop(self.reload(reload).map(|it| answer.send(it))),
+            // Only a second signal cuts calls short.
+            Command::Stop if !self.signalled => self.interrupt(),
+            Command::Restart(..) | Command::Stop => {}
         }
     }
 
@@ -169,21 +195,30 @@ impl Supervisor {
         }
     }
 
-    fn reload(&mut self, reload: &dyn Fn() -> Result<Config, String>) {
+    /// Logs and returns what has changed, or why nothing has. `None` once standpipe is stopping.
+    fn reload(
+        &mut self,
+        reload: &dyn Fn() -> Result<Config, String>,
+    ) -> Option<Result<String, String>> {
         if self.stage != Stage::Serving {
-            return;
+            return None;
         }
         sys::notify("RELOADING=1");
-        match reload().and_then(|config| self.shared.access.reload(&config).map(|()| config)) {
-            Ok(config) => self.adopt(config),
-            Err(cause) => log::error!("reload failed: {cause}; nothing has changed"),
+        let outcome = reload()
+            .and_then(|config| self.shared.access.reload(&config).map(|()| self.adopt(config)))
+            .map_err(|cause| format!("reload failed: {cause}; nothing has changed"));
+        match &outcome {
+            Ok(changes) => log::info!("{changes}"),
+            Err(failure) => log::error!("{failure}"),
         }
         sys::notify("READY=1");
+        Some(outcome)
     }
 
-    fn adopt(&mut self, mut config: Config) {
+    fn adopt(&mut self, mut config: Config) -> String {
         let old = self.plan.clone();
         keep_setting("listen", &mut config.listen, &old.config.listen);
+        keep_setting("control", &mut config.control, &old.config.control);
         keep_setting("threads", &mut config.threads, &old.config.threads);
         keep_setting("log-format", &mut config.log_format, &old.config.log_format);
         let secret_file = &mut config.access.session_secret_file;
@@ -191,7 +226,7 @@ impl Supervisor {
         observe::log::init(config.log_level, config.log_format);
 
         self.set_plan(Plan::new(config, Some(&old)));
-        log_changes(&old, &self.plan);
+        describe_changes(&old, &self.plan)
     }
 
     /// Every plan but the first comes into use here.
@@ -210,7 +245,7 @@ fn keep_setting<T: Clone + PartialEq>(setting: &str, new: &mut T, old: &T) {
 }
 
 /// A changed server keeps its children, and its id, unless they could see the change.
-fn log_changes(old: &Plan, new: &Plan) {
+fn describe_changes(old: &Plan, new: &Plan) -> String {
     let (mut changed, mut restarted, mut untouched) = (0, 0, 0);
     for now in &new.backends {
         match old.named(&now.spec.slug) {
@@ -221,8 +256,8 @@ fn log_changes(old: &Plan, new: &Plan) {
         }
     }
     let [added, removed] = [new, old].map(|plan| plan.backends.len() - changed - untouched);
-    log::info!(
+    format!(
         "reloaded: {added} added, {changed} changed, {removed} removed, {untouched} untouched; \
          {restarted} restarted"
-    );
+    )
 }

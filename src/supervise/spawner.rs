@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
+use super::handover::Handovers;
 use super::process::{Pipes, Processes};
 use super::start_queue::{Start, StartQueue};
 use crate::config::Server;
@@ -34,6 +35,7 @@ pub struct Spawner {
     envelope_starts: StartQueue,
     /// One of those has been spawned, without waiting, since the last tick.
     has_spawned: bool,
+    handovers: Handovers,
 }
 
 impl Spawner {
@@ -48,13 +50,14 @@ impl Spawner {
             turns: VecDeque::new(),
             envelope_starts: StartQueue::new(1),
             has_spawned: false,
+            handovers: Handovers::default(),
         }
     }
 
     pub fn request(&mut self, child: ChildId, server: Arc<Server>, env: TenantEnv) {
         let start = Start { child, server, env };
         if !start.server.envelope {
-            self.starts.push(start);
+            self.handovers.hold(start).into_iter().for_each(|start| self.starts.push(start));
         } else if self.has_spawned || self.envelope_starts.can_pop() {
             self.envelope_starts.push(start);
         } else {
@@ -68,6 +71,7 @@ impl Spawner {
         let message = match self.processes.spawn(child.number(), &server.launch, env) {
             Ok(Pipes { pid, stdin, stdout, stderr }) => {
                 self.pids.insert(*child, pid);
+                self.handovers.child_spawned(*child, server);
                 LoopMsg::Spawned(*child, pid, [stdin, stdout, stderr])
             }
             Err(error) => LoopMsg::Departed(*child, Departure::NotStarted(error.to_string())),
@@ -78,6 +82,11 @@ impl Spawner {
 
     fn tell(&self, child: ChildId, message: LoopMsg) {
         self.shared.loops[child.loop_id(self.shared.loops.len())].send(message);
+    }
+
+    /// The server's next children wait for those that it has now, unless these are serving calls.
+    pub fn hand_over(&mut self, slug: &str) {
+        self.handovers.begin(slug, Instant::now());
     }
 
     pub fn ready(&mut self, child: ChildId) {
@@ -95,14 +104,19 @@ impl Spawner {
     }
 
     pub fn kill_all(&mut self) {
-        let waiting: Vec<_> = self.starts.waiting().chain(self.envelope_starts.waiting()).collect();
+        let waiting = self.starts.waiting().chain(self.envelope_starts.waiting());
+        let waiting: Vec<_> = waiting.chain(self.handovers.held()).collect();
         waiting.into_iter().for_each(|child| self.cancel(child));
         self.processes.kill_all();
     }
 
     /// A child that has not been spawned has no exit to report, so its loop is told here.
     fn cancel(&mut self, child: ChildId) {
-        if self.starts.cancel(child) || self.envelope_starts.cancel(child) {
+        self.handovers.child_stopping(child);
+        if self.starts.cancel(child)
+            || self.envelope_starts.cancel(child)
+            || self.handovers.cancel(child)
+        {
             let how = Departure::NotStarted("it was stopped".into());
             self.tell(child, LoopMsg::Departed(child, how));
         }
@@ -112,6 +126,7 @@ impl Spawner {
         for (number, exit) in self.processes.reap() {
             let child = ChildId::from_number(number);
             self.starts.finish(child);
+            self.handovers.child_reaped(child);
             let how = format!("pid {}, {exit}", self.pids.remove(&child).unwrap_or(0));
             self.tell(child, LoopMsg::Departed(child, Departure::Exited { code: exit.code, how }));
         }
@@ -128,6 +143,8 @@ impl Spawner {
             self.turns.pop_front();
             self.starts.finish(child);
         }
+        let (released, handover) = self.handovers.release(now);
+        released.into_iter().for_each(|start| self.starts.push(start));
         for _ in 0..SPAWNS_PER_TICK {
             if let Some(start) = self.starts.pop() {
                 match self.spawn(&start) {
@@ -145,7 +162,7 @@ impl Spawner {
             return Some(now);
         }
         let turn = self.turns.front().filter(|_| self.starts.waiting().len() > 0);
-        signals.into_iter().chain(turn.map(|&(ends, _)| ends)).min()
+        signals.into_iter().chain(handover).chain(turn.map(|&(ends, _)| ends)).min()
     }
 
     /// standpipe is stopping, and waits for the last sweep.

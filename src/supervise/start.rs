@@ -13,6 +13,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
+use super::control::Control;
 use super::process::{Processes, find_program};
 use super::{Failure, Spawner, Stage, Supervisor};
 use crate::access::{self, AccessPolicy, Signer};
@@ -45,15 +46,22 @@ pub(super) fn start(
     };
     let listeners = config.listen.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
     let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.clone()).collect();
+    let control = config.control.as_deref().map(Control::bind);
+    let control = control.transpose().map_err(Failure::Unavailable)?;
 
-    let (supervisor, mut loops) = assemble(config, policy, signer, listeners).map_err(|error| {
-        Failure::Unavailable(format!("cannot set up the loops (threads, ulimit -n): {error}"))
-    })?;
+    let (mut supervisor, mut loops) =
+        assemble(config, policy, signer, listeners).map_err(|error| {
+            Failure::Unavailable(format!("cannot set up the loops (threads, ulimit -n): {error}"))
+        })?;
     let no_thread = |error| {
         Failure::Unavailable(format!("cannot start a thread (threads, ulimit -u): {error}"))
     };
     let (senders, threads): (Vec<_>, Vec<_>) =
         (0..loops.len()).map(start_thread).collect::<io::Result<_>>().map_err(no_thread)?;
+    supervisor.control = control;
+    if let Some(control) = &supervisor.control {
+        control.serve(supervisor.shared.clone()).map_err(no_thread)?;
+    }
     if supervisor.plan.config.stdio {
         loops[0].serve_stdio(preface).map_err(no_thread)?;
     }
@@ -115,6 +123,7 @@ fn assemble(
         signalled: false,
         give_up: None,
         failure: None,
+        control: None,
     };
     Ok((supervisor, loops))
 }

@@ -111,3 +111,18 @@ pub struct Process {
     /// On the clock of `sys::ticks`.
     pub started: u64,
 }
+
+/// The memory of a process, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Footprint {
+    /// With its share of the pages that others use too, so that a sum counts no page twice.
+    pub total: u64,
+    /// The part that another copy of the program would need again.
+    pub private: u64,
+}
+
+impl std::ops::AddAssign for Footprint {
+    fn add_assign(&mut self, other: Footprint) {
+        (self.total, self.private) = (self.total + other.total, self.private + other.private);
+    }
+}

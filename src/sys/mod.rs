@@ -22,8 +22,8 @@ mod tests;
 pub use common::{descriptor_limit, raise_descriptor_limit};
 pub use system::{GrownPipe, PIPE_SIZE, Timer, accept, grow_pipe, peer_user, send, unread_in_pipe};
 // Other processes.
-pub use common::{Process, peek_ended_child};
-pub use system::{adopt_orphans, processes, spawn, ticks};
+pub use common::{Footprint, Process, peek_ended_child};
+pub use system::{adopt_orphans, footprint, processes, spawn, ticks};
 // The tags that a process passes on to all its descendants.
 pub use system::{check_tags, signal_tagged, spawn_tagged, tagged};
 // This process.

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::{fs, io};
 
-use super::common::{Process, clock};
+use super::common::{Footprint, Process, clock};
 
 /// Every process that we can see.
 pub fn processes() -> io::Result<Vec<Process>> {
@@ -28,6 +28,18 @@ pub fn check() -> io::Result<()> {
 /// The effective user of the process at the other end of a Unix socket.
 pub fn peer_user(socket: BorrowedFd) -> io::Result<u32> {
     Ok(rustix::net::sockopt::socket_peercred(socket)?.uid.as_raw())
+}
+
+/// The proportional set size. It may block, and gives `None` for another user's process.
+pub fn footprint(pid: u32) -> Option<Footprint> {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+    let bytes = |key: &str| {
+        let value = rollup.lines().find_map(|line| line.strip_prefix(key))?;
+        Some(value.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
+    };
+    // Linux has the first since 5.3.
+    let private = bytes("Pss_Anon:").or_else(|| bytes("Private_Dirty:"))?;
+    Some(Footprint { total: bytes("Pss:")?, private })
 }
 
 fn parse_stat(pid: u32, stat: &[u8]) -> Option<Process> {

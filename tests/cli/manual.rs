@@ -3,8 +3,20 @@ use std::process::Command;
 
 use crate::support::*;
 
-const VERBS: [&str; 8] =
-    ["serve", "check", "connect", "probe", "call", "status", "completions", "manual"];
+const VERBS: &[&str] = &[
+    "restart",
+    "reload",
+    "stop",
+    "tail",
+    "serve",
+    "check",
+    "connect",
+    "probe",
+    "call",
+    "status",
+    "completions",
+    "manual",
+];
 
 fn output(args: &[&str]) -> String {
     let ran = Sandbox::new().command(args).output().unwrap();

@@ -5,6 +5,7 @@ mod answerer;
 mod arguments;
 mod call;
 mod content;
+pub mod control;
 mod field;
 mod frames;
 mod link;
@@ -14,6 +15,7 @@ mod probe;
 mod prompts;
 mod rounds;
 mod status;
+mod status_table;
 mod stdio;
 mod terminal;
 

@@ -1,13 +1,15 @@
-//! `standpipe status`: a running gateway's `/status`, as a table.
+//! `standpipe status`: a running gateway's report, from `/status` or from a control socket.
 
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::output::{items, print, show, table};
+use super::control::with_status;
+use super::output::print;
+use super::status_table::describe;
 use crate::client::args::StatusArgs;
-use crate::client::error::{Error, log_line, printable};
+use crate::client::error::{Error, log_line};
 use crate::client::http::{CancelToken, Direct, Response, Timeouts, USER_AGENT, parse_url};
 use crate::client::relay::Errors;
 use crate::config::check_socket_path;
@@ -19,26 +21,16 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const INTERVAL: Duration = Duration::from_secs(1);
 const MAX_REPORT: usize = 64 << 20;
 
-/// Each column's title, and its key in a server's report.
-const COLUMNS: [(&str, &str); 10] = [
-    ("SERVER", "name"),
-    ("MODE", "mode"),
-    ("REVISION", "revision"),
-    ("STATE", "state"),
-    ("CHILDREN", "children"),
-    ("RESTARTS", "restarts"),
-    ("IN-FLIGHT", "in_flight"),
-    ("QUEUED", "queued"),
-    ("CALLS", "calls"),
-    ("LAST ERROR", "last_error"),
-];
-
 enum Source {
     Network(Box<Direct>),
     Unix(String),
 }
 
 pub fn status(args: StatusArgs) -> Result<(), Error> {
+    if args.control.is_some() || args.url == "local" {
+        let control = args.control.as_deref();
+        return repeat(&args, |clear| with_status(control, |all| show(all, args.json, clear)));
+    }
     let socket = args.url.strip_prefix("unix:");
     let url =
         status_url(if socket.is_some() { "localhost" } else { &args.url }).map_err(Error::Usage)?;
@@ -60,21 +52,33 @@ pub fn status(args: StatusArgs) -> Result<(), Error> {
     if !token.trim().is_empty() {
         headers.push("Authorization", format!("Bearer {}", token.trim()));
     }
+    repeat(&args, |clear| {
+        let report = fetch(&source, &url, &headers).map_err(Error::Unavailable)?;
+        show(&[report.message().bytes], args.json, clear)
+    })
+}
+
+/// Runs `once`, or with `--watch` does so every second. It is given what clears the screen.
+fn repeat(args: &StatusArgs, once: impl Fn(&str) -> Result<(), Error>) -> Result<(), Error> {
     let redraw = args.watch && !args.json && io::stdout().is_terminal();
-    let clear = if redraw { "\x1b[H\x1b[2J" } else { "" };
     loop {
-        match fetch(&source, &url, &headers) {
-            Ok(report) if args.json => print(report.message().bytes)?,
-            Ok(report) => print(format!("{clear}{}", describe(Raw(report.message().bytes))))?,
+        match once(if redraw { "\x1b[H\x1b[2J" } else { "" }) {
+            result if !args.watch => return result,
             // Keep watching: the gateway may be restarting.
-            Err(cause) if args.watch => log_line(&format!("standpipe: {cause}")),
-            Err(cause) => return Err(Error::Unavailable(cause)),
-        }
-        if !args.watch {
-            return Ok(());
+            Err(Error::Unavailable(cause)) => log_line(&format!("standpipe: {cause}")),
+            result => result?,
         }
         std::thread::sleep(INTERVAL);
     }
+}
+
+fn show(reports: &[impl AsRef<[u8]>], json: bool, clear: &str) -> Result<(), Error> {
+    if json {
+        return reports.iter().try_for_each(print);
+    }
+    let tables: Vec<_> = reports.iter().map(|report| describe(Raw(report.as_ref()))).collect();
+    let text = format!("{clear}{}", tables.join("\n"));
+    if text.is_empty() { Ok(()) } else { print(text) }
 }
 
 /// Finds `/status` from an address, a base URL, or any endpoint's URL.
@@ -129,39 +133,6 @@ fn over_socket(path: &str, mut request: Request) -> io::Result<Response> {
         .map_err(io::Error::other)?
         .ok_or(io::ErrorKind::UnexpectedEof)?;
     Ok(Response { head, body: Box::new(io::Cursor::new(output.split_off(len))) })
-}
-
-fn describe(report: Raw) -> String {
-    let uptime = report.get("uptime_seconds").and_then(Raw::as_u64).unwrap_or_default();
-    let heading = format!(
-        "standpipe {}, up {}{}; sessions: {}, connections: {}",
-        show(report, "version"),
-        humantime::format_duration(Duration::from_secs(uptime)),
-        if show(report, "draining") == "true" { ", draining" } else { "" },
-        show(report, "sessions"),
-        show(report, "connections"),
-    );
-    let (titles, keys) = (COLUMNS.map(|(title, _)| title), COLUMNS.map(|(_, key)| key));
-    let row = |server: Raw| {
-        let cells =
-            keys.map(|key| if key == "children" { children(server) } else { show(server, key) });
-        cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { cell })
-    };
-    let rows: Vec<_> =
-        [titles.map(String::from)].into_iter().chain(items(report, "servers").map(row)).collect();
-    format!("{}\n\n{}", printable(&heading), table("", &rows))
-}
-
-/// The children's process ids, each with its state unless ready. Over four are only counted.
-fn children(server: Raw) -> String {
-    let describe = |child| match (show(child, "pid"), show(child, "state")) {
-        (pid, state) if state == "ready" => pid,
-        (pid, state) => format!("{pid}({state})"),
-    };
-    match items(server, "children").map(describe).collect::<Vec<_>>() {
-        few if few.len() <= 4 => few.join(","),
-        many => format!("{} children", many.len()),
-    }
 }
 
 #[cfg(test)]

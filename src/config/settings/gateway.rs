@@ -4,8 +4,8 @@ use log::LevelFilter;
 use serde_json::json;
 
 use super::setting::Form::{List, Many, One, Switch};
-use super::setting::{RawSetting, Setting};
-use crate::config::model::{Config, Listen, LogFormat, MAX_THREADS};
+use super::setting::{RawSetting, Setting, show_path};
+use crate::config::model::{Config, Listen, LogFormat, MAX_THREADS, check_socket_path};
 use crate::config::units::{self, show_duration, show_size};
 use crate::mcp::Transport;
 
@@ -23,6 +23,17 @@ pub static GATEWAY: &[Setting<Config>] = &[
             };
             c.listen.iter().map(show).collect()
         },
+    },
+    Setting {
+        name: "control",
+        form: One("PATH"),
+        help: "Take status, restart, reload, stop and tail on a Unix socket at this path. Only \
+               the same user and root may use it.",
+        set: |c, v| {
+            let path = v.path()?;
+            check_socket_path(&path).map(|()| c.control = Some(path))
+        },
+        get: |c| show_path(c.control.as_ref()),
     },
     Setting {
         name: "threads",

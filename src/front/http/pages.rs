@@ -21,6 +21,10 @@ impl Page {
         Page { route: request.route, caller: request.identity.caller.clone() }
     }
 
+    pub fn shows_memory(&self) -> bool {
+        self.route != Route::Metrics
+    }
+
     pub fn render(&self, plan: &Plan, mut report: Report) -> HttpResponse {
         let visible = |slug: &str| {
             slug.is_empty() || plan.named(slug).is_some_and(|backend| backend.admits(&self.caller))

@@ -6,11 +6,12 @@ use std::time::Instant;
 use super::input::ParamHeaders;
 use crate::config::Server;
 use crate::mcp::jsonrpc::SmallBytes;
-use crate::mcp::{Fault, Method, Revision, Transport};
+use crate::mcp::{Fault, Method, Reason, Revision, Transport};
+use crate::observe::Record;
 use crate::route::{
     BatchId, CallId, Charge, ClientContext, Cx, EndpointId, Identity, PoolAddress, SessionId, Sink,
 };
-use crate::wire::{Message, OwnedMessage};
+use crate::wire::{Message, OwnedMessage, Splice};
 
 /// A request that a client waits on.
 pub struct Call {
@@ -42,6 +43,29 @@ pub struct Call {
     pub saved: Option<Box<SavedRequest>>,
     /// Set if its id or name is unusually long.
     pub _charge: Option<Box<Charge>>,
+}
+
+impl Call {
+    /// The call so far, for the access log and `tail`.
+    pub fn record<'a>(
+        &'a self,
+        tool: Option<&'a str>,
+        reply: Option<&Splice>,
+        outcome: Reason,
+        cx: &'a Cx,
+    ) -> Record<'a> {
+        Record {
+            server: cx.plan.slug(self.server),
+            method: self.method,
+            tool,
+            caller: self.identity.caller.name(),
+            transport: self.transport,
+            duration: cx.now.saturating_duration_since(self.started),
+            bytes_in: self.bytes,
+            bytes_out: reply.map_or(0, Splice::len),
+            outcome,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,8 @@
 //! The calls that clients of this loop wait for. Each one that is accepted ends exactly once, in
 //! [`Calls::end`], where its reply is filtered, written and recorded.
 
+use std::sync::Arc;
+
 use super::batches::Batches;
 use super::call::{Call, ReplyTo};
 use super::call_index::CallIndex;
@@ -8,10 +10,11 @@ use super::catalog::Wait;
 use super::held::Held;
 use super::policy;
 use super::sessions::Sessions;
+use super::tails::Tails;
 use crate::access::CallerId;
 use crate::mcp::jsonrpc::excerpt;
 use crate::mcp::{Fault, Method, Reason, Transport};
-use crate::observe::{self, Counters, Record};
+use crate::observe::{self, Counters, Phase, Record, Tail};
 use crate::route::{
     CallId, Cx, EndpointId, Map, Outcome, Plan, Reply, SessionId, ToClient, ToPool,
 };
@@ -25,6 +28,7 @@ pub struct Calls {
     held: Held,
     batches: Batches,
     counters: Map<EndpointId, Counters>,
+    tails: Tails,
 }
 
 impl Calls {
@@ -129,20 +133,7 @@ impl Calls {
             }
             (ReplyTo::Stream(_) | ReplyTo::Nobody, _) => {}
         }
-        let is_logged = cx.plan.config.access_log && call.method == Method::ToolsCall;
-        let tool = is_logged.then(|| excerpt(&call.name));
-        let record = Record {
-            server: cx.plan.slug(call.server),
-            method: call.method,
-            tool: tool.as_deref(),
-            caller: call.identity.caller.name(),
-            transport: call.transport,
-            duration: cx.now.saturating_duration_since(call.started),
-            bytes_in: call.bytes,
-            bytes_out: reply.map_or(0, Splice::len),
-            outcome: outcome.reason,
-        };
-        self.record(call.server, &record, cx);
+        self.record(call, reply, outcome.reason, cx);
         let Some(session) = call.session else { return };
         if call.method == Method::Initialize {
             sessions.get(session).into_iter().for_each(|session| session.handshake_ended(cx));
@@ -155,16 +146,37 @@ impl Calls {
         }
     }
 
-    /// Counts a call that has ended, and writes it to the access log.
-    pub fn record(&mut self, server: EndpointId, record: &Record, cx: &Cx) {
-        self.counters.entry(server).or_default().record(
-            record.method,
-            record.outcome,
-            record.duration,
-        );
+    /// Counts a call that has ended, and shows it to the access log and to `tail`.
+    fn record(&mut self, call: &Call, reply: Option<&Splice>, outcome: Reason, cx: &Cx) {
+        let duration = cx.now.saturating_duration_since(call.started);
+        self.counters.entry(call.server).or_default().record(call.method, outcome, duration);
+        if cx.plan.config.access_log {
+            let tool = (call.method == Method::ToolsCall).then(|| excerpt(&call.name));
+            observe::access_log(&call.record(tool.as_deref(), reply, outcome, cx));
+        }
+        if self.tails.any() {
+            self.tails.show(Phase::End, call, call.server, reply, outcome, cx);
+        }
+    }
+
+    /// The same for an envelope's request.
+    pub fn record_envelope(&mut self, server: EndpointId, record: &Record, cx: &Cx) {
+        let Record { method, outcome, duration, .. } = *record;
+        self.counters.entry(server).or_default().record(method, outcome, duration);
         if cx.plan.config.access_log {
             observe::access_log(record);
         }
+        if self.tails.any() {
+            self.tails.push((Phase::End, None), server, record, None, cx);
+        }
+    }
+
+    pub fn tails(&mut self) -> &mut Tails {
+        &mut self.tails
+    }
+
+    pub fn add_tail(&mut self, tail: Arc<Tail>, cx: &Cx) {
+        self.tails.add(tail, self.all.values(), cx);
     }
 
     pub fn counters(&self, server: EndpointId) -> Counters {

@@ -25,9 +25,11 @@ mod sessions;
 mod shape;
 mod signed;
 mod subscriptions;
+mod tails;
 mod target;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use call::{Call, ParamSource, ReplyTo, Request};
 use calls::Calls;
@@ -42,7 +44,7 @@ use sessions::{Audience, Session, Sessions, room, signed_id};
 use target::{Decision, Target};
 
 use crate::mcp::{Fault, Method, Reason, Revision, Transport, jsonrpc};
-use crate::observe::{Record, Report, ServerReport};
+use crate::observe::{Record, Report, ServerReport, Tail};
 use crate::route::budget::SMALL;
 use crate::route::{
     CallId, Change, ClientContext, Cx, EndpointId, LocalFrontend, Outcome, Plan, PoolCall,
@@ -161,6 +163,9 @@ impl Frontend {
         let request = Request { call: &call, client: &client, message, params };
         let Frontend { sessions, catalog, .. } = self;
         let mut decision = dispatch::route(&request, sessions, catalog, cx);
+        if self.calls.tails().any() {
+            self.calls.tails().routed(&call, &decision, message, cx);
+        }
         let is_kept = decision.as_ref().is_ok_and(|decision| {
             matches!(decision, Decision::Wait(_)) || call.method == Method::Listen
         });
@@ -345,7 +350,11 @@ impl Frontend {
 
     /// Records a call that did not pass through the frontend: an envelope's request.
     pub fn record(&mut self, server: EndpointId, record: &Record, cx: &Cx) {
-        self.calls.record(server, record, cx);
+        self.calls.record_envelope(server, record, cx);
+    }
+
+    pub fn add_tail(&mut self, tail: Arc<Tail>, cx: &Cx) {
+        self.calls.add_tail(tail, cx);
     }
 
     pub fn tick(&mut self, cx: &mut Cx) {
@@ -412,7 +421,8 @@ impl Frontend {
             let spec = &backend.spec;
             let mode = if spec.envelope { "envelope" } else { spec.mode.as_str() };
             let (name, calls) = (spec.name.clone(), self.calls.counters(backend.endpoint));
-            let row = ServerReport { name, mode, calls, ..Default::default() };
+            let sharing = spec.sharing.clone();
+            let row = ServerReport { name, mode, calls, sharing, ..Default::default() };
             report.servers.insert(spec.slug.clone(), row);
         }
         report

@@ -51,7 +51,7 @@ impl Pool {
         loop_id: usize,
         now: Instant,
     ) -> Box<Pool> {
-        let awake = !backend.spec.lazy && key.is_for_everybody();
+        let awake = backend.origin.starts_at_once(&backend.spec) && key.is_for_everybody();
         Box::new(Pool {
             size: backend.pool_size(loop_id),
             scheduler: Scheduler::new(&backend),

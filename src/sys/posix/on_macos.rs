@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 use std::time::SystemTime;
 
 use super::arguments;
-use crate::sys::Process;
+use crate::sys::{Footprint, Process};
 
 /// Room for the processes that start between counting them and listing them.
 const SPARE_PIDS: usize = 1024;
@@ -47,6 +47,18 @@ fn row(pid: u32) -> Option<Process> {
         session: session.try_into().ok()?,
         started: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
     })
+}
+
+/// The physical footprint, which Activity Monitor shows. It leaves out clean pages of files.
+pub fn footprint(pid: u32) -> Option<Footprint> {
+    // SAFETY: all zeroes is a valid `rusage_info_v0`, which is what the call writes for this flavour.
+    let bytes = unsafe {
+        let mut info: libc::rusage_info_v0 = std::mem::zeroed();
+        let buffer = (&raw mut info).cast();
+        let status = libc::proc_pid_rusage(pid as c_int, libc::RUSAGE_INFO_V0, buffer);
+        (status == 0).then_some(info.ri_phys_footprint)?
+    };
+    Some(Footprint { total: bytes, private: bytes })
 }
 
 /// The time of day in microseconds, which is how the kernel says when a process started.

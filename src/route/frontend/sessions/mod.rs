@@ -28,7 +28,9 @@ use super::input::Client;
 use super::subscriptions::Subscriptions;
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::observe::Throttle;
-use crate::route::{Cx, ListSource, Plan, Profile, SessionId, Sink, ToClient, ToFrontend, faults};
+use crate::route::{
+    Cx, EndpointId, ListSource, Plan, Profile, SessionId, Sink, ToClient, ToFrontend, faults,
+};
 use crate::wire::OwnedMessage;
 
 #[derive(Default)]
@@ -49,6 +51,11 @@ impl Sessions {
     /// How many count against `max-sessions`.
     pub fn count(&self) -> usize {
         self.table.count()
+    }
+
+    /// The endpoint of each session, less listeners.
+    pub fn endpoints(&self) -> impl Iterator<Item = EndpointId> {
+        self.table.iter().filter(|session| !session.is_listener()).map(Session::endpoint)
     }
 
     /// Refuses a new stream or listener once standpipe is stopping.

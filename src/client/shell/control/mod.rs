@@ -1,0 +1,118 @@
+//! The verbs that go to a control socket: `restart`, `reload`, `stop`, `tail` and `status local`.
+//! Unless a socket is named they go to every daemon, and one that fails does not spare the rest.
+
+mod link;
+mod tail;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, test_kill_process};
+
+use super::output::print;
+use crate::client::args::{ControlArgs, RestartArgs};
+use crate::client::error::{Error, log_line, printable};
+use crate::supervise::protocol::{Outcome, Reply, Verb};
+use link::{Link, NO_DAEMON, links};
+pub use tail::tail;
+
+/// A process has closed its sockets a moment before it has ended, and keeps its pid until its
+/// parent asks after it. This is how long `stop` waits for that.
+const EXIT_WAIT: Duration = Duration::from_millis(250);
+
+/// The replies, and the last failure. Earlier failures are written to stderr.
+fn ask_all(links: Vec<Link>, verb: &Verb) -> (Vec<(Link, Reply)>, Result<(), Error>) {
+    let (mut replies, mut result) = (Vec::new(), Ok(()));
+    for mut link in links {
+        match link.ask(verb.clone()) {
+            Ok(reply) => replies.extend(reply.map(|reply| (link, reply))),
+            Err(error) => {
+                if let Err(Error::Unavailable(earlier)) = std::mem::replace(&mut result, Err(error))
+                {
+                    log_line(&format!("standpipe: {earlier}"));
+                }
+            }
+        }
+    }
+    (replies, result)
+}
+
+fn nobody(control: Option<&Path>) -> String {
+    control.map_or(NO_DAEMON.to_owned(), |path| format!("{} has stopped", path.display()))
+}
+
+/// Gives `show` the status, in JSON, of each process that answers.
+pub fn with_status(
+    control: Option<&Path>,
+    show: impl FnOnce(&[String]) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (replies, result) = ask_all(links(control)?, &Verb::Status);
+    let reports = replies.into_iter().filter_map(|(_, reply)| match reply.outcome {
+        Outcome::Status(report) => Some(report.to_string()),
+        _ => None,
+    });
+    let reports: Vec<_> = reports.collect();
+    show(&reports).and(result)?;
+    match control {
+        _ if !reports.is_empty() => {}
+        Some(_) => return Err(Error::Unavailable(nobody(control))),
+        None => log_line(&format!("standpipe: {NO_DAEMON}")),
+    }
+    Ok(())
+}
+
+pub fn restart(RestartArgs { name, target }: RestartArgs) -> Result<(), Error> {
+    act(&target, &Verb::Restart { name: name.clone() }, &name)
+}
+
+pub fn reload(target: ControlArgs) -> Result<(), Error> {
+    act(&target, &Verb::Reload, "")
+}
+
+fn act(target: &ControlArgs, verb: &Verb, name: &str) -> Result<(), Error> {
+    let control = target.control.as_deref();
+    let (replies, result) = ask_all(links(control)?, verb);
+    if replies.is_empty() {
+        let advice = if control.is_none() { "; for serve, give --control PATH" } else { "" };
+        return result.and(Err(Error::Unavailable(nobody(control) + advice)));
+    }
+    let (mut is_done, mut names) = (false, BTreeSet::new());
+    for (_, reply) in replies {
+        match reply.outcome {
+            Outcome::Done(lines) => {
+                is_done = true;
+                lines.iter().try_for_each(|line| print(printable(line)))?;
+            }
+            Outcome::UnknownServer(known) => names.extend(known),
+            _ => {}
+        }
+    }
+    result.and(if is_done { Ok(()) } else { Err(unknown_server(name, names)) })
+}
+
+fn unknown_server(name: &str, names: impl IntoIterator<Item = String>) -> Error {
+    let names: Vec<_> = names.into_iter().map(|name| format!("{name:?}")).collect();
+    Error::Usage(match names.join(", ") {
+        none if none.is_empty() => format!("no server is called {name:?}; there are no servers"),
+        names => format!("no server is called {name:?}; the servers are {names}"),
+    })
+}
+
+pub fn stop(target: ControlArgs) -> Result<(), Error> {
+    let control = target.control.as_deref();
+    let (replies, result) = ask_all(links(control)?, &Verb::Stop);
+    if replies.is_empty() && result.is_ok() {
+        log_line(&format!("standpipe: {}", nobody(control)));
+    }
+    for (mut link, Reply { pid, .. }) in replies {
+        link.read_line().map_err(|error| link.failure(error))?;
+        let deadline = Instant::now() + EXIT_WAIT;
+        let exists = || Pid::from_raw(pid as i32).is_some_and(|it| test_kill_process(it).is_ok());
+        while exists() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        print(format!("stopped process {pid}"))?;
+    }
+    result
+}
