@@ -3,8 +3,9 @@
 import json
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from .bench import CACHE, Bench, output, progress, tool
 from .client import Target
@@ -17,7 +18,6 @@ _MODULES = CACHE / "npm" / "node_modules"
 
 
 def install() -> None:
-    """Runs each installation whose commands have not yet succeeded in this cache."""
     # `dist` is the profile of the crate's own released binaries. Its optional features are
     # exporters and authenticators, which could only cost it memory here.
     crate = ["mcp-proxy", "--version", RUST, "--locked", "--no-default-features", "--profile=dist"]
@@ -28,16 +28,31 @@ def install() -> None:
     ]
     # uvicorn uses its faster loop and parser when they are there.
     wheels = [f"mcp-proxy=={PYPI}", "mcp==1.30.0", "uvloop==0.24.0", "httptools==0.9.0"]
-    installations = {
-        "cargo": [[tool("cargo"), "install", *crate, "--root", str(CACHE / "cargo")]],
-        "npm": [[tool("npm"), "install", "--prefix", str(CACHE / "npm"), "--no-audit", *packages]],
-        "pypi": [
-            [sys.executable, "-m", "venv", str(CACHE / "pypi")],
-            [str(CACHE / "pypi" / "bin" / "pip"), "install", *wheels],
-        ],
-    }
-    for name, commands in installations.items():
-        stamp, wanted = CACHE / name / "installed", shlex.join(commands[-1][1:])
+    cargo, npm, pypi = CACHE / "cargo", CACHE / "npm", CACHE / "pypi"
+    install_each(
+        {
+            cargo: [[tool("cargo"), "install", *crate, "--root", str(cargo)]],
+            npm: npm_install(npm, packages),
+            pypi: pip_install(pypi, wheels),
+        }
+    )
+
+
+def npm_install(directory: Path, packages: Sequence[str]) -> list[list[str]]:
+    return [[tool("npm"), "install", "--prefix", str(directory), "--no-audit", *packages]]
+
+
+def pip_install(directory: Path, wheels: Sequence[str]) -> list[list[str]]:
+    return [
+        [sys.executable, "-m", "venv", str(directory)],
+        [str(directory / "bin" / "pip"), "install", *wheels],
+    ]
+
+
+def install_each(installations: Mapping[Path, list[list[str]]]) -> None:
+    """Runs the commands for each directory in which they have not yet succeeded."""
+    for directory, commands in installations.items():
+        stamp, wanted = directory / "installed", shlex.join(commands[-1][1:])
         if not stamp.exists() or stamp.read_text() != wanted:
             progress(f"installing in {stamp.parent}")
             for command in commands:

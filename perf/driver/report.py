@@ -74,9 +74,10 @@ def ratio(
     """The ratio of two medians, with the range of the ratios of single rounds."""
     value = statistics.median(ours) / statistics.median(theirs)
     each = [one / other for one, other in zip(ours, theirs, strict=True)]
-    spread = f" ({min(each):.2f}–{max(each):.2f})" if len(each) > 1 else ""
+    digits = 3 if limit < 0.2 else 2
+    spread = f" ({min(each):.{digits}f}–{max(each):.{digits}f})" if len(each) > 1 else ""
     met = {"≤": value <= limit, "<": value < limit, "≥": value >= limit}[sign]
-    return Goal(what, f"{value:.2f}×{spread}", f"{sign} {limit:g}×", met)
+    return Goal(what, f"{value:.{digits}f}×{spread}", f"{sign} {limit:g}×", met)
 
 
 def versus(figure: str, ours: Entry, theirs: Entry, limit: float, sign: str = "≤") -> Goal:

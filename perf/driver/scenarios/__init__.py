@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..bench import Bench
 from ..report import Result
-from . import calls, counts, envelope, install, neighbours, rivals, scale
+from . import calls, counts, envelope, install, neighbours, rivals, scale, windows
 
 ALL: dict[str, Callable[[Bench], Result]] = {
     "small": calls.small,
@@ -22,6 +22,7 @@ ALL: dict[str, Callable[[Bench], Result]] = {
     "counts": counts.counts,
     "paced": rivals.paced,
     "everything": rivals.everything,
+    "windows": windows.windows,
     "install": install.install,
 }
 
