@@ -8,6 +8,7 @@ mod environment;
 mod expand;
 mod file;
 mod filter;
+mod glob;
 mod load;
 mod model;
 mod name;
@@ -20,6 +21,7 @@ pub mod url;
 
 pub use environment::{Environment, RELAY_VARIABLE};
 pub use expand::expand_argument;
+pub use glob::{literal_name, watch_glob};
 pub use load::{Error, Flags, Loaded, Source};
 pub use model::*;
 pub use proxy::proxy_for;

@@ -6,6 +6,7 @@ mod process;
 mod spawner;
 mod start;
 mod start_queue;
+mod watch;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -64,6 +65,7 @@ struct Supervisor {
     shared: Arc<Shared>,
     plan: Arc<Plan>,
     spawner: Spawner,
+    watcher: watch::Watcher,
     stage: Stage,
     /// When the stage is cut short. The end of stdin sets none: each call has its own timeout.
     deadline: Option<Instant>,
@@ -232,6 +234,7 @@ impl Supervisor {
     /// Every plan but the first comes into use here.
     fn set_plan(&mut self, plan: Plan) {
         self.plan = Arc::new(plan);
+        self.watcher.follow(&self.plan, &self.shared);
         self.tell_all(|| LoopMsg::Reload(self.plan.clone()));
     }
 }

@@ -65,6 +65,7 @@ pub(super) fn start(
     if supervisor.plan.config.stdio {
         loops[0].serve_stdio(preface).map_err(no_thread)?;
     }
+    supervisor.watcher.follow(&supervisor.plan, &supervisor.shared);
     announce(&supervisor.plan.config, &addresses);
     for (sender, each) in senders.into_iter().zip(loops) {
         let _ = sender.send(each);
@@ -124,6 +125,7 @@ fn assemble(
         give_up: None,
         failure: None,
         control: None,
+        watcher: Default::default(),
     };
     Ok((supervisor, loops))
 }

@@ -7,6 +7,7 @@ mod restart;
 mod socket;
 mod status;
 mod tail;
+mod watch;
 
 use support::*;
 

@@ -17,17 +17,18 @@ fn the_control_socket_counts_each_servers_clients_and_http_does_not() {
 fn a_childs_memory_counts_its_descendants_on_both_routes() {
     let sandbox = Sandbox::new();
     let mut command = sandbox.serve_command(&CONTROL);
-    // The shell stays, as the parent of the process that has the memory.
-    command.args(["--", "sh", "-c", r#""$@"; exit"#, "sh"]).args(sandbox.child(&[]));
+    // A subshell holds 32 MB, which is far more than the child has.
+    let script = r#"(x=$(awk 'BEGIN { while (n++ < 32000) printf "%1000s", "x" }')
+        sleep 600; :) >/dev/null & exec "$@""#;
+    command.args(["--", "sh", "-c", script, "sh"]).args(sandbox.child(&[]));
     let gateway = sandbox.launch(command).ready();
-    let bytes = |status: Value| status["servers"][0]["children"][0]["memory_bytes"].as_u64();
-    let before = bytes(json_of(&run(&gateway, &["status", "--json"]))).unwrap();
-    // It keeps all that it has received.
-    let client = gateway.legacy();
-    client.call("echo", json!({"text": "", "ballast": "x".repeat(8 << 20)}));
-    let grown = |status| bytes(status).is_some_and(|after| after > before + (6 << 20));
-    assert!(grown(json_of(&run(&gateway, &["status", "--json"]))));
-    wait_until("/status to show it", || grown(gateway.status()));
+    let is_counted = |status: Value| {
+        let bytes = |of: &Value| of["memory_bytes"].as_u64().unwrap_or(0);
+        let server = &status["servers"][0];
+        bytes(server) > 30_000_000 && bytes(server) == bytes(&server["children"][0])
+    };
+    wait_until("the socket", || is_counted(json_of(&run(&gateway, &["status", "--json"]))));
+    wait_until("/status", || is_counted(gateway.status()));
 
     let table = run(&gateway, &["status"]);
     let lines: Vec<_> = table.lines().collect();

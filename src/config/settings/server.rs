@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use super::builder::ServerBuilder;
-use super::setting::Form::{List, One, Pairs, Switch};
+use super::setting::Form::{List, Many, One, Pairs, Switch};
 use super::setting::{RawSetting, Setting, show_path};
 use crate::config::model::Mode;
 use crate::config::units::{self, show_duration, show_size};
-use crate::config::{name, url};
+use crate::config::{name, url, watch_glob};
 use crate::mcp::{Capabilities, Revision, Transport};
 use crate::wire::http::is_token;
 
@@ -122,6 +122,17 @@ pub static SERVER: &[Setting<ServerBuilder>] = &[
                again. The value off keeps them running.",
         set: |b, v| v.unless_off(units::duration).map(|time| b.server.idle = time),
         get: |b| json!(b.server.idle.map(show_duration)),
+    },
+    Setting {
+        name: "watch",
+        form: Many("GLOB"),
+        help: "Restart a server when a file that matches changes, comes or goes. Its calls finish, \
+               and its clients stay. Quote it, as in 'src/**/*.{js,ts}'.",
+        set: |b, v| {
+            let globs = v.items.iter().map(|glob| watch_glob(glob, v.base));
+            globs.collect::<Result<_, _>>().map(|globs| b.server.watch = globs)
+        },
+        get: |b| b.server.watch.iter().map(|glob| glob.to_string_lossy()).collect(),
     },
     Setting {
         name: "required",

@@ -76,10 +76,11 @@ fn describe(event: Raw) -> String {
     let mut line =
         format!("{time} {kind:<7} {} {}", server.as_deref().unwrap_or("-"), field("method"));
     // What a client chose keeps its quotes, so that it cannot pass for another field.
-    let quoted = |key| event.get(key).filter(|it| it.is_string() && it.0.len() > 2);
+    let quoted = |key| event.get(key).filter(|value| value.is_string());
+    let spell = |value: Raw| String::from_utf8_lossy(value.0).into_owned();
     for (before, value, after) in [
-        (" ", quoted("name").map(|it| String::from_utf8_lossy(it.0).into()), ""),
-        (" caller=", quoted("caller").map(|it| String::from_utf8_lossy(it.0).into()), ""),
+        (" ", quoted("name").map(spell), ""),
+        (" caller=", quoted("caller").filter(|name| !name.is("anonymous")).map(spell), ""),
         (" #", Some(field("call")), ""),
         (" ", Some(field("outcome")), ""),
         (" ", Some(field("duration_ms")), "ms"),
