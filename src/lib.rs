@@ -4,6 +4,7 @@
 //! `docs/architecture.md`.
 
 mod access;
+mod adopt;
 #[doc(hidden)]
 pub mod cli;
 mod client;

@@ -1,6 +1,7 @@
 //! The command line: defines the verbs, runs the one that was given, and turns its failure into an
 //! exit status. Serving and calling belong to `supervise` and `client`.
 
+mod adopt;
 mod check;
 mod emit;
 mod exit;
@@ -40,6 +41,7 @@ fn run_verb(matches: &ArgMatches) -> Result<(), Exit> {
     match matches.subcommand() {
         Some(("serve", matches)) => serve(matches),
         Some(("check", matches)) => check::run(matches),
+        Some(("adopt", matches)) => adopt::run(parse(matches)?),
         Some(("connect", matches)) => Ok(client::connect(parse(matches)?)?),
         Some(("probe", matches)) => Ok(client::probe(parse(matches)?)?),
         Some(("call", matches)) => Ok(client::call(parse(matches)?)?),
@@ -76,6 +78,10 @@ fn command() -> Command {
         .subcommands([
             flags::add(serve),
             check::command(),
+            verb::<adopt::AdoptArgs>(
+                "adopt",
+                "Make your clients share their servers, or undo that",
+            ),
             verb::<ConnectArgs>("connect", "Be a stdio server that relays to a remote one"),
             verb::<ProbeArgs>("probe", "Say what a server speaks and offers")
                 .override_usage("standpipe probe [OPTIONS] (--url URL | -- CMD [ARG]...)"),

@@ -15,7 +15,7 @@ pub use args::{CallArgs, ConnectArgs, ProbeArgs, StatusArgs};
 pub use args::{ControlArgs, RestartArgs, TailArgs};
 pub use connect::connect;
 pub use delegate::{DelegateArgs, delegate};
-pub use error::{Error, log_line};
+pub use error::{Error, log_line, printable};
 pub use relay::relay;
 pub use shell::control::{reload, restart, stop, tail};
 pub use shell::{call, probe, status};

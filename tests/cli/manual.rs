@@ -4,6 +4,7 @@ use std::process::Command;
 use crate::support::*;
 
 const VERBS: &[&str] = &[
+    "adopt",
     "restart",
     "reload",
     "stop",

@@ -18,6 +18,10 @@ pub struct Client {
     pub(super) user_files: &'static [&'static str],
     /// Its files, from the directory of their project.
     pub(super) project_files: &'static [&'static str],
+    /// Where `adopt` looks.
+    pub places: &'static [Place],
+    /// The variable that makes it run in a sandbox.
+    pub sandbox_variable: Option<&'static str>,
     /// Paths of keys that show a file to be this client's, when its place does not.
     pub(super) signs: &'static [&'static str],
     /// Where its servers are. `--emit` writes to the first.
@@ -37,6 +41,24 @@ pub struct Client {
     pub(super) restrictions: &'static [(&'static str, Restriction)],
     pub emit: Option<Emit>,
 }
+
+/// A path that is not absolute, and starts with neither `~` nor `$VARIABLE`, is in a project. Two
+/// variables are ours: `$CONFIG` is each directory of applications' settings, and `$VSCODE` the
+/// `User` directory of VS Code and of each editor made from it. A part may start with `*`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    /// Servers that the user has added.
+    Added(&'static str),
+    /// The servers of a plugin or an extension.
+    Bundled(&'static str),
+    /// An administrator's servers and settings.
+    Managed(&'static str),
+    /// A file that allows or denies servers by their commands, if it holds this text.
+    Rules(&'static str, &'static str),
+}
+
+/// The key of a rule that matches a server's command, in Claude Code's and Copilot's settings.
+pub const SERVER_COMMAND: &str = "serverCommand";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Container {

@@ -3,15 +3,18 @@
 use super::Container::{Bare, Mixed, Own};
 use super::Directory::{Plugin, Project};
 use super::Key::{Adjusts, Is, Login, OnlyTools, Timeout, Unenforced};
+use super::Place::{Added, Bundled, Managed, Rules};
 use super::Remote::{Connect, Url};
 use super::Restriction::*;
-use super::{Client, Emit, Secrets, ToolLists};
+use super::{Client, Emit, SERVER_COMMAND, Secrets, ToolLists};
 use crate::config::expand::Syntax;
 
 const USUAL: Client = Client {
     name: "",
     user_files: &[],
     project_files: &[],
+    places: &[],
+    sandbox_variable: None,
     signs: &[],
     containers: &[Own("mcpServers")],
     keys: &[],
@@ -40,6 +43,7 @@ pub static CLIENTS: &[Client] = &[
         name: "claude-desktop",
         user_files: &["Claude/claude_desktop_config.json"],
         emit: Some(Emit { http: Connect, sse: Connect, secrets: Secrets::Placeholders, ..EMIT }),
+        places: &[Added("$CONFIG/Claude/claude_desktop_config.json")],
         ..USUAL
     },
     Client {
@@ -66,6 +70,28 @@ pub static CLIENTS: &[Client] = &[
             ("permissions/ask", AskTools(&["mcp__{}__"])),
         ],
         emit: Some(Emit { kept: &["timeout"], ..EMIT }),
+        places: &[
+            Added("~/.claude.json"),
+            Added("$CLAUDE_CONFIG_DIR/.claude.json"),
+            Added("~/.mcp.json"),
+            Added(".mcp.json"),
+            Bundled("~/.claude/plugins/cache/*/*/*/.mcp.json"),
+            Managed("/etc/claude-code/managed-mcp.json"),
+            Managed("/Library/Application Support/ClaudeCode/managed-mcp.json"),
+            Rules("~/.claude/*settings.json", SERVER_COMMAND),
+            Rules("$CLAUDE_CONFIG_DIR/*settings.json", SERVER_COMMAND),
+            Rules(".claude/settings.json", SERVER_COMMAND),
+            Rules(".claude/settings.local.json", SERVER_COMMAND),
+            Rules("/etc/claude-code/managed-settings.json", SERVER_COMMAND),
+            Rules("/etc/claude-code/managed-settings.d/*.json", SERVER_COMMAND),
+            Rules("/Library/Application Support/ClaudeCode/managed-settings.json", SERVER_COMMAND),
+            Rules(
+                "/Library/Application Support/ClaudeCode/managed-settings.d/*.json",
+                SERVER_COMMAND,
+            ),
+            Rules("/Library/Managed Preferences/com.anthropic.claudecode.plist", SERVER_COMMAND),
+            Rules("/Library/Managed Preferences/*/com.anthropic.claudecode.plist", SERVER_COMMAND),
+        ],
         ..USUAL
     },
     Client {
@@ -77,6 +103,7 @@ pub static CLIENTS: &[Client] = &[
             secrets: Secrets::Reference("${env:"),
             ..EMIT
         }),
+        places: &[Added("~/.cursor/mcp.json"), Added(".cursor/mcp.json")],
         ..USUAL
     },
     Client {
@@ -92,6 +119,21 @@ pub static CLIENTS: &[Client] = &[
         keys: &[("sandboxEnabled", Unenforced("a sandbox")), ("sandbox", Unenforced("a sandbox"))],
         inputs: &["inputs", "mcp/inputs", "mcp.inputs", "settings/mcp/inputs"],
         emit: Some(Emit { secrets: Secrets::Inputs, ..EMIT }),
+        places: &[
+            Added("$VSCODE/mcp.json"),
+            Added("$VSCODE/settings.json"),
+            Added("$VSCODE/profiles/*/mcp.json"),
+            Added(".vscode/mcp.json"),
+            Added(".vscode/settings.json"),
+            Added("*.code-workspace"),
+            Rules("/etc/github-copilot/managed-settings.json", SERVER_COMMAND),
+            Rules(
+                "/Library/Application Support/GitHubCopilot/managed-settings.json",
+                SERVER_COMMAND,
+            ),
+            Rules("/Library/Managed Preferences/com.github.copilot.plist", SERVER_COMMAND),
+            Rules("/Library/Managed Preferences/*/com.github.copilot.plist", SERVER_COMMAND),
+        ],
         ..USUAL
     },
     Client {
@@ -119,6 +161,17 @@ pub static CLIENTS: &[Client] = &[
             kept: &["default_tools_approval_mode", "tools", "omit_tools_from", "tool_timeout_sec"],
             asks: &["prompt", "writes"],
         }),
+        places: &[
+            Added("~/.codex/config.toml"),
+            Added("$CODEX_HOME/config.toml"),
+            Added(".codex/config.toml"),
+            Managed("/etc/codex/*config.toml"),
+            Rules("/etc/codex/requirements.toml", "mcp_servers"),
+            Rules("~/.codex/cloud-config-bundle-cache.json", "mcp_servers"),
+            Rules("$CODEX_HOME/cloud-config-bundle-cache.json", "mcp_servers"),
+            Rules("/Library/Managed Preferences/com.openai.codex.plist", "requirements_toml"),
+            Rules("/Library/Managed Preferences/*/com.openai.codex.plist", "requirements_toml"),
+        ],
         ..USUAL
     },
     Client {
@@ -152,6 +205,18 @@ pub static CLIENTS: &[Client] = &[
             kept: &["timeout"],
             ..EMIT
         }),
+        places: &[
+            Added("~/.gemini/settings.json"),
+            Added("$GEMINI_CLI_HOME/.gemini/settings.json"),
+            Added("~/.qwen/settings.json"),
+            Added(".gemini/settings.json"),
+            Added(".qwen/settings.json"),
+            Bundled("~/.gemini/extensions/*/gemini-extension.json"),
+            Managed("/etc/gemini-cli/*.json"),
+            Managed("/Library/Application Support/GeminiCli/*.json"),
+            Managed("$GEMINI_CLI_SYSTEM_SETTINGS_PATH"),
+        ],
+        sandbox_variable: Some("GEMINI_SANDBOX"),
         ..USUAL
     },
     Client {
@@ -178,6 +243,16 @@ pub static CLIENTS: &[Client] = &[
             kept: &["timeout"],
             ..EMIT
         }),
+        places: &[
+            Added("$CONFIG/opencode/opencode.json"),
+            Added("$CONFIG/opencode/opencode.jsonc"),
+            Added("$CONFIG/opencode/config.json"),
+            Added("$OPENCODE_CONFIG"),
+            Added("opencode.json"),
+            Added("opencode.jsonc"),
+            Added(".opencode/opencode.json"),
+            Added(".opencode/opencode.jsonc"),
+        ],
         ..USUAL
     },
     Client {
@@ -198,6 +273,7 @@ pub static CLIENTS: &[Client] = &[
             ("agent/tool_permissions/default", ToolRules(&["mcp:{}:"])),
             ("agent/tool_permissions/tools", ToolRules(&["mcp:{}:"])),
         ],
+        places: &[Added("$CONFIG/zed/settings.json"), Added(".zed/settings.json")],
         ..USUAL
     },
     Client {
@@ -207,6 +283,13 @@ pub static CLIENTS: &[Client] = &[
         signs: &["mcpServers/*/serverUrl"],
         keys: &[("serverUrl", Is("url")), ("disabledTools", Is("deny-tools"))],
         syntax: Syntax::WithFiles,
+        places: &[
+            Added("~/.codeium/mcp_config.json"),
+            Added("~/.codeium/*/mcp_config.json"),
+            Added("$CONFIG/devin/mcp_config.json"),
+            Added(".windsurf/mcp_config.json"),
+            Added(".windsurf/mcp.json"),
+        ],
         ..USUAL
     },
     Client {
@@ -224,6 +307,12 @@ pub static CLIENTS: &[Client] = &[
             ("transport/headers", Is("headers")),
         ],
         timeout_unit: Some("s"),
+        places: &[
+            Added("~/.cline/data/settings/cline_mcp_settings.json"),
+            Added("$VSCODE/globalStorage/*/settings/cline_mcp_settings.json"),
+            Added("cline_mcp_settings.json"),
+            Added(".cline/mcp.json"),
+        ],
         ..USUAL
     },
     Client {
@@ -231,6 +320,11 @@ pub static CLIENTS: &[Client] = &[
         user_files: &["settings/mcp_settings.json"],
         project_files: &[".roo/*", ".kilocode/*"],
         timeout_unit: Some("s"),
+        places: &[
+            Added("$VSCODE/globalStorage/*/settings/mcp_settings.json"),
+            Added(".roo/mcp.json"),
+            Added(".kilocode/mcp.json"),
+        ],
         ..USUAL
     },
     Client {
@@ -240,18 +334,44 @@ pub static CLIENTS: &[Client] = &[
         keys: &[("tools", OnlyTools)],
         timeout_unit: Some("ms"),
         syntax: Syntax::BareDollar,
+        places: &[
+            Added("~/.copilot/mcp-config.json"),
+            Added("$COPILOT_HOME/mcp-config.json"),
+            Added(".copilot/mcp-config.json"),
+            Added(".github/mcp.json"),
+            Added(".mcp.json"),
+            Rules("/etc/github-copilot/managed-settings.json", SERVER_COMMAND),
+            Rules(
+                "/Library/Application Support/GitHubCopilot/managed-settings.json",
+                SERVER_COMMAND,
+            ),
+            Rules("/Library/Managed Preferences/com.github.copilot.plist", SERVER_COMMAND),
+            Rules("/Library/Managed Preferences/*/com.github.copilot.plist", SERVER_COMMAND),
+        ],
         ..USUAL
     },
     Client {
         name: "warp",
         project_files: &[".warp/*", ".agents/.mcp.json"],
         keys: &[("working_directory", Is("cwd"))],
+        places: &[
+            Added("~/.warp/.mcp.json"),
+            Added("~/.agents/.mcp.json"),
+            Added(".warp/.mcp.json"),
+            Added(".agents/.mcp.json"),
+        ],
         ..USUAL
     },
     Client {
         name: "kiro",
         project_files: &[".kiro/settings/*", ".kiro/agents/*"],
         restrictions: &[("tools", ListedTools(&["@{}/"]))],
+        places: &[
+            Added("~/.kiro/settings/mcp.json"),
+            Added("~/.kiro/agents/*.json"),
+            Added(".kiro/settings/mcp.json"),
+            Added(".kiro/agents/*.json"),
+        ],
         ..USUAL
     },
     Client {
@@ -261,6 +381,14 @@ pub static CLIENTS: &[Client] = &[
         signs: &["toolsSettings", "toolAliases", "useLegacyMcpJson"],
         timeout_unit: Some("ms"),
         restrictions: &[("tools", ListedTools(&["@{}/"]))],
+        places: &[
+            Added("~/.aws/amazonq/mcp.json"),
+            Added("~/.aws/amazonq/default.json"),
+            Added("~/.aws/amazonq/*agents/*.json"),
+            Added(".amazonq/mcp.json"),
+            Added(".amazonq/default.json"),
+            Added(".amazonq/*agents/*.json"),
+        ],
         ..USUAL
     },
 ];

@@ -12,8 +12,7 @@ pub fn words(node: &Node, cwd: &Path, resolver: &mut Resolver) -> Result<Vec<Str
     }
     let text = node.text()?.trim();
     let whole = resolver.expand_path(text)?;
-    let mut literals = text.split("${").map(|part| part.rsplit('}').next().unwrap_or(part));
-    if !literals.any(|part| part.contains(' ')) || cwd.join(&whole).exists() {
+    if !has_spaces(text) || cwd.join(&whole).exists() {
         return Ok(vec![whole]);
     }
     if text.contains(['"', '\'', '\\', '|', '&', ';', '<', '>']) {
@@ -23,6 +22,11 @@ pub fn words(node: &Node, cwd: &Path, resolver: &mut Resolver) -> Result<Vec<Str
     let words = words.collect::<Result<Vec<_>, _>>()?;
     let is_program = |word: &String| !word.contains('/') || cwd.join(word).is_file();
     Ok(if words.first().is_some_and(is_program) { words } else { vec![whole] })
+}
+
+/// Whether `text` has a space outside every `${...}`.
+pub fn has_spaces(text: &str) -> bool {
+    text.split("${").any(|part| part.rsplit('}').next().unwrap_or(part).contains(' '))
 }
 
 pub fn arguments(node: &Node, resolver: &mut Resolver) -> Result<Vec<String>, String> {
@@ -35,4 +39,16 @@ pub fn within_cmd(words: &[String]) -> Option<&[String]> {
     let [shell, flag, inner @ ..] = words else { return None };
     let is_program = inner.first().is_some_and(|program| !program.contains(' '));
     (shell == "cmd" && flag.eq_ignore_ascii_case("/c") && is_program).then_some(inner)
+}
+
+pub fn is_standpipe(program: &str) -> bool {
+    program.rsplit('/').next() == Some("standpipe")
+}
+
+/// The command within `standpipe share ... --`, which `adopt` puts around it.
+pub fn within_share<W: AsRef<str>>(words: &[W]) -> Option<&[W]> {
+    let [program, verb, rest @ ..] = words else { return None };
+    let inner = &rest[rest.iter().position(|word| word.as_ref() == "--")? + 1..];
+    let is_share = is_standpipe(program.as_ref()) && verb.as_ref() == "share";
+    (is_share && !inner.is_empty()).then_some(inner)
 }

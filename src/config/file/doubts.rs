@@ -1,7 +1,7 @@
 //! Recognizes a restriction that would not be enforced: one that is misspelt, in the wrong place,
 //! or beyond standpipe. Each function returns why the servers that it covers must not be served.
 
-use super::fields::Fields;
+use super::fields::{Field, Fields};
 use super::keys::{self, suggestion};
 use super::tree::{Diagnostic, Node, Value};
 use crate::config::clients::Restriction::{self, *};
@@ -29,10 +29,7 @@ pub fn in_entry(fields: &Fields) -> Option<Diagnostic> {
     fields.iter().find_map(|field| {
         let (name, node) = (field.name, field.node);
         let why = match field.meaning {
-            // `sandbox` then only describes a sandbox that is turned off.
-            _ if name == "sandbox" && fields.text("sandboxEnabled") == Some("false") => None,
-            Some(Key::Unenforced(what)) => (!node.is_off() && node.text() != Ok("local"))
-                .then(|| format!("it asks for {what} ({name}), and standpipe has none")),
+            Some(Key::Unenforced(_)) => unenforced(field, fields),
             // In Codex this is an object, with an object of settings for each tool.
             Some(Key::OnlyTools) => {
                 let is_off = |tool: &Node| {
@@ -52,6 +49,15 @@ pub fn in_entry(fields: &Fields) -> Option<Diagnostic> {
         };
         why.map(|why| node.report(why))
     })
+}
+
+/// For a key that has the client confine its child, or run it elsewhere.
+pub fn unenforced(Field { name, meaning, node }: Field, fields: &Fields) -> Option<String> {
+    let Some(Key::Unenforced(what)) = meaning else { return None };
+    // `sandbox` then only describes a sandbox that is turned off.
+    let is_unused = name == "sandbox" && fields.text("sandboxEnabled") == Some("false");
+    (!is_unused && !node.is_off() && node.text() != Ok("local"))
+        .then(|| format!("it asks for {what} ({name}), and standpipe has none"))
 }
 
 /// For a key of an entry or of `standpipe` that is not read there.

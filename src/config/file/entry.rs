@@ -225,9 +225,10 @@ impl<'a> Entry<'a> {
             self.with("command", |it, node| command::words(node, &cwd, &mut it.resolver))?;
         let args = self.with("args", |it, node| command::arguments(node, &mut it.resolver))?;
         let words: Vec<_> = command.into_iter().chain(args).flatten().collect();
-        let inner = command::within_cmd(&words);
+        let words = command::within_share(&words).unwrap_or(&words);
+        let inner = command::within_cmd(words);
         self.warnings.extend(inner.map(|_| self.node.report("cmd /c is for Windows: left out")));
-        let words = inner.unwrap_or(&words);
+        let words = inner.unwrap_or(words);
         let Some((program, args)) = words.split_first().filter(|(first, _)| !first.is_empty())
         else {
             return Err(self.node.report("has an empty \"command\""));

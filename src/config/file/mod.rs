@@ -15,6 +15,10 @@ mod restrictions;
 mod self_reference;
 mod servers;
 mod tree;
+mod written;
 
+pub use command::{is_standpipe, within_share};
 pub use reader::File;
 pub use servers::servers;
+pub use tree::{Node, Value, read_exactly};
+pub use written::{Target, WrittenEntry};

@@ -10,7 +10,7 @@ use super::restrictions::Restrictions;
 use super::tree::{self, Diagnostic, Node, Value, read_text};
 use super::{doubts, keys};
 use crate::config::Mode;
-use crate::config::clients::{self, CLIENTS, Container};
+use crate::config::clients::{self, CLIENTS, Client, Container};
 use crate::config::environment::Environment;
 use crate::config::model::Config;
 use crate::config::settings::{self, ServerBuilder};
@@ -37,7 +37,17 @@ impl<'a> File<'a> {
         inputs: &'a BTreeMap<String, String>,
         environment: &'a Environment,
     ) -> Result<File<'a>, String> {
-        let text = read_text(path)?;
+        File::parse(path, &read_text(path)?, inputs, environment)
+    }
+
+    /// Reads `text` as the content of `path`. The offsets of its nodes are offsets in `text`.
+    pub fn parse(
+        path: &'a Path,
+        text: &str,
+        inputs: &'a BTreeMap<String, String>,
+        environment: &'a Environment,
+    ) -> Result<File<'a>, String> {
+        let text = tree::in_place(text);
         let is_toml = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"));
         let parsed = if is_toml { tree::from_toml(&text) } else { tree::from_json(&text) };
         let root = parsed.map_err(|diagnostic| {
@@ -53,6 +63,24 @@ impl<'a> File<'a> {
 
     pub fn path(&self) -> &Path {
         self.path
+    }
+
+    pub fn root(&self) -> &Node {
+        &self.root
+    }
+
+    pub fn client(&self) -> Option<&'static Client> {
+        self.origin.location.client
+    }
+
+    /// Where its children run.
+    pub fn project(&self) -> &Path {
+        &self.origin.location.project
+    }
+
+    /// The key that makes the client run its children in a sandbox.
+    pub fn sandbox(&self) -> Option<String> {
+        self.restrictions().sandbox
     }
 
     pub(super) fn resolver<'b>(&'b self, project: &'b Path) -> Resolver<'b> {
@@ -160,6 +188,22 @@ impl<'a> File<'a> {
         Ok(found)
     }
 
+    /// The entries of every project, with those that another of the same name replaces.
+    pub fn every_entry(&self) -> Vec<RawEntry<'_>> {
+        let shared = self.containers().into_iter().map(|(kind, it)| (kind, it, self.project()));
+        let local = self.listed_projects().flat_map(|(node, path)| {
+            node.all("mcpServers").map(move |it| (Container::Own(""), it, path))
+        });
+        let members = shared.chain(local).map(|(kind, it, path)| self.members(kind, it, path));
+        members.flatten().flatten().collect()
+    }
+
+    /// The projects that a user's file says the client has run in, each with its settings.
+    pub fn listed_projects(&self) -> impl Iterator<Item = (&Node, &Path)> {
+        let projects = self.root.all("projects").flat_map(Node::members);
+        projects.map(|(path, node)| (node, Path::new(path)))
+    }
+
     fn containers(&self) -> Vec<(Container, &Node)> {
         let mut found: Vec<(Container, &Node)> = Vec::new();
         for kind in clients::all(|client| client.containers) {
@@ -218,12 +262,10 @@ impl<'a> File<'a> {
 
     /// Claude Code's user file also lists servers for each project.
     fn projects(&self) -> impl Iterator<Item = (&Node, &Path)> {
-        let projects = self.root.get("projects").into_iter().flat_map(Node::members);
         // Codex has a `projects` too, which says nothing of servers.
-        let projects = projects.filter(|(_, node)| {
+        self.listed_projects().filter(|(node, _)| {
             node.members().iter().any(|(key, _)| keys::bare(key).contains("mcp"))
-        });
-        projects.map(|(path, node)| (node, Path::new(path)))
+        })
     }
 
     /// The nearest project that contains the working directory. The home directory is listed once

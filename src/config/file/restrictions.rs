@@ -35,7 +35,7 @@ pub struct Restrictions<'a> {
     excluded_elsewhere: HashMap<String, String>,
     tools: Vec<Rules>,
     /// The key that asks for a sandbox.
-    sandbox: Option<String>,
+    pub(super) sandbox: Option<String>,
     /// The key of a list that could not be read.
     unreadable: Option<String>,
 }

@@ -2,6 +2,7 @@
 //! of numbers and every offset. An error never quotes the text, which holds secrets.
 
 use std::io::Read;
+use std::ops::Range;
 use std::path::Path;
 
 use jsonc_parser::common::Ranged;
@@ -15,6 +16,8 @@ const MAX_FILE: u64 = 64 << 20;
 pub struct Node {
     /// The byte offset of the value, or of its key.
     pub at: usize,
+    /// The bytes of a scalar or a list, with its quotes or brackets.
+    pub span: Range<usize>,
     pub value: Value,
 }
 
@@ -114,6 +117,11 @@ pub fn is_comment(key: &str) -> bool {
 
 /// Reads a file, drops its byte-order mark, and turns every line ending into a line feed.
 pub fn read_text(path: &Path) -> Result<String, String> {
+    let text = read_exactly(path)?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+pub fn read_exactly(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let name = path.display();
     std::fs::File::open(path)
@@ -122,8 +130,14 @@ pub fn read_text(path: &Path) -> Result<String, String> {
     if bytes.len() as u64 > MAX_FILE {
         return Err(format!("{name} is larger than {}MiB", MAX_FILE >> 20));
     }
-    let text = String::from_utf8(bytes).map_err(|_| format!("{name} is not UTF-8: save it so"))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    String::from_utf8(bytes).map_err(|_| format!("{name} is not UTF-8: save it so"))
+}
+
+/// Turns a byte-order mark into spaces, and a lone CR into a line feed. No offset moves.
+pub fn in_place(text: &str) -> String {
+    let body = text.trim_start_matches('\u{feff}');
+    let lines: Vec<_> = body.split("\r\n").map(|line| line.replace('\r', "\n")).collect();
+    " ".repeat(text.len() - body.len()) + &lines.join("\r\n")
 }
 
 /// `LINE:COLUMN: ...`, with the likely cause where the parser's words would not show it.
@@ -168,11 +182,11 @@ pub fn from_json(text: &str) -> Result<Node, Diagnostic> {
     };
     let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options)
         .map_err(|error| Diagnostic { at: error.range().start, text: error.kind().to_string() })?;
-    Ok(parsed.value.map_or(Node { at: 0, value: Value::Null }, json_node))
+    Ok(parsed.value.map_or(Node { at: 0, span: 0..0, value: Value::Null }, json_node))
 }
 
 fn json_node(value: ast::Value) -> Node {
-    let at = value.start();
+    let span = value.start()..value.end();
     let member = |member: ast::ObjectProp| {
         let at = member.start();
         (member.name.into_string(), Node { at, ..json_node(member.value) })
@@ -185,7 +199,7 @@ fn json_node(value: ast::Value) -> Node {
         ast::Value::Array(list) => Value::List(list.elements.into_iter().map(json_node).collect()),
         ast::Value::Object(map) => Value::Table(map.properties.into_iter().map(member).collect()),
     };
-    Node { at, value }
+    Node { at: span.start, span, value }
 }
 
 pub fn from_toml(text: &str) -> Result<Node, Diagnostic> {
@@ -197,10 +211,10 @@ pub fn from_toml(text: &str) -> Result<Node, Diagnostic> {
         };
         Diagnostic { at: span.start, text }
     })?;
-    Ok(toml_node(0, &DeValue::Table(table.into_inner())))
+    Ok(toml_node(0, 0..text.len(), &DeValue::Table(table.into_inner())))
 }
 
-fn toml_node(at: usize, value: &DeValue) -> Node {
+fn toml_node(at: usize, span: Range<usize>, value: &DeValue) -> Node {
     let value = match value {
         DeValue::String(text) => Value::Scalar(text.to_string()),
         DeValue::Integer(number) => Value::Scalar(number.to_string()),
@@ -208,15 +222,18 @@ fn toml_node(at: usize, value: &DeValue) -> Node {
         DeValue::Boolean(boolean) => Value::Scalar(boolean.to_string()),
         DeValue::Datetime(time) => Value::Scalar(time.to_string()),
         DeValue::Array(list) => Value::List(
-            list.iter().map(|item| toml_node(item.span().start, item.get_ref())).collect(),
+            list.iter()
+                .map(|item| toml_node(item.span().start, item.span(), item.get_ref()))
+                .collect(),
         ),
         DeValue::Table(table) => {
-            let nodes =
-                table.iter().map(|(key, v)| (key, toml_node(key.span().start, v.get_ref())));
+            let nodes = table
+                .iter()
+                .map(|(key, v)| (key, toml_node(key.span().start, v.span(), v.get_ref())));
             let mut members: Vec<_> = nodes.map(|(key, node)| (key.to_string(), node)).collect();
             members.sort_by_key(|(_, node)| node.at);
             Value::Table(members)
         }
     };
-    Node { at, value }
+    Node { at, span, value }
 }
