@@ -13,6 +13,7 @@ use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 use super::exit::{Exit, IO_ERROR, UNAVAILABLE, USAGE, print};
 use super::flags;
 use crate::config::settings::{self, Form, ServerBuilder, Setting};
+use crate::config::variables;
 use crate::mcp::Reason;
 use crate::sys;
 
@@ -22,6 +23,7 @@ const PAGES: &[(&str, &str)] = &[
     ("standpipe-delegate.1", include_str!("../../man/standpipe-delegate.1")),
     ("standpipe-envelope.7", include_str!("../../man/standpipe-envelope.7")),
     ("standpipe-protocol.7", include_str!("../../man/standpipe-protocol.7")),
+    ("standpipe-share.7", include_str!("../../man/standpipe-share.7")),
 ];
 
 pub fn command() -> Command {
@@ -123,6 +125,9 @@ fn write_part(name: &str, cli: &Command, out: &mut String) {
                 write_item(&key(setting), &flags::help(setting, &ServerBuilder::default()), out);
             }
         }
+        "cosmetic-variables" => write_paragraphs(&variables::COSMETIC.join(", "), ".PP", out),
+        "window-variables" => write_paragraphs(&variables::OF_WINDOW.join(", "), ".PP", out),
+        "project-variables" => write_paragraphs(&variables::OF_PROJECT.join(", "), ".PP", out),
         _ => unreachable!("the manual has no part called {name}"),
     }
 }

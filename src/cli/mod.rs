@@ -15,7 +15,7 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Parser, value_parser}
 use clap_complete::Shell;
 
 use crate::client::{self, CallArgs, ConnectArgs, DelegateArgs, ProbeArgs, StatusArgs};
-use crate::client::{ControlArgs, RestartArgs, TailArgs};
+use crate::client::{ControlArgs, RestartArgs, ShareArgs, TailArgs};
 use crate::config::Loaded;
 use crate::observe;
 use crate::supervise::{self, Failure};
@@ -24,10 +24,14 @@ use exit::{CONFIG, Exit, UNAVAILABLE, USAGE, print, report};
 pub fn main() -> ExitCode {
     // The warden lives as long as the gateway, so it is started before clap's tables use any
     // memory.
-    if std::env::args_os().nth(1).is_some_and(|verb| verb == "warden") {
-        return supervise::warden();
-    }
-    let result = command().try_get_matches().map_err(print_usage).and_then(|all| run_verb(&all));
+    let command = match std::env::args_os().nth(1).as_ref().and_then(|verb| verb.to_str()) {
+        Some("warden") => return supervise::warden(),
+        // There is a `share` for each server of each client, so these too build only their own.
+        Some("share") => Command::new("standpipe").max_term_width(100).subcommand(share()),
+        Some("daemon") => Command::new("standpipe").subcommand(Command::new("daemon")),
+        _ => command(),
+    };
+    let result = command.try_get_matches().map_err(print_usage).and_then(|all| run_verb(&all));
     observe::log::flush();
     report("standpipe", result)
 }
@@ -40,6 +44,8 @@ pub fn delegate() -> ExitCode {
 fn run_verb(matches: &ArgMatches) -> Result<(), Exit> {
     match matches.subcommand() {
         Some(("serve", matches)) => serve(matches),
+        Some(("share", matches)) => Ok(client::share(parse(matches)?)?),
+        Some(("daemon", _)) => supervise::daemon().map_err(exit_of),
         Some(("check", matches)) => check::run(matches),
         Some(("adopt", matches)) => adopt::run(parse(matches)?),
         Some(("connect", matches)) => Ok(client::connect(parse(matches)?)?),
@@ -77,6 +83,7 @@ fn command() -> Command {
         .subcommand_help_heading("Verbs")
         .subcommands([
             flags::add(serve),
+            share(),
             check::command(),
             verb::<adopt::AdoptArgs>(
                 "adopt",
@@ -106,6 +113,11 @@ standpipe call [OPTIONS] TOOL [KEY=VALUE]... (--url URL | -- CMD [ARG]...)
        standpipe call [OPTIONS] --prompt NAME [KEY=VALUE]... (--url URL | -- CMD...)
        standpipe call [OPTIONS] --resource URI (--url URL | -- CMD [ARG]...)";
 
+fn share() -> Command {
+    verb::<ShareArgs>("share", "Be a stdio server whose child is shared with your other clients")
+        .override_usage("standpipe share [OPTIONS] -- CMD [ARG]...")
+}
+
 /// A verb with the arguments `A`. `about` is set last, because clap would otherwise replace it with
 /// the doc comments of the structs in `A`.
 fn verb<A: Args>(name: &'static str, about: &'static str) -> Command {
@@ -129,18 +141,20 @@ fn serve(matches: &ArgMatches) -> Result<(), Exit> {
         loaded.config
     };
     let reload = || flags.reload(&environment).map(log_warnings).map_err(|error| error.to_string());
-    supervise::serve(log_warnings(loaded), &reload, Vec::new()).map_err(|failure| {
-        let (status, message) = match failure {
-            Failure::Config(message) => (CONFIG, message),
-            Failure::Unavailable(message) => (UNAVAILABLE, message),
-        };
-        if !log::log_enabled!(log::Level::Error) {
-            return Exit::new(status, message);
-        }
-        // The message goes through the log, so that it is JSON if the log is.
-        log::error!("{message}");
-        Exit { status, lines: Vec::new() }
-    })
+    supervise::serve(log_warnings(loaded), &reload, Vec::new()).map_err(exit_of)
+}
+
+fn exit_of(failure: Failure) -> Exit {
+    let (status, message) = match failure {
+        Failure::Config(message) => (CONFIG, message),
+        Failure::Unavailable(message) => (UNAVAILABLE, message),
+    };
+    if !log::log_enabled!(log::Level::Error) {
+        return Exit::new(status, message);
+    }
+    // The message goes through the log, so that it is JSON if the log is.
+    log::error!("{message}");
+    Exit { status, lines: Vec::new() }
 }
 
 fn completions(matches: &ArgMatches) -> Result<(), Exit> {

@@ -7,6 +7,7 @@ mod delegate;
 mod error;
 mod http;
 mod relay;
+mod share;
 mod shell;
 
 use std::path::Path;
@@ -17,6 +18,7 @@ pub use connect::connect;
 pub use delegate::{DelegateArgs, delegate};
 pub use error::{Error, log_line, printable};
 pub use relay::relay;
+pub use share::{ShareArgs, share};
 pub use shell::control::{reload, restart, stop, tail};
 pub use shell::{call, probe, status};
 

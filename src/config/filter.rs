@@ -70,6 +70,10 @@ pub(super) fn after_prefix<'a>(glob: &'a str, prefix: &str) -> Vec<&'a str> {
     rests
 }
 
+pub(super) fn matches_exactly(glob: &str, name: &str) -> bool {
+    matches(glob, name, is_exact)
+}
+
 fn is_exact(wanted: char, found: char) -> bool {
     wanted == found
 }

@@ -27,4 +27,4 @@ pub use model::*;
 pub use name::slug;
 pub use proxy::proxy_for;
 pub use roots::system_roots;
-pub use sharing::{Scope, Sharing};
+pub use sharing::{MAX_SHARED_MESSAGE, Scope, ShareRequest, Sharing, in_order, variables};

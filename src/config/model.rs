@@ -254,6 +254,11 @@ impl Server {
         Server { launch, ..self.clone() }
     }
 
+    /// The roots that the daemon gives its children, once they are known.
+    pub fn roots(&self) -> Option<&str> {
+        self.sharing.as_ref()?.roots.as_deref()
+    }
+
     /// Whether a child that was started for `old` could not tell these settings from those. A
     /// reload restarts it only if it could.
     pub fn suits_children_of(&self, old: &Server) -> bool {
@@ -276,6 +281,8 @@ pub struct Launch {
     pub cwd: Option<PathBuf>,
     /// `cwd` is one caller's own, and is made if it is missing.
     pub makes_cwd: bool,
+    /// An empty directory for the child to start in if `cwd` is gone. It is made when it is needed.
+    pub spare_cwd: Option<PathBuf>,
 }
 
 impl Launch {

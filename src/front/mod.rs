@@ -5,6 +5,7 @@ pub mod envelope;
 mod gateway;
 pub mod http;
 mod message;
+pub mod share;
 mod sse;
 pub mod stdio;
 mod streamable;

@@ -57,6 +57,11 @@ impl Method {
         )
     }
 
+    pub fn is_list(self) -> bool {
+        use Method::*;
+        matches!(self, ToolsList | PromptsList | ResourcesList | TemplatesList)
+    }
+
     /// Whether 2026-07-28 removed it.
     pub fn is_legacy_only(self) -> bool {
         use Method::*;

@@ -13,6 +13,7 @@ use super::http_server::{HttpServer, stats};
 use super::listen::{Listener, Listeners};
 use super::messages::{LoopMsg, Shared, SupervisorMsg};
 use super::outbox::{Io, Stage};
+use super::share::ShareServer;
 use super::source::Source;
 use super::stdio_server::StdioServer;
 use super::{envelope_server, frames};
@@ -36,6 +37,7 @@ pub struct Loop {
     http: HttpServer,
     listeners: Listeners,
     stdio: Option<StdioServer>,
+    shares: ShareServer,
     /// The generation of the plan that `io` follows.
     generation: u64,
     exiting: bool,
@@ -51,8 +53,20 @@ impl Loop {
     ) -> io::Result<Loop> {
         let io = Io::new(loop_id, poll.registry().try_clone()?, shared);
         let (alarm, http) = (Alarm::new(&io.turn)?, HttpServer::new(&router, &io));
-        let (listeners, stdio, generation, exiting) = Default::default();
-        Ok(Loop { poll, messages, alarm, router, io, http, listeners, stdio, generation, exiting })
+        let (listeners, stdio, shares, generation, exiting) = Default::default();
+        Ok(Loop {
+            poll,
+            messages,
+            alarm,
+            router,
+            io,
+            http,
+            listeners,
+            stdio,
+            shares,
+            generation,
+            exiting,
+        })
     }
 
     pub fn listen(&mut self, listener: Listener) -> io::Result<()> {
@@ -106,7 +120,7 @@ impl Loop {
     fn handle_events(&mut self, events: &Events) {
         let (mut events, mut batch) = (events.iter().peekable(), SmallVec::<[_; BATCH]>::new());
         while events.peek().is_some() {
-            let Io { conns, children, turn, .. } = &mut self.io;
+            let Io { conns, children, links, turn, .. } = &mut self.io;
             for event in events.by_ref().take(BATCH) {
                 let source = Source::of(event.token());
                 match source {
@@ -119,6 +133,11 @@ impl Loop {
                         if let Some(pipes) = children.get(child) {
                             pipes.on_event(source, event, &mut turn.buffers);
                         }
+                    }
+                    Source::ShareStdin(key)
+                    | Source::ShareStdout(key)
+                    | Source::ShareSocket(key) => {
+                        links.get(key).into_iter().for_each(|link| link.on_event(source, event));
                     }
                     // They were received as the turn began.
                     Source::Messages => continue,
@@ -142,7 +161,7 @@ impl Loop {
     }
 
     fn dispatch(&mut self, source: Source) {
-        let Loop { router, io, http, .. } = self;
+        let Loop { router, io, http, shares, .. } = self;
         match source {
             Source::Conn(key) => http.advance(key, router, io),
             Source::Stdin(child) | Source::Stdout(child) if io.envelopes.has_child(child) => {
@@ -162,6 +181,10 @@ impl Loop {
                 if pipes.is_some_and(|pipes| pipes.read_stderr(&mut io.turn)) {
                     io.turn.revisit(source);
                 }
+                shares.pass_stderr(child, router, io);
+            }
+            Source::ShareStdin(key) | Source::ShareStdout(key) | Source::ShareSocket(key) => {
+                shares.advance(key, router, io)
             }
             Source::Listeners => self.accept(false),
             Source::Messages => self.receive_messages(),
@@ -221,6 +244,7 @@ impl Loop {
                     stdio.receive(message, router, io);
                 }
             }
+            LoopMsg::Share(message) => self.shares.receive(message, router, io),
             LoopMsg::Spawned(child, pid, fds) => {
                 let Some(pipes) = io.children.get(child) else { return };
                 if let Err(error) = pipes.attach(child, fds, &io.turn) {
@@ -243,6 +267,7 @@ impl Loop {
                 self.io.stage = Stage::Draining(now + DRAIN_GRACE);
                 self.io.route(&mut self.router).drain();
                 self.http.drain(&mut self.io);
+                self.shares.revisit_all(&mut self.io);
             }
             LoopMsg::Stop => {
                 self.accept(true);
@@ -250,6 +275,7 @@ impl Loop {
                 self.http.drain(&mut self.io);
                 self.io.route(&mut self.router).stop();
                 envelope_server::stop(&mut self.router, &mut self.io);
+                self.shares.stop(&mut self.router, &mut self.io);
                 self.io.stdout.close();
                 self.io.tell_supervisor(SupervisorMsg::Stopped);
             }
@@ -284,7 +310,10 @@ impl Loop {
         if until > io.turn.now && io.shared.connections.any() {
             // A connection on another loop may yet bring a call here.
             io.turn.sweep_by(until.min(io.turn.now + Duration::from_millis(50)));
-        } else if self.router.is_quiet() && !io.conns.iter().any(|(_, conn)| conn.is_busy()) {
+        } else if self.router.is_quiet()
+            && self.shares.is_empty()
+            && !io.conns.iter().any(|(_, conn)| conn.is_busy())
+        {
             io.stage = Stage::Drained;
             io.tell_supervisor(SupervisorMsg::Quiet);
         }
@@ -308,6 +337,7 @@ impl Loop {
                 self.io.route(&mut self.router).child_departed(child, how);
             }
             envelope_server::sweep(&mut self.router, &mut self.io);
+            self.shares.sweep(&mut self.io);
             self.http.sweep(&mut self.router, &mut self.io);
         }
         self.alarm.rest(started);

@@ -4,7 +4,7 @@
 use super::children::{Input, Line};
 use super::outbox::Io;
 use super::source::Source;
-use crate::route::{ChildId, Router};
+use crate::route::{ChildId, Departure, Router};
 use crate::wire::{mend, salvage_id};
 
 /// Why the reading stopped.
@@ -27,9 +27,12 @@ pub fn read_frames(id: ChildId, router: &mut Router, io: &mut Io) {
     io.conns.send_gathered(&mut io.turn);
     let Some(pipes) = io.children.get(id) else { return };
     if stopped == Stopped::Drained
-        && let Some(how) = pipes.take_exit()
+        && let Some(mut how) = pipes.take_exit()
     {
-        pipes.release(&mut io.turn.buffers);
+        let last_words = pipes.release(&mut io.turn.buffers);
+        if let Departure::Exited { stderr, .. } = &mut how {
+            *stderr = last_words;
+        }
         give_last_line(id, input.rest(), router, io);
         input.clear(&mut io.turn.buffers);
         // The router may still ask whether it had read its input.

@@ -83,7 +83,7 @@ impl Listener {
     }
 }
 
-fn is_dead_socket(path: &Path) -> bool {
+pub fn is_dead_socket(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket())
         && UnixStream::connect(path)
             .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)

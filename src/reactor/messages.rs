@@ -8,6 +8,7 @@ use crossbeam_channel::Sender;
 
 use super::conn::{ConnCounts, HttpMsg};
 use super::mailbox::Mailbox;
+use super::share::{DaemonMsg, ShareMsg};
 use super::stdio::StdioMsg;
 use crate::access::AccessPolicy;
 use crate::config::Server;
@@ -22,6 +23,7 @@ pub enum LoopMsg {
     Confirmed(Receipt),
     Http(HttpMsg),
     Stdio(StdioMsg),
+    Share(ShareMsg),
     /// A child has started, with this pid and our ends of its stdin, stdout and stderr.
     Spawned(ChildId, u32, [OwnedFd; 3]),
     /// The last message about a child: it has been reaped, or never started.
@@ -56,6 +58,7 @@ pub enum SupervisorMsg {
     Quiet,
     /// The loop has stopped its children, and will start no more.
     Stopped,
+    Daemon(DaemonMsg),
     InputEnded,
     /// Nothing more will be written to stdout.
     OutputEnded,

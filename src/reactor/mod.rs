@@ -22,12 +22,14 @@ mod mailbox;
 mod messages;
 mod outbox;
 mod peers;
+mod share;
 mod source;
 mod stdio;
 mod stdio_server;
 mod turn;
 
 pub use event_loop::Loop;
-pub use listen::Listener;
+pub use listen::{Listener, is_dead_socket};
 pub use mailbox::Mailbox;
 pub use messages::{Command, LoopMsg, Shared, SupervisorMsg};
+pub use share::{Arrival, ClientId, DaemonMsg, ShareMsg, Wanted};

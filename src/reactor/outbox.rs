@@ -12,6 +12,8 @@ use super::envelope::Envelopes;
 use super::io::Buffers;
 use super::messages::{LoopMsg, Shared, SupervisorMsg};
 use super::peers::Peers;
+use super::share::{Links, link_of};
+use super::source::Source;
 use super::stdio::Stdout;
 use super::turn::Turn;
 use crate::access::CallerId;
@@ -43,15 +45,16 @@ pub struct Io {
     pub children: Children,
     pub envelopes: Envelopes,
     pub stdout: Stdout,
+    pub links: Links,
     pub peers: Peers,
 }
 
 impl Io {
     pub fn new(loop_id: usize, registry: Registry, shared: Arc<Shared>) -> Io {
-        let (conns, children, envelopes, stdout) = Default::default();
+        let (conns, children, envelopes, stdout, links) = Default::default();
         let peers = Peers::new(loop_id, shared.loops.len());
         let (stage, turn) = (Stage::Serving, Turn::new(registry, shared.budget.clone()));
-        Io { loop_id, shared, stage, turn, conns, children, envelopes, stdout, peers }
+        Io { loop_id, shared, stage, turn, conns, children, envelopes, stdout, links, peers }
     }
 
     pub fn takes_calls(&self) -> bool {
@@ -93,9 +96,13 @@ impl Outbox for Io {
             ToClient::Reply(Reply { body, .. }) | ToClient::Event(body) => body.len(),
             ToClient::End(_) => 0,
         });
-        match sink {
-            STDOUT => self.stdout.write(message, &self.shared),
-            _ => self.conns.write(sink, message, &mut self.turn),
+        match link_of(sink) {
+            None => self.conns.write(sink, message, &mut self.turn),
+            Some(_) if sink == STDOUT => self.stdout.write(message, &self.shared),
+            Some(key) => {
+                self.links.get(key).into_iter().for_each(|link| link.write(&message));
+                self.turn.revisit(Source::ShareStdout(key));
+            }
         }
     }
 

@@ -12,6 +12,10 @@ pub enum Source {
     Stdin(ChildId),
     Stdout(ChildId),
     Stderr(ChildId),
+    /// The descriptors of a `share` process.
+    ShareStdin(Key),
+    ShareStdout(Key),
+    ShareSocket(Key),
     Listeners,
     Alarm,
     Messages,
@@ -26,10 +30,13 @@ impl Source {
             Source::Stdin(child) => (1, child.number()),
             Source::Stdout(child) => (2, child.number()),
             Source::Stderr(child) => (3, child.number()),
-            Source::Listeners => (4, 0),
-            Source::Alarm => (5, 0),
-            Source::Messages => (6, 0),
-            Source::Router => (7, 0),
+            Source::ShareStdin(key) => (4, key),
+            Source::ShareStdout(key) => (5, key),
+            Source::ShareSocket(key) => (6, key),
+            Source::Listeners => (7, 0),
+            Source::Alarm => (7, 1),
+            Source::Messages => (7, 2),
+            Source::Router => (7, 3),
         };
         Token((name as usize) << 3 | kind)
     }
@@ -42,9 +49,12 @@ impl Source {
             1 => Source::Stdin(Id::from_number(name)),
             2 => Source::Stdout(Id::from_number(name)),
             3 => Source::Stderr(Id::from_number(name)),
-            4 => Source::Listeners,
-            5 => Source::Alarm,
-            6 => Source::Messages,
+            4 => Source::ShareStdin(name),
+            5 => Source::ShareStdout(name),
+            6 => Source::ShareSocket(name),
+            _ if name == 0 => Source::Listeners,
+            _ if name == 1 => Source::Alarm,
+            _ if name == 2 => Source::Messages,
             _ => Source::Router,
         }
     }

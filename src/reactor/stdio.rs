@@ -13,14 +13,11 @@ use rustix::io::Errno;
 
 use super::messages::{LoopMsg, Shared, SupervisorMsg};
 use crate::config::Config;
-use crate::front::stdio::{CallKey, Line, LookAhead, Permit, read_line};
+use crate::front::stdio::{CallKey, Line, LookAhead, Permit, errors_for, read_line, reply_ids};
 use crate::route::{ChildId, Reply, ToClient};
-use crate::wire::Raw;
 
 /// What keeping a line costs, besides its bytes.
 const LINE_COST: usize = 64;
-/// An error in place of a reply this short would save nothing.
-const SHORT_REPLY: usize = 512;
 /// Up to this much is not charged, so that a plain call never comes to the budget.
 pub const UNCHARGED: usize = 64 * 1024;
 
@@ -37,11 +34,11 @@ pub enum StdioMsg {
 #[derive(Clone, Copy, Default)]
 pub struct Limits {
     /// Of the lines that have been read and not dealt with.
-    look_ahead: usize,
+    pub look_ahead: usize,
     /// Of the requests in flight.
     pub started: usize,
     /// With this much output unread, no call starts.
-    start_none: usize,
+    pub start_none: usize,
     /// With this much, no child is read, provided that it can have no other client.
     read_none: Option<usize>,
     /// With this much, an error takes the place of a reply, and other messages are dropped.
@@ -171,10 +168,8 @@ impl Stdout {
         if is_reply {
             self.replied.extend(reply_ids(&line).map(CallKey::of));
         }
-        if is_dropped && line.len() > SHORT_REPLY {
-            let error = |id: Raw| shared.budget.fault().render(Some(id.0));
-            let errors = reply_ids(&line).map(error).collect::<Vec<_>>().join(&b',');
-            line = if Raw(&line).is_array() { [b"[", &errors[..], b"]"].concat() } else { errors };
+        if is_dropped {
+            line = errors_for(line, &shared.budget.fault());
         }
         line.push(b'\n');
         self.unread.fetch_add(line.len() + LINE_COST, Relaxed);
@@ -190,12 +185,6 @@ impl Stdout {
         self.is_dropping = must_drop || (self.is_dropping && !self.has_room());
         must_drop
     }
-}
-
-/// The id of a reply, or of each in a batch.
-fn reply_ids(line: &[u8]) -> impl Iterator<Item = Raw<'_>> {
-    let replies = Raw(line).elements().chain([Raw(line)]);
-    replies.filter_map(|reply| Some(reply.members().find(|(key, _)| key.is("id"))?.1))
 }
 
 fn read_lines(

@@ -8,8 +8,8 @@ use super::outbox::Io;
 use super::source::Source;
 use super::stdio::{Limits, StdioMsg, Stdout, UNCHARGED};
 use crate::access::CallerId;
-use crate::front::stdio::Session;
-use crate::route::{Charge, Router};
+use crate::front::stdio::{STDOUT, Session};
+use crate::route::{Charge, EndpointId, Router};
 
 pub struct StdioServer {
     session: Session,
@@ -24,7 +24,8 @@ impl StdioServer {
     /// `preface` is what has been read from stdin already.
     pub fn start(preface: Vec<u8>, router: &mut Router, io: &mut Io) -> io::Result<StdioServer> {
         let limits = Limits::new(&router.plan().config);
-        let session = Session::open(limits.started, &mut io.gateway(router));
+        let endpoint = router.plan().lone().map_or(EndpointId::MERGED, |lone| lone.endpoint);
+        let session = Session::open(endpoint, STDOUT, limits.started, &mut io.gateway(router));
         let session = session.map_err(|fault| io::Error::other(fault.message))?;
         io.stdout = Stdout::start(preface, &router.plan().config, &io.shared)?;
         let charge = io.turn.budget.force(CallerId::ANONYMOUS, 0);

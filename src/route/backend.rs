@@ -144,6 +144,11 @@ impl Backend {
         self.warnings.warn(topic, format_args!("server {:?}: {cause}", self.spec.name));
     }
 
+    /// The revision of its last handshake.
+    pub fn known_revision(&self) -> Option<crate::mcp::Revision> {
+        self.last_lists.info().map(|info| info.revision)
+    }
+
     /// Whether a child has offered legacy tasks, so that some tool may run only as one.
     pub fn has_legacy_tasks(&self) -> bool {
         self.has_legacy_tasks.load(Relaxed)

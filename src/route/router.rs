@@ -7,7 +7,8 @@ use super::context::LoopState;
 use super::frontend::{Accepted, Client, Frontend, Handle};
 use super::pool::{Departure, EnvelopeOutcome, Pools, Skipped};
 use super::{
-    Backend, ChildId, Cx, Identity, Outbox, Plan, RouterMsg, SessionId, Severity, SharedState, Sink,
+    Backend, ChildId, Cx, EndpointId, Identity, Outbox, Plan, RouterMsg, SessionId, Severity,
+    SharedState, Sink,
 };
 use crate::mcp::Fault;
 use crate::observe::{Record, Report, Tail};
@@ -190,6 +191,16 @@ impl Routing<'_> {
     /// The client of this `stdio` session will send no more, so it can answer no question.
     pub fn input_closed(&mut self, session: SessionId) {
         self.run(|frontend, _, cx| frontend.sessions().get(session).map(|own| own.close_input(cx)));
+    }
+
+    /// Sends a session's next calls to another server. If it `has_listed`, it is told that the
+    /// lists have changed. [`Routing::leave_former_pools`] must follow once its calls have ended.
+    pub fn move_session(&mut self, session: SessionId, to: EndpointId, has_listed: bool) {
+        self.run(|frontend, _, cx| frontend.sessions().move_to(session, to, has_listed, cx));
+    }
+
+    pub fn leave_former_pools(&mut self, session: SessionId) {
+        self.run(|frontend, _, cx| frontend.sessions().leave_former_pools(session, cx));
     }
 
     /// Asks for a child to serve an envelope's request. `Outbox::assign_child` gives it, now or

@@ -1,6 +1,7 @@
 //! The main thread: it starts the loops, spawns and reaps for them, and answers signals.
 
 mod control;
+mod daemon;
 mod handover;
 mod process;
 mod spawner;
@@ -9,17 +10,19 @@ mod start_queue;
 mod watch;
 
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 pub use control::protocol;
 use crossbeam_channel::Receiver;
+use daemon::{Daemon, Placed};
 use mio::{Events, Poll};
 pub use process::{Exit, Processes, find_program, warden};
 use signal_hook::consts::{SIGCHLD, SIGHUP};
 use spawner::Spawner;
 
 use crate::config::Config;
-use crate::reactor::{Command, LoopMsg, Shared, SupervisorMsg};
+use crate::reactor::{Command, DaemonMsg, LoopMsg, ShareMsg, Shared, SupervisorMsg};
 use crate::route::Plan;
 use crate::{observe, sys};
 
@@ -41,7 +44,22 @@ pub fn serve(
     reload: &dyn Fn() -> Result<Config, String>,
     preface: Vec<u8>,
 ) -> Result<(), Failure> {
-    let (mut supervisor, threads) = start::start(config, preface)?;
+    run(start::start(config, preface)?, reload)
+}
+
+/// Is the daemon that `share` has started, until it has no client and no child.
+pub fn daemon() -> Result<(), Failure> {
+    let (daemon, config) = Daemon::detach()
+        .map_err(|error| Failure::Unavailable(format!("only share starts the daemon: {error}")))?;
+    let (mut supervisor, threads) = start::start(config, Vec::new())?;
+    supervisor.daemon = Some(daemon);
+    run((supervisor, threads), &|| Err("the daemon has no config file".to_owned()))
+}
+
+fn run(
+    (mut supervisor, threads): (Supervisor, Vec<JoinHandle<()>>),
+    reload: &dyn Fn() -> Result<Config, String>,
+) -> Result<(), Failure> {
     sys::notify("READY=1");
     supervisor.run(reload);
     supervisor.tell_all(|| LoopMsg::Exit);
@@ -74,13 +92,14 @@ struct Supervisor {
     /// When to exit even though a child lives on, as one that is stuck in the kernel does.
     give_up: Option<Instant>,
     failure: Option<String>,
+    daemon: Option<Daemon>,
     /// Last, so that the socket is there until the children have gone.
     control: Option<control::Control>,
 }
 
 impl Supervisor {
     fn run(&mut self, reload: &dyn Fn() -> Result<Config, String>) {
-        let (mut events, mut wake) = (Events::with_capacity(4), None::<Instant>);
+        let (mut events, mut wake) = (Events::with_capacity(4), Some(Instant::now()));
         while !(self.stage == Stage::Stopping(0) && self.spawner.is_empty() && !self.output_open) {
             let timeout = wake.map(|at| at.saturating_duration_since(Instant::now()));
             // With a valid poll, the only error is an interruption.
@@ -103,11 +122,42 @@ impl Supervisor {
             if self.give_up.take_if(|at| *at <= Instant::now()).is_some() {
                 self.spawner.abandon();
             }
-            wake = [self.spawner.tick(), self.deadline, self.give_up].into_iter().flatten().min();
+            let daemon = self.tend_daemon();
+            wake = [self.spawner.tick(), self.deadline, self.give_up, daemon]
+                .into_iter()
+                .flatten()
+                .min();
+        }
+    }
+
+    /// Takes new clients and drops unused servers. Returns when it must next be called.
+    fn tend_daemon(&mut self) -> Option<Instant> {
+        let daemon = self.daemon.as_mut().filter(|_| self.stage == Stage::Serving)?;
+        for arrival in daemon.take_arrivals(self.poll.registry()) {
+            self.shared.loops[0].send(LoopMsg::Share(ShareMsg::Arrived(Box::new(arrival))));
+        }
+        let (config, wake) = (daemon.expire(&self.plan), daemon.wake_at());
+        match config {
+            _ if daemon.is_unused() => self.drain(),
+            Some(config) => self.set_plan(Plan::new(config, Some(&self.plan))),
+            None => {}
+        }
+        wake
+    }
+
+    fn place_client(&mut self, message: DaemonMsg) {
+        let placed = self.daemon.as_mut().and_then(|daemon| daemon.receive(message, &self.plan));
+        let Some(Placed { client, slug, config }) = placed else { return };
+        if let Some(config) = config {
+            self.set_plan(Plan::new(config, Some(&self.plan)));
+        }
+        if let Some(server) = self.plan.named(&slug) {
+            self.shared.loops[0].send(LoopMsg::Share(ShareMsg::Placed(client, server.endpoint)));
         }
     }
 
     fn receive(&mut self, message: SupervisorMsg, reload: &dyn Fn() -> Result<Config, String>) {
+        self.daemon.iter_mut().for_each(|daemon| daemon.observe(&message));
         match (message, self.stage) {
             (SupervisorMsg::Spawn(child, server, env), _) => {
                 self.spawner.request(child, server, env)
@@ -123,6 +173,7 @@ impl Supervisor {
             (SupervisorMsg::Quiet | SupervisorMsg::Stopped, _) => {}
             (SupervisorMsg::OutputFailed(cause), _) => self.failure = Some(cause),
             (SupervisorMsg::Command(command), _) => self.obey(command, reload),
+            (SupervisorMsg::Daemon(message), _) => self.place_client(message),
             (SupervisorMsg::InputEnded, _) => self.drain(),
             (SupervisorMsg::OutputEnded, _) => {
                 self.output_open = false;
@@ -182,6 +233,7 @@ impl Supervisor {
     fn drain(&mut self) {
         if self.stage == Stage::Serving {
             sys::notify("STOPPING=1");
+            self.daemon.iter_mut().for_each(Daemon::close);
             self.stage = Stage::Draining(self.shared.loops.len());
             self.tell_all(|| LoopMsg::Drain);
         }

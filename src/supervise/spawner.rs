@@ -128,7 +128,8 @@ impl Spawner {
             self.starts.finish(child);
             self.handovers.child_reaped(child);
             let how = format!("pid {}, {exit}", self.pids.remove(&child).unwrap_or(0));
-            self.tell(child, LoopMsg::Departed(child, Departure::Exited { code: exit.code, how }));
+            let how = Departure::Exited { code: exit.code, how, stderr: String::new() };
+            self.tell(child, LoopMsg::Departed(child, how));
         }
     }
 

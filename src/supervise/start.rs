@@ -124,6 +124,7 @@ fn assemble(
         signalled: false,
         give_up: None,
         failure: None,
+        daemon: None,
         control: None,
         watcher: Default::default(),
     };

@@ -66,6 +66,25 @@ pub fn ignore_job_signals() {
     }
 }
 
+/// Makes this process a daemon, in a session of its own and no descendant of whoever started it,
+/// with no descriptor but the first three. It must have one thread, and own no descriptor yet.
+pub fn detach() -> io::Result<()> {
+    // SAFETY: with no other thread, the copy can go on as this process would have.
+    match unsafe { libc::fork() } {
+        -1 => return Err(io::Error::last_os_error()),
+        0 => rustix::process::setsid()?,
+        // SAFETY: it takes no pointer, and does not return.
+        _ => unsafe { libc::_exit(0) },
+    };
+    let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> = open.filter_map(|fd| fd.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|&fd| fd > 2) {
+        // SAFETY: nothing in this process owns it. It was inherited, or is the listing's and closed.
+        unsafe { libc::close(fd) };
+    }
+    Ok(())
+}
+
 /// Tells systemd of a change of state, such as `READY=1`, if it has asked to be told.
 pub fn notify(state: &str) {
     if let Some(socket) = std::env::var_os("NOTIFY_SOCKET")

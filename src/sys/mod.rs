@@ -27,6 +27,6 @@ pub use system::{adopt_orphans, footprint, processes, spawn, ticks};
 // The tags that a process passes on to all its descendants.
 pub use system::{check_tags, signal_tagged, spawn_tagged, tagged};
 // This process.
-pub use common::{ignore_job_signals, notify};
+pub use common::{detach, ignore_job_signals, notify};
 pub use executable::{own_executable, own_image};
-pub use system::{memory_file, release_memory, rename_process, tune_allocator};
+pub use system::{confinement, memory_file, release_memory, rename_process, tune_allocator};

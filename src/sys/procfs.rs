@@ -1,6 +1,7 @@
 //! What Linux tells of other processes, mostly through /proc.
 
 use std::os::fd::BorrowedFd;
+use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
 use super::common::{Footprint, Process, clock};
@@ -40,6 +41,22 @@ pub fn footprint(pid: u32) -> Option<Footprint> {
     // Linux has the first since 5.3.
     let private = bytes("Pss_Anon:").or_else(|| bytes("Private_Dirty:"))?;
     Some(Footprint { total: bytes("Pss:")?, private })
+}
+
+/// What this process passes on to its descendants that limits what they can reach: its root,
+/// namespaces, groups, capabilities and filters.
+pub fn confinement() -> Vec<u8> {
+    const LIMITS: [&str; 6] = ["Gid:", "Groups:", "CapEff:", "CapBnd:", "NoNewPrivs:", "Seccomp"];
+    let status = fs::read("/proc/self/status").unwrap_or_default();
+    let is_limit = |line: &&[u8]| LIMITS.iter().any(|key| line.starts_with(key.as_bytes()));
+    let mut all = status.split(|&byte| byte == b'\n').filter(is_limit).collect::<Vec<_>>().concat();
+    for kind in ["ipc", "mnt", "net", "pid", "user"] {
+        let namespace = fs::read_link(format!("/proc/self/ns/{kind}")).unwrap_or_default();
+        all.extend(namespace.as_os_str().as_encoded_bytes());
+    }
+    all.extend(fs::read("/proc/self/attr/current").unwrap_or_default());
+    all.extend(fs::metadata("/").map_or(0, |root| root.ino()).to_le_bytes());
+    all
 }
 
 fn parse_stat(pid: u32, stat: &[u8]) -> Option<Process> {

@@ -7,6 +7,7 @@ mod fields;
 pub mod http;
 mod keys;
 mod lines;
+pub mod link;
 mod mend;
 mod message;
 mod outline;

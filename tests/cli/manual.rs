@@ -10,6 +10,7 @@ const VERBS: &[&str] = &[
     "stop",
     "tail",
     "serve",
+    "share",
     "check",
     "connect",
     "probe",
@@ -34,7 +35,7 @@ fn flags_of(verb: &str) -> Vec<String> {
 
 #[test]
 fn the_pages_are_not_stale() {
-    for page in ["standpipe.1", "standpipe.5"] {
+    for page in ["standpipe.1", "standpipe.5", "standpipe-share.7"] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("man").join(page);
         let fresh = output(&["manual", page]);
         if std::env::var_os("UPDATE_MANUAL").is_some() {

@@ -36,6 +36,7 @@
 mod callers;
 mod calls;
 mod client;
+mod desktop;
 mod endpoint;
 mod gateway;
 mod http;
@@ -51,6 +52,7 @@ use std::time::{Duration, Instant};
 pub use callers::{ANN, BOB, guarded, with_tokens};
 pub use calls::{answer_to, retry_params};
 pub use client::{Client, Via};
+pub use desktop::{Desktop, give_roots, roots};
 pub use endpoint::{Address, Endpoint};
 pub use gateway::Gateway;
 pub use http::{Conn, Event, Request, Response};

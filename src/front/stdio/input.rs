@@ -40,7 +40,7 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn new(line: Line, permit: Permit, plan: &Plan) -> Input {
+    pub fn new(line: Line, permit: Permit, endpoint: EndpointId, plan: &Plan) -> Input {
         let (calls, cancels) = Default::default();
         let mut input = Input { line, calls, cancels, listen: None, permit };
         let Ok(whole) = input.line.as_ref().cloned() else { return input };
@@ -48,18 +48,18 @@ impl Input {
         if whole.fields.batch {
             let parts = Raw(whole.bytes).elements().take(jsonrpc::MAX_BATCH);
             let parts = parts.filter_map(|part| OwnedMessage::scan(part.0.to_vec()).ok());
-            parts.for_each(|part| input.note(part.message(), plan));
+            parts.for_each(|part| input.note(part.message(), endpoint, plan));
         } else {
-            input.note(whole, plan);
+            input.note(whole, endpoint, plan);
         }
         input
     }
 
-    fn note(&mut self, message: Message, plan: &Plan) {
+    fn note(&mut self, message: Message, endpoint: EndpointId, plan: &Plan) {
         match (jsonrpc::method_of(message), request_id(message)) {
             (Some(Method::Listen), Some(id)) => self.listen = Some(CallKey::of(Raw(id))),
             (Some(method), Some(id)) => {
-                self.calls.push((CallKey::of(Raw(id)), lane_of(method, message, plan)));
+                self.calls.push((CallKey::of(Raw(id)), lane_of(method, message, endpoint, plan)));
             }
             (Some(Method::Cancelled), None) => {
                 self.cancels.extend(message.get(Field::RequestId).map(CallKey::of));
@@ -102,12 +102,13 @@ impl Input {
     }
 }
 
-fn lane_of(method: Method, call: Message, plan: &Plan) -> Lane {
+fn lane_of(method: Method, call: Message, endpoint: EndpointId, plan: &Plan) -> Lane {
     // A retry may have a parked call's place already, which only that retry can free.
     let is_retry = call.get(Field::RequestState).is_some_and(|state| !state.is_null());
     if is_retry || matches!(method, Method::Ping | Method::SetLevel) {
         return None;
     }
     let named = || plan.owners_of(&call.get(Field::Name)?.unquoted()?).next();
-    Some(plan.lone().or_else(named).map_or(EndpointId::MERGED, |server| server.endpoint))
+    let server = endpoint.is_merged().then(named).flatten();
+    Some(server.map_or(endpoint, |server| server.endpoint))
 }

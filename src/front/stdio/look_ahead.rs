@@ -1,5 +1,5 @@
-//! Bounds the lines that have been read from stdin and not yet dealt with. The thread that reads
-//! waits here, and the loop never does.
+//! Bounds the lines that have been read from stdin and not yet dealt with. A thread that reads
+//! waits here. A loop never does: it stops reading.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -27,8 +27,12 @@ impl LookAhead {
         Arc::new(LookAhead { lines, bytes, max_bytes, reader: thread::current() })
     }
 
+    pub fn has_room(&self) -> bool {
+        !self.is_full(self.lines.load(SeqCst), self.bytes.load(SeqCst))
+    }
+
     pub fn wait_for_room(&self) {
-        while self.is_full(self.lines.load(SeqCst), self.bytes.load(SeqCst)) {
+        while !self.has_room() {
             thread::park();
         }
     }
@@ -48,6 +52,11 @@ impl LookAhead {
 impl Permit {
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// One for a line that standpipe adds.
+    pub fn another(&self, bytes: usize) -> Permit {
+        self.of.add(bytes)
     }
 }
 

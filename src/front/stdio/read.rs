@@ -30,13 +30,13 @@ pub fn read_line(input: &mut impl BufRead, limit: usize) -> io::Result<Option<Li
             }
             return Ok(Some(refuse_too_long(outline.message(), limit)));
         } else if !line.trim_ascii().is_empty() {
-            return Ok(Some(parse(line)));
+            return Ok(Some(parse_line(line)));
         }
     }
     Ok(None)
 }
 
-fn parse(mut line: Vec<u8>) -> Line {
+pub fn parse_line(mut line: Vec<u8>) -> Line {
     let (start, mut fields) = (line.as_ptr().addr(), Fields::default());
     let message = scan(&mut line, &mut fields).map_err(|fault| fault.render(None))?;
     let (skipped, len) = (message.bytes.as_ptr().addr() - start, message.bytes.len());
@@ -48,11 +48,11 @@ fn parse(mut line: Vec<u8>) -> Line {
     jsonrpc::scan(line).map_err(|fault| fault.render(None))
 }
 
-fn refuse_too_long(outline: Option<OwnedMessage>, limit: usize) -> Line {
+pub fn refuse_too_long(outline: Option<OwnedMessage>, limit: usize) -> Line {
     let message = outline.as_ref().map(OwnedMessage::message);
     let id = message.and_then(|message| message.get(Field::Id)).map(|id| id.0);
     let error = too_large(limit).render(id);
     // The error takes the place of an answer, and goes to whoever asked.
     let is_answer = id.is_some() && message.and_then(request_id).is_none();
-    if is_answer { parse(error) } else { Err(error) }
+    if is_answer { parse_line(error) } else { Err(error) }
 }

@@ -1,4 +1,4 @@
-//! The one session of the `stdio` transport. A call waits until its server has a place for it.
+//! One session of the `stdio` transport. A call waits until its server has a place for it.
 //! Answers and notifications go ahead, since the calls in flight may not end without them.
 
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::access::Caller;
 use crate::front::gateway::Gateway;
 use crate::front::message::request_id;
 use crate::mcp::{Fault, Transport};
-use crate::route::{self, Client, EndpointId, Identity, SessionId, Sink, ToClient};
+use crate::route::{self, Client, EndpointId, Handle, Identity, SessionId, Sink, ToClient};
 use crate::wire::Splice;
 
 /// The sink of all that goes to stdout.
@@ -19,28 +19,63 @@ pub const STDOUT: Sink = Sink(u64::MAX);
 
 pub struct Session {
     endpoint: EndpointId,
+    sink: Sink,
     identity: Identity,
     id: SessionId,
     signed_id: Arc<str>,
     waiting: Waiting,
     started: Started,
+    is_input_closed: bool,
 }
 
-fn client<'a>(endpoint: EndpointId, identity: &'a Identity, id: Option<&'a str>) -> Client<'a> {
+fn client<'a>(
+    (endpoint, sink): (EndpointId, Sink),
+    identity: &'a Identity,
+    id: Option<&'a str>,
+) -> Client<'a> {
     let (transport, session) = (Transport::Stdio, id.map(str::as_bytes));
-    Client { endpoint, transport, identity, session, sink: STDOUT, streams: true, headers: None }
+    Client { endpoint, transport, identity, session, sink, streams: true, headers: None }
 }
 
 impl Session {
     /// The requests in flight may have `max_started` bytes in all.
-    pub fn open(max_started: usize, gateway: &mut Gateway) -> Result<Session, Fault> {
-        let endpoint =
-            gateway.router.plan().lone().map_or(EndpointId::MERGED, |lone| lone.endpoint);
+    pub fn open(
+        endpoint: EndpointId,
+        sink: Sink,
+        max_started: usize,
+        gateway: &mut Gateway,
+    ) -> Result<Session, Fault> {
         let identity = Identity { caller: Caller::anonymous(), credentials: None };
-        let client = client(endpoint, &identity, None);
+        let client = client((endpoint, sink), &identity, None);
         let (id, signed_id) = gateway.route().open_session(&client)?;
         let (waiting, started) = (Waiting::default(), Started::new(max_started));
-        Ok(Session { endpoint, identity, id, signed_id, waiting, started })
+        let is_input_closed = false;
+        Ok(Session { endpoint, sink, identity, id, signed_id, waiting, started, is_input_closed })
+    }
+
+    pub fn endpoint(&self) -> EndpointId {
+        self.endpoint
+    }
+
+    /// Whether no call of its waits or is in flight.
+    pub fn is_idle(&self) -> bool {
+        !self.has_waiting() && self.started.is_empty()
+    }
+
+    /// Sends its next calls to another server. See [`route::Routing::move_session`].
+    pub fn move_to(&mut self, server: EndpointId, has_listed: bool, gateway: &mut Gateway) {
+        if std::mem::replace(&mut self.endpoint, server) != server {
+            gateway.route().move_session(self.id, server, has_listed);
+        }
+    }
+
+    pub fn leave_former_servers(&self, gateway: &mut Gateway) {
+        gateway.route().leave_former_pools(self.id);
+    }
+
+    /// The client has gone, so its calls are cancelled.
+    pub fn end(self, gateway: &mut Gateway) {
+        gateway.route().client_left(Handle::Stream(self.id), self.sink);
     }
 
     pub fn has_waiting(&self) -> bool {
@@ -54,7 +89,7 @@ impl Session {
     /// A line of stdin. Unless `may_reply`, one that would add to the output waits.
     pub fn receive(&mut self, line: Line, permit: Permit, may_reply: bool, gateway: &mut Gateway) {
         let plan = gateway.router.plan();
-        let input = Input::new(line, permit, plan);
+        let input = Input::new(line, permit, self.endpoint, plan);
         let ready = match input.cancels.first() {
             Some(&call) if input.is_one_way() && !self.started.contains(call) => {
                 self.waiting.follow_batch(call, input)
@@ -75,7 +110,11 @@ impl Session {
         let input = self.waiting.pop(|input| gateway.draining || has_room(input))?;
         match &input.line {
             Ok(line) if gateway.draining && !has_room(&input) => {
-                write_error(&route::draining().render(request_id(line.message())), gateway);
+                write_event(
+                    self.sink,
+                    &route::draining().render(request_id(line.message())),
+                    gateway,
+                );
             }
             _ => self.submit(&input, gateway),
         }
@@ -85,16 +124,16 @@ impl Session {
     fn submit(&mut self, input: &Input, gateway: &mut Gateway) {
         let message = match &input.line {
             Ok(line) => line.message(),
-            Err(error) => return write_error(error, gateway),
+            Err(error) => return write_event(self.sink, error, gateway),
         };
         let added = self.started.add(input, gateway.router.plan());
-        let client = client(self.endpoint, &self.identity, Some(&self.signed_id));
+        let client = client((self.endpoint, self.sink), &self.identity, Some(&self.signed_id));
         match gateway.submit(&client, message) {
             Ok(_) => input.cancels.iter().for_each(|&call| self.cancel(call)),
             Err(_) if input.is_one_way() => {}
             Err(fault) => {
                 added.into_iter().for_each(|call| _ = self.started.end(call, false));
-                write_error(&fault.render(request_id(message)), gateway);
+                write_event(self.sink, &fault.render(request_id(message)), gateway);
             }
         }
     }
@@ -111,12 +150,14 @@ impl Session {
     }
 
     /// No answer can come any more, though calls may still wait.
-    pub fn input_closed(&self, gateway: &mut Gateway) {
-        gateway.route().input_closed(self.id);
+    pub fn input_closed(&mut self, gateway: &mut Gateway) {
+        if !std::mem::replace(&mut self.is_input_closed, true) {
+            gateway.route().input_closed(self.id);
+        }
     }
 }
 
-/// It goes as an event, since it ends no call: its id may be that of another, which is in flight.
-fn write_error(error: &[u8], gateway: &mut Gateway) {
-    gateway.io.write_to_client(STDOUT, ToClient::Event(&Splice::new(error)));
+/// Writes a line that ends no call. Even an error's id may be that of another, which is in flight.
+pub fn write_event(sink: Sink, line: &[u8], gateway: &mut Gateway) {
+    gateway.io.write_to_client(sink, ToClient::Event(&Splice::new(line)));
 }

@@ -34,6 +34,10 @@ impl Started {
         Started { calls: HashMap::new(), lanes: HashMap::new(), bytes: 0, max_bytes }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
     pub fn contains(&self, call: CallKey) -> bool {
         self.calls.contains_key(&call)
     }

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use log::{Level, LevelFilter};
+use rustix::fs::{fstat, ftruncate};
 
 use crate::config::LogFormat;
 use crate::mcp::{Method, Reason, Transport};
@@ -24,12 +25,18 @@ struct Logger {
     queue: Queue,
     /// False where no thread could be started. `flush` then does the writing.
     has_writer: OnceLock<bool>,
+    max_size: OnceLock<u64>,
 }
 
 /// Starts the log. A second call changes only the level.
 pub fn init(level: LevelFilter, format: LogFormat) {
     log::set_max_level(level);
-    let new = || Logger { format, queue: Queue::default(), has_writer: OnceLock::new() };
+    let new = || Logger {
+        format,
+        queue: Queue::default(),
+        has_writer: OnceLock::new(),
+        max_size: OnceLock::new(),
+    };
     let logger = LOGGER.get_or_init(new);
     logger.has_writer.get_or_init(|| {
         let _ = log::set_logger(logger);
@@ -41,6 +48,11 @@ pub fn init(level: LevelFilter, format: LogFormat) {
         };
         std::thread::Builder::new().name("log".into()).spawn(writer).is_ok()
     });
+}
+
+/// Empties stderr whenever it is longer than this. It must be a file that is open for appending.
+pub fn begin_again_at(size: u64) {
+    LOGGER.get().map(|logger| logger.max_size.set(size));
 }
 
 /// Waits, for a bounded time, until every line has been written.
@@ -55,7 +67,12 @@ pub fn dropped() -> u64 {
 
 impl Logger {
     fn write_out(&self) {
-        self.queue.write_to(rustix::stdio::stderr(), |count| {
+        let stderr = rustix::stdio::stderr();
+        let is_longer = |&size: &u64| fstat(stderr).is_ok_and(|file| file.st_size as u64 > size);
+        if self.max_size.get().is_some_and(is_longer) {
+            let _ = ftruncate(stderr, 0);
+        }
+        self.queue.write_to(stderr, |count| {
             let message = format_args!("{count} log lines were dropped: stderr was not being read");
             Line::new(self.format, SystemTime::now(), Level::Warn, message).finish()
         });

@@ -1,5 +1,5 @@
-//! What has been read from a child's stdout and not yet given to the router. A long line counts in
-//! the budget while it is unfinished. One that cannot be kept is skipped as it comes.
+//! What has been read from a child's stdout, or the stdin of a `share`, and not yet passed on. A long
+//! line counts in the budget while it is unfinished. One that cannot be kept is skipped as it comes.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -54,6 +54,11 @@ impl Default for Input {
 }
 
 impl Input {
+    /// Whether it holds nothing, not even the start of a line.
+    pub fn is_empty(&self) -> bool {
+        self.buf.is_empty() && self.skipping_since().is_none()
+    }
+
     pub fn is_waiting(&self) -> bool {
         matches!(self.state, State::Waiting(_))
     }
@@ -89,6 +94,11 @@ impl Input {
         };
         outline.feed(&self.buf[line]);
         Some(Line::Skipped(outline.message(), why))
+    }
+
+    /// The line that was just found.
+    pub fn get(&self, line: Range<usize>) -> &[u8] {
+        &self.buf[line]
     }
 
     /// Gives the line that was just found to `handle`, whose output may share it and not copy it.

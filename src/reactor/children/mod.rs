@@ -45,11 +45,11 @@ impl Children {
 
     /// Logs what is left of its stderr, and closes its pipes.
     pub fn remove(&mut self, id: ChildId, buffers: &mut Buffers) {
-        self.all.remove(&id).into_iter().for_each(|mut pipes| pipes.release(buffers));
+        self.all.remove(&id).into_iter().for_each(|mut pipes| drop(pipes.release(buffers)));
     }
 
     pub fn remove_all(&mut self, buffers: &mut Buffers) {
-        self.all.drain().for_each(|(_, mut pipes)| pipes.release(buffers));
+        self.all.drain().for_each(|(_, mut pipes)| drop(pipes.release(buffers)));
     }
 
     pub fn is_behind(&self, id: ChildId) -> bool {

@@ -110,7 +110,8 @@ impl ChildPipes {
             .watch(&stdin, Source::Stdin(id), Interest::WRITABLE)
             .and_then(|()| turn.watch(&stdout, Source::Stdout(id), Interest::READABLE))
             .and_then(|()| turn.watch(&stderr, Source::Stderr(id), Interest::READABLE));
-        (self.spawned, self.stdout, self.stderr) = (true, Some(stdout), StderrLog::new(stderr));
+        (self.spawned, self.stdout) = (true, Some(stdout));
+        self.stderr = StderrLog::new(stderr, self.server.sharing.is_some());
         self.stdin = Stdin::new(Some(stdin).filter(|_| !self.stopping), turn.now);
         watched
     }
@@ -245,6 +246,10 @@ impl ChildPipes {
         self.stderr.read(&self.server.name, turn)
     }
 
+    pub fn take_stderr(&mut self) -> Vec<u8> {
+        self.stderr.take()
+    }
+
     /// It has closed a pipe, and is given up unless it exits soon.
     pub fn note_closed(&mut self, turn: &mut Turn) {
         if !self.stopping {
@@ -269,10 +274,11 @@ impl ChildPipes {
         }
     }
 
-    /// Logs what is left of its stderr, and gives back its buffers.
-    pub fn release(&mut self, buffers: &mut Buffers) {
+    /// Logs what is left of its stderr, and gives back its buffers. Returns the end of its stderr,
+    /// if that is for its clients.
+    pub fn release(&mut self, buffers: &mut Buffers) -> String {
         self.close_stdin(buffers);
         self.input.clear(buffers);
-        std::mem::take(&mut self.stderr).finish(&self.server.name, buffers);
+        std::mem::take(&mut self.stderr).finish(&self.server.name, buffers)
     }
 }

@@ -184,6 +184,10 @@ impl Subscriptions {
         by_server
     }
 
+    pub fn move_to(&mut self, server: EndpointId) {
+        self.uris.values_mut().for_each(|at| *at = server);
+    }
+
     pub fn note_missed(&mut self, notice: Method) {
         self.missed.add(notice);
     }

@@ -14,6 +14,8 @@ pub struct Members {
     all: Map<SessionId, Member>,
     /// How many are bound to each child.
     bound: Map<ChildId, usize>,
+    /// How many have ever had state, counting those that have left.
+    users: usize,
 }
 
 pub struct Member {
@@ -87,6 +89,21 @@ impl Members {
         });
         member.last_call = now;
         member
+    }
+
+    /// The session has done something that may have left state in a child.
+    #[cold]
+    pub fn note_state(&mut self, id: SessionId) {
+        if let Some(member) = self.all.get_mut(&id).filter(|member| !member.has_state) {
+            (member.has_state, self.users) = (true, self.users + 1);
+        }
+    }
+
+    /// The only session that has ever had state or, while none has, the only one that there is.
+    pub fn sole_user(&self) -> Option<SessionId> {
+        let mut users = self.iter().filter(|(_, member)| member.has_state || self.users == 0);
+        let (first, _) = users.next().filter(|_| self.users <= 1)?;
+        users.next().is_none().then_some(first)
     }
 
     pub fn remove(&mut self, session: SessionId) -> Option<Member> {

@@ -25,8 +25,9 @@ const EXIT_UNAUTHORIZED: i32 = 77;
 pub enum Departure {
     /// It could not be spawned.
     NotStarted(String),
-    /// The process has been reaped, and its output read.
-    Exited { code: Option<i32>, how: String },
+    /// The process has been reaped, and its output read. `stderr` is the end of what it wrote
+    /// there, and is kept only in the daemon, whose clients would have read it themselves.
+    Exited { code: Option<i32>, how: String, stderr: String },
     /// It closed a pipe and lives on.
     Closed,
     /// It began a frame past `max-message`, and had not ended it after `timeout`.
@@ -43,6 +44,16 @@ impl Departure {
                 let limit = humantime::format_duration(server.timeout);
                 format!("the child did not end a frame past max-message in {limit} (timeout)")
             }
+        }
+    }
+
+    /// What to add to the cause, for a client whose server did not start.
+    pub(super) fn last_words(&self) -> String {
+        match self {
+            Departure::Exited { stderr, .. } if !stderr.is_empty() => {
+                format!("; the last of its stderr:\n{stderr}")
+            }
+            _ => String::new(),
         }
     }
 

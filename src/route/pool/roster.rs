@@ -40,10 +40,14 @@ impl Roster {
 
     /// Notes a client's call, and returns the child that it stays with.
     pub fn join(&mut self, call: &PoolCall, cx: &Cx) -> Option<ChildId> {
-        let member = self.members.join(call.client.owner.session()?, &call.client, cx.now);
-        member.has_state |= may_leave_state(call.method);
+        let session = call.client.owner.session()?;
+        let member = self.members.join(session, &call.client, cx.now);
         member.is_used |= call.is_use();
-        member.child()
+        let child = member.child();
+        if !member.has_state && may_leave_state(call.method) {
+            self.members.note_state(session);
+        }
+        child
     }
 
     /// A child that has room for `who`: `wanted` or, with `None`, the least busy shared one.
@@ -126,9 +130,11 @@ impl Roster {
     ) {
         let member = self.members.join(session, client, cx.now);
         let bound = member.child();
-        member.has_state |= !uris.is_empty();
-        self.has_stranded_subscribers |= !uris.is_empty() && !self.children.has_shared_ready();
-        member.uris.extend(uris);
+        if !uris.is_empty() {
+            member.uris.extend(uris);
+            self.members.note_state(session);
+            self.has_stranded_subscribers |= !self.children.has_shared_ready();
+        }
         if let Some(child) =
             self.children.least_busy(&self.members, |_| true).filter(|_| bound.is_none())
         {

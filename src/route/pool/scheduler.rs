@@ -119,9 +119,16 @@ impl Scheduler {
         }
         // No queued call could start now, so one that can overtakes none of its own session's.
         match self.roster.place(wanted, Holder::Lane(lane), &cx.plan.config) {
-            Some(child) => self.start_call(child, bound.is_some(), call, cx),
-            None => self.enqueue_call(wanted, call, cx),
+            Some(child) if !(self.is_settling() && may_leave_state(call.method)) => {
+                self.start_call(child, bound.is_some(), call, cx)
+            }
+            _ => self.enqueue_call(wanted, call, cx),
         }
+    }
+
+    fn is_settling(&self) -> bool {
+        self.spec.sharing.is_some()
+            && self.children().iter().any(|child| child.conversation().is_settling())
     }
 
     fn start_call(&mut self, child: ChildId, is_bound: bool, call: PoolCall, cx: &mut Cx) {
@@ -155,6 +162,9 @@ impl Scheduler {
     /// Gives queued calls to the children that have room, in turn.
     pub fn start_queued(&mut self, cx: &mut Cx) {
         let config = &cx.plan.config;
+        if self.is_settling() {
+            return;
+        }
         while let Some((child, Waiting { call, detached, charge, .. })) =
             self.queue.pop(|wanted, who| self.roster.place(wanted, who, config))
         {

@@ -365,8 +365,8 @@ impl Pool {
             self.restarts.child_crashed(born, cause, cx);
         } else {
             let kind = if hopeless { FailureKind::Hopeless } else { FailureKind::Transient };
-            let failure = StartFailure { message: cause, reason: None, kind };
-            self.start_failed(id, &failure, &failure.message, cx);
+            let message = format!("{cause}{}", how.last_words());
+            self.start_failed(id, &StartFailure { message, reason: None, kind }, &cause, cx);
         }
         if how.is_final() {
             self.scheduler.children_mut().remove(id);
@@ -381,7 +381,8 @@ impl Pool {
         self.scheduler.stop_children(|child| child.id() == id, cx);
         (self.settled, self.era) = (true, EraHint::Unknown);
         let was_parked = self.restarts.is_parked();
-        if *kind == FailureKind::Hopeless {
+        // The client of `share` hears at once, as it would if it had started the server itself.
+        if *kind == FailureKind::Hopeless || self.backend.spec.sharing.is_some() {
             self.restarts.park();
         }
         self.restarts.start_failed(cause.to_owned(), cx);

@@ -126,7 +126,7 @@ impl Sim {
 
     fn exit(&mut self, id: ChildId) {
         self.children.remove(&id);
-        let how = Departure::Exited { code: Some(1), how: "1".into() };
+        let how = Departure::Exited { code: Some(1), how: "1".into(), stderr: String::new() };
         self.on(|router| router.child_departed(id, how));
     }
 

@@ -87,6 +87,11 @@ pub(super) fn start(
     extra_env: &[(String, String)],
     tag: u64,
 ) -> io::Result<Pipes> {
+    if launch.spare_cwd.is_some() && !launch.cwd.as_ref().is_some_and(|cwd| cwd.is_dir()) {
+        let cwd = launch.spare_cwd.clone();
+        let elsewhere = Launch { cwd, makes_cwd: true, spare_cwd: None, ..launch.clone() };
+        return start(&elsewhere, extra_env, tag);
+    }
     if let Some(directory) = launch.cwd.as_ref().filter(|_| launch.makes_cwd) {
         DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(|error| {
             let message = format!("cannot make directory {directory:?} (cwd): {error}");

@@ -24,7 +24,9 @@ use parking_lot::{Mutex, MutexGuard};
 use rustix::io::{Errno, FdFlags, fcntl_setfd, ioctl_fionbio};
 use rustix::net;
 
-pub use native::{descriptor_cap, footprint, peer_user, processes, ticks, unread_in_pipe};
+pub use native::{
+    confinement, descriptor_cap, footprint, peer_user, processes, ticks, unread_in_pipe,
+};
 pub use tags::*;
 pub use timer::Timer;
 

@@ -90,6 +90,11 @@ pub fn peer_user(socket: BorrowedFd) -> io::Result<u32> {
     if status == 0 { Ok(user) } else { Err(io::Error::last_os_error()) }
 }
 
+/// No public call says what a sandbox allows.
+pub fn confinement() -> Vec<u8> {
+    Vec::new()
+}
+
 /// `kern.maxfilesperproc`, which holds whatever `ulimit -n` says.
 pub fn descriptor_cap() -> Option<u64> {
     let mut value = [0; size_of::<c_int>()];

@@ -101,8 +101,7 @@ impl Memberships {
     pub fn take_loss(&mut self, server: EndpointId, method: Method) -> Option<Box<Fault>> {
         use Method::*;
         let at = self.lost.iter().position(|&(each, _)| each == server)?;
-        let is_list = matches!(method, ToolsList | PromptsList | ResourcesList | TemplatesList);
-        let is_routine = is_list || matches!(method, Ping | Initialize | Discover);
+        let is_routine = method.is_list() || matches!(method, Ping | Initialize | Discover);
         (!is_routine).then(|| self.lost.swap_remove(at).1)
     }
 }

@@ -25,7 +25,7 @@ use updates::Updates;
 
 use super::call::Call;
 use super::input::Client;
-use super::subscriptions::Subscriptions;
+use super::subscriptions::{ListSet, Subscriptions};
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::observe::Throttle;
 use crate::route::{
@@ -249,6 +249,29 @@ impl Sessions {
             }
         }
         self.resume_changes(cx);
+    }
+
+    /// Moves a session and its listeners to another server's endpoint. Its calls in flight finish
+    /// where they are. If it `has_listed`, it is told that the lists have changed.
+    pub fn move_to(&mut self, id: SessionId, server: EndpointId, has_listed: bool, cx: &mut Cx) {
+        for id in self.with_listeners(id) {
+            let Some(mut session) = self.table.remove(id, cx) else { continue };
+            session.move_to(server, cx);
+            self.table.insert(session, cx);
+            self.changes.reloaded(id, if has_listed { ListSet::ALL } else { ListSet::default() });
+        }
+        self.resume_changes(cx);
+    }
+
+    pub fn leave_former_pools(&mut self, id: SessionId, cx: &mut Cx) {
+        for id in self.with_listeners(id) {
+            self.get(id).into_iter().for_each(|session| session.leave_former_pools(cx));
+        }
+    }
+
+    fn with_listeners(&mut self, id: SessionId) -> Vec<SessionId> {
+        let listeners = self.get(id).into_iter().flat_map(|session| session.listeners().values());
+        listeners.copied().chain([id]).collect()
     }
 
     /// Ends the streams of the sessions that have no calls. An `http` session outlives its

@@ -337,7 +337,8 @@ impl Session {
         let (plan, mut pools) = (cx.plan, std::mem::take(&mut self.pools));
         let stays = |server, pool: PoolAddress| match self.seen(server, plan) {
             Some(backend) if backend.id == pool.key.server => true,
-            None if plan.backend(server).is_some() => false,
+            // In the daemon, that is the server from which the session has moved.
+            None if plan.backend(server).is_some() => plan.config.daemon && self.has_calls(),
             // The pool of a server that was replaced or removed may still ask about a call that it
             // is finishing, or tell the session that its child is lost.
             _ => self.has_calls() || reload.was_serving(server, pool.key),
@@ -346,6 +347,20 @@ impl Session {
         self.pools = pools;
         self.recharge();
         self.send_watches(|session, server| reload.is_new_to(server, session), cx);
+    }
+
+    /// Sends its next calls, and its subscriptions, to another server.
+    pub(super) fn move_to(&mut self, server: EndpointId, cx: &mut Cx) {
+        self.endpoint = server;
+        self.subscriptions.move_to(server);
+        self.send_watches(|_, _| true, cx);
+    }
+
+    /// Leaves the pools of the servers from which it has moved.
+    pub(super) fn leave_former_pools(&mut self, cx: &mut Cx) {
+        let own = self.endpoint;
+        self.pools.leave_unless(self.id, |server, _| server == own, cx);
+        self.recharge();
     }
 
     /// Tells the pools of the servers that `which` picks what the session subscribes to.

@@ -3,7 +3,8 @@
 
 use super::channel::Channel;
 use crate::access::CallerId;
-use crate::route::{Owner, Tally};
+use crate::route::pool::members::Members;
+use crate::route::{Owner, SessionId, Tally};
 
 /// The owners that one question may still have.
 #[derive(Default)]
@@ -31,6 +32,17 @@ pub fn sole_owner(channel: &Channel) -> Option<Owner> {
     let mut owners = channel.unawaited().owners().chain(in_flight);
     let first = owners.next().filter(|_| !channel.unawaited().has_any_for_clients())?;
     (owners.all(|owner| owner == first) && sole_caller(channel).is_some()).then_some(first)
+}
+
+/// The session to which all that the child says belongs, even between calls: in session mode its
+/// own, and in the daemon the only one that has ever used it.
+pub fn sole_session(channel: &Channel, members: &Members) -> Option<SessionId> {
+    if channel.spec().sharing.is_none() {
+        return channel.session();
+    }
+    let clients = channel.iter().filter(|(_, request)| !request.call.internal);
+    let mut owners = channel.unawaited().owners().chain(clients.map(|(_, it)| it.call.owner()));
+    members.sole_user().filter(|&session| owners.all(|owner| owner == Owner::Session(session)))
 }
 
 impl Candidates {

@@ -8,6 +8,7 @@ use super::channel::{Channel, InFlight, Waiter};
 use super::frames::Warnings;
 use super::question::client_gone;
 use super::questions::{Clients, Questions};
+use super::roots::{self, Roots};
 use super::tasks::{self, TaskRuns};
 use super::unaddressed::Unaddressed;
 use super::watches::Watches;
@@ -29,6 +30,7 @@ const SLOW_CALL: Duration = Duration::from_millis(5);
 pub struct Conversation {
     channel: Channel,
     questions: Questions,
+    roots: Roots,
     watches: Watches,
     input_rounds: InputRounds,
     tasks: TaskRuns,
@@ -42,10 +44,12 @@ impl Conversation {
     pub(super) fn new(id: ChildId, backend: &Arc<Backend>) -> Conversation {
         let (channel, input_rounds) =
             (Channel::new(id, backend.clone()), InputRounds::new(backend.spec.clone()));
-        let (questions, watches, tasks, unaddressed, has_state, warnings) = Default::default();
+        let (questions, roots, watches, tasks, unaddressed, has_state, warnings) =
+            Default::default();
         Conversation {
             channel,
             questions,
+            roots,
             watches,
             input_rounds,
             tasks,
@@ -63,9 +67,13 @@ impl Conversation {
         self.channel.dedicate(session);
     }
 
-    pub(super) fn revise(&mut self, backend: &Arc<Backend>) {
+    pub(super) fn revise(&mut self, backend: &Arc<Backend>, cx: &mut Cx) {
+        let has_new_roots = self.channel.spec().roots() != backend.spec.roots();
         self.channel.revise(backend.clone());
         self.input_rounds.revise(backend.spec.clone());
+        if has_new_roots {
+            self.roots.changed(&self.channel, cx);
+        }
     }
 
     pub(super) fn open(&mut self, info: Arc<ServerInfo>, cx: &mut Cx) {
@@ -77,6 +85,9 @@ impl Conversation {
             // That is `notifications/initialized`.
             self.unaddressed.wrote_own_notice(&self.channel);
         }
+        if roots::shared_by(&self.channel).is_some() {
+            self.roots.settle(cx);
+        }
         self.watches.open_listens(&self.channel, cx);
     }
 
@@ -85,7 +96,7 @@ impl Conversation {
         self.questions.withdraw_all(cx);
         self.input_rounds.fail(None, fault, cx);
         self.channel.close(fault, cx);
-        (self.watches, self.tasks, self.unaddressed) = Default::default();
+        (self.roots, self.watches, self.tasks, self.unaddressed) = Default::default();
     }
 
     /// The session that will miss the child's state, the first time that this is asked.
@@ -100,7 +111,15 @@ impl Conversation {
         to: &mut Clients,
         cx: &mut Cx,
     ) {
-        self.questions.receive(method, request, &mut self.channel, to, cx);
+        match method == Method::Roots && roots::shared_by(&self.channel).is_some() {
+            true => self.roots.on_request(request, &self.channel, cx),
+            false => self.questions.receive(method, request, &mut self.channel, to, cx),
+        }
+    }
+
+    /// Whether it is taking in its roots, which a call must not overtake.
+    pub fn is_settling(&self) -> bool {
+        self.roots.is_settling()
     }
 
     /// Its load, and the calls whose clients are being asked for input.
@@ -254,7 +273,10 @@ impl Conversation {
             (Method::Cancelled, Some(id)) if self.channel.is_modern() => {
                 Id::from_echo(id).map(|id| self.watches.listen_ended(id, true, cx));
             }
-            (Method::Cancelled, Some(id)) => self.questions.cancel(id, cx),
+            (Method::Cancelled, Some(id)) => {
+                self.roots.cancel(id);
+                self.questions.cancel(id, cx);
+            }
             (Method::Cancelled | Method::Acknowledged, _) => {}
             _ if self.tasks.on_status(message, &mut self.channel, cx) => {}
             _ => logs::forward(method, message, &self.channel, to.members, cx),
@@ -406,6 +428,7 @@ impl Conversation {
         }
         self.input_rounds.expire(cx).into_iter().for_each(|retry| self.retry(retry, cx));
         self.questions.expire(&self.channel, cx);
+        self.roots.tick(&self.channel, cx);
         self.watches.tick(&self.channel, cx);
     }
 }

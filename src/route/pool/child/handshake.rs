@@ -89,7 +89,11 @@ impl Handshake {
         let (expects_modern, probes) = match spec.child_revision.map_or(hint, EraHint::Known) {
             EraHint::Known(revision) => (revision.is_modern(), revision.is_modern()),
             EraHint::SkipProbe => (false, false),
-            EraHint::Unknown => (false, spec.mode.shares_children()),
+            // The daemon opens a child in its clients' era, as they would.
+            EraHint::Unknown => match &spec.sharing {
+                Some(sharing) => (false, sharing.revision.is_modern()),
+                None => (false, spec.mode.shares_children()),
+            },
         };
         let overdue_at = Some(cx.after(OVERDUE));
         let probed_first = probes && !expects_modern;
@@ -220,9 +224,11 @@ impl Handshake {
             Next::Initialize(offered) => {
                 let (id, spec) = (cx.new_id(), channel.spec());
                 (self.initialize, self.deadline) = (Progress::Sent(id), None);
-                let params = match (&self.profile, spec.child_revision.or(offered)) {
-                    (Some(own), None) => own.params.clone(),
-                    (Some(own), Some(revision)) => Raw(&own.params)
+                let own = self.profile.as_ref().map(|profile| &profile.params);
+                let own = own.or(spec.sharing.as_ref().map(|sharing| &sharing.initialize));
+                let params = match (own, spec.child_revision.or(offered)) {
+                    (Some(own), None) => own.clone(),
+                    (Some(own), Some(revision)) => Raw(own)
                         .edit(&[("protocolVersion", Some(format!("\"{revision}\"").as_bytes()))]),
                     (None, revision) => {
                         let revision = revision.unwrap_or(Revision::NEWEST_LEGACY);

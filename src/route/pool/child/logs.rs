@@ -1,7 +1,7 @@
 //! A child's log messages, and its other notifications that do not say which call caused them. One
 //! goes to a client only if no other client could have caused it.
 
-use super::candidates::sole_owner;
+use super::candidates::{sole_owner, sole_session};
 use super::channel::Channel;
 use crate::mcp::jsonrpc::{excerpt, param};
 use crate::mcp::{Level, Method};
@@ -12,10 +12,11 @@ use crate::wire::Message;
 pub fn forward(method: Method, notice: Message, channel: &Channel, members: &Members, cx: &mut Cx) {
     let level = param(notice, "level").and_then(|level| Level::parse(&level.unquoted()?));
     let level = level.unwrap_or(Level::Info);
-    let owner = channel.session().map(Owner::Session).or_else(|| sole_owner(channel));
+    let session = sole_session(channel, members);
+    let owner = session.map(Owner::Session).or_else(|| sole_owner(channel));
     let newest = owner.and_then(|_| channel.live().max_by_key(|(_, request)| request.sequence));
     let call = newest.map(|(_, request)| &request.call).filter(|call| !call.internal);
-    let Some(owner) = owner.filter(|_| call.is_some() || channel.session().is_some()) else {
+    let Some(owner) = owner.filter(|_| call.is_some() || session.is_some()) else {
         if let Some(data) = param(notice, "data").filter(|_| method == Method::Log) {
             let data = data.text().map_or_else(|| excerpt(data.0), |text| excerpt(text.as_bytes()));
             let ours = if level == Level::Debug { log::Level::Debug } else { log::Level::Info };

@@ -12,6 +12,7 @@ mod logs;
 mod question;
 mod questions;
 mod recovery;
+mod roots;
 mod stage;
 mod tasks;
 mod unaddressed;
@@ -73,7 +74,7 @@ impl Child {
     /// Follows a reload that has left it running. Deadlines that are set already stay.
     pub fn revise(&mut self, backend: &Arc<Backend>, cx: &mut Cx) {
         self.source.backend = backend.clone();
-        self.conversation.revise(backend);
+        self.conversation.revise(backend, cx);
         cx.out.update_child(self.id(), &backend.spec);
     }
 

@@ -1,7 +1,7 @@
 //! One request from a legacy child to its client, and whose it is. The request does not say which
 //! call caused it, and we never guess: it has an owner only once no other is possible.
 
-use super::candidates::Candidates;
+use super::candidates::{Candidates, sole_session};
 use super::channel::{Channel, Waiter};
 use crate::access::CallerId;
 use crate::mcp::jsonrpc::{self, id_of};
@@ -39,8 +39,9 @@ pub fn client_gone() -> Fault {
     Fault::new(Reason::Unavailable, "the client has gone")
 }
 
-/// `remedy` is the flags with which it would have had one.
-pub fn unknown_owner(why: &str, remedy: &str) -> Fault {
+/// `remedy` is the flags of `serve` with which it would have had one.
+pub fn unknown_owner(why: &str, remedy: &str, channel: &Channel) -> Fault {
+    let remedy = if channel.spec().sharing.is_some() { "share --scope session" } else { remedy };
     let cause = format!("this request has no certain owner: {why}; run standpipe with {remedy}");
     Fault::new(Reason::UnknownOwner, cause)
 }
@@ -91,7 +92,7 @@ impl Question {
         channel: &mut Channel,
         members: &Members,
     ) -> Result<Option<Recipient>, Fault> {
-        let session = channel.session();
+        let session = sole_session(channel, members);
         if session.is_none() && self.candidates.are_several() {
             return Ok(None);
         }
@@ -112,7 +113,7 @@ impl Question {
             _ if call.is_some() || session.is_some() => return Err(client_gone()),
             _ => {
                 let why = "no call that could have caused it is still waiting";
-                return Err(unknown_owner(why, "--mode session"));
+                return Err(unknown_owner(why, "--mode session", channel));
             }
         };
         let needed = Capabilities::needed_for(self.method, self.request().get(Field::Params));

@@ -91,7 +91,10 @@ impl Questions {
     ) -> Result<CallerId, Fault> {
         let unknown = |cause| Err(Fault::new(Reason::UnknownMethod, cause));
         if method == Method::Roots && channel.session().is_none() {
-            return unknown("a shared child is offered no roots; use --mode session");
+            return unknown(match channel.spec().sharing {
+                Some(_) => "the client has no roots, or they are withheld (--scope user)",
+                None => "a shared child is offered no roots; use --mode session",
+            });
         } else if channel.is_modern() {
             return unknown("a 2026-07-28 server sends no requests; see --child-revision");
         }
@@ -103,7 +106,7 @@ impl Questions {
                 "calls of several callers could have caused it, counting those cancelled or timed \
                  out in the last {window}"
             );
-            let fault = unknown_owner(&why, "--mode caller");
+            let fault = unknown_owner(&why, "--mode caller", channel);
             self.log_refusal(method, &fault, channel, now);
             fault
         })?;
@@ -248,6 +251,7 @@ impl Questions {
                     "calls of several clients could have caused it, counting those cancelled or \
                      timed out in the last 30s",
                     "--mode session, or --mode caller and a token for each client",
+                    channel,
                 ),
             };
             self.log_refusal(question.method(), &fault, channel, cx.now);

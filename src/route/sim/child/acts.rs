@@ -137,7 +137,7 @@ impl<'a> Process<'a> {
     fn exit(&mut self) {
         let code = pick(&mut self.world.rng, &[None, Some(1), Some(1), Some(77)]);
         let how = match self.child().running {
-            true => Departure::Exited { code, how: "1".into() },
+            true => Departure::Exited { code, how: "1".into(), stderr: String::new() },
             false => Departure::NotStarted("no such file".into()),
         };
         // What is written to it meanwhile goes nowhere.

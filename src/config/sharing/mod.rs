@@ -1,12 +1,17 @@
 //! What the clients of one of the daemon's servers have in common. Its children are told these
 //! things as if by one client, and clients that differ in any of them get different servers.
 
+mod request;
+pub mod variables;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use aws_lc_rs::digest::{Context, SHA256};
+pub use request::{MAX_SHARED_MESSAGE, ShareRequest, in_order};
 
-use crate::mcp::Revision;
+use crate::mcp::{Capabilities, Revision};
+use crate::wire::Raw;
 
 /// Which clients may share a child.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -36,7 +41,8 @@ pub struct Sharing {
     pub scope: Scope,
     /// The program and its arguments.
     pub command: Vec<OsString>,
-    /// The variables that are compared, sorted by name.
+    /// The variables that are compared, sorted by name. `--ignore-env` counts as one, since a client
+    /// that has not given it has not agreed to get another's values.
     pub env: Vec<(OsString, OsString)>,
     /// The clients' working directory. `None` in the user's scope.
     pub project: Option<PathBuf>,
@@ -52,6 +58,27 @@ pub struct Sharing {
 }
 
 impl Sharing {
+    /// Whether its children are told that the clients have roots.
+    pub fn has_roots(&self) -> bool {
+        Capabilities::from_json(Raw(self.capabilities.as_bytes())).contains(Capabilities::ROOTS)
+    }
+
+    pub fn differs_only_in_roots(&self, other: &Sharing) -> bool {
+        let Sharing {
+            scope,
+            command,
+            env,
+            project,
+            revision,
+            capabilities,
+            initialize: _,
+            roots: _,
+        } = other;
+        (&self.scope, &self.command, &self.revision, &self.project)
+            == (scope, command, revision, project)
+            && (&self.capabilities, &self.env) == (capabilities, env)
+    }
+
     /// A digest of all that a child can know when it answers the handshake.
     pub fn handshake_key(&self) -> [u8; 32] {
         self.digest(None)

@@ -1,0 +1,10 @@
+//! The daemon's clients. Each `share` process hands over its stdin and stdout, which the loop then
+//! reads and writes itself, so a call passes through no other process.
+
+mod link;
+mod messages;
+mod server;
+
+pub use link::{Links, link_of};
+pub use messages::{Arrival, ClientId, DaemonMsg, ShareMsg, Wanted};
+pub use server::ShareServer;
