@@ -14,7 +14,7 @@ use crate::access::AccessPolicy;
 use crate::client::check_remote;
 use crate::config::clients::CLIENTS;
 use crate::config::settings::{self, ServerBuilder};
-use crate::config::{Launch, Loaded};
+use crate::config::{COMMAND, Launch, Loaded};
 use crate::supervise::find_program;
 
 pub fn command() -> Command {
@@ -22,21 +22,21 @@ pub fn command() -> Command {
     let emit = Arg::new("emit").long("emit").value_name("CLIENT").conflicts_with("json");
     let merged = Arg::new("merged").long("merged").action(ArgAction::SetTrue).requires("emit");
     let clients = CLIENTS.iter().filter(|client| client.emit.is_some()).map(|client| client.name);
-    let command = Command::new("check")
-        .about("Validate a configuration, or print one for a client")
-        .long_about(
-            "Validate a configuration and list its servers, without starting any. It takes every \
+    let command =
+        Command::new("check")
+            .about("Validate a configuration, or print one for a client")
+            .long_about(
+                "Validate a configuration and list its servers, without starting any or running a \
+             ${cmd:...} or a headers helper. It takes every \
              flag of serve. It also warns of a program that is not found, and of docker run \
              without --init or with -t.",
-        )
-        .override_usage("standpipe check [OPTIONS] --config FILE")
-        .arg(json.help("Print the configuration resolved, as JSON, with secrets masked"))
-        .arg(
-            emit.value_parser(PossibleValuesParser::new(clients)).help(
+            )
+            .override_usage("standpipe check [OPTIONS] --config FILE")
+            .arg(json.help("Print the configuration resolved, as JSON, with secrets masked"))
+            .arg(emit.value_parser(PossibleValuesParser::new(clients)).help(
                 "Print the config that points this client at standpipe, with one entry a server",
-            ),
-        )
-        .arg(merged.help("With --emit, print one entry, for the merged endpoint"));
+            ))
+            .arg(merged.help("With --emit, print one entry, for the merged endpoint"));
     flags::add(command).mut_args(|arg| {
         let is_own = ["json", "emit", "merged", "config", "input"].contains(&arg.get_id().as_str());
         arg.hide(!is_own)
@@ -66,7 +66,11 @@ fn warnings(ServerBuilder { server, remote, .. }: &ServerBuilder) -> Vec<String>
     let launch = &server.launch;
     let mut warnings: Vec<_> = find_program(launch).err().iter().map(ToString::to_string).collect();
     if let Some(url) = &remote.url {
+        // Only the CA file can be checked while a part of the URL is not known.
+        let url = if url.contains(COMMAND) { "https://localhost" } else { url };
         warnings.extend(check_remote(url, remote.ca_file.as_deref()).err());
+        let helper = remote.helper.as_ref();
+        warnings.extend(helper.map(|it| format!("{} was not run; serve runs it", it.key)));
         let via = remote.via.as_ref().map(|via| Launch { program: via.into(), ..launch.clone() });
         let missing = via.and_then(|via| find_program(&via).err());
         warnings.extend(missing.map(|why| format!("{why} (via)")));

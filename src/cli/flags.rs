@@ -97,18 +97,22 @@ pub fn help<T>(setting: &Setting<T>, defaults: &T) -> String {
     help
 }
 
-/// Reads the configuration, and starts the log that it asks for.
+/// Reads the configuration, and starts the log that it asks for. It runs no command.
 pub fn load(matches: &ArgMatches) -> Result<(Flags, Environment, Loaded), Exit> {
     let flags = read(matches).map_err(|message| Exit::new(USAGE, message))?;
     let environment = Environment::current().map_err(|error| {
         Exit::new(UNAVAILABLE, format!("cannot find the working directory or executable: {error}"))
     })?;
-    let loaded = flags.load(&environment).map_err(|error| match error {
-        config::Error::Flags(message) => Exit::new(USAGE, message),
-        config::Error::File(lines) => Exit { status: exit::CONFIG, lines },
-    })?;
+    let loaded = flags.load(&environment).map_err(exit_of)?;
     observe::log::init(loaded.config.log_level, loaded.config.log_format);
     Ok((flags, environment, loaded))
+}
+
+pub fn exit_of(error: config::Error) -> Exit {
+    match error {
+        config::Error::Flags(message) => Exit::new(USAGE, message),
+        config::Error::File(lines) => Exit { status: exit::CONFIG, lines },
+    }
 }
 
 fn read(matches: &ArgMatches) -> Result<Flags, String> {

@@ -18,7 +18,7 @@ use crate::client::{self, CallArgs, ConnectArgs, DelegateArgs, ProbeArgs, Status
 use crate::client::{ControlArgs, RestartArgs, ShareArgs, TailArgs};
 use crate::config::Loaded;
 use crate::observe;
-use crate::supervise::{self, Failure};
+use crate::supervise::{self, Failure, Reread};
 use exit::{CONFIG, Exit, UNAVAILABLE, USAGE, print, report};
 
 pub fn main() -> ExitCode {
@@ -135,12 +135,25 @@ fn parse<A: FromArgMatches>(matches: &ArgMatches) -> Result<A, Exit> {
 }
 
 fn serve(matches: &ArgMatches) -> Result<(), Exit> {
-    let (flags, environment, loaded) = flags::load(matches)?;
+    let (flags, environment, mut loaded) = flags::load(matches)?;
+    if loaded.lacks_commands {
+        loaded = flags.run_commands(&environment, false).map_err(flags::exit_of)?;
+    }
     let log_warnings = |loaded: Loaded| {
         loaded.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         loaded.config
     };
-    let reload = || flags.reload(&environment).map(log_warnings).map_err(|error| error.to_string());
+    let reload = || {
+        let loaded = flags.reload(&environment).map_err(|error| error.to_string())?;
+        if !loaded.lacks_commands {
+            return Ok(Reread::Now(Box::new(log_warnings(loaded))));
+        }
+        let (flags, environment) = (flags.clone(), environment.clone());
+        Ok(Reread::Later(Box::new(move || {
+            let loaded = flags.run_commands(&environment, true);
+            loaded.map(log_warnings).map_err(|error| error.to_string())
+        })))
+    };
     supervise::serve(log_warnings(loaded), &reload, Vec::new()).map_err(exit_of)
 }
 

@@ -31,7 +31,8 @@ pub struct RemoteArgs {
     pub transport: Option<String>,
 
     /// Send 'Name: value' with every request. ${VAR} in the value is read from the environment,
-    /// which keeps a secret out of the process list. Repeatable
+    /// and ${cmd:COMMAND} is the first line that COMMAND prints. Both keep a secret out of the
+    /// process list. Repeatable
     #[arg(long, short = 'H', value_name = "HEADER")]
     pub header: Vec<String>,
 

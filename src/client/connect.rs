@@ -11,7 +11,7 @@ use crate::config::{Config, Mode, Server};
 use crate::front;
 use crate::mcp::Method;
 use crate::observe::log;
-use crate::supervise::{self, Failure};
+use crate::supervise::{self, Failure, Reread};
 use crate::wire::{Field, Fields};
 
 /// Each call in flight has a thread and a connection of its own.
@@ -44,8 +44,9 @@ pub fn connect(args: ConnectArgs) -> Result<(), Error> {
     config.max_buffered = args.max_buffered;
 
     log::init(config.log_level, config.log_format);
-    let unchanged = config.clone();
-    supervise::serve(config, &|| Ok(unchanged.clone()), preface).map_err(|failure| match failure {
+    let unchanged = Box::new(config.clone());
+    let reload = || Ok(Reread::Now(unchanged.clone()));
+    supervise::serve(config, &reload, preface).map_err(|failure| match failure {
         Failure::Config(message) => Error::Config(message),
         Failure::Unavailable(message) => Error::Unavailable(message),
     })

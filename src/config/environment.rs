@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use super::commands::Commands;
 use crate::sys;
 
 pub type Variables = BTreeMap<OsString, OsString>;
@@ -61,6 +63,8 @@ pub struct Environment {
     pub variables: Variables,
     pub directory: PathBuf,
     pub executable: PathBuf,
+    /// Only `Flags::run_commands` has any that are run.
+    pub(super) commands: Arc<Commands>,
 }
 
 impl Environment {
@@ -69,6 +73,7 @@ impl Environment {
             variables: std::env::vars_os().collect(),
             directory: std::env::current_dir()?,
             executable: sys::own_executable()?.to_owned(),
+            commands: Arc::default(),
         })
     }
 

@@ -1,7 +1,12 @@
 //! Finds the `${...}` references in a text and replaces them. The caller says what each one means.
 //! A replacement is never scanned again, so a variable's value cannot refer to another variable.
 
+use std::path::Path;
+
+use super::commands::Commands;
 use super::units;
+
+const COMMAND_START: &str = "${cmd:";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
@@ -23,6 +28,8 @@ pub enum Reference<'a> {
     /// `$NAME` or `{env:NAME}`.
     Bare(&'a str),
     File(&'a str),
+    /// `${cmd:COMMAND}`, in which braces always nest.
+    Command(&'a str),
 }
 
 /// Replaces each reference with what `resolve` gives. If that is `None`, it stays as written.
@@ -48,6 +55,9 @@ pub fn expand(
 
 /// The reference that `text` starts with, and its length.
 fn reference(text: &str, syntax: Syntax) -> Result<Option<(Reference<'_>, usize)>, String> {
+    if let Some(command) = command(text) {
+        return Ok(Some((Reference::Command(command), COMMAND_START.len() + command.len() + 1)));
+    }
     if let Some(after) = text.strip_prefix("${") {
         let end = match syntax {
             Syntax::Argument => after.find('}').ok_or("a ${ has no closing }")?,
@@ -82,9 +92,26 @@ fn reference(text: &str, syntax: Syntax) -> Result<Option<(Reference<'_>, usize)
     })
 }
 
+/// The command of the `${cmd:COMMAND}` that `text` starts with. To a shell, `${cmd:-x}` and
+/// `${cmd:0:3}` are forms of a variable named cmd, and so they are here.
+fn command(text: &str) -> Option<&str> {
+    let after = text.strip_prefix(COMMAND_START)?;
+    let command = &after[..closing(after)?];
+    let is_range = command.chars().all(|c| c.is_ascii_digit() || " -:()".contains(c));
+    (!is_range && !command.starts_with(['-', '=', '?', '+'])).then_some(command)
+}
+
+/// Every command in `text`, those that are escaped or nested too.
+pub fn commands(text: &str) -> impl Iterator<Item = &str> {
+    text.match_indices(COMMAND_START).filter_map(|(at, _)| command(&text[at..]))
+}
+
 /// Expands a command-line argument from this process's environment.
-pub fn expand_argument(text: &str) -> Result<String, String> {
+pub fn expand_argument(text: &str, commands: &Commands) -> Result<String, String> {
     expand(text, Syntax::Argument, |reference| {
+        if let Reference::Command(line) = reference {
+            return commands.value(line, Path::new("."), &std::env::vars_os().collect());
+        }
         let Reference::Braced(name, default) = reference else { return Ok(None) };
         match (std::env::var(name).ok(), default) {
             (value, Some(default)) => Ok(value.filter(|v| !v.is_empty()).or(Some(default.into()))),
@@ -111,6 +138,7 @@ mod tests {
             Reference::Braced(name, default) => Ok(Some(format!("<{name}|{default:?}>"))),
             Reference::Bare(name) => Ok(Some(format!("<{name}>"))),
             Reference::File(path) => Ok(Some(format!("[{path}]"))),
+            Reference::Command(line) => Ok(Some(format!("`{line}`"))),
         };
         expand(text, syntax, show).unwrap()
     }
@@ -120,6 +148,20 @@ mod tests {
         let expanded = |syntax| shown("$${a} ${env:b:-{c}}", syntax);
         assert_eq!(expanded(Syntax::File), r#"${a} <env:b|Some("{c}")>"#);
         assert_eq!(expanded(Syntax::Argument), r#"$<a|None> <b|Some("{c")>}"#);
+    }
+
+    #[test]
+    fn a_command_is_told_from_a_variable_named_cmd() {
+        for syntax in [Syntax::File, Syntax::Argument] {
+            let expanded = |text| shown(text, syntax);
+            assert_eq!(expanded("${cmd:2fa ${A:-b} | awk '{x}'}!"), "`2fa ${A:-b} | awk '{x}'`!");
+            assert_eq!(expanded("${cmd:-x}"), r#"<cmd|Some("x")>"#);
+            for shells in
+                ["${cmd}", "${cmd:}", "${cmd:0:3}", "${cmd: -3}", "${cmd:=x}", "${cmd:?x}"]
+            {
+                assert!(!expanded(shells).contains('`'), "{shells}");
+            }
+        }
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::commands::{COMMAND, Commands};
 use super::environment::Environment;
 use super::file::{self, File};
 use super::model::{Config, Listen, check_socket_path};
@@ -13,6 +14,7 @@ use super::settings::{self, RawSetting, ServerBuilder, Setting};
 use crate::mcp::Transport;
 
 /// What the command line says.
+#[derive(Clone)]
 pub struct Flags {
     /// The items given for each setting, by its name.
     pub settings: BTreeMap<&'static str, Vec<String>>,
@@ -20,6 +22,7 @@ pub struct Flags {
     pub source: Source,
 }
 
+#[derive(Clone)]
 pub enum Source {
     Command { program: OsString, args: Vec<OsString> },
     Files { paths: Vec<PathBuf>, inputs: BTreeMap<String, String> },
@@ -30,6 +33,8 @@ pub struct Loaded {
     /// The servers of `config`, each with the settings that it was built from.
     pub builders: Vec<ServerBuilder>,
     pub warnings: Vec<String>,
+    /// It has a `${cmd:...}` that was not run, so it cannot be served.
+    pub lacks_commands: bool,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -46,16 +51,32 @@ fn file_error(text: String) -> Error {
 }
 
 impl Flags {
+    /// Runs no command.
     pub fn load(&self, environment: &Environment) -> Result<Loaded, Error> {
-        self.resolve(environment, false)
+        self.resolve(environment, false, Commands::default())
     }
 
     /// Differs from `load` only where an error would leave a new restriction unenforced.
     pub fn reload(&self, environment: &Environment) -> Result<Loaded, Error> {
-        self.resolve(environment, true)
+        self.resolve(environment, true, Commands::default())
     }
 
-    fn resolve(&self, environment: &Environment, is_reload: bool) -> Result<Loaded, Error> {
+    /// Reads the files again and runs their commands, once `load` or `reload` has found no error.
+    pub fn run_commands(
+        &self,
+        environment: &Environment,
+        is_reload: bool,
+    ) -> Result<Loaded, Error> {
+        self.resolve(environment, is_reload, Commands::running(is_reload))
+    }
+
+    fn resolve(
+        &self,
+        environment: &Environment,
+        is_reload: bool,
+        commands: Commands,
+    ) -> Result<Loaded, Error> {
+        let environment = &Environment { commands: Arc::new(commands), ..environment.clone() };
         let mut config = Config::new(Vec::new());
         let defaults;
         let (builders, warnings) = match &self.source {
@@ -83,13 +104,18 @@ impl Flags {
                     self.defaults(others.chain([own]), environment)
                 });
                 let each = each.collect::<Result<_, _>>()?;
-                file::servers(&files, each, &config, environment).map_err(Error::File)?
+                let unrun = (environment.commands.skipped() > 0)
+                    .then(|| format!("standpipe: env: {COMMAND} was not run; serve runs it"));
+                let (builders, warnings) =
+                    file::servers(&files, each, &config, environment).map_err(Error::File)?;
+                (builders, unrun.into_iter().chain(warnings).collect())
             }
         };
         config.max_message = defaults.server.max_message;
         config.session_idle = defaults.server.session_idle;
         config.servers = builders.iter().map(|builder| Arc::new(builder.server.clone())).collect();
-        Ok(Loaded { config, builders, warnings })
+        let lacks_commands = environment.commands.skipped() > 0;
+        Ok(Loaded { config, builders, warnings, lacks_commands })
     }
 
     fn apply_to_gateway(

@@ -3,6 +3,7 @@
 //! environment on a child's behalf.
 
 pub mod clients;
+mod commands;
 pub mod directories;
 mod environment;
 mod expand;
@@ -14,11 +15,13 @@ mod model;
 mod name;
 mod proxy;
 mod roots;
+mod script;
 pub mod settings;
 mod sharing;
 pub mod units;
 pub mod url;
 
+pub use commands::{COMMAND, Commands};
 pub use environment::{Environment, RELAY_VARIABLE};
 pub use expand::expand_argument;
 pub use glob::{literal_name, watch_glob};
@@ -27,4 +30,5 @@ pub use model::*;
 pub use name::slug;
 pub use proxy::proxy_for;
 pub use roots::system_roots;
+pub use script::Script;
 pub use sharing::{MAX_SHARED_MESSAGE, Scope, ShareRequest, Sharing, in_order, variables};

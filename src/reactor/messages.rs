@@ -11,7 +11,7 @@ use super::mailbox::Mailbox;
 use super::share::{DaemonMsg, ShareMsg};
 use super::stdio::StdioMsg;
 use crate::access::AccessPolicy;
-use crate::config::Server;
+use crate::config::{Config, Server};
 use crate::observe::{Report, Tail};
 use crate::route::{Backend, Budget, Charge, ChildId, Departure, Plan, RouterMsg, TenantEnv};
 
@@ -65,6 +65,8 @@ pub enum SupervisorMsg {
     /// Replies were lost, for this cause. `OutputEnded` follows.
     OutputFailed(String),
     Command(Command),
+    /// From the thread that has run the commands of a reload.
+    Reread(Result<Box<Config>, String>),
 }
 
 /// From the control socket or the watcher. A gateway that is stopping neither restarts nor reloads,

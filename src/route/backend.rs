@@ -261,6 +261,9 @@ pub fn has_tenants(server: &Server) -> bool {
     server.mode == Mode::Caller || !server.env_from_header.is_empty()
 }
 
+/// A value that holds a command counts as missing: a wrapper script may put it among the arguments
+/// of `standpipe connect`, which would run it.
 fn value_of<'a>(header: &str, sent: &'a Credentials) -> Option<&'a str> {
-    sent.as_deref()?.iter().find(|(name, _)| name == header).map(|(_, value)| value.as_str())
+    let (_, value) = sent.as_deref()?.iter().find(|(name, _)| name == header)?;
+    (!value.contains("${cmd:")).then_some(value.as_str())
 }

@@ -4,6 +4,7 @@ mod control;
 mod daemon;
 mod handover;
 mod process;
+mod reloads;
 mod spawner;
 mod start;
 mod start_queue;
@@ -18,6 +19,8 @@ use crossbeam_channel::Receiver;
 use daemon::{Daemon, Placed};
 use mio::{Events, Poll};
 pub use process::{Exit, Processes, find_program, warden};
+pub use reloads::Reread;
+use reloads::{Answer, Reader, Reloads};
 use signal_hook::consts::{SIGCHLD, SIGHUP};
 use spawner::Spawner;
 
@@ -39,11 +42,7 @@ pub enum Failure {
 }
 
 /// Serves until a signal or the end of stdin. `preface` is what has been read from stdin already.
-pub fn serve(
-    config: Config,
-    reload: &dyn Fn() -> Result<Config, String>,
-    preface: Vec<u8>,
-) -> Result<(), Failure> {
+pub fn serve(config: Config, reload: Reader, preface: Vec<u8>) -> Result<(), Failure> {
     run(start::start(config, preface)?, reload)
 }
 
@@ -58,7 +57,7 @@ pub fn daemon() -> Result<(), Failure> {
 
 fn run(
     (mut supervisor, threads): (Supervisor, Vec<JoinHandle<()>>),
-    reload: &dyn Fn() -> Result<Config, String>,
+    reload: Reader,
 ) -> Result<(), Failure> {
     sys::notify("READY=1");
     supervisor.run(reload);
@@ -84,6 +83,7 @@ struct Supervisor {
     plan: Arc<Plan>,
     spawner: Spawner,
     watcher: watch::Watcher,
+    reloads: Reloads,
     stage: Stage,
     /// When the stage is cut short. The end of stdin sets none: each call has its own timeout.
     deadline: Option<Instant>,
@@ -98,7 +98,7 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn run(&mut self, reload: &dyn Fn() -> Result<Config, String>) {
+    fn run(&mut self, reload: Reader) {
         let (mut events, mut wake) = (Events::with_capacity(4), Some(Instant::now()));
         while !(self.stage == Stage::Stopping(0) && self.spawner.is_empty() && !self.output_open) {
             let timeout = wake.map(|at| at.saturating_duration_since(Instant::now()));
@@ -107,7 +107,7 @@ impl Supervisor {
             for signal in self.signals.pending() {
                 match signal {
                     SIGCHLD => self.spawner.reap(),
-                    SIGHUP => drop(self.reload(reload)),
+                    SIGHUP => self.reload(None, reload),
                     _ => self.interrupt(),
                 }
             }
@@ -156,7 +156,7 @@ impl Supervisor {
         }
     }
 
-    fn receive(&mut self, message: SupervisorMsg, reload: &dyn Fn() -> Result<Config, String>) {
+    fn receive(&mut self, message: SupervisorMsg, reload: Reader) {
         self.daemon.iter_mut().for_each(|daemon| daemon.observe(&message));
         match (message, self.stage) {
             (SupervisorMsg::Spawn(child, server, env), _) => {
@@ -173,6 +173,11 @@ impl Supervisor {
             (SupervisorMsg::Quiet | SupervisorMsg::Stopped, _) => {}
             (SupervisorMsg::OutputFailed(cause), _) => self.failure = Some(cause),
             (SupervisorMsg::Command(command), _) => self.obey(command, reload),
+            (SupervisorMsg::Reread(config), Stage::Serving) => {
+                self.end_reload(config);
+                self.begin_reload(reload);
+            }
+            (SupervisorMsg::Reread(_), _) => self.reloads = Reloads::default(),
             (SupervisorMsg::Daemon(message), _) => self.place_client(message),
             (SupervisorMsg::InputEnded, _) => self.drain(),
             (SupervisorMsg::OutputEnded, _) => {
@@ -182,7 +187,7 @@ impl Supervisor {
         }
     }
 
-    fn obey(&mut self, command: Command, reload: &dyn Fn() -> Result<Config, String>) {
+    fn obey(&mut self, command: Command, reload: Reader) {
         match command {
             Command::Plan(answer) => drop(answer.send(self.plan.clone())),
             Command::Restart(slugs, answer) if self.stage == Stage::Serving => {
@@ -195,7 +200,7 @@ impl Supervisor {
                 }
                 let _ = answer.send(restarted);
             }
-            Command::Reload(answer) => drop(self.reload(reload).map(|it| answer.send(it))),
+            Command::Reload(answer) => self.reload(Some(answer), reload),
             // Only a second signal cuts calls short.
             Command::Stop if !self.signalled => self.interrupt(),
             Command::Restart(..) | Command::Stop => {}
@@ -249,24 +254,32 @@ impl Supervisor {
         }
     }
 
-    /// Logs and returns what has changed, or why nothing has. `None` once standpipe is stopping.
-    fn reload(
-        &mut self,
-        reload: &dyn Fn() -> Result<Config, String>,
-    ) -> Option<Result<String, String>> {
-        if self.stage != Stage::Serving {
-            return None;
+    /// Once standpipe is stopping, `answer` is dropped.
+    fn reload(&mut self, answer: Option<Answer>, reload: Reader) {
+        if self.stage == Stage::Serving {
+            self.reloads.ask(answer);
+            self.begin_reload(reload);
         }
-        sys::notify("RELOADING=1");
-        let outcome = reload()
-            .and_then(|config| self.shared.access.reload(&config).map(|()| self.adopt(config)))
+    }
+
+    fn begin_reload(&mut self, reload: Reader) {
+        if self.reloads.begin() {
+            sys::notify("RELOADING=1");
+            reloads::read(reload, &self.shared).into_iter().for_each(|it| self.end_reload(it));
+        }
+    }
+
+    /// Logs and answers with what has changed, or why nothing has.
+    fn end_reload(&mut self, config: Result<Box<Config>, String>) {
+        let outcome = config
+            .and_then(|config| self.shared.access.reload(&config).map(|()| self.adopt(*config)))
             .map_err(|cause| format!("reload failed: {cause}; nothing has changed"));
         match &outcome {
             Ok(changes) => log::info!("{changes}"),
             Err(failure) => log::error!("{failure}"),
         }
         sys::notify("READY=1");
-        Some(outcome)
+        self.reloads.end(&outcome);
     }
 
     fn adopt(&mut self, mut config: Config) -> String {

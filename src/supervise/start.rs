@@ -126,6 +126,7 @@ fn assemble(
         failure: None,
         daemon: None,
         control: None,
+        reloads: Default::default(),
         watcher: Default::default(),
     };
     Ok((supervisor, loops))

@@ -7,6 +7,7 @@ mod support;
 mod check;
 mod children;
 mod clients;
+mod commands;
 mod emit;
 mod formats;
 mod mistakes;

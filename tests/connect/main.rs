@@ -8,6 +8,7 @@ mod bridging;
 mod entries;
 mod failures;
 mod habits;
+mod helpers;
 mod losses;
 mod mock;
 mod reaching;

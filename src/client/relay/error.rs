@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 
 use super::cookies::Cookies;
@@ -88,16 +89,24 @@ impl RemoteError {
 pub struct Errors {
     origin: String,
     secrets: Vec<String>,
+    /// From the last few runs of the headers helper, the newest first.
+    helpers: Mutex<Vec<Vec<String>>>,
     cookies: Arc<Cookies>,
 }
 
 impl Errors {
     /// `headers` are the user's. Any long word in their values is treated as a secret.
     pub fn new(url: &Url, headers: &Headers, cookies: Arc<Cookies>) -> Errors {
-        let values: Vec<_> = headers.iter().map(|(_, v)| String::from_utf8_lossy(v)).collect();
-        let words = values.iter().flat_map(|text| text.split([' ', '&', '=', ';', ':']));
-        let secrets = words.chain(url.secrets()).filter(|word| *word != "Bearer");
-        Errors { origin: url.origin(), secrets: secrets.map(String::from).collect(), cookies }
+        let secrets = words(headers).into_iter().chain(url.secrets().map(String::from)).collect();
+        Errors { origin: url.origin(), secrets, helpers: Mutex::default(), cookies }
+    }
+
+    /// Masks what the headers helper has printed. A reply may still quote what it printed before.
+    pub fn hide_helpers(&self, headers: &Headers) {
+        let mut helpers = self.helpers.lock();
+        helpers.insert(0, words(headers));
+        helpers.dedup();
+        helpers.truncate(8);
     }
 
     pub fn fault(&self, reason: Reason, cause: impl Display) -> Fault {
@@ -106,7 +115,7 @@ impl Errors {
 
     /// Makes the remote's text safe to show: secrets masked, on one line, and shortened.
     pub fn redact(&self, text: &str) -> String {
-        let cookies = self.cookies.values();
+        let cookies = [self.cookies.values(), self.helpers.lock().concat()].concat();
         let secrets = self.secrets.iter().chain(&cookies).flat_map(|secret| spellings(secret));
         let mut secrets: Vec<_> = secrets.filter(|secret| secret.len() >= MIN_SECRET).collect();
         // Masking a part of a longer secret first would leave the rest of that one to be read.
@@ -190,6 +199,12 @@ impl Errors {
             loss,
         }
     }
+}
+
+fn words(headers: &Headers) -> Vec<String> {
+    let values: Vec<_> = headers.iter().map(|(_, v)| String::from_utf8_lossy(v)).collect();
+    let words = values.iter().flat_map(|text| text.split([' ', '&', '=', ';', ':']));
+    words.filter(|word| *word != "Bearer").map(String::from).collect()
 }
 
 /// How a remote may repeat a secret: as it was sent, as it reads a URL, and as PHP writes JSON.

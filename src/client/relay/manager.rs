@@ -196,6 +196,7 @@ impl SessionManager {
     }
 
     fn renew(self: &Arc<Self>, current: &mut Current, cancel: &CancelToken) -> Result<(), Fault> {
+        self.remote.expire_headers();
         let call = self.calls.open_internal(Method::Initialize, &current.initialize_params, cancel);
         let opened = self.opener.open(&call, Some(current.session.transport()));
         drop(call);

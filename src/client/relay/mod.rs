@@ -8,6 +8,7 @@ mod dispatch;
 mod error;
 mod events;
 mod framing;
+mod helper;
 mod inbound;
 mod inflow;
 mod legacy;

@@ -13,6 +13,7 @@ use ureq::http::{HeaderName, HeaderValue};
 use super::cookies::{self, Cookies};
 use super::error::{Errors, RemoteResult};
 use super::events::{EventStream, PIECE};
+use super::helper::Helper;
 use super::inflow::{Inflow, Room};
 use super::log::log_once;
 use super::settings::Settings;
@@ -33,6 +34,7 @@ pub struct Remote {
     url: Url,
     /// The user's headers, including any credentials.
     headers: Headers,
+    helper: Option<Helper>,
     cookies: Arc<Cookies>,
     client: HttpClient,
     max_message: usize,
@@ -61,7 +63,9 @@ impl Remote {
         let errors = Arc::new(Errors::new(&url, &headers, cookies.clone()));
         let (max_message, inflow) =
             (settings.max_message(), Inflow::new(settings.max_buffered() / 16));
-        Ok(Remote { url, headers, cookies, client, max_message, inflow, errors })
+        let helper = settings.helper.clone();
+        let helper = helper.map(|helper| Helper::new(helper, headers.clone(), errors.clone()));
+        Ok(Remote { url, headers, helper, cookies, client, max_message, inflow, errors })
     }
 
     pub fn origin(&self) -> String {
@@ -70,6 +74,11 @@ impl Remote {
 
     pub fn errors(&self) -> &Errors {
         &self.errors
+    }
+
+    /// For a new session, the headers helper is run again.
+    pub fn expire_headers(&self) {
+        self.helper.iter().for_each(Helper::expire);
     }
 
     /// Logs a habit of the remote's, the first time that it shows.
@@ -142,7 +151,7 @@ impl Remote {
         self.resolve(&self.url, String::from_utf8_lossy(data).trim(), "its endpoint event")
     }
 
-    /// Returns only a 2xx response. It follows those redirects that mean the request did not run.
+    /// Returns only a 2xx response.
     fn send(
         &self,
         method: &str,
@@ -151,8 +160,23 @@ impl Remote {
         body: &[u8],
         cancel: &CancelToken,
     ) -> RemoteResult<Response> {
-        let users = self.headers.iter().filter(|(name, _)| own.get(name).is_none());
-        let mut headers: Headers = users.chain(own.iter()).collect();
+        let send = |users: &Headers| self.send_with(users, method, url, &own, body, cancel);
+        self.helper.as_ref().map_or_else(|| send(&self.headers), |it| it.with_headers(send))
+    }
+
+    /// `users` are the fixed headers with the helper's. It follows those redirects that mean the
+    /// request did not run.
+    fn send_with(
+        &self,
+        users: &Headers,
+        method: &str,
+        url: &Url,
+        own: &Headers,
+        body: &[u8],
+        cancel: &CancelToken,
+    ) -> RemoteResult<Response> {
+        let kept = users.iter().filter(|(name, _)| own.get(name).is_none());
+        let mut headers: Headers = kept.chain(own.iter()).collect();
         if matches!(self.client, HttpClient::Direct(_)) && headers.get("user-agent").is_none() {
             headers.push("User-Agent", USER_AGENT);
         }
@@ -163,7 +187,7 @@ impl Remote {
         let mut request = Request { method: method.into(), url: String::new(), headers };
         let (mut url, mut redirects) = (url.clone(), 0);
         loop {
-            let response = self.send_once(&mut request, &url, body, cancel)?;
+            let response = self.send_once(&mut request, users, &url, body, cancel)?;
             let status = response.head.status;
             let has_moved = matches!((status, method), (301 | 307 | 308, _) | (302 | 303, "GET"));
             match (status, response.header("location")) {
@@ -181,13 +205,14 @@ impl Remote {
     fn send_once(
         &self,
         request: &mut Request,
+        users: &Headers,
         url: &Url,
         body: &[u8],
         cancel: &CancelToken,
     ) -> Result<Response, Fault> {
         request.url = url.expose().into();
         request.headers.remove("cookie");
-        if let Some(cookies) = self.cookies.header(url, &self.headers) {
+        if let Some(cookies) = self.cookies.header(url, users) {
             request.headers.push("Cookie", cookies);
         }
         let sent = match &self.client {

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::client::args::RemoteArgs;
 use crate::client::error::Error;
-use crate::config::{RELAY_VARIABLE, expand_argument};
+use crate::config::settings::HeadersHelper;
+use crate::config::{Commands, RELAY_VARIABLE, expand_argument};
+use crate::wire::http::is_token;
 
 /// No `Debug`: it holds secrets.
 #[derive(Deserialize, Serialize)]
@@ -15,6 +17,7 @@ pub struct Settings {
     pub url: String,
     #[serde(default)]
     pub headers: Vec<(String, String)>,
+    pub helper: Option<HeadersHelper>,
     pub transport: Option<String>,
     /// The entry says that it is `sse`, which may be wrong.
     #[serde(default)]
@@ -44,10 +47,12 @@ impl Settings {
     }
 
     pub fn from_args(url: &str, args: &RemoteArgs) -> Result<Settings, Error> {
-        let headers: Result<_, _> = args.header.iter().map(|text| header(text)).collect();
+        let commands = &Commands::running(false);
+        let headers: Result<_, _> = args.header.iter().map(|text| header(text, commands)).collect();
         Ok(Settings {
-            url: expand_argument(url).map_err(Error::Usage)?,
+            url: expand_argument(url, commands).map_err(Error::Usage)?,
             headers: headers.map_err(|cause| Error::Usage(format!("--header: {cause}")))?,
+            helper: None,
             transport: args.transport.clone(),
             prefers_sse: false,
             ca_file: args.ca_file.clone(),
@@ -58,7 +63,10 @@ impl Settings {
     }
 }
 
-fn header(text: &str) -> Result<(String, String), String> {
+fn header(text: &str, commands: &Commands) -> Result<(String, String), String> {
     let (name, value) = text.split_once(':').ok_or("expected 'Name: value'")?;
-    Ok((name.trim().to_owned(), expand_argument(value)?.trim().to_owned()))
+    let name = name.trim();
+    // What is not a name may be a secret.
+    let named = |why| if is_token(name.as_bytes()) { format!("{name}: {why}") } else { why };
+    Ok((name.to_owned(), expand_argument(value, commands).map_err(named)?.trim().to_owned()))
 }

@@ -94,6 +94,15 @@ pub(super) enum Key {
     Login,
     /// Without a command or a url, the entry adjusts a server that is defined elsewhere.
     Adjusts,
+    /// A line of shell that prints headers.
+    HeadersHelper(Dialect),
+}
+
+/// Whose rules a headers helper is run by.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dialect {
+    ClaudeCode,
+    Codex,
 }
 
 #[derive(Clone, Copy)]

@@ -1,8 +1,9 @@
 //! One row for each client.
 
 use super::Container::{Bare, Mixed, Own};
+use super::Dialect;
 use super::Directory::{Plugin, Project};
-use super::Key::{Adjusts, Is, Login, OnlyTools, Timeout, Unenforced};
+use super::Key::{Adjusts, HeadersHelper, Is, Login, OnlyTools, Timeout, Unenforced};
 use super::Place::{Added, Bundled, Managed, Rules};
 use super::Remote::{Connect, Url};
 use super::Restriction::*;
@@ -56,7 +57,7 @@ pub static CLIENTS: &[Client] = &[
         ],
         project_files: &[".mcp.json", ".claude/*", ".claude-plugin/*"],
         containers: &[Own("mcpServers"), Bare],
-        keys: &[("oauth", Login), ("headersHelper", Login)],
+        keys: &[("oauth", Login), ("headersHelper", HeadersHelper(Dialect::ClaudeCode))],
         timeout_unit: Some("ms"),
         inputs: &["userConfig"],
         variables: &[("CLAUDE_PROJECT_DIR", Project), ("CLAUDE_PLUGIN_ROOT", Plugin)],
@@ -147,7 +148,7 @@ pub static CLIENTS: &[Client] = &[
             ("enabled_tools", Is("allow-tools")),
             ("disabled_tools", Is("deny-tools")),
             ("tool_timeout_sec", Timeout("s")),
-            ("http_headers_helper", Login),
+            ("http_headers_helper", HeadersHelper(Dialect::Codex)),
             ("environment_id", Unenforced("another machine")),
             ("experimental_environment", Unenforced("another machine")),
         ],

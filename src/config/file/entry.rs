@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use super::fields::{Field, Fields};
 use super::resolver::Resolver;
 use super::tree::{Diagnostic, Node, Value, is_comment, read_text};
-use super::{command, dotenv, doubts, headers, keys, self_reference};
+use super::{command, dotenv, doubts, headers, helper, keys, self_reference};
 use crate::config::clients::Key;
 use crate::config::model::{Config, Mode};
 use crate::config::settings::{self, ServerBuilder};
-use crate::config::{units, url};
+use crate::config::{COMMAND, units, url};
 
 pub enum Outcome {
     Served(Box<ServerBuilder>),
@@ -120,6 +120,7 @@ impl<'a> Entry<'a> {
         read: impl FnOnce(&mut Self, &Node) -> Result<T, String>,
     ) -> Result<T, Diagnostic> {
         let value = read(self, node).map_err(|why| node.report(format!("{name}: {why}")))?;
+        self.resolver.notes.dedup();
         let notes = self.resolver.notes.drain(..);
         self.warnings.extend(notes.map(|note| node.report(format!("{name}: {note}"))));
         Ok(value)
@@ -209,7 +210,7 @@ impl<'a> Entry<'a> {
         for (name, node) in node.table()?.iter().filter(|(name, _)| !is_comment(name)) {
             let value = match node.value {
                 Value::Null => Ok(None),
-                _ => node.text().and_then(|text| self.resolver.expand_path(text)).map(Some),
+                _ => self.resolver.with_commands(|it| it.expand_path(node.text()?)).map(Some),
             };
             self.builder.set_variable(name, value.map_err(|why| format!("{name}: {why}"))?)?;
         }
@@ -250,7 +251,7 @@ impl<'a> Entry<'a> {
         let own = self.builder.variables.clone().into_iter();
         self.resolver.fallback = own.filter_map(|(name, value)| Some((name, value?))).collect();
 
-        let url = self.with("url", |entry, node| entry.resolver.expand(node.text()?))?;
+        let url = self.with("url", |entry, node| entry.resolver.expand_secret(node.text()?))?;
         let url = url.unwrap_or_default();
         if self_reference::is_own_url(&url, self.config) {
             return self.skip_itself();
@@ -258,14 +259,21 @@ impl<'a> Entry<'a> {
         if let Some((scheme @ ("ws" | "wss" | "unix" | "pipe"), _)) = url.split_once("://") {
             return self.skip(self.node.report(format!("a {scheme}:// url is not supported")));
         }
-        self.builder.remote.url = self.with("url", |_, _| url::http_setting(&url))?;
+        self.builder.remote.url = match url.trim_start().starts_with(COMMAND) {
+            true => Some(url),
+            false => self.with("url", |_, _| url::http_setting(&url))?,
+        };
+        if let Err(why) = helper::read(&self.fields, &mut self.builder, &self.resolver) {
+            return self.skip(why);
+        }
         self.builder.remote.prefers_sse =
             self.fields.text("type").is_some_and(|kind| kind.eq_ignore_ascii_case("sse"));
         self.builder.remote.max_buffered = self.config.max_buffered;
 
         for field in self.fields.all("headers").collect::<Vec<_>>() {
             self.read_field(field, |Entry { builder, resolver, .. }, node| {
-                headers::set_all(&mut builder.remote, node, |text| resolver.expand(text).map(Some))
+                let value = |text: &str| resolver.expand_secret(text).map(Some);
+                headers::set_all(&mut builder.remote, node, value)
             })?;
         }
         let environment = self.resolver.environment;

@@ -13,6 +13,8 @@ pub struct Location {
     pub root: PathBuf,
     /// Where children run. It is `root`, or for a user-level file where standpipe starts.
     pub project: PathBuf,
+    /// It has the name of a project's file, so it may have come with a repository.
+    pub is_in_project: bool,
 }
 
 impl Location {
@@ -22,7 +24,7 @@ impl Location {
         let Some(directory) = path.parent().filter(|up| path.is_file() && !up.starts_with("/dev"))
         else {
             let [directory, root, project] = [(); 3].map(|()| start.clone());
-            return Location { client: None, directory, root, project };
+            return Location { client: None, directory, root, project, is_in_project: false };
         };
         let directory = real(directory);
         // A client's folder may be a link to elsewhere, or be reached by one.
@@ -48,7 +50,13 @@ impl Location {
         let is_user_level = user.is_some() || root.is_some() && root == home(environment);
         let root = root.unwrap_or_else(|| directory.clone());
         let project = if is_user_level { start.clone() } else { root.clone() };
-        Location { client: user.or(owner), directory, root, project }
+        Location {
+            client: user.or(owner),
+            directory,
+            root,
+            project,
+            is_in_project: owner.is_some(),
+        }
     }
 }
 

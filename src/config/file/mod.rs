@@ -7,6 +7,7 @@ mod doubts;
 mod entry;
 mod fields;
 mod headers;
+mod helper;
 mod keys;
 mod location;
 mod reader;

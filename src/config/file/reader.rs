@@ -104,6 +104,9 @@ impl<'a> File<'a> {
             resolver.has_caller |= keys::mode(own, defaults, &mut resolver) == Mode::Caller;
         }
         self.each_own(|key, node| match settings::SERVER.iter().find(|it| it.name == key) {
+            Some(setting) if key == "env" => {
+                resolver.with_commands(|resolver| keys::apply(setting, defaults, node, resolver))
+            }
             Some(setting) => keys::apply(setting, defaults, node, &mut resolver),
             None => Ok(()),
         })

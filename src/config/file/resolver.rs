@@ -7,15 +7,16 @@ use std::path::Path;
 use super::location::Location;
 use super::tree::read_text;
 use crate::config::clients::{self, Client, Directory};
+use crate::config::commands::COMMAND;
 use crate::config::environment::Environment;
-use crate::config::expand::{Reference, Syntax, expand};
+use crate::config::expand::{Reference, Syntax, commands, expand};
 use crate::config::model::CALLER;
 use crate::config::units;
 
 const MAX_DEPTH: usize = 8;
 
 /// How a plugin of Claude Code refers to a value that its user is asked for.
-const USER_CONFIG: &str = "user_config.";
+pub const USER_CONFIG: &str = "user_config.";
 
 /// What is the same for every value of one file.
 pub struct Origin<'a> {
@@ -44,6 +45,8 @@ pub struct Resolver<'a> {
     pub substituted: Vec<(String, String)>,
     /// Warnings about what was expanded.
     pub notes: Vec<String>,
+    /// The value may be a secret, so `${cmd:...}` is expanded in it.
+    takes_commands: bool,
 }
 
 impl<'a> Resolver<'a> {
@@ -59,12 +62,17 @@ impl<'a> Resolver<'a> {
             fallback,
             substituted,
             notes,
+            takes_commands: false,
         }
     }
 
     /// Whose file it is.
     pub fn client(&self) -> Option<&'static Client> {
         self.origin.location.client
+    }
+
+    pub fn location(&self) -> &'a Location {
+        &self.origin.location
     }
 
     /// If the file is a plugin's, the variable that tells a child where the plugin lies.
@@ -75,7 +83,27 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn expand(&mut self, text: &str) -> Result<String, String> {
-        self.nested(text, 0)
+        let expanded = self.nested(text, 0)?;
+        // The child may be a `standpipe connect`, which runs the commands in its arguments.
+        let is_written =
+            |line: &str| !line.contains(CALLER) && text.contains(&format!("{{cmd:{line}}}"));
+        if self.deferred.is_some() && !commands(&expanded).all(is_written) {
+            return Err(format!("a variable or {CALLER} cannot be put into a {COMMAND}"));
+        }
+        Ok(expanded)
+    }
+
+    /// Calls `read` with `${cmd:...}` expanded too, for a value that only its server sees.
+    pub fn with_commands<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        self.takes_commands = true;
+        let value = read(self);
+        self.takes_commands = false;
+        value
+    }
+
+    /// Like `expand`, for a value that may be a secret.
+    pub fn expand_secret(&mut self, text: &str) -> Result<String, String> {
+        self.with_commands(|resolver| resolver.expand(text))
     }
 
     /// Like `expand`, and also replaces a leading `~`.
@@ -96,7 +124,33 @@ impl<'a> Resolver<'a> {
             Reference::Braced(name, default) => self.resolve(name, default, depth),
             Reference::Bare(name) => self.bare(name, syntax, text),
             Reference::File(path) => self.file(path).map(Some),
+            Reference::Command(line) => self.command(line),
         })
+    }
+
+    /// Nothing is put into a command: its shell reads the variables that it names.
+    fn command(&mut self, line: &str) -> Result<Option<String>, String> {
+        if !self.takes_commands {
+            if self.deferred.is_none() {
+                return Err(format!("{COMMAND} is only for env, url, headers and a client secret"));
+            }
+            let why = "since anyone can read a command line; a secret goes in \"env\"";
+            self.notes.push(format!("{COMMAND} is left as it is written, {why}"));
+            return Ok(None);
+        }
+        if line.contains(CALLER) {
+            return Err(format!("{CALLER} cannot be in a {COMMAND}, which is run once for all"));
+        }
+        let Environment { commands, variables, .. } = self.environment;
+        let Some(value) = commands.value(line, self.project, variables)? else {
+            self.notes.push(format!("{COMMAND} was not run; serve runs it"));
+            return Ok(Some(COMMAND.to_owned()));
+        };
+        if value.contains(CALLER) {
+            return Err(format!("{COMMAND} printed {CALLER}, which cannot be in a value"));
+        }
+        self.substituted.push(("input:cmd".to_owned(), value.clone()));
+        Ok(Some(value))
     }
 
     /// `None` leaves the reference for a shell to expand, as with `${1}` or `${file%.c}`.

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::config::environment::{Environment, RELAY_VARIABLE, SERVING};
+use crate::config::environment::{Environment, RELAY_VARIABLE, SERVING, Variables};
 use crate::config::model::{CALLER, Launch, Mode, Server};
 use crate::mcp::Transport;
 
@@ -50,6 +51,23 @@ pub struct RemoteSettings {
     pub via: Option<String>,
     /// The gateway's, if it was set.
     pub max_buffered: Option<usize>,
+    pub helper: Option<HeadersHelper>,
+    /// What the relay inherits for its helper, beyond what any child does.
+    pub inherited: Variables,
+}
+
+/// A line of shell that the relay runs for headers. No `Debug`: it may hold secrets.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct HeadersHelper {
+    /// As the entry spells it, for messages.
+    pub key: String,
+    pub command: String,
+    /// `None` for the relay's own.
+    pub directory: Option<String>,
+    /// Added to the relay's environment.
+    pub variables: Vec<(String, String)>,
+    /// A fixed Authorization header beats the helper's. Any other loses.
+    pub keeps_authorization: bool,
 }
 
 impl Default for ServerBuilder {
@@ -123,6 +141,7 @@ impl ServerBuilder {
         }
 
         let mut env = environment.inherited(self.inherit_env);
+        env.extend(self.remote.inherited.clone());
         for (name, value) in &self.variables {
             match value {
                 Some(value) => env.insert(name.into(), value.into()),
@@ -138,6 +157,7 @@ impl ServerBuilder {
                 "transport": self.remote.transport.map(Transport::as_str),
                 "prefersSse": self.remote.prefers_sse,
                 "caFile": self.remote.ca_file.as_ref().map(|path| path.to_string_lossy()),
+                "helper": self.remote.helper,
                 "via": self.remote.via,
                 "maxMessage": server.max_message,
                 "maxBuffered": self.remote.max_buffered,

@@ -8,7 +8,7 @@ mod server;
 mod setting;
 
 pub use access::ACCESS;
-pub use builder::{ClientSettings, RemoteSettings, ServerBuilder};
+pub use builder::{ClientSettings, HeadersHelper, RemoteSettings, ServerBuilder};
 pub use gateway::{GATEWAY, LOGGING};
 pub use server::{ENTRY, SERVER};
 pub use setting::{Form, RawSetting, Setting};
