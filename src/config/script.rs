@@ -35,6 +35,8 @@ pub enum ScriptError {
     NotRun(String),
     #[error("exited with status 127, as for a program that is not found")]
     NotFound,
+    #[error("has a no-break space, which a shell does not take for a space")]
+    NoBreakSpace,
     #[error("exited with status {0}: run it in a shell to see why")]
     Failed(u8),
     #[error("was killed")]
@@ -80,6 +82,9 @@ impl Script<'_> {
         if !self.is_supervised {
             let _ = child.wait();
         }
+        if output == Err(ScriptError::NotFound) && self.line.contains('\u{a0}') {
+            return Err(ScriptError::NoBreakSpace);
+        }
         let text = String::from_utf8(output?).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or(ScriptError::NotText)?;
         Ok(text.trim_start_matches('\u{feff}').to_owned())
@@ -94,7 +99,8 @@ impl Script<'_> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", WRAPPER, "sh", if is_watched { "/dev/tty" } else { "/dev/null" }]);
         command.env_clear().envs(self.variables.iter().filter(|(name, _)| !is_private(name)));
-        command.env(LINE_VARIABLE, self.line).current_dir(self.directory);
+        // A string of several lines has the line ends of its file.
+        command.env(LINE_VARIABLE, self.line.replace("\r\n", "\n")).current_dir(self.directory);
         if !has_terminal {
             // If it reads the terminal all the same, its whole group is stopped.
             command.process_group(0);

@@ -45,6 +45,7 @@ fn the_value_is_the_first_line_and_is_not_expanded_again() {
         (r"${cmd:printf '{\n}\n'}", "{\n}"),
         (r#"${cmd:echo "a b" | awk '{print $2}'} # {"#, "b # {"),
         ("${cmd:echo ${VAULT} ${UNSET:-x} $# # a comment}", "work x 0"),
+        ("${cmd:\r\ncat here\r\n}", "beside the file"),
         ("${cmd:cat here}", "beside the file"),
         ("${cmd:echo '~/${VAULT} ${cmd:touch ran}'}", "~/${VAULT} ${cmd:touch ran}"),
         ("${cmd:cat; echo no input}", "no input"),
@@ -90,6 +91,7 @@ fn a_failure_names_the_entry_and_the_key_and_shows_no_output() {
     for (command, why) in [
         ("echo $S; echo $S >&2; exit 3", "exited with status 3"),
         ("no-such-password-manager", "exited with status 127, as for a program that is not"),
+        ("echo\u{a0}a", "has a no-break space"),
         ("true", "printed nothing"),
         ("echo; echo $S", "printed an empty first line"),
         (r"printf '%s\377' $S", "printed something that is not UTF-8"),
