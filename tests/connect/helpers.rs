@@ -1,7 +1,7 @@
 //! Headers that come from a command: `headersHelper`, `http_headers_helper` and `${cmd:...}`.
 
 use crate::entries::serve;
-use crate::mock::{Mock, Seen, text_result};
+use crate::mock::{JSON, Mock, Seen, text_result};
 use crate::support::*;
 use crate::{TOKEN, connect};
 
@@ -65,6 +65,25 @@ fn refused_calls_share_one_new_run_and_are_sent_once_more() {
         assert_contains(call.reply(), "*** is revoked");
         assert_eq!((runs(&sandbox), remote.seen("tools/call").len()), (3, 11));
     }
+}
+
+#[test]
+fn a_refused_call_that_may_have_run_is_not_sent_again() {
+    let (remote, sandbox) = (Mock::legacy(false), Sandbox::new());
+    give(&sandbox, "old");
+    let gateway = serve(&sandbox, json!({"url": remote.url("/mcp"), "headersHelper": HELPER}));
+    let client = gateway.at("/servers/far").legacy();
+    let call = client.start_tool("echo", json!({}));
+    let ran = remote.next();
+    give(&sandbox, "new");
+    let error = json!({"code": -32000, "message": "its second step was refused"});
+    let reply = json!({"jsonrpc": "2.0", "id": ran.seen.message()["id"], "error": error});
+    ran.respond(403, JSON, reply);
+    assert_contains(call.reply(), "its second step was refused");
+    assert_eq!(remote.seen("tools/call").len(), 1);
+
+    let _next = client.start_tool("echo", json!({}));
+    assert_eq!(remote.next().seen.header("authorization"), Some("Bearer new"));
 }
 
 #[test]

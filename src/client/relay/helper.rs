@@ -11,6 +11,7 @@ use ureq::http::{HeaderName, HeaderValue};
 
 use super::error::{Errors, RemoteResult};
 use super::log::{log_once, log_sparingly};
+use super::loss::Loss;
 use crate::config::Script;
 use crate::config::settings::HeadersHelper;
 use crate::mcp::{Fault, Reason};
@@ -79,8 +80,10 @@ impl Helper {
             outcome => return outcome,
         };
         let next = self.run_after(state.runs);
+        // An error under the call's own id may be that of a tool that ran.
+        let is_unrun = matches!(refusal.loss(), Loss::Possible { unrun: true, .. });
         match &next.headers {
-            Some(fresh) if fresh != headers => send(fresh),
+            Some(fresh) if is_unrun && fresh != headers => send(fresh),
             _ if next.failure.is_some() => {
                 log_sparingly(&self.fault(&next).message);
                 Err(refusal)
