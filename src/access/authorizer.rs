@@ -8,11 +8,12 @@ use std::time::{Instant, SystemTime};
 
 use foldhash::HashMap;
 
+use super::authserver::{self, Endpoint, Issuer, Outcome};
 use super::caller::{Caller, Credential, Digest};
 use super::policy::{AccessPolicy, Snapshot};
 use super::request::RequestInfo;
 use super::response::{Denial, HttpResponse};
-use super::{cors, jwt, oauth, path, rate, tokens};
+use super::{cors, jwt, path, rate, resource, tokens, verified};
 use crate::mcp::{Fault, Reason};
 use crate::wire::http::{Head, Header, Verb};
 
@@ -27,6 +28,8 @@ pub struct Authorized<'a> {
     pub headers: Vec<u8>,
     /// The lower-case name of the header that authenticated the caller.
     pub credential: Option<&'static str>,
+    /// The route, if it is the authorization server's. The caller is then anonymous.
+    pub oauth: Option<Endpoint>,
 }
 
 impl Authorized<'_> {
@@ -51,7 +54,7 @@ pub struct Authorizer {
     policy: Arc<Snapshot>,
     anonymous: Arc<Caller>,
     holders: HashMap<Digest, Arc<Caller>>,
-    verified: jwt::Cache,
+    verified: verified::Cache,
     /// The last Host that was allowed, which the next request nearly always repeats.
     known_host: Vec<u8>,
 }
@@ -63,7 +66,7 @@ impl Authorizer {
             shared,
             anonymous: Caller::anonymous(),
             holders: HashMap::default(),
-            verified: jwt::Cache::default(),
+            verified: verified::Cache::default(),
             known_host: b"localhost".to_vec(),
         }
     }
@@ -87,6 +90,11 @@ impl Authorizer {
             ));
         }
         self.check_host(request)?;
+        if let Some(issuer) = self.policy.issuer.get()
+            && let Some(checked) = self.check_oauth_route(issuer, request, path)
+        {
+            return checked;
+        }
 
         let Some(origin) = request.head.get(request.buf, Header::Origin) else {
             if is_read(request) && !health {
@@ -108,15 +116,81 @@ impl Authorizer {
         }
     }
 
+    /// With `--oauth`, the routes by which a client gets a token are open to every origin. The page
+    /// checks for itself where its form was posted from.
+    fn check_oauth_route<'a>(
+        &self,
+        issuer: &Issuer,
+        request: &RequestInfo,
+        path: &'a str,
+    ) -> Option<Result<Authorized<'a>, HttpResponse>> {
+        let oauth = Endpoint::at(path);
+        if oauth.is_none() && !path.starts_with("/.well-known/oauth-") {
+            return None;
+        }
+        let is_page = oauth == Some(Endpoint::Authorize);
+        let headers = if is_page { Vec::new() } else { authserver::ANY_ORIGIN.to_vec() };
+        let response = match (cors::preflight(request), path.strip_prefix(authserver::METADATA)) {
+            (Some(preflight), _) => Some(preflight),
+            _ if oauth.is_some() => {
+                let (caller, token_prefix, credential) = (self.anonymous.clone(), "", None);
+                return Some(Ok(Authorized {
+                    caller,
+                    path,
+                    token_prefix,
+                    headers,
+                    credential,
+                    oauth,
+                }));
+            }
+            _ if !is_read(request) => return None,
+            (_, Some(rest)) => ["", &self.policy.prefix]
+                .contains(&rest.trim_end_matches('/'))
+                .then(|| authserver::metadata(issuer)),
+            _ => self
+                .policy
+                .resource
+                .as_ref()?
+                .metadata(request, path.strip_prefix(resource::METADATA)?),
+        };
+        let mut response = response.unwrap_or_else(no_metadata);
+        response.headers.extend(headers);
+        Some(Err(response))
+    }
+
+    /// Answers a whole request that `check` found to be the authorization server's.
+    pub fn serve_oauth(
+        &self,
+        endpoint: Endpoint,
+        head: &Head,
+        bytes: &[u8],
+        now: Instant,
+    ) -> Outcome {
+        match self.policy.issuer.get() {
+            Some(issuer) => endpoint.serve(issuer, head, bytes, now),
+            None => Outcome::Now(no_metadata()),
+        }
+    }
+
+    /// Changes when a grant of `--oauth` ends.
+    pub fn revocations(&self) -> u64 {
+        self.policy.issuer.get().map_or(0, |issuer| issuer.version())
+    }
+
     /// Whether the token that this caller presented is still valid: neither revoked nor expired.
     pub fn still_admits(&mut self, caller: &Caller) -> bool {
         self.follow_reload();
         match &caller.credential {
             _ if !self.policy.authenticates => matches!(caller.credential, Credential::None),
             Credential::None => false,
-            Credential::Token(digest) => self.policy.tokens.get(digest) == Some(caller),
+            Credential::Token(digest) => {
+                let granted = self.policy.issuer.get().zip(caller.grant.as_ref());
+                self.policy.tokens.get(digest) == Some(caller)
+                    && !granted.is_some_and(|(issuer, grant)| issuer.has_ended(grant))
+            }
             Credential::Jwt { issuer, expires } => {
-                let trusted = self.policy.oauth.as_ref().is_some_and(|own| own.issuer == *issuer);
+                let trusted =
+                    self.policy.provider.as_ref().is_some_and(|own| own.resource.issuer == *issuer);
                 trusted && SystemTime::now() < *expires
             }
         }
@@ -174,20 +248,21 @@ impl Authorizer {
         } else if !self.policy.authenticates {
             self.check_rate(None, request.peer, 1, now)?;
             (self.anonymous.clone(), None)
-        } else if let Some(route) = path.strip_prefix(oauth::METADATA).filter(|_| is_read(request))
+        } else if let Some(route) =
+            path.strip_prefix(resource::METADATA).filter(|_| is_read(request))
         {
-            let found = self.policy.oauth.as_ref().and_then(|own| own.metadata(request, route));
-            let missing = || Fault::new(Reason::NotFound, "no OAuth metadata is here (--jwks)");
-            return Err(found.unwrap_or_else(|| HttpResponse::refusal(missing())));
+            let found = self.policy.resource.as_ref().and_then(|own| own.metadata(request, route));
+            return Err(found.unwrap_or_else(no_metadata));
         } else {
             let known = self.identify(request, token_prefix, path);
             let caller = known.as_ref().ok().map(|(caller, _)| &**caller);
             self.check_rate(caller, request.peer, 1, now)?;
             known.map_err(|denial| {
-                denial.response(self.policy.oauth.as_ref().map(|own| own.challenge(request, path)))
+                denial
+                    .response(self.policy.resource.as_ref().map(|own| own.challenge(request, path)))
             })?
         };
-        Ok(Authorized { caller, path, token_prefix, headers: Vec::new(), credential })
+        Ok(Authorized { caller, path, token_prefix, headers: Vec::new(), credential, oauth: None })
     }
 
     /// Returns the caller, and the name of the header that held its token.
@@ -204,13 +279,7 @@ impl Authorizer {
         // Either header may be meant for a child, so if one fails the other is still tried.
         let mut denial = Denial::Missing;
         if let Some(token) = request.head.get(request.buf, Header::Authorization).and_then(bearer) {
-            let found = match (self.holder(token), &self.policy.oauth) {
-                (Ok(caller), _) => Ok(caller),
-                (Err(digest), Some(resource)) => {
-                    self.verified.caller(resource, token, digest, path::split_server(path).0)
-                }
-                (Err(_), None) => Err(Denial::WRONG),
-            };
+            let found = self.holder(token).or_else(|digest| self.verify(token, digest, path));
             match found {
                 Ok(caller) => return Ok((caller, Some("authorization"))),
                 Err(cause) => denial = cause,
@@ -222,6 +291,17 @@ impl Authorizer {
             (None, Denial::Missing) => Err(Denial::WRONG),
             (None, _) => Err(denial),
         }
+    }
+
+    /// The caller of an access token, from `--jwks` or `--oauth`.
+    fn verify(&mut self, token: &[u8], digest: Digest, path: &str) -> Result<Arc<Caller>, Denial> {
+        let (cache, endpoint) = (&mut self.verified, path::split_server(path).0);
+        if let Some(provider) = &self.policy.provider {
+            let version = provider.keyring.version();
+            return cache.caller(version, digest, endpoint, || jwt::verify(provider, token));
+        }
+        let issuer = self.policy.issuer.get().ok_or(Denial::WRONG)?;
+        cache.caller(issuer.version(), digest, endpoint, || issuer.verify(token))
     }
 
     /// The caller that owns this fixed token. If there is none, the error is the token's digest.
@@ -274,6 +354,11 @@ impl Authorizer {
         Err(HttpResponse::refusal(Fault::new(Reason::RateLimited, message))
             .header("Retry-After", "1"))
     }
+}
+
+fn no_metadata() -> HttpResponse {
+    let cause = "no OAuth metadata is here (--oauth, --jwks)";
+    HttpResponse::refusal(Fault::new(Reason::NotFound, cause))
 }
 
 fn is_read(request: &RequestInfo) -> bool {

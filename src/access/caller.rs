@@ -57,6 +57,8 @@ pub struct Caller {
     named: bool,
     groups: Vec<String>,
     pub(super) credential: Credential,
+    /// The grant of `--oauth` whose access token stood for the credential.
+    pub(super) grant: Option<String>,
 }
 
 /// What the caller authenticated with.
@@ -75,7 +77,15 @@ impl PartialEq for Caller {
 
 impl Caller {
     fn new(name: String, key: String, named: bool, credential: Credential) -> Caller {
-        Caller { name, id: CallerId::of(&key), key, named, groups: Vec::new(), credential }
+        Caller {
+            name,
+            id: CallerId::of(&key),
+            key,
+            named,
+            groups: Vec::new(),
+            credential,
+            grant: None,
+        }
     }
 
     pub fn anonymous() -> Arc<Caller> {
@@ -106,6 +116,10 @@ impl Caller {
         let key = format!("jwt:{issuer} {subject}");
         let credential = Credential::Jwt { issuer: issuer.into(), expires };
         Caller { groups, ..Caller::new(subject, key, true, credential) }
+    }
+
+    pub(super) fn by_grant(&self, grant: String) -> Caller {
+        Caller { grant: Some(grant), ..self.clone() }
     }
 
     /// The name to show in logs.

@@ -2,6 +2,7 @@
 //! every request. An authorizer does no I/O and never waits. No message here quotes a secret.
 
 mod authorizer;
+mod authserver;
 mod bytes;
 mod caller;
 mod claims;
@@ -11,19 +12,22 @@ mod jwks;
 mod jwt;
 mod key_source;
 mod keyring;
-mod oauth;
 mod path;
 mod policy;
+mod provider;
 mod rate;
 mod request;
+mod resource;
 mod response;
 mod signer;
 mod sites;
 mod tls;
 mod token_kind;
 mod tokens;
+mod verified;
 
 pub use authorizer::{Authorized, Authorizer};
+pub use authserver::{Endpoint as OAuthEndpoint, MAX_BODY as MAX_OAUTH_BODY, Outcome};
 // For `signer`, which the fuzzer includes alone and supplies with these two names.
 use bytes::{hex, without_bom};
 pub use caller::{Caller, CallerId};

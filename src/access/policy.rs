@@ -1,15 +1,18 @@
 //! Turns the configuration into a snapshot of the access rules, and replaces it whole at a reload.
 //! Only the main thread builds one, since that reads files. Loops only read the current one.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 
-use super::oauth::Resource;
+use super::authserver::{self, Issuer};
+use super::provider::Provider;
 use super::rate::Limiter;
+use super::resource::Resource;
+use super::signer::Signer;
 use super::sites::{Authority, Sites, parse_url, path_of, with_allowed_host};
 use super::tls;
 use super::tokens::{self, Tokens};
@@ -35,7 +38,11 @@ pub(super) struct Snapshot {
     pub no_auth: bool,
     pub tokens: Tokens,
     pub token_in_path: bool,
-    pub oauth: Option<Resource>,
+    /// With `--jwks` or `--oauth`.
+    pub resource: Option<Resource>,
+    pub provider: Option<Provider>,
+    /// With `--oauth`. It is set before any loop sees the snapshot.
+    pub issuer: OnceLock<Arc<Issuer>>,
     pub limiter: Option<Arc<Limiter>>,
     tls: Option<Arc<ServerConfig>>,
 }
@@ -51,13 +58,36 @@ impl AccessPolicy {
         }))
     }
 
+    /// Starts the authorization server, if there is to be one. Unlike `new`, this writes files.
+    pub fn start_oauth(&self, access: &Access, signer: &Signer) -> Result<(), String> {
+        let snapshot = self.current();
+        if let Some(resource) = snapshot.resource.clone().filter(|_| access.oauth) {
+            let issuer = Issuer::open(access, resource, signer.clone(), &snapshot.tokens)?;
+            snapshot.issuer.get_or_init(|| Arc::new(issuer));
+        }
+        Ok(())
+    }
+
     /// Reads tokens, keys and certificates again. After an error nothing has changed.
     pub fn reload(&self, config: &Config) -> Result<(), String> {
         let old = self.current();
         if old.tls.is_some() != config.access.tls.is_some() {
             return Err("--tls-cert: turning TLS on or off needs a restart".into());
         }
+        let own_url = config.access.public_url.as_deref().filter(|_| config.access.oauth);
+        if old.issuer.get().map(|issuer| issuer.url()) != own_url {
+            return Err(
+                "--oauth: turning it on or off, or changing its --public-url, needs a restart"
+                    .into(),
+            );
+        }
         let snapshot = Arc::new(Snapshot::new(&config.access, &self.listeners, Some(&old))?);
+        if let Some(issuer) = old.issuer.get() {
+            let issuer =
+                snapshot.issuer.get_or_init(|| issuer.with_tokens(&snapshot.tokens).into());
+            // A removed token's grants are refused in any case, for as long as it stays removed.
+            issuer.end_orphans().unwrap_or_else(|error| log::warn!("{error}"));
+        }
         snapshot.warn_of_unknown_callers(config);
         let generation = snapshot.generation;
         *self.snapshot.lock() = snapshot;
@@ -86,6 +116,7 @@ impl Snapshot {
         let public = public.transpose()?;
         let sites = Sites::new(access, public.as_ref())?;
 
+        authserver::check_settings(access, public.as_ref())?;
         let has_tokens = access.token.is_some() || access.token_file.is_some();
         let authenticates = has_tokens || access.jwks.is_some();
         if access.token_in_path && !has_tokens {
@@ -132,7 +163,9 @@ impl Snapshot {
             tokens,
             token_in_path: access.token_in_path,
             tls: access.tls.as_ref().map(|(cert, key)| tls::load(cert, key)).transpose()?,
-            oauth: Resource::new(access, old.and_then(|old| old.oauth.as_ref()))?,
+            provider: Provider::new(access, old.and_then(|old| old.provider.as_ref()))?,
+            resource: Resource::new(access),
+            issuer: OnceLock::new(),
             limiter,
         })
     }
@@ -140,7 +173,7 @@ impl Snapshot {
     /// Without `--jwks` every caller is known, so an unknown name is a mistake. The warning gives
     /// the entry's position and not its text, which may be a token written in place of a name.
     fn warn_of_unknown_callers(&self, config: &Config) {
-        for server in config.servers.iter().filter(|_| self.oauth.is_none()) {
+        for server in config.servers.iter().filter(|_| self.provider.is_none()) {
             for (place, entry) in (1..).zip(server.allow_callers.iter().flatten()) {
                 let entry = std::slice::from_ref(entry);
                 if !self.tokens.values().any(|caller| caller.is_among(entry)) {

@@ -20,6 +20,7 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
+#[derive(Clone)]
 pub struct Signer(hmac::Key);
 
 impl Signer {
@@ -80,7 +81,7 @@ impl Signer {
     }
 }
 
-fn default_file() -> Option<PathBuf> {
+pub(super) fn default_file() -> Option<PathBuf> {
     Some(crate::config::directories::state()?.join("session-secret"))
 }
 

@@ -143,6 +143,9 @@ pub struct Access {
     pub token: Option<String>,
     pub token_file: Option<PathBuf>,
     pub token_in_path: bool,
+    /// Whether standpipe is its own authorization server.
+    pub oauth: bool,
+    pub grants_file: Option<PathBuf>,
     /// A URL or a file.
     pub jwks: Option<String>,
     pub issuer: Option<String>,

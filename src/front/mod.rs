@@ -13,7 +13,7 @@ mod streamable;
 pub use gateway::{ClientIo, Gateway};
 pub use message::scan;
 
-use crate::access::HttpResponse;
+use crate::access::{HttpResponse, Outcome};
 use crate::route::Sink;
 use http::{Admission, Page, Received, Request, Route};
 
@@ -24,6 +24,7 @@ pub enum Handled {
     Pending,
     /// The page must be rendered from a report of every loop.
     Stats(Page),
+    OAuth(Box<Outcome>),
 }
 
 /// Gives a whole HTTP request to its transport. An envelope's is streamed, and never comes here.
@@ -45,6 +46,11 @@ pub fn serve(
                 exchange.survives_half_close = true;
             }
             return Handled::Stats(Page::new(request));
+        }
+        Route::OAuth(endpoint) => {
+            return Handled::OAuth(
+                admission.serve_oauth(endpoint, request, bytes, gateway.now).into(),
+            );
         }
         Route::Healthz | Route::Readyz | Route::Envelope => {
             Some(http::readiness(gateway.router.plan(), request, gateway.draining))

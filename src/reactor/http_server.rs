@@ -5,6 +5,7 @@ mod arbiter;
 mod descriptors;
 mod exchanges;
 mod heavy;
+mod logins;
 mod memory;
 mod places;
 mod shedding;
@@ -15,6 +16,7 @@ use arbiter::Arbiter;
 use descriptors::Descriptors;
 use foldhash::HashSet;
 use heavy::HeavyQueue;
+use logins::Logins;
 use waiting::Waiting;
 
 use super::conn::{Conn, Entry, HttpMsg, Progress, Step, Verdict, may_be_batch, shortest_timeout};
@@ -41,6 +43,7 @@ pub struct HttpServer {
     /// Connections wait unaccepted until others have closed.
     has_backlog: bool,
     heavy: HeavyQueue,
+    logins: Logins,
     waiting: Waiting,
 }
 
@@ -53,6 +56,7 @@ impl HttpServer {
             arbiter: Arbiter::new(io.turn.now),
             has_backlog: false,
             heavy: HeavyQueue::default(),
+            logins: Logins::default(),
             waiting: Waiting::default(),
         }
     }
@@ -77,6 +81,7 @@ impl HttpServer {
         match message {
             HttpMsg::Connection(conn) => self.adopt(conn, router, io),
             HttpMsg::Stats(request) => stats::receive(request, router, io),
+            HttpMsg::Response(sink, response) => logins::respond(sink, &response, io),
             HttpMsg::Crowded { for_places } => self.arbiter.ask(for_places),
             HttpMsg::Survey(survey) => self.arbiter.receive(survey, io),
             HttpMsg::Verdicts(verdicts) => {
@@ -214,6 +219,10 @@ impl HttpServer {
 
     /// Acts on the deadlines that have passed.
     pub fn sweep(&mut self, router: &mut Router, io: &mut Io) {
+        self.logins.sweep(io);
+        if self.admission.has_new_revocations() {
+            self.end_revoked_streams(router, io);
+        }
         let plan = router.plan().clone();
         for key in io.conns.iter().map(|(key, _)| key).collect::<Vec<_>>() {
             io.turn.sweep_by(io.turn.now + shortest_timeout(&plan.config));
@@ -246,6 +255,10 @@ impl HttpServer {
     pub fn follow_plan(&mut self, router: &mut Router, io: &mut Io) {
         self.admission.adopt_plan(router.plan().clone());
         self.descriptors = Descriptors::new(&router.plan().config);
+        self.end_revoked_streams(router, io);
+    }
+
+    fn end_revoked_streams(&mut self, router: &mut Router, io: &mut Io) {
         let revoked = io.conns.iter().filter_map(|(_, conn)| {
             let open = conn.exchange()?;
             let is_revoked = !self.admission.still_admits(open.opener()?);
@@ -263,7 +276,15 @@ impl HttpServer {
         let step = match progress {
             Progress::Step(step) => step,
             Progress::Serve(ref request, len) => {
-                return exchanges::serve(&self.admission, key, request, len, router, io);
+                return exchanges::serve(
+                    &self.admission,
+                    &mut self.logins,
+                    key,
+                    request,
+                    len,
+                    router,
+                    io,
+                );
             }
             Progress::Refuse(response) => return io.conns.respond(key, &response, &mut io.turn),
             Progress::TimedOut(response) => {

@@ -290,6 +290,7 @@ impl Supervisor {
         keep_setting("log-format", &mut config.log_format, &old.config.log_format);
         let secret_file = &mut config.access.session_secret_file;
         keep_setting("session-secret-file", secret_file, &old.config.access.session_secret_file);
+        keep_setting("grants-file", &mut config.access.grants_file, &old.config.access.grants_file);
         observe::log::init(config.log_level, config.log_format);
 
         self.set_plan(Plan::new(config, Some(&old)));

@@ -36,6 +36,7 @@ pub(super) fn start(
         [] => Signer::new(&access::random::<32>()),
         _ => Signer::load(config.access.session_secret_file.as_deref()).map_err(Failure::Config)?,
     };
+    policy.start_oauth(&config.access, &signer).map_err(Failure::Config)?;
     if let Some(lone) = config.servers.first().filter(|_| !config.merged) {
         find_program(&lone.launch).map_err(|error| Failure::Unavailable(error.to_string()))?;
     }

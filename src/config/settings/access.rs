@@ -63,6 +63,22 @@ pub static ACCESS: &[Setting<Config>] = &[
         get: |c| json!(c.access.token_in_path),
     },
     Setting {
+        name: "oauth",
+        form: Switch,
+        help: "Let clients log in with OAuth, on a page that asks for a token from token-file. This \
+               is for hosted clients that can send no fixed token. Needs public-url.",
+        set: |c, v| v.switch().map(|on| c.access.oauth = on),
+        get: |c| json!(c.access.oauth),
+    },
+    Setting {
+        name: "grants-file",
+        form: One("FILE"),
+        help: "Remember in this file which logins of oauth still hold. Replicas share it. Default: \
+               beside the session secret.",
+        set: |c, v| v.path().map(|path| c.access.grants_file = Some(path)),
+        get: |c| show_path(c.access.grants_file.as_ref()),
+    },
+    Setting {
         name: "jwks",
         form: One("URL|FILE"),
         help: "Accept OAuth access tokens signed by these keys. The caller is the token's sub.",
@@ -126,8 +142,9 @@ pub static ACCESS: &[Setting<Config>] = &[
     Setting {
         name: "session-secret-file",
         form: One("FILE"),
-        help: "Sign session ids with the secret in this file. Replicas that share it take up each \
-               other's sessions. Default: made once, in the user's state directory.",
+        help: "Sign session ids, and the tokens of oauth, with the secret in this file. \
+               Replicas that share it take up each other's sessions. Default: made once, in the \
+               user's state directory.",
         set: |c, v| v.path().map(|path| c.access.session_secret_file = Some(path)),
         get: |c| show_path(c.access.session_secret_file.as_ref()),
     },

@@ -7,7 +7,9 @@ use std::time::Instant;
 use super::request::Request;
 use super::routes::Route;
 use super::writer::ResponseWriter;
-use crate::access::{AccessPolicy, Authorizer, Caller, HttpResponse, RequestInfo};
+use crate::access::{
+    AccessPolicy, Authorizer, Caller, HttpResponse, OAuthEndpoint, Outcome, RequestInfo,
+};
 use crate::route::{Plan, session_id};
 use crate::wire::http::Header;
 use crate::wire::{Message, Raw};
@@ -19,12 +21,13 @@ pub struct Admission {
     /// How many round-robin choices of a loop it has made.
     choices: usize,
     draining: bool,
+    revocations: u64,
 }
 
 impl Admission {
     pub fn new(policy: Arc<AccessPolicy>, plan: Arc<Plan>, loop_id: usize) -> Admission {
         let authorizer = Authorizer::new(policy);
-        Admission { authorizer, plan, loop_id, choices: 0, draining: false }
+        Admission { authorizer, plan, loop_id, choices: 0, draining: false, revocations: 0 }
     }
 
     pub fn adopt_plan(&mut self, plan: Arc<Plan>) {
@@ -59,6 +62,23 @@ impl Admission {
         }
         let messages = Raw(message.bytes).elements();
         self.authorizer.check_batch(&request.identity.caller, request.peer, messages, now)
+    }
+
+    /// `bytes` is the whole request.
+    pub fn serve_oauth(
+        &self,
+        endpoint: OAuthEndpoint,
+        request: &Request,
+        bytes: &[u8],
+        now: Instant,
+    ) -> Outcome {
+        self.authorizer.serve_oauth(endpoint, &request.head, bytes, now)
+    }
+
+    /// Whether a grant has ended since this was last asked.
+    pub fn has_new_revocations(&mut self) -> bool {
+        let now = self.authorizer.revocations();
+        std::mem::replace(&mut self.revocations, now) != now
     }
 
     pub fn still_admits(&mut self, caller: &Caller) -> bool {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::routes::{self, Location, Route};
-use crate::access::{Authorized, HttpResponse, RequestInfo};
+use crate::access::{Authorized, HttpResponse, MAX_OAUTH_BODY, RequestInfo};
 use crate::config::url::Url;
 use crate::front::{envelope, message};
 use crate::mcp::{Fault, Reason, Transport};
@@ -35,7 +35,10 @@ impl Request {
         let RequestInfo { head, buf, peer, .. } = *info;
         let sessions = plan.config.transports.contains(&Transport::Http);
         let has_session = sessions && head.get(buf, Header::SessionId).is_some();
-        let location = routes::resolve(plan, head.verb, authorized.path, has_session)?;
+        let location = match authorized.oauth {
+            Some(endpoint) => Location { route: Route::OAuth(endpoint), backend: None, base: "" },
+            None => routes::resolve(plan, head.verb, authorized.path, has_session)?,
+        };
         let needed = !plan.credential_headers.is_empty();
         let credentials = if needed { credentials(plan, info, &authorized) } else { None };
         let preamble = match (location.route, location.backend) {
@@ -63,6 +66,7 @@ impl Request {
         let coding = head.get(buf, Header::ContentEncoding);
         let limit = match location.route {
             Route::Envelope => usize::MAX,
+            Route::OAuth(_) => MAX_OAUTH_BODY,
             _ if head.verb != Verb::Post => MAX_HEAD,
             _ if coding.is_some_and(|coding| !coding.eq_ignore_ascii_case(b"identity")) => {
                 let cause = "send the body with no Content-Encoding";
@@ -72,7 +76,7 @@ impl Request {
             _ => plan.max_message(endpoint),
         };
         if matches!(head.framing, Framing::Length(length) if length > limit as u64) {
-            return Err(HttpResponse::refusal(message::too_large(limit)));
+            return Err(HttpResponse::refusal(too_large(location.route, limit)));
         }
         let (head, route) = (head.clone(), location.route);
         Ok(Request { head, route, endpoint, identity, peer, max_body: limit, preamble, sessions })
@@ -84,7 +88,11 @@ impl Request {
 
     /// Refuses a chunked body once it is known to have `length` bytes, if that is too many.
     pub fn check_length(&self, length: u64) -> Result<(), Fault> {
-        if length > self.max_body as u64 { Err(message::too_large(self.max_body)) } else { Ok(()) }
+        if length > self.max_body as u64 {
+            Err(too_large(self.route, self.max_body))
+        } else {
+            Ok(())
+        }
     }
 
     /// The session that it names, which has not been checked.
@@ -114,6 +122,15 @@ impl<'a> Received<'a> {
         let Received { request: Request { endpoint, identity, .. }, head, sink } = self;
         let (endpoint, session) = (*endpoint, self.request.session(head));
         Client { endpoint, transport, identity, session, sink, streams: true, headers: None }
+    }
+}
+
+fn too_large(route: Route, limit: usize) -> Fault {
+    match route {
+        Route::OAuth(_) => {
+            Fault::new(Reason::TooLarge, format!("the body is longer than {limit} bytes"))
+        }
+        _ => message::too_large(limit),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::refusals::plain_refusal;
-use crate::access::{HttpResponse, split_server};
+use crate::access::{HttpResponse, OAuthEndpoint, split_server};
 use crate::mcp::{Fault, Reason, Transport};
 use crate::route::{Backend, Plan};
 use crate::wire::http::Verb;
@@ -18,6 +18,7 @@ pub enum Route {
     Readyz,
     Metrics,
     Status,
+    OAuth(OAuthEndpoint),
 }
 
 pub struct Location<'a> {
@@ -32,6 +33,11 @@ impl Route {
     /// Whether a load balancer or an init system asks it, to learn if standpipe is well.
     pub fn is_health(self) -> bool {
         matches!(self, Route::Healthz | Route::Readyz)
+    }
+
+    /// Whether it needs no token. Its connection then stays a stranger's, and takes no caller's place.
+    pub fn is_open(self) -> bool {
+        self.is_health() || matches!(self, Route::OAuth(_))
     }
 
     /// The Allow header, if `verb` is not in it.

@@ -40,7 +40,7 @@ pub struct Conn {
     last_head: LastHead,
     /// It has had no response yet.
     fresh: bool,
-    /// When it was accepted, until a request other than a health check is let in.
+    /// When it was accepted, until a request is let in to a route that is not open to all.
     stranger_since: Option<Instant>,
     /// What its phase's deadline counts from.
     since: Instant,
@@ -254,7 +254,7 @@ impl Conn {
                 return Progress::Refuse(response);
             }
         };
-        let may_go_on = if request.route.is_health() {
+        let may_go_on = if request.route.is_open() {
             self.writer.close_unless(!self.permit.is_excess());
             true
         } else {
@@ -277,7 +277,7 @@ impl Conn {
 
     fn read_body(&mut self, has_turn: bool, turn: &mut Turn) -> Result<Progress, Fault> {
         let Phase::Body(upload) = &mut self.phase else { return Ok(Progress::Step(Step::Again)) };
-        if !upload.request().route.is_health() && !self.permit.take_place() {
+        if !upload.request().route.is_open() && !self.permit.take_place() {
             return Ok(Progress::WaitForPlace);
         } else if !has_turn && upload.has_heavy_step(&self.socket) {
             // The wait is ours, so it does not count against the client.

@@ -2,6 +2,7 @@
 
 use super::connection::Conn;
 use super::survey::{Entry, Survey, Verdict};
+use crate::access::HttpResponse;
 use crate::front::http::Page;
 use crate::observe::Report;
 use crate::route::{Severity, Sink};
@@ -10,6 +11,8 @@ pub enum HttpMsg {
     /// A new connection, or one whose request belongs here.
     Connection(Box<Conn>),
     Stats(Box<StatsRequest>),
+    /// From a thread of the authorization server.
+    Response(Sink, Box<HttpResponse>),
     /// To loop 0: a request waits for a place, or else somebody for memory.
     Crowded {
         for_places: bool,

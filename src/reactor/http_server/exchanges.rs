@@ -1,5 +1,6 @@
 //! Where a connection meets the router: when its request is whole, and when it closes.
 
+use super::logins::Logins;
 use super::stats;
 use crate::front::http::{Admission, Request};
 use crate::front::{self, Handled};
@@ -15,6 +16,7 @@ const CLOSE_WORK: usize = 16 * 1024;
 /// Gives the next `len` bytes of input, where they lie, to the request's transport.
 pub fn serve(
     admission: &Admission,
+    logins: &mut Logins,
     key: Key,
     request: &Request,
     len: usize,
@@ -40,6 +42,7 @@ pub fn serve(
         Handled::Respond(response) => return io.conns.respond(key, &response, &mut io.turn),
         Handled::Pending => {}
         Handled::Stats(page) => stats::begin(sink, page, io),
+        Handled::OAuth(outcome) => logins.begin(sink, *outcome, io),
     }
     has_more
 }

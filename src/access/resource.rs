@@ -2,83 +2,36 @@
 //! routes an audience names. The Host header may appear in metadata, but never affects which
 //! tokens are accepted.
 
-use std::sync::Arc;
-
-use super::claims::Claims;
-use super::keyring::Keyring;
+use super::path;
 use super::request::RequestInfo;
 use super::response::HttpResponse;
-use super::sites::{Authority, parse_url, path_of, same_audience, same_origin};
-use super::{entra, path};
+use super::sites::{Authority, parse_url, path_of, same_origin};
 use crate::config::Access;
 use crate::config::url::Url;
-use crate::observe::OncePerTopic;
 use crate::wire::http::Header;
 
 pub(super) const METADATA: &str = "/.well-known/oauth-protected-resource";
 
+#[derive(Clone)]
 pub(super) struct Resource {
     pub issuer: String,
-    pub keyring: Arc<Keyring>,
-    pub warned: OncePerTopic,
-    scopes: Vec<String>,
-    audiences: Vec<String>,
+    pub scopes: Vec<String>,
     public_url: Option<Url>,
 }
 
 impl Resource {
-    /// `old` is the resource in use, at a reload.
-    pub(super) fn new(access: &Access, old: Option<&Resource>) -> Result<Option<Resource>, String> {
-        let Some(source) = &access.jwks else {
-            if access.issuer.is_some() || !access.audience.is_empty() || !access.scope.is_empty() {
-                return Err("--issuer, --audience and --scope need --jwks".into());
-            }
-            return Ok(None);
-        };
-        let issuer = access.issuer.clone().filter(|issuer| !issuer.is_empty());
-        let issuer = issuer.ok_or("--jwks needs --issuer")?;
-        if access.audience.is_empty() && access.public_url.is_none() {
-            return Err("--jwks needs --audience or --public-url, to tell the tokens that are \
-                        meant for this gateway from the issuer's others"
-                .into());
-        }
-        for scope in &access.scope {
-            if !scope.bytes().all(|b| b.is_ascii_graphic() && !b"\"\\".contains(&b)) {
-                return Err(format!("--scope {scope}: a scope is ASCII, with no \" or \\"));
-            }
-            if scope == "offline_access" {
-                return Err("--scope offline_access: that is for clients to ask of the issuer, \
-                            not for a resource to require"
-                    .into());
-            }
-        }
-        Ok(Some(Resource {
-            issuer,
-            keyring: Keyring::open(source, old.map(|old| &*old.keyring))?,
-            warned: OncePerTopic::default(),
+    /// `None` if there is no issuer. With `--oauth`, that is standpipe itself.
+    pub(super) fn new(access: &Access) -> Option<Resource> {
+        let issuer = if access.oauth { &access.public_url } else { &access.issuer };
+        Some(Resource {
+            issuer: issuer.clone().filter(|issuer| !issuer.is_empty())?,
             scopes: access.scope.clone(),
-            audiences: access.audience.clone(),
             public_url: access.public_url.as_deref().and_then(parse_url),
-        }))
-    }
-
-    pub(super) fn is_issuer(&self, given: &str) -> bool {
-        given == self.issuer || entra::is_v1_issuer(given, &self.issuer)
-    }
-
-    pub(super) fn has_scopes(&self, claims: &Claims) -> bool {
-        self.scopes.iter().all(|needed| {
-            claims.scopes().any(|scope| scope == needed)
-                || entra::grants(claims, needed, &self.audiences)
         })
     }
 
-    /// The endpoints that a token's audiences name, or `None` for all of them.
+    /// The endpoints that these URLs name, or `None` for all of them.
     pub(super) fn endpoints(&self, audiences: &[String]) -> Option<Vec<String>> {
-        if audiences.iter().any(|given| self.audiences.iter().any(|own| same_audience(own, given)))
-        {
-            return None;
-        }
         let mut endpoints = Vec::new();
         let Some(public) = &self.public_url else { return Some(endpoints) };
         for url in audiences.iter().filter_map(|audience| parse_url(audience)) {
