@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import { test } from "node:test";
 
+import { chromiumFlags } from "./chromium.mjs";
 import { bearer, listen, run, scratch, serve, tokenFile, tokens, until } from "./harness.mjs";
 
 /** What the page saw from this host, and the gateway's metrics afterwards. */
@@ -21,15 +22,9 @@ async function visit(t, host) {
   const { origin } = await serve(t, flags);
 
   const profile = mkdtempSync(join(scratch, "profile-"));
-  const args = [
-    ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"],
-    ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"],
-    "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    `--user-data-dir=${profile}`,
-    process.getuid() === 0 ? "--no-sandbox" : [],
-    `http://${host}:${port}/?${new URLSearchParams({ gateway: origin, token: tokens[0] })}`,
-  ];
-  const browser = run(t, "chromium", args.flat(), { HOME: profile });
+  const query = new URLSearchParams({ gateway: origin, token: tokens[0] });
+  const args = [...chromiumFlags(profile), `http://${host}:${port}/?${query}`];
+  const browser = run(t, "chromium", args, { HOME: profile });
   await until("the page's report", () => seen);
   await browser.stop();
   const metrics = await (await fetch(`${origin}/metrics`, bearer(tokens[0]).requestInit)).text();

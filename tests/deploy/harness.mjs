@@ -59,6 +59,7 @@ export function run(t, program, args, env = {}) {
   const closed = once(child, "close");
   const running = {
     log: "",
+    stdin: child.stdin,
     async stop() {
       child.kill("SIGTERM");
       return (await closed)[0];

@@ -13,6 +13,7 @@ ALL: dict[str, Callable[[Bench], Result]] = {
     "one-connection": calls.one_connection,
     "modern": calls.modern,
     "guards": calls.guards,
+    "oauth": calls.oauth,
     "tls": calls.tls,
     "large": scale.large,
     "idle": scale.idle,

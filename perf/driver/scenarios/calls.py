@@ -9,6 +9,7 @@ from dataclasses import replace
 from ..bench import CORES, Bench
 from ..client import SMALL, plan, session_plan
 from ..contestants import floor, make_keys, nginx, standpipe
+from ..oauth import logged_in
 from ..report import MIB, Result, at_most, medians, size, versus
 from ..turns import Figures, take_turns, under_load, under_wrk
 
@@ -100,6 +101,15 @@ def guards(bench: Bench) -> Result:
         guarded = replace(unscraped, turn=scraped)
         take_turns(bench, [unguarded, guarded])
     return Result([medians([unguarded, guarded])], [versus("cpu", guarded, unguarded, 1.1)])
+
+
+def oauth(bench: Bench) -> Result:
+    with logged_in(bench) as (gateway, token):
+        granted = under_wrk(bench, gateway, "OAuth token")
+        requests = session_plan(bench, replace(gateway.target, token=token))
+        fixed = under_wrk(bench, gateway, "fixed token", requests)
+        take_turns(bench, [fixed, granted])
+    return Result([medians([fixed, granted])], [versus("cpu", granted, fixed, 1.1)])
 
 
 def tls(bench: Bench) -> Result:

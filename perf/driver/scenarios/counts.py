@@ -1,14 +1,15 @@
 """What a warm call executes, counted by callgrind."""
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from ..bench import CACHE, Bench, Failure, output, progress, tool
 from ..client import SMALL, plan, session_plan
 from ..contestants import floor, nginx, standpipe
 from ..gateway import Gateway
+from ..oauth import logged_in
 from ..report import Goal, Result, number, table
 from ..turns import connected
 
@@ -24,10 +25,12 @@ _SYSTEM_CALL = re.compile(
 def counts(bench: Bench) -> Result:
     calls = bench.sized(10_000, 200)
     ours, bridged = "standpipe", "standpipe, modern client"
+    granted = "standpipe, OAuth token"
     starters: dict[str, Callable[[Sequence[str]], AbstractContextManager[Gateway]]] = {
         "floor": lambda under: floor(bench, under),
         ours: lambda under: standpipe(bench, under=under),
         bridged: lambda under: standpipe(bench, under=under),
+        granted: lambda under: _with_access_token(bench, under),
         "nginx": lambda under: nginx(bench, under=under),
     }
     rows, goals = [], []
@@ -56,7 +59,7 @@ def counts(bench: Bench) -> Result:
                     raise Failure("callgrind's dump names no allocator")
                 each = [number(instructions / calls), f"{system_calls / calls:.2f}"]
                 rows.append([case, *each, f"{allocations / calls:.2f}"])
-                if name == ours:
+                if name in (ours, granted):
                     # Timers and buffers may allocate now and then; a call must not.
                     what, rare = f"allocations in {calls:,} calls: {case}", calls // 200
                     goals.append(Goal(what, f"{allocations:,}", f"≤ {rare}", allocations <= rare))
@@ -67,6 +70,12 @@ def counts(bench: Bench) -> Result:
                     progress(f"callgrind_annotate {kept}")
     head = ["per call", "instructions", "system calls", "allocations"]
     return Result([table(head, rows)], goals)
+
+
+@contextmanager
+def _with_access_token(bench: Bench, under: Sequence[str]) -> Iterator[Gateway]:
+    with logged_in(bench, under) as (gateway, _):
+        yield gateway
 
 
 def _totals(dump: str) -> tuple[int, int]:
