@@ -61,11 +61,16 @@ impl AccessPolicy {
     /// Starts the authorization server, if there is to be one. Unlike `new`, this writes files.
     pub fn start_oauth(&self, access: &Access, signer: &Signer) -> Result<(), String> {
         let snapshot = self.current();
-        if let Some(resource) = snapshot.resource.clone().filter(|_| access.oauth) {
+        if let Some(resource) = snapshot.resource.clone().filter(|_| self.serves_oauth(access)) {
             let issuer = Issuer::open(access, resource, signer.clone(), &snapshot.tokens)?;
             snapshot.issuer.get_or_init(|| Arc::new(issuer));
         }
         Ok(())
+    }
+
+    /// With no listener there is no lasting secret, so every grant in the file would look orphaned.
+    fn serves_oauth(&self, access: &Access) -> bool {
+        access.oauth && !self.listeners.is_empty()
     }
 
     /// Reads tokens, keys and certificates again. After an error nothing has changed.
@@ -74,7 +79,8 @@ impl AccessPolicy {
         if old.tls.is_some() != config.access.tls.is_some() {
             return Err("--tls-cert: turning TLS on or off needs a restart".into());
         }
-        let own_url = config.access.public_url.as_deref().filter(|_| config.access.oauth);
+        let own_url =
+            config.access.public_url.as_deref().filter(|_| self.serves_oauth(&config.access));
         if old.issuer.get().map(|issuer| issuer.url()) != own_url {
             return Err(
                 "--oauth: turning it on or off, or changing its --public-url, needs a restart"

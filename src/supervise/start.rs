@@ -36,7 +36,6 @@ pub(super) fn start(
         [] => Signer::new(&access::random::<32>()),
         _ => Signer::load(config.access.session_secret_file.as_deref()).map_err(Failure::Config)?,
     };
-    policy.start_oauth(&config.access, &signer).map_err(Failure::Config)?;
     if let Some(lone) = config.servers.first().filter(|_| !config.merged) {
         find_program(&lone.launch).map_err(|error| Failure::Unavailable(error.to_string()))?;
     }
@@ -46,6 +45,8 @@ pub(super) fn start(
         })
     };
     let listeners = config.listen.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
+    // After binding, so that a second gateway that was started by mistake ends no grant.
+    policy.start_oauth(&config.access, &signer).map_err(Failure::Config)?;
     let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.clone()).collect();
     let control = config.control.as_deref().map(Control::bind);
     let control = control.transpose().map_err(Failure::Unavailable)?;

@@ -26,6 +26,33 @@ fn a_kill_logs_nobody_out_and_revives_nothing() {
 }
 
 #[test]
+fn the_same_settings_on_stdio_leave_the_grants_alone() {
+    let gateway = start();
+    let app = App::new(&gateway);
+    let given = app.log_in(ANN, PUBLIC);
+    let command = gateway.sandbox.serve_child_command(&[&FLAGS[..], &["--stdio"]].concat(), &[]);
+    Client::stdio(Process::spawn(command), LEGACY, json!({})).assert_served();
+    tokens(app.refresh(&given.refresh, &[]).send());
+}
+
+#[test]
+fn a_config_file_turns_it_on_and_a_reload_cannot_move_it() {
+    let sandbox = with_tokens();
+    let write = |oauth, url| {
+        let servers = json!({"a": sandbox.entry(&[])});
+        let settings = json!({"oauth": oauth, "public-url": url, "token-file": "tokens"});
+        sandbox.write("servers.json", json!({"standpipe": settings, "mcpServers": servers}))
+    };
+    let gateway = sandbox.serve(&["--config", &write(true, PUBLIC)]);
+    let given = App::new(&gateway).log_in(ANN, PUBLIC);
+    for (oauth, url) in [(false, PUBLIC), (true, "https://other.example")] {
+        write(oauth, url);
+        assert_contains(gateway.reload(), "needs a restart");
+        assert!(admits(&gateway, &given.access));
+    }
+}
+
+#[test]
 fn replicas_that_share_the_file_act_as_one() {
     let sandbox = with_tokens();
     let [one, two] = [(); 2].map(|()| start_in(&sandbox, &[]));

@@ -58,7 +58,7 @@ impl Documents {
         let place = (url.host().to_ascii_lowercase(), approved);
         let busy = || Err("too many are being fetched; try again in a moment".into());
         if !self.take_place(&place) {
-            return then(busy());
+            return then(self.recently_approved(url.expose()).map_or_else(busy, Ok));
         }
         // `then` is handed over only once there is a thread to take it.
         let (hand_over, handed) = crossbeam_channel::bounded(1);
@@ -74,6 +74,13 @@ impl Documents {
             self.free_place(&place);
             then(busy());
         }
+    }
+
+    /// A copy that is out of date, for when strangers have taken every place.
+    fn recently_approved(&self, id: &str) -> Option<Client> {
+        let cache = self.cache.lock();
+        let is_recent = |cached: &&Cached| cached.expires.elapsed().as_secs() < USUAL_LIFE;
+        cache.get(id).filter(|it| it.approved).filter(is_recent).map(|it| it.client.clone())
     }
 
     fn take_place(&self, place: &(String, bool)) -> bool {
@@ -153,6 +160,14 @@ mod tests {
         assert_eq!(documents.cache.lock().len(), MAX_CACHED);
         assert_eq!(documents.cached("own", now), Some(client));
         assert_eq!(documents.cached("own", now + Duration::from_secs(1)), None);
+
+        let id = "https://127.0.0.1:1/client.json";
+        documents.keep(id, &documents.cached("own", now).unwrap(), now);
+        documents.note_approved(id);
+        while documents.take_place(&("127.0.0.1".into(), true)) {}
+        let (sender, receiver) = crossbeam_channel::bounded(1);
+        Arc::new(documents).fetch(Url::parse(id).unwrap(), move |it| sender.send(it).unwrap());
+        assert_eq!(receiver.recv().unwrap().unwrap().name, "a");
     }
 
     #[test]

@@ -63,7 +63,7 @@ pub(super) fn consent(
 <input type="hidden" name="request" value="{signed}">
 <label for="token">Your token</label>
 <small>It is in this server's token file. The client will not see it.</small>
-<input id="token" name="token" type="password" autocomplete="current-password" required autofocus>
+<input id="token" name="token" type="password" autocomplete="current-password" required>
 <button>Allow</button><button name="deny" value="1" formnovalidate>Deny</button>
 </form>"#
     );
