@@ -49,7 +49,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         check_url(&format!("{start}{text}"));
     }
 
-    let named = json!({"client_name": text, "redirect_uris": [format!("https://a/{text}"), "https://a"]});
+    let named =
+        json!({"client_name": text, "redirect_uris": [format!("https://a/{text}"), "https://a"]});
     let clients = [Client::from_metadata(&named), Client::from_document("https://a/b", input)];
     for client in clients.into_iter().flatten() {
         let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -44,6 +44,8 @@ impl Client {
         let document: Value = serde_json::from_slice(bytes).map_err(|_| "it is not JSON")?;
         if document["client_id"] != id {
             return Err("its client_id is not its own URL");
+        } else if !document["client_name"].is_string() {
+            return Err("it has no client_name");
         }
         // ChatGPT names private_key_jwt as its method, and lists none among those that it can use.
         let method = &document["token_endpoint_auth_method"];
@@ -164,8 +166,7 @@ mod tests {
     fn a_document_names_itself_and_can_do_without_a_secret() {
         let id = "https://app.example/client.json";
         let read = |more: Value| {
-            let mut document =
-                json!({"client_id": id, "redirect_uris": ["https://app.example/cb"]});
+            let mut document = json!({"client_id": id, "client_name": "App", "redirect_uris": ["https://app.example/cb"]});
             document.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
             Client::from_document(id, document.to_string().as_bytes()).is_ok()
         };
@@ -177,7 +178,7 @@ mod tests {
         assert!(!read(json!({"token_endpoint_auth_method": "private_key_jwt"})));
         assert!(!read(json!({"token_endpoint_auth_method": "client_secret_post"})));
         assert!(!read(json!({"client_id": "https://other.example/client.json"})));
-        assert!(!read(json!({"redirect_uris": []})));
+        assert!(!read(json!({"redirect_uris": []})) && !read(json!({"client_name": null})));
     }
 
     #[test]
