@@ -129,7 +129,7 @@ impl<'a> Output<'a> {
     }
 
     /// The headers that the client must send, each once. With OAuth a client logs in by itself and
-    /// needs no token, unless it goes through `connect`, which cannot log in.
+    /// needs no token, unless it goes through `connect`, which is given one in a header.
     fn credentials(
         &self,
         servers: impl Iterator<Item = &'a Server>,

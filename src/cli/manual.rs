@@ -22,6 +22,7 @@ const PAGES: &[(&str, &str)] = &[
     ("standpipe.5", include_str!("../../man/standpipe.5")),
     ("standpipe-delegate.1", include_str!("../../man/standpipe-delegate.1")),
     ("standpipe-envelope.7", include_str!("../../man/standpipe-envelope.7")),
+    ("standpipe-login.7", include_str!("../../man/standpipe-login.7")),
     ("standpipe-protocol.7", include_str!("../../man/standpipe-protocol.7")),
     ("standpipe-share.7", include_str!("../../man/standpipe-share.7")),
 ];

@@ -15,7 +15,7 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Parser, value_parser}
 use clap_complete::Shell;
 
 use crate::client::{self, CallArgs, ConnectArgs, DelegateArgs, ProbeArgs, StatusArgs};
-use crate::client::{ControlArgs, RestartArgs, ShareArgs, TailArgs};
+use crate::client::{ControlArgs, LoginArgs, LogoutArgs, RestartArgs, ShareArgs, TailArgs};
 use crate::config::Loaded;
 use crate::observe;
 use crate::supervise::{self, Failure, Reread};
@@ -28,6 +28,7 @@ pub fn main() -> ExitCode {
         Some("warden") => return supervise::warden(),
         // There is a `share` for each server of each client, so these too build only their own.
         Some("share") => Command::new("standpipe").max_term_width(100).subcommand(share()),
+        Some("authorize") => Command::new("standpipe").subcommand(Command::new("authorize")),
         Some("daemon") => Command::new("standpipe").subcommand(Command::new("daemon")),
         _ => command(),
     };
@@ -51,6 +52,8 @@ fn run_verb(matches: &ArgMatches) -> Result<(), Exit> {
         Some(("connect", matches)) => Ok(client::connect(parse(matches)?)?),
         Some(("probe", matches)) => Ok(client::probe(parse(matches)?)?),
         Some(("call", matches)) => Ok(client::call(parse(matches)?)?),
+        Some(("login", matches)) => Ok(client::login(parse(matches)?)?),
+        Some(("logout", matches)) => Ok(client::logout(parse(matches)?)?),
         Some(("status", matches)) => Ok(client::status(parse(matches)?)?),
         Some(("restart", matches)) => Ok(client::restart(parse(matches)?)?),
         Some(("reload", matches)) => Ok(client::reload(parse(matches)?)?),
@@ -59,6 +62,7 @@ fn run_verb(matches: &ArgMatches) -> Result<(), Exit> {
         Some(("completions", matches)) => completions(matches),
         Some(("manual", matches)) => manual::run(matches, command()),
         Some(("relay", _)) => Ok(client::relay()?),
+        Some(("authorize", _)) => Ok(client::authorize()?),
         _ => unreachable!("clap requires one of the verbs"),
     }
 }
@@ -94,6 +98,9 @@ fn command() -> Command {
                 .override_usage("standpipe probe [OPTIONS] (--url URL | -- CMD [ARG]...)"),
             verb::<CallArgs>("call", "Call one tool, prompt or resource, and print its result")
                 .override_usage(CALL_USAGE),
+            verb::<LoginArgs>("login", "Log in to a remote server, or list your logins")
+                .override_usage("standpipe login [OPTIONS] URL\n       standpipe login --list"),
+            verb::<LogoutArgs>("logout", "Forget a login, and revoke its tokens"),
             verb::<StatusArgs>("status", "Show the servers and children of a running standpipe"),
             verb::<RestartArgs>("restart", "Give a server new children, and keep its clients"),
             verb::<ControlArgs>(

@@ -7,7 +7,9 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
 
-use crate::config::units::{duration, size, size_in};
+use crate::config::login::{LoginOptions, LoginSettings};
+use crate::config::login::{document_setting, endpoint_setting, redirect_setting};
+use crate::config::units::{duration, is_variable_name, size, size_in};
 use crate::mcp::{Level, Revision};
 
 fn buffer_size(text: &str) -> Result<usize, String> {
@@ -30,6 +32,19 @@ pub struct RemoteArgs {
     #[arg(long, value_name = "NAME", value_parser = ["http-stateless", "http", "sse"])]
     pub transport: Option<String>,
 
+    #[command(flatten)]
+    pub network: NetworkArgs,
+
+    /// If the server asks for a login, open the browser for it
+    #[arg(long)]
+    pub login: bool,
+
+    #[command(flatten)]
+    pub oauth: OAuthArgs,
+}
+
+#[derive(Args)]
+pub struct NetworkArgs {
     /// Send 'Name: value' with every request. ${VAR} in the value is read from the environment,
     /// and ${cmd:COMMAND} is the first line that COMMAND prints. Both keep a secret out of the
     /// process list. Repeatable
@@ -43,6 +58,93 @@ pub struct RemoteArgs {
     /// Send every HTTP request through this envelope delegate, such as standpipe-delegate
     #[arg(long, value_name = "PROGRAM", conflicts_with = "ca_file")]
     pub via: Option<PathBuf>,
+}
+
+/// How to log in.
+#[derive(Args)]
+pub struct OAuthArgs {
+    /// Log in as this client, which you have registered with the authorization server
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    client_id: Option<String>,
+
+    /// The variable that holds that client's secret
+    #[arg(long, value_name = "VAR", requires = "client_id")]
+    client_secret_env: Option<String>,
+
+    /// Log in as the client that this document describes, where the authorization server allows it
+    #[arg(long, value_name = "URL", value_parser = document_setting)]
+    client_metadata_url: Option<String>,
+
+    /// Ask for this scope, in place of those that the server names. Repeatable
+    #[arg(long, value_name = "SCOPE")]
+    scope: Vec<String>,
+
+    /// Have the browser come back to http://localhost:N/callback. Default: a free port of 127.0.0.1
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    callback_port: Option<u16>,
+
+    /// Have the browser come back to this loopback URL
+    #[arg(long, value_name = "URL", value_parser = redirect_setting)]
+    redirect_uri: Option<String>,
+
+    /// Log in at this authorization server, whichever one the server names
+    #[arg(long, value_name = "URL", value_parser = endpoint_setting)]
+    issuer: Option<String>,
+
+    /// Only print the address to open, as over ssh. The address that the browser ends at can then
+    /// be pasted
+    #[arg(long)]
+    no_browser: bool,
+}
+
+impl OAuthArgs {
+    pub fn settings(&self) -> Result<LoginSettings, String> {
+        let secret = |name: &String| match std::env::var(name) {
+            Ok(secret) if !secret.trim().is_empty() => Ok(secret.trim().to_owned()),
+            // What was given may be the secret itself, so it is not quoted.
+            _ if is_variable_name(name) => Err("--client-secret-env: that variable is not set"),
+            _ => Err("--client-secret-env: give the name of a variable, not the secret"),
+        };
+        let options = LoginOptions {
+            client_id: self.client_id.clone(),
+            client_secret: self.client_secret_env.as_ref().map(secret).transpose()?,
+            client_metadata_url: self.client_metadata_url.clone(),
+            scopes: self
+                .scope
+                .iter()
+                .flat_map(|it| it.split_whitespace())
+                .map(Into::into)
+                .collect(),
+            callback_port: self.callback_port,
+            redirect_uri: self.redirect_uri.clone(),
+            issuer: self.issuer.clone(),
+            ..LoginOptions::default()
+        };
+        Ok(LoginSettings { options, no_browser: self.no_browser, ..LoginSettings::default() })
+    }
+}
+
+#[derive(Args)]
+pub struct LoginArgs {
+    /// The remote server's endpoint, or the id that an error or --list gave for it
+    #[arg(required_unless_present = "list")]
+    pub url: Option<String>,
+
+    /// Show the stored logins
+    #[arg(long, exclusive = true)]
+    pub list: bool,
+
+    #[command(flatten)]
+    pub oauth: OAuthArgs,
+
+    #[command(flatten)]
+    pub network: NetworkArgs,
+}
+
+#[derive(Args)]
+pub struct LogoutArgs {
+    /// The remote server's endpoint, or the id that login --list gives for it
+    pub url: String,
 }
 
 #[derive(Args)]
@@ -83,7 +185,8 @@ pub struct TargetArgs {
     pub timeout: Duration,
 
     /// The command that starts a stdio server
-    #[arg(last = true, value_name = "CMD", conflicts_with_all = ["transport", "header", "ca_file", "via"])]
+    #[arg(last = true, value_name = "CMD")]
+    #[arg(conflicts_with_all = ["transport", "header", "ca_file", "via", "login", "OAuthArgs"])]
     pub command: Vec<OsString>,
 }
 

@@ -1,12 +1,13 @@
 //! `standpipe connect`: the gateway on stdio, with a relay as its one child. The gateway bridges
 //! eras and the relay does the transport, so neither is written twice.
 
+use std::cell::Cell;
 use std::io::BufRead;
 use std::sync::Arc;
 
 use super::args::ConnectArgs;
 use super::error::Error;
-use super::relay::{self, Settings};
+use super::relay::{self, Settings, StandInSettings};
 use crate::config::{Config, Mode, Server};
 use crate::front;
 use crate::mcp::Method;
@@ -16,12 +17,20 @@ use crate::wire::{Field, Fields};
 
 /// Each call in flight has a thread and a connection of its own.
 const MAX_IN_FLIGHT: usize = 128;
+/// Makes each relay's environment differ from the last one's.
+const RELOADS: &str = "STANDPIPE_RELOADS";
 
 pub fn connect(args: ConnectArgs) -> Result<(), Error> {
     let mut settings = Settings::from_args(&args.url, &args.remote)?;
     settings.max_message = Some(args.max_message);
     settings.max_buffered = args.max_buffered;
-    let (origin, launch) = relay::launch(&settings)?;
+    let parent = std::process::id();
+    let mut launch_with = |has_logged_in| {
+        settings.stand_in = args.remote.login.then_some(StandInSettings { parent, has_logged_in });
+        relay::launch(&settings)
+    };
+    let (origin, launch) = launch_with(false)?;
+    let relaunch = args.remote.login.then(|| launch_with(true)).transpose()?;
     let preface =
         read_preface(args.max_message).map_err(|error| Error::Usage(format!("stdin: {error}")))?;
     if preface.is_empty() {
@@ -44,8 +53,19 @@ pub fn connect(args: ConnectArgs) -> Result<(), Error> {
     config.max_buffered = args.max_buffered;
 
     log::init(config.log_level, config.log_format);
-    let unchanged = Box::new(config.clone());
-    let reload = || Ok(Reread::Now(unchanged.clone()));
+    // A relay that has stood in during a login asks for a reload, which must replace it.
+    let (first, reloads) = (config.clone(), Cell::new(0u64));
+    let reload = || {
+        let mut config = first.clone();
+        if let Some((_, mut launch)) = relaunch.clone() {
+            launch
+                .env
+                .push((RELOADS.into(), reloads.replace(reloads.get() + 1).to_string().into()));
+            launch.env.sort();
+            Arc::make_mut(&mut config.servers[0]).launch = launch;
+        }
+        Ok(Reread::Now(Box::new(config)))
+    };
     supervise::serve(config, &reload, preface).map_err(|failure| match failure {
         Failure::Config(message) => Error::Config(message),
         Failure::Unavailable(message) => Error::Unavailable(message),

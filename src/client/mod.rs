@@ -1,11 +1,12 @@
-//! The verbs that call out: `connect` and its relay, `probe`, `call`, `status`, and the delegate.
-//! They block, on threads of their own, and never run on a loop.
+//! The verbs that call out: `connect` and its relay, `probe`, `call`, `login`, `status`, and the
+//! delegate. They block, on threads of their own, and never run on a loop.
 
 mod args;
 mod connect;
 mod delegate;
 mod error;
 mod http;
+mod oauth;
 mod relay;
 mod share;
 mod shell;
@@ -14,9 +15,11 @@ use std::path::Path;
 
 pub use args::{CallArgs, ConnectArgs, ProbeArgs, StatusArgs};
 pub use args::{ControlArgs, RestartArgs, TailArgs};
+pub use args::{LoginArgs, LogoutArgs};
 pub use connect::connect;
 pub use delegate::{DelegateArgs, delegate};
 pub use error::{Error, log_line, printable};
+pub use oauth::{authorize, login, logout};
 pub use relay::relay;
 pub use share::{ShareArgs, share};
 pub use shell::control::{reload, restart, stop, tail};

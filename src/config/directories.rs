@@ -16,6 +16,11 @@ pub fn state() -> Option<PathBuf> {
     Some(chosen("XDG_STATE_HOME").or_else(|| in_home(".local/state"))?.join("standpipe"))
 }
 
+/// The state directory of a process that was not given XDG_STATE_HOME.
+pub fn default_state() -> Option<PathBuf> {
+    in_home(".local/state/standpipe")
+}
+
 pub fn cache() -> Option<PathBuf> {
     Some(chosen("XDG_CACHE_HOME").or_else(|| in_home(".cache"))?.join("standpipe"))
 }

@@ -11,6 +11,7 @@ pub mod file;
 mod filter;
 mod glob;
 mod load;
+pub mod login;
 mod model;
 mod name;
 mod proxy;

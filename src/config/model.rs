@@ -200,6 +200,8 @@ pub struct Server {
     pub upstream: Option<String>,
     /// Absolute globs. A change to a file that one matches restarts the server.
     pub watch: Vec<PathBuf>,
+    /// Where a remote server's login would be. A new one restarts the server if it has no child.
+    pub login_file: Option<PathBuf>,
     /// Set for a server of the daemon's.
     pub sharing: Option<Arc<Sharing>>,
 }
@@ -233,6 +235,7 @@ impl Server {
             envelope: false,
             upstream: None,
             watch: Vec::new(),
+            login_file: None,
             sharing: None,
         }
     }

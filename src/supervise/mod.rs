@@ -3,6 +3,7 @@
 mod control;
 mod daemon;
 mod handover;
+mod logins;
 mod process;
 mod reloads;
 mod spawner;
@@ -83,6 +84,7 @@ struct Supervisor {
     plan: Arc<Plan>,
     spawner: Spawner,
     watcher: watch::Watcher,
+    logins: logins::Logins,
     reloads: Reloads,
     stage: Stage,
     /// When the stage is cut short. The end of stdin sets none: each call has its own timeout.
@@ -301,6 +303,7 @@ impl Supervisor {
     fn set_plan(&mut self, plan: Plan) {
         self.plan = Arc::new(plan);
         self.watcher.follow(&self.plan, &self.shared);
+        self.logins.follow(&self.plan, &self.shared);
         self.tell_all(|| LoopMsg::Reload(self.plan.clone()));
     }
 }

@@ -68,6 +68,7 @@ pub(super) fn start(
         loops[0].serve_stdio(preface).map_err(no_thread)?;
     }
     supervisor.watcher.follow(&supervisor.plan, &supervisor.shared);
+    supervisor.logins.follow(&supervisor.plan, &supervisor.shared);
     announce(&supervisor.plan.config, &addresses);
     for (sender, each) in senders.into_iter().zip(loops) {
         let _ = sender.send(each);
@@ -130,6 +131,7 @@ fn assemble(
         control: None,
         reloads: Default::default(),
         watcher: Default::default(),
+        logins: Default::default(),
     };
     Ok((supervisor, loops))
 }

@@ -12,6 +12,7 @@ mod common;
 mod executable;
 #[cfg(target_os = "linux")]
 mod procfs;
+mod released;
 #[cfg_attr(all(target_os = "linux", not(feature = "posix")), path = "linux/mod.rs")]
 #[cfg_attr(any(target_os = "macos", feature = "posix"), path = "posix/mod.rs")]
 mod system;
@@ -25,6 +26,7 @@ pub use system::{GrownPipe, PIPE_SIZE, Timer, accept, grow_pipe, peer_user, send
 pub use common::{Footprint, Process, peek_ended_child};
 pub use system::{adopt_orphans, footprint, processes, spawn, ticks};
 // The tags that a process passes on to all its descendants.
+pub use released::{released, spawn_released};
 pub use system::{check_tags, signal_tagged, spawn_tagged, tagged};
 // This process.
 pub use common::{detach, ignore_job_signals, notify};

@@ -15,6 +15,8 @@ const VERBS: &[&str] = &[
     "connect",
     "probe",
     "call",
+    "login",
+    "logout",
     "status",
     "completions",
     "manual",

@@ -7,6 +7,7 @@ use std::thread::{self, Scope};
 
 use parking_lot::Mutex;
 
+use super::auto_login::AutoLogin;
 use super::calls::{Call, Calls, method_of};
 use super::error::{RemoteError, RemoteResult};
 use super::inbound::Inbound;
@@ -25,7 +26,7 @@ use crate::access::CallerId;
 use crate::client::error::Error;
 use crate::client::http::CancelToken;
 use crate::config::{Launch, RELAY_VARIABLE};
-use crate::mcp::{Fault, Method, Reason, Transport, jsonrpc};
+use crate::mcp::{Fault, Method, Reason, Revision, Transport, jsonrpc};
 use crate::route::{Budget, Charge};
 use crate::sys;
 use crate::wire::{Field, Message, OwnedMessage};
@@ -59,6 +60,7 @@ struct Relay {
     inbound: Arc<Inbound>,
     sessions: Arc<SessionManager>,
     stateless: Stateless,
+    auto_login: Option<AutoLogin>,
     /// A 401 to `server/discover`, until `initialize` shows whether it was about the credential.
     refused_probe: Mutex<Option<RemoteError>>,
     /// For the requests in flight, each of which is kept in case the remote refuses it unrun.
@@ -80,7 +82,9 @@ impl Relay {
         let opener = Opener::new(remote.clone(), inbound.clone(), settings.prefers_sse);
         let sessions = SessionManager::new(remote.clone(), calls.clone(), legacy, opener);
         let stateless = Stateless::new(remote.clone(), calls.clone(), inbound.clone());
+        let auto_login = AutoLogin::new(&remote, settings)?;
         Ok(Relay {
+            auto_login,
             forced,
             remote,
             calls,
@@ -166,7 +170,8 @@ impl Relay {
             let result = format!(r#"{{"transport":"{name}"}}"#);
             return emit(&jsonrpc::result(call.id(), result.as_bytes()));
         }
-        let outcome = self.route(&call);
+        let route = || self.route(&call);
+        let outcome = self.auto_login.as_ref().map_or_else(route, |it| it.send(&call, route));
         let (id, cancelled) = (call.id().to_vec(), call.token().is_cancelled());
         // Free these before writing the reply, since its reader may use them again at once.
         let _room = call.close();
@@ -199,13 +204,22 @@ impl Relay {
     /// Some servers say 401 to any method that they do not know. The gateway gives a server up at
     /// `unauthorized`, so it is told that only once `initialize` has been refused too.
     fn discover(&self, call: &Call) -> RemoteResult<OwnedMessage> {
-        self.stateless.call(call).map_err(|error| {
-            if error.status() != Some(401) {
+        self.refused_probe.lock().take();
+        let mut outcome = self.stateless.call(call);
+        // A client is to ask again in a revision that the error lists, and it may list ours.
+        if outcome.as_ref().is_err_and(|error| error.lists(Revision::MODERN)) {
+            outcome = self.stateless.call(call);
+        }
+        outcome.map_err(|error| {
+            if error.status() != Some(401) && !error.wants_login() {
                 return error;
             }
-            let fault = Fault::new(Reason::Unavailable, error.to_string());
-            *self.refused_probe.lock() = Some(error);
-            fault.into()
+            *self.refused_probe.lock() = Some(error.clone());
+            let logs_in = self.auto_login.as_ref().is_some_and(AutoLogin::is_challenged);
+            match logs_in && error.wants_login() {
+                true => error,
+                false => Fault::new(Reason::Unavailable, error.to_string()).into(),
+            }
         })
     }
 

@@ -13,7 +13,7 @@ use super::loss::Loss;
 use crate::client::error::printable;
 use crate::client::http::{Response, SendError};
 use crate::config::url::Url;
-use crate::mcp::{Fault, Reason};
+use crate::mcp::{Fault, Reason, Revision};
 use crate::wire::envelope::Headers;
 use crate::wire::{Field, OwnedMessage, Raw, http};
 
@@ -21,9 +21,15 @@ const MAX_ERROR_BODY: usize = 64 * 1024;
 /// Masking a shorter word would spoil ordinary text.
 const MIN_SECRET: usize = 6;
 
+const GIVE_TOKEN: &str = ": give a valid token, with --header 'Authorization: Bearer ${TOKEN}', or \
+                          in a config file's \"headers\" and reload";
+/// Begins the `data` of an error for a request that did not run, and would with a login.
+const LOGIN: &str = r#""login":"#;
+
 pub type RemoteResult<T> = Result<T, RemoteError>;
 
 /// Why a request got no ordinary reply.
+#[derive(Clone)]
 pub struct RemoteError {
     fault: Fault,
     status: Option<u16>,
@@ -67,6 +73,14 @@ impl RemoteError {
         self.error.as_ref().and_then(code) == Some(reason.code().into())
     }
 
+    /// Whether it refuses the request's revision, and lists `revision` as supported.
+    pub fn lists(&self, revision: Revision) -> bool {
+        let error = self.error.as_ref().filter(|_| self.is(Reason::UnsupportedRevision));
+        let listed =
+            error.and_then(|it| it.message().get(Field::Error)?.get("data")?.get("supported"));
+        listed.is_some_and(|all| all.elements().any(|it| it.is(revision.as_str())))
+    }
+
     /// What it says of the request's session, assuming that there was one.
     pub fn loss(&self) -> Loss {
         self.loss
@@ -80,6 +94,28 @@ impl RemoteError {
         is_about_route && (self.error.is_none() || self.is(Reason::UnknownMethod))
     }
 
+    /// Adds the command that logs in, after any `cause` of there being no login. If the remote
+    /// surely `is_oauth`, that replaces the advice about a fixed token.
+    pub fn advising(mut self, command: &str, cause: &str, is_oauth: bool, is_unrun: bool) -> Self {
+        let Fault { message, data, .. } = &mut self.fault;
+        let cause = if cause.is_empty() { String::new() } else { format!("{cause}; ") };
+        *message = match is_oauth {
+            true => {
+                format!("{}: {cause}to log in, run `{command}`", message.replace(GIVE_TOKEN, ""))
+            }
+            false => format!("{message}; or to log in, run `{command}`"),
+        };
+        if let Some(data) = data.as_mut().filter(|_| is_unrun) {
+            *data = format!("{LOGIN}{},{data}", crate::wire::quote(command));
+        }
+        self
+    }
+
+    /// Whether the request did not run, and may be sent again after a login.
+    pub fn wants_login(&self) -> bool {
+        self.fault.data.as_ref().is_some_and(|data| data.starts_with(LOGIN))
+    }
+
     pub fn with_status(self, status: u16) -> RemoteError {
         RemoteError { status: Some(status), ..self }
     }
@@ -89,8 +125,8 @@ impl RemoteError {
 pub struct Errors {
     origin: String,
     secrets: Vec<String>,
-    /// From the last few runs of the headers helper, the newest first.
-    helpers: Mutex<Vec<Vec<String>>>,
+    /// From the last few runs of the headers helper and tokens of the login, the newest first.
+    fresh: Mutex<Vec<Vec<String>>>,
     cookies: Arc<Cookies>,
 }
 
@@ -98,15 +134,15 @@ impl Errors {
     /// `headers` are the user's. Any long word in their values is treated as a secret.
     pub fn new(url: &Url, headers: &Headers, cookies: Arc<Cookies>) -> Errors {
         let secrets = words(headers).into_iter().chain(url.secrets().map(String::from)).collect();
-        Errors { origin: url.origin(), secrets, helpers: Mutex::default(), cookies }
+        Errors { origin: url.origin(), secrets, fresh: Mutex::default(), cookies }
     }
 
-    /// Masks what the headers helper has printed. A reply may still quote what it printed before.
-    pub fn hide_helpers(&self, headers: &Headers) {
-        let mut helpers = self.helpers.lock();
-        helpers.insert(0, words(headers));
-        helpers.dedup();
-        helpers.truncate(8);
+    /// Masks a helper's headers, or a login's token. A reply may still quote the ones before.
+    pub fn hide_fresh(&self, headers: &Headers) {
+        let mut fresh = self.fresh.lock();
+        fresh.insert(0, words(headers));
+        fresh.dedup();
+        fresh.truncate(8);
     }
 
     pub fn fault(&self, reason: Reason, cause: impl Display) -> Fault {
@@ -115,7 +151,7 @@ impl Errors {
 
     /// Makes the remote's text safe to show: secrets masked, on one line, and shortened.
     pub fn redact(&self, text: &str) -> String {
-        let cookies = [self.cookies.values(), self.helpers.lock().concat()].concat();
+        let cookies = [self.cookies.values(), self.fresh.lock().concat()].concat();
         let secrets = self.secrets.iter().chain(&cookies).flat_map(|secret| spellings(secret));
         let mut secrets: Vec<_> = secrets.filter(|secret| secret.len() >= MIN_SECRET).collect();
         // Masking a part of a longer secret first would leave the rest of that one to be read.
@@ -245,11 +281,7 @@ fn classify(status: u16, has_error: bool, answers_call: bool) -> (Reason, &'stat
         200..300 if has_error => (Reason::BadReply, ""),
         200..300 => (Reason::BadReply, ": that is not an MCP reply; check the URL"),
         300..400 => (Reason::BadReply, ": give the URL that it redirects to"),
-        401 => (
-            Reason::Unauthorized,
-            ": give a valid token, with --header 'Authorization: Bearer ${TOKEN}', or in a \
-             config file's \"headers\" and reload",
-        ),
+        401 => (Reason::Unauthorized, GIVE_TOKEN),
         403 => (Reason::Forbidden, ""),
         404 if answers_call => (Reason::NotFound, ""),
         404 | 405 => (Reason::NotFound, ": check the URL's path"),

@@ -125,7 +125,7 @@ impl Helper {
             is_supervised: false,
         };
         let printed = parse(&script.run().map_err(|error| error.to_string())?)?;
-        self.errors.hide_helpers(&printed);
+        self.errors.hide_fresh(&printed);
         let mut headers = self.fixed.clone();
         for (name, value) in printed.iter() {
             let is_kept = *keeps_authorization && name == "authorization";

@@ -2,6 +2,8 @@
 //! transport: handshakes pass through, so its parent finds the remote's era as for any child.
 //! Every call that is not cancelled gets one response, and one that may have run is never repeated.
 
+mod auto_login;
+mod bearer;
 mod calls;
 mod cookies;
 mod dispatch;
@@ -17,11 +19,13 @@ mod loss;
 mod manager;
 mod one_way;
 mod opener;
+mod pending;
 mod questions;
 mod remote;
 mod replay;
 mod session;
 mod settings;
+mod stand_in;
 mod stateless;
 mod stdout;
 mod threads;
@@ -29,4 +33,4 @@ mod threads;
 pub use calls::error_of;
 pub use dispatch::{WHICH_TRANSPORT, launch, relay};
 pub use error::Errors;
-pub use settings::Settings;
+pub use settings::{Settings, StandInSettings};

@@ -1,5 +1,5 @@
 //! Sends HTTP requests to the remote server. Every request passes through `send`, which adds the
-//! user's headers and the remote's cookies, and sees every status. Neither goes to another origin.
+//! user's headers, login and cookies, and sees every status. None of them goes to another origin.
 
 use std::fmt::Arguments;
 use std::hash::Hash;
@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use ureq::http::{HeaderName, HeaderValue};
 
+use super::bearer::{Attempt, Bearer};
 use super::cookies::{self, Cookies};
 use super::error::{Errors, RemoteResult};
 use super::events::{EventStream, PIECE};
@@ -35,6 +36,7 @@ pub struct Remote {
     /// The user's headers, including any credentials.
     headers: Headers,
     helper: Option<Helper>,
+    bearer: Option<Arc<Bearer>>,
     cookies: Arc<Cookies>,
     client: HttpClient,
     max_message: usize,
@@ -65,11 +67,16 @@ impl Remote {
             (settings.max_message(), Inflow::new(settings.max_buffered() / 16));
         let helper = settings.helper.clone();
         let helper = helper.map(|helper| Helper::new(helper, headers.clone(), errors.clone()));
-        Ok(Remote { url, headers, helper, cookies, client, max_message, inflow, errors })
+        let bearer = Bearer::new(settings, errors.clone());
+        Ok(Remote { url, headers, helper, bearer, cookies, client, max_message, inflow, errors })
     }
 
     pub fn origin(&self) -> String {
         self.url.origin()
+    }
+
+    pub fn bearer(&self) -> Option<&Arc<Bearer>> {
+        self.bearer.as_ref()
     }
 
     pub fn errors(&self) -> &Errors {
@@ -184,14 +191,26 @@ impl Remote {
         if headers.get("accept-encoding").is_none() {
             headers.push("Accept-Encoding", "identity");
         }
+        // The user's own Authorization is never replaced.
+        let bearer = self.bearer.as_ref().filter(|_| headers.get("authorization").is_none());
+        let mut attempt = bearer.map(|bearer| bearer.attempt());
         let mut request = Request { method: method.into(), url: String::new(), headers };
         let (mut url, mut redirects) = (url.clone(), 0);
         loop {
+            let is_covered =
+                attempt.as_ref().is_some_and(|it| it.sign(&mut request, &url, redirects));
             let response = self.send_once(&mut request, users, &url, body, cancel)?;
             let status = response.head.status;
             let has_moved = matches!((status, method), (301 | 307 | 308, _) | (302 | 303, "GET"));
             match (status, response.header("location")) {
-                (200..300, _) => return Ok(response),
+                (200..300, _) => {
+                    attempt.iter().for_each(Attempt::accepted);
+                    return Ok(response);
+                }
+                (401 | 403, _) if is_covered => {
+                    let resumes = own.get("last-event-id").is_some();
+                    attempt.as_mut().map(|it| it.refused(response, resumes)).transpose()?;
+                }
                 (_, Some(location)) if has_moved && redirects < MAX_REDIRECTS => {
                     url = self.resolve(&url, location, &format!("HTTP {status}"))?;
                     redirects += 1;

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::client::args::RemoteArgs;
+use crate::client::args::{NetworkArgs, RemoteArgs};
 use crate::client::error::Error;
+use crate::client::oauth::Network;
+use crate::config::login::LoginSettings;
 use crate::config::settings::HeadersHelper;
 use crate::config::{Commands, RELAY_VARIABLE, expand_argument};
 use crate::wire::http::is_token;
@@ -18,6 +20,9 @@ pub struct Settings {
     #[serde(default)]
     pub headers: Vec<(String, String)>,
     pub helper: Option<HeadersHelper>,
+    #[serde(default)]
+    pub login: LoginSettings,
+    pub stand_in: Option<StandInSettings>,
     pub transport: Option<String>,
     /// The entry says that it is `sse`, which may be wrong.
     #[serde(default)]
@@ -28,7 +33,20 @@ pub struct Settings {
     pub max_buffered: Option<usize>,
 }
 
+/// Given under `connect --login`.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct StandInSettings {
+    /// The pid of `connect`.
+    pub parent: u32,
+    /// An earlier relay has logged in.
+    pub has_logged_in: bool,
+}
+
 impl Settings {
+    pub fn network(&self) -> Network {
+        Network { ca_file: self.ca_file.clone(), via: self.via.clone() }
+    }
+
     pub fn max_message(&self) -> usize {
         self.max_message.unwrap_or(1 << 30)
     }
@@ -47,13 +65,24 @@ impl Settings {
     }
 
     pub fn from_args(url: &str, args: &RemoteArgs) -> Result<Settings, Error> {
+        let login = args.oauth.settings().map_err(Error::Usage)?;
+        Ok(Settings {
+            transport: args.transport.clone(),
+            login: LoginSettings { is_automatic: args.login, ..login },
+            ..Settings::reaching(url, &args.network)?
+        })
+    }
+
+    pub fn reaching(url: &str, args: &NetworkArgs) -> Result<Settings, Error> {
         let commands = &Commands::running(false);
         let headers: Result<_, _> = args.header.iter().map(|text| header(text, commands)).collect();
         Ok(Settings {
             url: expand_argument(url, commands).map_err(Error::Usage)?,
             headers: headers.map_err(|cause| Error::Usage(format!("--header: {cause}")))?,
             helper: None,
-            transport: args.transport.clone(),
+            login: LoginSettings::default(),
+            stand_in: None,
+            transport: None,
             prefers_sse: false,
             ca_file: args.ca_file.clone(),
             via: args.via.clone(),

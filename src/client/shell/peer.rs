@@ -10,6 +10,7 @@ use super::output::{items, show};
 use super::stdio::StdioTransport;
 use crate::client::args::TargetArgs;
 use crate::client::error::{Error, log_line};
+use crate::client::oauth;
 use crate::client::relay::{self, Settings};
 use crate::config::Launch;
 use crate::config::units::{show_duration, show_size};
@@ -53,7 +54,13 @@ pub struct Handshake {
 impl Peer {
     pub fn open(target: &TargetArgs, options: Options) -> Result<(Peer, Handshake), Error> {
         let launch = match (&target.url, target.command.split_first()) {
-            (Some(url), _) => relay::launch(&Settings::from_args(url, &target.remote)?)?.1,
+            (Some(url), _) => {
+                let settings = Settings::from_args(url, &target.remote)?;
+                if settings.login.is_automatic && settings.login.no_browser {
+                    oauth::login_if_refused(&settings)?;
+                }
+                relay::launch(&settings)?.1
+            }
             (None, Some((program, args))) => Launch::inheriting(program.clone(), args.to_vec()),
             (None, None) => return Err(Error::Usage("give --url URL or -- CMD".into())),
         };

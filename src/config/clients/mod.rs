@@ -90,6 +90,8 @@ pub(super) enum Key {
     OnlyTools,
     /// Unless it is off, it asks for this, which standpipe cannot give.
     Unenforced(&'static str),
+    /// It says how to log in with OAuth.
+    OAuth,
     /// A way to log in that standpipe lacks.
     Login,
     /// Without a command or a url, the entry adjusts a server that is defined elsewhere.

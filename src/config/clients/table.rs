@@ -3,7 +3,7 @@
 use super::Container::{Bare, Mixed, Own};
 use super::Dialect;
 use super::Directory::{Plugin, Project};
-use super::Key::{Adjusts, HeadersHelper, Is, Login, OnlyTools, Timeout, Unenforced};
+use super::Key::{Adjusts, HeadersHelper, Is, Login, OAuth, OnlyTools, Timeout, Unenforced};
 use super::Place::{Added, Bundled, Managed, Rules};
 use super::Remote::{Connect, Url};
 use super::Restriction::*;
@@ -57,7 +57,7 @@ pub static CLIENTS: &[Client] = &[
         ],
         project_files: &[".mcp.json", ".claude/*", ".claude-plugin/*"],
         containers: &[Own("mcpServers"), Bare],
-        keys: &[("oauth", Login), ("headersHelper", HeadersHelper(Dialect::ClaudeCode))],
+        keys: &[("oauth", OAuth), ("headersHelper", HeadersHelper(Dialect::ClaudeCode))],
         timeout_unit: Some("ms"),
         inputs: &["userConfig"],
         variables: &[("CLAUDE_PROJECT_DIR", Project), ("CLAUDE_PLUGIN_ROOT", Plugin)],
@@ -98,6 +98,7 @@ pub static CLIENTS: &[Client] = &[
     Client {
         name: "cursor",
         project_files: &[".cursor/*"],
+        keys: &[("auth", OAuth)],
         emit: Some(Emit {
             http: Url("url", None),
             sse: Url("url", None),
@@ -149,6 +150,8 @@ pub static CLIENTS: &[Client] = &[
             ("disabled_tools", Is("deny-tools")),
             ("tool_timeout_sec", Timeout("s")),
             ("http_headers_helper", HeadersHelper(Dialect::Codex)),
+            ("scopes", OAuth),
+            ("oauth_resource", OAuth),
             ("environment_id", Unenforced("another machine")),
             ("experimental_environment", Unenforced("another machine")),
         ],

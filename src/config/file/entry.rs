@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::fields::{Field, Fields};
 use super::resolver::Resolver;
 use super::tree::{Diagnostic, Node, Value, is_comment, read_text};
-use super::{command, dotenv, doubts, headers, helper, keys, self_reference};
+use super::{command, dotenv, doubts, headers, helper, keys, oauth, self_reference};
 use crate::config::clients::Key;
 use crate::config::model::{Config, Mode};
 use crate::config::settings::{self, ServerBuilder};
@@ -289,7 +289,15 @@ impl<'a> Entry<'a> {
             let value = format!("Bearer {}", environment.require(name)?.trim());
             headers::set(&mut entry.builder.remote, "Authorization", &value)
         })?;
+        let oauth_fields = self.fields.iter().filter(|field| field.meaning == Some(Key::OAuth));
+        for field in oauth_fields.collect::<Vec<_>>() {
+            self.read_field(field, |entry, _| {
+                oauth::read(&mut entry.builder.remote.login, field, &mut entry.resolver)
+            })?;
+        }
         let logins = self.fields.iter().filter(|field| field.meaning == Some(Key::Login));
+        // Gemini's name for the usual login.
+        let logins = logins.filter(|field| field.node.text() != Ok("dynamic_discovery"));
         self.warnings.extend(logins.filter(|field| !field.node.is_off()).map(|field| {
             let advice = "is not supported: give the credential in \"headers\"";
             field.node.report(format!("{} {advice}", field.name))

@@ -22,7 +22,7 @@ const USUAL: &[&str] = &[
 ];
 
 /// Other programs' keys that resemble ours, and must not be reported as typos.
-const LOOKALIKES: &[&str] = &["dev", "id", "name", "model", "scopes", "icon"];
+const LOOKALIKES: &[&str] = &["dev", "id", "name", "model", "icon"];
 
 /// Sets `setting` from a file's value. A relative path starts from the project's directory.
 pub fn apply<T>(

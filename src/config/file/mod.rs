@@ -10,6 +10,7 @@ mod headers;
 mod helper;
 mod keys;
 mod location;
+mod oauth;
 mod reader;
 mod resolver;
 mod restrictions;

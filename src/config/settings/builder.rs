@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::config::environment::{Environment, RELAY_VARIABLE, SERVING, Variables};
+use crate::config::login::{self, LoginSettings};
 use crate::config::model::{CALLER, Launch, Mode, Server};
+use crate::config::url::Url;
 use crate::mcp::Transport;
 
 #[derive(Clone)]
@@ -52,6 +54,7 @@ pub struct RemoteSettings {
     /// The gateway's, if it was set.
     pub max_buffered: Option<usize>,
     pub helper: Option<HeadersHelper>,
+    pub login: LoginSettings,
     /// What the relay inherits for its helper, beyond what any child does.
     pub inherited: Variables,
 }
@@ -150,6 +153,17 @@ impl ServerBuilder {
         }
         env.extend(self.serving.clone().map(|files| (SERVING.into(), files)));
         if let Some(url) = &self.remote.url {
+            let login = &mut self.remote.login;
+            // Callers who bring their own credentials must never get the operator's.
+            login.is_off |= !server.env_from_header.is_empty();
+            login.directory = login::directory().filter(|_| !login.is_off);
+            let place = login.directory.as_ref().zip(Url::parse(url).ok());
+            server.login_file = place.map(|(within, url)| login::file(within, &login::id(&url)));
+            for name in login::BROWSER_VARIABLES.iter().filter(|_| login.is_automatic) {
+                if let Some(value) = environment.variables.get(OsStr::new(name)) {
+                    env.entry(name.into()).or_insert(value.clone());
+                }
+            }
             // Anyone on the machine can read a command line, so all of this goes in a variable.
             let relay = json!({
                 "url": url,
@@ -158,6 +172,7 @@ impl ServerBuilder {
                 "prefersSse": self.remote.prefers_sse,
                 "caFile": self.remote.ca_file.as_ref().map(|path| path.to_string_lossy()),
                 "helper": self.remote.helper,
+                "login": self.remote.login,
                 "via": self.remote.via,
                 "maxMessage": server.max_message,
                 "maxBuffered": self.remote.max_buffered,

@@ -208,8 +208,8 @@ impl Processes {
 }
 
 impl Drop for Processes {
-    /// Kills every process that we started or adopted, and every stray. It loops, because each one
-    /// that dies may leave more orphans.
+    /// Kills every process that we started or adopted, and every stray, but none that a relay has
+    /// released. It loops, because each one that dies may leave more orphans.
     fn drop(&mut self) {
         self.kill_all();
         self.warden.stop();
@@ -219,7 +219,8 @@ impl Drop for Processes {
             self.reap();
             let mut left = own_children();
             left.extend(self.ids.keys());
-            left.retain(|pid| !self.inherited.contains(pid));
+            let released = if left.is_empty() { Vec::new() } else { sys::released() };
+            left.retain(|pid| !self.inherited.contains(pid) && !released.contains(pid));
             let had_strays = self.strays.kill_unadopted();
             if left.is_empty() && !had_strays || Instant::now() > deadline {
                 return;

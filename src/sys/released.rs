@@ -1,0 +1,22 @@
+//! Processes that must outlive the child that starts them, and standpipe too: the user's browser,
+//! and a refresh that has yet to store its tokens. They have a tag that no standpipe gives out.
+
+use std::io;
+use std::process::{Child, Command};
+
+use parking_lot::Mutex;
+
+use super::system::{spawn_tagged, tagged};
+
+const TAG: u64 = 1 << 61;
+
+pub fn spawn_released(command: &mut Command) -> io::Result<Child> {
+    static SPAWNING: Mutex<()> = Mutex::new(());
+    let _alone = SPAWNING.lock();
+    spawn_tagged(command, Some(TAG))
+}
+
+/// The pids of released processes and their descendants.
+pub fn released() -> Vec<u32> {
+    tagged(&|tag| tag == TAG).into_iter().flatten().map(|(pid, _)| pid).collect()
+}
