@@ -5,6 +5,7 @@ mod support;
 
 mod app;
 mod discovery;
+mod login;
 mod page;
 mod state;
 mod tokens;
