@@ -24,8 +24,9 @@ mod token_kind;
 mod tokens;
 
 pub use authorizer::{Authorized, Authorizer};
-// For `signer`, which the fuzzer includes alone and supplies with these two names.
-use bytes::{hex, without_bom};
+// For `signer` too, which the fuzzer includes alone and supplies with these two names.
+pub use bytes::hex;
+use bytes::without_bom;
 pub use caller::{Caller, CallerId};
 pub use path::split_server;
 pub use policy::AccessPolicy;

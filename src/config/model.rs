@@ -83,7 +83,7 @@ impl Config {
             head_timeout: Duration::from_secs(10),
             body_timeout: Duration::from_secs(30),
             list_wait: Duration::from_secs(10),
-            list_cache: None,
+            list_cache: super::directories::cache(),
             drain_timeout: Duration::from_secs(30),
             access: Access::default(),
             log_level: log::LevelFilter::Info,

@@ -146,6 +146,15 @@ impl ServerInfo {
         ])
     }
 
+    /// What [`ServerInfo::from_discover`] makes the same server of again.
+    pub fn stored(&self) -> Vec<u8> {
+        Raw(&self.rest).edit(&[
+            ("supportedVersions", Some(Revision::list(&[self.revision]).as_bytes())),
+            ("capabilities", Some(&self.capabilities)),
+            ("serverInfo", Some(&self.server_info)),
+        ])
+    }
+
     fn capabilities(&self, legacy_tasks: bool, modern_tasks: bool) -> Vec<u8> {
         let mut capabilities = ObjectEdit::new(Raw(&self.capabilities));
         if !legacy_tasks {

@@ -13,7 +13,7 @@ use super::stdio::StdioMsg;
 use crate::access::AccessPolicy;
 use crate::config::Server;
 use crate::observe::{Report, Tail};
-use crate::route::{Backend, Budget, Charge, ChildId, Departure, Plan, RouterMsg, TenantEnv};
+use crate::route::{Backend, Budget, Charge, ChildId, Departure, Plan, RouterMsg, Save, TenantEnv};
 
 pub enum LoopMsg {
     /// A large message counts in the budget until it is received.
@@ -54,6 +54,7 @@ pub enum SupervisorMsg {
     /// The child's stdin has been closed, and it must be signalled if it does not exit.
     Stop(ChildId),
     Kill(ChildId),
+    Save(Save),
     /// The loop's clients have had all that they were waiting for.
     Quiet,
     /// The loop has stopped its children, and will start no more.

@@ -22,7 +22,8 @@ use crate::front::http::{Exchange, StreamItem};
 use crate::front::stdio::STDOUT;
 use crate::front::{ClientIo, Gateway};
 use crate::route::{
-    ChildId, Outbox, Reply, Router, RouterMsg, Routing, SMALL, Sink, Stop, TenantEnv, ToClient,
+    ChildId, Outbox, Reply, Router, RouterMsg, Routing, SMALL, Save, Sink, Stop, TenantEnv,
+    ToClient,
 };
 use crate::wire::Splice;
 
@@ -148,6 +149,10 @@ impl Outbox for Io {
 
     fn assign_child(&mut self, child: ChildId, sink: Sink) {
         self.envelopes.assign(child, sink.0, &mut self.turn);
+    }
+
+    fn save(&mut self, save: Save) {
+        self.tell_supervisor(SupervisorMsg::Save(save));
     }
 
     fn send_to_loop(&mut self, loop_id: usize, message: RouterMsg) {

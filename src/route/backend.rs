@@ -5,14 +5,16 @@ use std::fmt::Arguments;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use aws_lc_rs::digest::{Context, SHA256};
 
 use super::client::{Credentials, Identity, TenantEnv};
 use super::ids::{EndpointId, PoolKey, ServerId, Tenant};
-use super::lists::LastLists;
+use super::lists::{Kept, LastLists, Part};
 use crate::access::{Caller, CallerId};
 use crate::config::{Mode, Server};
+use crate::mcp::{Revision, tasks};
 use crate::observe::OncePerTopic;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,6 +82,7 @@ pub struct Backend {
     pub shards: Arc<[Shard]>,
     pub origin: Origin,
     pub(super) last_lists: LastLists,
+    pub(super) kept: Kept,
     next_shard: AtomicUsize,
     has_legacy_tasks: Arc<AtomicBool>,
     warnings: OncePerTopic,
@@ -105,6 +108,7 @@ impl Backend {
         let shards = (0..count).map(shard).collect();
         let (last_lists, next_shard, has_legacy_tasks, warnings) = Default::default();
         Backend {
+            kept: Kept::new(&spec),
             id,
             endpoint,
             spec,
@@ -125,6 +129,7 @@ impl Backend {
             let (last_lists, next_shard, warnings) = Default::default();
             let (spec, shards) = (spec.clone(), self.shards.clone());
             Backend {
+                kept: self.kept.revise(&spec),
                 id: self.id,
                 endpoint: self.endpoint,
                 spec,
@@ -138,15 +143,28 @@ impl Backend {
         })
     }
 
+    /// The revision of a shared server's last handshake, with a child or from disk. `None` once a
+    /// start has failed.
+    pub fn known_revision(&self) -> Option<Revision> {
+        self.kept.revision()
+    }
+
+    /// What to look for on disk, and to [`restore`](Backend::restore). Each part is given once.
+    pub fn take_unloaded(&self) -> Vec<Part> {
+        self.kept.take_unloaded()
+    }
+
+    pub fn restore(&self, part: Part, content: Vec<u8>, age: Duration, now: Instant) {
+        self.kept.restore(part, content, age, now);
+        if self.kept.info().is_some_and(|info| tasks::are_offered(&info)) {
+            self.note_legacy_tasks();
+        }
+    }
+
     /// Says what was dropped, repaired or refused, the first time that `topic` comes up.
     #[cold]
     pub fn warn_once(&self, topic: impl Hash, cause: Arguments) {
         self.warnings.warn(topic, format_args!("server {:?}: {cause}", self.spec.name));
-    }
-
-    /// The revision of its last handshake.
-    pub fn known_revision(&self) -> Option<crate::mcp::Revision> {
-        self.last_lists.info().map(|info| info.revision)
     }
 
     /// Whether a child has offered legacy tasks, so that some tool may run only as one.

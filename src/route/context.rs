@@ -9,6 +9,7 @@ use super::backlog::Backlog;
 use super::budget::Charge;
 use super::client::TenantEnv;
 use super::ids::{CallId, ChildId, Id, PoolAddress, PoolKey, SessionId, Sink};
+use super::lists::Save;
 use super::messages::{Change, ListSource, Outcome, PoolCall, RouterMsg, ToFrontend, ToPool};
 use super::plan::Plan;
 use super::shared::SharedState;
@@ -58,6 +59,8 @@ pub trait Outbox {
     fn stop_child(&mut self, child: ChildId, how: Stop);
     /// Gives an envelope's request the child that will serve it.
     fn assign_child(&mut self, child: ChildId, sink: Sink);
+    /// Has the main thread change the list cache.
+    fn save(&mut self, save: Save);
     fn send_to_loop(&mut self, loop_id: usize, message: RouterMsg);
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::backend::Backend;
 use super::client::ClientContext;
 use super::ids::{CallId, ChildId, EndpointId, PoolAddress, PoolKey, RoundId, SessionId, Sink};
+use super::lists::ListKind;
 use super::plan::Plan;
 use super::shared::Eviction;
 use crate::access::CallerId;
@@ -46,6 +47,8 @@ impl RouterMsg {
 
 pub enum ToPool {
     Call(PoolCall<'static>),
+    /// A call of our own that starts no child, and fails if none is ready.
+    IfRunning(PoolCall<'static>),
     /// The frontend has ended this call, and wants no reply.
     Cancel(CallId),
     /// Nobody will read this call's reply. It runs on, but nothing starts its timeout again.
@@ -177,5 +180,8 @@ pub enum Change {
     List(Method),
     /// A new child is ready, and its lists may differ.
     ChildReady,
+    /// A new child's list differs from the one that was kept. The notification is for the clients of
+    /// the server's own route, if they hold another.
+    Renewed(ListKind, Option<Method>),
     PoolRemoved,
 }

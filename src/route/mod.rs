@@ -27,7 +27,7 @@ mod sim;
 mod slice;
 mod tally;
 
-pub use backend::Backend;
+pub use backend::{Backend, Origin};
 use backend::{Health, has_tenants};
 pub use budget::{Budget, Charge, SMALL, Severity};
 use client::{ClientContext, Profile};
@@ -41,6 +41,7 @@ use ids::{
     Tenant,
 };
 pub use ids::{ChildId, EndpointId, Id, SessionId, Sink};
+pub use lists::{Part, Save};
 pub use messages::RouterMsg;
 use messages::{Change, ListSource, Outcome, PoolCall, Resume, ToFrontend, ToPool};
 pub use plan::Plan;

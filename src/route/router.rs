@@ -298,7 +298,7 @@ impl Routing<'_> {
 
     /// Ends the streams that no call needs, so that their clients go elsewhere.
     pub fn drain(&mut self) {
-        self.run(|frontend, _, cx| frontend.sessions().drain(cx));
+        self.run(|frontend, _, cx| frontend.drain(cx));
     }
 
     /// Fails what is left, ends every session and stops every child, for good.

@@ -3,6 +3,7 @@
 mod control;
 mod daemon;
 mod handover;
+mod list_cache;
 mod process;
 mod spawner;
 mod start;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub use control::protocol;
 use crossbeam_channel::Receiver;
 use daemon::{Daemon, Placed};
+use list_cache::ListCache;
 use mio::{Events, Poll};
 pub use process::{Exit, Processes, find_program, warden};
 use signal_hook::consts::{SIGCHLD, SIGHUP};
@@ -83,6 +85,7 @@ struct Supervisor {
     shared: Arc<Shared>,
     plan: Arc<Plan>,
     spawner: Spawner,
+    list_cache: ListCache,
     watcher: watch::Watcher,
     stage: Stage,
     /// When the stage is cut short. The end of stdin sets none: each call has its own timeout.
@@ -165,6 +168,7 @@ impl Supervisor {
             (SupervisorMsg::Ready(child), _) => self.spawner.ready(child),
             (SupervisorMsg::Stop(child), _) => self.spawner.stop(child),
             (SupervisorMsg::Kill(child), _) => self.spawner.kill(child),
+            (SupervisorMsg::Save(save), _) => self.list_cache.save(save),
             (SupervisorMsg::Quiet, Stage::Draining(1)) => self.stop(),
             (SupervisorMsg::Quiet, Stage::Draining(left)) => self.stage = Stage::Draining(left - 1),
             (SupervisorMsg::Stopped, Stage::Stopping(left)) => {
@@ -285,6 +289,7 @@ impl Supervisor {
 
     /// Every plan but the first comes into use here.
     fn set_plan(&mut self, plan: Plan) {
+        self.list_cache.load(&plan);
         self.plan = Arc::new(plan);
         self.watcher.follow(&self.plan, &self.shared);
         self.tell_all(|| LoopMsg::Reload(self.plan.clone()));

@@ -15,7 +15,7 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::control::Control;
 use super::process::{Processes, find_program};
-use super::{Failure, Spawner, Stage, Supervisor};
+use super::{Failure, ListCache, Spawner, Stage, Supervisor};
 use crate::access::{self, AccessPolicy, Signer};
 use crate::config::{Config, Listen, Mode, Server};
 use crate::reactor::{Listener, Loop, Mailbox, Shared};
@@ -103,6 +103,8 @@ fn assemble(
     let state = Arc::new(SharedState::new(signer, boot, epoch, &config));
     let shared = Shared::new(mailboxes, main, policy, state.budget().clone());
     let plan = Arc::new(Plan::new(config, None));
+    let mut list_cache = ListCache::default();
+    list_cache.load(&plan);
 
     let mut loops = Vec::new();
     for (loop_id, (poll, receiver)) in polls.into_iter().zip(receivers).enumerate() {
@@ -116,6 +118,7 @@ fn assemble(
         signals,
         messages,
         spawner: Spawner::new(Processes::new()?, shared.clone()),
+        list_cache,
         output_open: plan.config.stdio,
         shared,
         plan,

@@ -61,6 +61,9 @@ pub struct Options {
     /// A capability to leave out, with its methods: tools, prompts, resources, completions, logging.
     #[arg(long)]
     pub without: Vec<String>,
+    /// Neither declares `listChanged` nor announces a change.
+    #[arg(long)]
+    pub unannounced: bool,
     /// Offers tasks.
     #[arg(long)]
     pub tasks: bool,

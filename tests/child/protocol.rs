@@ -74,7 +74,9 @@ pub fn notify(method: &str, params: Value) {
 
 /// Sends a change notice: to each listen whose filter wants it, or once to a legacy client.
 pub fn announce(method: &str, mut params: Value, wants: impl Fn(&Value) -> bool) {
-    if !is_modern() {
+    if OPTIONS.unannounced {
+        return;
+    } else if !is_modern() {
         return notify(method, params);
     }
     let listens = STATE.lock().listens.clone();
@@ -130,6 +132,9 @@ fn capabilities() -> Value {
         "completions": {},
         "logging": {},
     });
+    if OPTIONS.unannounced {
+        ["tools", "prompts", "resources"].iter().for_each(|list| all[list] = json!({}));
+    }
     all.as_object_mut().unwrap().retain(|name, _| !OPTIONS.without.contains(name));
     if OPTIONS.tasks && is_modern() {
         all["extensions"] = json!({"io.modelcontextprotocol/tasks": {}});

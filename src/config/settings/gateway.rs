@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::setting::Form::{List, Many, One, Switch};
 use super::setting::{RawSetting, Setting, show_path};
+use crate::config::directories;
 use crate::config::model::{Config, Listen, LogFormat, MAX_THREADS, check_socket_path};
 use crate::config::units::{self, show_duration, show_size};
 use crate::mcp::Transport;
@@ -113,6 +114,22 @@ pub static GATEWAY: &[Setting<Config>] = &[
         help: "Let a merged list wait this long for servers that have not given theirs.",
         set: |c, v| v.duration().map(|time| c.list_wait = time),
         get: |c| json!(show_duration(c.list_wait)),
+    },
+    Setting {
+        name: "list-cache",
+        form: One("DIR"),
+        help: "Keep the handshakes and lists of lazy and idle servers in this directory, to serve \
+               them without starting a child. The value off keeps them only in memory. Default: \
+               the user's cache directory.",
+        set: |c, v| {
+            let path = (v.text()? != "off").then(|| v.path());
+            path.transpose().map(|path| c.list_cache = path)
+        },
+        get: |c| match &c.list_cache {
+            usual if *usual == directories::cache() => json!(null),
+            None => json!("off"),
+            Some(path) => show_path(Some(path)),
+        },
     },
     Setting {
         name: "drain-timeout",

@@ -6,6 +6,7 @@ use super::catalog::Catalog;
 use super::sessions::Sessions;
 use super::{listen, negotiate, policy, signed};
 use crate::mcp::{Method, Reason, Revision, jsonrpc};
+use crate::route::lists::ListKind;
 use crate::route::{Cx, Outcome};
 use crate::wire::{Raw, Splice};
 
@@ -22,9 +23,13 @@ pub fn complete_call(
         // A legacy client takes a 404 to mean that its session has ended.
         outcome.status = 200;
     }
-    if let (Method::ToolsList, Some(pool), true) = (call.method, call.pool, modern) {
-        // The client now has a newer list than the one that its headers are checked against.
-        catalog.mark_tools_stale(pool.key);
+    let (promised, promising);
+    let mut body = body;
+    if call.method != Method::ToolsCall {
+        note_list(call, outcome, catalog, cx);
+        promised = promise_changes(call, body, cx);
+        promising = promised.as_deref().map(Splice::new);
+        body = promising.as_ref().unwrap_or(body);
     }
     if call.method == Method::Complete && call.endpoint.is_merged() && lacks_method(body) {
         // The merged endpoint declares completions, so its clients ask of servers that have none.
@@ -61,6 +66,35 @@ pub fn complete_call(
     };
     let changed = changed.as_deref().map(Splice::new);
     calls.end(call, Some(changed.as_ref().unwrap_or(body)), outcome, sessions, cx);
+}
+
+fn note_list(call: &Call, outcome: Outcome, catalog: &mut Catalog, cx: &mut Cx) {
+    let Some((kind, pool)) = ListKind::listed_by(call.method).zip(call.pool) else { return };
+    if kind == ListKind::Tools && call.revision.is_modern() {
+        // The client now has a newer list than the one that its headers are checked against.
+        catalog.mark_tools_stale(pool.key);
+    }
+    if matches!(outcome.reason, Reason::Ok | Reason::Error) {
+        catalog.keeper().listed(pool, kind, cx);
+    }
+}
+
+/// The handshake of a server whose lists are kept, with `listChanged` for each that it has. A kept
+/// list may prove out of date, and clients ignore a notification that was not declared.
+fn promise_changes(call: &Call, reply: &Splice, cx: &Cx) -> Option<Vec<u8>> {
+    let is_handshake =
+        matches!(call.method, Method::Initialize | Method::Discover | Method::Listen);
+    if !is_handshake || !cx.plan.backend(call.endpoint)?.kept.is_on() {
+        return None;
+    }
+    let reply = reply.to_vec();
+    let mut all = Raw(&reply).get("result")?.get("capabilities")?.0.to_vec();
+    for name in ["tools", "prompts", "resources"] {
+        if let Some(one) = Raw(&all).get(name).filter(|one| one.is_object()) {
+            all = Raw(&all).edit(&[(name, Some(&one.edit(&[("listChanged", Some(b"true"))])))]);
+        }
+    }
+    Some(jsonrpc::edit(&reply, "result", &[("capabilities", Some(&all))]))
 }
 
 fn lacks_method(reply: &Splice) -> bool {

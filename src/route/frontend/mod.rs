@@ -260,12 +260,16 @@ impl Frontend {
             }
             ToFrontend::ResourceUpdated(id, update) => sessions.send_update(id, update, cx),
             ToFrontend::Changed(source, Change::List(notice)) => {
-                catalog.list_changed(&source, notice, cx.plan);
+                catalog.list_changed(&source, notice, cx);
                 sessions.notify(&source, notice, Audience::MergedAndDirect, cx);
             }
             ToFrontend::Changed(source, Change::ChildReady) => {
                 catalog.child_ready(&source, cx);
                 self.retry_held(cx);
+            }
+            ToFrontend::Changed(source, Change::Renewed(kind, notice)) => {
+                catalog.renewed(&source, kind, cx);
+                notice.inspect(|&notice| sessions.notify(&source, notice, Audience::Direct, cx));
             }
             ToFrontend::Changed(source, Change::PoolRemoved) => catalog.pool_removed(source.pool),
             // A merged session goes on, and so must standpipe's own stdin and stdout.
@@ -401,7 +405,12 @@ impl Frontend {
     }
 
     pub fn is_quiet(&self) -> bool {
-        self.calls.is_empty()
+        self.calls.is_empty() && self.catalog.is_quiet()
+    }
+
+    pub fn drain(&mut self, cx: &mut Cx) {
+        self.sessions.drain(cx);
+        self.catalog.keeper().drain(cx);
     }
 
     pub fn stop(&mut self, cx: &mut Cx) {

@@ -1,5 +1,7 @@
 //! One server's list of tools, prompts, resources or templates.
 
+mod answer;
+mod kept;
 mod kind;
 mod last;
 
@@ -9,6 +11,8 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+pub use answer::Answer;
+pub use kept::{Kept, Part, Save};
 pub use kind::ListKind;
 pub use last::{LastList, LastLists};
 

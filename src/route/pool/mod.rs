@@ -25,6 +25,7 @@ mod restart;
 mod roster;
 mod scheduler;
 mod server_pool;
+mod stand_in;
 mod tenants;
 mod turns;
 

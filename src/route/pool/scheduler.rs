@@ -246,6 +246,13 @@ impl Scheduler {
         let Scheduler { roster, queue, .. } = self;
         match message {
             ToPool::Call(call) => self.submit(call, None, cx),
+            ToPool::IfRunning(call) if roster.children().has_shared_ready() => {
+                self.submit(call, None, cx)
+            }
+            ToPool::IfRunning(call) => {
+                let fault = faults::of_server(&self.spec, Reason::Unavailable, "no child runs");
+                cx.send_answer(&call, Err(&fault));
+            }
             ToPool::Cancel(call) => self.cancel(call, cx),
             ToPool::Detach(call) => self.detach(call),
             ToPool::Forward(id, message) => roster.forward(id, message.message(), cx),

@@ -12,10 +12,12 @@ use super::claims::{Claim, Usage};
 use super::launcher::Launcher;
 use super::restart::{Departure, RestartPolicy, is_stable, waiting_child};
 use super::scheduler::Scheduler;
+use super::stand_in;
 use crate::access::CallerId;
 use crate::config::Server;
 use crate::mcp::{Fault, Reason, ServerInfo};
 use crate::observe::ServerReport;
+use crate::route::lists::{ListKind, Part};
 use crate::route::{
     Backend, ChildId, Cx, Health, ListSource, PoolCall, PoolKey, SessionId, ToPool, faults,
 };
@@ -41,6 +43,9 @@ pub struct Pool {
     slow: bool,
     /// A client has done more with it than shake hands on the merged endpoint.
     is_used: bool,
+    /// As of the last event, it is everybody's and has no ready child but one that renews its
+    /// lists. Otherwise a call need not be looked at.
+    may_stand_in: bool,
 }
 
 impl Pool {
@@ -63,6 +68,7 @@ impl Pool {
             settled: !awake,
             slow: true,
             is_used: false,
+            may_stand_in: key.is_for_everybody(),
             backend,
             key,
             launcher,
@@ -137,6 +143,8 @@ impl Pool {
     }
 
     pub fn submit(&mut self, call: PoolCall, cx: &mut Cx) {
+        let call = if self.may_stand_in { self.stand_in(call, cx) } else { Some(call) };
+        let Some(call) = call else { return };
         self.activity.touch(cx.now);
         self.is_used |= call.is_use();
         let is_healthy = || !self.restarts.last_start_failed() || self.backend.has_child();
@@ -147,11 +155,35 @@ impl Pool {
         }
     }
 
+    /// Answers a handshake or a list from what is kept of the server, and starts a child if that is
+    /// old. Gives back any other call.
+    #[cold]
+    fn stand_in<'a>(&mut self, call: PoolCall<'a>, cx: &mut Cx) -> Option<PoolCall<'a>> {
+        let (kept, kind) = (&self.backend.kept, ListKind::listed_by(call.method));
+        if child::may_leave_state(call.method) {
+            self.activity.stay_awake();
+        }
+        if self.backend.has_child() || !kept.is_on() {
+            return Some(call);
+        } else if child::is_about_server(call.method) {
+            let Some(info) = kept.info() else { return Some(call) };
+            self.scheduler.submit(call, Some(&info), cx);
+        } else if let Some(call) = stand_in::answer(call, &self.backend, cx) {
+            kept.note_call();
+            return Some(call);
+        }
+        if kept.is_old(kind.map_or(Part::Handshake, Part::List), cx.now) {
+            self.activity.wake_to_renew(cx.now);
+        }
+        None
+    }
+
     pub fn receive(&mut self, message: ToPool, cx: &mut Cx) {
         let subscriber =
             if let ToPool::Watch(session, ..) = message { Some(session) } else { None };
         self.scheduler.receive(message, cx);
         if let Some(session) = subscriber {
+            self.activity.stay_awake();
             self.activity.wake();
             self.activity.touch(cx.now);
             if !self.is_shared() {
@@ -217,7 +249,12 @@ impl Pool {
     pub fn reconcile(&mut self, cx: &mut Cx) {
         let spec = &*self.backend.spec;
         let session_idle = (!self.key.is_for_everybody()).then_some(spec.session_idle);
-        let in_use = || self.scheduler.is_in_use(!self.restarts.is_parked());
+        let (will_restart, is_renewing) =
+            (|| !self.restarts.is_parked(), self.activity.is_renewing());
+        let in_use = || {
+            self.scheduler.is_in_use(will_restart())
+                || is_renewing && will_restart() && !self.scheduler.children().has_shared_ready()
+        };
         self.settled |= self.activity.sleep_if_idle(spec, session_idle, in_use, cx);
         if self.is_awake() && self.scheduler.queued() > 0 {
             self.start_queued(cx);
@@ -241,7 +278,10 @@ impl Pool {
         }
         if let (Some(shard), true) = (self.backend.shard(cx.loop_id()), self.key.is_for_everybody())
         {
-            shard.publish(self.health());
+            let health = self.health();
+            self.may_stand_in = matches!(health, Health::Starting | Health::Down | Health::Asleep)
+                || self.activity.is_renewing();
+            shard.publish(health);
         }
     }
 
@@ -304,6 +344,7 @@ impl Pool {
         match verdict {
             Verdict::Ready(info) => {
                 let info = Arc::new(info);
+                self.backend.kept.set_info(&info, cx);
                 child.become_ready(info.clone(), cx);
                 // Silence does not outweigh what another child has said.
                 if !(child.may_be_modern() && matches!(self.era, EraHint::Known(_))) {
@@ -380,6 +421,9 @@ impl Pool {
         let session = self.scheduler.children().get(id).and_then(Child::session);
         self.scheduler.stop_children(|child| child.id() == id, cx);
         (self.settled, self.era) = (true, EraHint::Unknown);
+        if !self.backend.has_child() {
+            self.backend.kept.start_failed(cx);
+        }
         let was_parked = self.restarts.is_parked();
         // The client of `share` hears at once, as it would if it had started the server itself.
         if *kind == FailureKind::Hopeless || self.backend.spec.sharing.is_some() {

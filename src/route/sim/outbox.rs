@@ -102,6 +102,8 @@ impl Outbox for Recorder {
 
     fn child_ready(&mut self, _: ChildId) {}
 
+    fn save(&mut self, _: crate::route::Save) {}
+
     fn assign_child(&mut self, child: ChildId, sink: Sink) {
         self.actions.push(Action::Assign(child, sink));
     }

@@ -1,10 +1,12 @@
 //! All that is cached of one pool's or one session's server, and the requests that fetch it.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::cached::{CachedList, Page};
 use super::info::CachedInfo;
 use super::query::{Query, is_common};
+use crate::config::Server;
 use crate::mcp::{Method, Revision};
 use crate::route::frontend::sessions::identity_bytes;
 use crate::route::lists::ListKind;
@@ -89,9 +91,7 @@ impl Lists {
             // This starts the session's child, which may ask for roots before any call is made.
             cx.send_to_frontend(session, ToFrontend::Joined(session, backend.endpoint, pool));
         } else {
-            // Some servers choose their tools by the capabilities declared to them.
-            let declared = backend.spec.capabilities;
-            call.client.profile = Some(Profile::plain(Revision::NEWEST_LEGACY, declared));
+            call.client.profile = Some(own_profile(&backend.spec));
         }
         call.client.address_to(pool.key, &self.identity);
         match kind {
@@ -146,6 +146,15 @@ impl Lists {
             let lists: usize = self.by_kind.iter().map(CachedList::bytes).sum();
             charge.force(empty_bytes(&self.identity) + lists + self.info.bytes());
         }
+    }
+}
+
+/// The client that standpipe is in its own requests. Some servers choose their tools by the
+/// capabilities declared to them.
+pub fn own_profile(server: &Server) -> Arc<Profile> {
+    match &server.sharing {
+        Some(sharing) => Profile::new(Revision::NEWEST_LEGACY, Raw(&sharing.initialize)),
+        None => Profile::plain(Revision::NEWEST_LEGACY, server.capabilities),
     }
 }
 

@@ -6,6 +6,7 @@ mod cached;
 mod fetch;
 mod info;
 mod joined;
+mod keeper;
 mod lists;
 mod pages;
 mod query;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use cached::{CachedList, Page};
 use joined::JoinedLists;
+use keeper::Keeper;
 pub use query::{Found, ListId, Need, Query, Wait};
 use query::{Key, is_common};
 use store::Store;
@@ -23,7 +25,7 @@ use store::Store;
 use super::policy::Policy;
 use crate::access::CallerId;
 use crate::mcp::{Fault, Method, Revision, ServerInfo};
-use crate::route::lists::{List, ListKind, Name};
+use crate::route::lists::{List, ListKind, Name, Part};
 use crate::route::{
     Backend, CallId, Cx, EndpointId, ListSource, Map, Plan, PoolKey, SessionId, ToPool, faults,
 };
@@ -39,6 +41,7 @@ const INFO_WAIT: Duration = Duration::from_secs(5);
 pub struct Catalog {
     store: Store,
     joined: JoinedLists,
+    keeper: Keeper,
     /// The requests that have had no reply.
     requests: Map<CallId, ListId>,
     settled: Vec<ListId>,
@@ -60,6 +63,14 @@ impl Catalog {
         &mut self.joined
     }
 
+    pub fn keeper(&mut self) -> &mut Keeper {
+        &mut self.keeper
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.keeper.is_quiet()
+    }
+
     /// The lists whose waiting calls are worth trying again, since this was last asked.
     pub fn take_settled(&mut self) -> Vec<ListId> {
         std::mem::take(&mut self.settled)
@@ -68,7 +79,12 @@ impl Catalog {
     /// What the server said in its last handshake with a child that this request's client may use.
     pub fn info(&self, query: Query) -> Option<Arc<ServerInfo>> {
         match is_common(query.key) {
-            true => query.backend.last_lists.info(),
+            true => query.backend.last_lists.info().or_else(|| {
+                // As its pool would repeat it, without what a shared child does not offer.
+                let kept = query.backend.kept.info()?;
+                let repeated = kept.discover_result(&[kept.revision]);
+                ServerInfo::from_discover(Raw(&repeated)).ok().map(Arc::new)
+            }),
             false => self.store.get(query.key)?.info.get().cloned(),
         }
     }
@@ -117,6 +133,10 @@ impl Catalog {
             && let Some(last) = backend.last_lists.get(kind)
         {
             cached.adopt(last, cx.now);
+            if backend.kept.is_old(Part::List(kind), cx.now) {
+                // The pool answers at once, and has it renewed.
+                cached.mark_stale();
+            }
         }
         if !cached.is_outdated(request.call.id, need, must_poll, cx.now) {
             return Ok(None);
@@ -216,6 +236,10 @@ impl Catalog {
         reply: &Splice,
         cx: &mut Cx,
     ) -> Option<(ListSource, Option<Method>)> {
+        if self.keeper.awaits(id) {
+            self.keeper.add_page(id, reply, cx);
+            return None;
+        }
         let (key, kind) = self.requests.remove(&id)?;
         let lists = self.store.get_mut(key)?;
         let (source, reply) = (lists.source.clone(), reply.to_vec());
@@ -227,7 +251,12 @@ impl Catalog {
                     return None;
                 }
                 Page::Failed => {}
-                Page::Last { announce, .. } => notice = announce.then(|| kind.notice()),
+                Page::Last { announce, .. } => {
+                    notice = announce.then(|| kind.notice());
+                    if !source.backend.last_lists.is_harmful(kind) {
+                        self.keeper.listed(lists.pool(cx), kind, cx);
+                    }
+                }
             }
         } else {
             lists.add_info(Raw(&reply), cx.now);
@@ -243,15 +272,16 @@ impl Catalog {
     }
 
     /// A child has sent this `list_changed` notification.
-    pub fn list_changed(&mut self, source: &ListSource, notice: Method, plan: &Plan) {
+    pub fn list_changed(&mut self, source: &ListSource, notice: Method, cx: &mut Cx) {
         let key = (source.pool, source.session);
-        let backend = plan.backend(source.backend.endpoint);
+        let backend = cx.plan.backend(source.backend.endpoint);
         let backend = backend.filter(|backend| backend.id == key.0.server && is_common(key));
         for kind in ListKind::ALL.into_iter().filter(|kind| kind.notice() == notice) {
             backend.inspect(|backend| backend.last_lists.mark_stale(kind));
             if let Some(lists) = self.store.get_mut(key) {
                 lists.by_kind[kind as usize].changed();
             }
+            self.keeper.list_changed(source.pool, kind, cx);
         }
     }
 
@@ -272,6 +302,17 @@ impl Catalog {
                 self.fetch(key, kind, cx);
             }
             self.settled.push((key, Some(kind)));
+        }
+        self.keeper.child_ready(source.pool, cx);
+    }
+
+    /// A list that a pool may have answered with has proved to be out of date.
+    pub fn renewed(&mut self, source: &ListSource, kind: ListKind, cx: &mut Cx) {
+        let key = (source.pool, None);
+        cx.plan.with_id(key.0.server).inspect(|backend| backend.last_lists.mark_stale(kind));
+        let lists = self.store.get_mut(key);
+        if lists.is_some_and(|lists| lists.by_kind[kind as usize].child_ready(cx.now)) {
+            self.fetch(key, kind, cx);
         }
     }
 
@@ -332,11 +373,13 @@ impl Catalog {
     pub fn expire(&mut self, cx: &mut Cx) {
         self.store.expire(cx);
         self.joined.expire(cx);
+        self.keeper.expire(cx);
     }
 
     /// Drops the lists that a reload has replaced, filtered anew, renamed or closed to their session.
     pub fn adopt_plan(&mut self, old: &Plan, cx: &mut Cx) {
         let plan = cx.plan;
+        self.keeper.adopt_plan(old, cx);
         for new in &plan.backends {
             let old = old.backend(new.endpoint);
             if let Some(old) = old.filter(|old| !Arc::ptr_eq(old, new) && lists_alike(old, new)) {
@@ -364,11 +407,14 @@ impl Catalog {
 
     #[cfg(test)]
     pub fn unfinished(&self) -> usize {
-        self.requests.len() + self.store.private()
+        self.requests.len() + self.keeper.unfinished() + self.store.private()
     }
 }
 
 /// Whether a list that was made under one server's settings holds under the other's.
 fn lists_alike(old: &Backend, new: &Backend) -> bool {
-    old.id == new.id && old.spec.tools == new.spec.tools && old.spec.prefix == new.spec.prefix
+    old.id == new.id
+        && old.kept.has_lists_of(&new.kept)
+        && old.spec.tools == new.spec.tools
+        && old.spec.prefix == new.spec.prefix
 }

@@ -16,6 +16,7 @@ const INTERVAL: Duration = Duration::from_millis(200);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Audience {
     Merged,
+    Direct,
     MergedAndDirect,
 }
 
@@ -26,6 +27,8 @@ struct Topic {
     pool: PoolKey,
     session: Option<SessionId>,
     notice: Method,
+    /// It is not for the merged endpoint, so it need not wait behind what is.
+    is_direct: bool,
 }
 
 #[derive(Default)]
@@ -52,7 +55,13 @@ impl Changes {
         cx: &mut Cx,
     ) {
         let ListSource { ref backend, pool, session } = *source;
-        let topic = Topic { server: backend.endpoint, pool, session, notice };
+        let topic = Topic {
+            server: backend.endpoint,
+            pool,
+            session,
+            notice,
+            is_direct: to == Audience::Direct,
+        };
         match self.recent.get_mut(&topic) {
             Some(pending) => *pending = Some(to).max(*pending),
             None => self.announce(topic, to, table, cx),
@@ -110,8 +119,8 @@ impl Topic {
     }
 
     fn endpoints(self, to: Audience) -> impl Iterator<Item = EndpointId> {
-        let direct = (to == Audience::MergedAndDirect).then_some(self.server);
-        direct.into_iter().chain([EndpointId::MERGED])
+        let direct = (to != Audience::Merged).then_some(self.server);
+        direct.into_iter().chain((to != Audience::Direct).then_some(EndpointId::MERGED))
     }
 }
 

@@ -28,7 +28,10 @@ pub fn sole_caller(channel: &Channel) -> Option<CallerId> {
 
 /// The one owner who could have caused a log message that arrives now.
 pub fn sole_owner(channel: &Channel) -> Option<Owner> {
-    let in_flight = channel.iter().map(|(_, request)| request.call.owner());
+    // A list that is fetched for nobody must not cost a call beside it its messages.
+    let calls = channel.iter().map(|(_, request)| &request.call);
+    let calls = calls.filter(|call| !call.internal || call.client.caller != CallerId::NOBODY);
+    let in_flight = calls.map(|call| call.owner());
     let mut owners = channel.unawaited().owners().chain(in_flight);
     let first = owners.next().filter(|_| !channel.unawaited().has_any_for_clients())?;
     (owners.all(|owner| owner == first) && sole_caller(channel).is_some()).then_some(first)

@@ -77,7 +77,7 @@ impl Conversation {
     }
 
     pub(super) fn open(&mut self, info: Arc<ServerInfo>, cx: &mut Cx) {
-        if tasks::are_offered(&info) {
+        if crate::mcp::tasks::are_offered(&info) {
             self.channel.backend().note_legacy_tasks();
         }
         self.channel.open(info);

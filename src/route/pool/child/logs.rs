@@ -14,8 +14,8 @@ pub fn forward(method: Method, notice: Message, channel: &Channel, members: &Mem
     let level = level.unwrap_or(Level::Info);
     let session = sole_session(channel, members);
     let owner = session.map(Owner::Session).or_else(|| sole_owner(channel));
-    let newest = owner.and_then(|_| channel.live().max_by_key(|(_, request)| request.sequence));
-    let call = newest.map(|(_, request)| &request.call).filter(|call| !call.internal);
+    let calls = channel.live().map(|(_, request)| request).filter(|it| !it.call.internal);
+    let call = owner.and_then(|_| calls.max_by_key(|request| request.sequence)).map(|it| &it.call);
     let Some(owner) = owner.filter(|_| call.is_some() || session.is_some()) else {
         if let Some(data) = param(notice, "data").filter(|_| method == Method::Log) {
             let data = data.text().map_or_else(|| excerpt(data.0), |text| excerpt(text.as_bytes()));

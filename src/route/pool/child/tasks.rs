@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::channel::Channel;
-use crate::mcp::{Fault, Method, Reason, ServerInfo, jsonrpc, tasks};
+use crate::mcp::{Fault, Method, Reason, jsonrpc, tasks};
 use crate::route::bridge::ChildCall;
 use crate::route::{Cx, Map, PoolCall, RequestId};
 use crate::wire::{CowMessage, Field, Message, OwnedMessage, Raw};
@@ -28,19 +28,13 @@ struct Run {
     fetch: RequestId,
 }
 
-pub fn are_offered(info: &ServerInfo) -> bool {
-    !info.revision.is_modern() && info.has(&["tasks"])
-}
-
 /// A shared child's reply to `tools/list` with no tool that requires a task, if it had any. The
 /// official clients would not call such a tool.
 pub fn plain_list(call: &ChildCall, reply: Message, channel: &Channel) -> Option<OwnedMessage> {
     if call.internal || channel.session().is_some() {
         return None;
     }
-    channel.info().filter(|info| are_offered(info))?;
-    let tools = tasks::plain_tools(reply.get(Field::Result)?.get("tools")?)?;
-    jsonrpc::rewrite(reply, "result", &[("tools", Some(&tools))]).ok()
+    tasks::plain_reply(reply, channel.info()?)
 }
 
 impl TaskRuns {
@@ -56,7 +50,7 @@ impl TaskRuns {
     /// Has the call ask to be a task, if the child has tasks at all.
     #[cold]
     pub fn prepare(&mut self, call: &mut PoolCall, channel: &Channel) -> Result<(), Fault> {
-        call.as_task = channel.info().is_some_and(|info| are_offered(info));
+        call.as_task = channel.info().is_some_and(|info| tasks::are_offered(info));
         if call.as_task {
             let task = format!(r#"{{"ttl":{}}}"#, (channel.spec().timeout + KEPT_FOR).as_millis());
             let changes = [("task", Some(task.as_bytes()))];

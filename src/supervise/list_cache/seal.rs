@@ -1,0 +1,84 @@
+//! The name and the encryption of one entry. Both come from the directory's key and from all that
+//! the child could see, so only one who knows the command and its variables can find or read it.
+//!
+//! An entry is [`MAGIC`], a nonce, and the content under AES-256-GCM. This is a stored format.
+
+use std::ffi::OsStr;
+use std::io;
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::hmac;
+
+use crate::access::{hex, random};
+use crate::config::{Launch, Scope, Server, variables};
+use crate::route::Part;
+
+/// Its last digit is the version. Names depend on it too, so versions do not replace each other's.
+const MAGIC: &[u8] = b"standpipe lists 1\n";
+
+pub struct Seal {
+    name: String,
+    secret: hmac::Tag,
+}
+
+impl Seal {
+    pub fn new(key: &[u8], server: &Server, part: Part) -> Seal {
+        let mut context = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, key));
+        // With the lengths, no bytes can move from one word or group to the next.
+        let mut add = |words: &[&[u8]]| {
+            context.update(&(words.len() as u64).to_be_bytes());
+            for word in words {
+                context.update(&(word.len() as u64).to_be_bytes());
+                context.update(word);
+            }
+        };
+        add(&[MAGIC, part.name().as_bytes()]);
+        match &server.sharing {
+            Some(sharing) if part == Part::Handshake => add(&[&sharing.handshake_key()]),
+            Some(sharing) => add(&[&sharing.lists_key()]),
+            None => add_identity(server, add),
+        }
+        let identity = hmac::Key::new(hmac::HMAC_SHA256, context.sign().as_ref());
+        let name = hex(&hmac::sign(&identity, b"name").as_ref()[..16]);
+        Seal { name, secret: hmac::sign(&identity, b"content") }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn cipher(&self) -> Option<LessSafeKey> {
+        UnboundKey::new(&AES_256_GCM, self.secret.as_ref()).ok().map(LessSafeKey::new)
+    }
+
+    pub fn close(&self, mut content: Vec<u8>) -> io::Result<Vec<u8>> {
+        let nonce = random::<NONCE_LEN>();
+        let sealed = self.cipher().and_then(|cipher| {
+            let nonce = Nonce::assume_unique_for_key(nonce);
+            cipher.seal_in_place_append_tag(nonce, Aad::empty(), &mut content).ok()
+        });
+        sealed.ok_or_else(|| io::Error::other("an entry could not be encrypted"))?;
+        Ok([MAGIC, &nonce, &content].concat())
+    }
+
+    /// `None` unless `entry` is exactly what [`Seal::close`] gave.
+    pub fn open(&self, mut entry: Vec<u8>) -> Option<Vec<u8>> {
+        let nonce = *entry.strip_prefix(MAGIC)?.first_chunk::<NONCE_LEN>()?;
+        let (nonce, sealed) = (Nonce::assume_unique_for_key(nonce), MAGIC.len() + NONCE_LEN);
+        Some(self.cipher()?.open_in_place(nonce, Aad::empty(), &mut entry[sealed..]).ok()?.to_vec())
+    }
+}
+
+fn add_identity(server: &Server, mut add: impl FnMut(&[&[u8]])) {
+    fn bytes(word: &impl AsRef<OsStr>) -> &[u8] {
+        word.as_ref().as_encoded_bytes()
+    }
+    let Launch { program, args, env, cwd, .. } = &server.launch;
+    let cwd = cwd.clone().or_else(|| std::env::current_dir().ok()).unwrap_or_default();
+    let revision = server.child_revision.map_or("", |revision| revision.as_str());
+    add(&[bytes(program), bytes(&cwd), &[server.capabilities.0], revision.as_bytes()]);
+    add(&args.iter().map(bytes).collect::<Vec<_>>());
+    // A service's manager gives each run new values of some, as each terminal does.
+    let env = env.iter().filter(|(name, _)| variables::is_compared(name, Scope::Project, &[]));
+    add(&env.flat_map(|(name, value)| [bytes(name), bytes(value)]).collect::<Vec<_>>());
+}
