@@ -11,8 +11,7 @@ use crate::config::{Scope, Sharing};
 use crate::sys::Footprint;
 
 impl Report {
-    /// `helpers` is the memory of the `share` processes.
-    pub fn local_status(&self, is_daemon: bool, helpers: u64) -> Value {
+    pub fn local_status(&self, is_daemon: bool) -> Value {
         let mut status = self.status(&|_| true);
         let servers: Vec<_> = self.configured_servers().collect();
         let rows = status["servers"].as_array_mut().into_iter().flatten();
@@ -27,14 +26,14 @@ impl Report {
         status["pid"] = json!(std::process::id());
         status["daemon"] = json!(is_daemon);
         if is_daemon {
-            status["saved"] = self.saved(helpers).unwrap_or_default();
+            status["saved"] = self.saved().unwrap_or_default();
         }
         status
     }
 
     /// Without standpipe each client would run a copy of its server, which would cost what a child
     /// cannot share with a copy of itself. A server with no child has no known size.
-    fn saved(&self, helpers: u64) -> Option<Value> {
+    fn saved(&self) -> Option<Value> {
         // The warden, and what children have left behind, count against us with the daemon.
         let mut others = self.memory.children.clone();
         let (mut copies, mut avoided, mut uncounted) = (0, 0, 0);
@@ -51,12 +50,14 @@ impl Report {
                 clients => (clients as i64 - sizes.len() as i64) * size,
             };
         }
-        let own = self.memory.own?.total + others.values().map(|it| it.total).sum::<u64>();
+        let helpers = others.values().chain(&self.memory.shares).map(|it| it.total);
+        let own = self.memory.own?.total + helpers.sum::<u64>();
         Some(json!({
-            "bytes": avoided - (own + helpers) as i64,
+            "bytes": avoided - own as i64,
             "copies_avoided": copies,
             "copies_bytes": avoided,
-            "standpipe_bytes": own + helpers,
+            "standpipe_bytes": own,
+            "share_processes": self.memory.shares.len(),
             "clients_not_counted": uncounted,
         }))
     }
@@ -133,7 +134,7 @@ mod tests {
             server("/b", &[("KEY", "hush-2"), ("SAME", "hush")], 1, &[]),
             server("/b", &[("EXTRA", "hush"), ("KEY", "hush-1"), ("SAME", "hush")], 1, &[]),
         ])
-        .local_status(true, 0);
+        .local_status(true);
         assert_eq!(status["servers"][0]["apart"], Value::Null);
         assert_eq!(status["servers"][1]["apart"]["by"], json!(["project"]));
         let expected = json!({"from": "git-1", "by": [], "variables": ["EXTRA", "KEY"]});
@@ -151,12 +152,13 @@ mod tests {
         let size = |total, private| Footprint { total, private };
         let children = [(1, size(1500, 1000)), (2, size(300, 200)), (3, size(10, 5))];
         let children = children.into_iter().collect();
-        report.memory = Arc::new(Memory { own: Some(size(40, 20)), children });
+        let shares = vec![size(25, 5); 2];
+        report.memory = Arc::new(Memory { own: Some(size(40, 20)), children, shares });
         assert_eq!(
-            report.local_status(true, 50)["saved"],
+            report.local_status(true)["saved"],
             json!({
                 "bytes": 2600, "copies_avoided": 3, "copies_bytes": 2700, "standpipe_bytes": 100,
-                "clients_not_counted": 7,
+                "share_processes": 2, "clients_not_counted": 7,
             })
         );
     }

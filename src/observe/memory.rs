@@ -22,11 +22,13 @@ pub struct Memory {
     pub own: Option<Footprint>,
     /// Each of its child processes, with all that descends from it or is in its group.
     pub children: HashMap<u32, Footprint>,
+    /// Each of the `share` processes that were asked about.
+    pub shares: Vec<Footprint>,
 }
 
 impl Memory {
     /// It blocks.
-    pub fn measure() -> Memory {
+    pub fn measure(shares: &[u32]) -> Memory {
         let own = std::process::id();
         let mut children = HashMap::<u32, Footprint>::default();
         for (pid, child) in families(own, &sys::processes().unwrap_or_default()) {
@@ -34,7 +36,8 @@ impl Memory {
                 *children.entry(child).or_default() += footprint;
             }
         }
-        Memory { own: sys::footprint(own), children }
+        let shares = shares.iter().copied().filter_map(sys::footprint).collect();
+        Memory { own: sys::footprint(own), children, shares }
     }
 
     pub fn of_child(&self, pid: Option<u32>) -> Option<Footprint> {
@@ -85,7 +88,7 @@ impl Meter {
         if self.pending.is_none() && self.good_until.is_none_or(|until| until <= Instant::now()) {
             let (sender, result) = crossbeam_channel::bounded(1);
             self.pending = Some((result, Instant::now()));
-            let measure = move || drop(sender.send((Memory::measure(), Instant::now())));
+            let measure = move || drop(sender.send((Memory::measure(&[]), Instant::now())));
             let _ = Builder::new().name("memory".into()).spawn(measure);
         }
         if let Some((result, began)) = self.pending.take() {

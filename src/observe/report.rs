@@ -25,6 +25,8 @@ pub struct Report {
     pub refused: BTreeMap<Reason, u64>,
     pub uptime: Duration,
     pub draining: bool,
+    /// The pids of the daemon's `share` processes. They are listed only for the control socket.
+    pub shares: Vec<u32>,
     /// Measured off the loops, so no loop's own report has it.
     pub memory: Arc<Memory>,
 }
@@ -44,6 +46,7 @@ impl Report {
         self.buffered_limit = self.buffered_limit.max(other.buffered_limit);
         self.uptime = self.uptime.max(other.uptime);
         self.draining |= other.draining;
+        self.shares.extend(other.shares);
     }
 
     /// The body of `/status`, with the servers whose slugs are `visible`.
@@ -182,8 +185,11 @@ mod tests {
             ..counted()
         };
         let size = |total| crate::sys::Footprint { total, private: 1 };
-        let memory =
-            Memory { own: Some(size(20)), children: [(9, size(30))].into_iter().collect() };
+        let memory = Memory {
+            own: Some(size(20)),
+            children: [(9, size(30))].into_iter().collect(),
+            shares: Vec::new(),
+        };
         let mut report = Report { memory: Arc::new(memory), ..Report::default() };
         for git in [counted(), running, counted()] {
             let servers = [("git".into(), git), ("".into(), counted()), ("hr".into(), counted())];

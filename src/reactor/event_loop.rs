@@ -259,6 +259,7 @@ impl Loop {
             LoopMsg::Report(to) => {
                 let mut report = stats::of_loop(router, io);
                 router.count_clients(&mut report);
+                report.shares.extend(io.links.iter_mut().filter_map(|(_, link)| link.process()));
                 let _ = to.send(report);
             }
             LoopMsg::Tail(tail) => io.route(router).add_tail(tail),

@@ -20,7 +20,9 @@ mod tests;
 
 // Sockets, pipes and timers.
 pub use common::{descriptor_limit, raise_descriptor_limit};
-pub use system::{GrownPipe, PIPE_SIZE, Timer, accept, grow_pipe, peer_user, send, unread_in_pipe};
+pub use system::{
+    GrownPipe, PIPE_SIZE, Timer, accept, grow_pipe, peer_process, peer_user, send, unread_in_pipe,
+};
 // Other processes.
 pub use common::{Footprint, Process, peek_ended_child};
 pub use system::{adopt_orphans, footprint, processes, spawn, ticks};

@@ -1,6 +1,6 @@
 //! What Linux tells of other processes, mostly through /proc.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
@@ -28,7 +28,23 @@ pub fn check() -> io::Result<()> {
 
 /// The effective user of the process at the other end of a Unix socket.
 pub fn peer_user(socket: BorrowedFd) -> io::Result<u32> {
-    Ok(rustix::net::sockopt::socket_peercred(socket)?.uid.as_raw())
+    Ok(peer(socket)?.uid)
+}
+
+/// The process that connected the other end, if we can see it.
+pub fn peer_process(socket: BorrowedFd) -> Option<u32> {
+    Some(peer(socket).ok()?.pid as u32).filter(|&pid| pid != 0)
+}
+
+/// A peer outside our PID namespace has pid 0, which rustix's type cannot hold.
+fn peer(socket: BorrowedFd) -> io::Result<libc::ucred> {
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: the call writes at most `len` bytes to `peer`.
+    let status = unsafe {
+        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut len)
+    };
+    if status == 0 { Ok(peer) } else { Err(io::Error::last_os_error()) }
 }
 
 /// The proportional set size. It may block, and gives `None` for another user's process.

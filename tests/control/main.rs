@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod daemon;
 mod restart;
 mod socket;
 mod status;

@@ -123,7 +123,7 @@ fn saved(saved: Raw) -> Vec<String> {
             "  copies of running children avoided: {}, {copies}",
             show(saved, "copies_avoided")
         ),
-        format!("  less standpipe's own processes: {own}"),
+        format!("  less the daemon, its warden and each client's share process: {own}"),
     ];
     if let Some(count @ 1..) = saved.get("clients_not_counted").and_then(Raw::as_u64) {
         lines.push(format!(

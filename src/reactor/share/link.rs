@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use mio::Interest;
 use mio::event::Event;
@@ -16,6 +16,7 @@ use crate::reactor::io::{Key, Output, Pipe, Read, Slots};
 use crate::reactor::source::Source;
 use crate::reactor::turn::Turn;
 use crate::route::{Reply, Sink, ToClient};
+use crate::sys;
 use crate::wire::Raw;
 use crate::wire::link::{Note, OWN_ID};
 
@@ -132,6 +133,11 @@ impl Link {
     /// Whether the `share` process has gone, or nobody reads its stdout.
     pub fn is_closed(&self) -> bool {
         self.socket.is_closed || self.stdout.is_closed
+    }
+
+    /// The pid of the `share` process.
+    pub fn process(&self) -> Option<u32> {
+        sys::peer_process(self.socket.pipe.as_fd())
     }
 
     pub fn has_session_ended(&self) -> bool {

@@ -84,8 +84,9 @@ impl Connection {
 
     fn status(&self) -> Result<Value, Outcome> {
         let is_daemon = self.ask(Command::Plan)?.config.daemon;
-        let report = Report { memory: Arc::new(Memory::measure()), ..self.report()? };
-        Ok(report.local_status(is_daemon, 0))
+        let mut report = self.report()?;
+        report.memory = Arc::new(Memory::measure(&report.shares));
+        Ok(report.local_status(is_daemon))
     }
 
     /// Restarts the servers with this name or slug, or all, and says how each has fared.

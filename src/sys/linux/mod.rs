@@ -19,7 +19,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::net::{self, SendAncillaryBuffer, SendFlags, SocketFlags};
 
-pub use crate::sys::procfs::{confinement, footprint, peer_user, processes, ticks};
+pub use crate::sys::procfs::{confinement, footprint, peer_process, peer_user, processes, ticks};
 pub use tags::*;
 pub use timer::Timer;
 

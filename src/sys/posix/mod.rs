@@ -25,7 +25,8 @@ use rustix::io::{Errno, FdFlags, fcntl_setfd, ioctl_fionbio};
 use rustix::net;
 
 pub use native::{
-    confinement, descriptor_cap, footprint, peer_user, processes, ticks, unread_in_pipe,
+    confinement, descriptor_cap, footprint, peer_process, peer_user, processes, ticks,
+    unread_in_pipe,
 };
 pub use tags::*;
 pub use timer::Timer;

@@ -5,7 +5,9 @@ use std::os::fd::BorrowedFd;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-pub use crate::sys::procfs::{confinement, footprint, peer_user, pids, processes, ticks};
+pub use crate::sys::procfs::{
+    confinement, footprint, peer_process, peer_user, pids, processes, ticks,
+};
 
 /// The variables that a process started with, each ended by a zero byte.
 pub fn environment(pid: u32) -> io::Result<Vec<u8>> {

@@ -90,6 +90,16 @@ pub fn peer_user(socket: BorrowedFd) -> io::Result<u32> {
     if status == 0 { Ok(user) } else { Err(io::Error::last_os_error()) }
 }
 
+/// The process at the other end of a Unix socket.
+pub fn peer_process(socket: BorrowedFd) -> Option<u32> {
+    let (fd, mut pid, mut len) = (socket.as_raw_fd(), 0u32, size_of::<u32>() as libc::socklen_t);
+    // SAFETY: the call writes at most `len` bytes to `pid`.
+    let status = unsafe {
+        libc::getsockopt(fd, libc::SOL_LOCAL, libc::LOCAL_PEERPID, (&raw mut pid).cast(), &mut len)
+    };
+    (status == 0).then_some(pid)
+}
+
 /// No public call says what a sandbox allows.
 pub fn confinement() -> Vec<u8> {
     Vec::new()
