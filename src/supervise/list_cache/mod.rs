@@ -62,6 +62,9 @@ fn load(backend: &Backend, from: &Directory) -> io::Result<()> {
         let seal = Seal::new(&key, &backend.spec, part);
         if is_void {
             return from.remove(seal.name());
+        } else if !backend.spec.watch.is_empty() {
+            // Its sources may have changed while nobody watched them.
+            return Ok(());
         }
         let Some((sealed, age)) = from.read(seal.name())? else { return Ok(()) };
         let damaged = || io::Error::other("an entry is damaged, or of another version");
