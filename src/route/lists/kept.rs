@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::{Answer, ListKind};
 use crate::config::{Mode, Server, Sharing};
 use crate::mcp::{Revision, ServerInfo};
-use crate::route::{Cx, has_tenants};
+use crate::route::{Cx, Origin, has_tenants};
 use crate::wire::Raw;
 
 /// What is older is still served, and renewed in the background.
@@ -164,7 +164,11 @@ impl Kept {
     }
 
     fn save(&self, part: Part, content: impl FnOnce() -> Option<Vec<u8>>, cx: &mut Cx) {
-        if self.is_on() && cx.plan.config.list_cache.is_some() {
+        // A child from before a restart may still answer, and must not put back what that dropped.
+        let is_outdated = cx.plan.named(&self.server.slug).is_some_and(|now| {
+            now.origin != Origin::Config && !Arc::ptr_eq(&now.kept.common, &self.common)
+        });
+        if self.is_on() && cx.plan.config.list_cache.is_some() && !is_outdated {
             cx.out.save(Save { server: self.server.clone(), part, content: content() });
         }
     }
