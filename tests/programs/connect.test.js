@@ -2,22 +2,12 @@
 // standpipe's log must say so.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { mkdirSync, mkdtempSync } from "node:fs";
-import { createServer } from "node:http";
 import { dirname, join } from "node:path";
 import { describe, test } from "node:test";
 
-import {
-  freePort,
-  listen,
-  run,
-  scratch,
-  tokenFile,
-  tokens,
-  until,
-  write,
-} from "../deploy/harness.mjs";
+import { freePort, run, tokenFile, tokens, until, write } from "../deploy/harness.mjs";
 import { place, programs } from "./programs.js";
+import { deadEnd, newUser } from "./users.js";
 
 const standpipe = process.env.STANDPIPE;
 const scripted = join(dirname(standpipe), "examples/scripted-child");
@@ -32,32 +22,6 @@ const servers = {
 };
 const config = write("servers.json", JSON.stringify({ mcpServers: servers }));
 const names = Object.keys(servers);
-
-/** A home, a project and an environment of their own. */
-function newUser(env) {
-  const root = mkdtempSync(join(scratch, "user-"));
-  const [HOME, TMPDIR, cwd] = ["home", "tmp", "project"].map((name) => join(root, name));
-  for (const directory of [HOME, TMPDIR, cwd]) mkdirSync(directory);
-  const directories = {
-    XDG_CACHE_HOME: join(HOME, ".cache"),
-    XDG_CONFIG_HOME: join(HOME, ".config"),
-    XDG_DATA_HOME: join(HOME, ".local/share"),
-    XDG_STATE_HOME: join(HOME, ".local/state"),
-  };
-  const PATH = `${dirname(process.execPath)}:/usr/bin:/bin`;
-  return { root, cwd, env: { HOME, TMPDIR, PATH, ...directories, ...env }, output: "" };
-}
-
-/** A proxy that forwards nothing, and notes in `asked` where a program tried to go. */
-async function deadEnd(t) {
-  const asked = [];
-  const refuse = (request) => {
-    asked.push(request.url);
-    request.socket.destroy();
-  };
-  const url = `http://127.0.0.1:${await listen(t, createServer(refuse).on("connect", refuse))}`;
-  return { asked, env: { HTTP_PROXY: url, HTTPS_PROXY: url, NO_PROXY: "127.0.0.1" } };
-}
 
 /** Serves the config with `flags`, and has `client` list its servers by what `--emit` writes. */
 async function connect(t, client, { flags = [], emit = [], token }) {

@@ -2,10 +2,10 @@
 // logged in or given a prompt, so no model is called.
 //
 // `file` is where the config goes, under the user's directory. `list` gives each server's name with
-// whether it is connected and, if the program says, its tools.
+// whether it is connected and, if the program says, its tools. `add` runs its `mcp add`.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
 import { stripVTControlCharacters } from "node:util";
@@ -17,53 +17,64 @@ export function place(path, text) {
   writeFileSync(path, text);
 }
 
-/** Starts a program for `user`, with `env` and the user's own variables and no others. */
-function start(user, path, args, env) {
-  const options = { cwd: user.cwd, env: { ...user.env, ...env }, timeout: 120_000 };
-  const child = spawn(installed(path), args, options);
+/** Starts a program for `user`, with its `env` and the user's own variables and no others. */
+function start(user, { path, env, prepare }, args) {
+  prepare?.(user);
+  const variables = { ...user.env, ...env?.(user) };
+  const child = spawn(installed(path), args, { cwd: user.cwd, env: variables, timeout: 120_000 });
   for (const stream of [child.stdout, child.stderr]) {
     stream.setEncoding("utf8").on("data", (text) => (user.output += text));
   }
   return child;
 }
 
-/** Runs `mcp list`, where `row` matches a server's `name` and its `state`. */
-async function mcpList(user, path, env, row) {
-  const child = start(user, path, ["mcp", "list"], env);
+/** Runs a program to its end, and gives its exit status. */
+async function finish(user, program, args) {
+  const child = start(user, program, args);
   child.stdin.end();
-  await once(child, "close");
-  return [...stripVTControlCharacters(user.output).matchAll(row)].map(({ groups }) => ({
+  return (await once(child, "close"))[0];
+}
+
+/** Runs `mcp list`, where the program's `row` matches a server's `name` and its `state`. */
+async function mcpList(user, program) {
+  await finish(user, program, ["mcp", "list"]);
+  return [...stripVTControlCharacters(user.output).matchAll(program.row)].map(({ groups }) => ({
     name: groups.name,
     connected: groups.state.toLowerCase() === "connected",
   }));
 }
 
-function claudeCode(user) {
-  const env = {
+const claudeCode = {
+  path: `@anthropic-ai/claude-code-linux-${process.arch}/claude`,
+  env: () => ({
     CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1",
     DISABLE_AUTOUPDATER: "1",
     ENABLE_CLAUDEAI_MCP_SERVERS: "false",
-  };
-  const path = `@anthropic-ai/claude-code-linux-${process.arch}/claude`;
-  return mcpList(user, path, env, /^(?<name>.+?): http.*? - \S+ (?<state>.+)$/gm);
-}
+  }),
+  row: /^(?<name>.+?): (http|\/).*? - \S+ (?<state>.+)$/gm,
+};
 
-function gemini(user) {
-  const settings = JSON.stringify({
-    general: { enableAutoUpdate: false, enableAutoUpdateNotification: false },
-    privacy: { usageStatisticsEnabled: false },
-    telemetry: { enabled: false },
-  });
-  place(join(user.env.HOME, ".gemini/settings.json"), settings);
-  const env = {
+const gemini = {
+  path: ".bin/gemini",
+  prepare(user) {
+    const path = join(user.env.HOME, ".gemini/settings.json");
+    const settings = JSON.stringify({
+      general: { enableAutoUpdate: false, enableAutoUpdateNotification: false },
+      privacy: { usageStatisticsEnabled: false },
+      telemetry: { enabled: false },
+    });
+    if (!existsSync(path)) place(path, settings);
+  },
+  env: (user) => ({
     GEMINI_CLI_SYSTEM_SETTINGS_PATH: join(user.root, "absent.json"),
     GEMINI_CLI_TRUST_WORKSPACE: "true",
-  };
-  return mcpList(user, ".bin/gemini", env, /^\S (?<name>.+?): http.* - (?<state>.+)$/gm);
-}
+  }),
+  row: /^\S (?<name>.+?): (http|\/).* - (?<state>.+)$/gm,
+};
 
-function opencode(user) {
-  const env = {
+const opencode = {
+  path: `opencode-linux-${process.arch}/bin/opencode`,
+  env: () => ({
     OPENCODE_DISABLE_AUTOUPDATE: "1",
     OPENCODE_DISABLE_DEFAULT_PLUGINS: "1",
     OPENCODE_DISABLE_LSP_DOWNLOAD: "1",
@@ -71,13 +82,14 @@ function opencode(user) {
     OPENCODE_PURE: "1",
     // It installs its plugin library beside any config that it reads.
     npm_config_offline: "true",
-  };
-  const path = `opencode-linux-${process.arch}/bin/opencode`;
-  return mcpList(user, path, env, /^\S +[✓✗⚠○] (?<name>\S+) (?<state>.+)$/gm);
-}
+  }),
+  row: /^\S +[✓✗⚠○] (?<name>\S+) (?<state>.+)$/gm,
+};
+
+const codex = { path: ".bin/codex" };
 
 /** `codex mcp list` only prints the config, so this asks the server behind Codex's own windows. */
-async function codex(user) {
+async function codexList(user) {
   const settings = [
     "check_for_update_on_startup=false",
     "analytics.enabled=false",
@@ -88,7 +100,7 @@ async function codex(user) {
     "mcp_oauth_credentials_store=file",
   ];
   const args = [...settings.flatMap((setting) => ["--config", setting]), "app-server"];
-  const child = start(user, ".bin/codex", args, {});
+  const child = start(user, codex, args);
   const closed = once(child, "close");
   const send = (message) => child.stdin.write(`${JSON.stringify(message)}\n`);
   send({ id: 1, method: "initialize", params: { clientInfo: { name: "test", version: "1" } } });
@@ -111,10 +123,18 @@ async function codex(user) {
   }));
 }
 
-/** By the name that `--emit` takes. */
+function described(program, file, list = mcpList) {
+  return {
+    file,
+    list: (user) => list(user, program),
+    add: (user, words) => finish(user, program, ["mcp", "add", ...words]),
+  };
+}
+
+/** By the name that `--emit` and `adopt` take. */
 export const programs = {
-  "claude-code": { file: "home/.claude.json", list: claudeCode },
-  gemini: { file: "project/.gemini/settings.json", list: gemini },
-  opencode: { file: "home/.config/opencode/opencode.json", list: opencode },
-  codex: { file: "home/.codex/config.toml", list: codex },
+  "claude-code": described(claudeCode, "home/.claude.json"),
+  gemini: described(gemini, "project/.gemini/settings.json"),
+  opencode: described(opencode, "home/.config/opencode/opencode.json"),
+  codex: described(codex, "home/.codex/config.toml", codexList),
 };
