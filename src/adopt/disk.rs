@@ -79,7 +79,8 @@ impl Snapshot {
                 && self.real.metadata().is_ok_and(|last| version(&last) == version(&now.metadata))
         });
         if !is_unchanged {
-            return Err(io::Error::other("it has changed since it was read; run adopt again"));
+            let advice = "run adopt again, with --yes if a running client keeps writing it";
+            return Err(io::Error::other(format!("it has changed since it was read; {advice}")));
         }
         new.rename_to(&self.real)
     }

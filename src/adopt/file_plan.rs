@@ -11,7 +11,7 @@ use super::places::{self, Found};
 use super::program::Program;
 use super::rules::{self, Rules};
 use super::user::User;
-use super::{remote, vcs, wrapper};
+use super::{layers, remote, vcs, wrapper};
 use crate::config::clients::{CLIENTS, Client, Place};
 use crate::config::file::{File, Node, Target, Value, WrittenEntry};
 
@@ -54,11 +54,14 @@ impl FilePlan {
         let own_rule = rules::in_package(&snapshot.real, user)
             .or_else(|| rules::in_config(&found.path, &snapshot.text, user));
         let projects = projects(&file, user);
+        let split = clients.iter().flat_map(|client| layers::split_names(client, &projects, user));
+        let split: HashSet<_> = split.collect();
         let judge = |entry| match program {
             None => context.undo(entry),
             Some(program) => {
                 let rule = own_rule.clone().or_else(|| rule(entry, &clients, &projects, rules));
-                context.adopt(entry, program, rule)
+                let joined = || split.contains(entry.name).then(|| layers::SPLIT.to_owned());
+                context.adopt(entry, program, rule.or_else(joined))
             }
         };
         let verdicts: Vec<_> = entries.iter().map(judge).collect();

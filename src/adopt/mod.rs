@@ -7,6 +7,7 @@ mod change;
 mod disk;
 mod edit;
 mod file_plan;
+mod layers;
 mod places;
 mod plan;
 mod program;

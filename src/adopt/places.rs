@@ -42,8 +42,7 @@ pub fn find(clients: &[String], named: &[PathBuf], user: &User) -> Vec<Found> {
         else {
             continue;
         };
-        let scopes = [None].into_iter().chain(projects.iter().map(|it| Some(*it)));
-        for path in scopes.flat_map(|project| files(pattern, project, user)) {
+        for path in everywhere(pattern, &projects, user) {
             match all.iter_mut().find(|found| found.is(&path)) {
                 Some(found) => found.clients.push(client),
                 None => all.push(Found { path, clients: vec![client], place: Some(place) }),
@@ -64,6 +63,12 @@ pub fn projects(user: &User) -> Vec<&Path> {
     let fallback = if start.starts_with(&user.home) { &user.home } else { start };
     let top = vcs::tree_around(start, user).map_or(fallback, |(top, _)| top);
     start.ancestors().take_while(|it| it.starts_with(top) && *it != user.home).collect()
+}
+
+/// What lies at a place's `pattern`, outside the `projects` or in any of them.
+pub fn everywhere(pattern: &str, projects: &[&Path], user: &User) -> Vec<PathBuf> {
+    let scopes = [None].into_iter().chain(projects.iter().copied().map(Some));
+    scopes.flat_map(|project| files(pattern, project, user)).collect()
 }
 
 /// What lies at a place's `pattern`, dangling links included. With a `project` only a pattern that

@@ -134,3 +134,21 @@ fn no_secret_of_a_url_entry_moves_to_a_command_line() {
         assert_eq!(user.entry(DESKTOP, "a"), entry);
     }
 }
+
+#[test]
+fn a_command_and_arguments_that_codex_joins_from_two_files_stay_together() {
+    let whole = "command = 'x'\nargs = ['y']";
+    for (in_project, is_split) in [
+        ("args = ['z']", true),
+        ("command = 'z'", true),
+        ("enabled = false", false),
+        (whole, false),
+    ] {
+        let user = User::new();
+        let listed = format!("[projects.{:?}]", user.path("other"));
+        user.write(".codex/config.toml", format!("{listed}\n[mcp_servers.a]\n{whole}"));
+        user.write("other/.codex/config.toml", format!("[mcp_servers.a]\n{in_project}"));
+        assert_eq!(user.adopt(&[]).contains("another file's entry"), is_split, "{in_project}");
+        assert_eq!(user.is_adopted(".codex/config.toml"), !is_split);
+    }
+}

@@ -27,7 +27,7 @@ const FILES: &[(&str, &[&str])] = &[
 ];
 
 fn content(name: &str) -> &str {
-    if name.ends_with(".toml") { "[mcp_servers.git]\ncommand = 'uvx'\n" } else { PLAIN }
+    if name.ends_with(".toml") { "[mcp_servers.git]\ncommand = 'uvx'\nargs = []\n" } else { PLAIN }
 }
 
 #[test]

@@ -16,7 +16,7 @@ const scripted = join(dirname(standpipe), "examples/scripted-child");
 const files = {
   "claude-code": ".claude.json",
   gemini: "project/.gemini/settings.json",
-  opencode: ".config/opencode/opencode.json",
+  opencode: ".config/opencode/opencode.jsonc",
   codex: ".codex/config.toml",
 };
 

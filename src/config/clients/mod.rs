@@ -20,6 +20,8 @@ pub struct Client {
     pub(super) project_files: &'static [&'static str],
     /// Where `adopt` looks.
     pub places: &'static [Place],
+    /// It joins the entries of one name in its files, key by key.
+    pub joins_entries: bool,
     /// The variable that makes it run in a sandbox.
     pub sandbox_variable: Option<&'static str>,
     /// Paths of keys that show a file to be this client's, when its place does not.

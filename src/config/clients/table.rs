@@ -14,6 +14,7 @@ const USUAL: Client = Client {
     user_files: &[],
     project_files: &[],
     places: &[],
+    joins_entries: false,
     sandbox_variable: None,
     signs: &[],
     containers: &[Own("mcpServers")],
@@ -140,6 +141,7 @@ pub static CLIENTS: &[Client] = &[
         name: "codex",
         user_files: &["$CODEX_HOME/*"],
         project_files: &[".codex/*"],
+        joins_entries: true,
         signs: &["mcp_servers"],
         containers: &[Own("mcp_servers")],
         keys: &[
