@@ -70,7 +70,7 @@ impl Snapshot {
         copy_attributes(&self.real, &new.file)?;
         new.file.set_permissions(self.metadata.permissions())?;
 
-        // All that is slow comes first. Between the last look and the rename there is no other call.
+        // All that is slow comes first, so that the rename follows the last look at once.
         let access = |it: &Metadata| (it.mode(), it.uid(), it.gid(), it.nlink());
         let version = |it: &Metadata| (it.ino(), it.size(), it.ctime(), it.ctime_nsec());
         let is_unchanged = Snapshot::take(&self.path).is_ok_and(|now| {
