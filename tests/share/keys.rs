@@ -37,6 +37,21 @@ fn each_scope_shares_between_the_clients_that_it_says() {
 }
 
 #[test]
+fn what_a_window_adds_to_path_keeps_clients_apart_only_if_it_leads_elsewhere() {
+    let desktop = Desktop::new();
+    let shells = desktop.project("fnm_multishells");
+    let window = |shell: &str, node: &str| {
+        std::os::unix::fs::symlink(desktop.project(node), shells.join(shell)).unwrap();
+        let mut command = desktop.share(&[], &[]);
+        command.env("PATH", format!("/tmp/codex-arg0{shell}:{}/{shell}::/bin", shells.display()));
+        desktop.open(command)
+    };
+    let (a, b, other) = (window("1", "v22"), window("2", "v22"), window("3", "v24"));
+    assert_eq!(a.child_pid(), b.child_pid());
+    assert_eq!(other.about()["env"]["PATH"], format!("{}::/bin", desktop.sandbox.path("v24")));
+}
+
+#[test]
 fn an_ignored_variable_is_the_first_clients_and_reaches_only_those_who_ignore_it_too() {
     let desktop = Desktop::new();
     let window = |flags: &[&str], run: Option<&str>| {

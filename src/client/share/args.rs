@@ -11,7 +11,7 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueP
 
 use crate::client::error::Error;
 use crate::config::units::duration;
-use crate::config::{Scope, ShareRequest, watch_glob};
+use crate::config::{Scope, ShareRequest, variables, watch_glob};
 
 #[derive(Args)]
 pub struct ShareArgs {
@@ -72,6 +72,9 @@ impl ShareArgs {
         let watch = watch.collect::<Result<_, _>>();
         let mut env: Vec<_> = std::env::vars_os().collect();
         env.sort();
+        for (_, path) in env.iter_mut().filter(|(name, _)| name == "PATH") {
+            *path = variables::lasting_path(path);
+        }
         Ok(ShareRequest {
             scope,
             name,

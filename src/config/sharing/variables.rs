@@ -1,7 +1,8 @@
 //! The variables that differ between one person's terminals and windows, and so do not keep clients
 //! apart. Any other does, so a credential can never cross. standpipe-share(7) lists them.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 
 use super::Scope;
 use crate::config::filter::matches_exactly;
@@ -65,6 +66,7 @@ pub const OF_WINDOW: &[&str] = &[
     "STARSHIP_SESSION_KEY",
     "ATUIN_SESSION",
     "ATUIN_HISTORY_ID",
+    "FNM_MULTISHELL_PATH",
     "XDG_SESSION_ID",
     "XDG_ACTIVATION_TOKEN",
     "DESKTOP_STARTUP_ID",
@@ -83,6 +85,8 @@ pub const OF_WINDOW: &[&str] = &[
     "VSCODE_GIT_IPC_HANDLE",
     "CURSOR_TRACE_ID",
     "CLAUDE_CODE_SESSION_ID",
+    "CLAUDE_CODE_LAUNCHED_BY_SESSION_IDS",
+    "CLAUDE_CODE_CHILD_NOTES_DIR",
     "CLAUDE_CODE_SSE_PORT",
     "CODEX_THREAD_ID",
     "OPENCODE_PID",
@@ -91,6 +95,19 @@ pub const OF_WINDOW: &[&str] = &[
 
 /// They name the project, of which a child in the user's scope is told nothing.
 pub const OF_PROJECT: &[&str] = &["PWD", "OLDPWD", "CLAUDE_PROJECT_DIR", "WORKSPACE_FOLDER_PATHS"];
+
+/// `PATH` without what one window has added to it. Codex adds a directory of its own tools, which
+/// goes when it exits. fnm adds a link, for each shell, to the version of Node that is chosen there.
+pub fn lasting_path(path: &OsStr) -> OsString {
+    let is_codex =
+        |part: &Path| part.file_name().is_some_and(|name| is_among(&["codex-arg0*"], name));
+    let resolve = |part: PathBuf| match part.iter().any(|name| name == "fnm_multishells") {
+        true => part.canonicalize().unwrap_or(part),
+        false => part,
+    };
+    let parts = std::env::split_paths(path).filter(|part| !is_codex(part)).map(resolve);
+    std::env::join_paths(parts).unwrap_or_else(|_| path.to_owned())
+}
 
 fn is_among(globs: &[impl AsRef<str>], name: &OsStr) -> bool {
     name.to_str().is_some_and(|name| globs.iter().any(|glob| matches_exactly(glob.as_ref(), name)))
