@@ -4,6 +4,7 @@
 mod support;
 
 mod changes;
+mod daemon;
 mod disk;
 mod served;
 
@@ -24,11 +25,16 @@ fn installed(args: &str) -> Sandbox {
     sandbox
 }
 
+/// The command of a child whose arguments [`upgrade`] sets.
+fn changeable(sandbox: &Sandbox) -> Vec<String> {
+    let script = format!(r#"exec "$@" $(cat '{}')"#, sandbox.path("args"));
+    [vec!["sh".into(), "-c".into(), script, "sh".into()], sandbox.child(&[])].concat()
+}
+
 /// Writes the server's entry, with these further keys.
 fn configure(sandbox: &Sandbox, keys: Value) {
-    let script = format!(r#"exec "$@" $(cat '{}')"#, sandbox.path("args"));
-    let args = [vec!["-c".into(), script, "sh".into()], sandbox.child(&[])].concat();
-    let mut entry = json!({"command": "sh", "args": args, "lazy": true});
+    let words = changeable(sandbox);
+    let mut entry = json!({"command": words[0], "args": words[1..], "lazy": true});
     entry.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
     sandbox.write("mcp.json", json!({"mcpServers": {"a": entry}}));
 }

@@ -62,3 +62,19 @@ impl Answer {
         FixedState::default().hash_one(shown.map(|item| item.0).collect::<Vec<_>>())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_answers_of_version_1_give_their_replies() {
+        for part in [r#""result":{"tools":[]}"#, r#""error":{"code":-32601,"message":"no"}"#] {
+            let answer =
+                Answer::from_stored(format!(r#"{{"revision":"2025-06-18",{part}}}"#).into());
+            assert!(answer.is_of(Revision::V2025_06_18) && !answer.is_of(Revision::MODERN));
+            let reply = format!(r#"{{"jsonrpc":"2.0","id":1,{part}}}"#);
+            assert_eq!(answer.reply(b"1", Duration::ZERO), reply.as_bytes());
+        }
+    }
+}

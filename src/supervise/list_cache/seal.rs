@@ -82,3 +82,87 @@ fn add_identity(server: &Server, mut add: impl FnMut(&[&[u8]])) {
     let env = env.iter().filter(|(name, _)| variables::is_compared(name, Scope::Project, &[]));
     add(&env.flat_map(|(name, value)| [bytes(name), bytes(value)]).collect::<Vec<_>>());
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
+    use super::*;
+    use crate::config::Sharing;
+    use crate::mcp::{Revision, ServerInfo};
+    use crate::wire::Raw;
+
+    const KEY: &[u8] = &[7; 32];
+    /// Names, and entries in base64.
+    const HANDSHAKE: (&str, &str) = (
+        "7e59f9da1eb0aaa56ab611706756d3b4",
+        "c3RhbmRwaXBlIGxpc3RzIDEKAAECAwQFBgcICQoLcTyWqlcXxFnPpFm+bIQ2YtBdarW4ZE9Dl8U976m0gJnKOyJh\
+         2TykiqWsCB/lJ4HjsqV4csNfj8BGYCMa4Kin8na2ExGJRCk21zor9j1SZrDi6jYoGx3In0iYmvbHr/X8uS7pQ43W\
+         7RvVPjNyp7lmG4zROtKQHkXA",
+    );
+    const TOOLS: (&str, &str) = (
+        "f61bf7fef4a2379c340c77d5ad82d96f",
+        "c3RhbmRwaXBlIGxpc3RzIDEKAAECAwQFBgcICQoLMVix+HBlBYPkxL5At7FGX/9jMir0tI/y1doxCYeQkGp+aIi+\
+         qcDpwlxqdhPYMyWnRDt4UhLTmO7JNeM/5ZXbNob5CR9jcZoDTV7U",
+    );
+
+    fn served() -> Server {
+        let (args, env) = (vec!["-y".into(), "x".into()], vec![("TOKEN".into(), "t".into())]);
+        let cwd = Some("/project".into());
+        Server::new("x", Launch { program: "npx".into(), args, env, cwd, ..Launch::default() })
+    }
+
+    fn shared() -> Server {
+        let sharing = Sharing {
+            scope: Scope::Project,
+            command: vec!["npx".into(), "x".into()],
+            env: vec![("TOKEN".into(), "t".into())],
+            project: Some("/project".into()),
+            revision: Revision::V2025_06_18,
+            capabilities: r#"{"roots":{}}"#.into(),
+            initialize: b"{}".into(),
+            roots: Some(r#"{"result":{"roots":[]}}"#.into()),
+        };
+        Server { sharing: Some(Arc::new(sharing)), ..served() }
+    }
+
+    fn open(server: &Server, part: &str, (name, entry): (&str, &str)) -> Vec<u8> {
+        let seal = Seal::new(KEY, server, Part::all().find(|it| it.name() == part).unwrap());
+        assert_eq!(seal.name(), name);
+        seal.open(BASE64_STANDARD.decode(entry).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn entries_of_version_1_are_found_and_opened() {
+        let handshake = open(&served(), "handshake", HANDSHAKE);
+        let info = ServerInfo::from_discover(Raw(&handshake)).unwrap();
+        assert_eq!((&*info.name, info.revision), ("x", Revision::V2025_06_18));
+        assert_eq!(info.stored(), handshake);
+        let tools = open(&shared(), "tools", TOOLS);
+        assert_eq!(tools, br#"{"revision":"2025-06-18","result":{"tools":[{"name":"t"}]}}"#);
+    }
+
+    #[test]
+    fn an_entry_opens_only_whole_and_under_its_own_key_server_and_part() {
+        let seal = Seal::new(KEY, &served(), Part::Handshake);
+        let entry = seal.close(b"content".into()).unwrap();
+        assert_eq!(seal.open(entry.clone()).unwrap(), b"content");
+        for at in 0..entry.len() {
+            let mut damaged = entry.clone();
+            damaged[at] ^= 1;
+            assert_eq!((seal.open(damaged), seal.open(entry[..at].into())), (None, None));
+        }
+        let mut joined = served();
+        joined.launch.args = vec!["-yx".into()];
+        for other in [
+            Seal::new(&[8; 32], &served(), Part::Handshake),
+            Seal::new(KEY, &joined, Part::Handshake),
+            Seal::new(KEY, &served(), Part::all().last().unwrap()),
+        ] {
+            assert_ne!(other.name(), seal.name());
+            assert_eq!(other.open(entry.clone()), None);
+        }
+    }
+}
