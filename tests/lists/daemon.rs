@@ -79,3 +79,16 @@ fn a_modern_child_is_asked_with_the_capabilities_of_its_clients() {
     let ours = &desktop.sandbox.wait_received("prompts/list", 1)[0];
     assert_eq!(ours["params"]["_meta"][meta_key("clientCapabilities")], capabilities);
 }
+
+#[test]
+fn a_client_that_leaves_at_once_leaves_its_lists_and_no_child_that_ignores_one() {
+    let desktop = Desktop::new();
+    for _ in 0..2 {
+        let child = ["--bare", "--tool", "x", "--stall", "prompts/list"];
+        let client = desktop.window(&["--scope", "session"], &child);
+        assert_eq!(client.tool_names(), ["x"]);
+        client.process().finish();
+        desktop.sandbox.started().into_iter().for_each(wait_gone);
+    }
+    assert_eq!(desktop.sandbox.started().len(), 1);
+}

@@ -164,12 +164,15 @@ fn nothing_is_kept_of_a_caller_or_a_session_or_a_server_that_always_runs() {
 }
 
 #[test]
-fn the_first_call_has_its_log_messages_while_lists_are_fetched_beside_it() {
+fn a_list_that_is_never_answered_costs_no_call_its_log_messages_or_questions() {
     let sandbox = filled("");
     upgrade(&sandbox, "--stall prompts/list");
     let gateway = serve(&sandbox);
-    let client = own(&gateway).legacy();
+    let client = own(&gateway).client(Via::Http, LEGACY, all_capabilities());
     let mut call = client.start_tool("log", json!({"data": "mine"}));
     assert_eq!(call.next().unwrap()["params"]["data"], "mine");
+    call.reply();
+    let ask = json!({"name": "ask", "arguments": {"kind": "elicitation"}});
+    assert_eq!(parsed(&client.converse("tools/call", ask).1)[0]["content"]["name"], "Ann");
     assert!(gateway.stop().success());
 }

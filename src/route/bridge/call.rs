@@ -80,6 +80,12 @@ impl ChildCall {
         self.client.owner
     }
 
+    /// Whether it fetches a list for no client in particular. What it causes holds nothing of any
+    /// client's, so it must not cost a call beside it its questions and log messages.
+    pub fn is_for_nobody(&self) -> bool {
+        self.internal && self.client.tenant.is_none() && self.owner().session().is_none()
+    }
+
     /// A call that fails after a child has had it gets a 200 that carries the error.
     pub fn fail(&self, fault: &Fault, cx: &mut Cx) {
         let outcome = Outcome { status: 200, ..Outcome::of(fault) };

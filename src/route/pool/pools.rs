@@ -198,6 +198,9 @@ impl Pools {
     pub fn receive(&mut self, key: PoolKey, message: ToPool, cx: &mut Cx) {
         match message {
             ToPool::Call(call) => self.submit_call(key, call, cx),
+            ToPool::IfRunning(call) if !self.pools.contains_key(&key) => {
+                cx.send_answer(&call, Err(&faults::removed_by_reload()));
+            }
             ToPool::Watch(_, ref client, _) if self.open(key, client, cx).is_err() => {}
             message => self.with_pool(key, cx, |pool, cx| pool.receive(message, cx)),
         }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::fetch::Fetch;
 use super::lists::own_profile;
-use crate::mcp::{Reason, ServerInfo, jsonrpc};
+use crate::mcp::{Fault, Reason, ServerInfo, jsonrpc};
 use crate::route::lists::{Answer, ListKind};
 use crate::route::{
     Backend, CallId, Change, Cx, ListSource, Map, Plan, PoolAddress, PoolCall, PoolKey, Tenant,
@@ -17,7 +17,9 @@ use crate::wire::{Raw, Splice};
 /// How often a list is fetched for a child's notices alone. A child that sends them for ever must
 /// still fall idle.
 const MAX_NOTICES: u8 = 8;
-/// How long the fetches that are under way may hold up standpipe's exit.
+/// How long a child has for each page. A request that it ignores keeps it from falling idle.
+const PAGE_WAIT: Duration = Duration::from_secs(30);
+/// How long the fetches that are under way may hold up a server's removal, or standpipe's exit.
 const LAST_WAIT: Duration = Duration::from_secs(1);
 
 type ListId = (PoolKey, ListKind);
@@ -28,7 +30,7 @@ pub struct Keeper {
     /// The requests that have had no reply.
     requests: Map<CallId, Job>,
     /// Set once standpipe is stopping.
-    deadline: Option<Instant>,
+    last_deadline: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -63,6 +65,7 @@ struct Job {
     cause: Cause,
     fetch: Fetch,
     first_result: Option<Vec<u8>>,
+    deadline: Instant,
 }
 
 impl Keeper {
@@ -113,7 +116,11 @@ impl Keeper {
     /// Fetches again the lists of a server whose roots have changed, and forgets those that are gone.
     pub fn adopt_plan(&mut self, old: &Plan, cx: &mut Cx) {
         let plan = cx.plan;
-        self.lists.retain(|(key, _), _| plan.with_id(key.server).is_some());
+        self.lists
+            .retain(|(key, _), state| state.is_fetching || plan.with_id(key.server).is_some());
+        for job in self.requests.values_mut().filter(|job| served(job.pool, plan).is_none()) {
+            job.deadline = job.deadline.min(cx.after(LAST_WAIT));
+        }
         for new in plan.backends.iter().filter(|new| new.has_child()) {
             let was = old.with_id(new.id).map(|old| &old.kept);
             if was.is_some_and(|was| !was.is_on() || !was.has_lists_of(&new.kept)) {
@@ -138,13 +145,15 @@ impl Keeper {
         }
         state.is_fetching = true;
         let (backend, fetch) = (backend.clone(), Fetch::new(cx.new_id(), cx.now));
-        self.request(Job { backend, pool, kind, cause, fetch, first_result: None }, None, cx);
+        let job = Job { backend, pool, kind, cause, fetch, first_result: None, deadline: cx.now };
+        self.request(job, None, cx);
     }
 
-    fn request(&mut self, job: Job, cursor: Option<Raw>, cx: &mut Cx) {
+    fn request(&mut self, mut job: Job, cursor: Option<Raw>, cx: &mut Cx) {
         let (id, params) = (cx.new_id(), Raw(b"{}").edit(&[("cursor", cursor.map(|it| it.0))]));
         let call = PoolCall::internal(id, job.kind.method(), &params);
-        let Some(mut call) = call.filter(|_| self.deadline.is_none_or(|at| at > cx.now)) else {
+        job.deadline = self.last_deadline.unwrap_or_else(|| cx.after(PAGE_WAIT));
+        let Some(mut call) = call.filter(|_| job.deadline > cx.now) else {
             return drop(self.lists.remove(&(job.pool.key, job.kind)));
         };
         call.client.profile = Some(own_profile(&job.backend.spec));
@@ -171,15 +180,19 @@ impl Keeper {
         let again = state.again.take();
         state.is_fetching = false;
         state.is_harmful = matches!(ours, Some(Reason::Timeout | Reason::ChildExited));
-        // The child may have answered by the roots that it has now.
+        // Other roots or a restart may have come meanwhile. A server that was only removed, as the
+        // daemon's are when their clients leave, will want the list when it comes back.
+        let now = cx.plan.backend(job.backend.endpoint);
         let is_overtaken = again > Some(Cause::Listed)
-            || served(pool, cx.plan).is_none_or(|now| !now.kept.has_lists_of(&job.backend.kept));
+            || now.is_some_and(|now| !now.kept.has_lists_of(&job.backend.kept));
         if let Some(info) = job.backend.kept.info().filter(|_| ours.is_none() && !is_overtaken) {
             state.is_current = true;
             let answer = if is_whole { job.list(&info) } else { job.refusal(error, &info) };
             job.finish(answer, cx);
         }
-        if let Some(again) = again {
+        if cx.plan.with_id(pool.key.server).is_none() {
+            self.lists.remove(&(pool.key, kind));
+        } else if let Some(again) = again {
             let owes_news = !state.is_current && job.cause == Cause::NewChild;
             let cause = if owes_news && again != Cause::Notice { job.cause } else { again };
             self.begin(pool, kind, cause, cx);
@@ -188,12 +201,16 @@ impl Keeper {
 
     /// standpipe is stopping, and waits only a moment for what is being fetched.
     pub fn drain(&mut self, cx: &mut Cx) {
-        self.deadline.get_or_insert_with(|| cx.after(LAST_WAIT));
+        let last = *self.last_deadline.get_or_insert_with(|| cx.after(LAST_WAIT));
+        self.requests.values_mut().for_each(|job| job.deadline = job.deadline.min(last));
     }
 
     pub fn expire(&mut self, cx: &mut Cx) {
-        if self.deadline.is_some_and(|at| cx.is_due(at)) {
-            self.requests.clear();
+        let late = self.requests.iter().filter(|(_, job)| cx.is_due(job.deadline));
+        for (id, pool) in late.map(|(&id, job)| (id, job.pool)).collect::<Vec<_>>() {
+            cx.send_to_pool(pool, ToPool::Cancel(id));
+            let timeout = Fault::new(Reason::Timeout, "no reply").render(None);
+            self.add_page(id, &Splice::new(&timeout), cx);
         }
     }
 

@@ -1,5 +1,5 @@
 //! Who could have caused a question or a log message. Neither names its call, and we never guess:
-//! every request that the child had not answered when the message arrived is a candidate.
+//! every client's request that the child had not answered when the message arrived is a candidate.
 
 use super::channel::Channel;
 use crate::access::CallerId;
@@ -17,6 +17,12 @@ pub struct Candidates {
     own: usize,
 }
 
+/// The owner of each call that the child is working on for a client.
+fn in_flight(channel: &Channel) -> impl Iterator<Item = Owner> {
+    let calls = channel.iter().map(|(_, request)| &request.call);
+    calls.filter(|call| !call.is_for_nobody()).map(|call| call.owner())
+}
+
 /// The one caller who could have caused a message that arrives now, or `None` if several could.
 pub fn sole_caller(channel: &Channel) -> Option<CallerId> {
     let in_flight = channel.iter().map(|(_, request)| request.call.client.caller);
@@ -28,11 +34,7 @@ pub fn sole_caller(channel: &Channel) -> Option<CallerId> {
 
 /// The one owner who could have caused a log message that arrives now.
 pub fn sole_owner(channel: &Channel) -> Option<Owner> {
-    // A list that is fetched for nobody must not cost a call beside it its messages.
-    let calls = channel.iter().map(|(_, request)| &request.call);
-    let calls = calls.filter(|call| !call.internal || call.client.caller != CallerId::NOBODY);
-    let in_flight = calls.map(|call| call.owner());
-    let mut owners = channel.unawaited().owners().chain(in_flight);
+    let mut owners = channel.unawaited().owners().chain(in_flight(channel));
     let first = owners.next().filter(|_| !channel.unawaited().has_any_for_clients())?;
     (owners.all(|owner| owner == first) && sole_caller(channel).is_some()).then_some(first)
 }
@@ -51,9 +53,8 @@ pub fn sole_session(channel: &Channel, members: &Members) -> Option<SessionId> {
 impl Candidates {
     /// For a question that arrives now.
     pub fn new(channel: &Channel) -> Candidates {
-        let in_flight = channel.iter().map(|(_, request)| request.call.owner());
         // No reply removes an abandoned call, so two owners of those say as much as more would.
-        let owners = channel.unawaited().owners().take(2).chain(in_flight).collect();
+        let owners = channel.unawaited().owners().take(2).chain(in_flight(channel)).collect();
         Candidates { last: channel.sent(), owners, own: channel.unawaited().own() }
     }
 

@@ -230,7 +230,9 @@ impl Channel {
 
     /// The call has ended for its client, and the child may still be at work on it.
     pub fn note_abandoned(&mut self, id: RequestId, sequence: u64, call: &ChildCall, cx: &mut Cx) {
-        self.unawaited.add(id, sequence, call.client.caller, Kind::Abandoned(call.owner()), cx);
+        if !call.is_for_nobody() {
+            self.unawaited.add(id, sequence, call.client.caller, Kind::Abandoned(call.owner()), cx);
+        }
     }
 
     pub fn note_task(&mut self, caller: CallerId, cx: &mut Cx) {
