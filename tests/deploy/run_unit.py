@@ -13,10 +13,12 @@ from pathlib import Path
 unit, scratch = Path(sys.argv[1]), Path(sys.argv[2])
 keys = dict(re.findall(r"^(\w+)=(.*)", unit.read_text().replace("\\\n", " "), re.MULTILINE))
 words = shlex.split(keys["ExecStart"])
-command = [re.sub(r"^/(etc|var/lib)/standpipe", str(scratch), word) for word in words]
+command = [re.sub(r"^/(etc|var/lib|var/cache)/standpipe", str(scratch), word) for word in words]
 for directory in keys["StateDirectory"].split():
     (scratch / Path(directory).relative_to("standpipe")).mkdir(exist_ok=True)
 
+# ProtectSystem=strict leaves only the unit's own directories writable.
+assert words[words.index("--list-cache") + 1] == "/var/cache/" + keys["CacheDirectory"]
 # By default systemd stops the whole service when the kernel kills one child for its memory.
 assert keys["OOMPolicy"] == "continue"
 

@@ -154,7 +154,8 @@ impl Keeper {
         let call = PoolCall::internal(id, job.kind.method(), &params);
         job.deadline = self.last_deadline.unwrap_or_else(|| cx.after(PAGE_WAIT));
         let Some(mut call) = call.filter(|_| job.deadline > cx.now) else {
-            return drop(self.lists.remove(&(job.pool.key, job.kind)));
+            self.lists.remove(&(job.pool.key, job.kind));
+            return;
         };
         call.client.profile = Some(own_profile(&job.backend.spec));
         cx.send_to_pool(job.pool, ToPool::IfRunning(call));
