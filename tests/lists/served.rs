@@ -91,7 +91,7 @@ fn the_filter_of_today_applies_to_a_list_of_yesterday() {
 
 #[test]
 fn resources_come_from_a_child_unless_it_has_none() {
-    for (args, starts) in [("", 2), ("--bare", 2), ("--without resources", 1)] {
+    for (args, starts) in [("", 2), ("--bare", 1), ("--without resources", 1)] {
         let sandbox = installed(args);
         let replies = [(); 2].map(|()| {
             let gateway = serve(&sandbox);

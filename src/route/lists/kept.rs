@@ -225,9 +225,12 @@ impl Kept {
         let Some(info) = self.info() else { return false };
         let is_promised = kind != ListKind::Resources && info.has(&[kind.capability()]);
         let has_asked = self.common.readers.lock()[kind as usize].have_asked;
-        let has_answer = self.lists.slots.lock()[kind as usize].answer.is_some();
         let knows_roots = self.server.sharing.is_none() || self.common.is_used.load(Relaxed);
-        knows_roots && (is_promised || has_asked || has_answer)
+        knows_roots && (is_promised || has_asked || self.has_answer(kind))
+    }
+
+    pub fn has_answer(&self, kind: ListKind) -> bool {
+        self.lists.slots.lock()[kind as usize].answer.is_some()
     }
 
     /// The reply that a child would give to the request `id`, and that child's handshake.

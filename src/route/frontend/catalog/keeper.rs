@@ -99,9 +99,12 @@ impl Keeper {
         let Some(info) = backend.kept.info().filter(|_| backend.has_child()) else { return };
         let state = self.lists.entry((pool.key, kind)).or_default();
         (state.notices, state.is_harmful) = (0, false);
-        let announces = info.has(&[kind.capability(), "listChanged"]);
-        let may_change =
-            info.has(&[kind.capability()]) && !announces && kind != ListKind::Resources;
+        let may_change = info.has(&[kind.capability()])
+            && match kind {
+                // Servers promise to announce new resources, and often cannot know of them.
+                ListKind::Resources => backend.kept.has_answer(kind),
+                _ => !info.has(&[kind.capability(), "listChanged"]),
+            };
         if may_change || !(state.is_current || state.is_fetching) {
             self.begin(pool, kind, Cause::Listed, cx);
         }
@@ -225,7 +228,7 @@ impl Job {
     /// All the pages as one. Resources may be private, so only their absence is kept.
     fn list(&self, info: &ServerInfo) -> Option<Answer> {
         let (first, pages) = (Raw(self.first_result.as_ref()?), &self.fetch.pages);
-        if self.kind == ListKind::Resources && (pages.entries() > 0 || info.has(&["resources"])) {
+        if self.kind == ListKind::Resources && pages.entries() > 0 {
             return None;
         }
         if first.get("nextCursor").is_none_or(Raw::is_null) {
