@@ -42,6 +42,11 @@ const EDITS: &[(&str, &str, &str)] = &[
         r#"{"mcpServers": {"a": {"command": "@", "args": [ "share", "--name", "a", "--", "/My Apps/x" ]}}}"#,
     ),
     (
+        ".claude.json",
+        r#"{"history": ["\ud83d", "\ude00\ud83d\n"], "mcpServers": {"\ud83d\ude00\\ud83d": {"command": "x", "args": []}}}"#,
+        r#"{"history": ["\ud83d", "\ude00\ud83d\n"], "mcpServers": {"\ud83d\ude00\\ud83d": {"command": "@", "args": ["share", "--name", "😀\\ud83d", "--", "x"]}}}"#,
+    ),
+    (
         "app/.mcp.json",
         r#"{"$schema": "s", "a": {"command": "x", "args": ["--", "y"]}}"#,
         r#"{"$schema": "s", "a": {"command": "@", "args": ["share", "--name", "a", "--", "x", "--", "y"]}}"#,
