@@ -1,8 +1,10 @@
 //! Keeps each file as it was before a change. The copies hold secrets, so they lie in the state
-//! directory, out of every project, where only the user can read them. Nothing reads them back.
+//! directory, out of every project, where only the user can read them. Only their paths are read
+//! back, which tell `--undo` where `adopt` has been.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::disk::{self, Snapshot, Temporary};
@@ -16,9 +18,8 @@ pub struct Backups {
 
 impl Backups {
     pub fn new(user: &User) -> Backups {
-        let state = directories::state().unwrap_or_else(|| user.home.clone());
         let now = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
-        Backups { directory: state.join("backups").join(now.replace(':', "")) }
+        Backups { directory: root(user).join(now.replace(':', "")) }
     }
 
     /// The copy has the file's whole path below the directory.
@@ -27,4 +28,26 @@ impl Backups {
         disk::make_private_directory(path.parent().unwrap_or(&path))?;
         Temporary::beside(&path, file.text.as_bytes())?.rename_to(&path)
     }
+}
+
+fn root(user: &User) -> PathBuf {
+    directories::state().unwrap_or_else(|| user.home.clone()).join("backups")
+}
+
+/// The files that have a backup and still exist.
+pub fn originals(user: &User) -> BTreeSet<PathBuf> {
+    let inside = |directory: &Path| directory.read_dir().into_iter().flatten().flatten();
+    let runs = inside(&root(user)).map(|run| (run.path(), PathBuf::from("/")));
+    let (mut pending, mut found): (Vec<_>, _) = (runs.collect(), BTreeSet::new());
+    while let Some((copies, directory)) = pending.pop() {
+        for copy in inside(&copies) {
+            let original = directory.join(copy.file_name());
+            if copy.file_type().is_ok_and(|kind| kind.is_dir()) {
+                pending.push((copy.path(), original));
+            } else if original.is_file() {
+                found.insert(original);
+            }
+        }
+    }
+    found
 }

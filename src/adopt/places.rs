@@ -16,7 +16,7 @@ pub struct Found {
     pub path: PathBuf,
     /// The clients that are known to read it.
     pub clients: Vec<&'static Client>,
-    /// `None` if the user named the file.
+    /// `None` if the user named the file, or `adopt` has changed it before.
     pub place: Option<Place>,
 }
 
@@ -55,6 +55,16 @@ pub fn find(clients: &[String], named: &[PathBuf], user: &User) -> Vec<Found> {
     all.retain(|found| found.place.is_none() || found.clients.iter().any(is_asked));
     all.iter_mut().for_each(|found| found.clients.dedup_by_key(|client| client.name));
     all
+}
+
+/// Adds the files that `adopt` has changed before. Wherever they lie, the entries are the user's.
+pub fn add_changed(all: &mut Vec<Found>, changed: impl IntoIterator<Item = PathBuf>) {
+    for path in changed {
+        match all.iter_mut().find(|found| found.is(&path)) {
+            Some(found) => found.place = None,
+            None => all.push(Found { path, clients: Vec::new(), place: None }),
+        }
+    }
 }
 
 /// The working directory, and those above it in its working tree or below the home directory.

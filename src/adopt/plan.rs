@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::backup::Backups;
+use super::backup::{self, Backups};
 use super::change::Verdict;
 use super::file_plan::{FilePlan, Outcome};
 use super::places;
@@ -35,9 +35,14 @@ impl Plan {
         let program = (!request.is_undo).then(|| Program::choose(&request.invoked, &user));
         let program = program.transpose()?;
         let (mut rules, mut files, mut faults) = (Rules::new(&user), Vec::new(), Vec::new());
-        for found in places::find(&request.clients, &request.files, &user) {
+        let mut all = places::find(&request.clients, &request.files, &user);
+        if request.is_undo && request.clients.is_empty() && request.files.is_empty() {
+            places::add_changed(&mut all, backup::originals(&user));
+        }
+        for found in all {
+            let is_named = found.place.is_none() && !request.files.is_empty();
             match FilePlan::new(&found, program.as_ref(), &mut rules, &user) {
-                Ok(file) if file.verdicts.is_empty() && found.place.is_none() => {
+                Ok(file) if file.verdicts.is_empty() && is_named => {
                     faults.push(format!("{} has no servers", found.path.display()));
                 }
                 Ok(file) => files.push(file),
@@ -137,6 +142,10 @@ impl Plan {
         if files > 0 {
             done.push(format!("Changed {}. The old text is in {kept}.", count(entries, files)));
             done.push("A client that is running sees the change when it restarts.".to_owned());
+            if self.program.is_some() {
+                done.push("To see what is shared then: standpipe status local".to_owned());
+                done.push("To take the change back:    standpipe adopt --undo".to_owned());
+            }
         }
         (done, failures)
     }

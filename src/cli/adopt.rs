@@ -28,7 +28,8 @@ pub struct AdoptArgs {
     #[arg(long)]
     dry_run: bool,
 
-    /// Give the entries their own commands back. Every other edit made since is kept
+    /// Give the entries their own commands back. Every other edit made since is kept. With no
+    /// client and no --config, this reaches every project that was adopted
     #[arg(long)]
     undo: bool,
 

@@ -127,3 +127,26 @@ fn a_file_with_no_servers_is_an_error_only_when_it_is_named() {
         assert_eq!(ran.code, Some(78));
     }
 }
+
+#[test]
+fn a_plain_undo_reaches_every_file_that_was_adopted_from_anywhere() {
+    let mut user = User::new();
+    let names = ["a/.mcp.json", "b/.codex/config.toml", "app/.mcp.json", "odd/servers.json"];
+    let never = r#"{"mcpServers": {"a": {"command": "standpipe", "args": ["share", "--", "x"]}}}"#;
+    for name in names.into_iter().chain(["gone/.mcp.json", "emptied/.mcp.json"]) {
+        user.write(name, content(name));
+        user.directory = name.split('/').next().unwrap();
+        user.adopt(&["--config", name.split_once('/').unwrap().1]);
+    }
+    fs::remove_dir_all(user.path("gone")).unwrap();
+    user.write("emptied/.mcp.json", "{}");
+    user.directory = "app";
+    user.write("app/.cursor/mcp.json", never);
+    user.git(&["init", "-q"]);
+    user.git(&["add", "."]);
+
+    assert_contains(user.adopt(&["--undo", "codex"]), "Nothing to change.");
+    assert_contains(user.adopt(&["--undo"]), "Changed 4 entries in 4 files");
+    names.iter().for_each(|name| assert_eq!(user.read(name), content(name)));
+    assert_eq!(user.read("app/.cursor/mcp.json"), never);
+}
