@@ -135,11 +135,13 @@ pub struct CallArgs {
     pub target: TargetArgs,
 }
 
+pub const DEFAULT_STATUS_URL: &str = "http://127.0.0.1:8808";
+
 #[derive(Args)]
 pub struct StatusArgs {
     /// Where standpipe listens: a URL, or unix:PATH. STANDPIPE_TOKEN is sent if it is set. The word
     /// local stands for this user's daemon
-    #[arg(default_value = "http://127.0.0.1:8808")]
+    #[arg(default_value = DEFAULT_STATUS_URL)]
     pub url: String,
 
     /// Ask the serve that has this control socket, in place of a URL

@@ -69,7 +69,12 @@ fn apart(server: &ServerReport, others: &[(&String, &ServerReport)]) -> Option<V
     let compared = others.iter().filter_map(|(slug, other)| {
         let theirs = other.sharing.as_deref().filter(|it| it.scope != Scope::Session)?;
         let is_like = theirs.command == own.command || other.name == server.name;
-        is_like.then(|| (slug, settings(own, theirs), variables(own, theirs)))
+        is_like.then(|| {
+            let (mut by, mut variables) = (settings(own, theirs), variables(own, theirs));
+            by.extend((server.watch != other.watch).then_some("--watch"));
+            by.extend(variables.remove("--ignore-env").then_some("--ignore-env"));
+            (slug, by, variables)
+        })
     });
     let (from, by, variables) = compared.min_by_key(|(_, by, variables)| {
         (by.contains(&"command"), by.contains(&"project"), by.len() + variables.len())

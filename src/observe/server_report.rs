@@ -1,5 +1,6 @@
 //! A snapshot of one server and its children. Each loop makes its own, and they are then merged.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -57,6 +58,7 @@ pub struct ServerReport {
     /// The sessions on its own endpoint. They are counted only for the control socket.
     pub clients: usize,
     pub sharing: Option<Arc<Sharing>>,
+    pub watch: Vec<PathBuf>,
 }
 
 impl ServerReport {
@@ -77,6 +79,9 @@ impl ServerReport {
         self.calls.merge(&other.calls);
         self.clients += other.clients;
         self.sharing = self.sharing.take().or(other.sharing);
+        if self.watch.is_empty() {
+            self.watch = other.watch;
+        }
     }
 
     pub(super) fn children_in(&self, state: ChildState) -> usize {

@@ -18,6 +18,7 @@ pub use control::protocol;
 use crossbeam_channel::Receiver;
 use daemon::{Daemon, Placed};
 use list_cache::ListCache;
+pub use list_cache::forget_lists;
 use mio::{Events, Poll};
 pub use process::{Exit, Processes, find_program, warden};
 use signal_hook::consts::{SIGCHLD, SIGHUP};

@@ -33,6 +33,40 @@ fn status_shows_projects_clients_memory_and_the_variable_that_keeps_children_apa
 }
 
 #[test]
+fn status_names_the_flag_that_keeps_children_apart() {
+    let desktop = Desktop::new();
+    let flags = [&[][..], &["--watch", "src"], &["--ignore-env", "X"]];
+    let open =
+        |flags: &[&str]| desktop.open(desktop.share(&[&["--name", "notes"], flags].concat(), &[]));
+    let _windows = flags.map(open);
+    let table = stdout_of(desktop.run(&["status", "local"]));
+    assert_contains(&table, "notes-2 is kept apart from notes-1 by their --watch\n");
+    assert_contains(&table, "notes-3 is kept apart from notes-1 by their --ignore-env\n");
+}
+
+#[test]
+fn a_status_that_finds_no_gateway_points_to_a_daemon_that_runs() {
+    let desktop = Desktop::new();
+    let socket = format!("unix:{}", desktop.sandbox.path("none.sock"));
+    let said = || desktop.run(&["status", &socket]).stderr;
+    assert!(!said().contains("status local"));
+    let _window = window(&desktop, "a", "");
+    assert_contains(said(), "standpipe status local");
+}
+
+#[test]
+fn a_restart_that_fails_names_the_log_that_says_why() {
+    let desktop = Desktop::new();
+    let client = desktop.open(desktop.share(&["--name", "notes"], &["--fail-while", "broken"]));
+    client.assert_served();
+    desktop.sandbox.open("broken");
+    let ran = desktop.run(&["restart", "notes"]);
+    assert_eq!(ran.code, Some(69));
+    let (_, log) = ran.stderr.trim_end().split_once("; its stderr is in ").unwrap();
+    assert_contains(std::fs::read_to_string(log).unwrap(), "cannot start");
+}
+
+#[test]
 fn restart_takes_a_name_or_a_slug_and_reload_restarts_all() {
     let desktop = Desktop::new();
     let windows = ["a", "b"].map(|project| window(&desktop, project, ""));
@@ -83,4 +117,16 @@ fn a_restart_drops_the_stored_lists_of_a_server_that_has_no_child() {
     assert_contains(stdout_of(desktop.run(&["reload"])), "when it is next used");
     wait_tools_changed(&client);
     assert_eq!(client.tool_names(), ["two"]);
+}
+
+#[test]
+fn reload_drops_the_stored_lists_of_servers_that_have_no_client() {
+    let desktop = Desktop::new();
+    for (tool, has_daemon) in [("one", false), ("two", false), ("three", true)] {
+        stdout_of(desktop.run(&["stop"]));
+        let _other = has_daemon.then(|| window(&desktop, "a", ""));
+        save(&desktop.sandbox, tool);
+        assert_eq!(desktop.run(&["reload"]).code, Some(0));
+        assert_eq!(share_source(&desktop, &[]).tool_names(), [tool]);
+    }
 }

@@ -16,6 +16,7 @@ fn stop_lets_calls_finish_and_returns_once_the_process_has_gone() {
     let stops = [(); 2].map(|()| spawn(&gateway, &["stop"]));
     gateway.wait_log("stopping once calls");
     assert_eq!(json_of(&run(&gateway, &["status", "--json"]))["draining"], true);
+    stops[0].wait_log("waiting for the calls and children of process");
     assert!(stops.iter().all(|stop| stop.exit_status().is_none()));
     gateway.sandbox.open("x");
     assert_eq!(text(&call.reply()), "x");

@@ -5,10 +5,10 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::control::with_status;
+use super::control::{has_daemon, with_status};
 use super::output::print;
 use super::status_table::describe;
-use crate::client::args::StatusArgs;
+use crate::client::args::{DEFAULT_STATUS_URL, StatusArgs};
 use crate::client::error::{Error, log_line};
 use crate::client::http::{CancelToken, Direct, Response, Timeouts, USER_AGENT, parse_url};
 use crate::client::relay::Errors;
@@ -53,7 +53,11 @@ pub fn status(args: StatusArgs) -> Result<(), Error> {
         headers.push("Authorization", format!("Bearer {}", token.trim()));
     }
     repeat(&args, |clear| {
-        let report = fetch(&source, &url, &headers).map_err(Error::Unavailable)?;
+        let report = fetch(&source, &url, &headers).map_err(|cause| {
+            let advice = "; for the servers that your clients share, run standpipe status local";
+            let is_near = socket.is_some() || args.url == DEFAULT_STATUS_URL;
+            Error::Unavailable(if is_near && has_daemon() { cause + advice } else { cause })
+        })?;
         show(&[report.message().bytes], args.json, clear)
     })
 }

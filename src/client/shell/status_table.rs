@@ -104,11 +104,13 @@ fn apart(server: Raw) -> Option<String> {
     if by.iter().any(|word| word == "project" || word == "command") {
         return None;
     }
+    let (flags, by): (Vec<_>, Vec<_>) = by.into_iter().partition(|word| word.starts_with("--"));
     let names = variables.join(", ");
     let causes = [
         (variables.len() == 1).then(|| format!("the variable {names} (--ignore-env)")),
         (variables.len() > 1).then(|| format!("the variables {names} (--ignore-env)")),
         (!by.is_empty()).then(|| format!("their clients' {}", by.join(", "))),
+        (!flags.is_empty()).then(|| format!("their {}", flags.join(" and "))),
     ];
     let causes = causes.into_iter().flatten().reduce(|a, b| format!("{a} and by {b}"))?;
     Some(format!("{} is kept apart from {} by {causes}", show(server, "slug"), show(apart, "from")))

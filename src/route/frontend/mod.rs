@@ -430,8 +430,8 @@ impl Frontend {
             let spec = &backend.spec;
             let mode = if spec.envelope { "envelope" } else { spec.mode.as_str() };
             let (name, calls) = (spec.name.clone(), self.calls.counters(backend.endpoint));
-            let sharing = spec.sharing.clone();
-            let row = ServerReport { name, mode, calls, sharing, ..Default::default() };
+            let (sharing, watch) = (spec.sharing.clone(), spec.watch.clone());
+            let row = ServerReport { name, mode, calls, sharing, watch, ..Default::default() };
             report.servers.insert(spec.slug.clone(), row);
         }
         report

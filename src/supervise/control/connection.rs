@@ -115,7 +115,7 @@ impl Connection {
             format!("server {:?}{place}: {how}", backend.spec.name)
         };
         let lines: Vec<_> = restarted.iter().map(describe).collect();
-        Ok(if has_failed { Outcome::Failed(lines.join("; ")) } else { Outcome::Done(lines) })
+        Ok(if has_failed { Outcome::NotStarted(lines.join("; ")) } else { Outcome::Done(lines) })
     }
 
     fn reload(&self) -> Result<Outcome, Outcome> {

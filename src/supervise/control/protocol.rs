@@ -47,6 +47,8 @@ pub enum Outcome {
     /// No server has the name. These are the names that servers have.
     UnknownServer(Vec<String>),
     BadConfig(String),
+    /// A restarted server did not start. It says how each has fared.
+    NotStarted(String),
     Failed(String),
 }
 

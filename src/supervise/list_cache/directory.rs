@@ -64,6 +64,10 @@ impl Directory {
         unless_missing(fs::remove_file(self.entry(name))).map(drop)
     }
 
+    pub fn clear(&self) -> io::Result<()> {
+        unless_missing(self.prune(0, 0)).map(drop)
+    }
+
     pub fn write(&mut self, name: &str, content: &[u8]) -> io::Result<()> {
         let (path, length) = (self.entry(name), content.len() as u64);
         if length > MAX_ENTRY {

@@ -50,6 +50,11 @@ impl ListCache {
     }
 }
 
+/// Removes every server's entries from the cache at `path`.
+pub fn forget_lists(path: &Path) -> io::Result<()> {
+    Directory::new(path).clear()
+}
+
 fn load(backend: &Backend, from: &Directory) -> io::Result<()> {
     let parts = backend.take_unloaded();
     if parts.is_empty() {

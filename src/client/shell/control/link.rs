@@ -6,6 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
 use crate::client::error::Error;
 use crate::config::{check_socket_path, directories};
 use crate::supervise::protocol::{Outcome, Reply, Request, VERSION, Verb, may_control};
@@ -67,6 +69,22 @@ impl Link {
         Error::Unavailable(format!("{}: {cause}", self.path.display()))
     }
 
+    /// A daemon's log lies beside its socket, as do those of any other daemons.
+    fn log(&self) -> String {
+        let is = |path: &Path, kind: &str| path.extension().is_some_and(|it| it == kind);
+        let directory = self.path.parent().filter(|_| is(&self.path, "control"));
+        let files = directory.into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+        let logs = files.map(|file| file.path()).filter(|path| is(path, "log"));
+        let logs = logs.map(|path| path.display().to_string());
+        logs.reduce(|a, b| format!("{a} or {b}")).unwrap_or_else(|| "the log".to_owned())
+    }
+
+    /// Whether the other end neither writes nor closes for this long.
+    pub fn is_silent_for(&self, seconds: i64) -> bool {
+        let mut input = [PollFd::new(self.socket.get_ref(), PollFlags::IN)];
+        poll(&mut input, Some(&Timespec { tv_sec: seconds, tv_nsec: 0 })) == Ok(0)
+    }
+
     /// `None` if the process went away without a reply.
     pub fn ask(&mut self, verb: Verb) -> Result<Option<Reply>, Error> {
         let starts = matches!(verb, Verb::Restart { .. } | Verb::Reload);
@@ -86,6 +104,9 @@ impl Link {
         match (serde_json::from_slice(&line), number("protocol"), number("pid")) {
             (Ok(reply @ Reply { protocol: VERSION, .. }), ..) => match reply.outcome {
                 Outcome::Failed(cause) => Err(self.failure(cause)),
+                Outcome::NotStarted(how) => {
+                    Err(Error::Unavailable(format!("{how}; its stderr is in {}", self.log())))
+                }
                 Outcome::BadConfig(cause) => Err(Error::Config(cause)),
                 _ => Ok(Some(reply)),
             },

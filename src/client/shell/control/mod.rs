@@ -13,13 +13,17 @@ use rustix::process::{Pid, test_kill_process};
 use super::output::print;
 use crate::client::args::{ControlArgs, RestartArgs};
 use crate::client::error::{Error, log_line, printable};
+use crate::config::directories;
+use crate::supervise::forget_lists;
 use crate::supervise::protocol::{Outcome, Reply, Verb};
-use link::{Link, NO_DAEMON, links};
+use link::{Link, NO_DAEMON, daemons, links};
 pub use tail::tail;
 
 /// A process has closed its sockets a moment before it has ended, and keeps its pid until its
 /// parent asks after it. This is how long `stop` waits for that.
 const EXIT_WAIT: Duration = Duration::from_millis(250);
+
+const FOR_SERVE: &str = "; for serve, give --control PATH";
 
 /// The replies, and the last failure. Earlier failures are written to stderr.
 fn ask_all(links: Vec<Link>, verb: &Verb) -> (Vec<(Link, Reply)>, Result<(), Error>) {
@@ -40,6 +44,10 @@ fn ask_all(links: Vec<Link>, verb: &Verb) -> (Vec<(Link, Reply)>, Result<(), Err
 
 fn nobody(control: Option<&Path>) -> String {
     control.map_or(NO_DAEMON.to_owned(), |path| format!("{} has stopped", path.display()))
+}
+
+pub fn has_daemon() -> bool {
+    !daemons(|_| true).is_empty()
 }
 
 /// Gives `show` the status, in JSON, of each process that answers.
@@ -67,6 +75,20 @@ pub fn restart(RestartArgs { name, target }: RestartArgs) -> Result<(), Error> {
 }
 
 pub fn reload(target: ControlArgs) -> Result<(), Error> {
+    if target.control.is_none() {
+        // A daemon knows only the servers that have clients, and any may have been upgraded.
+        if let Some(cache) = directories::cache() {
+            let lists = format!("the lists in {}", cache.display());
+            match forget_lists(&cache) {
+                Ok(()) => print(printable(&format!("dropped {lists}")))?,
+                Err(why) => log_line(&format!("standpipe: cannot drop {lists}: {why}")),
+            }
+        }
+        if !has_daemon() {
+            log_line(&format!("standpipe: {NO_DAEMON}{FOR_SERVE}"));
+            return Ok(());
+        }
+    }
     act(&target, &Verb::Reload, "")
 }
 
@@ -74,7 +96,7 @@ fn act(target: &ControlArgs, verb: &Verb, name: &str) -> Result<(), Error> {
     let control = target.control.as_deref();
     let (replies, result) = ask_all(links(control)?, verb);
     if replies.is_empty() {
-        let advice = if control.is_none() { "; for serve, give --control PATH" } else { "" };
+        let advice = if control.is_none() { FOR_SERVE } else { "" };
         return result.and(Err(Error::Unavailable(nobody(control) + advice)));
     }
     let (mut is_done, mut names) = (false, BTreeSet::new());
@@ -106,6 +128,9 @@ pub fn stop(target: ControlArgs) -> Result<(), Error> {
         log_line(&format!("standpipe: {}", nobody(control)));
     }
     for (mut link, Reply { pid, .. }) in replies {
+        if link.is_silent_for(1) {
+            log_line(&format!("standpipe: waiting for the calls and children of process {pid}"));
+        }
         link.read_line().map_err(|error| link.failure(error))?;
         let deadline = Instant::now() + EXIT_WAIT;
         let exists = || Pid::from_raw(pid as i32).is_some_and(|it| test_kill_process(it).is_ok());
