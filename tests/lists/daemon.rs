@@ -92,3 +92,63 @@ fn a_client_that_leaves_at_once_leaves_its_lists_and_no_child_that_ignores_one()
     }
     assert_eq!(desktop.sandbox.started().len(), 1);
 }
+
+#[test]
+fn a_damaged_entry_or_key_costs_one_start_and_is_replaced() {
+    in_parallel(["list", "key"], |damaged| {
+        let desktop = Desktop::new();
+        let list = |tool| {
+            let client = window(&desktop, LEGACY, json!({}), &["--bare", "--tool", tool]);
+            let tools = client.tool_names().concat();
+            close(&desktop, client);
+            (tools, desktop.sandbox.started().len())
+        };
+        assert_eq!(list("x"), ("x".into(), 1));
+        for file in files(&desktop.sandbox).iter().filter(|it| it.extension().unwrap() == damaged) {
+            let content = std::fs::read(file).unwrap();
+            std::fs::write(file, &content[..content.len() - 1]).unwrap();
+        }
+        assert_eq!([list("y"), list("z")], [("y".into(), 2), ("y".into(), 2)]);
+    });
+}
+
+#[test]
+fn a_list_that_one_windows_call_has_changed_is_not_given_to_the_next() {
+    in_parallel([&["--bare"][..], &["--bare", "--unannounced"]], |child| {
+        let (desktop, child) = (Desktop::new(), [child, &["--tool", "login"]].concat());
+        let open = || window(&desktop, LEGACY, json!({}), &child);
+        let first = open();
+        assert_eq!(first.tool_names(), ["login"]);
+        wait_until("the lists to be kept", || entries(&desktop.sandbox).len() == 4);
+        first.call("change", json!({"add": "private"}));
+        assert_eq!(first.tool_names(), ["login", "private"]);
+        close(&desktop, first);
+        for _ in ["from a child", "from disk"] {
+            let next = open();
+            assert_eq!(next.tool_names(), ["login"], "{child:?}");
+            close(&desktop, next);
+            assert_eq!(desktop.sandbox.started().len(), 2);
+        }
+    });
+}
+
+#[test]
+fn a_channel_which_may_never_be_called_starts_with_each_client() {
+    let desktop = Desktop::new();
+    let hello = json!({
+        "protocolVersion": LEGACY,
+        "capabilities": {"experimental": {"claude/channel": {}}},
+        "serverInfo": {"name": "channel", "version": "1"},
+    });
+    let script = r#"
+        read -r line; id=${line#*'"id":'}
+        printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "${id%%[,\}]*}" "$1"
+        cat >/dev/null"#;
+    for _ in 0..2 {
+        let mut command = desktop.command(&["share", "--idle", "1ms", "--", "sh", "-c", script]);
+        command.args(["sh", &hello.to_string()]);
+        let client = desktop.open(command);
+        assert_eq!(desktop.daemons()[0]["servers"][0]["state"], "ready");
+        close(&desktop, client);
+    }
+}

@@ -17,6 +17,8 @@ use crate::wire::Raw;
 const RENEW_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 /// What has not changed is written again only once it is this old.
 const REWRITE_AFTER: Duration = Duration::from_secs(60 * 60);
+/// The capability of a server that pushes events into a session of Claude Code.
+const CHANNEL: [&str; 2] = ["experimental", "claude/channel"];
 
 /// One of the things that are kept of a server.
 #[derive(Clone, Copy, PartialEq)]
@@ -81,6 +83,8 @@ struct Common {
     info: Mutex<Option<Dated<ServerInfo>>>,
     readers: Mutex<[Readers; 4]>,
     is_used: AtomicBool,
+    /// A client of the daemon has done more than shake hands and list.
+    has_state: AtomicBool,
     is_loaded: AtomicBool,
 }
 
@@ -89,6 +93,8 @@ struct Readers {
     have_asked: bool,
     /// The digest of the list that clients hold.
     hold: Option<u64>,
+    /// A call may have changed the list, so another child need not have it.
+    is_altered: bool,
 }
 
 #[derive(Default)]
@@ -186,7 +192,9 @@ impl Kept {
             && !has_tenants(&self.server)
             && Dated::renew(&mut self.common.info.lock(), info, cx.now)
         {
-            self.save(Part::Handshake, || Some(info.stored()), cx);
+            // A channel speaks first and may never be called, so its handshake must start it.
+            let must_start = self.server.sharing.is_some() && info.has(&CHANNEL);
+            self.save(Part::Handshake, || (!must_start).then(|| info.stored()), cx);
         }
     }
 
@@ -212,6 +220,11 @@ impl Kept {
     /// A client has made a call, so the daemon knows its roots.
     pub fn note_call(&self) {
         self.common.is_used.store(true, Relaxed);
+    }
+
+    /// A client of the daemon has made a call that may leave state in a child.
+    pub fn note_state(&self) {
+        self.common.has_state.store(true, Relaxed);
     }
 
     pub fn note_asked(&self, kind: ListKind) {
@@ -259,6 +272,12 @@ impl Kept {
     pub fn changed(&self, kind: ListKind) {
         self.lists.slots.lock()[kind as usize].is_stale = true;
         self.common.readers.lock()[kind as usize].hold = None;
+        self.may_have_changed(kind);
+    }
+
+    /// The list is fetched again from a child that has given it before.
+    pub fn may_have_changed(&self, kind: ListKind) {
+        self.common.readers.lock()[kind as usize].is_altered = self.common.has_state.load(Relaxed);
     }
 
     /// Takes in what a child has just answered, or `None` if that cannot be kept.
@@ -274,14 +293,17 @@ impl Kept {
                 None => (old, slot.answer.take().is_some()),
             }
         };
-        if is_due {
+        let from_kept = old.is_some_and(|old| Some(digest(&old)) != new);
+        // An altered list is no other window's. The old one goes too, since the change may as well
+        // have come with time, so the next window asks a child.
+        let is_altered = self.common.readers.lock()[kind as usize].is_altered;
+        if is_altered && from_kept {
+            self.save(Part::List(kind), || None, cx);
+        } else if !is_altered && is_due {
             self.save(Part::List(kind), || answer.map(|it| it.stored().to_vec()), cx);
         }
         let readers = &mut self.common.readers.lock()[kind as usize];
         let held = std::mem::replace(&mut readers.hold, new.filter(|_| readers.have_asked));
-        Difference {
-            from_kept: old.is_some_and(|old| Some(digest(&old)) != new),
-            from_held: held.is_some() && held != new,
-        }
+        Difference { from_kept, from_held: held.is_some() && held != new }
     }
 }

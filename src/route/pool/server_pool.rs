@@ -147,6 +147,9 @@ impl Pool {
         let Some(call) = call else { return };
         self.activity.touch(cx.now);
         self.is_used |= call.is_use();
+        if self.backend.spec.sharing.is_some() && child::may_leave_state(call.method) {
+            self.backend.kept.note_state();
+        }
         let is_healthy = || !self.restarts.last_start_failed() || self.backend.has_child();
         let describes = child::is_about_server(call.method) && self.is_shared() && is_healthy();
         self.scheduler.submit(call, self.last_info.as_deref().filter(|_| describes), cx);

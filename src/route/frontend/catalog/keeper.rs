@@ -105,6 +105,9 @@ impl Keeper {
                 ListKind::Resources => backend.kept.has_answer(kind),
                 _ => !info.has(&[kind.capability(), "listChanged"]),
             };
+        if may_change && state.is_current {
+            backend.kept.may_have_changed(kind);
+        }
         if may_change || !(state.is_current || state.is_fetching) {
             self.begin(pool, kind, Cause::Listed, cx);
         }
