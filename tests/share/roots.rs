@@ -138,3 +138,14 @@ fn a_modern_child_asks_each_modern_client_itself() {
     assert_eq!(text(&client.start_tool("echo", json!({"text": "unasked"})).reply()), "unasked");
     assert_eq!(childs_roots(&client), roots("file:///project"));
 }
+
+#[test]
+fn a_childs_stderr_reaches_no_client_that_has_yet_to_give_its_roots() {
+    let desktop = Desktop::new();
+    let first = window(&desktop, &[], "file:///a");
+    first.assert_served();
+    let undecided = with_roots(&desktop, &[], LEGACY, &[]);
+    first.call("stderr", json!({"text": "about a"}));
+    first.process().wait_log("about a");
+    assert!(!undecided.process().finish().stderr.contains("about a"));
+}

@@ -11,7 +11,7 @@ use crate::front::gateway::Gateway;
 use crate::front::message::request_id;
 use crate::front::stdio::{CallKey, Line, Permit, Session, write_event};
 use crate::mcp::{Fault, Method, Reason, jsonrpc};
-use crate::route::{EndpointId, Sink};
+use crate::route::{Backend, EndpointId, Sink};
 use crate::wire::link::OWN_ID;
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 
@@ -73,6 +73,14 @@ impl Client {
 
     pub fn session(&mut self) -> Option<&mut Session> {
         self.session.as_mut()
+    }
+
+    /// Whether this is its server. One that it has joined only for a handshake has other roots.
+    pub fn belongs_to(&self, server: &Backend) -> bool {
+        let has_its_roots = |roots| self.roots.answer().is_some_and(|own| own == roots);
+        self.session.as_ref().is_some_and(|session| session.endpoint() == server.endpoint)
+            && (self.request.scope == Scope::Session
+                || server.spec.roots().is_none_or(has_its_roots))
     }
 
     /// Whether every line that it has sent has been dealt with, and every call has ended.

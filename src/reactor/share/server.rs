@@ -131,11 +131,9 @@ impl ShareServer {
         let Some(pipes) = io.children.get(child) else { return };
         let lines = pipes.take_stderr();
         let server = router.plan().named(&pipes.server().slug).filter(|_| !lines.is_empty());
-        let Some(server) = server.map(|server| server.endpoint) else { return };
-        let is_its =
-            |peer: &mut Peer| peer.client.session().is_some_and(|it| it.endpoint() == server);
+        let Some(server) = server else { return };
         let mut clients =
-            self.all.iter_mut().filter_map(|(&key, peer)| is_its(peer).then_some(key));
+            self.all.iter().filter(|(_, peer)| peer.client.belongs_to(server)).map(|(&key, _)| key);
         if let (Some(key), None) = (clients.next(), clients.next())
             && let Some(link) = io.links.get(key)
         {
