@@ -7,6 +7,7 @@ mod support;
 mod exhausted;
 mod init;
 mod killed;
+mod sharing;
 mod upgraded;
 
 use std::process::Command;

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import tempfile
 import threading
 from pathlib import Path
 from typing import NamedTuple
@@ -174,6 +175,50 @@ async def test_results_through_standpipe_equal_those_given_directly(server, orig
 @pytest.fixture
 def env(tmp_path):
     return {**os.environ, "XDG_STATE_HOME": str(tmp_path)}
+
+
+@pytest.fixture
+def desktop():
+    """Variables that give `share` a daemon and lists of its own. A socket's path must be short."""
+    with tempfile.TemporaryDirectory() as home:
+        names = ["HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME", "XDG_CACHE_HOME"]
+        variables = dict.fromkeys(names, home)
+        yield variables
+        stop_daemon(variables)
+
+
+def stop_daemon(desktop: dict[str, str]) -> int:
+    return subprocess.run([STANDPIPE, "stop"], env=desktop, check=False).returncode
+
+
+def shared(server: Server, desktop: dict[str, str]) -> StdioServerParameters:
+    return server._replace(env=server.env | desktop).by_command(STANDPIPE, "share", "--")
+
+
+@pytest.mark.parametrize("era", ["legacy", "modern"])
+async def test_results_through_share_equal_those_given_directly(server, desktop, era):
+    is_own_era = era in server.spec["eras"]
+    direct = await direct_tour(server, era if is_own_era else server.spec["eras"][0])
+    comparable = list if is_own_era else lambda outcomes: list(map(eraless, outcomes))
+    for lists in ["from the child", "from disk"]:
+        async with connect(shared(server, desktop), MODERN if era == "modern" else era) as client:
+            assert comparable(await tour(client, server.spec)) == comparable(direct), lists
+        assert stop_daemon(desktop) == 0
+
+
+async def test_a_tool_that_elicits_by_request_asks_its_own_window_through_share(desktop):
+    target = shared(Server(json.loads(SERVERS)["python"], dict(os.environ), {}), desktop)
+
+    def window(name: str) -> Client:
+        async def answer(_context: object, _params: object) -> types.ElicitResult:
+            return types.ElicitResult(action="accept", content={"name": name})
+
+        return Client(target, mode="legacy", elicitation_callback=answer, read_timeout_seconds=60)
+
+    async with window("Ada") as first, window("Grace") as second:
+        for client, name in [(first, "Ada"), (second, "Grace"), (first, "Ada")]:
+            result = await client.call_tool("greet_by_request")
+            assert result.content[0].text == f"Hello, {name}"
 
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
