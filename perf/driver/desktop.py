@@ -37,8 +37,10 @@ def new_home(bench: Bench) -> dict[str, str]:
 class Desktop:
     """With `shared`, each server's command is `standpipe share`. Leaving it ends every process."""
 
-    def __init__(self, bench: Bench, home: Mapping[str, str], shared: bool) -> None:
-        self._bench, self._home, self._shared = bench, home, shared
+    def __init__(
+        self, bench: Bench, home: Mapping[str, str], shared: bool, lists: Sequence[str]
+    ) -> None:
+        self._bench, self._home, self._shared, self._lists = bench, home, shared, lists
         self._sessions: list[StdioSession] = []
 
     def __enter__(self) -> Self:
@@ -71,12 +73,15 @@ class Desktop:
         environment = {**self._home, **own, "PWD": str(project)}
         window = {}
         for name, command in servers.items():
-            share = [str(self._bench.standpipe), "share", "--name", name, "--"]
-            words = [*share, *command] if self._shared else command
-            window[name] = StdioSession(name, words, project, environment, log)
+            words = self.command(name, command)
+            window[name] = StdioSession(name, words, project, environment, log, self._lists)
             self._sessions.append(window[name])
         self.settle()
         return window
+
+    def command(self, name: str, server: Sequence[str]) -> Sequence[str]:
+        share = [str(self._bench.standpipe), "share", "--name", name, "--"]
+        return [*share, *server] if self._shared else server
 
     def call(self, session: StdioSession, tool: str, arguments: Json, expected: str) -> None:
         replies: list[Json] = []
@@ -117,7 +122,7 @@ class Desktop:
         if not self._shared:
             return []
         done = self._standpipe("status", "local", "--json")
-        return [json.loads(done.stdout)["pid"]] if done.returncode == 0 else []
+        return [json.loads(done.stdout)["pid"]] if done.stdout else []
 
     def _standpipe(self, *words: str) -> subprocess.CompletedProcess[bytes]:
         command = [str(self._bench.standpipe), *words]

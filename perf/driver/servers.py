@@ -4,6 +4,7 @@ from .bench import CACHE, tool
 from .peers import EVERYTHING, install_each, npm_install, pip_install
 
 _NPM, _PYPI = CACHE / "npm-servers", CACHE / "pypi-servers"
+NODE_MODULES = _NPM / "node_modules"
 _FROM_NPM = {"everything": ["stdio"], "memory": [], "sequential-thinking": [], "filesystem": ["."]}
 _FROM_PYPI = {"time": [], "git": ["--repository", "."]}
 _NPM_VERSION, _PYPI_VERSION, _PYTHON_SDK = EVERYTHING, "2026.10.19", "2.4.1"
@@ -20,7 +21,7 @@ def install() -> dict[str, list[str]]:
         }
     )
     return {
-        name: [tool("node"), str(_NPM / "node_modules" / ".bin" / f"mcp-server-{name}"), *words]
+        name: [tool("node"), str(NODE_MODULES / ".bin" / f"mcp-server-{name}"), *words]
         for name, words in _FROM_NPM.items()
     } | {
         name: [str(_PYPI / "bin" / f"mcp-server-{name}"), *words]

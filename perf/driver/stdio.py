@@ -34,12 +34,21 @@ _first_ids = itertools.count(1 << 32, 1 << 32)
 
 
 class StdioSession:
-    """Starts a server and sends `initialize`. The rest follows from calls to `read`."""
+    """Starts a server and sends `initialize`. The rest follows from calls to `read`.
+
+    Of the capabilities in `wanted`, it asks for the lists of those that the server offers.
+    """
 
     def __init__(
-        self, name: str, command: Sequence[str], project: Path, env: Mapping[str, str], log: Path
+        self,
+        name: str,
+        command: Sequence[str],
+        project: Path,
+        env: Mapping[str, str],
+        log: Path,
+        wanted: Sequence[str],
     ) -> None:
-        self.name = name
+        self.name, self._wanted = name, wanted
         self.lists: dict[str, list[str]] = {}
         """The names in each list, as it was last given."""
         self.had_tools_at = 0.0
@@ -126,7 +135,7 @@ class StdioSession:
                 self._list(capability)
 
     def _list(self, capability: str) -> None:
-        for method, key in _LISTS[capability]:
+        for method, key in _LISTS[capability] if capability in self._wanted else []:
             self.request(method, {}, partial(self._on_page, method, key, []))
 
     def _on_page(self, method: str, key: str, before: list[str], reply: Json) -> None:

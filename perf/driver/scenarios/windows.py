@@ -1,5 +1,6 @@
 """One person's windows, each with six real servers: started directly, and through `share`."""
 
+import json
 import statistics
 import time
 from collections import defaultdict
@@ -17,8 +18,12 @@ Window = dict[str, StdioSession]
 T = TypeVar("T")
 
 DIRECT, FILLED, EMPTY = "direct", "share", "share, empty cache"
+RESOURCES, CATS = "share, listing resources too", "through two `cat`s"
 # server-everything asks for its roots some time after it starts.
 QUIET = 1.0
+WARM_UP, TURN = 4, 0.2
+
+_CATS = ["sh", "-c", 'cat | "$@" | cat', "sh"]
 
 
 class Trial:
@@ -34,25 +39,24 @@ class Trial:
 
     def prepare(self) -> None:
         """Untimed: reads the servers' files once, learns their lists, and fills the cache."""
-        with self._desktop(DIRECT) as desktop:
+        with Desktop(self._bench, new_home(self._bench), False, _lists(RESOURCES)) as desktop:
             window = desktop.open_window(self._projects[0], self._servers)
             desktop.settle(QUIET)
             self._expected = {name: session.lists for name, session in window.items()}
-        with self._desktop(FILLED) as desktop:
+        with self._desktop(RESOURCES) as desktop:
             for index in range(len(self._projects)):
                 self._arrive(desktop, index)
             desktop.settle(QUIET)
 
     def first_client(self, arm: str) -> None:
         with self._desktop(arm) as desktop:
-            _, tools, lists = self._arrive(desktop, 0)
-            self._keep(arm, first_tools=tools, first_lists=lists)
+            self._keep(arm, first_tools=self._arrive(desktop, 0)[1])
 
     def all_clients(self, arm: str, count: int) -> None:
         with self._desktop(arm) as desktop:
             windows, times = [], []
             for index in range(count):
-                window, tools, _ = self._arrive(desktop, index)
+                window, tools = self._arrive(desktop, index)
                 self._call_two(desktop, window, index)
                 windows.append(window)
                 times.append(tools)
@@ -61,35 +65,53 @@ class Trial:
             self._keep(arm, tools=statistics.median(times), worst=max(times))
             self._keep(arm, processes=len(processes), pss=proc.proportional(processes))
             if arm == FILLED:
-                self._time_calls(windows[-1]["everything"])
+                self._time_bare_calls(windows[-1]["everything"])
+                self._time_sdk_calls(desktop)
 
-    def _time_calls(self, shared: StdioSession) -> None:
-        bench = self._bench
+    def _time_bare_calls(self, shared: StdioSession) -> None:
+        bench, everything = self._bench, self._servers["everything"]
         with self._desktop(DIRECT) as desktop:
-            alone = {"everything": self._servers["everything"]}
-            direct = desktop.open_window(self._projects[0], alone)["everything"]
+            commands = {DIRECT: everything, CATS: [*_CATS, *everything]}
+            arms = [*desktop.open_window(self._projects[0], commands).items(), (FILLED, shared)]
             desktop.settle(QUIET)
-            arms = [(DIRECT, direct), (FILLED, shared)]
             for _, session in arms if not bench.smoke else []:
-                session.time_echoes(bench, 4)
+                session.time_echoes(bench, WARM_UP)
             turns = defaultdict(list)
             for turn in range(bench.sized(10 * bench.seconds, 1)):
                 for arm, session in _in_turn(arms, turn):
-                    turns[arm].append(session.time_echoes(bench, 0.2))
+                    turns[arm].append(session.time_echoes(bench, TURN))
         for arm, each in turns.items():
-            self._keep(
-                arm, **{at: statistics.median(it[at] for it in each) for at in ["p50", "p99"]}
-            )
+            for at in ["p50", "p99"]:
+                self._keep(arm, **{f"bare_{at}": statistics.median(it[at] for it in each)})
 
-    def _arrive(self, desktop: Desktop, index: int) -> tuple[Window, float, float]:
-        """Opens a window. Gives the seconds until it had all its tools, and all its lists."""
+    def _time_sdk_calls(self, desktop: Desktop) -> None:
+        bench, everything = self._bench, self._servers["everything"]
+        plan = {
+            "modules": str(servers.NODE_MODULES),
+            "commands": {
+                DIRECT: everything,
+                CATS: [*_CATS, *everything],
+                FILLED: desktop.command("everything", everything),
+            },
+            "warmUp": 0 if bench.smoke else WARM_UP,
+            "turns": bench.sized(10 * bench.seconds, 1),
+            "turn": TURN,
+        }
+        variables = [f"{name}={value}" for name, value in self._home.items()]
+        script = Path(__file__).parent.parent / "sdk_calls.mjs"
+        printed = output("env", "-i", *variables, tool("node"), script, json.dumps(plan))
+        for arm, each in json.loads(printed).items():
+            self._keep(arm, sdk_p50=each["p50"], sdk_p99=each["p99"])
+
+    def _arrive(self, desktop: Desktop, index: int) -> tuple[Window, float]:
+        """Opens a window. Gives the seconds until it had all its tools."""
         start = time.perf_counter()
         window = desktop.open_window(self._project(index), self._servers)
-        end = time.perf_counter()
         for name, session in window.items():
-            if session.lists != self._expected[name]:
-                raise session.failure(f"it lists {session.lists}, not {self._expected[name]}")
-        return window, max(it.had_tools_at for it in window.values()) - start, end - start
+            expected = {key: self._expected[name].get(key) for key in ["tools", *session.lists]}
+            if session.lists != expected:
+                raise session.failure(f"it lists {session.lists}, not {expected}")
+        return window, max(it.had_tools_at for it in window.values()) - start
 
     def _call_two(self, desktop: Desktop, window: Window, index: int) -> None:
         message = f"client {index}."
@@ -102,12 +124,16 @@ class Trial:
         return self._projects[index % len(self._projects)]
 
     def _desktop(self, arm: str) -> Desktop:
-        home = self._home if arm == FILLED else new_home(self._bench)
-        return Desktop(self._bench, home, shared=arm != DIRECT)
+        home = self._home if arm in [FILLED, RESOURCES] else new_home(self._bench)
+        return Desktop(self._bench, home, arm != DIRECT, _lists(arm))
 
     def _keep(self, arm: str, **figures: float) -> None:
         for name, value in figures.items():
             self.figures[arm, name].append(value)
+
+
+def _lists(arm: str) -> list[str]:
+    return ["tools", "prompts", *["resources"] * (arm == RESOURCES)]
 
 
 def _new_project(bench: Bench, name: str) -> Path:
@@ -129,7 +155,7 @@ def windows(bench: Bench) -> Result:
             trial.first_client(arm)
     for turn in range(bench.for_peers().rounds):
         progress(f"{count} clients, round {turn + 1}")
-        for arm in _in_turn([DIRECT, FILLED], turn):
+        for arm in _in_turn([DIRECT, FILLED, RESOURCES], turn):
             trial.all_clients(arm, count)
     return _report(trial.figures, count)
 
@@ -142,20 +168,24 @@ def _report(figures: Mapping[tuple[str, str], list[float]], count: int) -> Resul
             *(shown.get(it, duration)(statistics.median(figures[arm, it])) for it in names),
         ]
 
-    first = {"first_tools": "has its tools", "first_lists": "has every list"}
     crowd = {
         "tools": "has its tools: p50",
         "worst": "worst",
         "processes": "processes",
         "pss": "total PSS",
-        "p50": "a call: p50",
-        "p99": "p99",
+    }
+    calls = {
+        "sdk_p50": "SDK client: p50",
+        "sdk_p99": "p99",
+        "bare_p50": "bare client: p50",
+        "bare_p99": "p99",
     }
     tables = [
         table([title, *columns.values()], [row(arm, list(columns)) for arm in arms])
         for title, columns, arms in [
-            ("the first client", first, [DIRECT, FILLED, EMPTY]),
-            (f"{count} clients", crowd, [DIRECT, FILLED]),
+            ("the first client", {"first_tools": "has its tools"}, [DIRECT, FILLED, EMPTY]),
+            (f"{count} clients", crowd, [DIRECT, FILLED, RESOURCES]),
+            ("a call", calls, [DIRECT, CATS, FILLED]),
         ]
     ]
     goals = [
@@ -163,9 +193,11 @@ def _report(figures: Mapping[tuple[str, str], list[float]], count: int) -> Resul
         for what, arm, name, limit in [
             ("time to tools, first client", FILLED, "first_tools", 0.02),
             (f"time to tools, p50 of {count}", FILLED, "tools", 0.02),
-            ("total PSS", FILLED, "pss", 0.125),
-            ("a call's p50", FILLED, "p50", 1.5),
             ("time to tools, first client", EMPTY, "first_tools", 1.1),
+            ("total PSS", FILLED, "pss", 0.125),
+            ("total PSS", RESOURCES, "pss", 0.125),
+            ("a call's p50, SDK client", FILLED, "sdk_p50", 1.5),
+            ("a call's p50, bare client", FILLED, "bare_p50", 1.5),
         ]
     ]
     return Result(tables, goals)
