@@ -28,8 +28,9 @@ mod verified;
 
 pub use authorizer::{Authorized, Authorizer};
 pub use authserver::{Endpoint as OAuthEndpoint, MAX_BODY as MAX_OAUTH_BODY, Outcome};
-// For `signer`, which the fuzzer includes alone and supplies with these two names.
-use bytes::{hex, without_bom};
+// For `signer` too, which the fuzzer includes alone and supplies with these two names.
+pub use bytes::hex;
+use bytes::without_bom;
 pub use caller::{Caller, CallerId};
 pub use path::split_server;
 pub use policy::AccessPolicy;

@@ -3,6 +3,7 @@
 mod control;
 mod daemon;
 mod handover;
+mod list_cache;
 mod logins;
 mod process;
 mod reloads;
@@ -18,6 +19,8 @@ use std::time::{Duration, Instant};
 pub use control::protocol;
 use crossbeam_channel::Receiver;
 use daemon::{Daemon, Placed};
+use list_cache::ListCache;
+pub use list_cache::forget_lists;
 use mio::{Events, Poll};
 pub use process::{Exit, Processes, find_program, warden};
 pub use reloads::Reread;
@@ -83,6 +86,7 @@ struct Supervisor {
     shared: Arc<Shared>,
     plan: Arc<Plan>,
     spawner: Spawner,
+    list_cache: ListCache,
     watcher: watch::Watcher,
     logins: logins::Logins,
     reloads: Reloads,
@@ -167,6 +171,7 @@ impl Supervisor {
             (SupervisorMsg::Ready(child), _) => self.spawner.ready(child),
             (SupervisorMsg::Stop(child), _) => self.spawner.stop(child),
             (SupervisorMsg::Kill(child), _) => self.spawner.kill(child),
+            (SupervisorMsg::Save(save), _) => self.list_cache.save(save),
             (SupervisorMsg::Quiet, Stage::Draining(1)) => self.stop(),
             (SupervisorMsg::Quiet, Stage::Draining(left)) => self.stage = Stage::Draining(left - 1),
             (SupervisorMsg::Stopped, Stage::Stopping(left)) => {
@@ -301,6 +306,7 @@ impl Supervisor {
 
     /// Every plan but the first comes into use here.
     fn set_plan(&mut self, plan: Plan) {
+        self.list_cache.load(&plan);
         self.plan = Arc::new(plan);
         self.watcher.follow(&self.plan, &self.shared);
         self.logins.follow(&self.plan, &self.shared);

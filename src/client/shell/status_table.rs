@@ -104,11 +104,13 @@ fn apart(server: Raw) -> Option<String> {
     if by.iter().any(|word| word == "project" || word == "command") {
         return None;
     }
+    let (flags, by): (Vec<_>, Vec<_>) = by.into_iter().partition(|word| word.starts_with("--"));
     let names = variables.join(", ");
     let causes = [
         (variables.len() == 1).then(|| format!("the variable {names} (--ignore-env)")),
         (variables.len() > 1).then(|| format!("the variables {names} (--ignore-env)")),
         (!by.is_empty()).then(|| format!("their clients' {}", by.join(", "))),
+        (!flags.is_empty()).then(|| format!("their {}", flags.join(" and "))),
     ];
     let causes = causes.into_iter().flatten().reduce(|a, b| format!("{a} and by {b}"))?;
     Some(format!("{} is kept apart from {} by {causes}", show(server, "slug"), show(apart, "from")))
@@ -123,7 +125,7 @@ fn saved(saved: Raw) -> Vec<String> {
             "  copies of running children avoided: {}, {copies}",
             show(saved, "copies_avoided")
         ),
-        format!("  less standpipe's own processes: {own}"),
+        format!("  less the daemon, its warden and each client's share process: {own}"),
     ];
     if let Some(count @ 1..) = saved.get("clients_not_counted").and_then(Raw::as_u64) {
         lines.push(format!(

@@ -84,8 +84,9 @@ impl Connection {
 
     fn status(&self) -> Result<Value, Outcome> {
         let is_daemon = self.ask(Command::Plan)?.config.daemon;
-        let report = Report { memory: Arc::new(Memory::measure()), ..self.report()? };
-        Ok(report.local_status(is_daemon, 0))
+        let mut report = self.report()?;
+        report.memory = Arc::new(Memory::measure(&report.shares));
+        Ok(report.local_status(is_daemon))
     }
 
     /// Restarts the servers with this name or slug, or all, and says how each has fared.
@@ -114,7 +115,7 @@ impl Connection {
             format!("server {:?}{place}: {how}", backend.spec.name)
         };
         let lines: Vec<_> = restarted.iter().map(describe).collect();
-        Ok(if has_failed { Outcome::Failed(lines.join("; ")) } else { Outcome::Done(lines) })
+        Ok(if has_failed { Outcome::NotStarted(lines.join("; ")) } else { Outcome::Done(lines) })
     }
 
     fn reload(&self) -> Result<Outcome, Outcome> {
