@@ -88,15 +88,20 @@ pub fn param<'a>(message: Message<'a>, key: &str) -> Option<Raw<'a>> {
 
 /// A peer's text, short enough to quote in an error or the log.
 pub fn excerpt(bytes: &[u8]) -> String {
-    const MOST: usize = 300;
-    let more = if bytes.len() > MOST { "…" } else { "" };
-    format!("{}{more}", String::from_utf8_lossy(&bytes[..bytes.len().min(MOST)]))
+    shorten(bytes, 300)
+}
+
+fn shorten(bytes: &[u8], most: usize) -> String {
+    let more = if bytes.len() > most { "…" } else { "" };
+    format!("{}{more}", String::from_utf8_lossy(&bytes[..bytes.len().min(most)]))
 }
 
 /// The `message` of a JSON-RPC error.
 pub fn error_message(error: Raw) -> String {
     let message = error.get("message").and_then(Raw::text);
-    excerpt(message.as_deref().unwrap_or("an error with no message").as_bytes())
+    let message = message.as_deref().unwrap_or("an error with no message").as_bytes();
+    // A relay's ends with what the user should do, and has shortened what it quotes.
+    if own_reason(error).is_some() { shorten(message, 2048) } else { excerpt(message) }
 }
 
 /// A message without the space around it.

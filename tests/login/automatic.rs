@@ -1,8 +1,11 @@
 //! `--login`, and steps up in scope.
 
+use std::net::TcpStream;
+
 use rustix::process::Signal;
 
 use crate::site::query;
+use crate::user::address;
 use crate::*;
 
 fn wait_tools(client: &Client) {
@@ -104,4 +107,26 @@ fn a_server_that_refuses_a_new_login_gets_no_second() {
     visit(&site.approve(&user.page(0)));
     assert_contains(probe.finish().stderr, "refuses the login that was just made");
     assert_eq!(user.opened().len(), 1);
+}
+
+#[test]
+fn a_list_does_not_wait_for_a_login_in_the_middle_of_a_session() {
+    let site = Site::start();
+    let user = User::logged_in(&site);
+    let client = user.connect(LEGACY, &["--login", &site.url()]);
+    site.state().issue();
+    assert!(client.tool_names().is_empty());
+    visit(&site.approve(&user.page(1)));
+    while client.notification()["method"] != "notifications/tools/list_changed" {}
+    assert_eq!(client.tool_names(), ["read", "write"]);
+    assert_eq!(client.text("read", json!({})), "done");
+}
+
+#[test]
+fn a_login_that_nobody_waits_for_ends() {
+    let (site, user) = (Site::start(), User::new());
+    let probe = user.spawn(&["probe", "--login", "--url", &site.url()]);
+    let answer = site.approve(&user.page(0));
+    probe.signal(Signal::KILL);
+    wait_until("the callback to close", || TcpStream::connect(address(&answer)).is_err());
 }

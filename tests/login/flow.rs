@@ -186,3 +186,15 @@ fn a_mistake_in_the_flags_is_named_and_no_secret_is_quoted() {
         assert!(!said.contains("s3cret"));
     }
 }
+
+#[test]
+fn a_login_is_stored_where_a_server_without_the_shells_variables_asked_for_it() {
+    let (site, user) = (Site::start(), User::new());
+    assert_eq!(user.call(&site, "read").code, Some(69));
+    let mut command = user.command(&["login", &site.url()]);
+    command.env("XDG_STATE_HOME", user.0.path("elsewhere"));
+    let login = Process::spawn(command);
+    visit(&site.approve(&user.page(0)));
+    assert_eq!(login.finish().code, Some(0));
+    assert_eq!(user.call(&site, "read").code, Some(0));
+}

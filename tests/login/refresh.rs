@@ -113,3 +113,15 @@ fn a_refresh_token_that_is_not_replaced_is_kept() {
     assert_eq!(user.call(&site, "read").code, Some(0));
     assert_eq!(user.stored()["tokens"]["refresh"], "refresh-1");
 }
+
+#[test]
+fn a_refused_handshake_gives_the_whole_command_however_much_the_servers_say() {
+    let site = Site::start();
+    let user = User::logged_in(&site);
+    site.state().issue();
+    site.change("/token", json!({"error_description": "long ".repeat(200)}));
+    let connect = user.spawn(&["connect", &site.url()]);
+    let client = Client::new(Via::Stdio, LEGACY, json!({}));
+    connect.write(format!("{}\n", client.message("initialize", client.initialize_params())));
+    assert_contains(connect.read_line().unwrap(), &format!("`standpipe login {}`", site.url()));
+}
