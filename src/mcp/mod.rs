@@ -13,6 +13,7 @@ pub mod lower;
 mod method;
 pub mod mirror;
 pub mod mirror_rules;
+pub mod provisional;
 mod question;
 mod reason;
 mod revision;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use super::capabilities::TASKS_EXTENSION;
 use super::rewrite::ObjectEdit;
-use super::{Revision, handshake, item};
+use super::{Revision, handshake, item, provisional};
 use crate::wire::{Raw, quote};
 
 /// The key in a modern result's `_meta` that names the server.
@@ -105,6 +105,10 @@ impl ServerInfo {
     pub fn has(&self, path: &[&str]) -> bool {
         let found = path.iter().try_fold(Raw(&self.capabilities), |value, key| value.get(key));
         found.is_some_and(|value| value.is_object() || value.is_true())
+    }
+
+    pub fn is_provisional(&self) -> bool {
+        provisional::is_marked(Raw(&self.rest))
     }
 
     pub fn instructions(&self) -> Option<Cow<'_, str>> {

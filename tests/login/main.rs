@@ -9,6 +9,7 @@ mod support;
 mod automatic;
 mod entries;
 mod flow;
+mod kept;
 mod refresh;
 mod site;
 mod tokens;

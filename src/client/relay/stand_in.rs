@@ -14,7 +14,7 @@ use super::log::log_sparingly;
 use super::pending::Pending;
 use super::settings::StandInSettings;
 use super::threads::spawn_reader;
-use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo, jsonrpc};
+use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo, jsonrpc, provisional};
 use crate::wire::{Field, OwnedMessage};
 
 /// How long after a login begins a handshake or a list still waits. A browser that is logged in
@@ -79,13 +79,13 @@ impl StandIn {
             None => "",
         };
         let result = match (call.method(), list_key(call.method())) {
-            (_, Some(key)) => format!(r#"{{"{key}":[]{modern}}}"#).into_bytes(),
+            (_, Some(key)) => provisional::mark(format!(r#"{{"{key}":[]{modern}}}"#).as_bytes()),
             (Method::Initialize, _) => {
                 let asked = jsonrpc::param(call.request(), "protocolVersion");
                 let asked = asked.and_then(|it| Revision::parse(&it.unquoted()?));
                 let revision =
                     asked.filter(|it| !it.is_modern()).unwrap_or(Revision::NEWEST_LEGACY);
-                ServerInfo::merged().initialize_result(revision, false)
+                provisional::mark(&ServerInfo::merged().initialize_result(revision, false))
             }
             (Method::Discover, _) => {
                 return Err(Fault::new(Reason::UnknownMethod, "not logged in yet"));

@@ -7,7 +7,7 @@ use foldhash::quality::FixedState;
 
 use super::ListKind;
 use crate::config::Server;
-use crate::mcp::{Revision, jsonrpc};
+use crate::mcp::{Revision, jsonrpc, provisional};
 use crate::wire::{Raw, quote};
 
 #[derive(Clone, PartialEq)]
@@ -34,6 +34,10 @@ impl Answer {
     /// Whether a child of this revision gave it, and so how it must be translated.
     pub fn is_of(&self, revision: Revision) -> bool {
         Raw(&self.json).get("revision").is_some_and(|own| own.is(revision.as_str()))
+    }
+
+    pub fn is_provisional(&self) -> bool {
+        Raw(&self.json).get("result").is_some_and(provisional::is_marked)
     }
 
     /// The child's reply to the request `id`. Its `ttlMs` is what is left after `age`.

@@ -184,7 +184,9 @@ impl Kept {
     }
 
     pub fn info(&self) -> Option<Arc<ServerInfo>> {
-        self.common.info.lock().as_ref().filter(|_| self.is_on()).map(|info| info.value.clone())
+        let info = self.common.info.lock();
+        let info = &info.as_ref()?.value;
+        (self.is_on() && !info.is_provisional()).then(|| info.clone())
     }
 
     pub fn set_info(&self, info: &Arc<ServerInfo>, cx: &mut Cx) {
@@ -194,7 +196,8 @@ impl Kept {
         {
             // A channel speaks first and may never be called, so its handshake must start it.
             let must_start = self.server.sharing.is_some() && info.has(&CHANNEL);
-            self.save(Part::Handshake, || (!must_start).then(|| info.stored()), cx);
+            let may_keep = !must_start && !info.is_provisional();
+            self.save(Part::Handshake, || may_keep.then(|| info.stored()), cx);
         }
     }
 
@@ -282,6 +285,7 @@ impl Kept {
 
     /// Takes in what a child has just answered, or `None` if that cannot be kept.
     pub fn set_list(&self, kind: ListKind, answer: Option<Answer>, cx: &mut Cx) -> Difference {
+        let answer = answer.filter(|answer| !answer.is_provisional());
         let digest = |answer: &Answer| answer.digest(kind, &self.server);
         let (new, answer) = (answer.as_ref().map(digest), answer.map(Arc::new));
         let (old, is_due) = {
