@@ -4,7 +4,8 @@ use std::net::TcpStream;
 
 use rustix::process::Signal;
 
-use crate::site::query;
+use crate::mock::closed_port;
+use crate::site::{RESOURCE, query};
 use crate::user::address;
 use crate::*;
 
@@ -129,4 +130,38 @@ fn a_login_that_nobody_waits_for_ends() {
     let answer = site.approve(&user.page(0));
     probe.signal(Signal::KILL);
     wait_until("the callback to close", || TcpStream::connect(address(&answer)).is_err());
+}
+
+#[test]
+fn an_address_that_holds_a_secret_of_the_url_is_not_logged() {
+    let (site, user) = (Site::start(), User::new());
+    let url = site.mock.url("/mcp/s3cretPath");
+    site.change(RESOURCE, json!({"resource": url}));
+    let first = user.spawn(&["probe", "--login", "--url", &url]);
+    let line = first.wait_log("your browser is opening");
+    let second = user.spawn(&["probe", "--login", "--url", &url]);
+    second.wait_log("waiting for the login");
+    let id = line.split_once("`standpipe login ").unwrap().1.split('`').next().unwrap();
+    let (login, request) = (user.spawn(&["login", id]), user.page(0));
+    assert_eq!(query(&request)["resource"], url);
+    login.wait_log(&request);
+    visit(&site.approve(&request));
+    for Ran { code, stderr, .. } in [first.finish(), second.finish()] {
+        assert!(code == Some(0) && !stderr.contains("s3cret"), "{stderr}");
+    }
+}
+
+#[test]
+fn an_answer_can_be_pasted_beside_a_login_that_holds_the_fixed_port() {
+    let (site, user) = (Site::start(), User::new());
+    let (url, (_held, address)) = (site.url(), closed_port());
+    let port = format!("--callback-port={}", address.port());
+    let client = user.connect(LEGACY, &["--login", "--no-browser", &port, &url]);
+    client.process().wait_log("open this in a browser");
+    let login = user.spawn(&["login", "--no-browser", &url]);
+    let answer = site.approve(login.wait_log("open this in a browser").rsplit(' ').next().unwrap());
+    assert_contains(&answer, &format!("http://localhost:{}/callback?", address.port()));
+    login.write(answer + "\n");
+    assert_eq!(login.finish().code, Some(0));
+    wait_tools(&client);
 }

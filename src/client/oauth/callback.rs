@@ -36,7 +36,8 @@ pub struct Arrival {
 }
 
 impl Callback {
-    pub fn listen(options: &LoginOptions) -> Result<Callback, String> {
+    /// With `may_lack_port`, a port that is in use leaves only pasting.
+    pub fn listen(options: &LoginOptions, may_lack_port: bool) -> Result<Callback, String> {
         // A fixed port is for a client that was registered by hand, and other programs have those
         // registered as `localhost`. Any port is promised only for an address (RFC 8252).
         let host = if options.callback_port.is_some() { "localhost" } else { "127.0.0.1" };
@@ -44,7 +45,13 @@ impl Callback {
         let uri = Url::parse(&uri).map_err(|error| format!("{error} (redirect-uri)"))?;
         let port = uri.port().or(options.callback_port).unwrap_or(0);
         let failed = |error| format!("cannot listen on port {port}: {error} (callback-port)");
-        let first = bind(uri.ip().unwrap_or(Ipv4Addr::LOCALHOST.into()), port).map_err(failed)?;
+        let at = |port| format!("http://{}:{port}{}", uri.host(), uri.split_at_path().1);
+        let first = match bind(uri.ip().unwrap_or(Ipv4Addr::LOCALHOST.into()), port) {
+            Err(error) if may_lack_port && port != 0 && error.kind() == ErrorKind::AddrInUse => {
+                return Ok(Callback { uri: at(port), listeners: Vec::new() });
+            }
+            first => first.map_err(failed)?,
+        };
         let port = first.local_addr().map_err(failed)?.port();
         let mut listeners = vec![first];
         // A browser may try either address of `localhost`, and must not find another program there.
@@ -52,10 +59,7 @@ impl Callback {
             Some(Err(error)) if error.kind() == ErrorKind::AddrInUse => return Err(failed(error)),
             second => listeners.extend(second.and_then(Result::ok)),
         }
-        Ok(Callback {
-            uri: format!("http://{}:{port}{}", uri.host(), uri.split_at_path().1),
-            listeners,
-        })
+        Ok(Callback { uri: at(port), listeners })
     }
 
     pub fn uri(&self) -> &str {

@@ -47,11 +47,10 @@ impl Flow {
     pub(super) fn run(mut self) -> Result<(), String> {
         // A browser that another process has opened may be on a screen that this user cannot see.
         let is_alone = self.manner.reads_stdin && !self.manner.opens_browser;
+        let is_over = || self.is_done() || !Waiters::of(&self.store).are_there();
         let turn = match is_alone {
             true => None,
-            false => match Turn::take(&self.store, || {
-                self.is_done() || !Waiters::of(&self.store).are_there()
-            })? {
+            false => match Turn::take(&self.store, |url| self.show(url), is_over)? {
                 None => return Ok(()),
                 turn => turn,
             },
@@ -64,6 +63,11 @@ impl Flow {
         let outcome = self.authorize(old.as_ref(), has_own_scopes, turn.as_ref());
         turn.into_iter().for_each(|turn| turn.end(&outcome));
         outcome
+    }
+
+    /// Unless the user is at the keyboard, what is printed goes to a log.
+    fn show(&self, request: &str) -> String {
+        if self.manner.reads_stdin { request.to_owned() } else { self.resource.for_log(request) }
     }
 
     fn is_done(&self) -> bool {
@@ -100,7 +104,9 @@ impl Flow {
         let scope = scopes.join(" ");
         // The user should not be asked for a login that cannot be kept.
         self.store.lock()?.reserve()?;
-        let callback = Callback::listen(&self.options)?;
+        // The login that has the turn may hold a fixed port, which a pasted answer does not need.
+        let may_lack_port = turn.is_none() && Turn::is_taken(&self.store);
+        let callback = Callback::listen(&self.options, may_lack_port)?;
         let redirect_uri = callback.uri().to_owned();
         let client =
             registration::client(&self.web, &server, &self.options, &redirect_uri, &scope)?;
@@ -186,7 +192,8 @@ impl Flow {
     fn send_user_to(&self, url: &str) {
         let Manner { opens_browser, reads_stdin } = self.manner;
         let how = if opens_browser { "your browser is opening" } else { "open this in a browser:" };
-        log_line(&format!("standpipe: to log in to {}, {how} {url}", self.resource.show()));
+        let (name, address) = (self.resource.show(), self.show(url));
+        log_line(&format!("standpipe: to log in to {name}, {how} {address}"));
         if reads_stdin {
             log_line(
                 "standpipe: a browser on another machine ends at a page that does not load; paste \

@@ -67,6 +67,17 @@ impl Resource {
     pub fn show(&self) -> String {
         show(&self.url)
     }
+
+    /// An authorization request, unless its resource indicator may hold a secret.
+    pub fn for_log(&self, request: &str) -> String {
+        let query = request.split_once('?').unwrap_or_default().1;
+        let is_secret = |url: &str| Url::parse(url).is_ok_and(|url| !is_public(&url));
+        let mut parameters = url::form_urlencoded::parse(query.as_bytes());
+        match parameters.any(|(name, value)| name == "resource" && is_secret(&value)) {
+            true => format!("the address that `standpipe login {}` prints", self.argument()),
+            false => request.to_owned(),
+        }
+    }
 }
 
 /// The URL, or only its origin if the rest may hold a secret.

@@ -51,7 +51,11 @@ pub struct Turn(File);
 impl Turn {
     /// `None` once `is_done` holds. Fails if the login that was waited for does. If its process
     /// dies instead, so has its callback, and one of those that wait begins again.
-    pub fn take(store: &Store, is_done: impl Fn() -> bool) -> Result<Option<Turn>, String> {
+    pub fn take(
+        store: &Store,
+        show: impl Fn(&str) -> String,
+        is_done: impl Fn() -> bool,
+    ) -> Result<Option<Turn>, String> {
         let (turn, deadline) = (Turn(store.open("turn")?), Instant::now() + 2 * PATIENCE);
         let (before, mut has_told) = (turn.read(), false);
         loop {
@@ -69,11 +73,17 @@ impl Turn {
             } else if Instant::now() > deadline {
                 return Err("another process is logging in, and is stuck".to_owned());
             } else if let Some(url) = state.strip_prefix("at ").filter(|_| !has_told) {
+                let url = show(url);
                 log_line(&format!("standpipe: waiting for the login that has begun at {url}"));
                 has_told = true;
             }
             std::thread::sleep(CHECK);
         }
+    }
+
+    /// Whether another process has a user in the browser.
+    pub fn is_taken(store: &Store) -> bool {
+        store.open("turn").is_ok_and(|file| try_lock(&file).is_ok_and(|is_free| !is_free))
     }
 
     pub fn show(&self, url: &str) {

@@ -169,7 +169,8 @@ impl Attempt<'_> {
         let is_oauth = has_metadata || is_step_up || self.login.is_some();
         let need = Need { challenge, refused: self.login.clone() };
         // A key in the URL that has merely expired is no reason to write that URL to disk.
-        let command = match is_oauth || self.bearer.resource.is_public() {
+        let will_log_in = is_oauth || self.bearer.settings.is_automatic;
+        let command = match will_log_in || self.bearer.resource.is_public() {
             true => self.bearer.note(&need),
             false => "standpipe login URL".to_owned(),
         };
