@@ -35,7 +35,7 @@ fn twenty_clients_open_one_browser_and_are_told_of_their_tools() {
 
 #[test]
 fn the_browser_and_its_login_outlive_a_client_that_restarts_its_server() {
-    for which in [Signal::KILL, Signal::TERM] {
+    at_once([Signal::KILL, Signal::TERM], |which| {
         let (site, user) = (Site::start(), User::new());
         user.0.write("stay", "");
         let first = user.connect(LEGACY, &["--login", &site.url()]);
@@ -53,14 +53,21 @@ fn the_browser_and_its_login_outlive_a_client_that_restarts_its_server() {
         assert!(is_alive(browser));
         signal(browser, Signal::KILL);
         assert_eq!(user.opened().len(), 1);
-    }
+    });
 }
 
 #[test]
 fn a_login_that_is_denied_is_not_repeated_and_another_is_noticed() {
     let (site, user) = (Site::start(), User::new());
-    let clients = [(); 2].map(|()| user.connect(LEGACY, &["--login", &site.url()]));
-    clients[1].process().wait_log("waiting for the login");
+    let open =
+        || Client::open_stdio(user.spawn(&["connect", "--login", &site.url()]), LEGACY, json!({}));
+    let (first, second) = (open(), open());
+    let clients = std::thread::scope(|scope| {
+        let first = scope.spawn(|| first.shake_hands());
+        user.page(0);
+        [second.shake_hands(), first.join().unwrap()]
+    });
+    clients[0].process().wait_log("waiting for the login");
     visit(&site.approve(&user.page(0)).replace("code=", "error="));
     for client in &clients {
         client.process().wait_log("cannot log in");
@@ -156,12 +163,12 @@ fn an_answer_can_be_pasted_beside_a_login_that_holds_the_fixed_port() {
     let (site, user) = (Site::start(), User::new());
     let (url, (_held, address)) = (site.url(), closed_port());
     let port = format!("--callback-port={}", address.port());
-    let client = user.connect(LEGACY, &["--login", "--no-browser", &port, &url]);
-    client.process().wait_log("open this in a browser");
+    let call = user.spawn(&["call", "read", "--login", &port, "--url", &url]);
+    user.page(0);
     let login = user.spawn(&["login", "--no-browser", &url]);
     let answer = site.approve(login.wait_log("open this in a browser").rsplit(' ').next().unwrap());
     assert_contains(&answer, &format!("http://localhost:{}/callback?", address.port()));
     login.write(answer + "\n");
     assert_eq!(login.finish().code, Some(0));
-    wait_tools(&client);
+    assert_eq!(call.finish().stdout, "done\n");
 }

@@ -21,7 +21,7 @@ fn advised(gateway: &Gateway) -> String {
 
 #[test]
 fn a_parked_entry_recovers_after_a_login_with_no_call_and_shows_no_secret() {
-    for mode in ["shared", "session", "caller"] {
+    at_once(["shared", "session", "caller"], |mode| {
         let (site, user) = (Site::start(), User::new());
         let url = site.mock.url("/mcp/s3cretPath?key=s3cret");
         let gateway = serve(&user, "config.json", one(json!({"url": url, "mode": mode})));
@@ -37,7 +37,7 @@ fn a_parked_entry_recovers_after_a_login_with_no_call_and_shows_no_secret() {
             !format!("{}{}{request}{listed}", gateway.log(), gateway.status()).contains("s3cret")
         );
         user.assert_files_are_private();
-    }
+    });
 }
 
 #[test]

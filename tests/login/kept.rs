@@ -27,7 +27,11 @@ fn assert_is_the_remote(window: &Client) {
 }
 
 #[test]
-fn a_handshake_that_was_given_during_a_login_is_not_kept() {
+fn later_windows_get_the_remotes_own_handshake_and_lists() {
+    at_once([with_nothing_kept, in_the_middle_of_a_session, with_the_remotes_kept], |case| case());
+}
+
+fn with_nothing_kept() {
     let (site, desktop) = (Site::start(), Desktop::new());
     let [first, second] = [(); 2].map(|()| window(&desktop, &site));
     assert!(first.tool_names().is_empty() && second.tool_names().is_empty());
@@ -37,8 +41,7 @@ fn a_handshake_that_was_given_during_a_login_is_not_kept() {
     assert_is_the_remote(&window(&desktop, &site));
 }
 
-#[test]
-fn an_empty_list_in_the_middle_of_a_session_is_not_kept() {
+fn in_the_middle_of_a_session() {
     let (site, desktop) = (Site::start(), Desktop::new());
     log_in(&desktop, &site);
     let first = window(&desktop, &site);
@@ -50,8 +53,7 @@ fn an_empty_list_in_the_middle_of_a_session_is_not_kept() {
     assert_is_the_remote(&window(&desktop, &site));
 }
 
-#[test]
-fn what_was_kept_is_not_replaced_during_a_login() {
+fn with_the_remotes_kept() {
     let (site, desktop) = (Site::start(), Desktop::new());
     log_in(&desktop, &site);
     let first = window(&desktop, &site);

@@ -18,3 +18,8 @@ mod user;
 use site::Site;
 use support::*;
 use user::{User, visit};
+
+/// Runs the cases of a test side by side, since each spends seconds in one of standpipe's waits.
+fn at_once<T: Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(T) + Sync) {
+    std::thread::scope(|scope| cases.into_iter().for_each(|it| _ = scope.spawn(|| test(it))));
+}

@@ -16,13 +16,14 @@ function required(revision) {
 }
 
 /** Runs the suite. Gives its exit status, which overlooks warnings, and each scenario's files. */
-async function run(...args) {
+async function run(scenarios, ...args) {
   const results = mkdtempSync(join(scratch, "results-"));
-  // The suite starts every scenario at once. They take turns, since some of them time a reply.
-  const driver = `flock ${join(scratch, "turn")} node login/driver.js`;
+  const driver = "sh login/take-turn.sh";
   const command = [join(suite, "dist/index.js"), "client", "--command", driver];
   const flags = ["--output-dir", results, "--timeout", "600000", ...args];
-  const options = { cwd: here, stdio: "ignore" };
+  const own = { SCENARIOS: scenarios.join(" "), TURNS: scratch };
+  const env = { ...process.env, ...own, NODE_COMPILE_CACHE: join(scratch, "compiled") };
+  const options = { cwd: here, env, stdio: "ignore" };
   const [status] = await once(spawn("node", [...command, ...flags], options), "close");
   const files = globSync("**/checks.json", { cwd: results }).map((file) => [
     file.match(/^(.*)-\d{4}-\d\d-\d\dT/)[1],
@@ -46,7 +47,7 @@ for (const [revision, count] of [
 ]) {
   test(`a client of ${revision} conforms`, async (t) => {
     assert.equal(required(revision).length, count);
-    const { status, files } = await run("--requirements", revision);
+    const { status, files } = await run(required(revision), "--requirements", revision);
     for (const scenario of required(revision)) {
       await t.test(scenario, () => assertPassed(files[scenario]));
     }
@@ -56,5 +57,5 @@ for (const [revision, count] of [
 
 for (const name of ["oauth-metadata-backcompat", "oauth-endpoint-fallback"]) {
   test(`auth/2025-03-26-${name}`, async ({ name: scenario }) =>
-    assertPassed((await run("--scenario", scenario)).files[scenario]));
+    assertPassed((await run([scenario], "--scenario", scenario)).files[scenario]));
 }

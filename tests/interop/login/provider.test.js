@@ -9,7 +9,7 @@ import { createServer } from "node:http";
 import { connect } from "node:net";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
-import { test } from "node:test";
+import { describe, test } from "node:test";
 import { createServer as createTlsServer } from "node:tls";
 import { promisify } from "node:util";
 
@@ -129,32 +129,35 @@ test("a login at serve --oauth keeps the private authority that it was made with
   assert.match(await run("logout", `${base}/mcp`), /revoked/);
 });
 
-for (const kind of clients) {
-  test(`${kind.name} does not time out while the user is in the browser`, async (t) => {
-    const { url, env, registered } = await start(t);
-    const args = ["connect", "--login", "--no-browser", url];
-    const transport = new kind.transports.stdio({ command: standpipe, args, env, stderr: "pipe" });
-    const [client, changes, seen] = [kind.create(), new EventEmitter(), []];
-    const note = (text) => (seen.push(text), changes.emit("change"));
-    createInterface({ input: transport.stderr }).on("line", note);
-    t.after(() => client.close());
+describe("connect --login", { concurrency: true }, () => {
+  for (const kind of clients) {
+    test(`${kind.name} does not time out while the user is in the browser`, async (t) => {
+      const { url, env, registered } = await start(t);
+      const args = ["connect", "--login", "--no-browser", url];
+      const launch = { command: standpipe, args, env, stderr: "pipe" };
+      const transport = new kind.transports.stdio(launch);
+      const [client, changes, seen] = [kind.create(), new EventEmitter(), []];
+      const note = (text) => (seen.push(text), changes.emit("change"));
+      createInterface({ input: transport.stderr }).on("line", note);
+      t.after(() => client.close());
 
-    const limit = { timeout: 8000 };
-    await client.connect(transport, limit);
-    const changed = "notifications/tools/list_changed";
-    const deliver = transport.onmessage;
-    transport.onmessage = (message, extra) => (deliver(message, extra), note(message.method));
-    if (kind.era === "modern") await client.listen({ toolsListChanged: true });
-    assert.deepEqual((await client.listTools(undefined, limit)).tools, []);
+      const limit = { timeout: 8000 };
+      await client.connect(transport, limit);
+      const changed = "notifications/tools/list_changed";
+      const deliver = transport.onmessage;
+      transport.onmessage = (message, extra) => (deliver(message, extra), note(message.method));
+      if (kind.era === "modern") await client.listen({ toolsListChanged: true });
+      assert.deepEqual((await client.listTools(undefined, limit)).tools, []);
 
-    const address = () => seen.join("\n").match(/\S+\/auth\?\S+/)?.[0];
-    await until(changes, address);
-    assert.match(await browse(address()), /You are logged in/);
-    await until(changes, () => seen.includes(changed));
-    assert.ok((await client.listTools(undefined, limit)).tools.length > 0);
-    const result = await client.callTool({ name: "test_simple_text", arguments: {} });
-    assert.match(result.content[0].text, /simple text/);
-    // A modern client starts `connect` twice, and kills the first after its probe.
-    assert.equal(registered(), 1);
-  });
-}
+      const address = () => seen.join("\n").match(/\S+\/auth\?\S+/)?.[0];
+      await until(changes, address);
+      assert.match(await browse(address()), /You are logged in/);
+      await until(changes, () => seen.includes(changed));
+      assert.ok((await client.listTools(undefined, limit)).tools.length > 0);
+      const result = await client.callTool({ name: "test_simple_text", arguments: {} });
+      assert.match(result.content[0].text, /simple text/);
+      // A modern client starts `connect` twice, and kills the first after its probe.
+      assert.equal(registered(), 1);
+    });
+  }
+});
