@@ -36,23 +36,50 @@ fn an_error_is_shown_until_the_redirect_uri_is_known_to_be_the_clients() {
 }
 
 #[test]
-fn any_other_error_goes_back_with_the_state_and_the_issuer() {
+fn any_other_error_goes_back_to_loopback_at_once_and_to_a_site_only_by_a_click() {
     let gateway = start();
-    let app = App::new(&gateway);
-    let deny = filled(&gateway, app.authorize(&[]), "");
-    let deny = deny.clone().body([&deny.body.unwrap()[..], b"&deny=1"].concat());
-    for (response, error) in [
-        (app.authorize(&[("response_type", "token")]), "unsupported_response_type"),
-        (app.authorize(&[("code_challenge_method", "plain")]), "invalid_request"),
-        (app.authorize(&[("code_challenge_method", "")]), "invalid_request"),
-        (app.authorize(&[("code_challenge", "")]), "invalid_request"),
-        (app.authorize(&[("resource", "https://other.example/mcp")]), "invalid_target"),
-        (deny.send(), "access_denied"),
+    let (local, site) = ("http://127.0.0.1/cb", r#"https://app.example/"><b>"#);
+    let app = App::register(&gateway, json!({"redirect_uris": [local, site]}));
+    for (mistake, error) in [
+        (("response_type", "token"), "unsupported_response_type"),
+        (("code_challenge_method", "plain"), "invalid_request"),
+        (("code_challenge_method", ""), "invalid_request"),
+        (("code_challenge", ""), "invalid_request"),
+        (("resource", "https://other.example/mcp"), "invalid_target"),
     ] {
-        let back = sent_back(response);
+        let back = sent_back(app.authorize(&[mistake, ("redirect_uri", local)]));
         assert_eq!([&back["error"], &back["state"], &back["iss"]], [error, "a b&c", PUBLIC]);
         assert!(!back.contains_key("code"));
+
+        let mut page = app.authorize(&[mistake, ("redirect_uri", site)]);
+        assert_eq!((page.status, page.header("location")), (400, None));
+        let html = page.text();
+        assert_contains(&html, &back["error_description"]);
+        let link =
+            format!(r#"<a href="https://app.example/&quot;&gt;&lt;b&gt;?error={error}&amp;"#);
+        assert_contains(&html, &link);
+        let rest =
+            r#"&amp;state=a+b%26c&amp;iss=https%3A%2F%2Fmcp.example">https://app.example</a>"#;
+        assert_contains(&html, rest);
     }
+}
+
+#[test]
+fn a_denial_goes_back_with_the_state_and_the_issuer() {
+    let gateway = start();
+    let deny = filled(&gateway, App::new(&gateway).authorize(&[]), "");
+    let back = sent_back(deny.clone().body([&deny.body.unwrap()[..], b"&deny=1"].concat()).send());
+    assert_eq!([&back["error"], &back["state"], &back["iss"]], ["access_denied", "a b&c", PUBLIC]);
+    assert!(!back.contains_key("code"));
+}
+
+#[test]
+fn a_client_that_asks_for_a_scheme_of_its_own_is_told_why_not() {
+    let gateway = start();
+    let app = App::register(&gateway, json!({"redirect_uris": ["app://cb", CALLBACK]}));
+    let mut page = app.authorize(&[("redirect_uri", "app://cb")]);
+    assert_eq!((page.status, page.header("location")), (400, None));
+    assert_contains(page.text(), "must be an https or loopback URL");
 }
 
 #[test]

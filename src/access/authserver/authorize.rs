@@ -1,10 +1,11 @@
 //! `/authorize`: checks a client's request, shows the page, and acts on the person's answer. The
-//! browser is sent nowhere until the redirect URI is known to be the client's.
+//! browser is sent nowhere until the redirect URI is known to be the client's, and to another site
+//! only by a click, since anyone can register any site.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::client::{Client, document_url};
+use super::client::{Client, document_url, redirect_url};
 use super::form::Form;
 use super::grants::CODE_LIFE;
 use super::issuer::Issuer;
@@ -52,7 +53,14 @@ pub(super) fn ask(issuer: &Arc<Issuer>, query: &str, now: Instant) -> Outcome {
 
 fn show(issuer: &Issuer, form: &Form, client: &Client) -> HttpResponse {
     let Some(redirect_uri) = client.redirect(form.get("redirect_uri")) else {
-        return page::error(400, "redirect_uri is not one of the client's");
+        let cause = match form.get("redirect_uri").map(redirect_url) {
+            Some(None) => {
+                "redirect_uri must be an https or loopback URL, with no fragment; a client that \
+                 has only a scheme of its own can send a fixed token instead"
+            }
+            _ => "redirect_uri is not one of the client's",
+        };
+        return page::error(400, cause);
     };
     let state = form.get("state");
     if state.is_some_and(|state| state.len() > MAX_STATE || state.contains(char::is_control)) {
@@ -62,7 +70,11 @@ fn show(issuer: &Issuer, form: &Form, client: &Client) -> HttpResponse {
         Ok(checked) => checked,
         Err(OAuthError(code, cause)) => {
             let error = [("error", code), ("error_description", cause)];
-            return send_back(issuer, redirect_uri, state, &error);
+            let back = way_back(issuer, redirect_uri, state, &error);
+            return match redirect_url(redirect_uri).is_some_and(|url| url.is_loopback()) {
+                true => redirect(back),
+                false => page::error_with_link(cause, &back),
+            };
         }
     };
     let id = form.get("client_id").unwrap_or_default();
@@ -120,8 +132,9 @@ pub(super) fn decide(
     let Some((form, consent)) = posted else {
         return Outcome::Now(page::error(400, "this form has expired, or is not this server's"));
     };
-    let answer =
-        |pairs: &[_]| send_back(issuer, &consent.redirect_uri, consent.state.as_deref(), pairs);
+    let answer = |pairs: &[_]| {
+        redirect(way_back(issuer, &consent.redirect_uri, consent.state.as_deref(), pairs))
+    };
     if form.get("deny").is_some() {
         return Outcome::Now(answer(&[("error", "access_denied")]));
     }
@@ -151,18 +164,18 @@ pub(super) fn decide(
     Outcome::Delayed(delay, answer(&[("code", &code)]))
 }
 
-/// 303, since after a 307 the browser would post the token to the client.
-fn send_back(
-    issuer: &Issuer,
-    uri: &str,
-    state: Option<&str>,
-    pairs: &[(&str, &str)],
-) -> HttpResponse {
+/// The URL that takes an answer to the client.
+fn way_back(issuer: &Issuer, uri: &str, state: Option<&str>, pairs: &[(&str, &str)]) -> String {
     let mut query = url::form_urlencoded::Serializer::new(String::new());
     query.extend_pairs(pairs).extend_pairs(state.map(|state| ("state", state)));
     let query = query.append_pair("iss", issuer.url()).finish();
     let joint = if uri.contains('?') { '&' } else { '?' };
-    let response = HttpResponse::empty(303).header("Location", format!("{uri}{joint}{query}"));
+    format!("{uri}{joint}{query}")
+}
+
+/// 303, since after a 307 the browser would post the token to the client.
+fn redirect(to: String) -> HttpResponse {
+    let response = HttpResponse::empty(303).header("Location", to);
     response.header("Cache-Control", "no-store").header("Referrer-Policy", "no-referrer")
 }
 

@@ -71,10 +71,20 @@ pub(super) fn consent(
 }
 
 pub(super) fn error(status: u16, cause: &str) -> HttpResponse {
-    let body = format!(
-        "<p role=\"alert\">{}</p>\n<p>No client was let in. Start again from yours.</p>",
-        escape(cause)
-    );
+    failure(status, cause, "Start again from yours.")
+}
+
+/// `back` takes the error to the client, if the person chooses to go there.
+pub(super) fn error_with_link(cause: &str, back: &str) -> HttpResponse {
+    let (site, back) = (escape(&origin_of(back)), escape(back));
+    let advice = format!(r#"If you know this address, go back to <a href="{back}">{site}</a>."#);
+    failure(400, cause, &advice)
+}
+
+/// `advice` is HTML.
+fn failure(status: u16, cause: &str, advice: &str) -> HttpResponse {
+    let body =
+        format!("<p role=\"alert\">{}</p>\n<p>No client was let in. {advice}</p>", escape(cause));
     page(status, "This login cannot go on", &body)
 }
 
