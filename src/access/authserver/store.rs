@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::grants::{ENDED_LIFE, Grants};
-use super::signed::Id;
+use super::signed::{Grant, Id};
 use crate::access::bytes::without_bom;
 use crate::observe::Throttle;
 
@@ -23,8 +23,10 @@ const FORMAT: u32 = 1;
 /// How often the file is looked at, for grants that another replica has ended.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const LOCK_WAIT: Duration = Duration::from_secs(3);
-/// How many requests of one holder may wait for the file.
-const MAX_QUEUED: usize = 64;
+/// How many requests may wait for the file. A grant has only a part of its holder's places, since
+/// its client can go on asking after it has been logged out.
+const MAX_QUEUED_OF_GRANT: usize = 32;
+const MAX_QUEUED_OF_HOLDER: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 struct Stored<G> {
@@ -32,12 +34,14 @@ struct Stored<G> {
     grants: G,
 }
 
-/// It is given no store if its holder has too many waiting.
+/// It is given no store if its grant or its holder has too many waiting.
 type Task = Box<dyn FnOnce(Option<&Store>) + Send>;
 
 pub(super) struct Store {
     path: PathBuf,
-    tasks: Sender<(Id, Task)>,
+    /// Each with the ids of its grant and its holder.
+    tasks: Sender<([Id; 2], Task)>,
+    /// How many wait, by either id.
     queued: Mutex<HashMap<Id, usize>>,
     /// When each grant ended. They stay here even if the file is lost or cannot be written.
     ended: Mutex<HashMap<String, u64>>,
@@ -77,14 +81,20 @@ impl Store {
     }
 
     /// Runs `task` on the store's thread.
-    pub(super) fn enqueue(&self, holder: Id, task: impl FnOnce(Option<&Store>) + Send + 'static) {
+    pub(super) fn enqueue(
+        &self,
+        grant: &Grant,
+        task: impl FnOnce(Option<&Store>) + Send + 'static,
+    ) {
         let mut queued = self.queued.lock();
-        let count = queued.entry(holder).or_default();
-        if *count == MAX_QUEUED {
+        if queued.get(&grant.id) == Some(&MAX_QUEUED_OF_GRANT)
+            || queued.get(&grant.holder) == Some(&MAX_QUEUED_OF_HOLDER)
+        {
             return task(None);
         }
-        *count += 1;
-        let _ = self.tasks.send((holder, Box::new(task)));
+        let ids = [grant.id, grant.holder];
+        ids.iter().for_each(|id| *queued.entry(*id).or_default() += 1);
+        let _ = self.tasks.send((ids, Box::new(task)));
     }
 
     /// Reads the grants, and writes them back if `change` has changed them. It blocks.
@@ -177,16 +187,18 @@ impl Store {
 }
 
 /// Runs until the store is dropped.
-fn work(store: &Weak<Store>, tasks: &Receiver<(Id, Task)>) {
+fn work(store: &Weak<Store>, tasks: &Receiver<([Id; 2], Task)>) {
     let mut seen = None;
     loop {
         let next = tasks.recv_timeout(LOOK_EVERY);
         let Some(store) = store.upgrade() else { return };
         match next {
-            Ok((holder, task)) => {
+            Ok((ids, task)) => {
                 task(Some(&store));
                 let mut queued = store.queued.lock();
-                queued.entry(holder).and_modify(|count| *count -= 1);
+                for id in ids {
+                    queued.entry(id).and_modify(|count| *count -= 1);
+                }
                 queued.retain(|_, count| *count > 0);
             }
             Err(RecvTimeoutError::Timeout) => {
@@ -201,5 +213,38 @@ fn work(store: &Weak<Store>, tasks: &Receiver<(Id, Task)>) {
             }
             Err(RecvTimeoutError::Disconnected) => return,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grant_takes_only_some_of_its_holders_places_and_a_holder_none_of_anothers() {
+        let home = tempfile::tempdir().unwrap();
+        let store = Store::open(home.path().join("grants")).unwrap();
+        let (held, gate) = crossbeam_channel::bounded::<()>(0);
+        let (ran, have_run) = crossbeam_channel::unbounded();
+        let taken = |id, holder| {
+            let grant =
+                Grant { id: [id; 16], holder: [holder; 16], client: [0; 16], audience: "".into() };
+            let is_taken = |_: &u8| {
+                let (gate, ran, (refuse, refused)) =
+                    (gate.clone(), ran.clone(), crossbeam_channel::bounded(1));
+                store.enqueue(&grant, move |store| match store {
+                    Some(_) => ran.send(gate.recv()).unwrap_or_default(),
+                    None => refuse.send(()).unwrap(),
+                });
+                refused.is_empty()
+            };
+            (0..99).filter(is_taken).count()
+        };
+        let shares = [1, 2, 3, 4, 5, 6, 7, 8, 9].map(|id| taken(id, 100));
+        assert_eq!(shares, [32, 32, 32, 32, 32, 32, 32, 32, 0]);
+        assert_eq!(taken(10, 101), 32);
+        drop(held);
+        assert_eq!(have_run.iter().take(9 * 32).count(), 9 * 32);
+        assert!(taken(1, 100) >= 32);
     }
 }

@@ -59,7 +59,7 @@ pub(super) fn exchange(
             .ok_or(OAuthError("invalid_target", "resource is not the one that was allowed"))?,
     };
     let mint = issuer.mint.clone();
-    Ok(update(issuer, grant.holder, move |grants, now| {
+    Ok(update(issuer, grant.clone(), move |grants, now| {
         let next = match number {
             None => grants.redeem(&hex(&grant.id), &hex(&grant.holder), now),
             Some(number) => grants.refresh(&hex(&grant.id), number, now),
@@ -85,7 +85,7 @@ pub(super) fn revoke(issuer: &Arc<Issuer>, form: &Form) -> Result<Outcome, OAuth
         (_, Some((grant, _))) => (grant, 0),
         _ => return Ok(Outcome::Now(HttpResponse::empty(200))),
     };
-    Ok(update(issuer, grant.holder, move |grants, now| {
+    Ok(update(issuer, grant.clone(), move |grants, now| {
         match now < works_until {
             true => grants.end_anywhere(&hex(&grant.id), &hex(&grant.holder), now),
             false => grants.end(&hex(&grant.id), now),
@@ -161,15 +161,15 @@ fn explain(refusal: &Refusal, caller: &str) -> OAuthError {
 /// so keeps its refresh token.
 fn update(
     issuer: &Issuer,
-    holder: Id,
+    grant: Grant,
     change: impl FnOnce(&mut Grants, u64) -> Result<HttpResponse, OAuthError> + Send + 'static,
 ) -> Outcome {
     let store = issuer.store.clone();
     Outcome::Later(Job::new(move |respond| {
-        store.enqueue(holder, move |store| {
+        store.enqueue(&grant, move |store| {
             let unavailable = |cause| Err(OAuthError("temporarily_unavailable", cause));
             let result = match store {
-                None => unavailable("too many requests of this caller are waiting"),
+                None => unavailable("too many requests of this client or caller are waiting"),
                 Some(store) => store.update(change).unwrap_or_else(|error| {
                     store.warnings.lock().warn(Instant::now(), format_args!("{error}"));
                     unavailable("the server cannot keep its grants (--grants-file)")
