@@ -17,6 +17,8 @@ pub(super) struct Resource {
     pub issuer: String,
     pub scopes: Vec<String>,
     public_url: Option<Url>,
+    /// standpipe is the issuer, and so takes a resource however it is spelled.
+    is_issuer: bool,
 }
 
 impl Resource {
@@ -27,6 +29,7 @@ impl Resource {
             issuer: issuer.clone().filter(|issuer| !issuer.is_empty())?,
             scopes: access.scope.clone(),
             public_url: access.public_url.as_deref().and_then(parse_url),
+            is_issuer: access.oauth,
         })
     }
 
@@ -48,7 +51,7 @@ impl Resource {
     /// The parameters of `WWW-Authenticate` that tell a client how to get a token for `path`.
     pub(super) fn challenge(&self, request: &RequestInfo, path: &str) -> String {
         let (endpoint, route) = match path::split_server(path) {
-            (endpoint, route @ ("/mcp" | "/sse")) => (endpoint, route),
+            (endpoint, route @ ("/mcp" | "/sse")) => (endpoint, self.as_typed(route, path)),
             (endpoint, "/messages") => (endpoint, "/sse"),
             (endpoint, _) => (endpoint, ""),
         };
@@ -69,6 +72,7 @@ impl Resource {
         let (endpoint, route @ ("" | "/mcp" | "/sse")) = path::split_server(path) else {
             return None;
         };
+        let route = self.as_typed(route, path);
         let mut document = serde_json::json!({
             "resource": format!("{origin}{prefix}{endpoint}{route}"),
             "authorization_servers": [self.issuer],
@@ -78,6 +82,15 @@ impl Resource {
             document["scopes_supported"] = self.scopes.clone().into();
         }
         Some(HttpResponse::json(document.to_string().into_bytes()))
+    }
+
+    /// The route with the final `/` of `path`, for clients that compare the resource with the URL
+    /// as it was typed. Another issuer may know only the spelling without one.
+    fn as_typed<'a>(&self, route: &'a str, path: &'a str) -> &'a str {
+        match self.is_issuer && !route.is_empty() && path.ends_with('/') {
+            true => &path[path.len() - route.len() - 1..],
+            false => route,
+        }
     }
 
     /// Our origin and path prefix, as this client sees them.

@@ -39,11 +39,13 @@ fn a_client_finds_its_way_from_the_url_as_typed_with_or_without_a_prefix() {
         assert_eq!(server["client_id_metadata_document_supported"], true);
         assert_eq!(gateway.get("/.well-known/oauth-authorization-server/other").status, 404);
 
-        for base in ["", "/servers/a"] {
+        for (base, route) in
+            [("", "/mcp"), ("", "/mcp/"), ("/servers/a", "/mcp"), ("/servers/a", "/mcp/")]
+        {
             let (at, typed) =
-                (gateway.at(&format!("{prefix}{base}")), format!("{public}{base}/mcp"));
-            let metadata = format!("/.well-known/oauth-protected-resource{prefix}{base}/mcp");
-            let refusal = at.post("/mcp", "{}").send();
+                (gateway.at(&format!("{prefix}{base}")), format!("{public}{base}{route}"));
+            let metadata = format!("/.well-known/oauth-protected-resource{prefix}{base}{route}");
+            let refusal = at.post(route, "{}").send();
             let challenge = format!(r#"Bearer resource_metadata="{PUBLIC}{metadata}""#);
             assert_eq!(
                 (refusal.status, refusal.header("www-authenticate")),
