@@ -98,6 +98,24 @@ fn each_clients_keys_reach_the_login() {
 }
 
 #[test]
+fn a_client_secret_may_come_from_a_command_which_check_does_not_run() {
+    let (site, user) = (Site::start(), User::new());
+    user.0.write("vault", "from-vault\n");
+    let oauth = json!({"client-id": "mine", "client-secret": "${cmd:touch ran; cat vault}"});
+    let config = one(json!({"url": site.url(), "oauth": oauth}));
+    let checked = user.run(&["check", "--config", &user.0.write("config.json", &config)]);
+    assert_contains(checked.stderr, "oauth: ${cmd:...} was not run");
+    assert!(!user.0.dir().join("ran").exists());
+
+    let gateway = serve(&user, "config.json", config);
+    user.log_in(&site, &[&advised(&gateway)]);
+    let exchange = site.posts("/token").pop().unwrap();
+    // This is `mine:from-vault`.
+    assert_eq!(exchange.header("authorization"), Some("Basic bWluZTpmcm9tLXZhdWx0"));
+    assert!(!format!("{}{}", gateway.log(), gateway.status()).contains("from-vault"));
+}
+
+#[test]
 fn an_entry_may_log_in_by_itself() {
     let (site, user) = (Site::start(), User::new());
     let gateway =
