@@ -1,5 +1,6 @@
 //! Processes that must outlive the child that starts them, and standpipe too: the user's browser,
-//! and a refresh that has yet to store its tokens. They have a tag that no standpipe gives out.
+//! their daemon, and a refresh that has yet to store its tokens. They have a tag that no standpipe
+//! gives out.
 
 use std::io;
 use std::process::{Child, Command};

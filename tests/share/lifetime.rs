@@ -49,7 +49,7 @@ fn a_child_of_ones_own_ends_with_its_client_and_the_daemon_serves_the_rest() {
 
 #[test]
 fn killing_the_group_that_started_the_daemon_cancels_its_calls_and_harms_no_other() {
-    in_parallel([Signal::KILL, Signal::HUP, Signal::INT], |signal| {
+    in_parallel([Signal::KILL, Signal::TERM], |signal| {
         let desktop = Desktop::new();
         let mut command = desktop.share(&[], &[]);
         command.process_group(0);
@@ -66,6 +66,19 @@ fn killing_the_group_that_started_the_daemon_cancels_its_calls_and_harms_no_othe
         assert_eq!(text(&kept.reply()), "b");
         assert_eq!((second.child_pid(), desktop.daemon()), (child, daemon));
     });
+}
+
+#[test]
+fn a_daemon_that_was_started_under_serve_outlives_it() {
+    let desktop = Desktop::new();
+    let mut command = desktop.command(&["serve", "--stdio", "--", STANDPIPE, "share", "--"]);
+    command.args(desktop.sandbox.child(&[]));
+    let served = desktop.open(command);
+    served.assert_served();
+    let other = desktop.window(&[], &[]);
+    let (child, daemon) = (other.child_pid(), desktop.daemon());
+    assert_eq!(served.process().finish().code, Some(0));
+    assert_eq!((other.child_pid(), desktop.daemon()), (child, daemon));
 }
 
 #[test]

@@ -151,5 +151,5 @@ fn start_locked(socket: &Path, lock: File, log: File) -> io::Result<()> {
     command.arg0(sys::own_executable()?).arg("daemon").current_dir("/").process_group(0);
     command.env_clear().envs(variables).stdin(OwnedFd::from(listener)).stdout(lock).stderr(log);
     // That process exits as soon as it has forked.
-    sys::spawn(&mut command)?.wait().map(drop)
+    sys::spawn_released(&mut command)?.wait().map(drop)
 }
