@@ -172,3 +172,17 @@ fn an_answer_can_be_pasted_beside_a_login_that_holds_the_fixed_port() {
     assert_eq!(login.finish().code, Some(0));
     assert_eq!(call.finish().stdout, "done\n");
 }
+
+#[test]
+fn a_login_that_cannot_read_the_keyboard_gives_a_command_that_can() {
+    let site = Site::start();
+    let user = User::logged_in(&site);
+    site.state().issue();
+    let call = user.spawn(&["call", "read", "--login", "--no-browser", "--url", &site.url()]);
+    let advice = call.wait_log("nothing can be pasted here");
+    let command: Vec<_> = advice.split('`').nth(1).unwrap().split(' ').skip(1).collect();
+    let login = user.spawn(&command);
+    let line = login.wait_log("open this in a browser");
+    login.write(site.approve(line.rsplit(' ').next().unwrap()) + "\n");
+    assert_eq!(call.finish().stdout, "done\n");
+}

@@ -199,6 +199,12 @@ impl Flow {
                 "standpipe: a browser on another machine ends at a page that does not load; paste \
                  that page's address here",
             );
+        } else if !opens_browser {
+            log_line(&format!(
+                "standpipe: nothing can be pasted here; if the browser is on another machine, run \
+                 `standpipe login --no-browser {}`",
+                self.resource.argument()
+            ));
         }
         if opens_browser {
             browser::open(url);
