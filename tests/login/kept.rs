@@ -28,7 +28,7 @@ fn assert_is_the_remote(window: &Client) {
 
 #[test]
 fn later_windows_get_the_remotes_own_handshake_and_lists() {
-    at_once([with_nothing_kept, in_the_middle_of_a_session, with_the_remotes_kept], |case| case());
+    at_once([with_nothing_kept, when_only_lists_are_refused, with_the_remotes_kept], |case| case());
 }
 
 fn with_nothing_kept() {
@@ -41,12 +41,10 @@ fn with_nothing_kept() {
     assert_is_the_remote(&window(&desktop, &site));
 }
 
-fn in_the_middle_of_a_session() {
+fn when_only_lists_are_refused() {
     let (site, desktop) = (Site::start(), Desktop::new());
-    log_in(&desktop, &site);
+    site.state().greets_anyone = true;
     let first = window(&desktop, &site);
-    assert_is_the_remote(&first);
-    site.state().issue();
     assert!(first.tool_names().is_empty());
     close(&desktop, first);
     log_in(&desktop, &site);

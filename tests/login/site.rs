@@ -24,6 +24,8 @@ pub struct State {
     /// The newest tokens are `access-N` and `refresh-N`, and no others are good.
     pub serial: usize,
     pub refuses_access: bool,
+    /// Only lists and calls need a token.
+    pub greets_anyone: bool,
     /// What the last authorization request asked for.
     pub scope: String,
     /// Members that replace those of a document, or of a reply with tokens, by path.
@@ -137,7 +139,8 @@ impl State {
         let challenge = |rest| {
             format!("WWW-Authenticate: Bearer resource_metadata=\"{origin}{RESOURCE}\", {rest}\r\n")
         };
-        if self.refuses_access || given != format!("Bearer access-{}", self.serial) {
+        let is_free = self.greets_anyone && !exchange.seen.what().starts_with("tools/");
+        if !is_free && (self.refuses_access || given != format!("Bearer access-{}", self.serial)) {
             return exchange.respond(
                 401,
                 &challenge("scope=\"read\""),
