@@ -49,7 +49,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 });
 
-// The signer names these two in its parent, for the secret's file, which this target never opens.
+// The signer names these three for the secret's file, which this target never opens.
+mod config {
+    pub mod directories {
+        pub fn state() -> Option<std::path::PathBuf> {
+            unreachable!()
+        }
+    }
+}
+
 fn hex(_: &[u8]) -> String {
     unreachable!()
 }

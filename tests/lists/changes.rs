@@ -127,7 +127,8 @@ fn a_command_that_no_longer_starts_is_not_hidden_from_the_next_client() {
     date_entries(&sandbox, SystemTime::now() - DAY);
     let gateway = serve(&sandbox);
     own(&gateway).legacy();
-    gateway.wait_log("cannot start");
+    // The child's own stderr says "cannot start today".
+    gateway.wait_log("cannot start: ");
     gateway.stop();
     let gateway = serve(&sandbox);
     assert_contains(reply(&own(&gateway).modern(), "tools/list"), "cannot start");

@@ -114,7 +114,9 @@ fn a_child_that_does_not_start_is_tried_once_and_its_last_words_reach_the_client
         let error = client.request(method, params)["error"]["message"].clone();
         assert_contains(&error, "exit status 1");
         assert_contains(&error, "cannot start today");
-        assert_eq!(desktop.sandbox.started().len(), 1);
+        // On macOS a child that exits is taken to have read the probe, so one is tried without it.
+        let starts = if revision == MODERN && !HAS_LINUX_CALLS { 2 } else { 1 };
+        assert_eq!(desktop.sandbox.started().len(), starts);
         desktop.sandbox.close("broken");
         client.shake_hands().assert_served();
     });
