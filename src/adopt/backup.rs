@@ -7,9 +7,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::disk::{self, Snapshot, Temporary};
+use super::disk::{Snapshot, Temporary};
 use super::user::User;
 use crate::config::directories;
+use crate::sys;
 
 /// The backups of one run.
 pub struct Backups {
@@ -25,7 +26,7 @@ impl Backups {
     /// The copy has the file's whole path below the directory.
     pub fn keep(&self, file: &Snapshot) -> io::Result<()> {
         let path = self.directory.join(file.real.strip_prefix("/").unwrap_or(&file.real));
-        disk::make_private_directory(path.parent().unwrap_or(&path))?;
+        sys::make_private_directory(path.parent().unwrap_or(&path))?;
         Temporary::beside(&path, file.text.as_bytes())?.rename_to(&path)
     }
 }

@@ -1,8 +1,8 @@
 //! Reads a file, and replaces it whole or not at all, keeping its links and its permissions.
 
-use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, XattrFlags, fremovexattr, fsetxattr, getxattr, listxattr};
@@ -100,10 +100,6 @@ fn copy_attributes(from: &Path, to: &File) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-pub fn make_private_directory(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 /// A file that only the user can read, and that is removed unless it is renamed.

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::disk::{self, Temporary};
+use super::disk::Temporary;
 use super::user::User;
 use crate::config::file::is_standpipe;
 use crate::sys;
@@ -59,7 +59,7 @@ impl Program {
 
     /// Clients that run the old copy keep it.
     pub fn renew_copy(&self) -> io::Result<()> {
-        disk::make_private_directory(self.copy.parent().unwrap_or(&self.copy))?;
+        sys::make_private_directory(self.copy.parent().unwrap_or(&self.copy))?;
         let new = Temporary::beside(&self.copy, &fs::read(sys::own_image()?)?)?;
         new.file().set_permissions(Permissions::from_mode(0o755))?;
         new.rename_to(&self.copy)

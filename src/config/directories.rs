@@ -28,9 +28,9 @@ pub fn cache() -> Option<PathBuf> {
 /// Where a daemon's sockets may lie, best first. Many clients withhold the XDG variables from
 /// their servers, so a daemon may be in any of these.
 pub fn for_sockets() -> Vec<PathBuf> {
-    let state = [chosen("XDG_STATE_HOME"), in_home(".local/state")];
-    let all = chosen("XDG_RUNTIME_DIR").into_iter().chain(state.into_iter().flatten());
-    let mut all: Vec<_> = all.map(|base| base.join("standpipe/run")).collect();
+    let runtime = chosen("XDG_RUNTIME_DIR").map(|base| base.join("standpipe"));
+    let all = [runtime, state(), default_state()].into_iter().flatten();
+    let mut all: Vec<_> = all.map(|own| own.join("run")).collect();
     all.dedup();
     all
 }

@@ -1,7 +1,7 @@
 //! Reading one JSON-RPC message from a client, on any transport.
 
 use crate::mcp::{Fault, Reason, jsonrpc};
-use crate::wire::{self, Field, Fields, Message};
+use crate::wire::{self, Field, Fields, Message, OwnedMessage, Raw};
 
 pub fn too_large(limit: usize) -> Fault {
     Fault::new(Reason::TooLarge, format!("the message is longer than {limit} bytes (max-message)"))
@@ -20,6 +20,16 @@ pub fn scan<'a>(bytes: &'a mut [u8], fields: &'a mut Fields) -> Result<Message<'
             Err(Fault::new(reason, error.to_string()))
         }
     }
+}
+
+/// Gives `each` the message itself or, of a batch, every part that can be read.
+pub fn for_each_part(message: Message, mut each: impl FnMut(Message)) {
+    if !message.fields.batch {
+        return each(message);
+    }
+    let parts = Raw(message.bytes).elements().take(jsonrpc::MAX_BATCH);
+    let parts = parts.filter_map(|part| OwnedMessage::scan(part.0.to_vec()).ok());
+    parts.for_each(|part| each(part.message()));
 }
 
 /// The id of a request, if it has one that a refusal can carry.

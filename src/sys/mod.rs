@@ -10,6 +10,7 @@ compile_error!("standpipe runs on Linux and macOS");
 
 mod common;
 mod executable;
+mod files;
 #[cfg(target_os = "linux")]
 mod procfs;
 mod released;
@@ -24,6 +25,8 @@ pub use common::{descriptor_limit, raise_descriptor_limit};
 pub use system::{
     GrownPipe, PIPE_SIZE, Timer, accept, grow_pipe, peer_process, peer_user, send, unread_in_pipe,
 };
+// Files.
+pub use files::{make_private_directory, try_lock};
 // Other processes.
 pub use common::{Footprint, Process, peek_ended_child};
 pub use system::{adopt_orphans, footprint, processes, spawn, ticks};

@@ -1,9 +1,9 @@
 //! Keeps the grants in a file that replicas may share. A change is on the disk before anybody is
 //! told of it. Loops never touch the file: they queue work, and read which grants have ended.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -18,6 +18,7 @@ use super::grants::{ENDED_LIFE, Grants};
 use super::signed::{Grant, Id};
 use crate::access::bytes::without_bom;
 use crate::observe::Throttle;
+use crate::sys;
 
 const FORMAT: u32 = 1;
 /// How often the file is looked at, for grants that another replica has ended.
@@ -58,7 +59,7 @@ impl Store {
         let (tasks, received) = crossbeam_channel::unbounded();
         let (queued, ended, version, warnings) = Default::default();
         let store = Arc::new(Store { path, tasks, queued, ended, version, warnings });
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(store.directory());
+        let made = sys::make_private_directory(store.directory());
         // Writing it now shows at start-up whether a login could be kept.
         let written =
             made.and_then(|()| store.lock()).and_then(|_lock| store.write(&store.read()?));
@@ -147,14 +148,13 @@ impl Store {
     /// A replica that is stopped while it has the lock must not hold up the others for ever.
     fn lock(&self) -> io::Result<File> {
         let ((file, _), deadline) = (self.open_beside(".lock")?, Instant::now() + LOCK_WAIT);
-        loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(file),
-                Err(TryLockError::Error(error)) => return Err(error),
-                Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(2)),
-                Err(_) => return Err(io::Error::other("another process keeps it locked")),
+        while !sys::try_lock(&file)? {
+            if Instant::now() >= deadline {
+                return Err(io::Error::other("another process keeps it locked"));
             }
+            std::thread::sleep(Duration::from_millis(2));
         }
+        Ok(file)
     }
 
     fn read(&self) -> io::Result<Grants> {

@@ -9,9 +9,9 @@
 //! | `ID.waiting` | Nothing. All who wait for that login share a lock on it. |
 //! | `ID.wanted` | What a relay that was refused would have logged in with. |
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -24,6 +24,7 @@ use super::token::{Client, Tokens};
 use super::web::{Network, POST_TIMEOUT};
 use crate::config::login::{self, LoginOptions};
 use crate::config::url::Url;
+use crate::sys;
 
 const VERSION: u64 = 1;
 /// What is written ahead of a request for tokens, so that a full disk shows before they are spent.
@@ -130,7 +131,7 @@ impl Store {
     pub(super) fn open(&self, extension: &str) -> Result<File, String> {
         let mut options = File::options();
         options.read(true).write(true).create(true).mode(0o600);
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(self.directory());
+        let made = sys::make_private_directory(self.directory());
         made.and_then(|()| options.open(self.file.with_extension(extension))).map_err(self.failed())
     }
 
@@ -145,7 +146,7 @@ impl Store {
     /// Waits for the right to write. The system takes it from a holder that dies.
     pub fn lock(&self) -> Result<Writer<'_>, String> {
         let (lock, deadline) = (self.open("lock")?, Instant::now() + 2 * POST_TIMEOUT);
-        while !try_lock(&lock).map_err(self.failed())? {
+        while !sys::try_lock(&lock).map_err(self.failed())? {
             if Instant::now() > deadline {
                 return Err("another process has the login locked, and is stuck".to_owned());
             }
@@ -177,14 +178,6 @@ fn read<T: DeserializeOwned>(file: &Path, url: fn(&T) -> &str) -> Result<Option<
     };
     let content = serde_json::from_value(value).ok().filter(is_own);
     content.map(Some).ok_or_else(|| format!("{} is damaged: log in again", file.display()))
-}
-
-pub(super) fn try_lock(file: &File) -> io::Result<bool> {
-    match file.try_lock() {
-        Ok(()) => Ok(true),
-        Err(TryLockError::WouldBlock) => Ok(false),
-        Err(TryLockError::Error(error)) => Err(error),
-    }
 }
 
 fn render<T: Serialize>(content: &T) -> Vec<u8> {

@@ -6,8 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use super::callback::PATIENCE;
-use super::store::{Store, try_lock};
+use super::store::Store;
 use crate::client::error::log_line;
+use crate::sys;
 
 const CHECK: Duration = Duration::from_millis(100);
 
@@ -33,7 +34,7 @@ impl Waiters<'_> {
 
     pub fn are_there(&self) -> bool {
         let are_there =
-            self.store.open("waiting").is_ok_and(|it| try_lock(&it).is_ok_and(|free| !free));
+            self.store.open("waiting").is_ok_and(|it| sys::try_lock(&it).is_ok_and(|free| !free));
         if are_there {
             self.last_seen.set(Instant::now());
         }
@@ -60,7 +61,7 @@ impl Turn {
         let (before, mut has_told) = (turn.read(), false);
         loop {
             let is_ours =
-                try_lock(&turn.0).map_err(|error| format!("cannot lock a file: {error}"))?;
+                sys::try_lock(&turn.0).map_err(|error| format!("cannot lock a file: {error}"))?;
             let state = turn.read();
             let failure = state.strip_prefix("failed ").and_then(|rest| rest.split_once(' '));
             if is_done() {
@@ -83,7 +84,7 @@ impl Turn {
 
     /// Whether another process has a user in the browser.
     pub fn is_taken(store: &Store) -> bool {
-        store.open("turn").is_ok_and(|file| try_lock(&file).is_ok_and(|is_free| !is_free))
+        store.open("turn").is_ok_and(|file| sys::try_lock(&file).is_ok_and(|is_free| !is_free))
     }
 
     pub fn show(&self, url: &str) {

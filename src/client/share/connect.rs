@@ -1,11 +1,11 @@
 //! Finds the user's daemon, or starts it. Whoever gets the lock on its log makes its socket and
 //! passes both to it, so many that start at once make one daemon, and none waits for it to listen.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -68,7 +68,7 @@ fn prepare(directory: &Path) -> io::Result<()> {
     if nearest.is_some_and(|nearest| nearest.is_dir() && !is_ours(&nearest) && nearest.uid() != 0) {
         return Err(foreign());
     }
-    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    sys::make_private_directory(directory)?;
     let file = Some(directory.symlink_metadata()?).filter(is_ours).ok_or_else(foreign)?;
     match file.mode() & 0o077 {
         0 => Ok(()),
@@ -126,9 +126,8 @@ fn start(socket: &Path) -> io::Result<bool> {
     let mut options = File::options();
     options.append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
     let lock = options.open(&log)?;
-    match lock.try_lock() {
-        Err(TryLockError::WouldBlock) => return Ok(false),
-        locked => locked?,
+    if !sys::try_lock(&lock)? {
+        return Ok(false);
     }
     // A daemon that stops removes the file, and then a lock on it excludes nobody.
     if log.symlink_metadata().ok().map(|file| file.ino()) != Some(lock.metadata()?.ino()) {

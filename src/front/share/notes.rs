@@ -1,17 +1,12 @@
 //! What a `share` process must know of each message from its client.
 
-use crate::front::message::request_id;
+use crate::front::message::{for_each_part, request_id};
 use crate::mcp::{Method, jsonrpc};
 use crate::wire::link::Note;
-use crate::wire::{Field, Message, OwnedMessage, Raw};
+use crate::wire::{Field, Message};
 
 pub fn notes_for(message: Message, note: &mut impl FnMut(Note)) {
-    if !message.fields.batch {
-        return notes_for_one(message, note);
-    }
-    let parts = Raw(message.bytes).elements().take(jsonrpc::MAX_BATCH);
-    let parts = parts.filter_map(|part| OwnedMessage::scan(part.0.to_vec()).ok());
-    parts.for_each(|part| notes_for_one(part.message(), note));
+    for_each_part(message, |part| notes_for_one(part, note));
 }
 
 /// The router refuses a longer request of those whose effect lasts.

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use smallvec::SmallVec;
 
 use super::look_ahead::Permit;
-use crate::front::message::request_id;
+use crate::front::message::{for_each_part, request_id};
 use crate::mcp::{Method, jsonrpc};
 use crate::route::{EndpointId, Plan};
 use crate::wire::{Field, Message, OwnedMessage, Raw};
@@ -44,14 +44,7 @@ impl Input {
         let (calls, cancels) = Default::default();
         let mut input = Input { line, calls, cancels, listen: None, permit };
         let Ok(whole) = input.line.as_ref().cloned() else { return input };
-        let whole = whole.message();
-        if whole.fields.batch {
-            let parts = Raw(whole.bytes).elements().take(jsonrpc::MAX_BATCH);
-            let parts = parts.filter_map(|part| OwnedMessage::scan(part.0.to_vec()).ok());
-            parts.for_each(|part| input.note(part.message(), endpoint, plan));
-        } else {
-            input.note(whole, endpoint, plan);
-        }
+        for_each_part(whole.message(), |part| input.note(part, endpoint, plan));
         input
     }
 

@@ -1,13 +1,14 @@
 //! The cache's files: a key, and entries whose age is their time of modification. Any number of
 //! processes may share them. Nothing is synced, since a torn entry is found out when it is opened.
 
-use std::fs::{self, DirBuilder, OpenOptions};
+use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::access::{hex, random};
+use crate::sys;
 
 const KEY: &str = "lists.key";
 const ENTRY: &str = ".list";
@@ -44,7 +45,7 @@ impl Directory {
         if let Some(key) = self.key()? {
             return Ok(key);
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
+        sys::make_private_directory(&self.path)?;
         let path = self.path.join(KEY);
         // A link never replaces a file, so of those that start together one wins. A damaged key is
         // replaced, as is none on a file system without links.

@@ -1,11 +1,9 @@
 //! Finds a server's program and starts it, with errors that name what is wrong.
 
 use std::ffi::OsStr;
-use std::fs::DirBuilder;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -93,7 +91,7 @@ pub(super) fn start(
         return start(&elsewhere, extra_env, tag);
     }
     if let Some(directory) = launch.cwd.as_ref().filter(|_| launch.makes_cwd) {
-        DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(|error| {
+        sys::make_private_directory(directory).map_err(|error| {
             let message = format!("cannot make directory {directory:?} (cwd): {error}");
             io::Error::new(error.kind(), message)
         })?;

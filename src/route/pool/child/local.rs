@@ -16,7 +16,7 @@ pub fn is_about_server(method: Method) -> bool {
 
 /// Whether a call may leave something in its child that the client would miss.
 pub fn may_leave_state(method: Method) -> bool {
-    method == Method::ToolsCall || !is_about_server(method) && ListKind::listed_by(method).is_none()
+    method == Method::ToolsCall || !is_about_server(method) && !method.is_list()
 }
 
 /// The result of a call for which [`is_about_server`] holds. A listen gets what `server/discover`
