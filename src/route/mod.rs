@@ -41,7 +41,7 @@ use ids::{
     Tenant,
 };
 pub use ids::{ChildId, EndpointId, Id, SessionId, Sink};
-pub use lists::{Part, Save};
+pub use lists::{ListKind, Part, Save};
 pub use messages::RouterMsg;
 use messages::{Change, ListSource, Outcome, PoolCall, Resume, ToFrontend, ToPool};
 pub use plan::Plan;

@@ -15,6 +15,7 @@ use super::pending::Pending;
 use super::settings::StandInSettings;
 use super::threads::spawn_reader;
 use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo, jsonrpc, provisional};
+use crate::route::ListKind;
 use crate::wire::{Field, OwnedMessage};
 
 /// How long after a login begins a handshake or a list still waits. A browser that is logged in
@@ -43,7 +44,7 @@ impl StandIn {
     }
 
     pub fn patience(method: Method, login: &Pending) -> Duration {
-        match is_handshake(method) || list_key(method).is_some() {
+        match is_handshake(method) || method.is_list() {
             true => BRIEF.saturating_sub(login.age()),
             false => LONG,
         }
@@ -54,7 +55,7 @@ impl StandIn {
         let method = call.method();
         let is_step_up = login.need.challenge.as_ref().is_some_and(|it| it.is_step_up);
         // A new relay would cost the client its session, for the sake of one list.
-        if !is_handshake(method) && (is_step_up || list_key(method).is_none()) {
+        if !is_handshake(method) && (is_step_up || !method.is_list()) {
             return Err(self.unfinished());
         }
         self.has_shaken_hands.fetch_or(is_handshake(method), Ordering::Relaxed);
@@ -78,7 +79,8 @@ impl StandIn {
             Some(_) => r#","resultType":"complete","ttlMs":0,"cacheScope":"private""#,
             None => "",
         };
-        let result = match (call.method(), list_key(call.method())) {
+        let result = match (call.method(), ListKind::listed_by(call.method()).map(ListKind::member))
+        {
             (_, Some(key)) => provisional::mark(format!(r#"{{"{key}":[]{modern}}}"#).as_bytes()),
             (Method::Initialize, _) => {
                 let asked = jsonrpc::param(call.request(), "protocolVersion");
@@ -107,14 +109,4 @@ impl StandIn {
 
 fn is_handshake(method: Method) -> bool {
     matches!(method, Method::Initialize | Method::Discover)
-}
-
-fn list_key(method: Method) -> Option<&'static str> {
-    match method {
-        Method::ToolsList => Some("tools"),
-        Method::PromptsList => Some("prompts"),
-        Method::ResourcesList => Some("resources"),
-        Method::TemplatesList => Some("resourceTemplates"),
-        _ => None,
-    }
 }
