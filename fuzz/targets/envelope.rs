@@ -9,6 +9,7 @@ mod front;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/mcp/mod.rs"]
 mod mcp;
+mod sys;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/wire/mod.rs"]
 mod wire;

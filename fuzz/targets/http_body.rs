@@ -2,6 +2,7 @@
 //! The first byte of the input is the size of the pieces.
 #![no_main]
 
+mod sys;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/wire/mod.rs"]
 mod wire;

@@ -2,6 +2,7 @@
 //! of headers is httparse's, and its framing and routed headers agree with that list.
 #![no_main]
 
+mod sys;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/wire/mod.rs"]
 mod wire;

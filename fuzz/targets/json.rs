@@ -3,6 +3,7 @@
 
 #[path = "../../src/wire/tests/oracle.rs"]
 mod oracle;
+mod sys;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/wire/mod.rs"]
 mod wire;

@@ -9,6 +9,7 @@ mod access;
 mod mcp;
 #[path = "../../src/route/session_id.rs"]
 mod session_id;
+mod sys;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/wire/mod.rs"]
 mod wire;

@@ -4,16 +4,15 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
-use foldhash::HashMap;
-
+use super::authenticator::{Authenticator, bearer};
 use super::authserver::{self, Endpoint, Issuer, Outcome};
-use super::caller::{Caller, Credential, Digest};
+use super::caller::{Caller, Credential};
 use super::policy::{AccessPolicy, Snapshot};
 use super::request::RequestInfo;
-use super::response::{Denial, HttpResponse};
-use super::{cors, jwt, path, rate, resource, tokens, verified};
+use super::response::HttpResponse;
+use super::{cors, path, rate, resource};
 use crate::mcp::{Fault, Reason};
 use crate::wire::http::{Head, Header, Verb};
 
@@ -47,14 +46,12 @@ impl Authorized<'_> {
     }
 }
 
-/// One loop's view of the policy. It keeps its own copy of each caller, so that loops never
-/// contend for a reference count.
+/// One loop's view of the policy.
 pub struct Authorizer {
     shared: Arc<AccessPolicy>,
     policy: Arc<Snapshot>,
     anonymous: Arc<Caller>,
-    holders: HashMap<Digest, Arc<Caller>>,
-    verified: verified::Cache,
+    authenticator: Authenticator,
     /// The last Host that was allowed, which the next request nearly always repeats.
     known_host: Vec<u8>,
 }
@@ -65,8 +62,7 @@ impl Authorizer {
             policy: shared.current(),
             shared,
             anonymous: Caller::anonymous(),
-            holders: HashMap::default(),
-            verified: verified::Cache::default(),
+            authenticator: Authenticator::default(),
             known_host: b"localhost".to_vec(),
         }
     }
@@ -76,7 +72,6 @@ impl Authorizer {
         request: &RequestInfo<'a>,
         now: Instant,
     ) -> Result<Authorized<'a>, HttpResponse> {
-        self.follow_reload();
         let mut path = request.head.path(request.buf);
         if !self.policy.prefix.is_empty() {
             path = path::without_prefix(path, &self.policy.prefix);
@@ -177,9 +172,8 @@ impl Authorizer {
         self.policy.issuer.get().map_or(0, |issuer| issuer.version())
     }
 
-    /// Whether the token that this caller presented is still valid: neither revoked nor expired.
-    pub fn still_admits(&mut self, caller: &Caller) -> bool {
-        self.follow_reload();
+    /// Whether the token that this caller presented has not been revoked.
+    pub fn still_admits(&self, caller: &Caller) -> bool {
         match &caller.credential {
             _ if !self.policy.authenticates => matches!(caller.credential, Credential::None),
             Credential::None => false,
@@ -188,16 +182,15 @@ impl Authorizer {
                 self.policy.tokens.get(digest) == Some(caller)
                     && !granted.is_some_and(|(issuer, grant)| issuer.has_ended(grant))
             }
-            Credential::Jwt { issuer, expires } => {
-                let trusted =
-                    self.policy.provider.as_ref().is_some_and(|own| own.resource.issuer == *issuer);
-                trusted && SystemTime::now() < *expires
+            Credential::Jwt { issuer } => {
+                self.policy.provider.as_ref().is_some_and(|own| own.resource.issuer == *issuer)
             }
         }
     }
 
-    /// After a reload, takes the new policy and drops every cached token.
-    fn follow_reload(&mut self) {
+    /// After a reload, takes the new policy and drops every cached token. The loop must have the new
+    /// plan by then, or a new token would get in ahead of the rules for it.
+    pub fn follow_reload(&mut self) {
         if self.shared.generation() > self.policy.generation {
             *self = Authorizer::new(self.shared.clone());
         }
@@ -254,7 +247,7 @@ impl Authorizer {
             let found = self.policy.resource.as_ref().and_then(|own| own.metadata(request, route));
             return Err(found.unwrap_or_else(no_metadata));
         } else {
-            let known = self.identify(request, token_prefix, path);
+            let known = self.authenticator.identify(&self.policy, request, token_prefix, path);
             let caller = known.as_ref().ok().map(|(caller, _)| &**caller);
             self.check_rate(caller, request.peer, 1, now)?;
             known.map_err(|denial| {
@@ -263,55 +256,6 @@ impl Authorizer {
             })?
         };
         Ok(Authorized { caller, path, token_prefix, headers: Vec::new(), credential, oauth: None })
-    }
-
-    /// Returns the caller, and the name of the header that held its token.
-    fn identify(
-        &mut self,
-        request: &RequestInfo,
-        token_prefix: &str,
-        path: &str,
-    ) -> Result<(Arc<Caller>, Option<&'static str>), Denial> {
-        if !token_prefix.is_empty() {
-            let holder = self.holder(&path::token(token_prefix));
-            return Ok((holder.map_err(|_| Denial::WRONG)?, None));
-        }
-        // Either header may be meant for a child, so if one fails the other is still tried.
-        let mut denial = Denial::Missing;
-        if let Some(token) = request.head.get(request.buf, Header::Authorization).and_then(bearer) {
-            let found = self.holder(token).or_else(|digest| self.verify(token, digest, path));
-            match found {
-                Ok(caller) => return Ok((caller, Some("authorization"))),
-                Err(cause) => denial = cause,
-            }
-        }
-        let Some(token) = request.head.get(request.buf, Header::ApiKey) else { return Err(denial) };
-        match (self.holder(token).ok(), denial) {
-            (Some(caller), _) => Ok((caller, Some("x-api-key"))),
-            (None, Denial::Missing) => Err(Denial::WRONG),
-            (None, _) => Err(denial),
-        }
-    }
-
-    /// The caller of an access token, from `--jwks` or `--oauth`.
-    fn verify(&mut self, token: &[u8], digest: Digest, path: &str) -> Result<Arc<Caller>, Denial> {
-        let (cache, endpoint) = (&mut self.verified, path::split_server(path).0);
-        if let Some(provider) = &self.policy.provider {
-            let version = provider.keyring.version();
-            return cache.caller(version, digest, endpoint, || jwt::verify(provider, token));
-        }
-        let issuer = self.policy.issuer.get().ok_or(Denial::WRONG)?;
-        cache.caller(issuer.version(), digest, endpoint, || issuer.verify(token))
-    }
-
-    /// The caller that owns this fixed token. If there is none, the error is the token's digest.
-    fn holder(&mut self, token: &[u8]) -> Result<Arc<Caller>, Digest> {
-        let digest = tokens::digest(token);
-        if let Some(caller) = self.holders.get(&digest) {
-            return Ok(caller.clone());
-        }
-        let known = self.policy.tokens.get(&digest).ok_or(digest)?;
-        Ok(self.holders.entry(digest).or_insert(Arc::new(known.clone())).clone())
     }
 
     /// Counts a batch's messages, but for the first, against the rate.
@@ -352,7 +296,8 @@ impl Authorizer {
         }
         let message = format!("more than {} requests a second (--rate)", limiter.per_second);
         Err(HttpResponse::refusal(Fault::new(Reason::RateLimited, message))
-            .header("Retry-After", "1"))
+            .header("Retry-After", "1")
+            .concerning(caller.map(Caller::name), None))
     }
 }
 
@@ -363,11 +308,6 @@ fn no_metadata() -> HttpResponse {
 
 fn is_read(request: &RequestInfo) -> bool {
     matches!(request.head.verb, Verb::Get | Verb::Head)
-}
-
-fn bearer(value: &[u8]) -> Option<&[u8]> {
-    let (scheme, token) = value.split_at_checked("Bearer ".len())?;
-    (scheme == b"Bearer " || scheme.eq_ignore_ascii_case(b"Bearer ")).then(|| token.trim_ascii())
 }
 
 fn not_allowed(header: &str, value: &[u8], flag: &str) -> HttpResponse {

@@ -2,18 +2,19 @@
 //! their stored format and must not change.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use aws_lc_rs::digest::{SHA256, digest};
 
-use super::bytes::hex;
+use crate::config::units::hex;
+use crate::config::{GROUP, Groups, Server};
 
 /// The SHA-256 of a token.
 pub(super) type Digest = [u8; 32];
 
 /// A caller, as a value that is cheap to copy and compare. It must not be logged.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct CallerId([u64; 2]);
+pub struct CallerId(pub [u64; 2]);
 
 impl CallerId {
     /// Whom standpipe's own requests and buffers count against.
@@ -55,8 +56,12 @@ pub struct Caller {
     id: CallerId,
     /// False if standpipe made `name` up as a label. `allow-callers` cannot select such a name.
     named: bool,
+    /// The groups that its JWT names.
     groups: Vec<String>,
+    id_with_groups: CallerId,
     pub(super) credential: Credential,
+    /// When the access token that it presented expires.
+    expires: Option<SystemTime>,
     /// The grant of `--oauth` whose access token stood for the credential.
     pub(super) grant: Option<String>,
 }
@@ -66,7 +71,7 @@ pub struct Caller {
 pub(super) enum Credential {
     None,
     Token(Digest),
-    Jwt { issuer: String, expires: SystemTime },
+    Jwt { issuer: String },
 }
 
 impl PartialEq for Caller {
@@ -77,15 +82,8 @@ impl PartialEq for Caller {
 
 impl Caller {
     fn new(name: String, key: String, named: bool, credential: Credential) -> Caller {
-        Caller {
-            name,
-            id: CallerId::of(&key),
-            key,
-            named,
-            groups: Vec::new(),
-            credential,
-            grant: None,
-        }
+        let (id, groups, expires, grant) = (CallerId::of(&key), Vec::new(), None, None);
+        Caller { name, id, key, named, groups, id_with_groups: id, credential, expires, grant }
     }
 
     pub fn anonymous() -> Arc<Caller> {
@@ -114,12 +112,37 @@ impl Caller {
         expires: SystemTime,
     ) -> Caller {
         let key = format!("jwt:{issuer} {subject}");
-        let credential = Credential::Jwt { issuer: issuer.into(), expires };
-        Caller { groups, ..Caller::new(subject, key, true, credential) }
+        let caller = Caller::new(subject, key, true, Credential::Jwt { issuer: issuer.into() });
+        Caller { expires: Some(expires), ..caller.in_groups(groups) }
     }
 
-    pub(super) fn by_grant(&self, grant: String) -> Caller {
-        Caller { grant: Some(grant), ..self.clone() }
+    fn in_groups(self, mut groups: Vec<String>) -> Caller {
+        groups.sort_unstable();
+        Caller {
+            id_with_groups: CallerId::of(&format!("{:?}", (&self.key, &groups))),
+            groups,
+            ..self
+        }
+    }
+
+    /// Somebody of this name, if any, who is in these groups. No token stands behind it.
+    pub fn supposed(name: Option<&str>, groups: Vec<String>) -> Caller {
+        let (named, name) = (name.is_some(), name.unwrap_or_default());
+        Caller::new(name.into(), String::new(), named, Credential::None).in_groups(groups)
+    }
+
+    pub(super) fn by_grant(&self, grant: String, expires: SystemTime) -> Caller {
+        Caller { grant: Some(grant), expires: Some(expires), ..self.clone() }
+    }
+
+    /// The name by which a list of callers can select it.
+    pub(super) fn own_name(&self) -> Option<&str> {
+        self.named.then_some(&self.name)
+    }
+
+    /// How long its token has left, if that expires.
+    pub fn time_left(&self) -> Option<Duration> {
+        Some(self.expires?.duration_since(SystemTime::now()).unwrap_or_default())
     }
 
     /// The name to show in logs.
@@ -135,6 +158,11 @@ impl Caller {
 
     pub fn id(&self) -> CallerId {
         self.id
+    }
+
+    /// Differs between two tokens of one caller's that carry different groups.
+    pub fn id_with_groups(&self) -> CallerId {
+        self.id_with_groups
     }
 
     /// The name as one safe path segment, for `${caller}`. No two callers have the same, even where
@@ -157,10 +185,19 @@ impl Caller {
         }
     }
 
-    /// Whether an `allow-callers` list has this caller.
-    pub fn is_among(&self, allow: &[String]) -> bool {
-        allow.iter().any(|entry| match entry.strip_prefix("group:") {
-            Some(group) => self.groups.iter().any(|own| own == group),
+    /// Whether the server's `allow-callers` lets it in.
+    #[inline]
+    pub fn is_admitted_by(&self, server: &Server) -> bool {
+        server.allow_callers.as_ref().is_none_or(|allow| self.is_among(allow, &server.groups))
+    }
+
+    /// Whether a list of callers has this one, by its name, its JWT's groups or those `defined`.
+    pub fn is_among(&self, callers: &[String], defined: &Groups) -> bool {
+        callers.iter().any(|entry| match entry.strip_prefix(GROUP) {
+            Some(group) => {
+                self.groups.binary_search_by(|own| own.as_str().cmp(group)).is_ok()
+                    || self.named && defined.has_member(group, &self.name)
+            }
             None => self.named && *entry == self.name,
         })
     }
@@ -203,10 +240,13 @@ mod tests {
     #[test]
     fn allow_callers_selects_names_and_groups_but_not_lookalikes() {
         let allow = ["ann", "group:ops", "anonymous", "token-1"].map(String::from);
-        assert!(Caller::named("ann").is_among(&allow));
-        assert!(subject("bob", &["dev", "ops"]).is_among(&allow));
-        assert!(!subject("group:ops", &["ann"]).is_among(&allow));
-        assert!(!Caller::anonymous().is_among(&allow));
-        assert!(!Caller::with_bare_token("token-1".into(), [1; 32]).is_among(&allow));
+        let mut groups = Groups::default();
+        groups.add("ops", ["cy", "anonymous", "token-1"].map(String::from));
+        assert!(Caller::named("cy").is_among(&allow, &groups));
+        assert!(Caller::named("ann").is_among(&allow, &groups));
+        assert!(subject("bob", &["dev", "ops"]).is_among(&allow, &groups));
+        assert!(!subject("group:ops", &["ann"]).is_among(&allow, &groups));
+        assert!(!Caller::anonymous().is_among(&allow, &groups));
+        assert!(!Caller::with_bare_token("token-1".into(), [1; 32]).is_among(&allow, &groups));
     }
 }

@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 
 use ureq::Body;
 use ureq::http::Response;
-use ureq::tls::{Certificate, TlsConfig};
 
 use super::jwks::{self, Key};
 use crate::config::url::Url;
-use crate::config::{proxy_for, system_roots};
+use crate::config::{proxy_for, system_roots, tls_trusting};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 10;
@@ -56,10 +55,9 @@ fn fetch(mut url: Url) -> Result<Vec<u8>, String> {
 fn get(url: &Url, deadline: Instant) -> Result<Response<Body>, String> {
     let proxy = proxy_for(url)?;
     let system = system_roots(url, proxy.as_ref());
-    let roots = system.iter().map(|root| Certificate::from_der(root).to_owned());
     let config = ureq::Agent::config_builder()
         .timeout_global(Some(deadline.saturating_duration_since(Instant::now())))
-        .tls_config(TlsConfig::builder().root_certs(roots.into()).build())
+        .tls_config(tls_trusting(&system))
         .proxy(proxy)
         .max_redirects(0);
     let mut request = config.build().new_agent().get(url.expose());

@@ -1,6 +1,7 @@
 //! Who may call. The loops share one [`AccessPolicy`], and each asks its own [`Authorizer`] about
 //! every request. An authorizer does no I/O and never waits. No message here quotes a secret.
 
+mod authenticator;
 mod authorizer;
 mod authserver;
 mod bytes;
@@ -12,6 +13,7 @@ mod jwks;
 mod jwt;
 mod key_source;
 mod keyring;
+mod names;
 mod path;
 mod policy;
 mod provider;
@@ -25,15 +27,18 @@ mod tls;
 mod token_kind;
 mod tokens;
 mod verified;
+mod view;
 
 pub use authorizer::{Authorized, Authorizer};
 pub use authserver::{Endpoint as OAuthEndpoint, MAX_BODY as MAX_OAUTH_BODY, Outcome};
-// For `signer` too, which the fuzzer includes alone and supplies with these two names.
-pub use bytes::hex;
-use bytes::without_bom;
 pub use caller::{Caller, CallerId};
 pub use path::split_server;
 pub use policy::AccessPolicy;
 pub use request::RequestInfo;
 pub use response::HttpResponse;
 pub use signer::{Signer, random};
+pub use view::View;
+
+// For `signer`, which the fuzzer includes alone and supplies with these two names.
+use self::bytes::without_bom;
+use crate::config::units::hex;

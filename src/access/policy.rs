@@ -5,10 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use foldhash::HashSet;
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 
 use super::authserver::{self, Issuer};
+use super::caller::Caller;
+use super::names::Names;
 use super::provider::Provider;
 use super::rate::Limiter;
 use super::resource::Resource;
@@ -28,6 +31,7 @@ pub struct AccessPolicy {
 }
 
 /// The rules in force between two reloads.
+#[derive(Clone)]
 pub(super) struct Snapshot {
     pub generation: u64,
     pub sites: Sites,
@@ -40,7 +44,7 @@ pub(super) struct Snapshot {
     pub token_in_path: bool,
     /// With `--jwks` or `--oauth`.
     pub resource: Option<Resource>,
-    pub provider: Option<Provider>,
+    pub provider: Option<Arc<Provider>>,
     /// With `--oauth`. It is set before any loop sees the snapshot.
     pub issuer: OnceLock<Arc<Issuer>>,
     pub limiter: Option<Arc<Limiter>>,
@@ -50,7 +54,7 @@ pub(super) struct Snapshot {
 impl AccessPolicy {
     pub fn new(config: &Config) -> Result<Arc<AccessPolicy>, String> {
         let snapshot = Snapshot::new(&config.access, &config.listen, None)?;
-        snapshot.warn_of_unknown_callers(config);
+        Names::new(config, &snapshot.tokens).check()?;
         Ok(Arc::new(AccessPolicy {
             listeners: config.listen.clone(),
             generation: AtomicU64::new(snapshot.generation),
@@ -87,18 +91,45 @@ impl AccessPolicy {
                     .into(),
             );
         }
-        let snapshot = Arc::new(Snapshot::new(&config.access, &self.listeners, Some(&old))?);
+        let snapshot = Snapshot::new(&config.access, &self.listeners, Some(&old))?;
+        Names::new(config, &snapshot.tokens).check()?;
+        self.replace(&old, snapshot);
+        Ok(())
+    }
+
+    /// Reads only the tokens again, after a reload that has failed. `config` is the one in force.
+    /// Says what has changed, if anything.
+    pub fn reload_tokens(&self, config: &Config) -> Option<&'static str> {
+        let (old, mut tokens) = (self.current(), tokens::load(&config.access).ok()?);
+        let count = tokens.len();
+        // What is meant to restrict a new caller may be in the config that could not be read.
+        let known: HashSet<_> = old.tokens.values().map(Caller::id).collect();
+        tokens.retain(|_, caller| known.contains(&caller.id()));
+        let change = match tokens.len() < count {
+            true => "only the token file was applied, less its new callers, who may need new rules",
+            false if tokens == old.tokens => return None,
+            false => "only the token file was applied",
+        };
+        let (generation, issuer) = (old.generation + 1, OnceLock::new());
+        self.replace(&old, Snapshot { generation, tokens, issuer, ..Snapshot::clone(&old) });
+        Some(change)
+    }
+
+    /// Whether no caller and no group can have this name, as a list of callers would spell it.
+    pub fn is_unknown(&self, entry: &str, config: &Config) -> bool {
+        Names::new(config, &self.current().tokens).is_unknown(entry)
+    }
+
+    fn replace(&self, old: &Snapshot, snapshot: Snapshot) {
         if let Some(issuer) = old.issuer.get() {
             let issuer =
                 snapshot.issuer.get_or_init(|| issuer.with_tokens(&snapshot.tokens).into());
             // A removed token's grants are refused in any case, for as long as it stays removed.
             issuer.end_orphans().unwrap_or_else(|error| log::warn!("{error}"));
         }
-        snapshot.warn_of_unknown_callers(config);
         let generation = snapshot.generation;
-        *self.snapshot.lock() = snapshot;
+        *self.snapshot.lock() = Arc::new(snapshot);
         self.generation.store(generation, Ordering::Release);
-        Ok(())
     }
 
     pub fn tls(&self) -> Option<Arc<ServerConfig>> {
@@ -169,28 +200,12 @@ impl Snapshot {
             tokens,
             token_in_path: access.token_in_path,
             tls: access.tls.as_ref().map(|(cert, key)| tls::load(cert, key)).transpose()?,
-            provider: Provider::new(access, old.and_then(|old| old.provider.as_ref()))?,
+            provider: Provider::new(access, old.and_then(|old| old.provider.as_deref()))?
+                .map(Arc::new),
             resource: Resource::new(access),
             issuer: OnceLock::new(),
             limiter,
         })
-    }
-
-    /// Without `--jwks` every caller is known, so an unknown name is a mistake. The warning gives
-    /// the entry's position and not its text, which may be a token written in place of a name.
-    fn warn_of_unknown_callers(&self, config: &Config) {
-        for server in config.servers.iter().filter(|_| self.provider.is_none()) {
-            for (place, entry) in (1..).zip(server.allow_callers.iter().flatten()) {
-                let entry = std::slice::from_ref(entry);
-                if !self.tokens.values().any(|caller| caller.is_among(entry)) {
-                    log::warn!(
-                        "server {:?}: entry {place} of allow-callers admits nobody: it is not a \
-                         NAME in --token-file, and there is no --jwks",
-                        server.name
-                    );
-                }
-            }
-        }
     }
 }
 
@@ -199,12 +214,8 @@ fn exposure(access: &Access, listeners: &[Listen], public: Option<&Url>) -> Opti
     if listeners.is_empty() {
         return None;
     }
-    let by_listener = listeners.iter().filter_map(|listener| match listener {
-        Listen::Tcp(address) if !address.ip().to_canonical().is_loopback() => {
-            Some(format!("--listen {address}"))
-        }
-        _ => None,
-    });
+    let by_listener =
+        listeners.iter().filter(|it| !it.is_local()).map(|it| format!("--listen {it}"));
     let by_url = (public.filter(|url| !Authority::of(url).is_loopback()))
         .map(|url| format!("--public-url {}{}", url.split_at_path().0, path_of(url)));
     let by_host = (access.allow_host.iter())

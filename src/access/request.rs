@@ -13,4 +13,6 @@ pub struct RequestInfo<'a> {
     /// Whether the listener can be reached from this machine only.
     pub loopback: bool,
     pub tls: bool,
+    /// Whether another process of this gateway has passed it on.
+    pub from_sibling: bool,
 }

@@ -10,11 +10,26 @@ pub struct HttpResponse {
     pub body: Vec<u8>,
     /// `Reason::Ok` unless this is a refusal.
     pub reason: Reason,
+    /// Set on a granted login, and on a refusal of somebody who is known.
+    pub party: Option<Box<Party>>,
+}
+
+/// Whom a response concerns, for the audit log.
+pub struct Party {
+    pub caller: Option<String>,
+    /// The name of a client that logs in.
+    pub client: Option<String>,
 }
 
 impl HttpResponse {
     pub fn empty(status: u16) -> HttpResponse {
-        HttpResponse { status, headers: Vec::new(), body: Vec::new(), reason: Reason::Ok }
+        let (headers, body, party) = Default::default();
+        HttpResponse { status, headers, body, reason: Reason::Ok, party }
+    }
+
+    pub fn concerning(self, caller: Option<&str>, client: Option<&str>) -> HttpResponse {
+        let party = Party { caller: caller.map(Into::into), client: client.map(Into::into) };
+        HttpResponse { party: Some(Box::new(party)), ..self }
     }
 
     pub(super) fn json(body: Vec<u8>) -> HttpResponse {

@@ -5,6 +5,7 @@ use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use aws_lc_rs::hmac;
 use base64::Engine;
@@ -21,11 +22,19 @@ pub fn random<const N: usize>() -> [u8; N] {
 }
 
 #[derive(Clone)]
-pub struct Signer(hmac::Key);
+pub struct Signer {
+    key: hmac::Key,
+    secret: Arc<[u8]>,
+}
 
 impl Signer {
     pub fn new(secret: &[u8]) -> Signer {
-        Signer(hmac::Key::new(hmac::HMAC_SHA256, secret))
+        Signer { key: hmac::Key::new(hmac::HMAC_SHA256, secret), secret: secret.into() }
+    }
+
+    /// For the process that takes this one's place.
+    pub fn secret(&self) -> &[u8] {
+        &self.secret
     }
 
     /// Reads the secret, making it if the file is missing. With no file given it lives in the
@@ -70,8 +79,15 @@ impl Signer {
         genuine.then_some(bytes)
     }
 
+    /// The payload, unchecked.
+    pub fn peek(text: &[u8]) -> Option<Vec<u8>> {
+        let mut bytes = URL_SAFE_NO_PAD.decode(text).ok()?;
+        bytes.truncate(bytes.len().checked_sub(TAG)?);
+        Some(bytes)
+    }
+
     fn tag(&self, bound_to: &[&[u8]], payload: &[u8]) -> hmac::Tag {
-        let mut context = hmac::Context::with_key(&self.0);
+        let mut context = hmac::Context::with_key(&self.key);
         // Each part follows its length, so that no bytes can move from one to the next.
         for part in bound_to.iter().chain([&payload]) {
             context.update(&(part.len() as u64).to_be_bytes());

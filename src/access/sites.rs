@@ -68,6 +68,7 @@ pub(super) fn same_origin(one: &Url, other: &Url) -> bool {
 }
 
 /// A host name, `*.` and a suffix, or `*`.
+#[derive(Clone)]
 struct Pattern {
     host: String,
     port: Option<u16>,
@@ -89,7 +90,7 @@ impl Pattern {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Sites {
     hosts: Vec<Pattern>,
     /// Each with its scheme.
@@ -140,7 +141,7 @@ impl Sites {
             })
     }
 
-    /// What this allows is safe to repeat in a header.
+    /// An origin that is allowed here is safe to repeat in a response header.
     pub(super) fn allows_origin(&self, value: &[u8]) -> bool {
         if value == b"null" {
             return self.null_origin || self.any_origin;

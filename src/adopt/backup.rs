@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::disk::{Snapshot, Temporary};
+use super::disk::{Replacement, Snapshot};
 use super::user::User;
 use crate::config::directories;
 use crate::sys;
@@ -27,7 +27,7 @@ impl Backups {
     pub fn keep(&self, file: &Snapshot) -> io::Result<()> {
         let path = self.directory.join(file.real.strip_prefix("/").unwrap_or(&file.real));
         sys::make_private_directory(path.parent().unwrap_or(&path))?;
-        Temporary::beside(&path, file.text.as_bytes())?.rename_to(&path)
+        Replacement::beside(&path, file.text.as_bytes())?.rename_to(&path)
     }
 }
 

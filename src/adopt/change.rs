@@ -19,7 +19,7 @@ const MANAGING: &[(&str, &str)] = &[
 
 pub enum Verdict {
     Change(Change),
-    /// It is as it should be.
+    /// The entry needs no change.
     Done,
     Left(String),
 }
@@ -73,6 +73,10 @@ impl<'a> Context<'a> {
             let Some(inner) = within_share(&command.words) else {
                 return Err("it runs standpipe, but not as adopt has it do".to_owned());
             };
+            let flags = &command.words[..command.words.len() - inner.len()];
+            if flags.iter().any(|flag| flag.starts_with("--sandbox")) {
+                return Err("it would lose its sandbox: remove --sandbox first".to_owned());
+            }
             let (splices, words, summary) = match inner {
                 [_, _, url] if self.is_connected(inner) => {
                     (command.unwrap_url()?, std::slice::from_ref(url), "its url".to_owned())

@@ -1,13 +1,14 @@
 //! Reads a file, and replaces it whole or not at all, keeping its links and its permissions.
 
-use std::fs::{self, File, Metadata, OpenOptions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, XattrFlags, fremovexattr, fsetxattr, getxattr, listxattr};
 
 use crate::config::file::read_exactly;
+use crate::sys;
 
 /// The extended attribute that holds a file's access control list on Linux.
 const ACL: &[u8] = b"system.posix_acl_access";
@@ -62,13 +63,13 @@ impl Snapshot {
 
     /// Gives up if anybody has changed the file since it was read.
     pub fn replace(&self, text: &str) -> io::Result<()> {
-        let new = Temporary::beside(&self.real, text.as_bytes())?;
-        if new.file.metadata()?.gid() != self.metadata.gid() {
+        let new = Replacement::beside(&self.real, text.as_bytes())?;
+        if new.file().metadata()?.gid() != self.metadata.gid() {
             let lost = |why| io::Error::other(format!("its group cannot be kept: {why}"));
-            fchown(&new.file, None, Some(self.metadata.gid())).map_err(lost)?;
+            fchown(new.file(), None, Some(self.metadata.gid())).map_err(lost)?;
         }
-        copy_attributes(&self.real, &new.file)?;
-        new.file.set_permissions(self.metadata.permissions())?;
+        copy_attributes(&self.real, new.file())?;
+        new.file().set_permissions(self.metadata.permissions())?;
 
         // All that is slow comes first, so that the rename follows the last look at once.
         let access = |it: &Metadata| (it.mode(), it.uid(), it.gid(), it.nlink());
@@ -102,38 +103,27 @@ fn copy_attributes(from: &Path, to: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// A file that only the user can read, and that is removed unless it is renamed.
-pub struct Temporary {
-    file: File,
-    path: PathBuf,
-}
+/// A file's next content. It is synced before it is renamed, so a crash cannot leave a part of it.
+pub struct Replacement(sys::Temporary);
 
-impl Temporary {
+impl Replacement {
     /// Returns once `bytes` are on the disk.
-    pub fn beside(other: &Path, bytes: &[u8]) -> io::Result<Temporary> {
+    pub fn beside(other: &Path, bytes: &[u8]) -> io::Result<Replacement> {
         let path = other.with_file_name(format!(".standpipe-{:016x}", random()?));
-        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
-        let mut temporary = Temporary { file, path };
-        temporary.file.write_all(bytes)?;
-        temporary.file.sync_all()?;
-        Ok(temporary)
+        let temporary = sys::Temporary::write(path, bytes)?;
+        temporary.file().sync_all()?;
+        Ok(Replacement(temporary))
     }
 
     pub fn file(&self) -> &File {
-        &self.file
+        self.0.file()
     }
 
     pub fn rename_to(self, path: &Path) -> io::Result<()> {
-        fs::rename(&self.path, path)?;
+        fs::rename(self.0.path(), path)?;
         // Not every file system can sync a directory, and the rename has happened either way.
         let _ = File::open(path.parent().unwrap_or(path)).and_then(|it| it.sync_all());
         Ok(())
-    }
-}
-
-impl Drop for Temporary {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
     }
 }
 

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use crate::config::file::Node;
+use crate::wire::quote;
 
 /// New text for a range of the old.
 pub type Splice = (Range<usize>, String);
@@ -18,11 +19,6 @@ pub fn apply(text: &str, mut splices: Vec<Splice>) -> Option<String> {
         done = range.end;
     }
     Some(out + &text[done..])
-}
-
-/// A string, as both formats write one.
-pub fn quote(word: &str) -> String {
-    serde_json::Value::from(word).to_string()
 }
 
 #[derive(Clone, Copy)]

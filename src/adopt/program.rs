@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::disk::Temporary;
+use super::disk::Replacement;
 use super::user::User;
 use crate::config::file::is_standpipe;
 use crate::sys;
@@ -21,7 +21,7 @@ const TEMPORARY: &[&str] = &["/tmp", "/var/tmp", "/var/folders", "/dev/shm", "/r
 const CACHE_VARIABLES: &[&str] = &["TMPDIR", "XDG_CACHE_HOME", "UV_CACHE_DIR", "npm_config_cache"];
 
 pub struct Program {
-    /// What entries are given.
+    /// The command that is written into entries.
     pub path: String,
     /// Where the copy is kept, whether or not there is one.
     pub copy: PathBuf,
@@ -60,7 +60,7 @@ impl Program {
     /// Clients that run the old copy keep it.
     pub fn renew_copy(&self) -> io::Result<()> {
         sys::make_private_directory(self.copy.parent().unwrap_or(&self.copy))?;
-        let new = Temporary::beside(&self.copy, &fs::read(sys::own_image()?)?)?;
+        let new = Replacement::beside(&self.copy, &fs::read(sys::own_image()?)?)?;
         new.file().set_permissions(Permissions::from_mode(0o755))?;
         new.rename_to(&self.copy)
     }

@@ -1,9 +1,10 @@
 //! Puts `standpipe share ... --` before a command and takes it away, in each shape that a command
 //! has. The command's own words keep their spelling, so the client expands them as before.
 
-use super::edit::{Source, Splice, quote};
+use super::edit::{Source, Splice};
 use crate::config::file::{Node, Target, WrittenEntry, within_share};
 use crate::config::slug;
+use crate::wire::quote;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {

@@ -69,6 +69,7 @@ fn flag<T>(setting: &Setting<T>, defaults: &T) -> Arg {
     let arg = arg.value_name(value).action(ArgAction::Append).allow_negative_numbers(true);
     match value {
         "FILE" | "URL|FILE" => arg.value_hint(ValueHint::FilePath),
+        "PATH" => arg.value_hint(ValueHint::AnyPath),
         "DIR" => arg.value_hint(ValueHint::DirPath),
         _ if value.contains('|') => arg
             .value_parser(PossibleValuesParser::new(value.split('|')))

@@ -20,10 +20,12 @@ use crate::sys;
 const PAGES: &[(&str, &str)] = &[
     ("standpipe.1", include_str!("../../man/standpipe.1")),
     ("standpipe.5", include_str!("../../man/standpipe.5")),
+    ("standpipe-audit.5", include_str!("../../man/standpipe-audit.5")),
     ("standpipe-delegate.1", include_str!("../../man/standpipe-delegate.1")),
     ("standpipe-envelope.7", include_str!("../../man/standpipe-envelope.7")),
     ("standpipe-login.7", include_str!("../../man/standpipe-login.7")),
     ("standpipe-protocol.7", include_str!("../../man/standpipe-protocol.7")),
+    ("standpipe-sandbox.7", include_str!("../../man/standpipe-sandbox.7")),
     ("standpipe-share.7", include_str!("../../man/standpipe-share.7")),
 ];
 
@@ -126,6 +128,7 @@ fn write_part(name: &str, cli: &Command, out: &mut String) {
                 write_item(&key(setting), &flags::help(setting, &ServerBuilder::default()), out);
             }
         }
+        "rule-keys" => settings::RULE.iter().for_each(|it| write_item(&key(it), it.help, out)),
         "cosmetic-variables" => write_paragraphs(&variables::COSMETIC.join(", "), ".PP", out),
         "window-variables" => write_paragraphs(&variables::OF_WINDOW.join(", "), ".PP", out),
         "project-variables" => write_paragraphs(&variables::OF_PROJECT.join(", "), ".PP", out),

@@ -8,6 +8,7 @@ mod exit;
 mod flags;
 mod manual;
 mod mask;
+mod reach;
 
 use std::process::ExitCode;
 
@@ -18,7 +19,7 @@ use crate::client::{self, CallArgs, ConnectArgs, DelegateArgs, ProbeArgs, Status
 use crate::client::{ControlArgs, LoginArgs, LogoutArgs, RestartArgs, ShareArgs, TailArgs};
 use crate::config::Loaded;
 use crate::observe;
-use crate::supervise::{self, Failure, Reread};
+use crate::supervise::{self, Failure, Inherited, Reread};
 use exit::{CONFIG, Exit, UNAVAILABLE, USAGE, print, report};
 
 pub fn main() -> ExitCode {
@@ -26,6 +27,9 @@ pub fn main() -> ExitCode {
     // memory.
     let command = match std::env::args_os().nth(1).as_ref().and_then(|verb| verb.to_str()) {
         Some("warden") => return supervise::warden(),
+        Some("confine") => {
+            return report("standpipe", Err(Exit::new(UNAVAILABLE, supervise::confine::confine())));
+        }
         // There is a `share` for each server of each client, so these too build only their own.
         Some("share") => Command::new("standpipe").max_term_width(100).subcommand(share()),
         Some("authorize") => Command::new("standpipe").subcommand(Command::new("authorize")),
@@ -34,6 +38,7 @@ pub fn main() -> ExitCode {
     };
     let result = command.try_get_matches().map_err(print_usage).and_then(|all| run_verb(&all));
     observe::log::flush();
+    supervise::confine::finish_removals();
     report("standpipe", result)
 }
 
@@ -57,6 +62,7 @@ fn run_verb(matches: &ArgMatches) -> Result<(), Exit> {
         Some(("status", matches)) => Ok(client::status(parse(matches)?)?),
         Some(("restart", matches)) => Ok(client::restart(parse(matches)?)?),
         Some(("reload", matches)) => Ok(client::reload(parse(matches)?)?),
+        Some(("upgrade", matches)) => Ok(client::upgrade(parse(matches)?)?),
         Some(("stop", matches)) => Ok(client::stop(parse(matches)?)?),
         Some(("tail", matches)) => Ok(client::tail(parse(matches)?)?),
         Some(("completions", matches)) => completions(matches),
@@ -107,6 +113,7 @@ fn command() -> Command {
                 "reload",
                 "Read the config again; restart all the daemon's servers",
             ),
+            verb::<ControlArgs>("upgrade", "Have the binary that is now installed take over"),
             verb::<ControlArgs>("stop", "Stop once calls in flight have finished, and wait for it"),
             verb::<TailArgs>("tail", "Show calls as they happen"),
             completions,
@@ -142,10 +149,17 @@ fn parse<A: FromArgMatches>(matches: &ArgMatches) -> Result<A, Exit> {
 }
 
 fn serve(matches: &ArgMatches) -> Result<(), Exit> {
-    let (flags, environment, mut loaded) = flags::load(matches)?;
-    if loaded.lacks_commands {
-        loaded = flags.run_commands(&environment, false).map_err(flags::exit_of)?;
-    }
+    let inherited = Inherited::take().map_err(|cause| Exit::new(UNAVAILABLE, cause))?;
+    let load = || {
+        let (flags, environment, mut loaded) = flags::load(matches)?;
+        if loaded.lacks_commands {
+            loaded = flags.run_commands(&environment, false).map_err(flags::exit_of)?;
+        }
+        Ok((flags, environment, loaded))
+    };
+    let (flags, environment, loaded) = load().inspect_err(|exit: &Exit| {
+        inherited.predecessor().inspect(|it| it.fail(&exit.lines.join("; ")));
+    })?;
     let log_warnings = |loaded: Loaded| {
         loaded.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         loaded.config
@@ -161,7 +175,7 @@ fn serve(matches: &ArgMatches) -> Result<(), Exit> {
             loaded.map(log_warnings).map_err(|error| error.to_string())
         })))
     };
-    supervise::serve(log_warnings(loaded), &reload, Vec::new()).map_err(exit_of)
+    supervise::serve(log_warnings(loaded), inherited, &reload, Vec::new()).map_err(exit_of)
 }
 
 fn exit_of(failure: Failure) -> Exit {

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use super::args::ConnectArgs;
 use super::error::Error;
-use super::relay::{self, Settings, StandInSettings};
+use super::relay;
+use super::settings::{Settings, StandInSettings};
 use crate::config::{Config, Mode, Server};
 use crate::front;
 use crate::mcp::Method;
@@ -66,10 +67,12 @@ pub fn connect(args: ConnectArgs) -> Result<(), Error> {
         }
         Ok(Reread::Now(Box::new(config)))
     };
-    supervise::serve(config, &reload, preface).map_err(|failure| match failure {
-        Failure::Config(message) => Error::Config(message),
-        Failure::Unavailable(message) => Error::Unavailable(message),
-    })
+    supervise::serve(config, Default::default(), &reload, preface).map_err(
+        |failure| match failure {
+            Failure::Config(message) => Error::Config(message),
+            Failure::Unavailable(message) => Error::Unavailable(message),
+        },
+    )
 }
 
 /// Reads the first line that is not blank, and whatever else was buffered with it. Nothing may

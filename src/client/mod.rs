@@ -8,6 +8,7 @@ mod error;
 mod http;
 mod oauth;
 mod relay;
+mod settings;
 mod share;
 mod shell;
 
@@ -22,11 +23,11 @@ pub use error::{Error, log_line, printable};
 pub use oauth::{authorize, login, logout};
 pub use relay::relay;
 pub use share::{ShareArgs, share};
-pub use shell::control::{reload, restart, stop, tail};
+pub use shell::control::{reload, restart, stop, tail, upgrade};
 pub use shell::{call, probe, status};
 
 /// Fails if a relay would refuse this URL or CA file.
 pub fn check_remote(url: &str, ca_file: Option<&Path>) -> Result<(), String> {
     http::parse_url(url)?;
-    ca_file.map(http::read_roots).transpose().map(drop)
+    ca_file.map(|file| crate::config::read_roots(file, "ca-file")).transpose().map(drop)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::environment::Variables;
+use super::inheritance::Variables;
 use super::script::{Script, ScriptError};
 
 /// How messages name a command, and its value if it is not run. Its text may hold a secret.

@@ -9,8 +9,10 @@ use std::sync::Arc;
 use super::commands::{COMMAND, Commands};
 use super::environment::Environment;
 use super::file::{self, File};
-use super::model::{Config, Listen, check_socket_path};
+use super::gateway::{Config, Listen, check_socket_path};
+use super::secrets;
 use super::settings::{self, RawSetting, ServerBuilder, Setting};
+use super::tracing::Tracing;
 use crate::mcp::Transport;
 
 /// What the command line says.
@@ -79,7 +81,7 @@ impl Flags {
         let environment = &Environment { commands: Arc::new(commands), ..environment.clone() };
         let mut config = Config::new(Vec::new());
         let defaults;
-        let (builders, warnings) = match &self.source {
+        let (mut builders, mut warnings) = match &self.source {
             Source::Command { program, args } => {
                 self.apply_to_gateway(&mut config, environment)?;
                 defaults = self.defaults([].iter(), environment)?;
@@ -111,11 +113,38 @@ impl Flags {
                 (builders, unrun.into_iter().chain(warnings).collect())
             }
         };
+        let tracing = Tracing::resolve(&config.otlp_endpoint, environment, &mut warnings);
+        config.tracing = tracing.map_err(file_error)?;
+        warnings.extend(builders.iter().filter_map(ServerBuilder::ignored_by_envelope));
+        warnings.extend(self.keep_secrets(&mut builders, &config, environment));
         config.max_message = defaults.server.max_message;
         config.session_idle = defaults.server.session_idle;
-        config.servers = builders.iter().map(|builder| Arc::new(builder.server.clone())).collect();
+        let servers = builders.iter().map(|it| it.server.with_groups(&config.access.groups));
+        config.servers = servers.map(Arc::new).collect();
         let lacks_commands = environment.commands.skipped() > 0;
         Ok(Loaded { config, builders, warnings, lacks_commands })
+    }
+
+    /// Tells each sandbox which files are standpipe's own, and returns the warnings about that.
+    fn keep_secrets(
+        &self,
+        builders: &mut [ServerBuilder],
+        config: &Config,
+        environment: &Environment,
+    ) -> Vec<String> {
+        let mut secrets = secrets::paths(config);
+        if let Source::Files { paths, .. } = &self.source {
+            secrets.extend(paths.iter().map(|path| environment.directory.join(path)));
+        }
+        secrets.extend(builders.iter().filter_map(|builder| builder.env_file.clone()));
+        let mut warnings = Vec::new();
+        for ServerBuilder { server, .. } in builders {
+            let Some(sandbox) = &mut server.launch.sandbox else { continue };
+            sandbox.secrets = secrets.clone();
+            let named = |text| format!("server {:?}: {text}", server.name);
+            warnings.extend(sandbox.warnings().into_iter().map(named));
+        }
+        warnings
     }
 
     fn apply_to_gateway(
@@ -196,6 +225,9 @@ impl Flags {
             && (cert.as_os_str().is_empty() || key.as_os_str().is_empty())
         {
             return Err("tls-cert and tls-key go together".to_owned());
+        }
+        if config.audit_bodies && config.audit_log.is_none() {
+            return Err("audit-bodies needs audit-log".to_owned());
         }
         let token = environment.variables.get(OsStr::new("STANDPIPE_TOKEN"));
         config.access.token = token.map(|token| token.to_string_lossy().into_owned());

@@ -6,6 +6,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::directories;
+use super::units::hex;
 use super::url::{Url, http_setting};
 
 /// The length of a login's id, in hex digits. Nobody can find a second URL with the same one.
@@ -72,15 +73,10 @@ impl LoginOptions {
     }
 }
 
-/// Whether nobody on the way to `url` can read a token.
-pub fn is_confidential(url: &Url) -> bool {
-    url.scheme() == "https" || (url.scheme() == "http" && url.is_loopback())
-}
-
 /// Checks a setting that holds a URL of an authorization server.
 pub fn endpoint_setting(text: &str) -> Result<String, String> {
     let text = http_setting(text)?;
-    let is_fit = Url::parse(&text).is_ok_and(|url| is_confidential(&url));
+    let is_fit = Url::parse(&text).is_ok_and(|url| url.is_confidential());
     is_fit.then_some(text).ok_or("must be an https URL, or a loopback one".to_owned())
 }
 
@@ -108,7 +104,7 @@ pub fn id(url: &Url) -> String {
     let query = tail.split_once('?').map_or("", |(_, query)| query);
     let text = format!("{}{}?{query}", url.origin(), url.path().trim_end_matches('/'));
     let hash = digest(&SHA256, text.as_bytes());
-    hash.as_ref()[..ID_LENGTH / 2].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(&hash.as_ref()[..ID_LENGTH / 2])
 }
 
 pub fn file(directory: &Path, id: &str) -> PathBuf {

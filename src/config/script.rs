@@ -14,7 +14,7 @@ use rustix::io::{Errno, ioctl_fionbio};
 use rustix::process::{Pid, Signal, getpgrp, kill_process, kill_process_group};
 use rustix::termios::{OptionalActions, tcgetattr, tcgetpgrp, tcsetattr};
 
-use super::environment::{Variables, is_private};
+use super::inheritance::{Variables, is_private};
 use super::units::show_size;
 use crate::sys;
 

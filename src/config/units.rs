@@ -30,6 +30,11 @@ pub fn size(text: &str) -> Result<usize, String> {
     size_in(text, 1..=1 << 30)
 }
 
+/// The memory of a process. The least is there for one who writes 512 and means megabytes.
+pub fn memory(text: &str) -> Result<usize, String> {
+    size_in(text, 1 << 20..=1 << 40)
+}
+
 /// A number of bytes. `M` and `MiB` are binary, `MB` is decimal.
 pub fn size_in(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {
     let text = text.trim();
@@ -107,6 +112,11 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 pub fn is_variable_name(text: &str) -> bool {
     text.starts_with(|c: char| !c.is_ascii_digit())
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+}
+
+/// Two lower-case digits for each byte.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

@@ -88,6 +88,11 @@ impl Url {
             || self.ip().is_some_and(|ip| ip.to_canonical().is_loopback())
     }
 
+    /// Whether nobody on the way to it can read a token.
+    pub fn is_confidential(&self) -> bool {
+        self.scheme() == "https" || (self.scheme() == "http" && self.is_loopback())
+    }
+
     /// `None` if the URL has no port, or has its scheme's default one.
     pub fn port(&self) -> Option<u16> {
         self.address.port().filter(|&port| Some(port) != self.default_port())

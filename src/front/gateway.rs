@@ -1,11 +1,13 @@
 //! What a transport can reach while it handles one request.
 
+use std::net::IpAddr;
 use std::time::Instant;
 
 use super::http::{Exchange, StreamItem};
-use super::message::request_id;
+use super::message::{for_each_part, request_id};
+use crate::access::{CallerId, HttpResponse};
 use crate::mcp::Fault;
-use crate::route::{self, Accepted, Client, Outbox, Router, Routing, Sink};
+use crate::route::{self, Accepted, Client, Outbox, Refusal, Router, Routing, Sink};
 use crate::wire::{Field, Message};
 
 /// A loop's sockets and pipes: the router's outbox, and the HTTP exchanges that are open.
@@ -13,7 +15,28 @@ pub trait ClientIo: Outbox {
     /// `None` once the exchange has ended.
     fn exchange(&mut self, sink: Sink) -> Option<&mut Exchange>;
     fn write_to_stream(&mut self, sink: Sink, item: StreamItem);
+    /// Whether an upgrade has left this gateway another process: any, or the one with this `boot`.
+    fn has_sibling(&self, boot: Option<u64>) -> bool;
+    fn forward(&mut self, request: Forwarded, waiter: Option<Waiter>) -> Result<(), Fault>;
 }
+
+/// A request on its way to this gateway's other processes.
+pub struct Forwarded {
+    pub bytes: Vec<u8>,
+    pub caller: CallerId,
+    pub peer: Option<IpAddr>,
+    /// The `boot` of the one process that it is for.
+    pub only: Option<u64>,
+}
+
+/// The exchange that waits for another process's response.
+pub struct Waiter {
+    pub sink: Sink,
+    /// Takes the forwarded bytes, gives the response for when there is none, and audits it.
+    pub refuse: Box<Refuse>,
+}
+
+type Refuse = dyn FnOnce(&mut [u8]) -> HttpResponse + Send + Sync;
 
 pub struct Gateway<'a> {
     pub router: &'a mut Router,
@@ -41,5 +64,20 @@ impl Gateway<'_> {
             return Err(route::draining());
         }
         self.route().client_message(client, message)
+    }
+
+    /// Writes a line for the message, or for each of a batch. `None` is one that could not be read.
+    pub fn audit_refusal(&self, refusal: Refusal, message: Option<Message>) {
+        let Some(log) = self.io.audit_log() else { return };
+        let (plan, mut has_parts) = (self.router.plan(), false);
+        if let Some(message) = message {
+            for_each_part(message, |part| {
+                has_parts = true;
+                refusal.write(Some(part), log, plan, self.now);
+            });
+        }
+        if !has_parts {
+            refusal.write(None, log, plan, self.now);
+        }
     }
 }

@@ -2,7 +2,9 @@
 //! is written. Nothing here does I/O: `reactor` brings the bytes, and takes them away.
 
 pub mod envelope;
+mod forwarding;
 mod gateway;
+mod health;
 pub mod http;
 mod message;
 pub mod share;
@@ -10,12 +12,15 @@ mod sse;
 pub mod stdio;
 mod streamable;
 
-pub use gateway::{ClientIo, Gateway};
+pub use gateway::{ClientIo, Forwarded, Gateway, Waiter};
 pub use message::scan;
 
-use crate::access::{HttpResponse, Outcome};
+use crate::access::{HttpResponse, OAuthEndpoint, Outcome};
+use crate::mcp::Reason;
+use crate::observe::audit::UNWRITABLE;
 use crate::route::Sink;
-use http::{Admission, Page, Received, Request, Route};
+use crate::wire::Fields;
+use http::{Admission, Page, Received, Request, Route, audit};
 
 /// What an HTTP request leads to.
 pub enum Handled {
@@ -40,7 +45,7 @@ pub fn serve(
     let response = match request.route {
         Route::Mcp => streamable::serve(gateway, admission, received, body),
         Route::Sse => sse::open(gateway, received),
-        Route::Messages => Some(sse::post(gateway, admission, received, body)),
+        Route::Messages => sse::post(gateway, admission, received, body),
         Route::Metrics | Route::Status => {
             if let Some(exchange) = gateway.io.exchange(sink) {
                 exchange.survives_half_close = true;
@@ -49,12 +54,42 @@ pub fn serve(
         }
         Route::OAuth(endpoint) => {
             return Handled::OAuth(
-                admission.serve_oauth(endpoint, request, bytes, gateway.now).into(),
+                serve_oauth(gateway, admission, endpoint, request, bytes).into(),
             );
         }
         Route::Healthz | Route::Readyz | Route::Envelope => {
-            Some(http::readiness(gateway.router.plan(), request, gateway.draining))
+            Some(health::readiness(gateway, request))
         }
     };
-    response.map_or(Handled::Pending, Handled::Respond)
+    let Some(response) = response else { return Handled::Pending };
+    if response.reason != Reason::Ok && gateway.io.audit_log().is_some() && !request.is_copy {
+        audit_refused(gateway, received, body, &response);
+    }
+    Handled::Respond(response)
+}
+
+/// A transport has refused a whole request. Its body is scanned again, so that no call that is
+/// taken pays for keeping what was found.
+#[cold]
+fn audit_refused(gateway: &Gateway, received: Received, body: &mut [u8], response: &HttpResponse) {
+    let (bytes, mut fields) = (body.len(), Fields::default());
+    let message = scan(body, &mut fields).ok();
+    audit::with_refusal(received, bytes, response, |refusal| {
+        gateway.audit_refusal(refusal, message)
+    });
+}
+
+fn serve_oauth(
+    gateway: &Gateway,
+    admission: &Admission,
+    endpoint: OAuthEndpoint,
+    request: &Request,
+    bytes: &[u8],
+) -> Outcome {
+    let serve = || admission.serve_oauth(endpoint, request, bytes, gateway.now);
+    let Some(log) = gateway.io.audit_log() else { return serve() };
+    // A token can be revoked even while nobody can log in.
+    let is_refused = endpoint != OAuthEndpoint::Revoke && log.check(gateway.now).is_err();
+    let outcome = if is_refused { Outcome::unavailable(UNWRITABLE) } else { serve() };
+    audit::observe_login(outcome, request, log)
 }

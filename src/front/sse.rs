@@ -1,6 +1,7 @@
 //! The `sse` transport of 2024-11-05. A GET of `/sse` opens a session, and all replies come down
 //! that stream. The client posts its messages to the path that the stream's first event gives.
 
+use super::forwarding;
 use super::gateway::Gateway;
 use super::http::{Admission, Received, StreamItem, refusal};
 use super::message::{request_id, scan};
@@ -28,14 +29,14 @@ pub fn post(
     admission: &Admission,
     received: Received,
     body: &mut [u8],
-) -> HttpResponse {
+) -> Option<HttpResponse> {
     let (client, mut fields) = (received.client(Transport::Sse), Fields::default());
     let message = match scan(body, &mut fields) {
         Ok(message) => message,
-        Err(fault) => return refusal(fault, None),
+        Err(fault) => return Some(refusal(fault, None)),
     };
     if let Err(response) = admission.admit_message(received.request, message, gateway.now) {
-        return response;
+        return Some(response);
     }
     if let Some(exchange) = gateway.io.exchange(client.sink) {
         exchange.release_body();
@@ -45,5 +46,7 @@ pub fn post(
         Some(_) => gateway.submit(&client, message),
         None => Err(Fault::new(Reason::InvalidRequest, cause)),
     };
-    submitted.map_or_else(|fault| refusal(fault, request_id(message)), |_| HttpResponse::empty(202))
+    let own = submitted
+        .map_or_else(|fault| refusal(fault, request_id(message)), |_| HttpResponse::empty(202));
+    forwarding::share_one_way(gateway, received, message, own)
 }

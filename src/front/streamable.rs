@@ -1,11 +1,12 @@
 //! Streamable HTTP at `/mcp`, in both eras. POST carries a message, GET opens a session's stream,
 //! and DELETE ends the session.
 
+use super::forwarding;
 use super::gateway::Gateway;
 use super::http::{Admission, Received, StreamItem, refusal};
 use super::message::{request_id, scan};
 use crate::access::HttpResponse;
-use crate::mcp::{Method, Transport};
+use crate::mcp::{Method, Transport, jsonrpc};
 use crate::route::{Accepted, Client, McpHeaders};
 use crate::wire::http::{Head, Header, Verb};
 use crate::wire::{Field, Fields};
@@ -25,7 +26,11 @@ pub fn serve(
             gateway.io.write_to_stream(sink, StreamItem::Open);
             None
         }),
-        _ => gateway.route().delete_session(&client()).map(|()| Some(HttpResponse::empty(200))),
+        _ => {
+            let deleted = gateway.route().delete_session(&client());
+            let own = deleted.map_or_else(|it| refusal(it, None), |()| HttpResponse::empty(200));
+            return forwarding::share(gateway, received, b"", own);
+        }
     };
     served.unwrap_or_else(|fault| Some(refusal(fault, None)))
 }
@@ -45,17 +50,19 @@ fn post(
     if let Err(response) = admission.admit_message(request, message, gateway.now) {
         return Some(response);
     }
-    let is =
-        |method: Method| message.get(Field::Method).is_some_and(|name| name.is(method.as_str()));
+    if let Some(passed) = forwarding::pass_retry(gateway, received, message) {
+        return passed.err().map(|fault| refusal(fault, request_id(message)));
+    }
+    let method = jsonrpc::method_of(message);
     let (json, events) = accepted(&request.head, head);
     // The head of the reply to `initialize` carries the session's id, so no event can go before it.
-    let streams = events && !is(Method::Initialize);
+    let streams = events && method != Some(Method::Initialize);
     let is_legacy = client.session.is_some() && message.span(Field::ProtocolVersion).is_none();
     let exchange = gateway.io.exchange(client.sink)?;
     exchange.release_body();
     (exchange.accepts_json, exchange.may_stream, exchange.survives_half_close) =
         (json, streams, is_legacy);
-    if !is_legacy && is(Method::Listen) {
+    if !is_legacy && method == Some(Method::Listen) {
         exchange.opener = Some(request.identity.caller.clone());
     }
 
@@ -67,14 +74,15 @@ fn post(
         params: &|| param_headers(&request.head, head),
     };
     let client = Client { streams, headers: Some(headers), ..client };
-    match gateway.submit(&client, message) {
+    let own = match gateway.submit(&client, message) {
         Ok(Accepted::Pending(handle)) => {
             gateway.io.exchange(client.sink)?.handle = Some(handle);
-            None
+            return None;
         }
-        Ok(Accepted::Done) => Some(HttpResponse::empty(202)),
-        Err(fault) => Some(refusal(fault, request_id(message))),
-    }
+        Ok(Accepted::Done) => HttpResponse::empty(202),
+        Err(fault) => refusal(fault, request_id(message)),
+    };
+    forwarding::share_one_way(gateway, received, message, own)
 }
 
 /// The `Mcp-Param-*` headers, by lower-case name.
@@ -88,7 +96,7 @@ fn param_headers(head: &Head, buf: &[u8]) -> Vec<(String, Vec<u8>)> {
 /// is taken to accept JSON.
 fn accepted(head: &Head, buf: &[u8]) -> (bool, bool) {
     let first = head.get(buf, Header::Accept);
-    if let None | Some(b"application/json, text/event-stream" | b"*/*") = first {
+    if first.is_none_or(|it| it == b"application/json, text/event-stream" || it == b"*/*") {
         return (true, true);
     }
     let lines = head.headers(buf).filter(|(name, _)| name.eq_ignore_ascii_case("accept"));

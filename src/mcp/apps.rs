@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::wire::Raw;
 
-/// What a tool's `_meta` says of that.
+/// A tool's part in an MCP App, read from its `_meta`.
 pub struct Tool<'a> {
     pub page: Option<Cow<'a, str>>,
     /// Its server's pages may call it.

@@ -10,12 +10,14 @@ pub struct Fault {
     pub message: String,
     /// Further members of `data`, as JSON text with no braces.
     pub data: Option<String>,
+    /// A restriction refused the call, though `reason` may tell the client something else.
+    pub is_forbidden: bool,
 }
 
 impl Fault {
     pub fn new(reason: Reason, message: impl Into<String>) -> Fault {
         let (status, code) = (reason.status(), reason.code());
-        Fault { reason, status, code, message: message.into(), data: None }
+        Fault { reason, status, code, message: message.into(), data: None, is_forbidden: false }
     }
 
     pub fn status(self, status: u16) -> Fault {
@@ -28,6 +30,10 @@ impl Fault {
 
     pub fn data(self, members: String) -> Fault {
         Fault { data: Some(members), ..self }
+    }
+
+    pub fn forbidden(self) -> Fault {
+        Fault { is_forbidden: true, ..self }
     }
 
     /// The JSON-RPC response. `id` is the request's id exactly as it was sent, if it could be read.

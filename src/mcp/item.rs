@@ -8,6 +8,7 @@ use serde_json::Value;
 use smallvec::SmallVec;
 
 use super::rewrite::{self, ObjectEdit};
+use super::surrogates::without_lone_surrogates;
 use super::{mirror_rules, schema};
 use crate::wire::Raw;
 use {Failing::*, Shape::*};
@@ -155,7 +156,7 @@ pub fn repair<'a>(item: Raw<'a>, table: &[Member], flaws: &mut Flaws) -> Option<
         flaws.push(format!("it nests deeper than {MAX_DEPTH} levels"));
         return None;
     }
-    let whole = rewrite::or_original(without_lone_surrogates(item), item);
+    let whole = rewrite::or_original(without_lone_surrogates(item.0), item);
     if matches!(whole, Cow::Owned(_)) {
         flaws.push("a string holds half of a surrogate pair".to_owned());
     }
@@ -280,25 +281,4 @@ fn depth(value: Raw) -> usize {
         }
     }
     deepest
-}
-
-/// JavaScript writes one when it cuts a text within an emoji. Python cannot then read the message.
-fn without_lone_surrogates(value: Raw) -> Option<Vec<u8>> {
-    let unit = |at: usize| {
-        let digits = value.0.get(at..at + 6)?.strip_prefix(br"\u")?;
-        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
-    };
-    let (mut repaired, mut next) = (None, 0);
-    for at in memchr::memchr_iter(b'\\', value.0) {
-        match unit(at) {
-            _ if at < next => {}
-            Some(0xD800..0xDC00) if matches!(unit(at + 6), Some(0xDC00..0xE000)) => next = at + 12,
-            Some(0xD800..0xE000) => {
-                let copy = repaired.get_or_insert_with(|| value.0.to_vec());
-                copy[at..at + 6].copy_from_slice(br"\ufffd");
-            }
-            _ => next = at + 2,
-        }
-    }
-    repaired
 }

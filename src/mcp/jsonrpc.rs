@@ -16,6 +16,8 @@ pub type Changes<'a> = &'a [(&'a str, Option<&'a [u8]>)];
 pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
 /// A client's longer batch is refused, and a child's is skipped.
 pub const MAX_BATCH: usize = 1024;
+/// How many resources one session or listener may subscribe to.
+pub const MAX_SUBSCRIPTIONS: usize = 1024;
 
 pub fn result(id: &[u8], result: &[u8]) -> Vec<u8> {
     [br#"{"jsonrpc":"2.0","id":"#, id, br#","result":"#, result, b"}"].concat()
@@ -65,6 +67,8 @@ pub fn method_of(message: Message) -> Option<Method> {
     let name = message.get(Field::Method)?;
     if name.0 == br#""tools/call""# {
         return Some(Method::ToolsCall);
+    } else if name.0 == br#""notifications/progress""# {
+        return Some(Method::Progress);
     }
     let name = name.unquoted()?;
     Some(Method::parse(&name).unwrap_or(Method::Other))

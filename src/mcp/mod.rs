@@ -21,6 +21,7 @@ mod rewrite;
 pub mod schema;
 mod server_info;
 mod string_enum;
+pub mod surrogates;
 pub mod tasks;
 #[cfg(test)]
 mod tests;
@@ -31,4 +32,4 @@ pub use level::Level;
 pub use method::Method;
 pub use reason::Reason;
 pub use revision::{Revision, Transport, allows};
-pub use server_info::ServerInfo;
+pub use server_info::{SERVER_INFO, ServerInfo};

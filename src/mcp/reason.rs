@@ -10,6 +10,7 @@ string_enum! {
         InputRequired = "input_required",
         Cancelled = "cancelled",
         ChildExited = "child_exited",
+        OutOfMemory = "out_of_memory",
         Timeout = "timeout",
         Unavailable = "unavailable",
         Overloaded = "overloaded",
@@ -47,6 +48,9 @@ impl Reason {
             ChildExited => {
                 (-31001, 502, "The child ended before it replied. The call may have run.")
             }
+            OutOfMemory => {
+                (-31020, 502, "The child was ended for max-child-memory. The call may have run.")
+            }
             Timeout => (-31002, 504, "The call was silent for longer than timeout."),
             Unavailable => (-31003, 502, "No child can take the call. It has not run."),
             Overloaded => (-31004, 503, "A limit was reached; the message names it."),
@@ -75,6 +79,11 @@ impl Reason {
         }
     }
 
+    /// Whether the client was given an error.
+    pub const fn is_failure(self) -> bool {
+        !matches!(self, Reason::Ok | Reason::InputRequired | Reason::Cancelled)
+    }
+
     pub const fn code(self) -> i32 {
         self.entry().0
     }
@@ -82,6 +91,11 @@ impl Reason {
     /// The HTTP status of a request that is refused for this reason.
     pub const fn status(self) -> u16 {
         self.entry().1
+    }
+
+    /// Whether a child was given the call, and then hung or ended.
+    pub const fn is_child_failure(self) -> bool {
+        matches!(self, Reason::ChildExited | Reason::OutOfMemory | Reason::Timeout)
     }
 
     pub const fn meaning(self) -> &'static str {

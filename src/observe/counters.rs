@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::tool_counts::ToolCounts;
 use crate::mcp::{Method, Reason};
 
 /// The upper bounds of the duration histogram, in microseconds.
@@ -27,6 +28,7 @@ pub(super) const BOUNDS: [u64; 14] = [
 #[derive(Clone, Default)]
 pub struct Counters {
     pub(super) methods: Vec<MethodCounts>,
+    pub tools: ToolCounts,
 }
 
 #[derive(Clone)]
@@ -49,6 +51,7 @@ impl Counters {
     }
 
     pub fn merge(&mut self, other: &Counters) {
+        self.tools.merge(&other.tools);
         for theirs in &other.methods {
             let ours = self.counts_for(theirs.method);
             theirs.outcomes.iter().for_each(|&(outcome, count)| ours.add(outcome, count));

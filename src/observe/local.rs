@@ -10,57 +10,55 @@ use super::{Report, ServerReport};
 use crate::config::{Scope, Sharing};
 use crate::sys::Footprint;
 
-impl Report {
-    pub fn local_status(&self, is_daemon: bool) -> Value {
-        let mut status = self.status(&|_| true);
-        let servers: Vec<_> = self.configured_servers().collect();
-        let rows = status["servers"].as_array_mut().into_iter().flatten();
-        for (at, (row, (_, server))) in rows.zip(&servers).enumerate() {
-            let sharing = server.sharing.as_deref();
-            let project = sharing.and_then(|it| it.project.as_ref());
-            row["project"] = json!(project.map(|path| path.to_string_lossy()));
-            row["scope"] = json!(sharing.map(|it| it.scope.as_str()));
-            row["clients"] = json!(server.clients);
-            row["apart"] = apart(server, &servers[..at]).unwrap_or_default();
-        }
-        status["pid"] = json!(std::process::id());
-        status["daemon"] = json!(is_daemon);
-        if is_daemon {
-            status["saved"] = self.saved().unwrap_or_default();
-        }
-        status
+pub fn local_status(report: &Report, is_daemon: bool) -> Value {
+    let mut status = report.status(&|_| true);
+    let servers: Vec<_> = report.configured_servers().collect();
+    let rows = status["servers"].as_array_mut().into_iter().flatten();
+    for (at, (row, (_, server))) in rows.zip(&servers).enumerate() {
+        let sharing = server.sharing.as_deref();
+        let project = sharing.and_then(|it| it.project.as_ref());
+        row["project"] = json!(project.map(|path| path.to_string_lossy()));
+        row["scope"] = json!(sharing.map(|it| it.scope.as_str()));
+        row["clients"] = json!(server.clients);
+        row["apart"] = apart(server, &servers[..at]).unwrap_or_default();
     }
+    status["pid"] = json!(std::process::id());
+    status["daemon"] = json!(is_daemon);
+    if is_daemon {
+        status["saved"] = saved(report).unwrap_or_default();
+    }
+    status
+}
 
-    /// Without standpipe each client would run a copy of its server, which would cost what a child
-    /// cannot share with a copy of itself. A server with no child has no known size.
-    fn saved(&self) -> Option<Value> {
-        // The warden, and what children have left behind, count against us with the daemon.
-        let mut others = self.memory.children.clone();
-        let (mut copies, mut avoided, mut uncounted) = (0, 0, 0);
-        for (_, server) in self.configured_servers() {
-            let sizes = server.children.iter().filter_map(|child| others.remove(&child.pid?));
-            let sizes: Vec<Footprint> = sizes.collect();
-            let Some(size) = sizes.iter().map(|size| size.private as i64).min() else {
-                uncounted += server.clients;
-                continue;
-            };
-            copies += server.clients.saturating_sub(1);
-            avoided += match server.clients {
-                0 => -sizes.iter().map(|size| size.total as i64).sum::<i64>(),
-                clients => (clients as i64 - sizes.len() as i64) * size,
-            };
-        }
-        let helpers = others.values().chain(&self.memory.shares).map(|it| it.total);
-        let own = self.memory.own?.total + helpers.sum::<u64>();
-        Some(json!({
-            "bytes": avoided - own as i64,
-            "copies_avoided": copies,
-            "copies_bytes": avoided,
-            "standpipe_bytes": own,
-            "share_processes": self.memory.shares.len(),
-            "clients_not_counted": uncounted,
-        }))
+/// Without standpipe each client would run a copy of its server, which would cost what a child
+/// cannot share with a copy of itself. A server with no child has no known size.
+fn saved(report: &Report) -> Option<Value> {
+    // The warden, and what children have left behind, count against us with the daemon.
+    let mut others = report.memory.children.clone();
+    let (mut copies, mut avoided, mut uncounted) = (0, 0, 0);
+    for (_, server) in report.configured_servers() {
+        let sizes = server.children.iter().filter_map(|child| others.remove(&child.pid?));
+        let sizes: Vec<Footprint> = sizes.collect();
+        let Some(size) = sizes.iter().map(|size| size.private as i64).min() else {
+            uncounted += server.clients;
+            continue;
+        };
+        copies += server.clients.saturating_sub(1);
+        avoided += match server.clients {
+            0 => -sizes.iter().map(|size| size.total as i64).sum::<i64>(),
+            clients => (clients as i64 - sizes.len() as i64) * size,
+        };
     }
+    let helpers = others.values().chain(&report.memory.shares).map(|it| it.total);
+    let own = report.memory.own?.total + helpers.sum::<u64>();
+    Some(json!({
+        "bytes": avoided - own as i64,
+        "copies_avoided": copies,
+        "copies_bytes": avoided,
+        "standpipe_bytes": own,
+        "share_processes": report.memory.shares.len(),
+        "clients_not_counted": uncounted,
+    }))
 }
 
 /// How a server differs from the most like of `others` that has its command or its name.
@@ -134,12 +132,14 @@ mod tests {
 
     #[test]
     fn a_server_is_compared_with_the_most_like_one_and_no_value_is_shown() {
-        let status = report([
-            server("/a", &[("KEY", "hush-1")], 1, &[]),
-            server("/b", &[("KEY", "hush-2"), ("SAME", "hush")], 1, &[]),
-            server("/b", &[("EXTRA", "hush"), ("KEY", "hush-1"), ("SAME", "hush")], 1, &[]),
-        ])
-        .local_status(true);
+        let status = local_status(
+            &report([
+                server("/a", &[("KEY", "hush-1")], 1, &[]),
+                server("/b", &[("KEY", "hush-2"), ("SAME", "hush")], 1, &[]),
+                server("/b", &[("EXTRA", "hush"), ("KEY", "hush-1"), ("SAME", "hush")], 1, &[]),
+            ]),
+            true,
+        );
         assert_eq!(status["servers"][0]["apart"], Value::Null);
         assert_eq!(status["servers"][1]["apart"]["by"], json!(["project"]));
         let expected = json!({"from": "git-1", "by": [], "variables": ["EXTRA", "KEY"]});
@@ -160,7 +160,7 @@ mod tests {
         let shares = vec![size(25, 5); 2];
         report.memory = Arc::new(Memory { own: Some(size(40, 20)), children, shares });
         assert_eq!(
-            report.local_status(true)["saved"],
+            local_status(&report, true)["saved"],
             json!({
                 "bytes": 2600, "copies_avoided": 3, "copies_bytes": 2700, "standpipe_bytes": 100,
                 "share_processes": 2, "clients_not_counted": 7,

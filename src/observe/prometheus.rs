@@ -1,5 +1,5 @@
-//! Writes Prometheus's text format. It escapes nothing, so a label's value must be a slug or one of
-//! our own fixed names. That also keeps a client from adding a series.
+//! Writes Prometheus's text format. A label's value must be a slug or one of our own fixed names,
+//! or else pass [`escape`]. No value may be one that a client chose.
 
 use std::fmt::{self, Display, Write};
 
@@ -25,4 +25,8 @@ impl Page {
     pub fn finish(self) -> String {
         self.text
     }
+}
+
+pub fn escape(value: &str) -> String {
+    value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
 }

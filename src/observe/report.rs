@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::counters::{BOUNDS, MethodCounts};
-use super::prometheus::Page;
-use super::{ChildState, Memory, ServerReport, log};
+use super::prometheus::{Page, escape};
+use super::{ChildState, Memory, ServerReport, log, trace};
 use crate::mcp::Reason;
 
 #[derive(Default)]
@@ -74,7 +74,9 @@ impl Report {
     pub fn prometheus(&self) -> String {
         let mut page = Page::default();
         self.write_calls(&mut page);
+        self.write_tools(&mut page);
         self.write_servers(&mut page);
+        self.write_memory(&mut page);
         self.write_gateway(&mut page);
         page.finish()
     }
@@ -108,6 +110,19 @@ impl Report {
         }
     }
 
+    fn write_tools(&self, page: &mut Page) {
+        let mut tools = Vec::new();
+        for (slug, server) in &self.servers {
+            let labels = |tool: String| format!(r#"{{server="{slug}",tool="{}"}}"#, escape(&tool));
+            let counted = server.calls.tools.sorted().into_iter();
+            tools.extend(counted.map(|(tool, counts)| (labels(tool), counts)));
+        }
+        page.family("tool_calls_total", "counter", "Calls of each tool that have ended.");
+        tools.iter().for_each(|(labels, of)| page.sample(format_args!("{labels}"), of.calls));
+        page.family("tool_errors_total", "counter", "Those that gave an error, or isError.");
+        tools.iter().for_each(|(labels, of)| page.sample(format_args!("{labels}"), of.errors));
+    }
+
     fn write_servers(&self, page: &mut Page) {
         let mut each = |name, kind, help, value: fn(&ServerReport) -> u64| {
             page.family(name, kind, help);
@@ -128,11 +143,26 @@ impl Report {
         }
     }
 
+    /// The bytes are those that `max-child-memory` counts.
+    fn write_memory(&self, page: &mut Page) {
+        let mut each = |name, help, combine: fn(u64, u64) -> u64| {
+            page.family(name, "gauge", help);
+            for (slug, server) in self.configured_servers() {
+                let sizes = server.children.iter().filter_map(|it| self.memory.of_child(it.pid));
+                let bytes = sizes.map(|size| size.private).fold(0, combine);
+                page.sample(format_args!(r#"{{server="{slug}"}}"#), bytes);
+            }
+        };
+        each("children_memory_bytes", "Memory of children and their descendants.", |a, b| a + b);
+        each("largest_child_memory_bytes", "The same, of the child that has most.", u64::max);
+    }
+
     fn write_gateway(&self, page: &mut Page) {
         page.family("requests_refused_total", "counter", "Requests that never became calls.");
         for (reason, count) in &self.refused {
             page.sample(format_args!(r#"{{reason="{reason}"}}"#), count);
         }
+        let spans = trace::counts();
         for (name, kind, help, value) in [
             ("sessions", "gauge", "Sessions held in memory.", self.sessions as u64),
             ("connections", "gauge", "Open connections from clients.", self.connections as u64),
@@ -144,6 +174,8 @@ impl Report {
                 self.buffered_limit as u64,
             ),
             ("log_lines_dropped_total", "counter", "Lines that stderr missed.", log::dropped()),
+            ("spans_exported_total", "counter", "Spans that the collector took.", spans.exported),
+            ("spans_dropped_total", "counter", "Spans that it did not get.", spans.dropped),
             ("draining", "gauge", "1 once standpipe is stopping.", self.draining.into()),
             ("uptime_seconds", "gauge", "Time since standpipe started.", self.uptime.as_secs()),
         ] {

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::Record;
 use crate::config::Server;
+use crate::mcp::jsonrpc::excerpt;
 use crate::wire::{Raw, Splice};
 
 /// How many bytes may wait for one reader.
@@ -87,7 +88,8 @@ impl Tail {
             return;
         }
         let body = body.filter(|_| self.has_bodies);
-        let texts = [server, record.server, record.tool.unwrap_or_default(), record.caller];
+        let name = record.item().map(excerpt);
+        let texts = [server, record.server, name.as_deref().unwrap_or_default(), record.caller];
         let kept = body.map_or(0, |body| body.len().min(MAX_BODY));
         let bytes = size_of::<Event>() + texts.map(str::len).iter().sum::<usize>() + kept;
         let mut queue = self.queue.lock();
@@ -106,10 +108,10 @@ impl Tail {
             time: SystemTime::now(),
             phase,
             call,
-            record: Record { server: "", tool: None, caller: "", ..*record },
+            record: Record { server: "", name: b"", caller: "", requester: None, ..*record },
             server: server.to_owned(),
             slug: record.server.to_owned(),
-            name: record.tool.map(str::to_owned),
+            name,
             caller: record.caller.to_owned(),
             body: body.map(copy),
         });
@@ -173,19 +175,15 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::mcp::{Method, Reason, Transport};
+    use crate::mcp::Method;
 
     fn push(tail: &Tail, call: u64, body: &str) {
         let record = Record {
             server: "git",
             method: Method::ToolsCall,
-            tool: Some("log"),
-            caller: "",
-            transport: Transport::Http,
-            duration: Duration::ZERO,
+            name: b"log",
             bytes_in: body.len(),
-            bytes_out: 0,
-            outcome: Reason::Ok,
+            ..Record::BLANK
         };
         tail.push((Phase::Start, Some(call)), None, &record, Some(&Splice::new(body.as_bytes())));
     }

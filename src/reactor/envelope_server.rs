@@ -1,39 +1,69 @@
 //! Drives a loop's envelope requests, and tells the router when each begins and ends.
 
+use std::sync::Arc;
+
 use super::conn::Step;
 use super::envelope::{EnvelopeRequest, Flow};
 use super::io::Key;
+use super::messages::SupervisorMsg;
 use super::outbox::Io;
 use super::source::Source;
-use crate::front::http::{Request, refusal};
+use crate::front::http::{Request, Unread, refusal};
 use crate::mcp::{Fault, Reason};
-use crate::route::{self, ChildId, EnvelopeOutcome, Router, Sink};
+use crate::observe::audit::{Entry, Event};
+use crate::route::{self, Backend, ChildId, Departure, EnvelopeOutcome, Plan, Router, Sink};
 
 pub fn begin(key: Key, request: Request, router: &mut Router, io: &mut Io) -> Step {
     let (plan, now) = (router.plan().clone(), io.turn.now);
-    let backend =
-        plan.backend(request.endpoint).filter(|found| found.spec.envelope && io.takes_calls());
-    let begun = backend.and_then(|backend| {
-        let identity = request.identity.clone();
-        io.turn.sweep_by(now + backend.spec.timeout.min(plan.config.body_timeout));
-        io.envelopes.add_request(key, EnvelopeRequest::new(request, backend.clone(), now));
-        io.route(router).begin_envelope(backend, &identity, Sink(key))
-    });
-    match begun {
-        Some(Ok(())) => {}
+    let backend = match admit(&request, &plan, io) {
+        Ok(backend) => backend,
+        Err(fault) => return refuse(key, &request, fault, &plan, io),
+    };
+    let identity = request.identity.clone();
+    io.turn.sweep_by(now + backend.spec.timeout.min(plan.config.body_timeout));
+    let mut request = EnvelopeRequest::new(request, backend.clone(), now);
+    if plan.config.observes_calls() {
+        request.observe(io.route(router).new_call_id());
+    }
+    io.envelopes.add_request(key, request);
+    match io.route(router).begin_envelope(backend, &identity, Sink(key)) {
+        Some(Ok(())) => {
+            if let Some((log, (request, _))) = io.audit_log.as_ref().zip(io.envelopes.request(key))
+            {
+                log.write(&Entry::new(Event::Start, &request.record(None, now)), now);
+            }
+        }
         Some(Err(fault)) => end(key, Err(fault), router, io),
         None => {
-            let fault = match io.takes_calls() {
-                true => Fault::new(Reason::Unavailable, "the server was removed by a reload"),
-                false => route::draining(),
-            };
-            io.envelopes.remove_request(key);
-            if let Some(conn) = io.conns.get(key) {
-                conn.close_after_response();
+            if let Some(request) = io.envelopes.remove_request(key) {
+                return refuse(key, request.request(), removed(), &plan, io);
             }
-            io.conns.respond(key, &refusal(fault, None), &mut io.turn);
         }
     }
+    Step::Again
+}
+
+fn admit<'a>(request: &Request, plan: &'a Plan, io: &Io) -> Result<&'a Arc<Backend>, Fault> {
+    if !io.takes_calls() {
+        return Err(route::draining());
+    }
+    io.audit_log.iter().try_for_each(|log| log.check(io.turn.now))?;
+    plan.backend(request.endpoint).filter(|found| found.spec.envelope).ok_or_else(removed)
+}
+
+fn removed() -> Fault {
+    Fault::new(Reason::Unavailable, "the server was removed by a reload")
+}
+
+fn refuse(key: Key, request: &Request, fault: Fault, plan: &Plan, io: &mut Io) -> Step {
+    let response = refusal(fault, None);
+    if let Some(log) = &io.audit_log {
+        Unread::from_request(request, plan).write(&response, log, io.turn.now);
+    }
+    if let Some(conn) = io.conns.get(key) {
+        conn.close_after_response();
+    }
+    io.conns.respond(key, &response, &mut io.turn);
     Step::Again
 }
 
@@ -73,6 +103,15 @@ pub fn end(key: Key, result: Result<(), Fault>, router: &mut Router, io: &mut Io
         request.finish(result, conn, &mut io.turn);
         io.turn.revisit(Source::Conn(key));
     }
+}
+
+/// Fails the child's request, if it has one, and has the child killed.
+pub fn condemn(child: ChildId, how: &Departure, router: &mut Router, io: &mut Io) {
+    if let Some((key, pipes)) = io.envelopes.client_of(child).zip(io.children.get(child)) {
+        let fault = Fault::new(how.reason(), how.cause(pipes.server()));
+        end(key, Err(fault), router, io);
+    }
+    io.tell_supervisor(SupervisorMsg::Kill(child));
 }
 
 /// Tells the router of a child's exit, once its output is not needed.

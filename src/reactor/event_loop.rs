@@ -13,7 +13,8 @@ use super::http_server::{HttpServer, stats};
 use super::listen::{Listener, Listeners};
 use super::messages::{LoopMsg, Shared, SupervisorMsg};
 use super::outbox::{Io, Stage};
-use super::share::ShareServer;
+use super::retirement::Retirement;
+use super::share_server::ShareServer;
 use super::source::Source;
 use super::stdio_server::StdioServer;
 use super::{envelope_server, frames};
@@ -38,6 +39,7 @@ pub struct Loop {
     listeners: Listeners,
     stdio: Option<StdioServer>,
     shares: ShareServer,
+    retirement: Option<Retirement>,
     /// The generation of the plan that `io` follows.
     generation: u64,
     exiting: bool,
@@ -64,12 +66,13 @@ impl Loop {
             listeners,
             stdio,
             shares,
+            retirement: None,
             generation,
             exiting,
         })
     }
 
-    pub fn listen(&mut self, listener: Listener) -> io::Result<()> {
+    pub fn listen(&mut self, listener: Arc<Listener>) -> io::Result<()> {
         self.listeners.add(listener, &self.io.turn)
     }
 
@@ -197,6 +200,9 @@ impl Loop {
         if let Some(stdio) = &mut self.stdio {
             stdio.end_turn(&mut self.router, &mut self.io);
         }
+        if let (Some(retirement), Stage::Retiring) = (&mut self.retirement, self.io.stage) {
+            retirement.advance(&mut self.http, &self.shares, &mut self.router, &mut self.io);
+        }
         self.http.end_turn(&mut self.router, &mut self.io);
         self.io.children.shed(&mut self.io.turn);
         self.io.flush();
@@ -238,6 +244,7 @@ impl Loop {
             }
             LoopMsg::Confirm(receipt) => io.tell_loop(receipt.from, LoopMsg::Confirmed(receipt)),
             LoopMsg::Confirmed(receipt) => io.peers.confirm(receipt, &mut io.turn),
+            LoopMsg::NewTokens => http.follow_tokens(router, io),
             LoopMsg::Http(message) => http.receive(message, router, io),
             LoopMsg::Stdio(message) => {
                 if let Some(stdio) = &mut self.stdio {
@@ -254,6 +261,7 @@ impl Loop {
                 }
                 io.route(router).child_spawned(child, pid);
             }
+            LoopMsg::Condemned(child, how) => envelope_server::condemn(child, &how, router, io),
             LoopMsg::Departed(child, how) => self.child_departed(child, how),
             LoopMsg::Reload(plan) => io.route(router).reload(plan),
             LoopMsg::Report(to) => {
@@ -263,6 +271,17 @@ impl Loop {
                 let _ = to.send(report);
             }
             LoopMsg::Tail(tail) => io.route(router).add_tail(tail),
+            LoopMsg::Accept => {
+                self.listeners.begin();
+                self.accept(false);
+            }
+            LoopMsg::Forwarded(fd, peer) => http.adopt_forwarded(fd, peer, router, io),
+            LoopMsg::Retire if io.stage == Stage::Serving => {
+                self.listeners.release(&io.turn);
+                self.retirement = Some(Retirement::begin(http, router, io));
+            }
+            LoopMsg::Retire => {}
+            LoopMsg::Drain if io.stage == Stage::Retired => {}
             LoopMsg::Drain => {
                 self.accept(true);
                 self.io.stage = Stage::Draining(now + DRAIN_GRACE);

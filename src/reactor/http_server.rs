@@ -12,6 +12,10 @@ mod shedding;
 pub mod stats;
 mod waiting;
 
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::time::Instant;
+
 use arbiter::Arbiter;
 use descriptors::Descriptors;
 use foldhash::HashSet;
@@ -19,17 +23,18 @@ use heavy::HeavyQueue;
 use logins::Logins;
 use waiting::Waiting;
 
-use super::conn::{Conn, Entry, HttpMsg, Progress, Step, Verdict, may_be_batch, shortest_timeout};
+use super::conn::{
+    Conn, ConnPermit, Entry, HttpMsg, Progress, Step, Verdict, may_be_batch, shortest_timeout,
+};
 use super::envelope_server;
-use super::io::Key;
+use super::io::{Key, Socket};
 use super::listen::Listeners;
 use super::messages::LoopMsg;
 use super::outbox::Io;
 use super::source::Source;
 use crate::access::CallerId;
 use crate::front::http::Admission;
-use crate::mcp::{Fault, Reason};
-use crate::route::{Outbox, Router, ToClient};
+use crate::route::Router;
 
 /// How many steps one connection may take in one turn, if they do not use up its allowance of work.
 const MAX_STEPS: usize = 16;
@@ -52,7 +57,7 @@ impl HttpServer {
         let (policy, plan) = (io.shared.access.clone(), router.plan().clone());
         HttpServer {
             descriptors: Descriptors::new(&plan.config),
-            admission: Admission::new(policy, plan, io.loop_id),
+            admission: Admission::new(policy, plan, io.loop_id, io.audit_log.clone()),
             arbiter: Arbiter::new(io.turn.now),
             has_backlog: false,
             heavy: HeavyQueue::default(),
@@ -83,7 +88,7 @@ impl HttpServer {
             HttpMsg::Stats(request) => stats::receive(request, router, io),
             HttpMsg::Response(sink, response) => logins::respond(sink, &response, io),
             HttpMsg::Crowded { for_places } => self.arbiter.ask(for_places),
-            HttpMsg::Survey(survey) => self.arbiter.receive(survey, io),
+            HttpMsg::UsageRequest(survey) => self.arbiter.receive(survey, io),
             HttpMsg::Verdicts(verdicts) => {
                 for (entry, verdict) in verdicts {
                     self.carry_out(&entry, verdict, router, io);
@@ -199,7 +204,9 @@ impl HttpServer {
         let allowance = io.turn.allowance();
         for step in 1.. {
             let Some(conn) = io.conns.get(key) else { return };
-            let mut progress = conn.advance(has_turn, &mut self.admission, &mut io.turn);
+            let mut request = None;
+            let mut progress =
+                conn.advance(has_turn, &mut request, &mut self.admission, &mut io.turn);
             if !has_turn {
                 conn.put_off_closing(&mut progress);
             } else if let Progress::Serve(request, len) = &progress
@@ -230,6 +237,7 @@ impl HttpServer {
             {
                 self.advance(key, router, io);
             }
+            exchanges::end_if_expired(key, router, io);
             let Some(conn) = io.conns.get(key) else { continue };
             let progress = conn.check_deadline(&plan.config, &mut io.turn);
             if self.act_on(progress, key, router, io) {
@@ -251,10 +259,41 @@ impl HttpServer {
         io.conns.iter().for_each(|(_, conn)| conn.close_after_response());
     }
 
+    /// From now on, every response that has not begun says that it closes its connection.
+    pub fn retire(&mut self, io: &mut Io) {
+        self.admission.drain();
+        io.conns.iter().for_each(|(_, conn)| conn.announce_closing());
+    }
+
+    pub fn close_idle_since(&mut self, then: Instant, router: &mut Router, io: &mut Io) {
+        let idle =
+            io.conns.iter().filter_map(|(key, conn)| conn.is_idle_since(then).then_some(key));
+        idle.collect::<Vec<_>>().into_iter().for_each(|key| exchanges::close(key, router, io));
+    }
+
+    /// Takes a sibling's connection.
+    pub fn adopt_forwarded(
+        &mut self,
+        fd: OwnedFd,
+        peer: Option<IpAddr>,
+        router: &mut Router,
+        io: &mut Io,
+    ) {
+        self.descriptors.set_limits(&io.shared.connections);
+        let permit = ConnPermit::take(&io.shared.connections);
+        let conn = Conn::forwarded(Socket::new(fd, None), peer, permit, io.turn.now);
+        self.adopt(Box::new(conn), router, io);
+    }
+
     /// Goes over to the router's plan, and ends the streams whose tokens the reload has revoked.
     pub fn follow_plan(&mut self, router: &mut Router, io: &mut Io) {
         self.admission.adopt_plan(router.plan().clone());
         self.descriptors = Descriptors::new(&router.plan().config);
+        self.follow_tokens(router, io);
+    }
+
+    pub fn follow_tokens(&mut self, router: &mut Router, io: &mut Io) {
+        self.admission.follow_tokens();
         self.end_revoked_streams(router, io);
     }
 
@@ -266,8 +305,7 @@ impl HttpServer {
         });
         let cause = "the token that opened this stream is no longer valid";
         for (handle, sink) in revoked.collect::<Vec<_>>() {
-            io.write_to_client(sink, ToClient::End(Some(&Fault::new(Reason::Unauthorized, cause))));
-            io.route(router).client_left(handle, sink);
+            exchanges::end_stream(handle, sink, cause, router, io);
         }
     }
 
@@ -275,7 +313,7 @@ impl HttpServer {
     fn act_on(&mut self, progress: Progress, key: Key, router: &mut Router, io: &mut Io) -> bool {
         let step = match progress {
             Progress::Step(step) => step,
-            Progress::Serve(ref request, len) => {
+            Progress::Serve(request, len) => {
                 return exchanges::serve(
                     &self.admission,
                     &mut self.logins,
@@ -286,9 +324,12 @@ impl HttpServer {
                     io,
                 );
             }
-            Progress::Refuse(response) => return io.conns.respond(key, &response, &mut io.turn),
+            Progress::NotAdmitted(response) => {
+                return io.conns.respond(key, &response, &mut io.turn);
+            }
+            Progress::Refuse(response) => return exchanges::refuse(key, &response, router, io),
             Progress::TimedOut(response) => {
-                io.conns.respond(key, &response, &mut io.turn);
+                exchanges::refuse(key, &response, router, io);
                 Step::Close
             }
             Progress::MoveTo(loop_id) => {
@@ -314,7 +355,7 @@ impl HttpServer {
                 self.heavy.add(caller, key);
                 Step::Wait
             }
-            Progress::BeginEnvelope(request) => envelope_server::begin(key, request, router, io),
+            Progress::BeginEnvelope(request) => envelope_server::begin(key, *request, router, io),
             Progress::PumpEnvelope => envelope_server::pump(key, router, io),
         };
         if let Step::Close = step {

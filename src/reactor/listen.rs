@@ -1,9 +1,13 @@
 //! Listening sockets. One loop has them all, and accepts for the others.
 
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use mio::Interest;
@@ -39,26 +43,61 @@ pub struct Listener {
     fd: OwnedFd,
     /// With the port that was chosen.
     pub address: Listen,
+    /// Whether a Unix socket's file goes when this does.
+    owns_file: AtomicBool,
 }
 
 impl Listener {
     pub fn bind(address: &Listen) -> io::Result<Listener> {
+        let owns_file = AtomicBool::new(true);
         let listener = match address {
             Listen::Tcp(address) => {
                 let socket = TcpListener::bind(*address)?;
                 // On Linux, accepted sockets inherit it.
                 net::sockopt::set_tcp_nodelay(&socket, true)?;
-                Listener { address: Listen::Tcp(socket.local_addr()?), fd: socket.into() }
+                Listener {
+                    address: Listen::Tcp(socket.local_addr()?),
+                    fd: socket.into(),
+                    owns_file,
+                }
             }
             Listen::Unix(path) => {
                 if is_dead_socket(path) {
                     std::fs::remove_file(path)?;
                 }
-                Listener { fd: UnixListener::bind(path)?.into(), address: address.clone() }
+                Listener {
+                    fd: UnixListener::bind(path)?.into(),
+                    address: address.clone(),
+                    owns_file,
+                }
             }
         };
         net::listen(&listener.fd, BACKLOG)?;
         Ok(listener)
+    }
+
+    /// Takes a socket that another process has made, and leaves its file to that process.
+    pub fn inherit(fd: OwnedFd) -> io::Result<Listener> {
+        let is_connected = !matches!(net::getpeername(&fd), Err(Errno::NOTCONN));
+        if net::sockopt::socket_type(&fd)? != net::SocketType::STREAM || is_connected {
+            return Err(io::Error::other("it is no listener: use ListenStream= and Accept=no"));
+        }
+        rustix::io::ioctl_fionbio(&fd, true)?;
+        let address = match net::getsockname(&fd)? {
+            unix if unix.address_family() == net::AddressFamily::UNIX => {
+                let path = net::SocketAddrUnix::try_from(unix)?;
+                Listen::Unix(OsStr::from_bytes(path.path_bytes().unwrap_or(b"@")).into())
+            }
+            other => {
+                net::sockopt::set_tcp_nodelay(&fd, true)?;
+                Listen::Tcp(other.try_into()?)
+            }
+        };
+        Ok(Listener { fd, address, owns_file: AtomicBool::new(false) })
+    }
+
+    pub fn own_file(&self, owns: bool) {
+        self.owns_file.store(owns, Relaxed);
     }
 
     /// `None` for a connection that was lost.
@@ -75,11 +114,7 @@ impl Listener {
         // A Unix socket never leaves the machine, and its clients expect no TLS.
         let tls = peer.and_then(|_| shared.access.tls());
         let Ok(tls) = tls.map(ServerConnection::new).transpose() else { return Ok(None) };
-        Ok(Some(Conn::new(Socket::new(fd, tls), peer, self.is_loopback(), permit, now)))
-    }
-
-    fn is_loopback(&self) -> bool {
-        !matches!(self.address, Listen::Tcp(address) if !address.ip().to_canonical().is_loopback())
+        Ok(Some(Conn::new(Socket::new(fd, tls), peer, self.address.is_local(), permit, now)))
     }
 }
 
@@ -97,7 +132,7 @@ impl AsFd for Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if let Listen::Unix(path) = &self.address {
+        if let (Listen::Unix(path), true) = (&self.address, self.owns_file.load(Relaxed)) {
             let _ = std::fs::remove_file(path);
         }
     }
@@ -105,17 +140,23 @@ impl Drop for Listener {
 
 #[derive(Default)]
 pub struct Listeners {
-    all: Vec<Listener>,
+    all: Vec<Arc<Listener>>,
+    /// Until it is set, the connections are left to the process that this one replaces.
+    has_begun: bool,
     /// When to try again after a failure. No event will come for the connections that wait.
     retry_at: Option<Instant>,
     warnings: Throttle,
 }
 
 impl Listeners {
-    pub fn add(&mut self, listener: Listener, turn: &Turn) -> io::Result<()> {
+    pub fn add(&mut self, listener: Arc<Listener>, turn: &Turn) -> io::Result<()> {
         turn.watch(&listener.fd, Source::Listeners, Interest::READABLE)?;
         self.all.push(listener);
         Ok(())
+    }
+
+    pub fn begin(&mut self) {
+        self.has_begun = true;
     }
 
     pub fn is_retry_due(&mut self, turn: &mut Turn) -> bool {
@@ -137,8 +178,13 @@ impl Listeners {
     /// accepted first.
     pub fn close(&mut self, shared: &Shared, turn: &mut Turn) -> Vec<Conn> {
         let last = self.take(BACKLOG as usize, LAST_SPAWN_WAIT, shared, turn);
-        self.all.clear();
+        self.release(turn);
         last
+    }
+
+    /// Stops accepting, and leaves the backlog to the other process that has these sockets.
+    pub fn release(&mut self, turn: &Turn) {
+        self.all.drain(..).for_each(|listener| turn.unwatch(&listener.fd));
     }
 
     fn take(
@@ -149,7 +195,7 @@ impl Listeners {
         turn: &mut Turn,
     ) -> Vec<Conn> {
         let (mut conns, mut failure) = (Vec::new(), None);
-        for listener in &self.all {
+        for listener in self.all.iter().filter(|_| self.has_begun) {
             let accept = |_| listener.accept(wait, shared, turn.now).map(|conn| conns.extend(conn));
             match (0..budget).take_while(|_| !shared.connections.is_full()).try_for_each(accept) {
                 Ok(()) if shared.connections.is_full() => {

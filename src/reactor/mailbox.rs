@@ -33,7 +33,7 @@ impl<T> Mailbox<T> {
         let _ = self.sender.send(item);
     }
 
-    pub(super) fn wake(&self) {
+    pub fn wake(&self) {
         if !self.woken.swap(true, SeqCst) {
             let _ = self.waker.wake();
         }

@@ -5,8 +5,8 @@
 //! work, then deadlines, and at the end writes each child's pipe and wakes each peer, once. Events
 //! are edge-triggered, so a source that uses up its allowance goes on a list for the next turn.
 //!
-//! `outbox::Io` holds the tables, and never calls the router. `http_server`, `envelope_server` and
-//! `frames` move input from those tables to the router.
+//! `outbox::Io` holds the tables, and never calls the router. `frames` and the four `*_server`
+//! modules move input from those tables to the router.
 
 mod alarm;
 mod children;
@@ -22,7 +22,9 @@ mod mailbox;
 mod messages;
 mod outbox;
 mod peers;
+mod retirement;
 mod share;
+mod share_server;
 mod source;
 mod stdio;
 mod stdio_server;
@@ -31,5 +33,7 @@ mod turn;
 pub use event_loop::Loop;
 pub use listen::{Listener, is_dead_socket};
 pub use mailbox::Mailbox;
-pub use messages::{Command, LoopMsg, Shared, SupervisorMsg};
+pub use messages::{
+    Command, Forward, LoopMsg, Shared, SupervisorMsg, UpgradeAnswer, UpgradeFailure,
+};
 pub use share::{Arrival, ClientId, DaemonMsg, ShareMsg, Wanted};

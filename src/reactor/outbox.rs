@@ -10,7 +10,7 @@ use super::children::Children;
 use super::conn::Connections;
 use super::envelope::Envelopes;
 use super::io::Buffers;
-use super::messages::{LoopMsg, Shared, SupervisorMsg};
+use super::messages::{Forward, LoopMsg, Shared, SupervisorMsg};
 use super::peers::Peers;
 use super::share::{Links, link_of};
 use super::source::Source;
@@ -20,7 +20,9 @@ use crate::access::CallerId;
 use crate::config::Server;
 use crate::front::http::{Exchange, StreamItem};
 use crate::front::stdio::STDOUT;
-use crate::front::{ClientIo, Gateway};
+use crate::front::{ClientIo, Forwarded, Gateway, Waiter};
+use crate::mcp::Fault;
+use crate::observe::audit::AuditLog;
 use crate::route::{
     ChildId, Outbox, Reply, Router, RouterMsg, Routing, SMALL, Save, Sink, Stop, TenantEnv,
     ToClient,
@@ -30,6 +32,10 @@ use crate::wire::Splice;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
     Serving,
+    /// A successor has the listeners. Every call that still comes is served.
+    Retiring,
+    /// The same, once the supervisor has been told that no client waits for anything.
+    Retired,
     /// New calls are taken until then.
     Draining(Instant),
     /// No client waits for anything, or the loop has been told to stop anyway.
@@ -48,6 +54,7 @@ pub struct Io {
     pub stdout: Stdout,
     pub links: Links,
     pub peers: Peers,
+    pub audit_log: Option<AuditLog>,
 }
 
 impl Io {
@@ -55,12 +62,29 @@ impl Io {
         let (conns, children, envelopes, stdout, links) = Default::default();
         let peers = Peers::new(loop_id, shared.loops.len());
         let (stage, turn) = (Stage::Serving, Turn::new(registry, shared.budget.clone()));
-        Io { loop_id, shared, stage, turn, conns, children, envelopes, stdout, links, peers }
+        let audit_log = shared.audit_log.as_ref().map(|log| log.for_loop(loop_id));
+        Io {
+            loop_id,
+            shared,
+            stage,
+            turn,
+            conns,
+            children,
+            envelopes,
+            stdout,
+            links,
+            peers,
+            audit_log,
+        }
+    }
+
+    /// Whether standpipe has been told to stop, and has no successor to take its calls.
+    fn is_stopping(&self) -> bool {
+        matches!(self.stage, Stage::Draining(_) | Stage::Drained)
     }
 
     pub fn takes_calls(&self) -> bool {
-        self.stage == Stage::Serving
-            || matches!(self.stage, Stage::Draining(until) if self.turn.now < until)
+        !self.is_stopping() || matches!(self.stage, Stage::Draining(until) if self.turn.now < until)
     }
 
     /// Readies the router for an event, whose actions come here.
@@ -69,7 +93,7 @@ impl Io {
     }
 
     pub fn gateway<'a>(&'a mut self, router: &'a mut Router) -> Gateway<'a> {
-        let (draining, takes_calls) = (self.stage != Stage::Serving, self.takes_calls());
+        let (draining, takes_calls) = (self.is_stopping(), self.takes_calls());
         Gateway { router, now: self.turn.now, draining, takes_calls, io: self }
     }
 
@@ -151,6 +175,10 @@ impl Outbox for Io {
         self.envelopes.assign(child, sink.0, &mut self.turn);
     }
 
+    fn audit_log(&self) -> Option<&AuditLog> {
+        self.audit_log.as_ref()
+    }
+
     fn save(&mut self, save: Save) {
         self.tell_supervisor(SupervisorMsg::Save(save));
     }
@@ -179,5 +207,16 @@ impl ClientIo for Io {
 
     fn write_to_stream(&mut self, sink: Sink, item: StreamItem) {
         self.conns.write_to_stream(sink, &item, &mut self.turn);
+    }
+
+    fn has_sibling(&self, boot: Option<u64>) -> bool {
+        self.shared.siblings.read().iter().any(|&each| boot.is_none_or(|boot| boot == each))
+    }
+
+    fn forward(&mut self, request: Forwarded, waiter: Option<Waiter>) -> Result<(), Fault> {
+        let charge = self.turn.budget.charge(request.caller, request.bytes.len())?;
+        let client = waiter.map(|waiter| (self.loop_id, waiter));
+        self.tell_supervisor(SupervisorMsg::Forward(Box::new(Forward { request, charge, client })));
+        Ok(())
     }
 }

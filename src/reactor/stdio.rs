@@ -11,24 +11,15 @@ use crossbeam_channel::{Receiver, Sender};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
-use super::messages::{LoopMsg, Shared, SupervisorMsg};
+use super::messages::{LoopMsg, Shared, StdioMsg, SupervisorMsg};
 use crate::config::Config;
-use crate::front::stdio::{CallKey, Line, LookAhead, Permit, errors_for, read_line, reply_ids};
+use crate::front::stdio::{CallKey, LookAhead, errors_for, read_line, reply_ids};
 use crate::route::{ChildId, Reply, ToClient};
 
 /// What keeping a line costs, besides its bytes.
 const LINE_COST: usize = 64;
 /// Up to this much is not charged, so that a plain call never comes to the budget.
 pub const UNCHARGED: usize = 64 * 1024;
-
-/// From the two threads to loop 0.
-pub enum StdioMsg {
-    Line(Line, Permit),
-    /// Stdin has ended.
-    End,
-    /// The unread output has fallen below one of the [`Limits`].
-    Written,
-}
 
 /// The stdio client's shares of `max-buffered`. One message may pass each.
 #[derive(Clone, Copy, Default)]

@@ -3,10 +3,10 @@
 
 use std::io;
 
-use super::messages::SupervisorMsg;
+use super::messages::{StdioMsg, SupervisorMsg};
 use super::outbox::Io;
 use super::source::Source;
-use super::stdio::{Limits, StdioMsg, Stdout, UNCHARGED};
+use super::stdio::{Limits, Stdout, UNCHARGED};
 use crate::access::CallerId;
 use crate::front::stdio::{STDOUT, Session};
 use crate::route::{Charge, EndpointId, Router};

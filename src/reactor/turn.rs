@@ -72,6 +72,10 @@ impl Turn {
         self.registry.register(&mut SourceFd(&fd.as_fd().as_raw_fd()), source.token(), interest)
     }
 
+    pub fn rewatch(&self, fd: impl AsFd, source: Source, interest: Interest) -> io::Result<()> {
+        self.registry.reregister(&mut SourceFd(&fd.as_fd().as_raw_fd()), source.token(), interest)
+    }
+
     pub fn new_timer(&self, source: Source) -> io::Result<Timer> {
         Timer::new(&self.registry, source.token())
     }

@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 use aws_lc_rs::digest::{Context, SHA256};
 
 use super::client::{Credentials, Identity, TenantEnv};
-use super::ids::{EndpointId, PoolKey, ServerId, Tenant};
-use super::lists::{Kept, LastLists, Part};
+use super::ids::{EndpointId, PoolKey, ServerId, Tenant, has_tenants};
+use super::lists::{Kept, LastLists, List, ListKind, Part};
 use crate::access::{Caller, CallerId};
 use crate::config::{Mode, Server};
 use crate::mcp::{Revision, tasks};
-use crate::observe::OncePerTopic;
+use crate::observe::{ListedTools, OncePerTopic};
+use crate::wire::Raw;
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
@@ -83,6 +84,7 @@ pub struct Backend {
     pub origin: Origin,
     pub(super) last_lists: LastLists,
     pub(super) kept: Kept,
+    pub listed_tools: Arc<ListedTools>,
     next_shard: AtomicUsize,
     has_legacy_tasks: Arc<AtomicBool>,
     warnings: OncePerTopic,
@@ -109,6 +111,7 @@ impl Backend {
         let (last_lists, next_shard, has_legacy_tasks, warnings) = Default::default();
         Backend {
             kept: Kept::new(&spec),
+            listed_tools: Arc::default(),
             id,
             endpoint,
             spec,
@@ -130,6 +133,7 @@ impl Backend {
             let (spec, shards) = (spec.clone(), self.shards.clone());
             Backend {
                 kept: self.kept.revise(&spec),
+                listed_tools: self.listed_tools.clone(),
                 id: self.id,
                 endpoint: self.endpoint,
                 spec,
@@ -159,6 +163,21 @@ impl Backend {
         if self.kept.info().is_some_and(|info| tasks::are_offered(&info)) {
             self.note_legacy_tasks();
         }
+    }
+
+    /// Makes a list of the items that a child gave. Their flaws are logged, and tools are noted for
+    /// the metrics.
+    pub(super) fn make_list<'a>(
+        &self,
+        kind: ListKind,
+        items: impl Iterator<Item = Raw<'a>>,
+    ) -> List {
+        let list = List::new(kind, &self.spec, items, &|topic, cause| self.warn_once(topic, cause));
+        if kind == ListKind::Tools {
+            let tools = list.entries().map(|entry| (&entry.name, entry.is_read_only));
+            self.listed_tools.extend(tools);
+        }
+        list
     }
 
     /// Says what was dropped, repaired or refused, the first time that `topic` comes up.
@@ -232,7 +251,7 @@ impl Backend {
 
     /// Whether `allow-callers` lets the caller in.
     pub fn admits(&self, caller: &Caller) -> bool {
-        self.spec.allow_callers.as_ref().is_none_or(|allow| caller.is_among(allow))
+        caller.is_admitted_by(&self.spec)
     }
 
     /// A header that `env-from-header` needs and the client did not send.
@@ -272,11 +291,6 @@ impl Backend {
         });
         (!self.spec.env_from_header.is_empty()).then(|| variables.collect())
     }
-}
-
-/// Whether the server's clients are divided among pools, which are opened as they come.
-pub fn has_tenants(server: &Server) -> bool {
-    server.mode == Mode::Caller || !server.env_from_header.is_empty()
 }
 
 /// A value that holds a command counts as missing: a wrapper script may put it among the arguments

@@ -58,6 +58,13 @@ pub enum Severity {
     Hard,
 }
 
+impl Severity {
+    /// The size below which a thing is spared.
+    pub(super) fn least_bytes(self) -> usize {
+        if self == Severity::Gentle { SMALL } else { 0 }
+    }
+}
+
 /// What the caller who holds most must give up.
 pub struct Debt {
     pub caller: CallerId,
@@ -82,6 +89,14 @@ impl Ledger {
     /// Whether the caller could hold `more` bytes and stay within `share` times what is then free.
     fn fits(&self, caller: CallerId, more: usize, share: usize) -> bool {
         self.excess(self.held(caller) + more, more, share) == 0
+    }
+
+    /// Whether the caller would still hold so little that it need not wait for another to give way.
+    /// Bytes that were forced for that one can fill the limit until it has.
+    fn may_overdraw(&self, caller: CallerId, more: usize) -> bool {
+        let most = self.largest().map_or(0, |(_, most)| most);
+        self.held(caller) + more <= SMALL.min(self.limit / 1024).min(most / 2)
+            && self.total + more <= self.limit + OVERDRAFT.min(self.limit / 8)
     }
 
     fn largest(&self) -> Option<(CallerId, usize)> {
@@ -220,14 +235,16 @@ impl Charge {
     /// The same, for whoever will wait and needs no error.
     pub fn try_resize(&mut self, bytes: usize) -> bool {
         let (mut ledger, more) = (self.budget.ledger.lock(), bytes.saturating_sub(self.bytes));
-        if more == 0 || ledger.fits(self.caller, more, share_for(bytes)) {
-            ledger.change(self.caller, std::mem::replace(&mut self.bytes, bytes), bytes);
-            return true;
-        }
-        if ledger.largest().is_some_and(|(_, most)| most > ledger.held(self.caller) + more) {
+        let mut fits = more == 0 || ledger.fits(self.caller, more, share_for(bytes));
+        if !fits && ledger.largest().is_some_and(|(_, most)| most > ledger.held(self.caller) + more)
+        {
             self.budget.raise_alarm(&mut ledger, more);
+            fits = ledger.may_overdraw(self.caller, more);
         }
-        false
+        if fits {
+            ledger.change(self.caller, std::mem::replace(&mut self.bytes, bytes), bytes);
+        }
+        fits
     }
 
     /// Makes it a charge for `bytes`, for a caller who is about to give up as much elsewhere. That
@@ -315,6 +332,27 @@ mod tests {
         assert!(budget.is_overdrawn(ann) && !budget.is_overdrawn(bob));
         little.force(OVERDRAFT + 1);
         assert!(budget.is_overdrawn(bob));
+    }
+
+    #[test]
+    fn bytes_forced_past_one_callers_share_do_not_refuse_anothers_small_charge() {
+        let (budget, [ann, bob, _]) = (Budget::new(64 * MIB), callers());
+        let mut most = budget.force(ann, 64 * MIB + SMALL);
+        assert!(budget.charge(ann, 1).is_err() && budget.charge(bob, SMALL + 1).is_err());
+        let small = budget.charge(bob, SMALL).unwrap();
+        assert!(budget.charge(bob, 1).is_err() && budget.debtor() == Some(ann));
+        drop(small);
+        most.force(64 * MIB + OVERDRAFT);
+        assert!(budget.charge(bob, 1).is_err());
+    }
+
+    #[test]
+    fn a_low_limit_has_an_overdraft_in_proportion() {
+        let (budget, [ann, bob, _]) = (Budget::new(MIB), callers());
+        let mut most = budget.force(ann, MIB);
+        assert!(budget.charge(bob, 1024).is_ok() && budget.charge(bob, 1025).is_err());
+        most.force(MIB + MIB / 8);
+        assert!(budget.charge(bob, 1).is_err());
     }
 
     #[test]

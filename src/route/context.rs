@@ -5,11 +5,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::backend::Origin;
 use super::backlog::Backlog;
 use super::budget::Charge;
 use super::client::TenantEnv;
 use super::ids::{CallId, ChildId, Id, PoolAddress, PoolKey, SessionId, Sink};
-use super::lists::Save;
+use super::lists::{Kept, Save, Unsaved};
 use super::messages::{Change, ListSource, Outcome, PoolCall, RouterMsg, ToFrontend, ToPool};
 use super::plan::Plan;
 use super::shared::SharedState;
@@ -17,6 +18,7 @@ use super::slice::Slice;
 use crate::access::CallerId;
 use crate::config::Server;
 use crate::mcp::{Fault, jsonrpc};
+use crate::observe::audit::AuditLog;
 use crate::wire::Splice;
 
 /// About what a kept message takes besides its own bytes.
@@ -62,6 +64,10 @@ pub trait Outbox {
     /// Has the main thread change the list cache.
     fn save(&mut self, save: Save);
     fn send_to_loop(&mut self, loop_id: usize, message: RouterMsg);
+    /// `None` without `audit-log`.
+    fn audit_log(&self) -> Option<&AuditLog> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,6 +86,8 @@ pub trait LocalPools {
 /// The frontend of this loop, as its pools see it.
 pub trait LocalFrontend {
     fn deliver_reply(&mut self, call: CallId, body: &Splice, outcome: Outcome, cx: &mut Cx);
+    /// Where the call's events are written, if it has a stream.
+    fn stream_of(&self, call: CallId) -> Option<Sink>;
 }
 
 /// What outlasts an event: the id counter, the messages for this loop, the next deadline and
@@ -246,6 +254,15 @@ impl<'a> Cx<'a> {
         self.frontend = Some(frontend);
     }
 
+    /// Writes an event on its call's stream where that can be done at once, and otherwise sends it.
+    pub fn pass_event(&mut self, call: CallId, session: Option<SessionId>, body: &Splice) {
+        let is_direct = self.can_call_directly(self.loop_of(call));
+        match self.frontend.as_ref().filter(|_| is_direct).and_then(|it| it.stream_of(call)) {
+            Some(sink) => self.out.write_to_client(sink, ToClient::Event(body)),
+            None => self.send_event(Some(call), session, body.to_vec()),
+        }
+    }
+
     pub fn send(&mut self, loop_id: usize, message: RouterMsg) {
         if loop_id == self.state.loop_id {
             self.state.local.push_back(message);
@@ -308,6 +325,17 @@ impl<'a> Cx<'a> {
             (Some(call), _) => self.send_to_frontend(call, event),
             (_, Some(session)) => self.send_to_frontend(session, event),
             _ => {}
+        }
+    }
+
+    /// Has the main thread write a change to the list cache, if the server has a place there.
+    pub fn save(&mut self, kept: &Kept, change: Option<Unsaved>) {
+        let Some(change) = change else { return };
+        // A child from before a restart may still answer, and must not put back what that dropped.
+        let is_outdated = (self.plan.named(kept.slug()))
+            .is_some_and(|now| now.origin != Origin::Config && !now.kept.has_handshake_of(kept));
+        if kept.is_on() && self.plan.config.list_cache.is_some() && !is_outdated {
+            self.out.save(kept.to_save(change));
         }
     }
 

@@ -1,10 +1,16 @@
-//! The errors that more than one part of the router gives.
+//! The errors that more than one part of the router gives or recognizes.
 
 use std::fmt::Display;
 
 use crate::config::Server;
 use crate::mcp::jsonrpc::excerpt;
-use crate::mcp::{Fault, Reason};
+use crate::mcp::{Capabilities, Fault, Reason};
+use crate::wire::Raw;
+
+/// Whether a child's `error` has the code that goes with this reason.
+pub fn has_code(error: Raw, reason: Reason) -> bool {
+    error.get("code").and_then(Raw::as_i64) == Some(reason.code().into())
+}
 
 pub fn draining() -> Fault {
     Fault::new(Reason::Draining, "standpipe is stopping")
@@ -50,4 +56,15 @@ pub fn lost_state(cause: &Fault) -> Fault {
     let loss =
         "what the session had set up there is lost; this call has not run, and can be sent again";
     Fault::new(Reason::Unavailable, format!("{}, and {loss}", cause.message)).status(200)
+}
+
+pub fn missing_capability(lacked: Capabilities) -> Fault {
+    let capabilities = lacked.to_json();
+    let cause = "the server needs a capability that the client did not declare";
+    Fault::new(Reason::MissingCapability, format!("{cause}: {capabilities}"))
+        .data(format!(r#""requiredCapabilities":{capabilities}"#))
+}
+
+pub fn session_ended() -> Fault {
+    Fault::new(Reason::UnknownSession, "the session has ended")
 }

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use crate::config::{Mode, Server};
 use crate::wire::Raw;
 
 /// For keys that no peer chooses. The fixed seed makes a simulation repeat exactly.
@@ -114,6 +115,11 @@ impl EndpointId {
 /// One configuration of a server. A reload that must restart its children gives it a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ServerId(pub(super) u32);
+
+/// Whether the server's clients are divided among pools, which are opened as they come.
+pub fn has_tenants(server: &Server) -> bool {
+    server.mode == Mode::Caller || !server.env_from_header.is_empty()
+}
 
 /// Whose children a pool holds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

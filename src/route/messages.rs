@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::backend::Backend;
 use super::client::ClientContext;
 use super::ids::{CallId, ChildId, EndpointId, PoolAddress, PoolKey, RoundId, SessionId, Sink};
-use super::lists::ListKind;
+use super::lists::{ListKind, SharedResult};
 use super::plan::Plan;
 use super::shared::Eviction;
-use crate::access::CallerId;
+use crate::access::{Caller, CallerId};
 use crate::mcp::{Fault, Level, Method, Reason, jsonrpc};
+use crate::observe::trace;
 use crate::wire::{CowMessage, OwnedMessage};
 
 /// Messages from one loop to another arrive in the order in which they were sent.
@@ -76,8 +77,14 @@ pub struct PoolCall<'a> {
     pub resume: Option<Resume>,
     /// Its tool runs only as a legacy task, and its client wants a plain result.
     pub as_task: bool,
+    /// The parent of the child's spans.
+    pub span: Option<Arc<trace::Span>>,
     /// It is standpipe's own request, whose reply is not translated.
     pub internal: bool,
+    /// A list that was kept from an earlier child will not do for an answer.
+    pub needs_child: bool,
+    /// `None` for standpipe's own request.
+    pub permit: Option<Permit>,
 }
 
 impl PoolCall<'_> {
@@ -93,7 +100,10 @@ impl PoolCall<'_> {
             rename: None,
             resume: None,
             as_task: false,
+            span: None,
             internal: true,
+            needs_child: false,
+            permit: None,
         })
     }
 
@@ -103,10 +113,29 @@ impl PoolCall<'_> {
     }
 
     pub fn into_owned(self) -> PoolCall<'static> {
-        let PoolCall { id, request, method, client, rename, resume, as_task, internal } = self;
-        let request = CowMessage::Owned(request.into_owned());
-        PoolCall { id, request, method, client, rename, resume, as_task, internal }
+        PoolCall {
+            id: self.id,
+            request: CowMessage::Owned(self.request.into_owned()),
+            method: self.method,
+            client: self.client,
+            rename: self.rename,
+            resume: self.resume,
+            as_task: self.as_task,
+            span: self.span,
+            internal: self.internal,
+            needs_child: self.needs_child,
+            permit: self.permit,
+        }
     }
+}
+
+/// The facts on which the frontend allowed a call.
+pub struct Permit {
+    pub caller: Arc<Caller>,
+    /// Of the plan that let it in.
+    pub generation: u64,
+    /// Its tool was found to declare `readOnlyHint: true`.
+    pub is_read_only: bool,
 }
 
 /// Where a modern client's next request must go.
@@ -120,6 +149,8 @@ pub enum Resume {
 
 pub enum ToFrontend {
     Reply(CallId, Vec<u8>, Outcome),
+    /// The result of a list, which its child has given before.
+    Repeated(CallId, SharedResult),
     /// Progress, a log message or a question, for the call's stream or else the session's.
     Event(Option<CallId>, Option<SessionId>, Vec<u8>),
     ResourceUpdated(SessionId, OwnedMessage),
@@ -129,9 +160,9 @@ pub enum ToFrontend {
     /// The session's child at this server has gone, and what it knew with it. The session's next
     /// call there must fail with this, once.
     ChildLost(SessionId, EndpointId, Box<Fault>),
-    /// From a frontend to itself: its catalog has called this pool for a merged session.
+    /// From a frontend to itself: its catalog has called this pool for a session.
     Joined(SessionId, EndpointId, PoolAddress),
-    /// From a frontend to itself, so that its catalog drops this merged session's lists.
+    /// From a frontend to itself, so that its catalog drops this session's lists.
     SessionEnded(SessionId),
     /// From a frontend to itself: an `sse` or `stdio` session has ended while it had calls. They
     /// must fail with this, and then its stream must end.
@@ -151,13 +182,24 @@ pub struct Outcome {
     pub status: u16,
     /// Set where the result holds a state or a task id that the frontend must sign.
     pub resume: Option<Resume>,
+    /// A restriction refused the call, though `reason` may tell the client something else.
+    pub is_forbidden: bool,
+    /// The child's result has `isError: true`.
+    pub is_tool_error: bool,
 }
 
 impl Outcome {
-    pub const OK: Outcome = Outcome { reason: Reason::Ok, status: 200, resume: None };
+    pub const OK: Outcome = Outcome {
+        reason: Reason::Ok,
+        status: 200,
+        resume: None,
+        is_forbidden: false,
+        is_tool_error: false,
+    };
 
     pub fn of(fault: &Fault) -> Outcome {
-        Outcome { reason: fault.reason, status: fault.status, resume: None }
+        let Fault { reason, status, is_forbidden, .. } = *fault;
+        Outcome { reason, status, is_forbidden, ..Outcome::OK }
     }
 
     pub fn succeeded(self) -> bool {
@@ -180,6 +222,8 @@ pub enum Change {
     List(Method),
     /// A new child is ready, and its lists may differ.
     ChildReady,
+    /// A child that was ready has gone, so the next call may meet another.
+    ChildGone,
     /// A new child's list differs from the one that was kept. The notification is for the clients of
     /// the server's own route, if they hold another.
     Renewed(ListKind, Option<Method>),

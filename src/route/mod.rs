@@ -17,6 +17,7 @@ mod ids;
 mod lists;
 mod messages;
 mod naming;
+mod permit;
 mod plan;
 mod pool;
 mod router;
@@ -25,20 +26,21 @@ mod shared;
 #[cfg(test)]
 mod sim;
 mod slice;
+mod spares;
 mod tally;
 
+use backend::Health;
 pub use backend::{Backend, Origin};
-use backend::{Health, has_tenants};
 pub use budget::{Budget, Charge, SMALL, Severity};
 use client::{ClientContext, Profile};
 pub use client::{Credentials, Identity, TenantEnv};
 use context::{Cx, LocalFrontend, LocalPools};
 pub use context::{Outbox, Reply, Stop, ToClient};
 pub use faults::draining;
-pub use frontend::{Accepted, Client, Handle, McpHeaders};
+pub use frontend::{Accepted, Client, Handle, McpHeaders, Refusal, parked_in};
 use ids::{
     BatchId, CallId, Map, Owner, PoolAddress, PoolKey, QuestionId, RequestId, RoundId, ServerId,
-    Tenant,
+    Tenant, has_tenants,
 };
 pub use ids::{ChildId, EndpointId, Id, SessionId, Sink};
 pub use lists::{ListKind, Part, Save};
@@ -48,4 +50,5 @@ pub use plan::Plan;
 pub use pool::{Departure, EnvelopeOutcome, Skipped, places_of_one_session};
 pub use router::{Router, Routing};
 pub use shared::SharedState;
+use spares::{Boxed, Spares};
 pub use tally::Tally;

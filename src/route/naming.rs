@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use aws_lc_rs::digest::{SHA256, digest};
 
+use crate::config::units::hex;
+
 /// Clients put a prefix of their own before a name, and models take 64 characters in all.
 const MAX_NAME: usize = 48;
 /// What is kept of a name that ends in `_` and eight hex digits.
@@ -52,7 +54,7 @@ fn shortened(prefix: &str, room: usize) -> String {
 
 fn hash(text: &str, bytes: usize) -> String {
     let hash = digest(&SHA256, text.as_bytes());
-    hash.as_ref()[..bytes].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(&hash.as_ref()[..bytes])
 }
 
 /// `name` with `_` for each character that clients refuse.

@@ -7,6 +7,7 @@ use super::backend::{Backend, Origin};
 use super::ids::{EndpointId, Map, ServerId};
 use super::naming;
 use crate::config::{Config, Server};
+use crate::mcp::Method;
 
 /// How many servers that earlier reloads removed are remembered.
 const MAX_REMOVED: usize = 1024;
@@ -94,7 +95,10 @@ impl Plan {
     fn replace(&mut self, old: &Backend, spec: Arc<Server>, origin: Origin) -> Arc<Backend> {
         self.last_id += 1;
         let (id, first) = (ServerId(self.last_id), old.shards[0].loop_id);
-        Arc::new(Backend::new(id, old.endpoint, spec, first, self.config.threads, origin))
+        let mut new = Backend::new(id, old.endpoint, spec, first, self.config.threads, origin);
+        // Its clients keep the list that they have.
+        new.listed_tools = old.listed_tools.clone();
+        Arc::new(new)
     }
 
     fn remember_removed(&mut self, before: &Plan) {
@@ -177,6 +181,17 @@ impl Plan {
     pub fn owners_of(&self, name: &[u8]) -> impl Iterator<Item = &Arc<Backend>> {
         let prefixed = self.by_stem.get(naming::stem(name));
         prefixed.unwrap_or(&self.unprefixed).iter().map(|&index| &self.backends[index])
+    }
+
+    /// The slug under which a request is logged. One that the merged endpoint has not sent on is
+    /// under the server whose prefix its tool or prompt has.
+    pub fn slug_for(&self, endpoint: EndpointId, method: Method, name: &[u8]) -> &str {
+        let is_named = matches!(method, Method::ToolsCall | Method::PromptsGet);
+        if !endpoint.is_merged() || !is_named || naming::prefix_of(name).is_none() {
+            return self.slug(endpoint);
+        }
+        let mut owners = self.owners_of(name).filter(|owner| !owner.spec.prefix.is_empty());
+        owners.next().filter(|_| owners.next().is_none()).map_or("", |owner| &owner.spec.slug)
     }
 
     /// Whether start-up has settled and every required server has a child.

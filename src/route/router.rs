@@ -7,8 +7,8 @@ use super::context::LoopState;
 use super::frontend::{Accepted, Client, Frontend, Handle};
 use super::pool::{Departure, EnvelopeOutcome, Pools, Skipped};
 use super::{
-    Backend, ChildId, Cx, EndpointId, Identity, Outbox, Plan, RouterMsg, SessionId, Severity,
-    SharedState, Sink,
+    Backend, CallId, ChildId, Cx, EndpointId, Id, Identity, Outbox, Plan, RouterMsg, SessionId,
+    Severity, SharedState, Sink,
 };
 use crate::mcp::Fault;
 use crate::observe::{Record, Report, Tail};
@@ -56,6 +56,11 @@ impl Router {
     /// Whether no client of this loop waits for a reply, and none of their messages waits here.
     pub fn is_quiet(&self) -> bool {
         self.frontend.is_quiet() && !self.has_work_left()
+    }
+
+    /// The servers at which a call waits for its client's retry.
+    pub fn servers_with_parked_calls(&self) -> impl Iterator<Item = EndpointId> {
+        self.pools.servers_with_parked_calls()
     }
 
     #[cfg(test)]
@@ -220,6 +225,11 @@ impl Routing<'_> {
         })
     }
 
+    /// An id for an envelope's request, which no call has.
+    pub fn new_call_id(&mut self) -> u64 {
+        self.step(|_, _, cx| cx.new_id::<CallId>().number())
+    }
+
     /// Records an envelope's request as a call, and stops its child.
     pub fn end_envelope(&mut self, backend: &Backend, outcome: EnvelopeOutcome, record: &Record) {
         self.run(|frontend, pools, cx| {
@@ -234,11 +244,7 @@ impl Routing<'_> {
 
     /// One line of a child's stdout, which is scanned in place.
     pub fn child_frame(&mut self, child: ChildId, line: &mut [u8]) {
-        self.run(|frontend, pools, cx| {
-            pools.with_child(child, cx.with_frontend(frontend), |pool, cx| {
-                pool.read_line(child, line, cx)
-            });
-        });
+        self.run(|frontend, pools, cx| pools.read_line(child, line, cx.with_frontend(frontend)));
     }
 
     /// A line of a child's stdout was not kept. `outline` is its top level, if that could be read.
@@ -299,6 +305,11 @@ impl Routing<'_> {
     /// Ends the streams that no call needs, so that their clients go elsewhere.
     pub fn drain(&mut self) {
         self.run(|frontend, _, cx| frontend.drain(cx));
+    }
+
+    /// The same, but new streams are still opened.
+    pub fn end_idle_streams(&mut self) {
+        self.run(|frontend, _, cx| frontend.sessions().end_idle_streams(cx));
     }
 
     /// Fails what is left, ends every session and stops every child, for good.

@@ -22,7 +22,7 @@ impl<K: Copy + Ord + Hash> Tally<K> {
         self.counts.get(&holder).copied().unwrap_or(0)
     }
 
-    /// Those who hold any, with how many, from most to least.
+    /// Each holder with its count, largest first.
     pub fn ranked(&self) -> impl ExactSizeIterator<Item = (K, usize)> {
         self.ranked.iter().rev().map(|&(count, holder)| (holder, count))
     }

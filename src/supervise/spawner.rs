@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::handover::Handovers;
+use super::memory_limits::MemoryLimits;
 use super::process::{Pipes, Processes};
 use super::start_queue::{Start, StartQueue};
 use crate::config::Server;
 use crate::reactor::{LoopMsg, Shared};
-use crate::route::{ChildId, Departure, Id, TenantEnv};
+use crate::route::{ChildId, Departure, Id, Plan, TenantEnv};
 
 /// A child that has not shaken hands by then is probably waiting, not working.
 const START_TURN: Duration = Duration::from_secs(1);
@@ -26,7 +27,8 @@ const SWEEP_PAUSE: Duration = Duration::from_millis(500);
 pub struct Spawner {
     processes: Processes,
     shared: Arc<Shared>,
-    pids: HashMap<ChildId, u32>,
+    /// The pid and the server of each child, until it is reaped.
+    running: HashMap<ChildId, (u32, Arc<Server>)>,
     /// MCP children, each of which is starting until it has shaken hands or its turn is over.
     starts: StartQueue,
     /// When each of their turns ends, in order.
@@ -36,6 +38,9 @@ pub struct Spawner {
     /// One of those has been spawned, without waiting, since the last tick.
     has_spawned: bool,
     handovers: Handovers,
+    /// Starts that wait for an old container to be removed.
+    blocked: Vec<Start>,
+    memory: MemoryLimits,
 }
 
 impl Spawner {
@@ -44,14 +49,20 @@ impl Spawner {
         processes.set_sweep_pause(SWEEP_PAUSE);
         Spawner {
             processes,
+            memory: MemoryLimits::new(shared.clone()),
             shared,
-            pids: HashMap::default(),
+            running: HashMap::default(),
             starts: StartQueue::new(2 * cores),
             turns: VecDeque::new(),
             envelope_starts: StartQueue::new(1),
             has_spawned: false,
             handovers: Handovers::default(),
+            blocked: Vec::new(),
         }
+    }
+
+    pub fn processes(&mut self) -> &mut Processes {
+        &mut self.processes
     }
 
     pub fn request(&mut self, child: ChildId, server: Arc<Server>, env: TenantEnv) {
@@ -62,22 +73,33 @@ impl Spawner {
             self.envelope_starts.push(start);
         } else {
             self.has_spawned = true;
-            self.spawn(&start);
+            self.spawn(start);
         }
     }
 
-    fn spawn(&mut self, Start { child, server, env }: &Start) -> bool {
+    /// Returns whether the child now runs.
+    fn spawn(&mut self, start: Start) -> bool {
+        if self.processes.must_wait(&start.server.launch) {
+            log::debug!("server {:?}: waiting for an old container to go", start.server.name);
+            self.blocked.push(start);
+            return false;
+        }
+        let Start { child, server, env } = &start;
         let env = env.as_deref().unwrap_or_default();
-        let message = match self.processes.spawn(child.number(), &server.launch, env) {
+        let spawned = self.memory.prepare(server);
+        let spawned =
+            spawned.and_then(|()| self.processes.spawn(child.number(), &server.launch, env));
+        let message = match spawned {
             Ok(Pipes { pid, stdin, stdout, stderr }) => {
-                self.pids.insert(*child, pid);
+                self.running.insert(*child, (pid, server.clone()));
                 self.handovers.child_spawned(*child, server);
+                self.memory.child_spawned(*child, pid, server);
                 LoopMsg::Spawned(*child, pid, [stdin, stdout, stderr])
             }
             Err(error) => LoopMsg::Departed(*child, Departure::NotStarted(error.to_string())),
         };
         self.tell(*child, message);
-        self.pids.contains_key(child)
+        self.running.contains_key(child)
     }
 
     fn tell(&self, child: ChildId, message: LoopMsg) {
@@ -87,6 +109,30 @@ impl Spawner {
     /// The server's next children wait for those that it has now, unless these are serving calls.
     pub fn hand_over(&mut self, slug: &str) {
         self.handovers.begin(slug, Instant::now());
+    }
+
+    /// Applies a new plan to the children that run.
+    pub fn follow(&mut self, old: &Plan, new: &Plan) {
+        self.memory.follow(new);
+        for (&child, (pid, server)) in &self.running {
+            let [was, now] = [old, new].map(|plan| plan.named(&server.slug).map(|it| it.id));
+            if was != now {
+                self.processes.retire(child.number());
+            }
+            // Its successor's start will say why.
+            if self.memory.revise(child, *pid, server).is_err() {
+                self.processes.kill(child.number());
+            }
+        }
+    }
+
+    pub fn over_memory(&mut self, child: ChildId, used: usize) {
+        let is_envelope = self.running.get(&child).is_some_and(|(_, server)| server.envelope);
+        match self.memory.condemn(child, used) {
+            Some(how) if is_envelope => self.tell(child, LoopMsg::Condemned(child, how)),
+            Some(_) => self.processes.kill(child.number()),
+            None => {}
+        }
     }
 
     pub fn ready(&mut self, child: ChildId) {
@@ -105,7 +151,8 @@ impl Spawner {
 
     pub fn kill_all(&mut self) {
         let waiting = self.starts.waiting().chain(self.envelope_starts.waiting());
-        let waiting: Vec<_> = waiting.chain(self.handovers.held()).collect();
+        let blocked = self.blocked.iter().map(|start| start.child);
+        let waiting: Vec<_> = waiting.chain(self.handovers.held()).chain(blocked).collect();
         waiting.into_iter().for_each(|child| self.cancel(child));
         self.processes.kill_all();
     }
@@ -116,6 +163,7 @@ impl Spawner {
         if self.starts.cancel(child)
             || self.envelope_starts.cancel(child)
             || self.handovers.cancel(child)
+            || self.blocked.extract_if(.., |start| start.child == child).count() > 0
         {
             let how = Departure::NotStarted("it was stopped".into());
             self.tell(child, LoopMsg::Departed(child, how));
@@ -127,8 +175,12 @@ impl Spawner {
             let child = ChildId::from_number(number);
             self.starts.finish(child);
             self.handovers.child_reaped(child);
-            let how = format!("pid {}, {exit}", self.pids.remove(&child).unwrap_or(0));
-            let how = Departure::Exited { code: exit.code, how, stderr: String::new() };
+            let how =
+                format!("pid {}, {exit}", self.running.remove(&child).map_or(0, |(pid, _)| pid));
+            let exited = Departure::Exited { code: exit.code, how, stderr: String::new() };
+            // One that ended well before the kill reached it has done its work.
+            let how =
+                self.memory.child_reaped(child).filter(|_| exit.code != Some(0)).unwrap_or(exited);
             self.tell(child, LoopMsg::Departed(child, how));
         }
     }
@@ -148,17 +200,23 @@ impl Spawner {
         released.into_iter().for_each(|start| self.starts.push(start));
         for _ in 0..SPAWNS_PER_TICK {
             if let Some(start) = self.starts.pop() {
-                match self.spawn(&start) {
-                    true => self.turns.push_back((now + START_TURN, start.child)),
-                    false => self.starts.finish(start.child),
+                let child = start.child;
+                match self.spawn(start) {
+                    true => self.turns.push_back((now + START_TURN, child)),
+                    false => self.starts.finish(child),
                 }
             }
             if let Some(start) = self.envelope_starts.pop() {
-                self.spawn(&start);
                 self.envelope_starts.finish(start.child);
+                self.spawn(start);
             }
         }
         let signals = self.processes.tick(now);
+        for start in self.blocked.extract_if(.., |it| !self.processes.must_wait(&it.server.launch))
+        {
+            if start.server.envelope { &mut self.envelope_starts } else { &mut self.starts }
+                .push(start);
+        }
         if self.starts.can_pop() || self.envelope_starts.can_pop() {
             return Some(now);
         }
@@ -171,16 +229,17 @@ impl Spawner {
         self.processes.set_sweep_pause(Duration::ZERO);
     }
 
-    /// Waits no longer for the children that are left.
+    /// Waits no longer for the children and the containers that are left.
     pub fn abandon(&mut self) {
         self.kill_all();
-        for (_, pid) in self.pids.drain() {
+        self.processes.abandon_containers();
+        for (_, (pid, _)) in self.running.drain() {
             log::warn!("child {pid} has not ended, although it was killed");
         }
     }
 
     /// Whether there is nothing left to wait for.
     pub fn is_empty(&self) -> bool {
-        self.pids.is_empty() && !self.processes.has_strays()
+        self.running.is_empty() && !self.processes.has_leftovers()
     }
 }

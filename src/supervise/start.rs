@@ -5,71 +5,84 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use mio::unix::SourceFd;
 use mio::{Interest, Poll, Token};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR2};
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::control::Control;
-use super::process::{Processes, find_program};
-use super::{Failure, ListCache, Spawner, Stage, Supervisor};
+use super::list_cache::ListCache;
+use super::listeners::{Inherited, Listeners};
+use super::process::{Processes, check_launch};
+use super::sockets::Sockets;
+use super::spawner::Spawner;
+use super::supervisor::{Signals, Supervisor};
 use crate::access::{self, AccessPolicy, Signer};
 use crate::config::{Config, Listen, Mode, Server};
-use crate::reactor::{Listener, Loop, Mailbox, Shared};
+use crate::observe::audit::AuditLog;
+use crate::reactor::{Loop, Mailbox, Shared};
 use crate::route::{Plan, Router, SharedState};
 use crate::sys;
 
-pub type Signals = SignalDelivery<UnixStream, SignalOnly>;
+/// Why `serve` could not run.
+pub enum Failure {
+    Config(String),
+    Unavailable(String),
+}
 
 pub(super) fn start(
-    config: Config,
+    mut config: Config,
+    mut inherited: Inherited,
     preface: Vec<u8>,
 ) -> Result<(Supervisor, Vec<JoinHandle<()>>), Failure> {
     sys::tune_allocator();
     sys::raise_descriptor_limit();
+    // The links in it are read now, while they lead to this program.
+    let _ = sys::installed_path();
+    inherited.apply_to(&mut config);
     let policy = AccessPolicy::new(&config).map_err(Failure::Config)?;
-    let signer = match config.listen[..] {
+    let signer = match (&inherited.upgrade, &config.listen[..]) {
+        (Some(offer), _) => Signer::new(&offer.secret),
         // No session outlives its stdin, so no secret is kept.
-        [] => Signer::new(&access::random::<32>()),
+        (_, []) => Signer::new(&access::random::<32>()),
         _ => Signer::load(config.access.session_secret_file.as_deref()).map_err(Failure::Config)?,
     };
     if let Some(lone) = config.servers.first().filter(|_| !config.merged) {
-        find_program(&lone.launch).map_err(|error| Failure::Unavailable(error.to_string()))?;
+        check_launch(&lone.launch).map_err(|error| Failure::Unavailable(error.to_string()))?;
     }
-    let bind = |address| {
-        Listener::bind(address).map_err(|error| {
-            Failure::Unavailable(format!("cannot listen on {}: {error} (listen)", show(address)))
-        })
-    };
-    let listeners = config.listen.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
+    let open = |path| AuditLog::open(path, config.threads, config.stdio).map_err(Failure::Config);
+    let audit_log = config.audit_log.as_deref().map(open).transpose()?;
+    let listeners =
+        Listeners::open(&config.listen, &mut inherited).map_err(Failure::Unavailable)?;
     // After binding, so that a second gateway that was started by mistake ends no grant.
     policy.start_oauth(&config.access, &signer).map_err(Failure::Config)?;
-    let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.clone()).collect();
-    let control = config.control.as_deref().map(Control::bind);
+    let control = config.control.as_deref().map(|path| Control::open(path, &mut inherited));
     let control = control.transpose().map_err(Failure::Unavailable)?;
 
+    let boot = inherited.upgrade.as_ref().map(|offer| offer.boot);
+    let boot = boot.unwrap_or_else(|| u64::from_ne_bytes(access::random()));
     let (mut supervisor, mut loops) =
-        assemble(config, policy, signer, listeners).map_err(|error| {
-            Failure::Unavailable(format!("cannot set up the loops (threads, ulimit -n): {error}"))
-        })?;
+        assemble(config, policy, (signer, boot), audit_log, (listeners, control)).map_err(
+            |error| {
+                Failure::Unavailable(format!(
+                    "cannot set up the loops (threads, ulimit -n): {error}"
+                ))
+            },
+        )?;
     let no_thread = |error| {
         Failure::Unavailable(format!("cannot start a thread (threads, ulimit -u): {error}"))
     };
     let (senders, threads): (Vec<_>, Vec<_>) =
         (0..loops.len()).map(start_thread).collect::<io::Result<_>>().map_err(no_thread)?;
-    supervisor.control = control;
-    if let Some(control) = &supervisor.control {
-        control.serve(supervisor.shared.clone()).map_err(no_thread)?;
-    }
-    if supervisor.plan.config.stdio {
+    supervisor.open_sockets(inherited.upgrade).map_err(no_thread)?;
+    if supervisor.config().stdio {
         loops[0].serve_stdio(preface).map_err(no_thread)?;
     }
-    supervisor.watcher.follow(&supervisor.plan, &supervisor.shared);
-    supervisor.logins.follow(&supervisor.plan, &supervisor.shared);
-    announce(&supervisor.plan.config, &addresses);
+    supervisor.watch_files();
+    supervisor.config().tracing.iter().for_each(crate::observe::trace::start);
+    announce(supervisor.config(), &supervisor.addresses());
     for (sender, each) in senders.into_iter().zip(loops) {
         let _ = sender.send(each);
     }
@@ -88,23 +101,27 @@ fn start_thread(number: usize) -> io::Result<(crossbeam_channel::Sender<Loop>, J
 fn assemble(
     config: Config,
     policy: Arc<AccessPolicy>,
-    signer: Signer,
-    listeners: Vec<Listener>,
+    (signer, boot): (Signer, u64),
+    audit_log: Option<AuditLog>,
+    (listeners, control): (Listeners, Option<Control>),
 ) -> io::Result<(Supervisor, Vec<Loop>)> {
     let poll = Poll::new()?;
     let (reader, writer) = UnixStream::pair()?;
     poll.registry().register(&mut SourceFd(&reader.as_raw_fd()), Token(0), Interest::READABLE)?;
-    let signals =
-        Signals::with_pipe(reader, writer, SignalOnly, [SIGCHLD, SIGHUP, SIGINT, SIGTERM])?;
+    let signals = Signals::with_pipe(
+        reader,
+        writer,
+        SignalOnly,
+        [SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR2],
+    )?;
     let (main, messages) = Mailbox::new(&poll)?;
 
     let polls = (0..config.threads).map(|_| Poll::new()).collect::<io::Result<Vec<_>>>()?;
     let (mailboxes, receivers): (Vec<_>, Vec<_>) =
         polls.iter().map(Mailbox::new).collect::<io::Result<_>>()?;
-    let epoch = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
-    let boot = u64::from_ne_bytes(access::random());
+    let epoch = (Instant::now(), sys::unix_now());
     let state = Arc::new(SharedState::new(signer, boot, epoch, &config));
-    let shared = Shared::new(mailboxes, main, policy, state.budget().clone());
+    let shared = Shared::new(mailboxes, main, policy, audit_log, state.budget().clone());
     let plan = Arc::new(Plan::new(config, None));
     let mut list_cache = ListCache::default();
     list_cache.load(&plan);
@@ -114,36 +131,12 @@ fn assemble(
         let router = Router::new(loop_id, plan.clone(), state.clone(), epoch.0);
         loops.push(Loop::new(loop_id, poll, receiver, router, shared.clone())?);
     }
-    listeners.into_iter().try_for_each(|listener| loops[0].listen(listener))?;
+    listeners.iter().try_for_each(|(_, listener)| loops[0].listen(listener.clone()))?;
 
-    let supervisor = Supervisor {
-        poll,
-        signals,
-        messages,
-        spawner: Spawner::new(Processes::new()?, shared.clone()),
-        list_cache,
-        output_open: plan.config.stdio,
-        shared,
-        plan,
-        stage: Stage::Serving,
-        deadline: None,
-        signalled: false,
-        give_up: None,
-        failure: None,
-        daemon: None,
-        control: None,
-        reloads: Default::default(),
-        watcher: Default::default(),
-        logins: Default::default(),
-    };
-    Ok((supervisor, loops))
-}
-
-fn show(address: &Listen) -> String {
-    match address {
-        Listen::Tcp(address) => address.to_string(),
-        Listen::Unix(path) => format!("unix:{}", path.display()),
-    }
+    let spawner = Spawner::new(Processes::new()?, shared.clone());
+    let sockets = Sockets::new(listeners, control, shared.clone(), state);
+    let inputs = (poll, signals, messages);
+    Ok((Supervisor::new(inputs, shared, plan, spawner, list_cache, sockets), loops))
 }
 
 fn announce(config: &Config, addresses: &[Listen]) {
@@ -152,8 +145,8 @@ fn announce(config: &Config, addresses: &[Listen]) {
     let path = if is_envelope { "/" } else { "/mcp" };
     for address in addresses {
         match address {
-            Listen::Tcp(_) => log::info!("listening on {scheme}://{}{path}", show(address)),
-            Listen::Unix(_) => log::info!("listening on {}", show(address)),
+            Listen::Tcp(_) => log::info!("listening on {scheme}://{address}{path}"),
+            Listen::Unix(_) => log::info!("listening on {address}"),
         }
     }
     let is_shared = |server: &Arc<Server>| server.mode == Mode::Shared && !server.envelope;

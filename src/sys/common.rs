@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
@@ -76,13 +77,44 @@ pub fn detach() -> io::Result<()> {
         // SAFETY: it takes no pointer, and does not return.
         _ => unsafe { libc::_exit(0) },
     };
-    let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
-    let open: Vec<i32> = open.filter_map(|fd| fd.file_name().to_str()?.parse().ok()).collect();
-    for fd in open.into_iter().filter(|&fd| fd > 2) {
+    for fd in further_descriptors() {
         // SAFETY: nothing in this process owns it. It was inherited, or is the listing's and closed.
         unsafe { libc::close(fd) };
     }
     Ok(())
+}
+
+/// This process's descriptors but the first three. One is the listing's own, and is now closed.
+pub fn further_descriptors() -> Vec<i32> {
+    let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    open.filter_map(|fd| fd.file_name().to_str()?.parse().ok()).filter(|&fd| fd > 2).collect()
+}
+
+/// Moves stdin to a descriptor that no child inherits, and puts /dev/null in its place.
+pub fn take_stdin() -> io::Result<OwnedFd> {
+    let stdin = rustix::stdio::stdin().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    Ok(stdin)
+}
+
+/// The descriptors that a service manager has passed to this process, now closed on exec. It may be
+/// called once, before this process has opened any of its own.
+pub fn activated_sockets() -> io::Result<Vec<OwnedFd>> {
+    let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
+    if number("LISTEN_PID") != Some(std::process::id()) {
+        return Ok(Vec::new());
+    }
+    let count =
+        number("LISTEN_FDS").ok_or_else(|| io::Error::other("their number is not given"))?;
+    // SAFETY: the first call fails for a descriptor that is not open. Any other was inherited, so
+    // nothing in this process owns it.
+    let take = |fd| unsafe {
+        match libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(OwnedFd::from_raw_fd(fd)),
+        }
+    };
+    (3..).take(count as usize).map(take).collect()
 }
 
 /// Tells systemd of a change of state, such as `READY=1`, if it has asked to be told.
@@ -120,6 +152,15 @@ pub fn clock(id: libc::clockid_t) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+/// What a sandbox may do with a file, or with all in a directory. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FileAccess {
+    List,
+    /// And execute.
+    Read,
+    Write,
+}
+
 /// One row of the system's table of processes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Process {
@@ -136,7 +177,8 @@ pub struct Process {
 pub struct Footprint {
     /// With its share of the pages that others use too, so that a sum counts no page twice.
     pub total: u64,
-    /// The part that another copy of the program would need again.
+    /// The part that another copy of the program would need again: all but the pages of files,
+    /// whether it is in memory or swapped out.
     pub private: u64,
 }
 

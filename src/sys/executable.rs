@@ -17,6 +17,21 @@ pub fn own_executable() -> io::Result<&'static Path> {
     Ok(PATH.get_or_init(|| path))
 }
 
+/// The path by which this program was run, with its symbolic links, which an upgrade may point
+/// elsewhere. It must first be asked for at start-up.
+pub fn installed_path() -> io::Result<&'static Path> {
+    static PATH: OnceLock<PathBuf> = OnceLock::new();
+    let own = own_executable()?;
+    Ok(PATH.get_or_init(|| {
+        let invoked = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+        let search = std::env::var_os("PATH").filter(|_| invoked.components().count() == 1);
+        let candidates = std::env::split_paths(search.as_deref().unwrap_or_default());
+        let mut candidates = candidates.flat_map(|it| std::path::absolute(it.join(&invoked)));
+        let is_own = |path: &PathBuf| path.canonicalize().is_ok_and(|real| real == own);
+        candidates.find(is_own).unwrap_or_else(|| own.to_owned())
+    }))
+}
+
 /// The path that starts this same program now. It is [`own_executable`] while that file is still
 /// ours, because the system names a process for its path.
 pub fn own_image() -> io::Result<&'static Path> {

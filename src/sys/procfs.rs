@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::common::{Footprint, Process, clock};
@@ -50,13 +51,32 @@ fn peer(socket: BorrowedFd) -> io::Result<libc::ucred> {
 /// The proportional set size. It may block, and gives `None` for another user's process.
 pub fn footprint(pid: u32) -> Option<Footprint> {
     let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-    let bytes = |key: &str| {
-        let value = rollup.lines().find_map(|line| line.strip_prefix(key))?;
-        Some(value.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
+    let bytes = |key| bytes_in(&rollup, key);
+    let swapped = bytes("SwapPss:").unwrap_or(0);
+    // Linux has the first two since 5.3.
+    let private = bytes("Pss_Anon:").zip(bytes("Pss_Shmem:")).map(|(own, shared)| own + shared);
+    let private = private.or_else(|| bytes("Private_Dirty:"))?;
+    Some(Footprint { total: bytes("Pss:")? + swapped, private: private + swapped })
+}
+
+/// No less than the private part of the footprint, since shared pages count in full. It is quick,
+/// and is known even of a process that hides its memory.
+pub fn resident(pid: u32) -> Option<u64> {
+    let of_task = |task: &Path| {
+        let status = fs::read(task.join("status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        ["RssAnon:", "RssShmem:", "VmSwap:"].iter().map(|key| bytes_in(&status, key)).sum()
     };
-    // Linux has the first since 5.3.
-    let private = bytes("Pss_Anon:").or_else(|| bytes("Private_Dirty:"))?;
-    Some(Footprint { total: bytes("Pss:")?, private })
+    let process = PathBuf::from(format!("/proc/{pid}"));
+    // Once its first thread has ended, only the others show a process's memory.
+    let of_threads =
+        || process.join("task").read_dir().ok()?.find_map(|it| of_task(&it.ok()?.path()));
+    of_task(&process).or_else(of_threads)
+}
+
+fn bytes_in(table: &str, key: &str) -> Option<u64> {
+    let value = table.lines().find_map(|line| line.strip_prefix(key))?;
+    Some(value.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
 }
 
 /// What this process passes on to its descendants that limits what they can reach: its root,

@@ -59,6 +59,8 @@ pub enum Field {
     ResultMeta,
     TtlMs,
     CacheScope,
+    /// It routes nothing, so it alone may be given twice. The last counts.
+    IsError,
 
     /// `error.code`
     Code,

@@ -42,6 +42,7 @@ pub const RESULT: Table = &[
     ("_meta", Field::ResultMeta),
     ("ttlMs", Field::TtlMs),
     ("cacheScope", Field::CacheScope),
+    ("isError", Field::IsError),
 ];
 
 pub const ERROR: Table = &[("code", Field::Code)];

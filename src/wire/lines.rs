@@ -2,6 +2,11 @@
 
 use std::ops::Range;
 
+use crate::sys::vectors::{Block, Portable};
+
+/// Most lines end within this many blocks, where a search in place is cheaper than a call.
+const NEAR_BLOCKS: usize = 4;
+
 /// A position in the caller's buffer. Each byte is looked at once, however the input is split.
 #[derive(Debug, Default)]
 pub struct Lines {
@@ -22,7 +27,7 @@ impl Lines {
     /// The next complete line, without its LF or CRLF.
     #[inline]
     pub fn next(&mut self, buf: &[u8]) -> Option<Range<usize>> {
-        let Some(found) = memchr::memchr(b'\n', &buf[self.searched..]) else {
+        let Some(found) = line_feed(&buf[self.searched..]) else {
             self.searched = buf.len();
             return None;
         };
@@ -42,5 +47,31 @@ impl Lines {
         buf.drain(self.reserved..self.start);
         self.searched -= self.start - self.reserved;
         self.start = self.reserved;
+    }
+}
+
+#[inline(always)]
+fn line_feed(bytes: &[u8]) -> Option<usize> {
+    let mut at = 0;
+    for block in bytes.as_chunks().0.iter().take(NEAR_BLOCKS) {
+        match Portable::load(block).among(*b"\n") {
+            0 => at += block.len(),
+            found => return Some(at + found.trailing_zeros() as usize),
+        }
+    }
+    memchr::memchr(b'\n', &bytes[at..]).map(|found| at + found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_of_any_length_ends_at_its_own_line_feed() {
+        for len in 0..400 {
+            let (input, mut lines) = (format!("{0}\n{0}\nrest", "x".repeat(len)), Lines::default());
+            let found = [(); 3].map(|()| lines.next(input.as_bytes()));
+            assert_eq!(found, [Some(0..len), Some(len + 1..2 * len + 1), None]);
+        }
     }
 }

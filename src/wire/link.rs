@@ -5,7 +5,14 @@
 
 /// The daemon's first line. `share` then sends its request as a line of JSON, with its stdin and
 /// stdout attached. A daemon that says anything else is of another version, and is sent nothing.
-pub const GREETING: &[u8] = b"standpipe share 1\n";
+pub const GREETING: &[u8] = b"standpipe share 2\n";
+
+/// What a `share` expects that starts a daemon and sets no [`GREETING_VARIABLE`].
+pub const FIRST_GREETING: &[u8] = b"standpipe share 1\n";
+
+/// Holds the greeting that a daemon's clients expect. A later daemon that takes over from it inherits
+/// that, so each must go on reading the requests of every earlier version.
+pub const GREETING_VARIABLE: &str = "STANDPIPE_GREETING";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Note<'a> {
@@ -21,6 +28,9 @@ pub enum Note<'a> {
     Stderr(&'a [u8]),
     /// Stdin has ended and every reply has been written, or stdout has been closed.
     Done,
+    /// Another daemon has taken over, and the client has no call here. A `share` that does not know
+    /// this note goes there at its client's next message.
+    Moved,
 }
 
 impl<'a> Note<'a> {
@@ -34,6 +44,7 @@ impl<'a> Note<'a> {
             Note::MidLine(false) => (b")", b""),
             Note::Stderr(line) => (b"!", line),
             Note::Done => (b".", b""),
+            Note::Moved => (b">", b""),
         };
         [tag, payload, b"\n"]
     }
@@ -48,6 +59,7 @@ impl<'a> Note<'a> {
             (b')', _) => Note::MidLine(false),
             (b'!', line) => Note::Stderr(line),
             (b'.', _) => Note::Done,
+            (b'>', _) => Note::Moved,
             _ => return None,
         })
     }
@@ -63,7 +75,7 @@ mod tests {
     #[test]
     fn every_note_is_read_as_it_was_written_and_none_from_part_of_a_line() {
         use Note::*;
-        let all = [Began(b"\"a\""), Ended(b"7"), Lasting(b"{}"), Stderr(b"+1"), Done];
+        let all = [Began(b"\"a\""), Ended(b"7"), Lasting(b"{}"), Stderr(b"+1"), Done, Moved];
         for note in all.into_iter().chain([MidLine(true), MidLine(false)]) {
             let line = note.pieces().concat();
             assert_eq!(Note::parse(&line), Some(note));

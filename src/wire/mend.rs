@@ -82,7 +82,7 @@ fn with_finite_numbers(bytes: &[u8]) -> Option<Vec<u8>> {
 /// scan to refuse: a server that pastes text into its JSON could be made to write the second.
 fn without_duplicates(object: Raw, table: Table) -> Option<Vec<u8>> {
     let mut changes = Vec::new();
-    for &(name, field) in table {
+    for &(name, field) in table.iter().filter(|(_, field)| *field != Field::IsError) {
         let values = || object.members().filter(|(key, _)| key.is(name)).map(|(_, value)| value);
         let Some((earlier, last)) = values().enumerate().last() else { continue };
         if field == Field::Id && values().any(|id| id != last) {

@@ -72,10 +72,13 @@ impl<'a> Raw<'a> {
     /// A number written with digits alone.
     #[inline]
     pub fn as_u64(self) -> Option<u64> {
+        /// So many digits cannot overflow.
+        const SAFE_DIGITS: usize = u64::MAX.ilog10() as usize;
         self.0.first()?;
-        self.0.iter().try_fold(0u64, |sum, &digit| {
-            sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into())
-        })
+        let (safe, rest) = self.0.split_at(self.0.len().min(SAFE_DIGITS));
+        let value = |digit: &u8| digit.is_ascii_digit().then(|| u64::from(digit & 0xf));
+        let sum = safe.iter().try_fold(0, |sum, digit| Some(sum * 10 + value(digit)?))?;
+        rest.iter().try_fold(sum, |sum, digit| sum.checked_mul(10)?.checked_add(value(digit)?))
     }
 
     /// A whole number however a peer has respelt it: `7`, `7.0`, `7e0` or `"7"`.

@@ -2,11 +2,19 @@
 //! allocation. Only the three levels that hold such members use recursion, so no input can overflow
 //! the stack.
 
+use wide::u8x16;
+
 use super::keys::{self, KeyMatch, Table};
 use super::{Field, Fields, Span, string};
 
 /// How many arrays and objects may be open at once.
 pub const MAX_DEPTH: usize = 1024;
+
+/// Below this length, looking for bytes that are not ASCII is cheaper than starting the UTF-8 check.
+const SHORT: usize = 512;
+/// How most writers begin a message, up to its second key.
+const USUAL_START: &[u8] = br#"{"jsonrpc":"2.0",""#;
+const USUAL_VERSION: Span = Span { start: 11, end: 16 };
 
 /// Why bytes are not a message. It never quotes them, as they may hold a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -71,14 +79,23 @@ pub fn scan(bytes: &mut [u8], fields: &mut Fields) -> Result<(), ScanError> {
     if bytes.len() > u32::MAX as usize {
         return fail(bytes, u32::MAX as usize, Cause::TooLong);
     }
-    if simdutf8::basic::from_utf8(bytes).is_err() {
+    if !is_short_ascii(bytes) && simdutf8::basic::from_utf8(bytes).is_err() {
         let valid = str::from_utf8(bytes).map_or_else(|error| error.valid_up_to(), str::len);
         return fail(bytes, valid, Cause::Utf8);
     }
     let (start, first) = next_token(bytes, 0);
     fields.batch = first == b'[';
-    let end =
-        if first == b'{' { object::<Top>(bytes, start, fields)? } else { value(bytes, start, 0)? };
+    let end = if first == b'{' {
+        let key = if bytes.starts_with(USUAL_START) {
+            fields.spans[Field::Jsonrpc as usize] = USUAL_VERSION;
+            (USUAL_START.len() - 1, b'"')
+        } else {
+            next_token(bytes, start + 1)
+        };
+        members::<Top>(bytes, key, fields)?
+    } else {
+        value(bytes, start, 0)?
+    };
     let (end, _) = next_token(bytes, end);
     if end < bytes.len() {
         return fail(bytes, end, Cause::Trailing);
@@ -87,6 +104,13 @@ pub fn scan(bytes: &mut [u8], fields: &mut Fields) -> Result<(), ScanError> {
         return fail(bytes, start, Cause::Scalar);
     }
     Ok(())
+}
+
+#[inline(always)]
+fn is_short_ascii(bytes: &[u8]) -> bool {
+    let Some(&last) = bytes.last_chunk().filter(|_| bytes.len() < SHORT) else { return false };
+    let chunks = bytes.as_chunks().0.iter().map(|&chunk| u8x16::new(chunk));
+    chunks.fold(u8x16::new(last), |all, chunk| all | chunk).to_bitmask() == 0
 }
 
 /// An object with members that we route on. Each is its own type, so that its keys are constants in
@@ -116,7 +140,14 @@ levels! {
 
 /// Reads the object whose brace is at `at`.
 fn object<L: Level>(bytes: &mut [u8], at: usize, fields: &mut Fields) -> ScanResult {
-    let (mut at, mut opener) = next_token(bytes, at + 1);
+    let first = next_token(bytes, at + 1);
+    members::<L>(bytes, first, fields)
+}
+
+/// Reads the rest of an object from a token that begins a member, or that closes it with none.
+#[inline(always)]
+fn members<L: Level>(bytes: &mut [u8], first: (usize, u8), fields: &mut Fields) -> ScanResult {
+    let (mut at, mut opener) = first;
     if opener == b'}' {
         return Ok(at + 1);
     }
@@ -142,7 +173,7 @@ fn object<L: Level>(bytes: &mut [u8], at: usize, fields: &mut Fields) -> ScanRes
         };
         if let Some(field) = field {
             let span = &mut fields.spans[field as usize];
-            if span.end != 0 {
+            if span.end != 0 && field != Field::IsError {
                 return fail(bytes, at, Cause::Duplicate);
             }
             *span = Span { start: start as u32, end: end as u32 };

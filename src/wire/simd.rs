@@ -12,9 +12,3 @@ pub fn within(lanes: u8x16, low: u8, high: u8) -> u8x16 {
     let offset = lanes - u8x16::splat(low);
     offset.min(u8x16::splat(high - low)).simd_eq(offset)
 }
-
-/// Whether a lane is a letter from `a` to `last`, in either case.
-#[inline(always)]
-pub fn letter(lanes: u8x16, last: u8) -> u8x16 {
-    within(lanes | u8x16::splat(0x20), b'a', last)
-}

@@ -40,6 +40,11 @@ impl<'a> Splice<'a> {
         debug_assert!(self.edits[..self.count].is_sorted_by(|a, b| a.0.end <= b.0.start));
     }
 
+    /// The message before any edit.
+    pub fn source(&self) -> &'a [u8] {
+        self.src
+    }
+
     /// The length of the result.
     pub fn len(&self) -> usize {
         self.len

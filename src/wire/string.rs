@@ -5,7 +5,11 @@ use std::num::NonZeroU16;
 
 use wide::u8x16;
 
-use super::simd::{is, letter, within};
+use super::simd::{is, within};
+use crate::sys::vectors::{Block, Job, Portable, run_widest};
+
+/// With fewer bytes than this left in the message, wider vectors would not repay the call.
+const WIDE: usize = 512;
 
 /// The index after the closing quote of the string whose text begins at `at`. A string that never
 /// ends is an error. With `CHECK`, so is a control character or a bad escape, at its index.
@@ -25,15 +29,24 @@ pub fn short<const CHECK: bool>(bytes: &[u8], at: usize) -> Option<usize> {
 
 #[inline(never)]
 fn long<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usize> {
-    let at = next_stop::<CHECK>(bytes, at);
-    if bytes.get(at) == Some(&b'"') { Ok(at + 1) } else { with_escapes::<CHECK>(bytes, at) }
+    if bytes.len() >= at + WIDE {
+        return run_widest(Search::<CHECK> { bytes, at });
+    }
+    let plain = skip_plain_blocks::<Portable, CHECK>(bytes.get(at..).unwrap_or_default());
+    let at = next_stop::<CHECK>(bytes, bytes.len() - plain.len());
+    if bytes.get(at) == Some(&b'"') { Ok(at + 1) } else { short_with_escapes::<CHECK>(bytes, at) }
+}
+
+#[inline(never)]
+fn short_with_escapes<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usize> {
+    Search::<CHECK> { bytes, at }.run::<Portable>()
 }
 
 /// The index of the first byte from `at` that is not plain text, or else the length.
 #[inline(always)]
 fn next_stop<const CHECK: bool>(bytes: &[u8], at: usize) -> usize {
     let find = |chunk| stops::<CHECK>(u8x16::new(chunk)).to_bitmask();
-    let mut rest = skip_plain_blocks::<CHECK>(bytes.get(at..).unwrap_or_default());
+    let mut rest = bytes.get(at..).unwrap_or_default();
     let stops = loop {
         let Some((chunk, after)) = rest.split_first_chunk() else {
             // Fewer than 16 bytes are left. Load the last 16, and shift out those already searched.
@@ -56,9 +69,9 @@ fn padded(short: &[u8]) -> [u8; 16] {
 }
 
 #[inline(always)]
-fn skip_plain_blocks<const CHECK: bool>(mut rest: &[u8]) -> &[u8] {
+fn skip_plain_blocks<B: Block, const CHECK: bool>(mut rest: &[u8]) -> &[u8] {
     while let Some((block, after)) = rest.split_first_chunk()
-        && Block::load(block).is_plain::<CHECK>()
+        && !B::load(block).has_any::<CHECK>(*b"\"\\")
     {
         rest = after;
     }
@@ -74,71 +87,52 @@ fn stops<const CHECK: bool>(lanes: u8x16) -> u8x16 {
     is(lanes, b'\\') | if CHECK { within(lanes ^ FLIP, 0, 0x20) } else { is(lanes, b'"') }
 }
 
+/// Reads the rest of a string 64 bytes at a time, so that many escapes do not cost a branch each.
 #[derive(Clone, Copy)]
-struct Block([u8x16; 4]);
+struct Search<'a, const CHECK: bool> {
+    bytes: &'a [u8],
+    at: usize,
+}
 
-impl Block {
-    #[inline(always)]
-    fn load(bytes: &[u8; 64]) -> Block {
-        let (chunks, _) = bytes.as_chunks();
-        Block([0, 1, 2, 3].map(|i| u8x16::new(chunks[i])))
-    }
+impl<const CHECK: bool> Job for Search<'_, CHECK> {
+    type Output = Result<usize, usize>;
 
     #[inline(always)]
-    fn is_plain<const CHECK: bool>(self) -> bool {
-        let [a, b, c, d] = self.0;
-        let any = |byte| is(a, byte) | is(b, byte) | is(c, byte) | is(d, byte);
-        let others = if CHECK { within(self.min_bytes(FLIP), 0, 0x20) } else { any(b'"') };
-        !(any(b'\\') | others).any()
-    }
-
-    /// The minimum of each lane over the block's four vectors, after XOR with `flip`.
-    #[inline(always)]
-    fn min_bytes(self, flip: u8x16) -> u8x16 {
-        let [a, b, c, d] = self.0;
-        (a ^ flip).min(b ^ flip).min(c ^ flip).min(d ^ flip)
-    }
-
-    /// A mask of the bytes that pass `test`. The first byte is the lowest bit.
-    #[inline(always)]
-    fn mask(self, test: impl Fn(u8x16) -> u8x16) -> u64 {
-        let bits = |i: usize| u64::from(test(self.0[i]).to_bitmask()) << (16 * i);
-        bits(0) | bits(1) | bits(2) | bits(3)
+    fn run<B: Block>(self) -> Result<usize, usize> {
+        let Search { bytes, at } = self;
+        let mut rest = bytes.get(at..).unwrap_or_default();
+        // What an escape that began in the block before needs of this one: `carry` is 1 if the first
+        // byte is its letter, and `owed` is a mask of the digits that its `\u` still lacks.
+        let (mut carry, mut owed) = (0, 0);
+        while let Some((chunk, after)) = rest.split_first_chunk() {
+            let block = B::load(chunk);
+            let (backslashes, quotes) = (block.among(*b"\\"), block.among(*b"\""));
+            let (escaped, next_carry) = escaped(backslashes, carry);
+            let (faults, next_owed) =
+                if CHECK { faults(block, escaped & !(backslashes | quotes), owed) } else { (0, 0) };
+            let closing = quotes & !escaped;
+            if closing | faults != 0 {
+                let end = closing.trailing_zeros();
+                if faults.trailing_zeros() > end {
+                    return Ok(bytes.len() - rest.len() + end as usize + 1);
+                }
+                break;
+            }
+            (rest, carry, owed) = (after, next_carry, next_owed);
+            if backslashes == 0 {
+                rest = skip_plain_blocks::<B, CHECK>(rest);
+            }
+        }
+        let begun =
+            if owed == 0 { carry as usize } else { r"\u0000".len() - owed.count_ones() as usize };
+        by_stops::<CHECK>(bytes, bytes.len() - rest.len() - begun)
     }
 }
 
-/// Reads the rest of a string 64 bytes at a time, so that many escapes do not cost a branch each.
+/// Goes from stop to stop through the last few bytes, or through a block that has an error, to find
+/// its exact index.
 #[inline(never)]
-fn with_escapes<const CHECK: bool>(bytes: &[u8], at: usize) -> Result<usize, usize> {
-    let mut rest = bytes.get(at..).unwrap_or_default();
-    // 1 when the block before ended in a backslash that escapes this block's first byte.
-    let mut carry = 0;
-    while let Some((chunk, after)) = rest.split_first_chunk() {
-        let block = Block::load(chunk);
-        let backslashes = block.mask(|lanes| is(lanes, b'\\'));
-        let quotes = block.mask(|lanes| is(lanes, b'"'));
-        let (escaped, next_carry) = escaped(backslashes, carry);
-        let closing = quotes & !escaped;
-        if CHECK {
-            let inside = closing.wrapping_sub(1) & !closing;
-            let controls = |lanes| within(lanes, 0, 0x1f);
-            if controls(block.min_bytes(u8x16::ZERO)).any() && block.mask(controls) & inside != 0
-                || !escapes_are_valid(block, escaped & inside & !(backslashes | quotes), rest)
-            {
-                break;
-            }
-        }
-        if closing != 0 {
-            return Ok(bytes.len() - rest.len() + closing.trailing_zeros() as usize + 1);
-        }
-        (rest, carry) = (after, next_carry);
-        if backslashes == 0 {
-            rest = skip_plain_blocks::<CHECK>(rest);
-        }
-    }
-    // Go from stop to stop through the last few bytes, or through a block that has an error, to
-    // find its exact index.
-    let mut at = bytes.len() - rest.len() - carry as usize;
+fn by_stops<const CHECK: bool>(bytes: &[u8], mut at: usize) -> Result<usize, usize> {
     loop {
         at = next_stop::<CHECK>(bytes, at);
         match bytes.get(at) {
@@ -163,27 +157,26 @@ fn escaped(backslashes: u64, carry: u64) -> (u64, u64) {
     (escaping << 1 | carry, escaping >> 63)
 }
 
-/// Whether every byte in the mask `letters`, each of which follows a backslash, begins a valid
-/// escape. `block` is the start of `bytes`. The commonest escapes are cleared from the mask first.
+/// A mask of the bytes that no string may have where they stand, and the digits that the next block
+/// owes. `letters` are the bytes that follow a backslash, less quotes and backslashes.
 #[inline(always)]
-fn escapes_are_valid(block: Block, mut letters: u64, bytes: &[u8]) -> bool {
-    if letters == 0 {
-        return true;
+fn faults(block: impl Block, letters: u64, owed: u64) -> (u64, u64) {
+    let mut faults = block.controls();
+    if letters | owed == 0 {
+        return (faults, 0);
     }
-    letters &= !block.mask(|lanes| is(lanes, b'n') | is(lanes, b't') | is(lanes, b'r'));
-    if letters == 0 {
-        return true;
+    let unknown = letters & !block.among_distinct(*b"/fnrtu");
+    if unknown != 0 {
+        faults |= unknown & !block.among(*b"b");
     }
-    let hex = block.mask(|lanes| within(lanes, b'0', b'9') | letter(lanes, b'f'));
-    letters &= !(block.mask(|lanes| is(lanes, b'u')) & hex >> 1 & hex >> 2 & hex >> 3 & hex >> 4);
-    // What remains is a rare letter, or a `\u` whose digits reach into the next block.
-    while letters != 0 {
-        if escape_len(&bytes[letters.trailing_zeros() as usize..]).is_none() {
-            return false;
-        }
-        letters &= letters - 1;
+    // The product marks the four bytes after each `u`. Where two such runs overlap, the second's
+    // backslash lies in the first and below any carry, so that it is found to be no digit.
+    let marked = u128::from(letters & block.among(*b"u")) * 0b11110;
+    let digits = marked as u64 | owed;
+    if digits != 0 {
+        faults |= digits & !block.hex_digits();
     }
-    true
+    (faults, (marked >> 64) as u64)
 }
 
 /// The length of the escape that `rest` begins with, not counting the backslash before it.
@@ -193,5 +186,33 @@ fn escape_len(rest: &[u8]) -> Option<usize> {
         [b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => Some(1),
         [b'u', digits @ ..] if digits.get(..4)?.iter().all(u8::is_ascii_hexdigit) => Some(5),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::vectors::run_each;
+
+    #[test]
+    fn every_kind_of_block_ends_a_string_where_going_from_stop_to_stop_does() {
+        let long = "x".repeat(70);
+        let good = ["text, ", "é", r"\\", r#"\""#, r"\n\f", r"\/", r"\b", r"\u00e9", &long];
+        let last = ["\"", "\n", r"\x", r"\u00g9", r"\u1\u1234", r#"\u12""#, r"\u", "\\", ""];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..6000 {
+            let mut pieces = || {
+                let count = random.usize(..40);
+                (0..count).map(|_| good[random.usize(..good.len())]).collect::<String>()
+            };
+            let text = [pieces(), pieces()].join(last[random.usize(..last.len())]);
+            let bytes = text.as_bytes();
+            for found in run_each(Search::<true> { bytes, at: 0 }) {
+                assert_eq!(found, by_stops::<true>(bytes, 0), "{text}");
+            }
+            for found in run_each(Search::<false> { bytes, at: 0 }) {
+                assert_eq!(found.ok(), by_stops::<false>(bytes, 0).ok(), "{text}");
+            }
+        }
     }
 }

@@ -4,6 +4,7 @@
 mod support;
 
 mod callers;
+mod certificate;
 mod credentials;
 mod entra;
 mod issuer;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::protocol::{Call, Outcome, error, is_modern, revision};
-use crate::{OPTIONS, STATE, questions, tools};
+use crate::{OPTIONS, STATE, is_open, questions, tools};
 
 /// The names in one list: the usual ones, those from arguments, and those added since.
 pub fn names(list: &str) -> Vec<String> {
@@ -24,6 +24,9 @@ pub fn names(list: &str) -> Vec<String> {
 
 fn tool(name: &str) -> Value {
     let mut tool = json!({"name": name, "description": name, "inputSchema": {"type": "object"}});
+    if OPTIONS.reader.iter().any(|reader| reader == name) {
+        tool["annotations"] = json!({"readOnlyHint": !is_open(&format!("{name}-writes"))});
+    }
     if name == "region" {
         tool["inputSchema"]["properties"] = json!({
             "region": {"type": "string", "x-mcp-header": "Region"},
@@ -62,6 +65,9 @@ pub fn task(status: &str) -> Value {
 pub fn answer(call: &Call) -> Outcome {
     let (server, params) = (&OPTIONS.name, &call.params);
     match call.method.as_str() {
+        "tools/list" if OPTIONS.unlisted_while.as_deref().is_some_and(is_open) => {
+            Err(error(-32603, "no list today"))
+        }
         "tools/list" => page(call, "tools", tool),
         "prompts/list" => page(call, "prompts", |name| json!({"name": name})),
         "resources/list" => page(call, "resources", |uri| json!({"uri": uri, "name": uri})),

@@ -1,6 +1,7 @@
 //! A scripted stdio MCP server for the tests. It is as strict as the strictest real server about
 //! what it is sent, and misbehaves on request. `options.rs` lists its arguments, `tools.rs` its tools.
 
+mod attempt;
 mod catalog;
 mod options;
 mod protocol;

@@ -43,6 +43,9 @@ pub struct Options {
     /// The `ttlMs` of its modern lists.
     #[arg(long, default_value_t = 60_000)]
     pub ttl: u64,
+    /// The `cacheScope` of its modern lists.
+    #[arg(long, default_value = "public")]
+    pub scope: String,
     /// A further tool, whose text is `NAME:TOOL`. Repeatable, as are the next three.
     #[arg(long, allow_hyphen_values = true)]
     pub tool: Vec<String>,
@@ -55,7 +58,13 @@ pub struct Options {
     /// A further template, beside `test://NAME/items/{id}`.
     #[arg(long)]
     pub template: Vec<String>,
-    /// Lists only what the four above add. The usual tools can still be called.
+    /// A tool that declares `readOnlyHint`: true, or false while the gate `TOOL-writes` is open.
+    #[arg(long)]
+    pub reader: Vec<String>,
+    /// Answers `tools/list` with -32603 while this gate is open.
+    #[arg(long)]
+    pub unlisted_while: Option<String>,
+    /// Lists only what `--tool` and the three after it add. The usual tools can still be called.
     #[arg(long)]
     pub bare: bool,
     /// A capability to leave out, with its methods: tools, prompts, resources, completions, logging.

@@ -49,7 +49,7 @@ impl Call {
                         || ["resources/read", "server/discover"].contains(&&*self.method)
                     {
                         result["ttlMs"] = json!(OPTIONS.ttl);
-                        result["cacheScope"] = json!("public");
+                        result["cacheScope"] = json!(OPTIONS.scope);
                     }
                 }
                 send(&json!({"jsonrpc": "2.0", "id": self.id, "result": result}));

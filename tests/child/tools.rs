@@ -23,6 +23,7 @@
 //! | `crash` | `code` | Exits. |
 //! | `fork` | | Starts a process that keeps stdout open and ignores SIGTERM. Gives its pid. |
 //! | `deaf` | `gate` | Reads no input until the gate opens. |
+//! | `attempt` | `what`, `target` | Tries what a sandbox may refuse: see `attempt.rs`. It is not listed. |
 //! | `script` | `steps` | Runs each `[tool, arguments]` in turn, and gives the last result. |
 
 use std::process::{Command, Stdio};
@@ -30,6 +31,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
+use crate::attempt::attempt;
 use crate::protocol::{self, Call, Outcome, Stop, announce, error, is_modern, notify, revision};
 use crate::{OPTIONS, STATE, catalog, is_open, questions, wait_until, write};
 
@@ -70,6 +72,7 @@ fn run(call: &Call, name: &str, args: &Value) -> Outcome {
         "region" => return Ok(text(string("region"))),
         "big" => return Ok(text(&"x".repeat(number("bytes", 0) as usize))),
         "about" => return Ok(text(&about(meta).to_string())),
+        "attempt" => return Ok(text(&attempt(string("what"), string("target")).to_string())),
         "received" => return Ok(text(&json!(STATE.lock().received).to_string())),
         "hold" => {
             let dropped = || args["stubborn"] != true && call.is_cancelled();

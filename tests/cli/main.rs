@@ -5,3 +5,4 @@ mod support;
 
 mod flags;
 mod manual;
+mod released;

@@ -7,6 +7,7 @@ const VERBS: &[&str] = &[
     "adopt",
     "restart",
     "reload",
+    "upgrade",
     "stop",
     "tail",
     "serve",
@@ -96,7 +97,7 @@ fn a_page_is_found_by_any_usual_spelling() {
     for args in [&["manual", "standpipe.7"][..], &["manual", "5", "protocol"]] {
         let ran = Sandbox::new().run(args);
         assert_eq!((ran.code, ran.stdout.as_str()), (Some(64), ""));
-        assert_contains(ran.stderr, "standpipe.5, standpipe-delegate.1");
+        assert_contains(ran.stderr, "standpipe.5, standpipe-audit.5");
     }
 }
 

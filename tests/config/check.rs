@@ -25,17 +25,21 @@ fn it_lists_the_routes_and_starts_nothing() {
 }
 
 #[test]
-fn it_warns_of_a_missing_program_and_of_docker_without_init() {
+fn it_warns_of_a_missing_program_and_of_a_container_that_would_be_left() {
     let docker = |args: &[&str]| json!({"command": "/no/docker", "args": args});
     let file = json!({"mcpServers": {
-        "a": docker(&["run", "-i", "image"]),
-        "b": docker(&["run", "--init", "-i", "image"]),
+        "a": {"command": "env", "args": ["/no/docker", "run", "-i", "image"]},
+        "b": docker(&["run", "-i", "--name", "box", "image"]),
+        "d": {"command": "env", "args": ["/no/docker", "run", "--init", "-i", "image"]},
+        "e": {"command": "/no/docker", "args": ["run", "--name=box", "image"], "pool": 2},
         "c": docker(&["exec", "-i", "box"]),
     }});
     let ran = Project::new(&[]).check("mcp.json", file, &[]);
     assert_eq!(ran.code, Some(0));
     assert_contains(&ran.stderr, "server \"a\": docker run without --init");
     assert_eq!(ran.stderr.matches("without --init").count(), 1);
+    assert_contains(&ran.stderr, "server \"e\": docker run with --name can run only one child");
+    assert_eq!(ran.stderr.matches("with --name").count(), 1);
     assert_eq!(ran.stderr.matches("cannot run \"/no/docker\"").count(), 3);
 }
 

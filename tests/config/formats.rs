@@ -117,12 +117,12 @@ fn other_programs_restrictions_are_honoured() {
     let toml = "[mcp_servers.a]\ncommand = 'sh'\nenabled_tools = ['x', 'y']\n\
                 disabled_tools = ['y']\nrequired = true\n\
                 [mcp_servers.b]\ncommand = 'sh'\nenabled_tools = []\n\
-                [mcp_servers.c]\ncommand = 'sh'\nsandboxEnabled = true\n";
+                [mcp_servers.c]\ncommand = 'sh'\nenvironment_id = 'remote'\n";
     let resolved = Project::new(&[]).resolve("config.toml", toml, &["--deny-tools", "z"]);
     assert_eq!(each(&resolved, "allow-tools"), json!([["x", "y"], []]));
     assert_eq!(each(&resolved, "deny-tools"), json!([["z", "y"], ["z"]]));
     assert_eq!(each(&resolved, "required"), json!([true, false]));
-    assert_contains(&resolved["warnings"][0], "skipped: it asks for a sandbox");
+    assert_contains(&resolved["warnings"][0], "skipped: it asks for another machine");
 }
 
 #[test]

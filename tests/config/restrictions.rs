@@ -134,7 +134,7 @@ fn an_entry_with_a_restriction_that_would_not_hold_is_not_served() {
         ("allowedTools", json!([]), "looks like a restriction"),
         ("transport", json!({"blockedTools": ["rm"]}), "looks like a restriction"),
         ("environment_id", json!("remote"), "another machine"),
-        ("sandbox", json!({"network": false}), "asks for a sandbox"),
+        ("sandbox", json!({"netwrok": false}), "did you mean \"network\"?"),
         ("experimental_environment", json!("remote"), "another machine"),
     ] {
         let file =

@@ -74,3 +74,13 @@ fn as_pid_1_it_needs_no_warden_to_take_its_children_with_it() {
     signal(pid, Signal::KILL);
     wait_gone(children[0].0);
 }
+
+#[test]
+#[ignore = "needs unshare, and root or user namespaces"]
+fn as_pid_1_it_refuses_to_upgrade_and_goes_on() {
+    let sandbox = Sandbox::new();
+    let (gateway, pid) = as_pid_1(&sandbox, &sandbox.serve_child_command(&[], &[]));
+    signal(pid, Signal::USR2);
+    assert_contains(gateway.wait_log("upgrade failed"), "it is PID 1");
+    gateway.legacy().assert_served();
+}

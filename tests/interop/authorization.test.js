@@ -46,8 +46,11 @@ for (const prefix of ["", "/tools"]) {
     const running = spawn("node", args.flat(), { stdio: ["ignore", "pipe", "inherit"] });
     const closed = once(running, "close");
     t.after(() => running.kill());
+    // The suite names the page first, and only then starts to listen for the callback.
+    let page;
     for await (const line of createInterface({ input: running.stdout })) {
-      if (line.startsWith(`${issuer}/authorize?`)) await allow(line);
+      if (line.startsWith(`${issuer}/authorize?`)) page = line;
+      if (line.startsWith("Callback server started")) await allow(page);
     }
     assert.equal((await closed)[0], 0);
     const checks = readdirSync(results).flatMap((folder) =>

@@ -1,4 +1,5 @@
-//! The handshakes and lists of servers that start on demand, served from memory and from disk.
+//! Lists that are served from memory, and for servers that start on demand, from disk with their
+//! handshakes.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -6,6 +7,7 @@ mod support;
 mod changes;
 mod daemon;
 mod disk;
+mod repeated;
 mod served;
 
 use std::path::PathBuf;

@@ -45,6 +45,12 @@ pub fn assert_error(mut response: Response, status: u16, code: &str) {
     assert_eq!(response.json()["error"], code);
 }
 
+pub fn admits(gateway: &Endpoint, token: &str) -> bool {
+    let status = gateway.bearer(token).get("/status").status;
+    assert!(matches!(status, 200 | 401), "{status}");
+    status == 200
+}
+
 pub struct Tokens {
     pub access: String,
     pub refresh: String,

@@ -49,9 +49,3 @@ fn fails_to_start(sandbox: &Sandbox, flags: &[&str]) -> String {
     assert_eq!(ran.code, Some(78), "{ran:?}");
     ran.stderr
 }
-
-fn admits(gateway: &Endpoint, token: &str) -> bool {
-    let status = gateway.bearer(token).get("/status").status;
-    assert!(matches!(status, 200 | 401), "{status}");
-    status == 200
-}

@@ -1,6 +1,10 @@
 //! Codes and tokens: what each opens, and what ends it.
 
+use std::time::UNIX_EPOCH;
+
+use aws_lc_rs::hmac;
 use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use crate::*;
 
@@ -127,6 +131,38 @@ fn assert_only_some_ended(gateway: &Gateway, ended: &[Client], kept: &[Client]) 
     for client in kept {
         assert_eq!(client.notification()["method"], "notifications/tools/list_changed");
     }
+}
+
+/// The same access token with another expiry, signed with the gateway's secret, in format 1.
+fn expiring_at(gateway: &Gateway, token: &str, expires: u64) -> String {
+    let mut payload = URL_SAFE_NO_PAD.decode(token).unwrap();
+    payload.truncate(payload.len() - 16);
+    payload[1..9].copy_from_slice(&expires.to_be_bytes());
+    let secret = std::fs::read(gateway.sandbox.path("secret")).unwrap();
+    let parts = [b"oauth access token", PUBLIC.as_bytes(), &payload];
+    let signed = parts.map(|part| [&(part.len() as u64).to_be_bytes(), part].concat()).concat();
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.trim_ascii()), &signed);
+    URL_SAFE_NO_PAD.encode([&payload, &tag.as_ref()[..16]].concat())
+}
+
+#[test]
+fn streams_end_when_their_access_token_expires_and_the_grant_goes_on() {
+    let (gateway, now) = (start(), || UNIX_EPOCH.elapsed().unwrap().as_secs());
+    let app = App::new(&gateway);
+    let given = app.log_in(ANN, PUBLIC);
+    let kept = listeners(&gateway.bearer(&given.access));
+    // On a busy machine the token may expire before all is open.
+    let (expires, ended) = [3, 8, 20]
+        .into_iter()
+        .find_map(|life| {
+            let expires = now() + life;
+            let brief = gateway.bearer(&expiring_at(&gateway, &given.access, expires));
+            Some((expires, std::panic::catch_unwind(|| listeners(&brief)).ok()?))
+        })
+        .unwrap();
+    assert_only_some_ended(&gateway, &ended, &kept);
+    assert!(now() >= expires);
+    assert!(admits(&gateway, &tokens(app.refresh(&given.refresh, &[]).send()).access));
 }
 
 #[test]

@@ -1,11 +1,15 @@
-//! What an operator sees of the real binary: `/metrics`, `/status` and the log.
+//! What an operator sees of the real binary: `/metrics`, `/status`, the log and traces.
 
 #[path = "../support/mod.rs"]
 mod support;
 
+mod collector;
+mod exporting;
 mod log;
 mod metrics;
+mod propagation;
 mod status;
+mod tools;
 
 use support::*;
 

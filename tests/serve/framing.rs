@@ -205,3 +205,16 @@ fn a_body_sent_to_a_route_that_ignores_it_is_not_taken_for_a_request() {
         );
     });
 }
+
+#[test]
+fn a_blank_line_after_the_last_request_does_not_cut_a_long_reply_short() {
+    let gateway = Gateway::start(&["--threads", "1"], &[]);
+    let client = gateway.legacy();
+    let request = client.post(client.tool_message("big", json!({"bytes": 500_000})));
+    let mut conn = request.header("Connection", "close").start();
+    // The child answers in order, so the long reply has been written by the end of these.
+    gateway.sandbox.wait_frame("500000");
+    (0..2).for_each(|_| client.assert_served());
+    conn.write("\r\n");
+    assert_eq!(text(&conn.response().json()).len(), 500_000);
+}

@@ -115,8 +115,10 @@ fn a_child_that_does_not_start_is_tried_once_and_its_last_words_reach_the_client
         assert_contains(&error, "exit status 1");
         assert_contains(&error, "cannot start today");
         // On macOS a child that exits is taken to have read the probe, so one is tried without it.
-        let starts = if revision == MODERN && !HAS_LINUX_CALLS { 2 } else { 1 };
-        assert_eq!(desktop.sandbox.started().len(), starts);
+        // That is not so if it had exited before the probe could be written.
+        let most = if revision == MODERN && !HAS_LINUX_CALLS { 2 } else { 1 };
+        let starts = desktop.sandbox.started().len();
+        assert!((1..=most).contains(&starts), "{starts} starts");
         desktop.sandbox.close("broken");
         client.shake_hands().assert_served();
     });

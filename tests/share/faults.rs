@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 
 use crate::support::*;
@@ -48,6 +48,8 @@ fn whatever_lies_in_the_sockets_place_is_replaced() {
             true => drop(UnixListener::bind(&socket).unwrap()),
             false => fs::write(&socket, "junk").unwrap(),
         }
+        // A process that another test is starting has a copy of the listener for a moment.
+        wait_until("the socket to close", || UnixStream::connect(&socket).is_err());
         let [a, b] = [(); 2].map(|()| desktop.window(&[], &[]));
         assert_eq!(a.child_pid(), b.child_pid());
         desktop.run(&["stop"]);
@@ -105,7 +107,7 @@ fn a_home_in_which_nothing_can_be_made_costs_only_the_stored_lists() {
 
 #[test]
 fn a_daemon_of_another_version_or_one_that_is_stuck_is_sent_nothing() {
-    let cases = [("standpipe share 2\n", "another version"), ("", "did not answer")];
+    let cases = [("standpipe share 1\n", "another version"), ("", "did not answer")];
     in_parallel(cases, |(greeting, cause)| {
         let desktop = Desktop::new();
         let window = homeless(&desktop);

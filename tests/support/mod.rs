@@ -43,6 +43,7 @@ mod http;
 mod pending;
 mod process;
 mod sandbox;
+pub mod signer;
 mod system;
 mod timing;
 mod traffic;

@@ -12,9 +12,9 @@ use super::issuer::Issuer;
 use super::outcome::{Job, OAuthError, Outcome};
 use super::page;
 use super::signed::{Code, Consent, EVERY_ROUTE, Grant, Id, id_of};
-use super::store::unix_now;
 use crate::access::sites::{parse_url, same_origin};
 use crate::access::{HttpResponse, random};
+use crate::sys::unix_now;
 
 const FORM_LIFE: u64 = 30 * 60;
 const MAX_STATE: usize = 4096;
@@ -144,7 +144,7 @@ pub(super) fn decide(
     let delay = issuer.guesses.lock().count(holder.is_some(), now);
     let Some(holder) = holder else {
         let again = page::consent(issuer.url(), &consent, &issuer.mint.form(&consent), true);
-        return Outcome::Delayed(delay, again);
+        return Outcome::Delayed(delay, again.concerning(None, Some(&consent.name)));
     };
     consent.document.iter().for_each(|id| issuer.documents.note_approved(id));
     let caller = issuer.caller(&holder).map_or("", |caller| caller.name());
@@ -161,7 +161,10 @@ pub(super) fn decide(
         challenge: consent.challenge,
         redirect_uri: id_of(&consent.redirect_uri),
     });
-    Outcome::Delayed(delay, answer(&[("code", &code)]))
+    Outcome::Delayed(
+        delay,
+        answer(&[("code", &code)]).concerning(Some(caller), Some(&consent.name)),
+    )
 }
 
 /// The URL that takes an answer to the client.

@@ -84,8 +84,7 @@ fn plain_url(text: &str) -> Option<Url> {
 }
 
 pub fn redirect_url(text: &str) -> Option<Url> {
-    plain_url(text)
-        .filter(|url| url.scheme() == "https" || url.scheme() == "http" && url.is_loopback())
+    plain_url(text).filter(Url::is_confidential)
 }
 
 /// A client id as the address of a document: https, with a path that has no dot segments.

@@ -51,8 +51,11 @@ impl Fetcher {
             .timeout_global(Some(self.timeout))
             .user_agent(concat!("standpipe/", env!("CARGO_PKG_VERSION")))
             .tls_config(TlsConfig::builder().root_certs(roots.clone()).build());
-        let agent =
-            Agent::with_parts(config.build(), DefaultConnector::new(), Guard(self.may_reach));
+        let agent = Agent::with_parts(
+            config.build(),
+            DefaultConnector::new(),
+            PublicResolver(self.may_reach),
+        );
         let request = agent.get(url.expose()).header("Accept", "application/json");
         let response = request.header("Accept-Encoding", "identity").call().map_err(describe)?;
         if response.status() != 200 {
@@ -76,9 +79,9 @@ fn describe(error: Error) -> String {
 
 /// A private name fails as an unknown one does, so that a stranger cannot learn which exist.
 #[derive(Debug)]
-struct Guard(fn(IpAddr) -> bool);
+struct PublicResolver(fn(IpAddr) -> bool);
 
-impl Resolver for Guard {
+impl Resolver for PublicResolver {
     fn resolve(
         &self,
         uri: &Uri,

@@ -12,7 +12,6 @@ use super::documents::Documents;
 use super::guesses::Guesses;
 use super::signed::{EVERY_ROUTE, Id, Mint, TokenKind, id_of};
 use super::store::Store;
-use crate::access::bytes::hex;
 use crate::access::caller::{Caller, Digest};
 use crate::access::resource::Resource;
 use crate::access::response::Denial;
@@ -20,6 +19,7 @@ use crate::access::signer::{self, Signer};
 use crate::access::tokens::{self, Tokens};
 use crate::access::verified::Verified;
 use crate::config::Access;
+use crate::config::units::hex;
 use crate::config::url::Url;
 
 pub(in crate::access) struct Issuer {
@@ -136,9 +136,11 @@ impl Issuer {
         let id = hex(&grant.id);
         let caller = self.caller(&grant.holder).filter(|_| !self.has_ended(&id));
         let expires = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(expires));
+        let caller = caller.ok_or(Denial::Invalid("the token was revoked"))?;
+        let expires = expires.ok_or(Denial::WRONG)?;
         Ok(Verified {
-            caller: Arc::new(caller.ok_or(Denial::Invalid("the token was revoked"))?.by_grant(id)),
-            expires: expires.ok_or(Denial::WRONG)?,
+            caller: Arc::new(caller.by_grant(id, expires)),
+            expires,
             endpoints: (grant.audience != EVERY_ROUTE).then(|| vec![grant.audience]),
             has_scopes: true,
         })

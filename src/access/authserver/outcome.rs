@@ -14,6 +14,29 @@ pub enum Outcome {
     Later(Job),
 }
 
+impl Outcome {
+    /// Shows `observe` the response as soon as it has been made, on whichever thread that is.
+    pub fn inspect(self, observe: impl FnOnce(&HttpResponse) + Send + 'static) -> Outcome {
+        match self {
+            Outcome::Now(ref response) | Outcome::Delayed(_, ref response) => {
+                observe(response);
+                self
+            }
+            Outcome::Later(job) => Outcome::Later(Job::new(move |respond| {
+                job.start(move |response| {
+                    observe(&response);
+                    respond(response);
+                });
+            })),
+        }
+    }
+
+    /// Tells the client to try again later.
+    pub fn unavailable(cause: &'static str) -> Outcome {
+        Outcome::Now(OAuthError("temporarily_unavailable", cause).response())
+    }
+}
+
 pub(super) type Responder = Box<dyn FnOnce(HttpResponse) + Send>;
 
 /// Work for another thread. Starting it never blocks.

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::client::Client;
 use super::issuer::Issuer;
 use super::outcome::{OAuthError, private_json};
-use super::store::unix_now;
 use crate::access::HttpResponse;
+use crate::sys::unix_now;
 
 pub(super) fn register(issuer: &Issuer, body: &[u8]) -> Result<HttpResponse, OAuthError> {
     let metadata = serde_json::from_slice(body).ok().filter(Value::is_object);

@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use foldhash::HashMap;
@@ -18,7 +18,7 @@ use super::grants::{ENDED_LIFE, Grants};
 use super::signed::{Grant, Id};
 use crate::access::bytes::without_bom;
 use crate::observe::Throttle;
-use crate::sys;
+use crate::sys::{self, unix_now};
 
 const FORMAT: u32 = 1;
 /// How often the file is looked at, for grants that another replica has ended.
@@ -48,10 +48,6 @@ pub(super) struct Store {
     ended: Mutex<HashMap<String, u64>>,
     version: AtomicU64,
     pub warnings: Mutex<Throttle>,
-}
-
-pub(super) fn unix_now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 impl Store {
@@ -147,14 +143,9 @@ impl Store {
 
     /// A replica that is stopped while it has the lock must not hold up the others for ever.
     fn lock(&self) -> io::Result<File> {
-        let ((file, _), deadline) = (self.open_beside(".lock")?, Instant::now() + LOCK_WAIT);
-        while !sys::try_lock(&file)? {
-            if Instant::now() >= deadline {
-                return Err(io::Error::other("another process keeps it locked"));
-            }
-            std::thread::sleep(Duration::from_millis(2));
-        }
-        Ok(file)
+        let (file, _) = self.open_beside(".lock")?;
+        let is_locked = sys::lock_within(&file, LOCK_WAIT, Duration::from_millis(2))?;
+        is_locked.then_some(file).ok_or_else(|| io::Error::other("another process keeps it locked"))
     }
 
     fn read(&self) -> io::Result<Grants> {

@@ -16,9 +16,9 @@ use super::grants::{ACCESS_LIFE, Grants, Refusal};
 use super::issuer::Issuer;
 use super::outcome::{Job, OAuthError, Outcome, private_json};
 use super::signed::{EVERY_ROUTE, Grant, Id, TokenKind, id_of};
-use super::store::unix_now;
 use crate::access::HttpResponse;
-use crate::access::bytes::hex;
+use crate::config::units::hex;
+use crate::sys::unix_now;
 
 const ENDED: OAuthError = invalid_grant("the grant has expired or was revoked; log in again");
 
@@ -59,7 +59,7 @@ pub(super) fn exchange(
             .ok_or(OAuthError("invalid_target", "resource is not the one that was allowed"))?,
     };
     let mint = issuer.mint.clone();
-    Ok(update(issuer, grant.clone(), move |grants, now| {
+    Ok(update(issuer, grant.clone(), Some(caller.clone()), move |grants, now| {
         let next = match number {
             None => grants.redeem(&hex(&grant.id), &hex(&grant.holder), now),
             Some(number) => grants.refresh(&hex(&grant.id), number, now),
@@ -85,7 +85,7 @@ pub(super) fn revoke(issuer: &Arc<Issuer>, form: &Form) -> Result<Outcome, OAuth
         (_, Some((grant, _))) => (grant, 0),
         _ => return Ok(Outcome::Now(HttpResponse::empty(200))),
     };
-    Ok(update(issuer, grant.clone(), move |grants, now| {
+    Ok(update(issuer, grant.clone(), None, move |grants, now| {
         match now < works_until {
             true => grants.end_anywhere(&hex(&grant.id), &hex(&grant.holder), now),
             false => grants.end(&hex(&grant.id), now),
@@ -158,10 +158,11 @@ fn explain(refusal: &Refusal, caller: &str) -> OAuthError {
 }
 
 /// The response is sent only if the change was stored. If not, the client is told to try again, and
-/// so keeps its refresh token.
+/// so keeps its refresh token. `caller` is whom the change logs in.
 fn update(
     issuer: &Issuer,
     grant: Grant,
+    caller: Option<String>,
     change: impl FnOnce(&mut Grants, u64) -> Result<HttpResponse, OAuthError> + Send + 'static,
 ) -> Outcome {
     let store = issuer.store.clone();
@@ -175,7 +176,11 @@ fn update(
                     unavailable("the server cannot keep its grants (--grants-file)")
                 }),
             };
-            respond(result.unwrap_or_else(OAuthError::response));
+            let response = result.unwrap_or_else(OAuthError::response);
+            respond(match &caller {
+                Some(caller) => response.concerning(Some(caller), None),
+                None => response,
+            });
         });
     }))
 }

@@ -7,15 +7,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustls::CertificateError;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use ureq::config::{AutoHeaderValue, Config};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, AsSendBody, BodyReader, Timeout};
 
 use super::cancel::{CancelGuard, CancelToken};
 use super::response::{Response, SendError};
 use crate::config::url::Url;
-use crate::config::{proxy_for, system_roots};
+use crate::config::{proxy_for, read_roots, system_roots, tls_trusting};
 use crate::wire::envelope::{self, MAX_HEAD, Request};
 
 /// Node and uvicorn close an idle connection after 5 s. A request that raced with that close
@@ -45,13 +43,12 @@ type IdleAgents = Arc<Mutex<Vec<(Agent, Instant)>>>;
 impl Direct {
     pub fn new(url: &Url, ca_file: Option<&Path>, timeouts: Timeouts) -> Result<Direct, String> {
         let proxy = proxy_for(url)?;
-        let mut roots = ca_file.map(read_roots).transpose()?.unwrap_or_default();
+        let mut roots =
+            ca_file.map(|file| read_roots(file, "ca-file")).transpose()?.unwrap_or_default();
         roots.extend(system_roots(url, proxy.as_ref()));
-        let roots = roots.iter().map(|der| Certificate::from_der(der).to_owned());
-        let tls = TlsConfig::builder().root_certs(RootCerts::Specific(Arc::new(roots.collect())));
         let connect = timeouts.connect.or(Some(Duration::from_secs(10)));
         let config = Agent::config_builder()
-            .tls_config(tls.build())
+            .tls_config(tls_trusting(&roots))
             .proxy(proxy)
             .http_status_as_error(false)
             .max_redirects(0)
@@ -125,16 +122,6 @@ struct Body {
 impl Read for Body {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
         self.reader.read(buf)
-    }
-}
-
-pub fn read_roots(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let roots =
-        CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    match roots {
-        Ok(roots) if !roots.is_empty() => Ok(roots),
-        Ok(_) => Err(format!("{} holds no PEM certificate (ca-file)", file.display())),
-        Err(error) => Err(format!("cannot read {}: {error} (ca-file)", file.display())),
     }
 }
 

@@ -10,7 +10,7 @@ pub mod via;
 
 pub use cancel::CancelToken;
 pub use coding::Coding;
-pub use direct::{Direct, Timeouts, read_roots};
+pub use direct::{Direct, Timeouts};
 pub use response::{Response, SendError};
 pub use url::parse_url;
 

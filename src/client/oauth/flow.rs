@@ -23,7 +23,7 @@ const OFFLINE: &str = "offline_access";
 
 /// How the user gets to the authorization server, and back.
 #[derive(Clone, Copy, Deserialize, Serialize)]
-pub struct Manner {
+pub struct Interaction {
     pub opens_browser: bool,
     /// Stdin is the user's, who may paste the final URL there.
     pub reads_stdin: bool,
@@ -39,14 +39,16 @@ pub struct Flow {
     pub challenge: Option<Challenge>,
     /// The grant of the login that will not do. Any other ends the flow.
     pub replaces: Option<String>,
-    pub manner: Manner,
+    /// A relay and the `authorize` that it starts may be of different releases.
+    #[serde(rename = "manner")]
+    pub interaction: Interaction,
 }
 
 impl Flow {
     /// Whoever wants the outcome must be among its waiters. With none left it ends, with `Ok`.
     pub(super) fn run(mut self) -> Result<(), String> {
         // A browser that another process has opened may be on a screen that this user cannot see.
-        let is_alone = self.manner.reads_stdin && !self.manner.opens_browser;
+        let is_alone = self.interaction.reads_stdin && !self.interaction.opens_browser;
         let is_over = || self.is_done() || !Waiters::of(&self.store).are_there();
         let turn = match is_alone {
             true => None,
@@ -67,7 +69,11 @@ impl Flow {
 
     /// Unless the user is at the keyboard, what is printed goes to a log.
     fn show(&self, request: &str) -> String {
-        if self.manner.reads_stdin { request.to_owned() } else { self.resource.for_log(request) }
+        if self.interaction.reads_stdin {
+            request.to_owned()
+        } else {
+            self.resource.for_log(request)
+        }
     }
 
     fn is_done(&self) -> bool {
@@ -137,7 +143,7 @@ impl Flow {
         self.send_user_to(url.as_str());
         let waiters = Waiters::of(&self.store);
         let is_over = || self.is_done() || waiters.have_left();
-        let Some(arrival) = callback.wait(&state, self.manner.reads_stdin, is_over)? else {
+        let Some(arrival) = callback.wait(&state, self.interaction.reads_stdin, is_over)? else {
             return Ok(());
         };
 
@@ -190,7 +196,7 @@ impl Flow {
     }
 
     fn send_user_to(&self, url: &str) {
-        let Manner { opens_browser, reads_stdin } = self.manner;
+        let Interaction { opens_browser, reads_stdin } = self.interaction;
         let how = if opens_browser { "your browser is opening" } else { "open this in a browser:" };
         let (name, address) = (self.resource.show(), self.show(url));
         log_line(&format!("standpipe: to log in to {name}, {how} {address}"));

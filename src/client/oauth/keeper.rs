@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use super::job::Job;
 use super::refresh::{Outcome, Refresh};
 use super::store::{Login, Stamp, Store};
-use super::token::now;
 use super::web::Web;
 use crate::client::error::log_line;
 use crate::observe::WARNING_PREFIX;
+use crate::sys::unix_now;
 
 /// How long a refresh that failed is not tried again.
 const PAUSE: Duration = Duration::from_secs(2);
@@ -72,7 +72,9 @@ impl Keeper {
             Outcome::Replaced
         } else if tokens.refresh.is_none() {
             refused("the login has ended")
-        } else if *is_refreshed && now().abs_diff(tokens.issued_at) < FRESH && !tokens.has_expired()
+        } else if *is_refreshed
+            && unix_now().abs_diff(tokens.issued_at) < FRESH
+            && !tokens.has_expired()
         {
             refused("the login was just refreshed, and is still refused")
         } else {

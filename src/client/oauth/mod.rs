@@ -23,7 +23,7 @@ mod verbs;
 mod web;
 
 pub use challenge::Challenge;
-pub use flow::{Flow, Manner};
+pub use flow::{Flow, Interaction};
 pub use job::{authorize, log_in_apart};
 pub use keeper::Keeper;
 pub use refresh::Outcome;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::client::http::parse_url;
-use crate::config::login::{self, is_confidential};
+use crate::config::login;
 use crate::config::url::Url;
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -30,7 +30,7 @@ impl Resource {
     /// Fails for a URL that a token must not be sent to.
     pub fn parse(text: &str) -> Result<Resource, String> {
         let url = parse_url(text)?;
-        if !is_confidential(&url) {
+        if !url.is_confidential() {
             return Err("a login needs an https URL, or a loopback one".to_owned());
         } else if url.userinfo().is_some() {
             return Err("the URL's own user and password are sent in place of a login".to_owned());

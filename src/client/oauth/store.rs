@@ -13,7 +13,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -115,11 +115,10 @@ impl Store {
         let (file, bytes) = (self.file.with_extension("wanted"), render(wanted));
         let draft = format!("wanted{}", u64::from_ne_bytes(crate::access::random()));
         if fs::read(&file).ok().as_ref() != Some(&bytes)
-            && let Ok(written) = self.open(&draft)
+            && sys::make_private_directory(self.directory()).is_ok()
+            && let Ok(draft) = sys::Temporary::write(self.file.with_extension(draft), &bytes)
         {
-            let draft = self.file.with_extension(draft);
-            let moved = written.write_all_at(&bytes, 0).and_then(|()| fs::rename(&draft, file));
-            let _ = moved.or_else(|_| fs::remove_file(draft));
+            let _ = fs::rename(draft.path(), file);
         }
     }
 
@@ -145,12 +144,9 @@ impl Store {
 
     /// Waits for the right to write. The system takes it from a holder that dies.
     pub fn lock(&self) -> Result<Writer<'_>, String> {
-        let (lock, deadline) = (self.open("lock")?, Instant::now() + 2 * POST_TIMEOUT);
-        while !sys::try_lock(&lock).map_err(self.failed())? {
-            if Instant::now() > deadline {
-                return Err("another process has the login locked, and is stuck".to_owned());
-            }
-            std::thread::sleep(LOCK_CHECK);
+        let lock = self.open("lock")?;
+        if !sys::lock_within(&lock, 2 * POST_TIMEOUT, LOCK_CHECK).map_err(self.failed())? {
+            return Err("another process has the login locked, and is stuck".to_owned());
         }
         // The last holder may have died between writing new tokens and renaming their file.
         let new = self.file.with_extension("new");

@@ -1,8 +1,6 @@
 //! The token and revocation endpoints. A reply is read as servers really write it: as a form, with
 //! a lifetime in a string, with nulls, or with an error under status 200.
 
-use std::time::SystemTime;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
@@ -10,6 +8,7 @@ use serde_json::Value;
 use url::form_urlencoded::{self, Serializer};
 
 use super::web::{Reply, Web, explain, text};
+use crate::sys::unix_now;
 use crate::wire::envelope::Headers;
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -55,19 +54,15 @@ impl TokenError {
     }
 }
 
-pub fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
 impl Tokens {
     pub fn has_expired(&self) -> bool {
-        self.expires_at.is_some_and(|end| now() >= end)
+        self.expires_at.is_some_and(|end| unix_now() >= end)
     }
 
     /// Whether it is in the last tenth of its life, and the last minute.
     pub fn is_due(&self) -> bool {
         let margin = |end: u64| (end.saturating_sub(self.issued_at) / 10).min(60);
-        self.expires_at.is_some_and(|end| now() + margin(end) >= end)
+        self.expires_at.is_some_and(|end| unix_now() + margin(end) >= end)
     }
 }
 
@@ -78,7 +73,7 @@ impl Client {
         endpoint: &str,
         form: &[(&str, &str)],
     ) -> Result<Tokens, TokenError> {
-        let issued_at = now();
+        let issued_at = unix_now();
         let reply = self.post(web, endpoint, form).map_err(TokenError::Unavailable)?;
         let object = members(&reply);
         let Some(access) = text(&object, "access_token").filter(|_| reply.status < 300) else {

@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::discovery::shown;
-use super::flow::{Flow, Manner};
+use super::flow::{Flow, Interaction};
 use super::resource::Resource;
 use super::store::{Login, Store};
-use super::token::now;
 use super::turn;
-use super::web::Web;
+use super::web::{Network, Web};
 use crate::client::args::{LoginArgs, LogoutArgs};
 use crate::client::error::{Error, log_line, printable};
-use crate::client::relay::Settings;
+use crate::client::settings::Settings;
 use crate::config::login::{self, ID_LENGTH};
 use crate::config::{Commands, directories, expand_argument};
+use crate::sys::unix_now;
 
 pub fn login(args: LoginArgs) -> Result<(), Error> {
     let Some(target) = &args.url else { return list() };
@@ -59,7 +59,7 @@ fn prepare(
     store: Store,
     replaces: Option<String>,
 ) -> Result<Flow, String> {
-    let (mut options, mut network) = (settings.login.options.clone(), settings.network());
+    let (mut options, mut network) = (settings.login.options.clone(), Network::of(settings));
     let mut noted = None;
     if let Some(wanted) = store.wanted() {
         (options, network) = (options.or(wanted.options), network.or(wanted.network));
@@ -72,8 +72,8 @@ fn prepare(
         Some(noted) if noted.is_step_up => Some(noted),
         noted => web.challenge(resource.url())?.or(noted),
     };
-    let manner = Manner { opens_browser: !settings.login.no_browser, reads_stdin: true };
-    Ok(Flow { resource, store, web, options, challenge, replaces, manner })
+    let interaction = Interaction { opens_browser: !settings.login.no_browser, reads_stdin: true };
+    Ok(Flow { resource, store, web, options, challenge, replaces, interaction })
 }
 
 fn directory() -> Result<PathBuf, Error> {
@@ -178,7 +178,7 @@ fn list() -> Result<(), Error> {
 
 fn row(login: &Login) -> Option<[String; 5]> {
     let (resource, tokens) = (Resource::parse(&login.url).ok()?, &login.tokens);
-    let state = match tokens.expires_at.map(|end| end.saturating_sub(now())) {
+    let state = match tokens.expires_at.map(|end| end.saturating_sub(unix_now())) {
         _ if tokens.refresh.is_some() => "renewable".to_owned(),
         None => "no expiry".to_owned(),
         Some(0) => "expired".to_owned(),

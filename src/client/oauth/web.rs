@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::challenge::Challenge;
 use crate::client::http::{CancelToken, Direct, Response, Timeouts, USER_AGENT, parse_url, via};
-use crate::config::login::is_confidential;
+use crate::client::settings::Settings;
 use crate::config::url::Url;
 use crate::wire::envelope::{Headers, Request};
 
@@ -28,7 +28,11 @@ pub struct Network {
 }
 
 impl Network {
-    /// The same, for a process that runs in another directory.
+    pub fn of(settings: &Settings) -> Network {
+        Network { ca_file: settings.ca_file.clone(), via: settings.via.clone() }
+    }
+
+    /// A copy with absolute paths, for a process that runs in another directory.
     pub fn absolute(&self) -> Network {
         let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone());
         // A bare name is looked for on PATH.
@@ -73,7 +77,7 @@ impl Web {
             Some(url) if url.is_loopback() && !is_local => {
                 Err(format!("{what} is on this machine, and the server is not"))
             }
-            Some(url) if is_confidential(&url) => Ok(url),
+            Some(url) if url.is_confidential() => Ok(url),
             _ => Err(format!("{what} is neither an https URL nor a loopback one")),
         }
     }
@@ -153,7 +157,7 @@ impl Web {
         body: &[u8],
         cancel: &CancelToken,
     ) -> Result<Response, String> {
-        if !is_confidential(url) {
+        if !url.is_confidential() {
             return Err(format!("{} is neither https nor loopback", url.origin()));
         }
         let users = self.headers.iter().filter(|_| url.origin() == self.origin);

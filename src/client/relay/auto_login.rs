@@ -10,11 +10,11 @@ use super::calls::Call;
 use super::error::{RemoteError, RemoteResult};
 use super::pending::Pending;
 use super::remote::Remote;
-use super::settings::Settings;
 use super::stand_in::StandIn;
 use super::threads::spawn_reader;
 use crate::client::error::{Error, log_line};
 use crate::client::oauth::Resource;
+use crate::client::settings::Settings;
 use crate::mcp::{Fault, Method};
 use crate::wire::OwnedMessage;
 

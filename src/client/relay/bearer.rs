@@ -8,11 +8,12 @@ use parking_lot::Mutex;
 
 use super::error::{Errors, RemoteError};
 use super::loss::Loss;
-use super::settings::Settings;
 use crate::client::http::Response;
 use crate::client::oauth::{
-    Challenge, Flow, Keeper, Login, Manner, Outcome, Resource, Store, Wanted, Web, log_in_apart,
+    Challenge, Flow, Interaction, Keeper, Login, Network, Outcome, Resource, Store, Wanted, Web,
+    log_in_apart,
 };
+use crate::client::settings::Settings;
 use crate::config::login::{self, LoginSettings};
 use crate::config::url::Url;
 use crate::mcp::Reason;
@@ -50,7 +51,7 @@ impl Bearer {
     pub fn new(settings: &Settings, errors: Arc<Errors>) -> Option<Arc<Bearer>> {
         let resource = Resource::parse(&settings.url).ok().filter(|_| !settings.login.is_off)?;
         let directory = settings.login.directory.clone().or_else(login::directory)?;
-        let web = Web::new(resource.url(), settings.network(), &settings.headers);
+        let web = Web::new(resource.url(), Network::of(settings), &settings.headers);
         Some(Arc::new(Bearer {
             keeper: Keeper::new(Store::new(&directory, &resource.id()), web),
             resource,
@@ -99,7 +100,10 @@ impl Bearer {
             options: self.settings.options.clone(),
             challenge: Some(need.challenge.clone().unwrap_or_default()),
             replaces: need.refused.as_ref().map(|login| login.grant.clone()),
-            manner: Manner { opens_browser: !self.settings.no_browser, reads_stdin: false },
+            interaction: Interaction {
+                opens_browser: !self.settings.no_browser,
+                reads_stdin: false,
+            },
         };
         log_in_apart(flow).inspect(|()| self.is_unproven.store(true, Ordering::Relaxed))
     }

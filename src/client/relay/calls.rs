@@ -40,7 +40,7 @@ struct Pending {
     token: CancelToken,
     method: Method,
     is_cancelled: bool,
-    /// That of its reply, which the replies of one batch share.
+    /// The memory that is reserved for its reply. The replies of one batch share it.
     room: Option<Arc<Room>>,
 }
 

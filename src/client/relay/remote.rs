@@ -17,11 +17,11 @@ use super::events::{EventStream, PIECE};
 use super::helper::Helper;
 use super::inflow::{Inflow, Room};
 use super::log::log_once;
-use super::settings::Settings;
 use crate::client::error::Error;
 use crate::client::http::{
     CancelToken, Coding, Direct, Response, Timeouts, USER_AGENT, parse_url, via,
 };
+use crate::client::settings::Settings;
 use crate::config::units::show_size;
 use crate::config::url::Url;
 use crate::mcp::{Fault, Reason};

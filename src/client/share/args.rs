@@ -10,8 +10,8 @@ use clap::Args;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 
 use crate::client::error::Error;
-use crate::config::units::duration;
-use crate::config::{Scope, ShareRequest, variables, watch_glob};
+use crate::config::units::{duration, memory};
+use crate::config::{Sandbox, Scope, ShareRequest, container, secrets, variables, watch_glob};
 
 #[derive(Args)]
 pub struct ShareArgs {
@@ -27,6 +27,10 @@ pub struct ShareArgs {
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     idle: Duration,
 
+    /// Restart the child when, with its descendants, it holds more memory than this
+    #[arg(long, value_name = "SIZE", value_parser = memory)]
+    max_child_memory: Option<usize>,
+
     /// Restart the child when a file that matches this changes. Repeatable
     #[arg(long, value_name = "GLOB")]
     watch: Vec<String>,
@@ -35,6 +39,22 @@ pub struct ShareArgs {
     /// gets its first client's values. Repeatable
     #[arg(long, value_name = "GLOB")]
     ignore_env: Vec<String>,
+
+    /// Confine the child, on Linux. See standpipe-sandbox(7)
+    #[arg(long)]
+    sandbox: bool,
+
+    /// Confine the child, and let it read this file or directory. Repeatable
+    #[arg(long, value_name = "PATH")]
+    sandbox_read: Vec<PathBuf>,
+
+    /// Confine the child, and let it read and write this file or directory. Repeatable
+    #[arg(long, value_name = "PATH")]
+    sandbox_write: Vec<PathBuf>,
+
+    /// Confine the child, and let it use the network
+    #[arg(long)]
+    sandbox_network: bool,
 
     /// The server's command
     #[arg(last = true, required = true, value_name = "CMD")]
@@ -49,6 +69,10 @@ fn scope() -> impl TypedValueParser<Value = Scope> {
 
 impl ShareArgs {
     pub(super) fn request(&self) -> Result<ShareRequest, Error> {
+        if self.max_child_memory.is_some() {
+            container::check_memory_limit(&self.command[0], &self.command[1..])
+                .map_err(Error::Usage)?;
+        }
         let own = std::env::current_dir().ok();
         let mut program = PathBuf::from(&self.command[0]);
         let file_name = program.file_name().unwrap_or(program.as_os_str());
@@ -81,11 +105,26 @@ impl ShareArgs {
             idle: self.idle,
             watch: watch.map_err(|cause| Error::Usage(format!("--watch: {cause}")))?,
             ignore_env: self.ignore_env.clone(),
+            max_child_memory: self.max_child_memory,
             program: program.into(),
             args: self.command[1..].to_vec(),
             env,
             directory: directory.map(OsString::from),
             directory_id: directory_id.map_or((0, 0), |file| (file.dev(), file.ino())),
+            sandbox: self.sandbox(base),
         })
+    }
+
+    fn sandbox(&self, base: &Path) -> Option<Sandbox> {
+        // No shell has expanded `~` in a client's file.
+        let resolve = |path: &PathBuf| match path.strip_prefix("~").ok().zip(std::env::home_dir()) {
+            Some((rest, home)) => home.join(rest),
+            None => base.join(path).components().collect(),
+        };
+        let [read, write] =
+            [&self.sandbox_read, &self.sandbox_write].map(|all| all.iter().map(resolve).collect());
+        let asked = Sandbox { read, write, network: self.sandbox_network, ..Sandbox::default() };
+        (self.sandbox || asked != Sandbox::default())
+            .then(|| Sandbox { secrets: secrets::own_directories(), ..asked })
     }
 }

@@ -1,10 +1,12 @@
 //! Finds the user's daemon, or starts it. Whoever gets the lock on its log makes its socket and
 //! passes both to it, so many that start at once make one daemon, and none waits for it to listen.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
@@ -16,8 +18,9 @@ use rustix::fs::Mode;
 use rustix::process::{geteuid, umask};
 
 use crate::config::{check_socket_path, directories};
+use crate::supervise::AWAITED_VARIABLE;
 use crate::sys;
-use crate::wire::link::GREETING;
+use crate::wire::link::{FIRST_GREETING, GREETING, GREETING_VARIABLE};
 
 /// How long a daemon that starts, or is stuck, is waited for. Clients allow as little as 10 s for
 /// their handshake.
@@ -28,9 +31,15 @@ const MAX_STARTS: u32 = 3;
 /// All that a daemon needs. The variables of its children come from their clients.
 const DAEMON_VARIABLES: [&str; 3] = ["HOME", "XDG_CACHE_HOME", "TMPDIR"];
 
+/// A version of standpipe, and its greeting.
+type Version = (&'static str, &'static [u8]);
+const OWN: Version = (env!("CARGO_PKG_VERSION"), GREETING);
+/// The one whose daemon cannot hand over.
+const FIRST: Version = ("0.1.0", FIRST_GREETING);
+
 /// A connection on which the daemon has greeted us, or the causes that there is none.
 pub fn daemon() -> Result<UnixStream, String> {
-    let (name, deadline, mut causes) = (socket_name(), Instant::now() + WAIT, Vec::new());
+    let (name, deadline, mut causes) = (socket_name(OWN), Instant::now() + WAIT, Vec::new());
     for directory in directories::for_sockets() {
         let socket = directory.join(&name);
         let reached = check_socket_path(&socket).map_err(io::Error::other);
@@ -48,13 +57,26 @@ pub fn daemon() -> Result<UnixStream, String> {
     }
 }
 
+/// Starts a daemon in the place of one that cannot hand over, which has so many `clients` and keeps
+/// them until it stops. False if there is none whose children inherit what this process's would.
+pub fn replace_daemon(clients: u64) -> io::Result<bool> {
+    let mut sockets = directories::for_sockets().into_iter().map(|it| it.join(socket_name(FIRST)));
+    let Some(socket) = sockets.find(|it| mio::net::UnixStream::connect(it).is_ok()) else {
+        return Ok(false);
+    };
+    // Its lock goes with the file, and it removes no file that has taken the place of its own.
+    fs::remove_file(socket.with_extension("log"))?;
+    let is_up = || is_greeted(&UnixStream::connect(&socket)?, FIRST.1, Instant::now() + WAIT);
+    Ok(start(&socket, (FIRST.1, clients))? && is_up()?)
+}
+
 /// A child inherits from its daemon all that its request does not say. So processes that differ in
 /// those things have daemons of their own, as do other versions and other hosts with the same home.
-fn socket_name() -> String {
+fn socket_name((version, greeting): Version) -> String {
     let mask = umask(Mode::empty());
     umask(mask);
     let mut hasher = DefaultHasher::new();
-    (env!("CARGO_PKG_VERSION"), GREETING, rustix::system::uname().nodename()).hash(&mut hasher);
+    (version, greeting, rustix::system::uname().nodename()).hash(&mut hasher);
     (mask, sys::confinement(), directories::cache()).hash(&mut hasher);
     format!("{:010x}.sock", hasher.finish() >> 24)
 }
@@ -82,13 +104,13 @@ fn reach(socket: &Path, deadline: Instant) -> io::Result<UnixStream> {
         // It does not block, even at a daemon that has stopped accepting.
         let connected = mio::net::UnixStream::connect(socket).map(UnixStream::from);
         match connected {
-            Ok(link) if is_greeted(&link, deadline)? => return Ok(link),
+            Ok(link) if is_greeted(&link, GREETING, deadline)? => return Ok(link),
             // That daemon was stopping.
             Ok(_) => {}
             Err(_) if starts == MAX_STARTS => {
                 return Err(io::Error::other("the daemon does not start"));
             }
-            Err(_) if start(socket)? => {
+            Err(_) if start(socket, (GREETING, 0))? => {
                 starts += 1;
                 continue;
             }
@@ -104,14 +126,14 @@ fn no_answer() -> io::Error {
 }
 
 /// False if the connection was closed first.
-fn is_greeted(mut link: &UnixStream, deadline: Instant) -> io::Result<bool> {
+fn is_greeted(mut link: &UnixStream, expected: &[u8], deadline: Instant) -> io::Result<bool> {
     link.set_nonblocking(false)?;
     let wait = deadline.saturating_duration_since(Instant::now()).max(RETRY);
-    let mut greeting = [0; GREETING.len()];
+    let mut greeting = vec![0; expected.len()];
     match link.set_read_timeout(Some(wait)).and_then(|()| link.read_exact(&mut greeting)) {
         Err(error) if error.kind() == ErrorKind::WouldBlock => Err(no_answer()),
         Err(_) => Ok(false),
-        Ok(()) if greeting != GREETING => Err(io::Error::other("the daemon is of another version")),
+        Ok(()) if greeting != expected => Err(io::Error::other("the daemon is of another version")),
         Ok(()) => match sys::peer_user(link.as_fd()) {
             Ok(user) if user == geteuid().as_raw() => Ok(link.set_read_timeout(None).is_ok()),
             Ok(_) => Err(io::Error::other("the socket belongs to another user")),
@@ -120,8 +142,11 @@ fn is_greeted(mut link: &UnixStream, deadline: Instant) -> io::Result<bool> {
     }
 }
 
+/// The greeting that a new daemon's clients expect, and how many it must stay for.
+type Clients = (&'static [u8], u64);
+
 /// False if another process has the lock: a daemon, or a `share` that is starting one.
-fn start(socket: &Path) -> io::Result<bool> {
+fn start(socket: &Path, clients: Clients) -> io::Result<bool> {
     let log = socket.with_extension("log");
     let mut options = File::options();
     options.append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
@@ -133,22 +158,29 @@ fn start(socket: &Path) -> io::Result<bool> {
     if log.symlink_metadata().ok().map(|file| file.ino()) != Some(lock.metadata()?.ino()) {
         return Ok(false);
     }
-    let started = start_locked(socket, lock.try_clone()?, options.open(&log)?);
+    let started = start_locked(socket, clients, lock.try_clone()?, options.open(&log)?);
     if started.is_err() {
         [socket, &log].into_iter().for_each(|path| drop(fs::remove_file(path)));
     }
     started.map(|()| true)
 }
 
-fn start_locked(socket: &Path, lock: File, log: File) -> io::Result<()> {
+fn start_locked(
+    socket: &Path,
+    (greeting, awaited): Clients,
+    lock: File,
+    log: File,
+) -> io::Result<()> {
     let _ = fs::remove_file(socket);
     let listener = UnixListener::bind(socket)?;
     fs::set_permissions(socket, fs::Permissions::from_mode(0o600))?;
     let variables =
         std::env::vars_os().filter(|(name, _)| DAEMON_VARIABLES.iter().any(|it| name == it));
     let mut command = Command::new(sys::own_image()?);
-    command.arg0(sys::own_executable()?).arg("daemon").current_dir("/").process_group(0);
+    command.arg0(sys::installed_path()?).arg("daemon").current_dir("/").process_group(0);
     command.env_clear().envs(variables).stdin(OwnedFd::from(listener)).stdout(lock).stderr(log);
+    command.env(GREETING_VARIABLE, OsStr::from_bytes(greeting));
+    command.env(AWAITED_VARIABLE, awaited.to_string());
     // That process exits as soon as it has forked.
     sys::spawn_released(&mut command)?.wait().map(drop)
 }

@@ -7,9 +7,6 @@ use crate::mcp::{Fault, Method, Reason, jsonrpc};
 use crate::wire::link::{Note, OWN_ID};
 use crate::wire::{Field, OwnedMessage, Raw};
 
-/// As many as a session may have.
-const MAX_SUBSCRIPTIONS: usize = 1024;
-
 #[derive(Default)]
 pub struct Ledger {
     /// By id, with how many calls have it.
@@ -33,7 +30,7 @@ impl Ledger {
                 OwnedMessage::scan(request.to_vec()).into_iter().for_each(|it| self.keep(it))
             }
             Note::MidLine(is_mid_line) => self.is_mid_line = is_mid_line,
-            Note::Stderr(_) | Note::Done => {}
+            Note::Stderr(_) | Note::Done | Note::Moved => {}
         }
     }
 
@@ -43,7 +40,7 @@ impl Ledger {
             (Some(Method::Initialize), _) => self.initialize = Some(request),
             (Some(Method::SetLevel), _) => self.level = Some(request),
             (Some(Method::Subscribe), Some(uri))
-                if self.subscriptions.len() < MAX_SUBSCRIPTIONS =>
+                if self.subscriptions.len() < jsonrpc::MAX_SUBSCRIPTIONS =>
             {
                 self.subscriptions.insert(uri, request);
             }

@@ -68,6 +68,10 @@ impl StdioTransport {
 
     /// Replaces a child that has exited.
     pub fn restart(&mut self) -> io::Result<()> {
+        while self.processes.must_wait(&self.launch) {
+            thread::sleep(POLL);
+            self.reap();
+        }
         self.child = Child::start(&mut self.processes, &self.launch)?;
         Ok(())
     }
@@ -138,6 +142,7 @@ impl Drop for StdioTransport {
         while !self.processes.is_empty() {
             if self.signals.pending().next().is_some() {
                 self.processes.kill_all();
+                self.processes.abandon_containers();
             }
             // Its stdout is still read, or it might block on a write while exiting.
             let stdout = self.child.stdout.as_ref();

@@ -1,13 +1,15 @@
 //! One row for each client.
 
-use super::Container::{Bare, Mixed, Own};
-use super::Dialect;
-use super::Directory::{Plugin, Project};
-use super::Key::{Adjusts, HeadersHelper, Is, Login, OAuth, OnlyTools, Timeout, Unenforced};
-use super::Place::{Added, Bundled, Managed, Rules};
-use super::Remote::{Connect, Url};
-use super::Restriction::*;
-use super::{Client, Emit, SERVER_COMMAND, Secrets, ToolLists};
+use super::columns::Container::{Bare, Mixed, Own};
+use super::columns::Dialect;
+use super::columns::Directory::{Plugin, Project};
+use super::columns::Key::{
+    Adjusts, Confines, HeadersHelper, Is, Login, OAuth, OnlyTools, Timeout, Unenforced,
+};
+use super::columns::Place::{Added, Bundled, Managed, Rules};
+use super::columns::Remote::{Connect, Url};
+use super::columns::Restriction::*;
+use super::columns::{Client, Emit, Place, SERVER_COMMAND, Secrets, ToolLists};
 use crate::config::expand::Syntax;
 
 const USUAL: Client = Client {
@@ -28,6 +30,16 @@ const USUAL: Client = Client {
     restrictions: &[],
     emit: None,
 };
+
+// An administrator's rules for Copilot hold in VS Code and in its command line alike.
+const COPILOT_LINUX_RULES: Place =
+    Rules("/etc/github-copilot/managed-settings.json", SERVER_COMMAND);
+const COPILOT_MACOS_RULES: Place =
+    Rules("/Library/Application Support/GitHubCopilot/managed-settings.json", SERVER_COMMAND);
+const COPILOT_DEVICE_PROFILE: Place =
+    Rules("/Library/Managed Preferences/com.github.copilot.plist", SERVER_COMMAND);
+const COPILOT_USER_PROFILE: Place =
+    Rules("/Library/Managed Preferences/*/com.github.copilot.plist", SERVER_COMMAND);
 
 const EMIT: Emit = Emit {
     is_toml: false,
@@ -119,7 +131,7 @@ pub static CLIENTS: &[Client] = &[
             Own("mcp.servers"),
             Own("settings/mcp/servers"),
         ],
-        keys: &[("sandboxEnabled", Unenforced("a sandbox")), ("sandbox", Unenforced("a sandbox"))],
+        keys: &[("sandboxEnabled", Confines), ("sandbox", Confines)],
         inputs: &["inputs", "mcp/inputs", "mcp.inputs", "settings/mcp/inputs"],
         emit: Some(Emit { secrets: Secrets::Inputs, ..EMIT }),
         places: &[
@@ -129,13 +141,10 @@ pub static CLIENTS: &[Client] = &[
             Added(".vscode/mcp.json"),
             Added(".vscode/settings.json"),
             Added("*.code-workspace"),
-            Rules("/etc/github-copilot/managed-settings.json", SERVER_COMMAND),
-            Rules(
-                "/Library/Application Support/GitHubCopilot/managed-settings.json",
-                SERVER_COMMAND,
-            ),
-            Rules("/Library/Managed Preferences/com.github.copilot.plist", SERVER_COMMAND),
-            Rules("/Library/Managed Preferences/*/com.github.copilot.plist", SERVER_COMMAND),
+            COPILOT_LINUX_RULES,
+            COPILOT_MACOS_RULES,
+            COPILOT_DEVICE_PROFILE,
+            COPILOT_USER_PROFILE,
         ],
         ..USUAL
     },
@@ -346,13 +355,10 @@ pub static CLIENTS: &[Client] = &[
             Added(".copilot/mcp-config.json"),
             Added(".github/mcp.json"),
             Added(".mcp.json"),
-            Rules("/etc/github-copilot/managed-settings.json", SERVER_COMMAND),
-            Rules(
-                "/Library/Application Support/GitHubCopilot/managed-settings.json",
-                SERVER_COMMAND,
-            ),
-            Rules("/Library/Managed Preferences/com.github.copilot.plist", SERVER_COMMAND),
-            Rules("/Library/Managed Preferences/*/com.github.copilot.plist", SERVER_COMMAND),
+            COPILOT_LINUX_RULES,
+            COPILOT_MACOS_RULES,
+            COPILOT_DEVICE_PROFILE,
+            COPILOT_USER_PROFILE,
         ],
         ..USUAL
     },

@@ -3,6 +3,8 @@
 
 use super::fields::{Field, Fields};
 use super::keys::{self, suggestion};
+use super::rules::are_rules;
+use super::sandbox;
 use super::tree::{Diagnostic, Node, Value};
 use crate::config::clients::Restriction::{self, *};
 use crate::config::clients::{self, Key};
@@ -21,6 +23,9 @@ const SWITCHES: &[(&str, bool)] =
 /// Confinement that other gateways offer.
 const CONFINING: &[&str] = &["read-only", "rules", "user", "max-child-memory", "sandboxEnabled"];
 
+const SANDBOX: &[&str] =
+    &["sandbox", "sandbox-read", "sandbox-write", "sandbox-network", "sandboxEnabled"];
+
 /// How the names of restrictions start.
 const ALLOWING: &[&str] = &["allow", "include", "restrict", "whitelist"];
 const DENYING: &[&str] = &["blacklist", "block", "denied", "deny", "disallow", "exclude", "forbid"];
@@ -29,7 +34,10 @@ pub fn in_entry(fields: &Fields) -> Option<Diagnostic> {
     fields.iter().find_map(|field| {
         let (name, node) = (field.name, field.node);
         let why = match field.meaning {
-            Some(Key::Unenforced(_)) => unenforced(field, fields),
+            Some(Key::Unenforced(_)) => unenforced(field),
+            Some(Key::Confines) if name == "sandbox" && !sandbox::is_unused(node, fields) => {
+                sandbox::doubt(node)
+            }
             // In Codex this is an object, with an object of settings for each tool.
             Some(Key::OnlyTools) => {
                 let is_off = |tool: &Node| {
@@ -51,12 +59,10 @@ pub fn in_entry(fields: &Fields) -> Option<Diagnostic> {
     })
 }
 
-/// For a key that has the client confine its child, or run it elsewhere.
-pub fn unenforced(Field { name, meaning, node }: Field, fields: &Fields) -> Option<String> {
+/// For a key that has the client run its child elsewhere.
+pub fn unenforced(Field { name, meaning, node }: Field) -> Option<String> {
     let Some(Key::Unenforced(what)) = meaning else { return None };
-    // `sandbox` then only describes a sandbox that is turned off.
-    let is_unused = name == "sandbox" && fields.text("sandboxEnabled") == Some("false");
-    (!is_unused && !node.is_off() && node.text() != Ok("local"))
+    (!node.is_off() && node.text() != Ok("local"))
         .then(|| format!("it asks for {what} ({name}), and standpipe has none"))
 }
 
@@ -81,7 +87,8 @@ pub fn unknown_key(name: &str, node: &Node) -> Option<String> {
         node.members().iter().any(restricts).then_some(None)?
     } else {
         let confines = CONFINING.iter().any(|key| keys::bare(key) == keys::bare(name))
-            || keys::is_near(name, "sandboxEnabled");
+            || SANDBOX.iter().any(|key| keys::is_near(name, key))
+            || keys::bare(name).starts_with("sandbox");
         (sounds_restrictive(name, node) || confines && !node.is_off()).then_some(None)?
     };
     Some(not_enforced(name, &hint.unwrap_or_default()))
@@ -92,6 +99,10 @@ pub fn at_top(root: &Node) -> Option<Diagnostic> {
     let own = root.all("standpipe").flat_map(Node::members);
     let mut own = own.filter(|(name, _)| !keys::own().any(|known| known == name));
     own.find_map(|(name, node)| Some(node.report(unknown_key(name, node)?)))
+        .or_else(|| {
+            let mut all = root.find("standpipe/sandbox").into_iter();
+            all.find_map(|node| Some(node.report(sandbox::doubt(node)?)))
+        })
         .or_else(|| root.members().iter().find_map(|(name, node)| misplaced(name, node)))
         .or_else(|| restrictions().find_map(|(path, kind)| misspelt(root, path, *kind)))
 }
@@ -148,6 +159,11 @@ fn near_ours(name: &str, node: &Node) -> Option<String> {
     let aliases = clients::all(|client| client.keys).filter_map(|(name, key)| {
         matches!(key, Key::Is(ours) if OURS.contains(ours)).then_some(*name)
     });
+    if are_rules(node) {
+        return Some("; did you mean \"rules\"?".to_owned());
+    } else if keys::is_near(&keys::bare(name), "read-only") && !node.is_off() {
+        return Some("; did you mean \"read-only\"?".to_owned());
+    }
     let isolates = matches!(node.text(), Ok("caller" | "session")).then_some("mode");
     suggestion(name, OURS.iter().chain(GATEWAY).copied().chain(aliases).chain(isolates))
 }

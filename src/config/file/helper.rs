@@ -7,7 +7,7 @@ use super::fields::{Field, Fields};
 use super::resolver::{Resolver, USER_CONFIG};
 use super::tree::Diagnostic;
 use crate::config::clients::{Dialect, Key};
-use crate::config::model::CALLER;
+use crate::config::server::CALLER;
 use crate::config::settings::{HeadersHelper, ServerBuilder};
 
 /// Claude Code keeps a variable with one of these in its name from a project's or plugin's helper.

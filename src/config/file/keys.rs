@@ -3,7 +3,7 @@
 use super::resolver::Resolver;
 use super::tree::{Node, Value};
 use crate::config::clients::{self, Client, Key};
-use crate::config::model::Mode;
+use crate::config::server::Mode;
 use crate::config::settings::{self, ClientSettings, Form, RawSetting, ServerBuilder, Setting};
 
 /// The keys of an entry that are read as they are spelt, and are not settings of standpipe's.
@@ -22,7 +22,7 @@ const USUAL: &[&str] = &[
 ];
 
 /// Other programs' keys that resemble ours, and must not be reported as typos.
-const LOOKALIKES: &[&str] = &["dev", "id", "name", "model", "icon"];
+const LOOKALIKES: &[&str] = &["dev", "id", "name", "model", "icon", "roles", "readOnly"];
 
 /// Sets `setting` from a file's value. A relative path starts from the project's directory.
 pub fn apply<T>(
@@ -61,13 +61,13 @@ pub fn mode(table: &Node, defaults: &ServerBuilder, resolver: &mut Resolver) -> 
 /// The keys under the top-level `standpipe`.
 pub fn own() -> impl Iterator<Item = &'static str> {
     let gateway = settings::gateway_wide().map(|setting| setting.name);
-    gateway.chain(settings::SERVER.iter().map(|setting| setting.name))
+    gateway.chain(settings::SERVER.iter().map(|setting| setting.name)).chain(["groups", "rules"])
 }
 
 /// The keys that are read in an entry.
 fn known() -> impl Iterator<Item = &'static str> {
     let theirs = clients::all(|client| client.keys).filter(|(_, key)| *key != Key::Adjusts);
-    let ours = settings::per_server().map(|setting| setting.name);
+    let ours = settings::per_server().map(|setting| setting.name).chain(["rules"]);
     ours.chain(USUAL.iter().copied()).chain(theirs.map(|(name, _)| *name))
 }
 
@@ -80,7 +80,7 @@ pub fn ignored(key: &str) -> Option<String> {
     if is_known(key) {
         return None;
     }
-    if settings::gateway_wide().any(|setting| setting.name == key) {
+    if key == "groups" || settings::gateway_wide().any(|setting| setting.name == key) {
         return Some(format!("{key:?} is ignored here: it goes under the top-level \"standpipe\""));
     }
     Some(format!("{key:?} is ignored{}", suggestion(key, known())?))
@@ -132,7 +132,7 @@ pub fn suggestion<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::environment::{BASE, PRIVATE};
+    use crate::config::inheritance::{BASE, PRIVATE};
 
     #[test]
     fn the_manual_has_every_key_and_variable() {

@@ -2,8 +2,10 @@
 //! may be a secret.
 
 mod command;
+mod credentials;
 mod dotenv;
 mod doubts;
+mod draft;
 mod entry;
 mod fields;
 mod headers;
@@ -14,9 +16,12 @@ mod oauth;
 mod reader;
 mod resolver;
 mod restrictions;
+mod rules;
+mod sandbox;
 mod self_reference;
 mod servers;
 mod tree;
+mod variables;
 mod written;
 
 pub use command::{is_standpipe, within_share};

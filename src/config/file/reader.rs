@@ -8,11 +8,11 @@ use super::location::{self, Location};
 use super::resolver::{Origin, Resolver};
 use super::restrictions::Restrictions;
 use super::tree::{self, Diagnostic, Node, Value, read_text};
-use super::{doubts, keys};
+use super::{doubts, keys, rules, sandbox};
 use crate::config::Mode;
 use crate::config::clients::{self, CLIENTS, Client, Container};
 use crate::config::environment::Environment;
-use crate::config::model::Config;
+use crate::config::gateway::Config;
 use crate::config::settings::{self, ServerBuilder};
 
 pub struct File<'a> {
@@ -93,6 +93,9 @@ impl<'a> File<'a> {
         let mut resolver = self.resolver(&self.origin.location.root);
         self.each_own(|key, node| match settings::gateway_wide().find(|it| it.name == key) {
             Some(setting) => keys::apply(setting, config, node, &mut resolver),
+            None if key == "groups" => {
+                rules::add_groups(&mut config.access.groups, node, &mut resolver)
+            }
             None => Ok(()),
         })
     }
@@ -104,10 +107,14 @@ impl<'a> File<'a> {
             resolver.has_caller |= keys::mode(own, defaults, &mut resolver) == Mode::Caller;
         }
         self.each_own(|key, node| match settings::SERVER.iter().find(|it| it.name == key) {
+            Some(_) if key == "sandbox" => sandbox::apply(defaults, node, &mut resolver),
             Some(setting) if key == "env" => {
                 resolver.with_commands(|resolver| keys::apply(setting, defaults, node, resolver))
             }
             Some(setting) => keys::apply(setting, defaults, node, &mut resolver),
+            None if key == "rules" => {
+                rules::add_rules(&mut defaults.server.rules, node, &mut resolver)
+            }
             None => Ok(()),
         })
     }

@@ -10,7 +10,7 @@ use crate::config::clients::{self, Client, Directory};
 use crate::config::commands::COMMAND;
 use crate::config::environment::Environment;
 use crate::config::expand::{Reference, Syntax, commands, expand};
-use crate::config::model::CALLER;
+use crate::config::server::CALLER;
 use crate::config::units;
 
 const MAX_DEPTH: usize = 8;

@@ -108,7 +108,7 @@ impl<'a> Restrictions<'a> {
         } else if let Some(key) = &self.unreadable {
             Some(format!("{key} holds something other than names, which would not be enforced"))
         } else if let Some(key) = self.sandbox.as_ref().filter(|_| has_command) {
-            Some(format!("it asks for a sandbox ({key}), and standpipe has none"))
+            Some(format!("it asks for a sandbox ({key}) of the client's own, unlike standpipe's"))
         } else {
             let closed = self.tools.iter().find(|rules| rules.for_server(name).0.is_closed());
             closed.map(|rules| format!("{} denies all of its tools", rules.key))

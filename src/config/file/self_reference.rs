@@ -5,8 +5,9 @@ use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use crate::config::environment::{Environment, SERVING};
-use crate::config::model::{Config, Listen};
+use crate::config::environment::Environment;
+use crate::config::gateway::{Config, Listen};
+use crate::config::inheritance::SERVING;
 use crate::config::url::Url;
 
 /// The value of [`SERVING`] for the children of `files`. It catches a loop through a wrapper

@@ -8,7 +8,8 @@ use super::reader::{File, RawEntry};
 use super::restrictions::Restrictions;
 use super::self_reference;
 use crate::config::environment::Environment;
-use crate::config::model::{Config, Server};
+use crate::config::gateway::Config;
+use crate::config::server::Server;
 use crate::config::settings::ServerBuilder;
 
 /// Returns the servers and the warnings, or else the first error of every faulty entry. `defaults`
@@ -47,7 +48,8 @@ pub fn servers(
                 skip(why)
             } else {
                 let builder = defaults.named(name);
-                Entry::new(node, fields, builder, file.resolver(project), config, &paths).read()
+                Entry::new(node, fields, builder, file.resolver(project), config, &paths)
+                    .read(file.root())
             };
             // An entry that points a client at this gateway does not hide the server behind it.
             if !matches!(result, Ok(Outcome::Itself)) {

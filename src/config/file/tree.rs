@@ -10,6 +10,7 @@ use jsonc_parser::{CollectOptions, ParseOptions, ast};
 use toml::de::{DeTable, DeValue};
 
 use crate::config::units;
+use crate::mcp::surrogates::without_lone_surrogates;
 
 const MAX_FILE: u64 = 64 << 20;
 
@@ -180,29 +181,11 @@ pub fn from_json(text: &str) -> Result<Node, Diagnostic> {
         allow_non_finite_numbers: false,
         allow_extended_string_escapes: false,
     };
-    let text = without_lone_surrogates(text);
+    let mended = without_lone_surrogates(text.as_bytes());
+    let text = mended.as_deref().map_or(text.into(), String::from_utf8_lossy);
     let parsed = jsonc_parser::parse_to_ast(&text, &CollectOptions::default(), &options)
         .map_err(|error| Diagnostic { at: error.range().start, text: error.kind().to_string() })?;
     Ok(parsed.value.map_or(Node { at: 0, span: 0..0, value: Value::Null }, json_node))
-}
-
-/// JavaScript writes half a surrogate pair where it has cut a string in the middle of an emoji.
-/// That is JSON, which the parser refuses. It is read as U+FFFD, and no offset moves.
-fn without_lone_surrogates(text: &str) -> String {
-    let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    let (mut mended, mut next) = (text.to_owned(), 0);
-    for at in memchr::memchr_iter(b'\\', text.as_bytes()) {
-        next = match (unit(at), unit(at + 6)) {
-            _ if at < next => next,
-            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at + 12,
-            (Some(0xd800..0xe000), _) => {
-                mended.replace_range(at..at + 6, "\\ufffd");
-                at + 6
-            }
-            _ => at + 2,
-        };
-    }
-    mended
 }
 
 fn json_node(value: ast::Value) -> Node {

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::fields::{Field, Fields};
+use super::fields::Fields;
 use super::reader::{File, RawEntry};
 use super::tree::Node;
-use super::{command, doubts};
+use super::{command, doubts, sandbox};
 use crate::config::units;
 
 pub struct WrittenEntry<'a> {
@@ -85,6 +85,9 @@ impl<'a> WrittenEntry<'a> {
 
     /// Says so if the client confines the child, or runs it on another machine.
     pub fn confinement(&self) -> Option<String> {
-        self.fields.iter().find_map(|field: Field| doubts::unenforced(field, &self.fields))
+        let sandbox = sandbox::asking_key(&self.fields).map(|key| {
+            format!("it asks for a sandbox ({key}): to share it, use share --sandbox in its place")
+        });
+        sandbox.or_else(|| self.fields.iter().find_map(doubts::unenforced))
     }
 }

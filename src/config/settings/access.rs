@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::setting::Form::{List, Many, One, Switch};
 use super::setting::{Setting, show_path};
-use crate::config::model::Config;
+use crate::config::gateway::Config;
 use crate::config::{units, url};
 
 pub static ACCESS: &[Setting<Config>] = &[

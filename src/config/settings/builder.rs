@@ -8,9 +8,12 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::config::environment::{Environment, RELAY_VARIABLE, SERVING, Variables};
+use crate::config::container;
+use crate::config::environment::Environment;
+use crate::config::inheritance::{RELAY_VARIABLE, SERVING, Variables};
 use crate::config::login::{self, LoginSettings};
-use crate::config::model::{CALLER, Launch, Mode, Server};
+use crate::config::sandbox::{Sandbox, names_own_directory};
+use crate::config::server::{CALLER, Launch, Mode, Server};
 use crate::config::url::Url;
 use crate::mcp::Transport;
 
@@ -20,6 +23,12 @@ pub struct ServerBuilder {
     /// What the configuration sets on top of the inherited environment. `None` unsets one.
     pub variables: BTreeMap<String, Option<String>>,
     pub inherit_env: bool,
+    /// The entry's `envFile`, which no sandbox reads.
+    pub env_file: Option<PathBuf>,
+    pub is_sandboxed: bool,
+    pub sandbox: Sandbox,
+    /// VS Code's `deniedDomains` names some, which only a sandbox with no network enforces.
+    pub denies_domains: bool,
     /// The value of `STANDPIPE_SERVING`, for the server of a file.
     pub serving: Option<OsString>,
     pub remote: RemoteSettings,
@@ -79,6 +88,10 @@ impl Default for ServerBuilder {
             server: Server::new("server", Launch::default()),
             variables: BTreeMap::new(),
             inherit_env: false,
+            env_file: None,
+            is_sandboxed: false,
+            sandbox: Sandbox::default(),
+            denies_domains: false,
             serving: None,
             remote: RemoteSettings::default(),
             substituted: Vec::new(),
@@ -106,8 +119,48 @@ impl ServerBuilder {
         Ok(())
     }
 
+    /// The sandbox, for a setting that turns it on.
+    pub fn sandboxed(&mut self) -> &mut Sandbox {
+        self.is_sandboxed = true;
+        &mut self.sandbox
+    }
+
+    /// A relay is standpipe's own code, and needs the network and the stored logins.
+    fn finish_confinement(&mut self) -> Result<(), String> {
+        if self.remote.url.is_some() {
+            (self.is_sandboxed, self.server.launch.user) = (false, None);
+        }
+        if !self.is_sandboxed {
+            return Ok(());
+        }
+        if self.denies_domains && self.sandbox.network {
+            return Err("deniedDomains cannot be enforced with sandbox-network".to_owned());
+        }
+        let mut paths = self.sandbox.read.iter().chain(&self.sandbox.write);
+        let has_callers = self.server.mode == Mode::Caller && !self.server.envelope;
+        if !has_callers && paths.any(|path| path.to_string_lossy().contains(CALLER)) {
+            return Err(format!("{CALLER} in a sandbox's path needs mode caller"));
+        }
+        self.server.launch.sandbox = Some(self.sandbox.clone());
+        Ok(())
+    }
+
+    /// The warning for an envelope server's settings that have no effect. They are no error, since
+    /// they may be defaults that are meant for other servers.
+    pub fn ignored_by_envelope(&self) -> Option<String> {
+        let Server { name, envelope, tools, .. } = &self.server;
+        let given =
+            [("allow-tools", tools.allow.is_some()), ("deny-tools", !tools.deny.is_empty())];
+        let keys: Vec<_> = given.iter().filter(|(_, is)| *is).map(|(key, _)| *key).collect();
+        (*envelope && !keys.is_empty()).then(|| {
+            let keys = keys.join(" and ");
+            format!("server {name:?}: envelope ignores {keys}, since it reads no MCP")
+        })
+    }
+
     /// Refuses settings that contradict each other, and gives the launch its environment.
     pub fn finish(&mut self, environment: &Environment) -> Result<(), String> {
+        self.finish_confinement()?;
         let server = &mut self.server;
         if server.pool > server.max_children {
             let (pool, most) = (server.pool, server.max_children);
@@ -116,8 +169,15 @@ impl ServerBuilder {
         if server.upstream.is_some() && !server.envelope {
             return Err("upstream needs envelope".to_owned());
         }
+        if server.envelope && server.has_rules() {
+            let key = if server.read_only { "read-only" } else { "rules" };
+            return Err(format!("{key} cannot be enforced with envelope, which reads no MCP"));
+        }
         if server.envelope && self.remote.url.is_some() {
             return Err("envelope needs a command, not a url".to_owned());
+        }
+        if server.max_child_memory.is_some() && self.remote.url.is_none() {
+            container::check_memory_limit(&server.launch.program, &server.launch.args)?;
         }
         let names_caller = |text: &OsStr| text.to_string_lossy().contains(CALLER);
         let own_cwd = server.launch.cwd.as_ref().is_some_and(|cwd| names_caller(cwd.as_os_str()));
@@ -144,6 +204,12 @@ impl ServerBuilder {
         }
 
         let mut env = environment.inherited(self.inherit_env);
+        if server.launch.is_confined() {
+            env.retain(|name, _| !names_own_directory(name));
+        }
+        if server.launch.user.is_some() {
+            env.retain(|name, _| !["USER", "LOGNAME", "MAIL"].iter().any(|it| name == it));
+        }
         env.extend(self.remote.inherited.clone());
         for (name, value) in &self.variables {
             match value {

@@ -6,7 +6,8 @@ use serde_json::json;
 use super::setting::Form::{List, Many, One, Switch};
 use super::setting::{RawSetting, Setting, show_path};
 use crate::config::directories;
-use crate::config::model::{Config, Listen, LogFormat, MAX_THREADS, check_socket_path};
+use crate::config::gateway::{Config, Listen, LogFormat, MAX_THREADS, check_socket_path};
+use crate::config::tracing::{OtlpEndpoint, check_endpoint};
 use crate::config::units::{self, show_duration, show_size};
 use crate::mcp::Transport;
 
@@ -17,13 +18,7 @@ pub static GATEWAY: &[Setting<Config>] = &[
         help: "Listen on HOST:PORT, on a PORT of the loopback address, or on unix:PATH. Port 0 \
                takes a free port. Any address but loopback needs authentication, or no-auth.",
         set: |c, v| listeners(v).map(|all| c.listen = all),
-        get: |c| {
-            let show = |listen: &Listen| match listen {
-                Listen::Tcp(address) => address.to_string(),
-                Listen::Unix(path) => format!("unix:{}", path.display()),
-            };
-            c.listen.iter().map(show).collect()
-        },
+        get: |c| c.listen.iter().map(Listen::to_string).collect(),
     },
     Setting {
         name: "control",
@@ -138,6 +133,13 @@ pub static GATEWAY: &[Setting<Config>] = &[
         set: |c, v| v.duration().map(|time| c.drain_timeout = time),
         get: |c| json!(show_duration(c.drain_timeout)),
     },
+    Setting {
+        name: "upgrade-timeout",
+        form: One("TIME"),
+        help: "Give up an upgrade whose new process is not ready in this time, and go on serving.",
+        set: |c, v| v.duration().map(|time| c.upgrade_timeout = time),
+        get: |c| json!(show_duration(c.upgrade_timeout)),
+    },
 ];
 
 pub static LOGGING: &[Setting<Config>] = &[
@@ -165,9 +167,43 @@ pub static LOGGING: &[Setting<Config>] = &[
         name: "access-log",
         form: Switch,
         help: "Log one line for each call. It has the server, method, tool, caller, duration, \
-               bytes and outcome, and never arguments or results.",
+               bytes and outcome, and never arguments or results. A tool's own failure is ok there; \
+               for that, refused requests and addresses, use --audit-log.",
         set: |c, v| v.switch().map(|on| c.access_log = on),
         get: |c| json!(c.access_log),
+    },
+    Setting {
+        name: "audit-log",
+        form: One("FILE"),
+        help: "Append one JSON line to this file for each call, refusal and login. While it \
+               cannot be written, new calls are refused. See standpipe-audit(5).",
+        set: |c, v| v.path().map(|path| c.audit_log = Some(path)),
+        get: |c| show_path(c.audit_log.as_ref()),
+    },
+    Setting {
+        name: "audit-bodies",
+        form: Switch,
+        help: "Put each call's arguments and result in the audit log too, up to 64KiB of each.",
+        set: |c, v| v.switch().map(|on| c.audit_bodies = on),
+        get: |c| json!(c.audit_bodies),
+    },
+    Setting {
+        name: "otlp-endpoint",
+        form: One("URL"),
+        help: "Send a span for each call to this OpenTelemetry collector, as OTLP over HTTP. \
+               /v1/traces is added to the URL. The value off sends none. Default: \
+               OTEL_EXPORTER_OTLP_TRACES_ENDPOINT or OTEL_EXPORTER_OTLP_ENDPOINT, if one is set.",
+        set: |c, v| {
+            c.otlp_endpoint = match v.text()? {
+                "off" => OtlpEndpoint::Off,
+                url => OtlpEndpoint::Url(check_endpoint(url)?),
+            };
+            Ok(())
+        },
+        get: |c| match c.otlp_endpoint {
+            OtlpEndpoint::Off => json!("off"),
+            _ => json!(c.tracing.as_ref().map(|tracing| &tracing.url)),
+        },
     },
 ];
 

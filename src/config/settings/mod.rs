@@ -3,17 +3,21 @@
 
 mod access;
 mod builder;
+mod entry;
 mod gateway;
+mod rule;
 mod server;
 mod setting;
 
 pub use access::ACCESS;
 pub use builder::{ClientSettings, HeadersHelper, RemoteSettings, ServerBuilder};
+pub use entry::ENTRY;
 pub use gateway::{GATEWAY, LOGGING};
-pub use server::{ENTRY, SERVER};
+pub use rule::RULE;
+pub use server::SERVER;
 pub use setting::{Form, RawSetting, Setting};
 
-use super::model::Config;
+use super::Config;
 
 /// The settings of the gateway as a whole.
 pub fn gateway_wide() -> impl Iterator<Item = &'static Setting<Config>> {

@@ -1,14 +1,14 @@
-//! The settings of one server.
+//! The settings of one server that have a flag.
 
 use serde_json::json;
 
 use super::builder::ServerBuilder;
 use super::setting::Form::{List, Many, One, Pairs, Switch};
 use super::setting::{RawSetting, Setting, show_path};
-use crate::config::model::Mode;
+use crate::config::server::Mode;
 use crate::config::units::{self, show_duration, show_size};
-use crate::config::{name, url, watch_glob};
-use crate::mcp::{Capabilities, Revision, Transport};
+use crate::config::{url, watch_glob};
+use crate::mcp::{Capabilities, Revision};
 use crate::wire::http::is_token;
 
 /// The settings that are both a flag and a key of an entry.
@@ -39,6 +39,14 @@ pub static SERVER: &[Setting<ServerBuilder>] = &[
                modes, envelope and env-from-header. At the limit, whoever holds most gives way.",
         set: |b, v| v.count(1).map(|n| b.server.max_children = n),
         get: |b| json!(b.server.max_children),
+    },
+    Setting {
+        name: "max-child-memory",
+        form: One("SIZE"),
+        help: "Restart a child that, with its descendants, holds more memory than this. Its calls \
+               fail with out_of_memory. The value off sets no limit.",
+        set: |b, v| v.unless_off(units::memory).map(|bytes| b.server.max_child_memory = bytes),
+        get: |b| json!(b.server.max_child_memory.map(show_size)),
     },
     Setting {
         name: "max-in-flight",
@@ -166,6 +174,14 @@ pub static SERVER: &[Setting<ServerBuilder>] = &[
         get: |b| json!(b.server.tools.deny),
     },
     Setting {
+        name: "read-only",
+        form: Switch,
+        help: "List and call only the tools that declare readOnlyHint: true. While the server \
+               cannot give its list, no tool can be called.",
+        set: |b, v| v.switch().map(|on| b.server.read_only = on),
+        get: |b| json!(b.server.read_only),
+    },
+    Setting {
         name: "allow-callers",
         form: List("CALLER"),
         help: "Show a server only to these callers: token names, JWT subjects or group:NAME.",
@@ -212,6 +228,46 @@ pub static SERVER: &[Setting<ServerBuilder>] = &[
         get: |b| show_path(b.server.launch.cwd.as_ref()),
     },
     Setting {
+        name: "sandbox",
+        form: Switch,
+        help: "Confine the child, on Linux. It reads the system and its own program, writes a home \
+               and a temporary directory of its own, and has no network. See standpipe-sandbox(7).",
+        set: |b, v| v.switch().map(|on| b.is_sandboxed = on),
+        get: |b| json!(b.is_sandboxed),
+    },
+    Setting {
+        name: "sandbox-read",
+        form: Many("PATH"),
+        help: "Confine the child, and let it read this file or directory.",
+        set: |b, v| v.paths().map(|paths| b.sandboxed().read = paths),
+        get: |b| b.sandbox.read.iter().map(|path| path.to_string_lossy()).collect(),
+    },
+    Setting {
+        name: "sandbox-write",
+        form: Many("PATH"),
+        help: "Confine the child, and let it read and write this file or directory.",
+        set: |b, v| v.paths().map(|paths| b.sandboxed().write = paths),
+        get: |b| b.sandbox.write.iter().map(|path| path.to_string_lossy()).collect(),
+    },
+    Setting {
+        name: "sandbox-network",
+        form: Switch,
+        help: "Confine the child, and let it use the network. Unix sockets stay shut.",
+        set: |b, v| v.switch().map(|on| b.sandboxed().network = on),
+        get: |b| json!(b.sandbox.network),
+    },
+    Setting {
+        name: "user",
+        form: One("USER[:GROUP]"),
+        help: "Run the child as this user, with the user's groups and home. Each is a name or a \
+               number. standpipe must be root.",
+        set: |b, v| {
+            b.server.launch.user = Some(v.text()?.to_owned()).filter(|user| user != "false");
+            Ok(())
+        },
+        get: |b| json!(b.server.launch.user),
+    },
+    Setting {
         name: "envelope",
         form: Switch,
         help: "Give each HTTP request to a child of its own, which speaks HTTP and not MCP. See \
@@ -225,59 +281,6 @@ pub static SERVER: &[Setting<ServerBuilder>] = &[
         help: "With envelope, make the request's target this URL plus its path.",
         set: |b, v| url::base_setting(v.text()?).map(|url| b.server.upstream = Some(url)),
         get: |b| json!(b.server.upstream),
-    },
-];
-
-/// Keys of an entry that have no flag.
-pub static ENTRY: &[Setting<ServerBuilder>] = &[
-    Setting {
-        name: "prefix",
-        form: One("WORD"),
-        help: "Name the server's tools and prompts WORD__NAME on the merged endpoint. An empty \
-               string leaves their names as they are. Default: the server's slug.",
-        set: |b, v| {
-            b.server.prefix = v.text().map_or(String::new(), |t| name::prefix(&name::slug(t)));
-            Ok(())
-        },
-        get: |b| json!(b.server.prefix),
-    },
-    Setting {
-        name: "transport",
-        form: One("http|http-stateless|sse"),
-        help: "With url, use this transport. Default: detected.",
-        set: |b, v| {
-            // Files written for other programs have this key too, with the last three values.
-            let transports = [
-                ("http", Some(Transport::Http)),
-                ("http-stateless", Some(Transport::HttpStateless)),
-                ("sse", Some(Transport::Sse)),
-                ("streamable-http", None),
-                ("streamable_http", None),
-                ("stdio", None),
-            ];
-            v.choice(&transports).map(|transport| b.remote.transport = transport)
-        },
-        get: |b| json!(b.remote.transport.map(Transport::as_str)),
-    },
-    Setting {
-        name: "ca-file",
-        form: One("FILE"),
-        help: "With url, trust the PEM certificates in this file.",
-        set: |b, v| v.path().map(|path| b.remote.ca_file = Some(path)),
-        get: |b| show_path(b.remote.ca_file.as_ref()),
-    },
-    Setting {
-        name: "via",
-        form: One("PROGRAM"),
-        help: "With url, send every request through this envelope delegate.",
-        set: |b, v| {
-            b.remote.via = Some(match v.text()? {
-                name if !name.contains('/') => name.to_owned(),
-                _ => v.path()?.to_string_lossy().into_owned(),
-            });
-            Ok(())
-        },
-        get: |b| json!(b.remote.via),
     },
 ];
 

@@ -83,6 +83,15 @@ impl RawSetting<'_> {
         self.resolve(self.text()?)
     }
 
+    pub fn paths(&self) -> Result<Vec<PathBuf>, String> {
+        // An empty one, as from a variable that is not set, would stand for all of `base`.
+        let path = |item: &String| match item.trim() {
+            "" => Err("a path cannot be empty".to_owned()),
+            path => self.resolve(path),
+        };
+        self.items.iter().map(path).collect()
+    }
+
     pub fn resolve(&self, path: &str) -> Result<PathBuf, String> {
         Ok(self.base.join(self.environment.expand_tilde(path)?).components().collect())
     }

@@ -42,7 +42,7 @@ pub struct Sharing {
     /// The program and its arguments.
     pub command: Vec<OsString>,
     /// The variables that are compared, sorted by name. `--ignore-env` counts as one, since a client
-    /// that has not given it has not agreed to get another's values.
+    /// that has not given it has not agreed to get another's values. So does a sandbox.
     pub env: Vec<(OsString, OsString)>,
     /// The clients' working directory. `None` in the user's scope.
     pub project: Option<PathBuf>,
@@ -84,7 +84,7 @@ impl Sharing {
         self.digest(None)
     }
 
-    /// The same for its lists, by when it may know the roots too.
+    /// The key of the server's lists. It covers the roots too, on which a list may depend.
     pub fn lists_key(&self) -> [u8; 32] {
         self.digest(self.roots.as_deref())
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Scope, Sharing, variables};
-use crate::config::{Launch, Server};
+use crate::config::{Launch, Sandbox, Server, sandbox};
 use crate::mcp::{Capabilities, Revision};
 use crate::wire::Raw;
 
@@ -28,6 +28,7 @@ pub struct ShareRequest {
     /// Absolute globs.
     pub watch: Vec<OsString>,
     pub ignore_env: Vec<String>,
+    pub max_child_memory: Option<usize>,
     pub program: OsString,
     pub args: Vec<OsString>,
     /// Sorted by name.
@@ -36,9 +37,27 @@ pub struct ShareRequest {
     pub directory: Option<OsString>,
     /// Its device and inode, which tell it from an earlier directory at the same path.
     pub directory_id: (u64, u64),
+    /// A daemon that would ignore it has an earlier greeting, and is sent nothing.
+    pub sandbox: Option<Sandbox>,
 }
 
 impl ShareRequest {
+    /// How its child is started.
+    pub fn launch(&self) -> Launch {
+        let is_passed = |name: &OsString| {
+            variables::is_passed(name, self.scope)
+                && !(self.sandbox.is_some() && sandbox::names_own_directory(name))
+        };
+        Launch {
+            program: self.program.clone(),
+            args: self.args.clone(),
+            env: self.env.iter().filter(|(name, _)| is_passed(name)).cloned().collect(),
+            cwd: self.directory.clone().map(PathBuf::from),
+            sandbox: self.sandbox.clone(),
+            ..Launch::default()
+        }
+    }
+
     /// The server for a client of this revision, whose `initialize` has or would have these params.
     pub fn server(&self, revision: Revision, initialize: Raw, roots: Option<String>) -> Server {
         let declared = initialize.get("capabilities").filter(|all| all.is_object());
@@ -46,36 +65,35 @@ impl ShareRequest {
         if self.scope == Scope::User {
             capabilities = Raw(&capabilities).edit(&[("roots", None)]);
         }
-        let those = |wanted: &dyn Fn(&OsString) -> bool| {
-            self.env.iter().filter(|(name, _)| wanted(name)).cloned().collect()
-        };
-        let cwd = self.directory.clone().map(PathBuf::from);
-        let mut compared: Vec<_> =
-            those(&|name| variables::is_compared(name, self.scope, &self.ignore_env));
+        let launch = self.launch();
+        let mut compared = self.env.clone();
+        compared.retain(|(name, _)| variables::is_compared(name, self.scope, &self.ignore_env));
         if !self.ignore_env.is_empty() {
             compared.push(("--ignore-env".into(), self.ignore_env.join("\0").into()));
-            compared.sort();
         }
+        // No real variable holds a NUL, so none can stand in for this.
+        compared
+            .extend(self.sandbox.iter().map(|it| ("--sandbox".into(), format!("{it:?}\0").into())));
+        compared.sort();
         let sharing = Sharing {
             scope: self.scope,
             command: [&self.program].into_iter().chain(&self.args).cloned().collect(),
             env: compared,
-            project: cwd.clone().filter(|_| self.scope != Scope::User),
+            project: launch.cwd.clone().filter(|_| self.scope != Scope::User),
             revision,
             capabilities: in_order(Raw(&capabilities)),
             initialize: initialize.edit(&[("capabilities", Some(&capabilities))]),
             roots,
         };
-        let (program, args) = (self.program.clone(), self.args.clone());
-        let env = those(&|name| variables::is_passed(name, self.scope));
         Server {
             capabilities: Capabilities::from_json(Raw(&capabilities)),
             lazy: true,
+            max_child_memory: self.max_child_memory,
             timeout: TIMEOUT,
             max_message: MAX_SHARED_MESSAGE,
             watch: self.watch.iter().map(|glob| Path::new(glob).into()).collect(),
             sharing: Some(Arc::new(sharing)),
-            ..Server::new(&self.name, Launch { program, args, env, cwd, ..Launch::default() })
+            ..Server::new(&self.name, launch)
         }
     }
 }

@@ -4,12 +4,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::request::Request;
+use super::audit::Unread;
+use super::request::{Request, is_copy};
 use super::routes::Route;
 use super::writer::ResponseWriter;
 use crate::access::{
     AccessPolicy, Authorizer, Caller, HttpResponse, OAuthEndpoint, Outcome, RequestInfo,
 };
+use crate::observe::audit::AuditLog;
 use crate::route::{Plan, session_id};
 use crate::wire::http::Header;
 use crate::wire::{Message, Raw};
@@ -18,6 +20,7 @@ pub struct Admission {
     authorizer: Authorizer,
     plan: Arc<Plan>,
     loop_id: usize,
+    audit_log: Option<AuditLog>,
     /// How many round-robin choices of a loop it has made.
     choices: usize,
     draining: bool,
@@ -25,9 +28,22 @@ pub struct Admission {
 }
 
 impl Admission {
-    pub fn new(policy: Arc<AccessPolicy>, plan: Arc<Plan>, loop_id: usize) -> Admission {
+    pub fn new(
+        policy: Arc<AccessPolicy>,
+        plan: Arc<Plan>,
+        loop_id: usize,
+        audit_log: Option<AuditLog>,
+    ) -> Admission {
         let authorizer = Authorizer::new(policy);
-        Admission { authorizer, plan, loop_id, choices: 0, draining: false, revocations: 0 }
+        Admission {
+            authorizer,
+            plan,
+            loop_id,
+            audit_log,
+            choices: 0,
+            draining: false,
+            revocations: 0,
+        }
     }
 
     pub fn adopt_plan(&mut self, plan: Arc<Plan>) {
@@ -38,16 +54,38 @@ impl Admission {
         self.draining = true;
     }
 
-    pub fn admit(
+    /// Puts the request in `slot`. A refusal has been given to the audit log.
+    pub fn admit<'a>(
         &mut self,
         info: &RequestInfo,
+        slot: &'a mut Option<Request>,
         writer: &mut ResponseWriter,
         now: Instant,
-    ) -> Result<Request, HttpResponse> {
+    ) -> Result<&'a Request, HttpResponse> {
+        let admitted = self.check(info, slot, writer, now);
+        if let (Err(response), Some(log)) = (&admitted, &self.audit_log)
+            && !is_copy(info)
+        {
+            Unread::from_head(info, &self.plan).write(response, log, now);
+        }
+        admitted
+    }
+
+    #[inline]
+    fn check<'a>(
+        &mut self,
+        info: &RequestInfo,
+        slot: &'a mut Option<Request>,
+        writer: &mut ResponseWriter,
+        now: Instant,
+    ) -> Result<&'a Request, HttpResponse> {
         writer.close_unless(!self.draining);
         let mut authorized = self.authorizer.check(info, now)?;
         writer.set_cors_headers(std::mem::take(&mut authorized.headers));
-        Request::resolve(&self.plan, info, authorized)
+        let is_audited = self.audit_log.is_some() && authorized.oauth.is_none();
+        let caller = is_audited.then(|| authorized.caller.clone());
+        Request::resolve(&self.plan, info, authorized, slot)
+            .map_err(|refusal| refusal.concerning(caller.as_deref().map(Caller::name), None))
     }
 
     /// A batch counts as its length against `rate`. Its head has been counted as one request.
@@ -81,7 +119,11 @@ impl Admission {
         std::mem::replace(&mut self.revocations, now) != now
     }
 
-    pub fn still_admits(&mut self, caller: &Caller) -> bool {
+    pub fn follow_tokens(&mut self) {
+        self.authorizer.follow_reload();
+    }
+
+    pub fn still_admits(&self, caller: &Caller) -> bool {
         self.authorizer.still_admits(caller)
     }
 

@@ -87,6 +87,10 @@ impl Exchange {
         self.opener.as_deref()
     }
 
+    pub fn has_sent_head(&self) -> bool {
+        self.streaming
+    }
+
     pub fn needs_keep_alives(&self) -> bool {
         self.may_stream
     }

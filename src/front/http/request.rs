@@ -11,13 +11,21 @@ use crate::mcp::{Fault, Reason, Transport};
 use crate::route::{Client, Credentials, EndpointId, Identity, Plan, Sink};
 use crate::wire::http::{Framing, Head, Header, MAX_HEAD, Verb};
 
+/// The header on a request from another process of this gateway. It must not be passed on again.
+pub const MARK: &str = "standpipe-forwarded";
+/// That header's value on a request that every process is given.
+pub const COPY: &str = "copy";
+
+#[derive(Clone)]
 pub struct Request {
     pub head: Head,
     pub route: Route,
     /// The merged endpoint, for the gateway's own routes too.
     pub endpoint: EndpointId,
     pub identity: Identity,
-    pub(super) peer: Option<IpAddr>,
+    pub peer: Option<IpAddr>,
+    /// See [`is_copy`].
+    pub is_copy: bool,
     max_body: usize,
     /// What its route writes first, made while the head is at hand. For `Sse`, the path that the
     /// client must post to, less the session's id. For `Envelope`, the head that the child reads.
@@ -27,11 +35,12 @@ pub struct Request {
 }
 
 impl Request {
-    pub(super) fn resolve(
+    pub(super) fn resolve<'a>(
         plan: &Plan,
         info: &RequestInfo,
         authorized: Authorized,
-    ) -> Result<Request, HttpResponse> {
+        slot: &'a mut Option<Request>,
+    ) -> Result<&'a Request, HttpResponse> {
         let RequestInfo { head, buf, peer, .. } = *info;
         let sessions = plan.config.transports.contains(&Transport::Http);
         let has_session = sessions && head.get(buf, Header::SessionId).is_some();
@@ -78,8 +87,19 @@ impl Request {
         if matches!(head.framing, Framing::Length(length) if length > limit as u64) {
             return Err(HttpResponse::refusal(too_large(location.route, limit)));
         }
-        let (head, route) = (head.clone(), location.route);
-        Ok(Request { head, route, endpoint, identity, peer, max_body: limit, preamble, sessions })
+        let (route, is_copy) = (location.route, is_copy(info));
+        *slot = None;
+        Ok(slot.get_or_insert_with(|| Request {
+            head: head.clone(),
+            route,
+            endpoint,
+            identity,
+            peer,
+            is_copy,
+            max_body: limit,
+            preamble,
+            sessions,
+        }))
     }
 
     pub fn max_body(&self) -> usize {
@@ -121,8 +141,25 @@ impl<'a> Received<'a> {
     pub fn client(self, transport: Transport) -> Client<'a> {
         let Received { request: Request { endpoint, identity, .. }, head, sink } = self;
         let (endpoint, session) = (*endpoint, self.request.session(head));
-        Client { endpoint, transport, identity, session, sink, streams: true, headers: None }
+        let (address, headers, head) = (self.request.peer, None, Some((&self.request.head, head)));
+        Client {
+            endpoint,
+            transport,
+            identity,
+            address,
+            session,
+            sink,
+            streams: true,
+            headers,
+            head,
+        }
     }
+}
+
+/// Whether another process has the client, and has sent this to all. That one audits a refusal.
+#[inline]
+pub(super) fn is_copy(info: &RequestInfo) -> bool {
+    info.from_sibling && info.head.headers(info.buf).any(|it| it == (MARK, COPY.as_bytes()))
 }
 
 fn too_large(route: Route, limit: usize) -> Fault {

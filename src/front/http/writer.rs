@@ -13,6 +13,7 @@ const USUAL_CORS: usize = 1024;
 #[derive(Default)]
 pub struct ResponseWriter {
     keep_alive: bool,
+    is_last_request: bool,
     /// Lines that each end in CRLF.
     cors_headers: Vec<u8>,
     http11: bool,
@@ -23,7 +24,8 @@ impl ResponseWriter {
     pub fn new(head: &Head) -> ResponseWriter {
         let (keep_alive, http11, head_only) =
             (head.keep_alive, head.http11, head.verb == Verb::Head);
-        ResponseWriter { keep_alive, cors_headers: Vec::new(), http11, head_only }
+        let (is_last_request, cors_headers) = (!keep_alive, Vec::new());
+        ResponseWriter { keep_alive, is_last_request, cors_headers, http11, head_only }
     }
 
     /// Whether the connection stays open after this response.
@@ -31,12 +33,19 @@ impl ResponseWriter {
         self.keep_alive
     }
 
+    /// Whether the client has said that it sends no more, and we have no reason of our own to close,
+    /// such as a body that was left unread.
+    pub fn is_last_request(&self) -> bool {
+        self.is_last_request
+    }
+
     pub fn close(&mut self) {
-        self.keep_alive = false;
+        self.close_unless(false);
     }
 
     pub fn close_unless(&mut self, condition: bool) {
         self.keep_alive &= condition;
+        self.is_last_request &= condition;
     }
 
     pub fn cors_headers(&self) -> &[u8] {
@@ -114,11 +123,14 @@ impl ResponseWriter {
         if !self.http11 {
             return write(out);
         }
-        let size_line = out.len()..out.len() + 10;
-        out.resize(size_line.end, 0);
+        let digits = out.len()..out.len() + 8;
+        out.extend_from_slice(b"00000000\r\n");
+        let start = out.len();
         write(out);
-        let size = out.len() - size_line.end;
-        let _ = write!(&mut out[size_line], "{size:08x}\r\n");
+        let size = out.len() - start;
+        for (place, digit) in out[digits].iter_mut().rev().enumerate() {
+            *digit = b"0123456789abcdef"[size >> (4 * place) & 0xf];
+        }
         out.extend_from_slice(b"\r\n");
     }
 

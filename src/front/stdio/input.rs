@@ -31,7 +31,7 @@ pub type Lane = Option<EndpointId>;
 
 pub struct Input {
     pub line: Line,
-    /// Those that end with a reply, unless they are cancelled.
+    /// The line's requests that will get a reply, unless they are cancelled.
     pub calls: SmallVec<[(CallKey, Lane); 1]>,
     pub cancels: SmallVec<[CallKey; 1]>,
     /// A listen that succeeds has no reply, and the router bounds those itself.

@@ -10,9 +10,11 @@ use super::waiting::Waiting;
 use crate::access::Caller;
 use crate::front::gateway::Gateway;
 use crate::front::message::request_id;
-use crate::mcp::{Fault, Transport};
-use crate::route::{self, Client, EndpointId, Handle, Identity, SessionId, Sink, ToClient};
-use crate::wire::Splice;
+use crate::mcp::{Fault, Reason, Transport};
+use crate::route::{
+    self, Client, EndpointId, Handle, Identity, Refusal, SessionId, Sink, ToClient,
+};
+use crate::wire::{OwnedMessage, Raw, Splice};
 
 /// The sink of all that goes to stdout.
 pub const STDOUT: Sink = Sink(u64::MAX);
@@ -34,7 +36,8 @@ fn client<'a>(
     id: Option<&'a str>,
 ) -> Client<'a> {
     let (transport, session) = (Transport::Stdio, id.map(str::as_bytes));
-    Client { endpoint, transport, identity, session, sink, streams: true, headers: None }
+    let (address, headers, head) = (None, None, None);
+    Client { endpoint, transport, identity, address, session, sink, streams: true, headers, head }
 }
 
 impl Session {
@@ -110,11 +113,9 @@ impl Session {
         let input = self.waiting.pop(|input| gateway.draining || has_room(input))?;
         match &input.line {
             Ok(line) if gateway.draining && !has_room(&input) => {
-                write_event(
-                    self.sink,
-                    &route::draining().render(request_id(line.message())),
-                    gateway,
-                );
+                let error = route::draining().render(request_id(line.message()));
+                write_event(self.sink, &error, gateway);
+                self.audit_refusal(&input, Reason::Draining, gateway);
             }
             _ => self.submit(&input, gateway),
         }
@@ -124,24 +125,36 @@ impl Session {
     fn submit(&mut self, input: &Input, gateway: &mut Gateway) {
         let message = match &input.line {
             Ok(line) => line.message(),
-            Err(error) => return write_event(self.sink, error, gateway),
+            Err(error) => {
+                self.audit_refusal(input, reason_in(error), gateway);
+                return write_event(self.sink, error, gateway);
+            }
         };
         let added = self.started.add(input, gateway.router.plan());
         let client = client((self.endpoint, self.sink), &self.identity, Some(&self.signed_id));
         match gateway.submit(&client, message) {
-            Ok(_) => input.cancels.iter().for_each(|&call| self.cancel(call)),
-            Err(_) if input.is_one_way() => {}
+            Ok(_) => input.cancels.iter().for_each(|&call| self.cancel(call, gateway)),
+            Err(fault) if input.is_one_way() => self.audit_refusal(input, fault.reason, gateway),
             Err(fault) => {
+                self.audit_refusal(input, fault.reason, gateway);
                 added.into_iter().for_each(|call| _ = self.started.end(call, false));
                 write_event(self.sink, &fault.render(request_id(message)), gateway);
             }
         }
     }
 
-    fn cancel(&mut self, call: CallKey) {
-        if !self.started.end(call, false) {
-            self.waiting.cancel(call);
+    fn cancel(&mut self, call: CallKey, gateway: &Gateway) {
+        if !self.started.end(call, false)
+            && let Some(input) = self.waiting.cancel(call)
+        {
+            self.audit_refusal(&input, Reason::Cancelled, gateway);
         }
+    }
+
+    fn audit_refusal(&self, input: &Input, outcome: Reason, gateway: &Gateway) {
+        let client = client((self.endpoint, self.sink), &self.identity, Some(&self.signed_id));
+        let message = input.line.as_ref().ok().map(OwnedMessage::message);
+        gateway.audit_refusal(Refusal::new(&client, outcome), message);
     }
 
     /// This call's reply has been written.
@@ -155,6 +168,12 @@ impl Session {
             gateway.route().input_closed(self.id);
         }
     }
+}
+
+/// The reason of an error that we have rendered.
+fn reason_in(error: &[u8]) -> Reason {
+    let word = ["error", "data", "reason"].iter().try_fold(Raw(error), |json, key| json.get(key));
+    word.and_then(|word| Reason::parse(&word.unquoted()?)).unwrap_or(Reason::InvalidRequest)
 }
 
 /// Writes a line that ends no call. Even an error's id may be that of another, which is in flight.

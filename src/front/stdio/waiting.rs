@@ -45,11 +45,9 @@ impl Waiting {
         self.remove(firsts.min_by_key(|&(_, position)| position)?)
     }
 
-    /// Drops the call, if it waits on a line of its own.
-    pub fn cancel(&mut self, call: CallKey) {
-        if let Some(place) = self.find(call, false) {
-            self.remove(place);
-        }
+    /// Takes out the call, if it waits on a line of its own.
+    pub fn cancel(&mut self, call: CallKey) -> Option<Input> {
+        self.remove(self.find(call, false)?)
     }
 
     /// Keeps a cancel to follow the batch in which its call waits, or else gives it back.

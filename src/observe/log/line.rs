@@ -10,7 +10,12 @@ use crate::config::LogFormat;
 
 const MAX_MESSAGE: usize = 8 * 1024;
 const MAX_FIELD: usize = 256;
-const TRUNCATED: &str = "...(cut)";
+pub const TRUNCATED: &str = "...(cut)";
+
+/// Control characters, line separators, and the controls that change text direction.
+pub fn must_escape(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
 
 pub struct Line {
     json: bool,
@@ -86,11 +91,7 @@ impl Write for Escaper<'_> {
                 '\n' => self.out.push_str("\\n"),
                 '\r' => self.out.push_str("\\r"),
                 '\t' => self.out.push_str("\\t"),
-                // Control characters, line separators, and the controls that change text direction.
-                '\0'..='\x1f'
-                | '\x7f'..='\u{9f}'
-                | '\u{2028}'..='\u{202e}'
-                | '\u{2066}'..='\u{2069}' => write!(self.out, "\\u{:04x}", c as u32)?,
+                _ if must_escape(c) => write!(self.out, "\\u{:04x}", c as u32)?,
                 _ => self.out.push(c),
             }
         }

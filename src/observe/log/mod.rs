@@ -10,9 +10,12 @@ use std::time::{Duration, SystemTime};
 use log::{Level, LevelFilter};
 use rustix::fs::{fstat, ftruncate};
 
+use super::Record;
 use crate::config::LogFormat;
-use crate::mcp::{Method, Reason, Transport};
+use crate::mcp::Method;
+use crate::mcp::jsonrpc::excerpt;
 use line::Line;
+pub(super) use line::{TRUNCATED, must_escape};
 use queue::Queue;
 
 /// How long `flush` waits for a stderr that nobody reads.
@@ -101,74 +104,62 @@ impl log::Log for Logger {
     }
 }
 
-/// One call, for the access log. It never holds arguments or results.
-pub struct Record<'a> {
-    pub server: &'a str,
-    pub method: Method,
-    pub tool: Option<&'a str>,
-    pub caller: &'a str,
-    pub transport: Transport,
-    pub duration: Duration,
-    pub bytes_in: usize,
-    pub bytes_out: usize,
-    pub outcome: Reason,
-}
-
-impl Record<'_> {
-    fn line(&self, format: LogFormat, time: SystemTime) -> String {
-        let mut line = Line::new(format, time, Level::Info, format_args!("call"));
-        line.text("server", self.server);
-        line.word("method", self.method.as_str());
-        if let Some(tool) = self.tool {
-            line.text("tool", tool);
-        }
-        line.text("caller", self.caller);
-        line.word("transport", self.transport.as_str());
-        let micros = self.duration.as_micros();
-        line.number("duration_ms", format_args!("{}.{:03}", micros / 1000, micros % 1000));
-        line.number("bytes_in", self.bytes_in);
-        line.number("bytes_out", self.bytes_out);
-        line.word("outcome", self.outcome.as_str());
-        line.finish()
+fn access_line(record: &Record, format: LogFormat, time: SystemTime) -> String {
+    let mut line = Line::new(format, time, Level::Info, format_args!("call"));
+    line.text("server", record.server);
+    line.word("method", record.method.as_str());
+    if record.method == Method::ToolsCall {
+        line.text("tool", &excerpt(record.name));
     }
+    line.text("caller", record.caller);
+    line.word("transport", record.transport.as_str());
+    let micros = record.duration.as_micros();
+    line.number("duration_ms", format_args!("{}.{:03}", micros / 1000, micros % 1000));
+    line.number("bytes_in", record.bytes_in);
+    line.number("bytes_out", record.bytes_out);
+    line.word("outcome", record.outcome.as_str());
+    line.finish()
 }
 
 /// Writes a call's line, whatever the log level.
 pub fn access_log(record: &Record) {
     if let Some(logger) = LOGGER.get() {
-        logger.queue.push(&record.line(logger.format, SystemTime::now()));
+        logger.queue.push(&access_line(record, logger.format, SystemTime::now()));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::mcp::{Reason, Transport};
 
     #[test]
     fn a_tools_name_cannot_forge_a_field() {
+        let name = "x\\\" caller=\"root\n";
         let record = Record {
             server: "git",
             method: Method::ToolsCall,
-            tool: Some("x\\\" caller=\"root\n"),
+            name: name.as_bytes(),
             caller: "ci",
             transport: Transport::Http,
             duration: Duration::from_micros(12_034),
             bytes_in: 10,
             bytes_out: 20,
             outcome: Reason::Timeout,
+            ..Record::BLANK
         };
         assert_eq!(
-            record.line(LogFormat::Text, SystemTime::UNIX_EPOCH),
+            access_line(&record, LogFormat::Text, SystemTime::UNIX_EPOCH),
             "1970-01-01T00:00:00.000Z INFO  call server=\"git\" method=tools/call \
              tool=\"x\\\\\\\" caller=\\\"root\\n\" caller=\"ci\" transport=http \
              duration_ms=12.034 bytes_in=10 bytes_out=20 outcome=timeout\n"
         );
-        let line = record.line(LogFormat::Json, SystemTime::UNIX_EPOCH);
+        let line = access_line(&record, LogFormat::Json, SystemTime::UNIX_EPOCH);
         assert_eq!(
             serde_json::from_str::<serde_json::Value>(&line).unwrap(),
             serde_json::json!({
                 "time": "1970-01-01T00:00:00.000Z", "level": "info", "message": "call",
-                "server": "git", "method": "tools/call", "tool": record.tool, "caller": "ci",
+                "server": "git", "method": "tools/call", "tool": name, "caller": "ci",
                 "transport": "http", "duration_ms": 12.034, "bytes_in": 10, "bytes_out": 20,
                 "outcome": "timeout",
             })

@@ -22,9 +22,6 @@ use crate::config::Server;
 use crate::route::{ChildId, Departure, Skipped};
 use crate::wire::Splice;
 
-/// More than a pipe holds. A grandchild could go on filling one for ever after the child's exit.
-const MAX_AFTER_EXIT: usize = 2 << 20;
-
 #[derive(Default)]
 pub struct Children {
     all: HashMap<ChildId, ChildPipes>,

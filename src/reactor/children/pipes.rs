@@ -8,13 +8,12 @@ use std::time::{Duration, Instant};
 use mio::Interest;
 use mio::event::Event;
 
-use super::MAX_AFTER_EXIT;
 use super::input::Input;
 use super::stderr::StderrLog;
 use super::stdin::Stdin;
 use crate::access::CallerId;
 use crate::config::Server;
-use crate::reactor::io::{Buffers, Pipe, Read};
+use crate::reactor::io::{Buffers, MAX_AFTER_EXIT, Pipe, Read};
 use crate::reactor::source::Source;
 use crate::reactor::turn::Turn;
 use crate::route::{ChildId, Departure};

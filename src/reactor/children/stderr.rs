@@ -2,7 +2,7 @@
 //! is kept for the child's clients too.
 
 use crate::observe::WARNING_PREFIX;
-use crate::reactor::io::{Buffers, Pipe, Read};
+use crate::reactor::io::{Buffers, MAX_AFTER_EXIT, Pipe, Read};
 use crate::reactor::turn::Turn;
 
 /// A longer line is logged in pieces.
@@ -78,7 +78,7 @@ impl StderrLog {
 
     /// Logs what a child wrote before it exited. Returns the end of that, if it is for its clients.
     pub fn finish(mut self, server: &str, buffers: &mut Buffers) -> String {
-        while self.text.len() < super::MAX_AFTER_EXIT && self.read_once(buffers) {}
+        while self.text.len() < MAX_AFTER_EXIT && self.read_once(buffers) {}
         let unread = &self.text[self.logged..];
         if let Some(len) = memchr::memrchr_iter(b'\n', unread).nth(LAST_LINES) {
             log::info!("server {server:?}: skipped {len} bytes of stderr from a child that ended");

@@ -3,10 +3,13 @@
 use std::io::IoSlice;
 use std::time::Instant;
 
+use mio::Interest;
 use mio::event::Event;
 
 use crate::reactor::io::{Buffers, LARGE, Output, PADDING, Read, Socket};
+use crate::reactor::source::Source;
 use crate::reactor::turn::Turn;
+use crate::sys;
 use crate::wire::http::{Chunked, HttpError};
 
 /// A step of a TLS handshake costs about as much as moving this many bytes.
@@ -17,6 +20,11 @@ const FRAMING_WORK: usize = 8;
 const MAX_SLACK: usize = 8;
 /// Unless the buffer is no larger than this, which its next read would make it again.
 const TIGHT: usize = 16 * 1024;
+/// TCP sends this much without waiting for its peer. More may still lie in the kernel, where a stray
+/// byte of input after the close would discard it.
+const FIRST_FLIGHT: usize = 14_000;
+
+const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 /// What a connection needs next.
 pub enum Step {
@@ -43,6 +51,10 @@ pub struct BufferedSocket {
     wrote: Instant,
     /// How many bytes have been read, and written from the queue.
     traffic: usize,
+    /// How many bytes it has been given to send.
+    given: usize,
+    /// What its loop knows it as, for as long as that watches it for input alone.
+    input_only: Option<Source>,
 }
 
 impl BufferedSocket {
@@ -59,6 +71,23 @@ impl BufferedSocket {
             broken,
             wrote,
             traffic,
+            given: 0,
+            input_only: None,
+        }
+    }
+
+    /// Has this loop watch it. A socket nearly always has room, and watching for that would cost an
+    /// event at once. So that is put off until output has to wait.
+    pub fn watch(&mut self, source: Source, turn: &Turn) {
+        let may_wait = sys::READERS_SEE_CLOSE && self.is_flushed() && !self.socket.is_tls();
+        self.input_only = may_wait.then_some(source);
+        let interest = if may_wait { Interest::READABLE } else { BOTH_WAYS };
+        self.broken |= turn.watch(&self.socket, source, interest).is_err();
+    }
+
+    fn watch_for_room(&mut self, turn: &Turn) {
+        if let Some(source) = self.input_only.take_if(|_| !self.output.is_empty()) {
+            self.broken |= turn.rewatch(&self.socket, source, BOTH_WAYS).is_err();
         }
     }
 
@@ -109,6 +138,14 @@ impl BufferedSocket {
 
     pub fn is_flushed(&self) -> bool {
         self.output.is_empty() && self.socket.is_flushed()
+    }
+
+    /// Whether nothing is left to read, and all output has left. TLS has yet to say that it closes.
+    pub fn is_done(&self) -> bool {
+        self.given <= FIRST_FLIGHT
+            && self.is_flushed()
+            && !self.needs_attention()
+            && !self.socket.is_tls()
     }
 
     pub fn note_event(&mut self, event: &Event) {
@@ -238,9 +275,12 @@ impl BufferedSocket {
         if self.is_flushed() {
             self.wrote = turn.now;
         }
-        turn.spend(slices.iter().map(|slice| slice.len()).sum());
+        let len = slices.iter().map(|slice| slice.len()).sum();
+        self.given += len;
+        turn.spend(len);
         self.broken =
             self.broken || self.output.send(slices, &mut self.socket, &mut turn.buffers).is_err();
+        self.watch_for_room(turn);
     }
 
     /// Sends what `compose` appends to a buffer, which has room for `size` bytes.
@@ -255,6 +295,7 @@ impl BufferedSocket {
         let value = compose(&mut out);
         if out.len() > LARGE && !self.broken {
             let was_flushed = self.is_flushed();
+            self.given += out.len();
             turn.spend(out.len());
             self.output.queue_owned(std::mem::take(&mut out));
             if was_flushed {
@@ -273,6 +314,7 @@ impl BufferedSocket {
         let (unsent, flushed) = (self.unsent(), self.socket.flush());
         let took = flushed.and_then(|()| self.output.flush(&mut self.socket, &mut turn.buffers));
         self.broken |= took.is_err();
+        self.watch_for_room(turn);
         self.traffic += unsent - self.unsent();
         turn.spend(unsent - self.unsent());
         let progressed = took.is_ok_and(|took| took || self.is_flushed());

@@ -12,16 +12,16 @@ use super::meter::{Grace, Meter};
 use super::permit::ConnPermit;
 use super::phase::Phase;
 use super::progress::Progress;
-use super::survey::{Activity, Standing};
 use super::upload::{Gathered, MIN_READ, Upload, is_heavy};
+use super::usage::{Activity, Standing};
 use crate::access::{HttpResponse, RequestInfo};
 use crate::config::Config;
-use crate::front::http::{Admission, Exchange, ResponseWriter, Route, StreamItem};
+use crate::front::http::{Admission, Exchange, Request, ResponseWriter, Route, StreamItem, Unread};
 use crate::front::http::{malformed, refusal, too_slow};
 use crate::mcp::Fault;
 use crate::reactor::io::Socket;
 use crate::reactor::turn::Turn;
-use crate::route::{Reply, Sink};
+use crate::route::{Plan, Reply, Sink};
 use crate::wire::http::{DateLine, Framing, LastHead};
 
 /// Room for a head and an event's own lines.
@@ -33,6 +33,7 @@ pub struct Conn {
     socket: BufferedSocket,
     peer: Option<IpAddr>,
     loopback: bool,
+    from_sibling: bool,
     permit: ConnPermit,
     meter: Meter,
     phase: Phase,
@@ -59,6 +60,7 @@ impl Conn {
             socket: BufferedSocket::new(socket, now),
             peer,
             loopback,
+            from_sibling: false,
             permit,
             phase: Phase::Head(0),
             writer: ResponseWriter::default(),
@@ -67,6 +69,16 @@ impl Conn {
             stranger_since: Some(now),
             since: now,
         }
+    }
+
+    /// A connection from another process of this gateway, which has checked the request's `Host`.
+    pub fn forwarded(
+        socket: Socket,
+        peer: Option<IpAddr>,
+        permit: ConnPermit,
+        now: Instant,
+    ) -> Conn {
+        Conn { from_sibling: true, ..Conn::new(socket, peer, false, permit, now) }
     }
 
     pub fn socket(&mut self) -> &mut BufferedSocket {
@@ -81,8 +93,34 @@ impl Conn {
         self.writer.close();
     }
 
+    /// The same, unless it may have told its client that the connection stays open.
+    pub fn announce_closing(&mut self) {
+        let is_untold = match &self.phase {
+            Phase::Exchange(open) => !open.has_sent_head(),
+            phase => phase.upload().is_some(),
+        };
+        self.writer.close_unless(!is_untold);
+    }
+
+    /// Whether it is between requests, and its client has sent nothing since `then`.
+    pub fn is_idle_since(&mut self, then: Instant) -> bool {
+        matches!(self.phase, Phase::Head(0))
+            && self.since <= then
+            && self.socket.is_flushed()
+            && self.socket.unread().is_empty()
+            && !self.socket.look_for_input()
+    }
+
     pub fn exchange(&mut self) -> Option<&mut Exchange> {
         if let Phase::Exchange(exchange) = &mut self.phase { Some(exchange) } else { None }
+    }
+
+    /// What is known of the request that it is reading.
+    pub fn unread_request<'a>(&'a self, plan: &'a Plan) -> Unread<'a> {
+        match self.phase.upload() {
+            Some(upload) => Unread::from_request(upload.request(), plan),
+            None => Unread::from_peer(self.peer),
+        }
     }
 
     /// Whether its client has begun a request and not had all of the response.
@@ -138,7 +176,7 @@ impl Conn {
 
     /// Gives up what it holds. A client that is still sending is told why, and any other that has
     /// begun something is reset.
-    pub fn give_way(&mut self, fault: Fault) -> Progress {
+    pub fn give_way(&mut self, fault: Fault) -> Progress<'static> {
         if let Phase::Body(_) = self.phase {
             return self.refuse(fault);
         } else if self.phase.activity(&self.socket, true) == Activity::Busy {
@@ -193,20 +231,22 @@ impl Conn {
         step
     }
 
-    /// Takes one step. It works on a heavy body only if it `has_turn`.
-    pub fn advance(
+    /// Takes one step. It works on a heavy body only if it `has_turn`. A request that is whole is
+    /// left in `slot`, since it is too large to be returned cheaply.
+    pub fn advance<'a>(
         &mut self,
         has_turn: bool,
+        slot: &'a mut Option<Request>,
         admission: &mut Admission,
         turn: &mut Turn,
-    ) -> Progress {
+    ) -> Progress<'a> {
         let is_abandoned = |open: &Exchange| self.socket.has_hung_up() && open.ends_at_half_close();
         Progress::Step(match &mut self.phase {
             _ if self.socket.is_broken() => Step::Close,
             Phase::Head(_) if !self.socket.is_flushed() => Step::Wait,
-            &mut Phase::Head(seen) => return self.read_head(seen, admission, turn),
+            &mut Phase::Head(seen) => return self.read_head(seen, slot, admission, turn),
             Phase::Body(_) => {
-                return self.read_body(has_turn, turn).unwrap_or_else(|why| self.refuse(why));
+                return self.read_body(has_turn, slot, turn).unwrap_or_else(|why| self.refuse(why));
             }
             Phase::Exchange(open) if is_abandoned(open) => Step::Close,
             Phase::Exchange(open) if self.socket.has_hung_up() => {
@@ -215,11 +255,20 @@ impl Conn {
             }
             Phase::Exchange(_) | Phase::Replied => Step::Wait,
             Phase::Envelope(_) => return Progress::PumpEnvelope,
+            Phase::Closing(false) if self.writer.is_last_request() && self.socket.is_done() => {
+                Step::Close
+            }
             Phase::Closing(shut) => self.socket.linger(shut, MIN_READ, turn),
         })
     }
 
-    fn read_head(&mut self, seen: usize, admission: &mut Admission, turn: &mut Turn) -> Progress {
+    fn read_head<'a>(
+        &mut self,
+        seen: usize,
+        slot: &'a mut Option<Request>,
+        admission: &mut Admission,
+        turn: &mut Turn,
+    ) -> Progress<'a> {
         if self.socket.unread().len() == seen {
             match self.fill_head(turn) {
                 Step::Again if self.socket.unread().len() > seen => {}
@@ -245,13 +294,13 @@ impl Conn {
             Framing::Chunked => None,
         };
         let (peer, loopback, tls) = (self.peer, self.loopback, self.socket.raw().is_tls());
-        let info = RequestInfo { head, buf, peer, loopback, tls };
-        let request = match admission.admit(&info, &mut self.writer, turn.now) {
+        let info = RequestInfo { head, buf, peer, loopback, tls, from_sibling: self.from_sibling };
+        let request = match admission.admit(&info, slot, &mut self.writer, turn.now) {
             Ok(request) => request,
             Err(response) => {
                 self.writer.close_unless(whole.is_some() && !self.permit.is_excess());
                 self.socket.consume(whole.unwrap_or(0), &mut turn.buffers);
-                return Progress::Refuse(response);
+                return Progress::NotAdmitted(response);
             }
         };
         let may_go_on = if request.route.is_open() {
@@ -262,7 +311,7 @@ impl Conn {
             self.meter.set_caller(request.identity.caller.id());
             request.route != Route::Envelope && !self.permit.is_excess()
         };
-        let other_loop = admission.other_loop(&request, buf);
+        let other_loop = admission.other_loop(request, buf);
         if let (Some(whole), None, true) = (whole, other_loop, may_go_on)
             && !is_heavy(&buf[head.len..whole])
         {
@@ -271,11 +320,16 @@ impl Conn {
         if head.expect_continue && whole.is_none() {
             self.socket.send(&[IoSlice::new(b"HTTP/1.1 100 Continue\r\n\r\n")], turn);
         }
-        (self.phase, self.since) = (Phase::Body(Upload::new(request)), turn.now);
+        (self.phase, self.since) = (Phase::Body(Upload::new(request.clone())), turn.now);
         other_loop.map_or(Progress::Step(Step::Again), Progress::MoveTo)
     }
 
-    fn read_body(&mut self, has_turn: bool, turn: &mut Turn) -> Result<Progress, Fault> {
+    fn read_body<'a>(
+        &mut self,
+        has_turn: bool,
+        slot: &'a mut Option<Request>,
+        turn: &mut Turn,
+    ) -> Result<Progress<'a>, Fault> {
         let Phase::Body(upload) = &mut self.phase else { return Ok(Progress::Step(Step::Again)) };
         if !upload.request().route.is_open() && !self.permit.take_place() {
             return Ok(Progress::WaitForPlace);
@@ -299,15 +353,15 @@ impl Conn {
         };
         let request = upload.into_request();
         if request.route != Route::Envelope {
-            return Ok(Progress::Serve(request, len));
+            return Ok(Progress::Serve(slot.insert(request), len));
         }
         self.phase = Phase::Envelope(request.preamble.capacity());
         self.socket.consume(len, &mut turn.buffers);
-        Ok(Progress::BeginEnvelope(request))
+        Ok(Progress::BeginEnvelope(Box::new(request)))
     }
 
     /// Refuses a request whose end cannot be found, so that the connection cannot be used again.
-    fn refuse(&mut self, fault: Fault) -> Progress {
+    fn refuse(&mut self, fault: Fault) -> Progress<'static> {
         self.writer.close();
         Progress::Refuse(refusal(fault, None))
     }
@@ -337,6 +391,23 @@ impl Conn {
         self.writer.json_head(out, reply, date);
         reply.body.write_to(out);
         self.phase = Phase::Replied;
+    }
+
+    /// The same for an item of its event stream. Returns whether that ends the response. No
+    /// keep-alive can overtake it, since none is due in this turn.
+    pub(super) fn gather_item(
+        &mut self,
+        item: &StreamItem,
+        turn: &mut Turn,
+        out: &mut Vec<u8>,
+    ) -> bool {
+        let Phase::Exchange(exchange) = &mut self.phase else { return false };
+        self.since = turn.now;
+        let is_last = exchange.write(item, &mut self.writer, &turn.date(), out);
+        if is_last {
+            self.phase = Phase::Replied;
+        }
+        is_last
     }
 
     /// Sends a large JSON reply from where it lies. Returns what [`Conn::finish`] does.
@@ -376,7 +447,7 @@ impl Conn {
     }
 
     /// If its deadline has passed, a waiting client gets a keep-alive and a slow one is dropped.
-    pub fn check_deadline(&mut self, config: &Config, turn: &mut Turn) -> Progress {
+    pub fn check_deadline(&mut self, config: &Config, turn: &mut Turn) -> Progress<'static> {
         if !self.deadline(config).is_some_and(|at| turn.is_due(at)) {
             return Progress::Step(Step::Wait);
         }

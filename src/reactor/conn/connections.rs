@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use std::io::IoSlice;
 use std::time::Instant;
 
-use mio::Interest;
-
 use super::connection::Conn;
+use super::gathered::Gathered;
 use super::meter::Grace;
 use crate::access::HttpResponse;
 use crate::config::Config;
@@ -19,20 +18,15 @@ use crate::reactor::source::Source;
 use crate::reactor::turn::Turn;
 use crate::route::{Sink, ToClient};
 
-/// A reply of this size is written from where it lies, not copied behind its head.
-const LARGE_REPLY: usize = 8 * 1024;
-/// Smaller replies are gathered, up to this much, and then sent one after another. A system call
-/// pushes our code out of the processor's caches, so this is cheaper than alternating the two.
-const MAX_GATHERED: usize = 32 * 1024;
+/// A message of this size is sent at once. A smaller one is gathered.
+const LARGE_MESSAGE: usize = 8 * 1024;
 /// No socket takes an event of this size at once, so it needs room under `max-buffered`.
 const HUGE_EVENT: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Connections {
     slots: Slots<Conn>,
-    /// Small replies that wait to be sent, and for each its connection and where it ends.
-    gathered: Vec<u8>,
-    gathered_ends: Vec<(Key, usize)>,
+    gathered: Gathered,
     /// How much output may wait for a client before it is dropped.
     max_backlog: usize,
     grace: Grace,
@@ -48,10 +42,7 @@ impl Connections {
 
     pub fn insert(&mut self, conn: Box<Conn>, turn: &Turn) -> Key {
         let (key, conn) = self.slots.insert(conn);
-        let interest = Interest::READABLE | Interest::WRITABLE;
-        if turn.watch(conn.socket().raw(), Source::Conn(key), interest).is_err() {
-            conn.socket().mark_broken();
-        }
+        conn.socket().watch(Source::Conn(key), turn);
         key
     }
 
@@ -113,16 +104,18 @@ impl Connections {
             ToClient::Reply(reply)
                 if conn.exchange().is_some_and(|open| open.takes_json(reply)) =>
             {
-                if reply.body.len() < LARGE_REPLY {
-                    conn.gather_reply(reply, &turn.date(), &mut self.gathered);
-                    self.gathered_ends.push((key, self.gathered.len()));
+                if reply.body.len() < LARGE_MESSAGE {
+                    self.gathered.add(key, |out| {
+                        conn.gather_reply(reply, &turn.date(), out);
+                        true
+                    });
                 } else {
                     if conn.send_reply(reply, turn) {
                         turn.revisit(Source::Conn(key));
                     }
                     self.settle(key, turn);
                 }
-                if self.gathered.len() > MAX_GATHERED {
+                if self.gathered.is_full() {
                     self.send_gathered(turn);
                 }
             }
@@ -131,26 +124,29 @@ impl Connections {
     }
 
     pub fn send_gathered(&mut self, turn: &mut Turn) {
-        let mut start = 0;
-        for &(key, end) in &self.gathered_ends {
-            if let Some(conn) = self.slots.get(key) {
-                conn.socket().send(&[IoSlice::new(&self.gathered[start..end])], turn);
-                // What the socket did not take is charged for when the connection is revisited.
-                if conn.finish(turn.now) || !conn.socket().is_flushed() {
-                    turn.revisit(Source::Conn(key));
-                }
+        let mut behind = Vec::new();
+        for (key, bytes, ends_response) in self.gathered.iter() {
+            let Some(conn) = self.slots.get(key) else { continue };
+            conn.socket().send(&[IoSlice::new(bytes)], turn);
+            if ends_response && conn.finish(turn.now) || conn.socket().is_broken() {
+                turn.revisit(Source::Conn(key));
             }
-            start = end;
+            if !conn.socket().is_flushed() {
+                behind.push(key);
+            }
         }
-        self.gathered_ends.clear();
         self.gathered.clear();
+        behind.into_iter().for_each(|key| self.settle(key, turn));
     }
 
     /// A client that is too far behind on its stream is dropped, so that it holds up no child.
     pub fn write_to_stream(&mut self, sink: Sink, item: &StreamItem, turn: &mut Turn) {
+        let len = item.body_len();
+        if len >= LARGE_MESSAGE || self.gathered.is_full() {
+            self.send_gathered(turn);
+        }
         let Some((key, conn)) = find(&mut self.slots, sink) else { return };
-        let (caller, len) = (conn.meter().caller(), item.body_len());
-        let socket = conn.socket();
+        let (caller, socket) = (conn.meter().caller(), conn.socket());
         let bytes = socket.unsent();
         if socket.is_broken() {
             return;
@@ -166,6 +162,8 @@ impl Connections {
             );
             self.warnings.warn(turn.now, cause);
             socket.abort();
+        } else if len < LARGE_MESSAGE {
+            return self.gathered.add(key, |out| conn.gather_item(item, turn, out));
         }
         if socket.is_broken() || conn.write_to_stream(item, turn) {
             turn.revisit(Source::Conn(key));

@@ -1,7 +1,7 @@
 //! What the loops say to each other about connections.
 
 use super::connection::Conn;
-use super::survey::{Entry, Survey, Verdict};
+use super::usage::{Entry, UsageRequest, Verdict};
 use crate::access::HttpResponse;
 use crate::front::http::Page;
 use crate::observe::Report;
@@ -11,13 +11,13 @@ pub enum HttpMsg {
     /// A new connection, or one whose request belongs here.
     Connection(Box<Conn>),
     Stats(Box<StatsRequest>),
-    /// From a thread of the authorization server.
+    /// From a thread of the authorization server, or one that has forwarded a request.
     Response(Sink, Box<HttpResponse>),
     /// To loop 0: a request waits for a place, or else somebody for memory.
     Crowded {
         for_places: bool,
     },
-    Survey(Survey),
+    UsageRequest(UsageRequest),
     /// What loop 0 has decided for some of this loop's connections.
     Verdicts(Vec<(Entry, Verdict)>),
     /// The router must drop what it holds for whoever is over their share of memory.

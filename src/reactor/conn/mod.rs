@@ -3,13 +3,14 @@
 mod buffered;
 mod connection;
 mod connections;
+mod gathered;
 mod messages;
 mod meter;
 mod permit;
 mod phase;
 mod progress;
-mod survey;
 mod upload;
+mod usage;
 
 pub use buffered::{BufferedSocket, Step};
 pub use connection::Conn;
@@ -18,5 +19,5 @@ pub use messages::{HttpMsg, StatsRequest};
 pub use permit::{ConnCounts, ConnPermit};
 pub use phase::shortest_timeout;
 pub use progress::Progress;
-pub use survey::{Activity, Entry, Standing, Survey, Verdict};
 pub use upload::may_be_batch;
+pub use usage::{Activity, Entry, Standing, UsageRequest, Verdict};

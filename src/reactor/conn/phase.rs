@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::buffered::BufferedSocket;
-use super::survey::Activity;
 use super::upload::Upload;
+use super::usage::Activity;
 use crate::config::Config;
 use crate::front::http::Exchange;
 

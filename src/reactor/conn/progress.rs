@@ -5,11 +5,12 @@ use crate::access::{CallerId, HttpResponse};
 use crate::front::http::Request;
 use crate::route::Handle;
 
-#[allow(clippy::large_enum_variant, reason = "a request allocates nothing")]
-pub enum Progress {
+pub enum Progress<'a> {
     Step(Step),
     /// The next so many bytes of input are this whole request.
-    Serve(Request, usize),
+    Serve(&'a Request, usize),
+    /// `Admission` has answered the request by its head.
+    NotAdmitted(HttpResponse),
     Refuse(HttpResponse),
     /// Send this, if the socket will take it, and close.
     TimedOut(HttpResponse),
@@ -23,6 +24,6 @@ pub enum Progress {
     /// It may go on only in its caller's turn: to work on a long body or a batch, or to close.
     WaitForTurn(CallerId),
     /// An envelope's head has been read. Its body is streamed, not gathered.
-    BeginEnvelope(Request),
+    BeginEnvelope(Box<Request>),
     PumpEnvelope,
 }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use crate::front::envelope::Response;
 use crate::front::http::{Request, ResponseWriter, malformed, refusal, too_slow};
-use crate::mcp::{Fault, Method, Reason, Transport};
-use crate::observe::Record;
+use crate::mcp::{Fault, Reason};
+use crate::observe::{Record, Requester};
 use crate::reactor::children::ChildPipes;
 use crate::reactor::conn::{BufferedSocket, Conn, Step};
 use crate::reactor::turn::Turn;
@@ -21,6 +21,8 @@ const PIECE: usize = 128 * 1024;
 
 pub struct EnvelopeRequest {
     request: Request,
+    /// Its id as a call, and who made it, under `Config::observes_calls`.
+    observed: Option<Box<(u64, Requester)>>,
     backend: Arc<Backend>,
     child: Option<ChildId>,
     upload: Upload,
@@ -53,6 +55,7 @@ impl EnvelopeRequest {
         };
         EnvelopeRequest {
             request,
+            observed: None,
             backend,
             child: None,
             upload,
@@ -63,6 +66,18 @@ impl EnvelopeRequest {
             bytes_in: 0,
             bytes_out: 0,
         }
+    }
+
+    /// Gathers what those who observe calls need.
+    pub fn observe(&mut self, id: u64) {
+        let Request { identity, peer, .. } = &self.request;
+        let requester =
+            Requester::new(Some(identity.caller.name()), *peer, Default::default(), None);
+        self.observed = Some(Box::new((id, requester)));
+    }
+
+    pub fn request(&self) -> &Request {
+        &self.request
     }
 
     pub fn backend(&self) -> &Arc<Backend> {
@@ -117,7 +132,7 @@ impl EnvelopeRequest {
         }
         match exit.filter(|_| !child.is_readable()) {
             Some(Departure::Exited { code: Some(0), .. }) => Flow::Ended(Ok(())),
-            Some(how) => failed(Reason::ChildExited, how, child),
+            Some(how) => failed(how.reason(), how, child),
             None if up || down => {
                 self.moved = turn.now;
                 Flow::Going(Step::Again)
@@ -236,19 +251,20 @@ impl EnvelopeRequest {
         Some(Fault::new(Reason::Timeout, cause))
     }
 
-    /// The request as a call, for the metrics and the access log.
+    /// The request as a call, for those who observe calls.
     pub fn record(&self, fault: Option<&Fault>, now: Instant) -> Record<'_> {
         let succeeded = self.response.as_ref().is_some_and(|response| response.status() < 400);
         Record {
+            id: self.observed.as_ref().map_or(0, |observed| observed.0),
             server: &self.backend.spec.slug,
-            method: Method::Other,
-            tool: None,
+            name: b"envelope",
             caller: self.request.identity.caller.name(),
-            transport: Transport::Http,
+            requester: self.observed.as_ref().map(|observed| &observed.1),
             duration: now.saturating_duration_since(self.started),
             bytes_in: self.bytes_in,
             bytes_out: self.bytes_out,
             outcome: fault.map_or(if succeeded { Reason::Ok } else { Reason::Error }, |f| f.reason),
+            ..Record::BLANK
         }
     }
 

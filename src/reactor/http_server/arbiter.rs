@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::shedding::Shedding;
 use super::{memory, places};
 use crate::observe::Throttle;
-use crate::reactor::conn::{Entry, HttpMsg, Survey, Verdict};
+use crate::reactor::conn::{Entry, HttpMsg, UsageRequest, Verdict};
 use crate::reactor::messages::LoopMsg;
 use crate::reactor::outbox::Io;
 use crate::route::{Router, Severity};
@@ -66,7 +66,7 @@ impl Arbiter {
             io.tell_loop(0, LoopMsg::Http(HttpMsg::Crowded { for_places }));
         } else if self.rests_until.take_if(|at| io.turn.is_due(*at)).is_some() {
             self.asked = None;
-            pass_on(Survey { for_places, has_freed: false, entries: Vec::new() }, io);
+            pass_on(UsageRequest { for_places, has_freed: false, entries: Vec::new() }, io);
         }
     }
 
@@ -81,7 +81,7 @@ impl Arbiter {
     }
 
     /// Adds this loop's connections to the survey, and passes it on or concludes it.
-    pub fn receive(&mut self, mut survey: Survey, io: &mut Io) {
+    pub fn receive(&mut self, mut survey: UsageRequest, io: &mut Io) {
         for (key, conn) in io.conns.iter() {
             let standing = conn.standing();
             if survey.for_places || standing.held > 0 || standing.wants > 0 {
@@ -100,7 +100,7 @@ impl Arbiter {
         }
     }
 
-    fn share_memory(&mut self, survey: &Survey, io: &mut Io) {
+    fn share_memory(&mut self, survey: &UsageRequest, io: &mut Io) {
         let choice = memory::choose(&survey.entries, &io.turn.budget, io.turn.now);
         if !choice.victims.is_empty() {
             let count = choice.victims.len();
@@ -142,8 +142,11 @@ impl Arbiter {
     }
 }
 
-fn pass_on(survey: Survey, io: &mut Io) {
-    io.tell_loop((io.loop_id + 1) % io.shared.loops.len(), LoopMsg::Http(HttpMsg::Survey(survey)));
+fn pass_on(survey: UsageRequest, io: &mut Io) {
+    io.tell_loop(
+        (io.loop_id + 1) % io.shared.loops.len(),
+        LoopMsg::Http(HttpMsg::UsageRequest(survey)),
+    );
 }
 
 fn tell(verdicts: impl Iterator<Item = (Entry, Verdict)>, io: &mut Io) {

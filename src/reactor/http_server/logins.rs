@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use crate::access::{HttpResponse, Outcome};
-use crate::reactor::conn::HttpMsg;
 use crate::reactor::messages::LoopMsg;
 use crate::reactor::outbox::Io;
 use crate::reactor::source::Source;
@@ -32,8 +31,7 @@ impl Logins {
             Outcome::Later(job) => {
                 let (shared, here) = (io.shared.clone(), io.loop_id);
                 job.start(move |response| {
-                    shared.loops[here]
-                        .send(LoopMsg::Http(HttpMsg::Response(sink, Box::new(response))));
+                    shared.loops[here].send(LoopMsg::response(sink, response))
                 });
             }
         }

@@ -14,9 +14,6 @@ const REPORT_WORK: usize = 8 * 1024;
 pub fn begin(sink: Sink, page: Page, io: &mut Io) {
     let (origin, report) = (io.loop_id, Default::default());
     let mut request = Box::new(StatsRequest { origin, sink, page, report });
-    if !request.page.shows_memory() {
-        return pass_on(request, io);
-    }
     let shared = io.shared.clone();
     memory::with_recent(move |memory| {
         request.report.memory = memory;

@@ -19,7 +19,7 @@ const OWN_SPARES: usize = 1536 * 1024;
 const SHARED_SPARES: usize = 32 << 20;
 /// malloc keeps a freed buffer of up to this size, until it is told to give pages back.
 const MAX_IN_HEAP: usize = 1 << 20;
-/// It is told so each time that this much has been freed.
+/// malloc is told to give pages back each time that this much has been freed.
 const MAX_FREED: usize = 8 << 20;
 
 static SHARED_IN_USE: AtomicUsize = AtomicUsize::new(0);

@@ -10,7 +10,7 @@ mod transfer;
 
 pub use buffers::{Buffers, LARGE, PADDING};
 pub use output::Output;
-pub use pipe::Pipe;
+pub use pipe::{MAX_AFTER_EXIT, Pipe};
 pub use slots::{Key, Slots};
 pub use socket::Socket;
 pub use transfer::Read;

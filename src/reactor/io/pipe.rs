@@ -10,6 +10,9 @@ use rustix::io::retry_on_intr;
 use super::transfer::{Destination, Read, written};
 use crate::sys::{self, GrownPipe, PIPE_SIZE};
 
+/// More than a pipe holds. A grandchild could go on filling one for ever after the child's exit.
+pub const MAX_AFTER_EXIT: usize = 2 << 20;
+
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Pipe {

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Read {
     More,
-    /// It was short, so another would only be told to wait.
+    /// The read did not fill the buffer, so another would find nothing.
     Drained,
     End,
 }

@@ -8,7 +8,7 @@ use crate::reactor::io::Key;
 use crate::route::EndpointId;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct ClientId(pub(super) Key);
+pub struct ClientId(pub(in crate::reactor) Key);
 
 /// To the loop.
 pub enum ShareMsg {

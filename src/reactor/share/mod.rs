@@ -3,8 +3,6 @@
 
 mod link;
 mod messages;
-mod server;
 
-pub use link::{Links, link_of};
+pub use link::{Link, Links, link_of, sink_of};
 pub use messages::{Arrival, ClientId, DaemonMsg, ShareMsg, Wanted};
-pub use server::ShareServer;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::mcp::jsonrpc::{self, SmallBytes, id_of};
 use crate::mcp::{Capabilities, Fault, Method, Reason};
+use crate::observe::trace;
 use crate::route::{CallId, Charge, ClientContext, Cx, Outcome, Owner, PoolCall, Resume};
 use crate::wire::{CowMessage, Field, Message, OwnedMessage};
 
@@ -32,18 +33,24 @@ pub struct ChildCall {
     /// For the copy in `request`, unless that is short and the child has the call.
     charge: Option<Box<Charge>>,
     pub rename: Option<Arc<[u8]>>,
+    pub span: Option<Arc<trace::Span>>,
     /// How often a modern child has replied `input_required`.
     pub rounds: u8,
 }
 
 impl ChildCall {
-    /// Also returns the call's request.
-    pub fn new(call: PoolCall) -> (ChildCall, CowMessage) {
-        let request = call.request.message();
-        let written = ChildCall {
+    /// Takes all that it needs out of `call`, of which only the request may be used afterwards.
+    #[inline(always)]
+    pub fn new(call: &mut PoolCall) -> ChildCall {
+        let (request, client) = (call.request.message(), &mut call.client);
+        ChildCall {
             id: call.id,
             method: call.method,
-            client: call.client,
+            client: ClientContext {
+                profile: client.profile.take(),
+                tenant: client.tenant.take(),
+                ..*client
+            },
             internal: call.internal,
             detached: false,
             as_task: call.as_task,
@@ -52,10 +59,10 @@ impl ChildCall {
             lacked: Capabilities::NONE,
             request: None,
             charge: None,
-            rename: call.rename,
+            rename: call.rename.take(),
+            span: call.span.take(),
             rounds: 0,
-        };
-        (written, call.request)
+        }
     }
 
     /// Keeps a copy of its request, if its caller has room for that.
@@ -68,8 +75,8 @@ impl ChildCall {
     }
 
     /// A modern client's retry takes a parked call over. The owner of its questions stays the same.
-    pub fn take_over<'a>(&mut self, retry: PoolCall<'a>) -> CowMessage<'a> {
-        let (retry, request) = ChildCall::new(retry);
+    pub fn take_over<'a>(&mut self, mut retry: PoolCall<'a>) -> CowMessage<'a> {
+        let (retry, request) = (ChildCall::new(&mut retry), retry.request);
         self.client = ClientContext { owner: self.owner(), ..retry.client };
         (self.id, self.client_id, self.progress_token) =
             (retry.id, retry.client_id, retry.progress_token);
@@ -84,6 +91,11 @@ impl ChildCall {
     /// client's, so it must not cost a call beside it its questions and log messages.
     pub fn is_for_nobody(&self) -> bool {
         self.internal && self.client.tenant.is_none() && self.owner().session().is_none()
+    }
+
+    /// Ends the call with an error of ours, under that error's own status.
+    pub fn refuse(&self, fault: &Fault, cx: &mut Cx) {
+        cx.send_reply(self.id, fault.render(Some(&self.client_id)), Outcome::of(fault));
     }
 
     /// A call that fails after a child has had it gets a 200 that carries the error.
@@ -101,7 +113,7 @@ impl ChildCall {
         let requests = [b"{", &members.collect::<Vec<_>>().join(&b',')[..], b"}"].concat();
         let result =
             jsonrpc::object(&[("resultType", b"\"input_required\""), ("inputRequests", &requests)]);
-        let outcome = Outcome { reason: Reason::InputRequired, status: 200, resume };
+        let outcome = Outcome { reason: Reason::InputRequired, resume, ..Outcome::OK };
         cx.send_reply(self.id, jsonrpc::result(&self.client_id, &result), outcome);
     }
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::call::ChildCall;
-use super::reply::missing_capability;
 use crate::access::CallerId;
 use crate::config::Server;
 use crate::mcp::{Capabilities, Fault, Method, Reason, Revision, jsonrpc, lower};
+use crate::route::faults::missing_capability;
 use crate::route::{CallId, Charge, Cx, Id, Map, Owner, QuestionId, Tally, faults};
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 

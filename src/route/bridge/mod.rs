@@ -14,6 +14,6 @@ mod url_required;
 pub use call::ChildCall;
 pub use input_rounds::{InputRounds, Retry};
 pub use parked::{Parked, ParkedCalls, spent_state};
-pub use reply::{Untranslated, forward_reply};
-pub use request::translate_request;
+pub use reply::{Untranslated, forward_reply, translate_list};
+pub use request::{ERA_KEYS, translate_request};
 pub use url_required::check_not_declined;

@@ -4,11 +4,9 @@ use super::call::ChildCall;
 use super::request::{comma_before, replace};
 use super::url_required;
 use crate::config::Server;
-use crate::mcp::{Capabilities, Fault, Method, Reason, ServerInfo, jsonrpc, lower};
+use crate::mcp::{Capabilities, Method, Reason, SERVER_INFO, ServerInfo, jsonrpc, lower};
 use crate::route::{ChildId, Cx, Outcome, Resume, faults};
 use crate::wire::{Field, Message, Raw, Span, Splice};
-
-const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
 
 /// A modern child's `input_required` result, which a legacy client cannot be sent.
 pub struct Untranslated<'a>(pub Raw<'a>);
@@ -28,8 +26,7 @@ pub fn forward_reply<'a>(
         Ok(())
     };
     if call.lacked != Capabilities::NONE && to.is_modern() && has_failed(reply) {
-        let fault = missing_capability(call.lacked);
-        cx.send_reply(call.id, fault.render(Some(&call.client_id)), Outcome::of(&fault));
+        call.refuse(&faults::missing_capability(call.lacked), cx);
         return Ok(());
     }
     let mut outcome = Outcome::OK;
@@ -48,6 +45,7 @@ pub fn forward_reply<'a>(
             outcome.status = modern_status(reply.get(Field::Code).and_then(Raw::as_i64));
         }
     } else if let Some(result) = reply.get(Field::Result) {
+        outcome.is_tool_error = is_tool_error(reply);
         match reply.get(Field::ResultType).filter(|kind| from.is_modern() && !kind.is("complete")) {
             Some(kind) if to.is_modern() => {
                 outcome.resume = Some(Resume::Child(child));
@@ -77,6 +75,19 @@ pub fn forward_reply<'a>(
     }
     cx.pass_reply(call.id, &body, outcome);
     Ok(())
+}
+
+/// The result that [`forward_reply`] gives the client for a complete list.
+pub fn translate_list(call: &ChildCall, reply: Message, server: &ServerInfo) -> Option<Vec<u8>> {
+    let (from, to, result) = (server.revision, call.client.revision, reply.get(Field::Result)?);
+    if to.is_modern() && !from.is_modern() {
+        let mut body = Splice::new(reply.bytes);
+        modernize(&mut body, reply, call.method, server);
+        return Some(Raw(&body.to_vec()).get("result")?.0.to_vec());
+    }
+    let is_older = !to.is_modern() && lower::needed(call.method, from, to);
+    let lowered = is_older.then(|| lower::result(call.method, result, from, to)).flatten();
+    Some(lowered.unwrap_or_else(|| result.0.to_vec()))
 }
 
 /// Gives a legacy result the members that a modern client expects.
@@ -128,14 +139,11 @@ fn modernize<'a>(body: &mut Splice<'a>, reply: Message, method: Method, server: 
 }
 
 fn has_failed(reply: Message) -> bool {
-    reply.get(Field::Result).is_none_or(|result| result.get("isError").is_some_and(Raw::is_true))
+    reply.span(Field::Result).is_none() || is_tool_error(reply)
 }
 
-pub(super) fn missing_capability(lacked: Capabilities) -> Fault {
-    let capabilities = lacked.to_json();
-    let cause = "the server needs a capability that the client did not declare";
-    Fault::new(Reason::MissingCapability, format!("{cause}: {capabilities}"))
-        .data(format!(r#""requiredCapabilities":{capabilities}"#))
+fn is_tool_error(reply: Message) -> bool {
+    reply.get(Field::IsError).is_some_and(Raw::is_true)
 }
 
 /// The HTTP status that 2026-07-28 gives an error code, whoever produced the error.

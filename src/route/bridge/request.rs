@@ -1,13 +1,15 @@
-//! Splicing a request for its child: our id and progress token, and the `_meta` of the child's era.
+//! Splicing a request for its child: our id, progress token and `traceparent`, and the `_meta` of
+//! the child's era.
 
 use super::call::ChildCall;
 use crate::mcp::Level;
+use crate::observe::trace;
 use crate::wire::{Field, Message, Raw, Span, Splice};
 
 /// The members of `_meta` that carry what `initialize` did.
 const ERA_FIELDS: [Field; 4] =
     [Field::ProtocolVersion, Field::ClientCapabilities, Field::ClientInfo, Field::LogLevel];
-const ERA_KEYS: [&str; 4] = [
+pub const ERA_KEYS: [&str; 4] = [
     "io.modelcontextprotocol/protocolVersion",
     "io.modelcontextprotocol/clientCapabilities",
     "io.modelcontextprotocol/clientInfo",
@@ -30,7 +32,11 @@ pub fn translate_request<'a>(
         replace(frame, request.span(Field::Name), name);
     }
     if modern_child == call.client.is_modern() {
-        return replace(frame, request.span(Field::ProgressToken).filter(|_| !keep_token), id);
+        let token = request.span(Field::ProgressToken).filter(|_| !keep_token);
+        return match call.span.as_deref().filter(|_| has_room_for_meta(request)) {
+            Some(span) => set_meta(frame, request, traced_meta(meta, request, span, token, id)),
+            None => replace(frame, token, id),
+        };
     }
     meta.clear();
     meta.push(b'{');
@@ -42,7 +48,7 @@ pub fn translate_request<'a>(
             meta.extend_from_slice(piece.as_bytes());
         }
     }
-    finish_meta(meta, request, id);
+    finish_meta(meta, request, id, call.span.as_deref());
     set_meta(frame, request, meta);
 }
 
@@ -52,8 +58,37 @@ pub(super) fn replace<'a>(splice: &mut Splice<'a>, span: Option<Span>, with: &'a
     }
 }
 
-/// Ends the object begun in `meta` with our progress token and the request's own members.
-fn finish_meta(meta: &mut Vec<u8>, request: Message, token: &[u8]) {
+/// Whether a member can be added to `params._meta` without replacing a value of another type.
+fn has_room_for_meta(request: Message) -> bool {
+    [Field::Params, Field::Meta].iter().all(|&field| request.get(field).is_none_or(Raw::is_object))
+}
+
+/// The request's own `_meta`, with `span` as its parent and, if `token` is given, `id` in its place.
+fn traced_meta<'a>(
+    meta: &'a mut Vec<u8>,
+    request: Message,
+    span: &trace::Span,
+    token: Option<Span>,
+    id: &[u8],
+) -> &'a [u8] {
+    meta.clear();
+    meta.push(b'{');
+    span.write_members(meta);
+    let own = request.get(Field::Meta).into_iter().flat_map(Raw::members);
+    for (key, value) in own.filter(|&(key, _)| !span.replaces(key)) {
+        let value = if token.is_some() && key.is("progressToken") { id } else { value.0 };
+        [b",", key.0, b":", value].iter().for_each(|piece| meta.extend_from_slice(piece));
+    }
+    meta.push(b'}');
+    meta
+}
+
+/// Ends the object begun in `meta` with our span and progress token, and the request's own members.
+fn finish_meta(meta: &mut Vec<u8>, request: Message, token: &[u8], span: Option<&trace::Span>) {
+    if let Some(span) = span {
+        meta.extend((meta.len() > 1).then_some(b','));
+        span.write_members(meta);
+    }
     let mut member = |key: &[u8], value: &[u8]| {
         let comma: &[u8] = if meta.len() > 1 { b"," } else { b"" };
         [comma, key, b":", value].iter().for_each(|piece| meta.extend_from_slice(piece));
@@ -67,7 +102,9 @@ fn finish_meta(meta: &mut Vec<u8>, request: Message, token: &[u8]) {
     let has_others = request.fields.meta_members as usize > known;
     if let Some(all) = request.get(Field::Meta).filter(|_| has_others) {
         let others = all.members().filter(|(key, _)| {
-            !key.is("progressToken") && !ERA_KEYS.iter().any(|ours| key.is(ours))
+            !key.is("progressToken")
+                && !ERA_KEYS.iter().any(|ours| key.is(ours))
+                && !span.is_some_and(|span| span.replaces(*key))
         });
         others.for_each(|(key, value)| member(key.0, value.0));
     }

@@ -2,9 +2,9 @@
 //! the user must visit first. The client gets them as `input_required`, and its retry is a new call.
 
 use super::call::ChildCall;
-use super::reply::missing_capability;
 use crate::mcp::{Capabilities, Fault, Method, Reason, lower};
-use crate::route::{Cx, Id, Outcome};
+use crate::route::faults::missing_capability;
+use crate::route::{Cx, Id};
 use crate::wire::Raw;
 
 const URL_REQUIRED: i64 = -32042;
@@ -24,8 +24,7 @@ pub fn forward(call: &ChildCall, error: Raw, cx: &mut Cx) -> bool {
     if requests.is_empty() {
         return false;
     } else if !call.client.capabilities.contains(Capabilities::ELICIT_URL) {
-        let fault = missing_capability(Capabilities::ELICIT_URL);
-        cx.send_reply(call.id, fault.render(Some(&call.client_id)), Outcome::of(&fault));
+        call.refuse(&missing_capability(Capabilities::ELICIT_URL), cx);
         return true;
     }
     call.ask_for_input(&requests, None, cx);

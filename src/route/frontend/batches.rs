@@ -48,7 +48,7 @@ pub fn split(
 #[derive(Default)]
 pub struct Batches {
     all: Map<BatchId, Batch>,
-    /// Those that hold replies.
+    /// Only the batches that hold replies.
     by_caller: Groups<CallerId, BatchId>,
 }
 

@@ -6,8 +6,8 @@ use super::sessions::Sessions;
 use super::{negotiate, shape};
 use crate::mcp::jsonrpc::{self, SmallBytes};
 use crate::mcp::{Fault, Method, Reason, Revision, Transport};
-use crate::route::{ClientContext, Cx};
-use crate::wire::Message;
+use crate::route::{Boxed, ClientContext, Cx, Spares};
+use crate::wire::{Field, Message};
 
 /// A call whose id, progress token and name are no longer than this together is not charged for.
 /// The limits on the number of calls bound those.
@@ -17,11 +17,13 @@ const UNCHARGED: usize = 256;
 ///
 /// The outer `Err` refuses the request, and its front responds. The inner one is a refusal on
 /// `sse` or `stdio`, which must go down the session's stream as the call's reply.
+#[inline(always)]
 pub fn begin_call(
     incoming: Incoming,
+    spares: &mut Spares<Call>,
     sessions: &mut Sessions,
     cx: &mut Cx,
-) -> Result<(Call, Result<ClientContext, Fault>), Fault> {
+) -> Result<(Boxed<Call>, Result<ClientContext, Fault>), Fault> {
     let Incoming { client, message, method, batch } = incoming;
     let (id, client_id) = (cx.new_id(), jsonrpc::id_of(message));
     let mut charge = None;
@@ -56,11 +58,10 @@ pub fn begin_call(
     {
         context = Err(fault);
     }
-    let context = match context {
-        Err(fault) if over_http => return Err(fault),
-        context => context,
-    };
-    let call = Call {
+    if over_http && let Err(fault) = context {
+        return Err(fault);
+    }
+    let call = spares.boxed(|| Call {
         id,
         reply_to: batch.map_or(reply_to, ReplyTo::Batch),
         endpoint: client.endpoint,
@@ -72,6 +73,10 @@ pub fn begin_call(
         revision: context.as_ref().map_or(Revision::MODERN, |context| context.revision),
         transport: if modern && over_http { Transport::HttpStateless } else { client.transport },
         identity: client.identity.clone(),
+        requester: None,
+        span: None,
+        rename: None,
+        arguments: None,
         streams: client.streams,
         detached: false,
         started: cx.now,
@@ -80,15 +85,20 @@ pub fn begin_call(
         filter: None,
         saved: None,
         _charge: charge,
-    };
+    });
     if let Some(session) = session.and_then(|id| sessions.get(id)) {
         session.call_began(&call, cx);
     }
     Ok((call, context))
 }
 
-/// The tool, prompt, resource or task that a request names.
-fn name_in(request: Message, method: Method) -> SmallBytes {
-    let name = shape::name_field(method).and_then(|field| request.get(field)?.unquoted());
-    name.map_or_else(SmallBytes::new, |name| SmallBytes::from_slice(&name))
+/// The tool, prompt, resource or task that a request names, or the start of an unknown method.
+#[inline(always)]
+pub fn name_in(request: Message, method: Method) -> SmallBytes {
+    let (field, most) = match method {
+        Method::Other => (Some(Field::Method), UNCHARGED),
+        _ => (shape::name_field(method), usize::MAX),
+    };
+    let name = field.and_then(|field| request.get(field)?.unquoted()).unwrap_or_default();
+    SmallBytes::from_slice(&name[..name.len().min(most)])
 }

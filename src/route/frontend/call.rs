@@ -6,12 +6,13 @@ use std::time::Instant;
 use super::input::ParamHeaders;
 use crate::config::Server;
 use crate::mcp::jsonrpc::SmallBytes;
-use crate::mcp::{Fault, Method, Reason, Revision, Transport};
-use crate::observe::Record;
+use crate::mcp::{Fault, Method, Revision, Transport};
+use crate::observe::{Record, Requester, trace};
 use crate::route::{
-    BatchId, CallId, Charge, ClientContext, Cx, EndpointId, Identity, PoolAddress, SessionId, Sink,
+    BatchId, CallId, Charge, ClientContext, Cx, EndpointId, Id, Identity, Outcome, PoolAddress,
+    SessionId, Sink,
 };
-use crate::wire::{Message, OwnedMessage, Splice};
+use crate::wire::{Message, OwnedMessage, Raw, Splice};
 
 /// A request that a client waits on.
 pub struct Call {
@@ -24,11 +25,18 @@ pub struct Call {
     pub session: Option<SessionId>,
     pub client_id: SmallBytes,
     pub method: Method,
-    /// The tool, prompt, resource or task that it names, decoded.
+    /// The tool, prompt, resource or task that it names, decoded. For [`Method::Other`], the method.
     pub name: SmallBytes,
+    /// The server's own name for a merged tool or prompt, as a JSON string.
+    pub rename: Option<Arc<[u8]>>,
     pub revision: Revision,
     pub transport: Transport,
     pub identity: Identity,
+    /// Set under `Config::observes_calls`.
+    pub requester: Option<Arc<Requester>>,
+    pub span: Option<Arc<trace::Span>>,
+    /// Set under `audit-bodies`.
+    pub arguments: Option<Box<Arguments>>,
     /// Whether `reply_to` can carry events.
     pub streams: bool,
     /// Its client may have left, so its progress no longer extends its timeout.
@@ -46,26 +54,47 @@ pub struct Call {
 }
 
 impl Call {
-    /// The call so far, for the access log and `tail`.
+    /// The call so far, for those who observe it. One that has not ended is given [`Outcome::OK`].
     pub fn record<'a>(
         &'a self,
-        tool: Option<&'a str>,
         reply: Option<&Splice>,
-        outcome: Reason,
+        outcome: Outcome,
         cx: &'a Cx,
     ) -> Record<'a> {
         Record {
-            server: cx.plan.slug(self.server),
+            id: self.id.number(),
+            server: cx.plan.slug_for(self.server, self.method, &self.name),
             method: self.method,
-            tool,
+            name: &self.name,
             caller: self.identity.caller.name(),
+            requester: self.requester.as_deref(),
             transport: self.transport,
             duration: cx.now.saturating_duration_since(self.started),
             bytes_in: self.bytes,
             bytes_out: reply.map_or(0, Splice::len),
-            outcome,
+            outcome: outcome.reason,
+            is_forbidden: outcome.is_forbidden,
+            tool_error: self.requester.is_some()
+                && reply.is_some_and(|reply| is_tool_error(self.method, reply, outcome)),
         }
     }
+}
+
+/// Whether the reply carries a tool's result that has `isError: true`.
+fn is_tool_error(method: Method, reply: &Splice, outcome: Outcome) -> bool {
+    match method {
+        Method::ToolsCall | Method::TasksResult => outcome.is_tool_error,
+        Method::TasksGet => (["result", "result", "isError"].iter())
+            .try_fold(Raw(reply.source()), |within, key| within.get(key))
+            .is_some_and(Raw::is_true),
+        _ => false,
+    }
+}
+
+/// The start of a call's arguments, under `audit-bodies`.
+pub struct Arguments {
+    pub json: Vec<u8>,
+    pub _charge: Option<Charge>,
 }
 
 #[derive(Clone, Copy)]

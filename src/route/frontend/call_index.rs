@@ -10,7 +10,7 @@ use std::ops::RangeBounds;
 
 use super::call::{Call, ReplyTo};
 use crate::mcp::jsonrpc::SmallBytes;
-use crate::route::{CallId, Id, Map, SessionId};
+use crate::route::{Boxed, CallId, Id, Map, SessionId};
 use crate::wire::Raw;
 
 type Entry = (SessionId, SmallBytes, CallId);
@@ -64,23 +64,34 @@ impl CallIndex {
     fn find(
         &mut self,
         range: impl RangeBounds<Entry> + Clone,
-        all: &Map<CallId, Call>,
+        all: &Map<CallId, Boxed<Call>>,
     ) -> impl Iterator<Item = &Entry> {
         // Going over a table takes as long as it is wide, however few calls it has now.
         self.credit = all.capacity();
-        let plain = || all.values().filter(|call| !is_batched(call)).filter_map(entry).collect();
+        let plain = || {
+            all.values().filter(|call| !is_batched(call)).filter_map(|call| entry(call)).collect()
+        };
         self.entries.get_or_insert_with(plain).range(range.clone()).chain(self.batched.range(range))
     }
 
     /// The session's call with this id, unless it has two.
-    pub fn only(&mut self, session: SessionId, id: Raw, all: &Map<CallId, Call>) -> Option<CallId> {
+    pub fn only(
+        &mut self,
+        session: SessionId,
+        id: Raw,
+        all: &Map<CallId, Boxed<Call>>,
+    ) -> Option<CallId> {
         let id = canonical(id);
         let bound = |number| (session, id.clone(), CallId::from_number(number));
         let mut named = self.find(bound(0)..=bound(u64::MAX), all);
         named.next().filter(|_| named.next().is_none()).map(|&(.., call)| call)
     }
 
-    pub fn of_session(&mut self, session: SessionId, all: &Map<CallId, Call>) -> Vec<CallId> {
+    pub fn of_session(
+        &mut self,
+        session: SessionId,
+        all: &Map<CallId, Boxed<Call>>,
+    ) -> Vec<CallId> {
         let first =
             |number| (SessionId::from_number(number), SmallBytes::new(), Id::from_number(0));
         let range = first(session.number())..first(session.number() + 1);

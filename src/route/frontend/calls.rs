@@ -8,27 +8,26 @@ use super::call::{Call, ReplyTo};
 use super::call_index::CallIndex;
 use super::catalog::Wait;
 use super::held::Held;
+use super::observers::Observers;
 use super::policy;
 use super::sessions::Sessions;
-use super::tails::Tails;
 use crate::access::CallerId;
-use crate::mcp::jsonrpc::excerpt;
 use crate::mcp::{Fault, Method, Reason, Transport};
-use crate::observe::{self, Counters, Phase, Record, Tail};
+use crate::observe::{Report, Tail};
 use crate::route::{
-    CallId, Cx, EndpointId, Map, Outcome, Plan, Reply, SessionId, ToClient, ToPool,
+    Boxed, CallId, Cx, Map, Outcome, Plan, Reply, SessionId, Sink, Spares, ToClient, ToPool,
 };
 use crate::wire::{Raw, Splice};
 
 #[derive(Default)]
 pub struct Calls {
-    all: Map<CallId, Call>,
+    all: Map<CallId, Boxed<Call>>,
+    spares: Spares<Call>,
     index: CallIndex,
     /// Those that wait for a list. The others are in a pool.
     held: Held,
     batches: Batches,
-    counters: Map<EndpointId, Counters>,
-    tails: Tails,
+    observers: Observers,
 }
 
 impl Calls {
@@ -40,14 +39,18 @@ impl Calls {
         &mut self.batches
     }
 
+    pub fn spares(&mut self) -> &mut Spares<Call> {
+        &mut self.spares
+    }
+
     /// Keeps a call that is being sent to a pool.
-    pub fn insert(&mut self, call: Call) {
+    pub fn insert(&mut self, call: Boxed<Call>) {
         self.index.insert(&call);
         self.all.insert(call.id, call);
     }
 
     /// Keeps a call that waits for a list. If too many do, whoever holds most gives way.
-    pub fn hold(&mut self, call: Call, wait: Wait, sessions: &mut Sessions, cx: &mut Cx) {
+    pub fn hold(&mut self, call: Boxed<Call>, wait: Wait, sessions: &mut Sessions, cx: &mut Cx) {
         let caller = call.identity.caller.id();
         self.held.insert(call.id, caller, wait, cx);
         self.insert(call);
@@ -61,7 +64,7 @@ impl Calls {
     }
 
     /// Takes out a call that the caller must then end, or put back.
-    pub fn take(&mut self, id: CallId) -> Option<Call> {
+    pub fn take(&mut self, id: CallId) -> Option<Boxed<Call>> {
         let call = self.all.remove(&id)?;
         self.index.remove(&call);
         if call.pool.is_none() {
@@ -71,7 +74,7 @@ impl Calls {
     }
 
     /// Takes out a call that has had no reply, and has its pool give it up.
-    fn withdraw(&mut self, id: CallId, cx: &mut Cx) -> Option<Call> {
+    fn withdraw(&mut self, id: CallId, cx: &mut Cx) -> Option<Boxed<Call>> {
         let call = self.take(id)?;
         if let Some(pool) = call.pool {
             cx.catch_up(call.session, pool);
@@ -114,7 +117,19 @@ impl Calls {
         let filtered = policy::filter_for(call, cx.plan);
         let filtered = filtered.and_then(|of| policy::filter_tools(of, &reply?.to_vec()));
         let filtered = filtered.as_deref().map(Splice::new);
-        let reply = filtered.as_ref().or(reply);
+        self.end_filtered(call, filtered.as_ref().or(reply), outcome, sessions, cx);
+    }
+
+    /// The same for a reply that holds nothing that its caller may not see.
+    #[inline(always)]
+    pub fn end_filtered(
+        &mut self,
+        call: &Call,
+        reply: Option<&Splice>,
+        outcome: Outcome,
+        sessions: &mut Sessions,
+        cx: &mut Cx,
+    ) {
         let mut new_session = None;
         if let Some(session) = call.session.and_then(|id| sessions.get(id)) {
             session.call_ended(call, cx.now);
@@ -133,7 +148,7 @@ impl Calls {
             }
             (ReplyTo::Stream(_) | ReplyTo::Nobody, _) => {}
         }
-        self.record(call, reply, outcome.reason, cx);
+        self.observers.call_ended(call, reply, outcome, cx);
         let Some(session) = call.session else { return };
         if call.method == Method::Initialize {
             sessions.get(session).into_iter().for_each(|session| session.handshake_ended(cx));
@@ -146,47 +161,20 @@ impl Calls {
         }
     }
 
-    /// Counts a call that has ended, and shows it to the access log and to `tail`.
-    fn record(&mut self, call: &Call, reply: Option<&Splice>, outcome: Reason, cx: &Cx) {
-        let duration = cx.now.saturating_duration_since(call.started);
-        self.counters.entry(call.server).or_default().record(call.method, outcome, duration);
-        if cx.plan.config.access_log {
-            let tool = (call.method == Method::ToolsCall).then(|| excerpt(&call.name));
-            observe::access_log(&call.record(tool.as_deref(), reply, outcome, cx));
-        }
-        if self.tails.any() {
-            self.tails.show(Phase::End, call, call.server, reply, outcome, cx);
-        }
+    pub fn observers(&mut self) -> &mut Observers {
+        &mut self.observers
     }
 
-    /// The same for an envelope's request.
-    pub fn record_envelope(&mut self, server: EndpointId, record: &Record, cx: &Cx) {
-        let Record { method, outcome, duration, .. } = *record;
-        self.counters.entry(server).or_default().record(method, outcome, duration);
-        if cx.plan.config.access_log {
-            observe::access_log(record);
-        }
-        if self.tails.any() {
-            self.tails.push((Phase::End, None), server, record, None, cx);
-        }
-    }
-
-    pub fn tails(&mut self) -> &mut Tails {
-        &mut self.tails
+    pub fn audit_starts(&mut self, cx: &mut Cx) {
+        self.observers.audit_starts(&self.all, cx);
     }
 
     pub fn add_tail(&mut self, tail: Arc<Tail>, cx: &Cx) {
-        self.tails.add(tail, self.all.values(), cx);
+        self.observers.add_tail(tail, &self.all, cx);
     }
 
-    pub fn counters(&self, server: EndpointId) -> Counters {
-        self.counters.get(&server).cloned().unwrap_or_default()
-    }
-
-    /// Drops the counts of the endpoints that `plan` has forgotten.
-    pub fn adopt_plan(&mut self, plan: &Plan) {
-        let mut old = std::mem::take(&mut self.counters);
-        self.counters = plan.endpoints().filter_map(|known| old.remove_entry(&known)).collect();
+    pub fn report(&self, plan: &Plan) -> Report {
+        self.observers.report(plan)
     }
 
     /// Ends a call with an error of ours.
@@ -280,6 +268,17 @@ impl Calls {
         }
     }
 
+    pub fn stream_of(&self, id: CallId) -> Option<Sink> {
+        let reply_to = match self.all.get(&id).filter(|call| call.streams)?.reply_to {
+            ReplyTo::Batch(batch) => self.batches.reply_to(batch),
+            reply_to => reply_to,
+        };
+        match reply_to {
+            ReplyTo::Exchange(sink) | ReplyTo::Stream(sink) => Some(sink),
+            ReplyTo::Batch(_) | ReplyTo::Nobody => None,
+        }
+    }
+
     /// Writes progress, a log message or a question on its call's stream, or else its session's.
     pub fn deliver_event(
         &self,
@@ -289,12 +288,7 @@ impl Calls {
         sessions: &mut Sessions,
         cx: &mut Cx,
     ) {
-        let waiting = call.and_then(|id| self.all.get(&id));
-        let stream = waiting.filter(|call| call.streams).map(|call| match call.reply_to {
-            ReplyTo::Batch(batch) => self.batches.reply_to(batch),
-            reply_to => reply_to,
-        });
-        if let Some(ReplyTo::Exchange(sink) | ReplyTo::Stream(sink)) = stream {
+        if let Some(sink) = call.and_then(|id| self.stream_of(id)) {
             return cx.write_event(sink, &body);
         }
         let session = session.and_then(|id| sessions.get(id));
@@ -302,7 +296,7 @@ impl Calls {
         let method = Raw(&body).get("method");
         let is = |wanted: Method| method.is_some_and(|name| name.is(wanted.as_str()));
         // Progress for a call that has ended would only confuse its client.
-        let late = is(Method::Progress) && call.is_some() && waiting.is_none();
+        let late = is(Method::Progress) && call.is_some_and(|id| !self.all.contains_key(&id));
         if !late && (session.is_streaming() || !(is(Method::Progress) || is(Method::Log))) {
             session.send(&body, cx);
         }

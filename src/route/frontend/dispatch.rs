@@ -4,10 +4,10 @@ use super::call::Request;
 use super::catalog::{Catalog, Found, Query};
 use super::merged::Merged;
 use super::negotiate::parse_level;
-use super::policy::{Grant, Policy};
-use super::sessions::{Session, Sessions, room};
-use super::signed;
+use super::policy::{Grant, Policy, denied};
+use super::sessions::{Session, Sessions};
 use super::target::{Decision, Target};
+use super::{lookup, signed};
 use crate::config::Mode;
 use crate::mcp::{Fault, Method, Reason, jsonrpc};
 use crate::route::Cx;
@@ -39,10 +39,34 @@ pub fn route<'a>(
         }
         _ => Target::new(call.endpoint),
     };
-    let grant = Policy::admit(cx.plan, request, target.server, target.rename.as_deref())?;
+    let task_tool = target.task_tool.take();
+    let own = target.rename.as_deref().or(task_tool.as_deref()).and_then(|it| Raw(it).unquoted());
+    let tool = match call.method {
+        Method::ToolsCall => Some(own.as_deref().unwrap_or(&call.name)),
+        // Anyone may stop what they have started.
+        Method::TasksGet | Method::TasksUpdate => own.as_deref(),
+        _ => None,
+    };
+    let grant = Policy::admit(cx.plan, request, target.server, tool, catalog.views())?;
     // The list is fetched only for a call that was admitted, since fetching may start a child.
     let may_need_task = || grant.backend.has_legacy_tasks() && !serves_tasks(request, &grant);
-    if call.method == Method::ToolsCall
+    // The merged endpoint has looked its tool up already, to find the server.
+    if let Some(tool) = tool.filter(|_| grant.is_read_only && target.rename.is_none()) {
+        let params = request.params.filter(|_| call.method == Method::ToolsCall);
+        let request = Request { params, ..*request };
+        let tools = Query::new(grant.backend, &request, ListKind::Tools);
+        match lookup::read_only(catalog, tools, Name::Own(tool), cx)? {
+            Found::Here { needs_task, .. } => {
+                target.needs_task = needs_task
+                    && call.method == Method::ToolsCall
+                    && !serves_tasks(&request, &grant);
+            }
+            Found::Wait(wait) => return Ok(Decision::Wait(wait)),
+            Found::Late(fault) => return Err(fault),
+            Found::Failed(cause) => return Err(Fault::new(Reason::Unavailable, cause)),
+            Found::Missing | Found::Denied => return Err(denied(call)),
+        }
+    } else if call.method == Method::ToolsCall
         && !call.endpoint.is_merged()
         && (request.params.is_some() || may_need_task())
     {
@@ -52,7 +76,7 @@ pub fn route<'a>(
             Found::Wait(wait) => return Ok(Decision::Wait(wait)),
             Found::Late(fault) => return Err(fault),
             Found::Here { needs_task, .. } => target.needs_task = needs_task,
-            Found::Missing | Found::Failed(_) => {}
+            Found::Missing | Found::Denied | Found::Failed(_) => {}
         }
     }
     let has = |field| message.span(field).is_some();
@@ -110,7 +134,7 @@ fn remember_uri(
         (Method::Subscribe, Some(own)) => {
             own.subscriptions().subscribe(&call.name, target.server)?;
             let id = own.id();
-            room::reserve(sessions, id, 0, cx)?;
+            sessions.room().reserve(id, 0, cx)?;
         }
         (Method::Unsubscribe, Some(own)) => own.unsubscribe(&call.name),
         _ => {}

@@ -1,8 +1,11 @@
 //! What a front tells the router about a message, and what it is told in return.
 
+use std::net::IpAddr;
+
 use crate::mcp::{Method, Transport};
 use crate::route::{BatchId, CallId, EndpointId, Identity, SessionId, Sink};
 use crate::wire::Message;
+use crate::wire::http::Head;
 
 /// Where a message came from.
 pub struct Client<'a> {
@@ -10,6 +13,8 @@ pub struct Client<'a> {
     /// `Http` for both eras of `/mcp`.
     pub transport: Transport,
     pub identity: &'a Identity,
+    /// The connection's peer. `None` on stdio or a Unix socket.
+    pub address: Option<IpAddr>,
     /// The signed session id that it gave, which has not been checked.
     pub session: Option<&'a [u8]>,
     pub sink: Sink,
@@ -17,6 +22,8 @@ pub struct Client<'a> {
     pub streams: bool,
     /// `None` where the transport has no headers.
     pub headers: Option<McpHeaders<'a>>,
+    /// The HTTP request's head, with its bytes.
+    pub head: Option<(&'a Head, &'a [u8])>,
 }
 
 /// The `Mcp-Param-*` headers, by lower-case name.

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use foldhash::quality::FixedState;
 
 use super::call::Request;
-use super::catalog::{Catalog, Found, Need, Query, Wait};
-use super::introduction;
+use super::catalog::{Catalog, Found, Need, Query, Source, Wait, join};
 use super::owners::{self, Offer, Owners, ambiguous, app_with_tool};
 use super::policy::Policy;
 use super::sessions::Sessions;
 use super::target::{Decision, Target};
+use super::{introduction, lookup};
 use crate::mcp::{Fault, Method, Reason, Revision, ServerInfo, jsonrpc};
 use crate::route::faults::unknown;
 use crate::route::lists::{List, ListKind, Name};
@@ -107,22 +107,33 @@ impl<'a> Merged<'a> {
         let (mut waiting, mut failure) = (None::<Wait>, None);
         let (request, policy) = (self.request, self.policy);
         for backend in self.plan.owners_of(name).filter(|backend| policy.sees(backend)) {
-            match self.catalog.lookup(Query::new(backend, request, kind), Name::Merged(name), cx)? {
+            let query = Query::new(backend, request, kind);
+            match lookup::in_view(self.catalog, query, Name::Merged(name), cx)? {
                 Found::Here { own, needs_task } => return self.send(backend, own, needs_task),
                 Found::Wait(wait) => waiting = waiting.into_iter().chain([wait]).reduce(Wait::or),
                 Found::Failed(cause) => {
                     failure.get_or_insert_with(|| Fault::new(Reason::Unavailable, cause));
                 }
                 Found::Late(fault) => failure = failure.or(Some(fault)),
-                Found::Missing => {}
+                Found::Missing | Found::Denied => continue,
+            }
+            // The name is this server's until its list says otherwise, and no later one's.
+            if lookup::is_listed(self.catalog, query, name) {
+                break;
             }
         }
         match waiting {
             Some(wait) => Ok(Decision::Wait(wait)),
             None => self
                 .by_unlisted_name(kind, name, cx)?
-                .ok_or_else(|| failure.unwrap_or_else(|| unknown(kind.item().0, name))),
+                .ok_or_else(|| failure.unwrap_or_else(|| self.unknown(kind, name))),
         }
+    }
+
+    fn unknown(&self, kind: ListKind, name: &[u8]) -> Fault {
+        let mut queries = self.plan.owners_of(name).map(|it| Query::new(it, self.request, kind));
+        let is_forbidden = queries.any(|query| lookup::is_withheld(self.catalog, query, name));
+        Fault { is_forbidden, ..unknown(kind.item().0, name) }
     }
 
     fn send(&self, backend: &Backend, own: Arc<[u8]>, needs_task: bool) -> Routed {
@@ -160,7 +171,7 @@ impl<'a> Merged<'a> {
             }
             let apps = policy.visible().filter_map(|it| Some((it, &**self.cached(it, kind)?)));
             let apps: Vec<_> = apps.filter(|(_, tools)| tools.has_pages()).collect();
-            owner = app_with_tool(&apps, name)?;
+            owner = app_with_tool(&apps, name, &self.request.call.identity.caller)?;
             servers.extend(apps.iter().map(|app| app.0));
         }
         let (request, most) = (self.request, plan.config.list_wait);
@@ -171,10 +182,10 @@ impl<'a> Merged<'a> {
                 .map(|it| self.catalog.refresh(query(it), Need::Recent, most, cx));
             return Ok(wait_for_all(waits)?.map(Decision::Wait));
         };
-        Ok(match self.catalog.lookup(query(backend), Name::Own(name), cx)? {
+        Ok(match lookup::in_view(self.catalog, query(backend), Name::Own(name), cx)? {
             Found::Here { own, needs_task } => Some(self.send(backend, own, needs_task)?),
             Found::Wait(wait) => Some(Decision::Wait(wait)),
-            Found::Missing | Found::Failed(_) | Found::Late(_) => None,
+            Found::Missing | Found::Denied | Found::Failed(_) | Found::Late(_) => None,
         })
     }
 
@@ -279,10 +290,19 @@ impl<'a> Merged<'a> {
         if let Some(wait) = self.refresh(&[kind], Need::Current, cx)? {
             return Ok(Decision::Wait(wait));
         }
-        let show =
-            |it: &'a Arc<Backend>| Some((&**it, self.catalog.show(Query::new(it, request, kind))?));
-        let parts = self.policy.visible().filter_map(show).collect();
-        Ok(Decision::Answer(self.catalog.joined().result(kind, parts, request.call.revision, cx)))
+        let policy = self.policy;
+        let show = |it: &'a Arc<Backend>| {
+            let list = self.catalog.show(Query::new(it, request, kind))?;
+            let view = (kind == ListKind::Tools)
+                .then(|| self.catalog.views().of(it, &request.call.identity.caller));
+            Some((&**it, list, view.unwrap_or_default()))
+        };
+        let (shown, revision) = (policy.visible().filter_map(show), request.call.revision);
+        let shown: Vec<_> = shown.collect();
+        let parts = shown.iter().map(|(_, list, view)| (list.clone(), *view)).collect();
+        let (source, build) =
+            (Source::Merged { kind, revision, parts }, || join(kind, &shown, revision));
+        Ok(Decision::Answer(self.catalog.rendered().get(source, cx, build)))
     }
 }
 

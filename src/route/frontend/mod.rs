@@ -1,6 +1,7 @@
 //! The side of a router that faces clients. [`Frontend`] moves each call between its tables:
 //! [`Sessions`], [`Calls`] and the [`Catalog`]. It never touches a child, only a pool's address.
 
+mod audit;
 mod batches;
 mod begin;
 mod call;
@@ -10,47 +11,54 @@ mod catalog;
 mod complete;
 mod dispatch;
 mod endings;
+mod facts;
 mod forward;
 mod groups;
 mod held;
 mod input;
 mod introduction;
 mod listen;
+mod lookup;
 mod merged;
 mod negotiate;
+mod observers;
 mod owners;
 mod placeholders;
 mod policy;
 mod sessions;
 mod shape;
 mod signed;
+mod spans;
 mod subscriptions;
 mod tails;
 mod target;
+mod tool_counts;
+mod views;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use audit::Refusal;
 use call::{Call, ParamSource, ReplyTo, Request};
 use calls::Calls;
 use catalog::Catalog;
-use complete::complete_call;
+use complete::{complete_call, repeat_list, with_result};
 use endings::Endings;
 use forward::forward;
 use input::Incoming;
 pub use input::{Accepted, Client, Handle, McpHeaders};
 use policy::Grant;
-use sessions::{Audience, Session, Sessions, room, signed_id};
+use sessions::{Audience, Session, Sessions, signed_id};
+pub use signed::parked_in;
 use target::{Decision, Target};
 
 use crate::mcp::{Fault, Method, Reason, Revision, Transport, jsonrpc};
-use crate::observe::{Record, Report, ServerReport, Tail};
-use crate::route::budget::SMALL;
+use crate::observe::{Record, Report, Tail};
 use crate::route::{
-    CallId, Change, ClientContext, Cx, EndpointId, LocalFrontend, Outcome, Plan, PoolCall,
+    Boxed, CallId, Change, ClientContext, Cx, EndpointId, LocalFrontend, Outcome, Plan, PoolCall,
     Severity, Sink, ToFrontend, ToPool, faults,
 };
-use crate::wire::{CowMessage, Field, Message, OwnedMessage, Span, Splice};
+use crate::wire::{CowMessage, Field, Message, OwnedMessage, Splice};
 
 #[derive(Default)]
 pub struct Frontend {
@@ -134,14 +142,33 @@ impl Frontend {
             let incoming = Incoming { client, message, method, batch: Some(id) };
             match self.accept_call(incoming, cx) {
                 Ok(call) => self.calls.batches().call_began(id, call),
-                Err(fault) => self.calls.batches().call_refused(id, message, &fault, cx),
+                Err(fault) => {
+                    if let Some(log) = cx.out.audit_log() {
+                        Refusal::new(client, fault.reason).write(
+                            Some(message),
+                            log,
+                            cx.plan,
+                            cx.now,
+                        );
+                    }
+                    self.calls.batches().call_refused(id, message, &fault, cx);
+                }
             }
         }
         Ok(if calls > 0 { Accepted::Pending(Handle::Batch(id)) } else { Accepted::Done })
     }
 
     fn accept_call(&mut self, incoming: Incoming, cx: &mut Cx) -> Result<CallId, Fault> {
-        let (call, context) = begin::begin_call(incoming, &mut self.sessions, cx)?;
+        if cx.plan.config.audit_log.is_some()
+            && let Some(log) = cx.out.audit_log()
+        {
+            log.check(cx.now)?;
+        }
+        let Frontend { sessions, calls, .. } = self;
+        let (mut call, mut context) = begin::begin_call(incoming, calls.spares(), sessions, cx)?;
+        if let Err(fault) = calls.observers().call_began(&mut call, incoming, sessions, cx) {
+            context = Err(fault);
+        }
         let (Incoming { client, message, .. }, id) = (incoming, call.id);
         let params = client.headers.filter(|_| call.revision.is_modern()).map(|all| all.params);
         match context {
@@ -154,7 +181,7 @@ impl Frontend {
     /// Sends the call to its pool, answers it, refuses it, or holds it until a list has come.
     fn dispatch_call(
         &mut self,
-        mut call: Call,
+        mut call: Boxed<Call>,
         client: ClientContext,
         message: Message,
         params: ParamSource,
@@ -163,9 +190,7 @@ impl Frontend {
         let request = Request { call: &call, client: &client, message, params };
         let Frontend { sessions, catalog, .. } = self;
         let mut decision = dispatch::route(&request, sessions, catalog, cx);
-        if self.calls.tails().any() {
-            self.calls.tails().routed(&call, &decision, message, cx);
-        }
+        self.calls.observers().call_routed(&call, &decision, message, cx);
         let is_kept = decision.as_ref().is_ok_and(|decision| {
             matches!(decision, Decision::Wait(_)) || call.method == Method::Listen
         });
@@ -185,17 +210,15 @@ impl Frontend {
         }
     }
 
-    /// The result is spliced in, so that a long list is not copied for a batch with no room for it.
-    fn answer(&mut self, mut call: Call, result: &[u8], cx: &mut Cx) {
+    fn answer(&mut self, mut call: Boxed<Call>, result: &[u8], cx: &mut Cx) {
         let frame = jsonrpc::result(&call.client_id, b"");
-        let mut body = Splice::new(&frame);
-        body.replace(Span::at(frame.len() as u32 - 1), result);
-        complete_call(&mut call, &body, Outcome::OK, self.parts(), cx);
+        complete_call(&mut call, &with_result(&frame, result), Outcome::OK, self.parts(), cx);
+        self.calls.spares().recycle(call);
     }
 
     fn send_to_pool(
         &mut self,
-        mut call: Call,
+        mut call: Boxed<Call>,
         mut client: ClientContext,
         message: Message,
         (target, grant): (Target, Grant),
@@ -203,7 +226,7 @@ impl Frontend {
     ) {
         let session = client.owner.session();
         let pool = target.address(&grant, session.is_some(), cx);
-        let Target { server, rename, rewritten, pin, needs_task: as_task } = target;
+        let Target { server, rename, rewritten, pin, needs_task: as_task, .. } = target;
         if let Some(session) = session.and_then(|id| self.sessions.get(id)) {
             if let Some(fault) = session.pools().take_loss(server, call.method) {
                 return self.calls.refuse(&call, &fault, &mut self.sessions, cx);
@@ -215,8 +238,20 @@ impl Frontend {
         (call.server, call.pool) = (server, Some(pool));
         call.filter = grant.filters_reply.then(|| grant.backend.spec.clone());
         let request = rewritten.map_or(CowMessage::Borrowed(message), CowMessage::Owned);
-        let passed =
-            PoolCall { id, request, method, client, rename, resume, as_task, internal: false };
+        call.rename = rename.clone();
+        let passed = PoolCall {
+            id,
+            request,
+            method,
+            client,
+            rename,
+            resume,
+            as_task,
+            span: call.span.clone(),
+            internal: false,
+            needs_child: false,
+            permit: Some(grant.permit(&call, cx.plan)),
+        };
         cx.catch_up(session, pool);
         cx.pass_call(pool, passed);
         if call.detached {
@@ -238,7 +273,7 @@ impl Frontend {
             let Some(saved) = &call.saved else { continue };
             if saved.client.owner.session().is_some_and(|id| self.sessions.get(id).is_none()) {
                 // A pool that it joined now would never hear that the session has left.
-                let fault = Fault::new(Reason::UnknownSession, "the session has ended");
+                let fault = faults::session_ended();
                 self.calls.refuse(&call, &fault, &mut self.sessions, cx);
                 continue;
             }
@@ -254,6 +289,12 @@ impl Frontend {
         match message {
             ToFrontend::Reply(call, body, outcome) => {
                 self.deliver_reply(call, &Splice::new(&body), outcome, cx);
+            }
+            ToFrontend::Repeated(id, result) => {
+                if let Some(call) = calls.take(id) {
+                    repeat_list(&call, result, (sessions, calls, catalog), cx);
+                    calls.spares().recycle(call);
+                }
             }
             ToFrontend::Event(call, session, body) => {
                 calls.deliver_event(call, session, body, sessions, cx);
@@ -271,6 +312,7 @@ impl Frontend {
                 catalog.renewed(&source, kind, cx);
                 notice.inspect(|&notice| sessions.notify(&source, notice, Audience::Direct, cx));
             }
+            ToFrontend::Changed(source, Change::ChildGone) => catalog.child_gone(&source),
             ToFrontend::Changed(source, Change::PoolRemoved) => catalog.pool_removed(source.pool),
             // A merged session goes on, and so must standpipe's own stdin and stdout.
             ToFrontend::Evicted(id) => {
@@ -298,10 +340,10 @@ impl Frontend {
             ToFrontend::EndStream(id, sink, why) => {
                 endings.begin(id, (Some(*why), Some(sink)), calls, sessions, cx);
             }
-            ToFrontend::FreeBytes(caller, bytes) => room::free_bytes(sessions, caller, bytes, cx),
+            ToFrontend::FreeBytes(caller, bytes) => sessions.room().free_bytes(caller, bytes, cx),
             ToFrontend::EvictSession(eviction) => {
                 cx.shared.census().eviction_received();
-                room::carry_out(sessions, eviction, cx);
+                sessions.room().carry_out(eviction, cx);
             }
         }
     }
@@ -354,7 +396,7 @@ impl Frontend {
 
     /// Records a call that did not pass through the frontend: an envelope's request.
     pub fn record(&mut self, server: EndpointId, record: &Record, cx: &Cx) {
-        self.calls.record_envelope(server, record, cx);
+        self.calls.observers().envelope_ended(server, record, cx);
     }
 
     pub fn add_tail(&mut self, tail: Arc<Tail>, cx: &Cx) {
@@ -362,6 +404,7 @@ impl Frontend {
     }
 
     pub fn tick(&mut self, cx: &mut Cx) {
+        self.calls.audit_starts(cx);
         self.sessions.tick(cx);
         self.catalog.expire(cx);
         self.retry_held(cx);
@@ -371,13 +414,13 @@ impl Frontend {
     pub fn adopt_plan(&mut self, old: &Plan, cx: &mut Cx) {
         self.catalog.adopt_plan(old, cx);
         self.sessions.adopt_plan(old, cx);
-        self.calls.adopt_plan(cx.plan);
+        self.calls.observers().adopt_plan(cx.plan);
         self.retry(self.calls.held().all(), cx);
     }
 
     /// Drops what is held for the budget's debtor, for as long as there is one.
     pub fn shed(&mut self, severity: Severity, cx: &mut Cx) {
-        let least = if severity == Severity::Gentle { SMALL } else { 0 };
+        let least = severity.least_bytes();
         let Frontend { sessions, calls, catalog, shedding, .. } = self;
         while let Some(debtor) = cx.shared.budget().debtor() {
             if !cx.slice().take(1) {
@@ -386,8 +429,8 @@ impl Frontend {
             }
             // Sessions have an account of their own, so they end only where they take the room.
             let owner = debtor.for_sessions();
-            let ended = match room::shed(sessions, owner, false, cx) {
-                None if severity == Severity::Hard => room::shed(sessions, owner, true, cx),
+            let ended = match sessions.room().shed(owner, false, cx) {
+                None if severity == Severity::Hard => sessions.room().shed(owner, true, cx),
                 idle => idle,
             };
             match ended {
@@ -421,20 +464,7 @@ impl Frontend {
 
     /// A report with a row for each server, to which the pools add their children.
     pub fn report(&self, plan: &Plan) -> Report {
-        let mut report = Report { sessions: self.sessions.count(), ..Report::default() };
-        if plan.config.merged {
-            let calls = self.calls.counters(EndpointId::MERGED);
-            report.servers.insert(String::new(), ServerReport { calls, ..Default::default() });
-        }
-        for backend in &plan.backends {
-            let spec = &backend.spec;
-            let mode = if spec.envelope { "envelope" } else { spec.mode.as_str() };
-            let (name, calls) = (spec.name.clone(), self.calls.counters(backend.endpoint));
-            let (sharing, watch) = (spec.sharing.clone(), spec.watch.clone());
-            let row = ServerReport { name, mode, calls, sharing, watch, ..Default::default() };
-            report.servers.insert(spec.slug.clone(), row);
-        }
-        report
+        Report { sessions: self.sessions.count(), ..self.calls.report(plan) }
     }
 
     #[cfg(test)]
@@ -445,9 +475,14 @@ impl Frontend {
 }
 
 impl LocalFrontend for Frontend {
+    fn stream_of(&self, call: CallId) -> Option<Sink> {
+        self.calls.stream_of(call)
+    }
+
     fn deliver_reply(&mut self, id: CallId, body: &Splice, outcome: Outcome, cx: &mut Cx) {
-        if let Some(call) = &mut self.calls.take(id) {
-            complete_call(call, body, outcome, self.parts(), cx);
+        if let Some(mut call) = self.calls.take(id) {
+            complete_call(&mut call, body, outcome, self.parts(), cx);
+            self.calls.spares().recycle(call);
         } else if let Some((source, notice)) = self.catalog.add_page(id, body, cx) {
             notice.inspect(|&notice| self.sessions.notify(&source, notice, Audience::Merged, cx));
             self.retry_held(cx);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::input::{Client, Incoming};
 use super::policy::Policy;
-use super::sessions::{Sessions, profile_bytes, room, signed_id};
+use super::sessions::{Sessions, profile_bytes, signed_id};
 use crate::config::Mode;
 use crate::mcp::jsonrpc::excerpt;
 use crate::mcp::{
@@ -133,7 +133,7 @@ pub fn legacy(
         let profile = initialize(client, message, cx.plan)?;
         match *id {
             Some(id) => {
-                room::reserve(sessions, id, profile_bytes(&profile), cx)?;
+                sessions.room().reserve(id, profile_bytes(&profile), cx)?;
                 if let Some(session) = sessions.get(id) {
                     session.set_profile(Some(profile));
                 }

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::shape::MAX_NAME;
+use crate::access::{Caller, View};
 use crate::mcp::{Fault, Reason, jsonrpc};
-use crate::route::lists::{List, ListKind, Name};
+use crate::route::lists::{Entry, List, ListKind, Name};
 use crate::route::{Backend, EndpointId, naming};
 
 /// The scheme of an MCP App's page.
@@ -20,7 +21,7 @@ pub struct Offer {
     pub server: EndpointId,
     pub resources: Option<Arc<List>>,
     pub templates: Option<Arc<List>>,
-    /// They may name pages that are in no other list.
+    /// Tools may name pages that are in no other list.
     pub tools: Option<Arc<List>>,
 }
 
@@ -94,8 +95,13 @@ impl Owners {
 pub fn app_with_tool<'a>(
     apps: &[(&'a Arc<Backend>, &List)],
     name: &[u8],
+    caller: &Caller,
 ) -> Result<Option<&'a Arc<Backend>>, Fault> {
-    if apps.iter().any(|(_, tools)| tools.hides(name)) {
+    let denies = |(backend, tools): &(&Arc<Backend>, &List)| {
+        let is_denied = |tool: &Entry| !tool.is_in(View::of(&backend.spec, caller), &backend.spec);
+        tools.hides(Name::Own(name)) || tools.get(Name::Own(name)).is_some_and(is_denied)
+    };
+    if apps.iter().any(denies) {
         return Ok(None);
     }
     let has_it = |tools: &List| tools.get(Name::Own(name)).is_some_and(|tool| tool.serves_pages);

@@ -4,10 +4,14 @@
 use std::sync::Arc;
 
 use super::call::{Call, Request};
-use crate::config::{Mode, Server};
+use super::views::Views;
+use crate::access::View;
+use crate::config::{Mode, Server, ToolFilter};
 use crate::mcp::{Fault, Method, Reason, Revision, jsonrpc};
+use crate::route::lists::declares_read_only;
+use crate::route::messages::Permit;
 use crate::route::{Backend, EndpointId, Identity, Plan, PoolKey, faults, has_tenants};
-use crate::wire::Raw;
+use crate::wire::{Field, Raw};
 
 /// The change to a result that keeps it out of a cache that callers share.
 pub const PRIVATE: (&str, Option<&[u8]>) = ("cacheScope", Some(br#""private""#));
@@ -26,6 +30,15 @@ pub struct Grant<'a> {
     pub pool: PoolKey,
     /// The reply must pass [`filter_tools`].
     pub filters_reply: bool,
+    /// The call may go only once the server's list has shown its tool to be read-only.
+    pub is_read_only: bool,
+}
+
+impl Grant<'_> {
+    pub fn permit(&self, call: &Call, plan: &Plan) -> Permit {
+        let (caller, is_read_only) = (call.identity.caller.clone(), self.is_read_only);
+        Permit { caller, generation: plan.generation, is_read_only }
+    }
 }
 
 impl<'a> Policy<'a> {
@@ -45,13 +58,14 @@ impl<'a> Policy<'a> {
         self.plan.backends.iter().filter(move |backend| self.sees(backend))
     }
 
-    /// Decides whether a call may go to `server`. `rename` is the server's own name for a merged
-    /// tool, as a JSON string.
+    /// Decides whether a call may go to `server`. `tool` is the server's own name for the tool that
+    /// it runs, if any.
     pub fn admit(
         plan: &'a Plan,
         request: &Request,
         server: EndpointId,
-        rename: Option<&[u8]>,
+        tool: Option<&[u8]>,
+        views: &mut Views,
     ) -> Result<Grant<'a>, Fault> {
         let (call, identity) = (request.call, &request.call.identity);
         let is_open =
@@ -66,33 +80,56 @@ impl<'a> Policy<'a> {
             let cause = format!("this server needs the header {header} (env-from-header)");
             return Err(Fault::new(Reason::Forbidden, cause));
         }
-        let filter = &backend.spec.tools;
-        if call.method == Method::ToolsCall && !filter.is_open() {
-            let given = || (!call.name.is_empty()).then(|| String::from_utf8_lossy(&call.name));
-            let name = rename.and_then(|own| Raw(own).text()).or_else(given);
-            if !name.is_some_and(|name| filter.permits(&name)) {
-                return Err(faults::unknown("tool", &call.name));
-            }
+        let mut is_read_only = false;
+        if let Some(tool) = tool {
+            let view = views.permitting(backend, &identity.caller, tool);
+            is_read_only = view.ok_or_else(|| denied(call))?.is_read_only();
         }
-        let filters_reply = call.method == Method::ToolsList && !filter.is_open();
-        Ok(Grant { backend, pool: backend.pool_key(identity), filters_reply })
+        let mut is_narrowed = || !views.of(backend, &identity.caller).is_open(&backend.spec);
+        if call.method == Method::Other && is_narrowed() {
+            refuse_lookalike(request)?;
+        }
+        let filters_reply = call.method == Method::ToolsList && is_narrowed();
+        Ok(Grant { backend, pool: backend.pool_key(identity), filters_reply, is_read_only })
     }
 }
 
-/// The settings whose filter a child's reply to `call` must pass: the newest, since a reload may
-/// have hidden a tool while the call was in flight.
-pub fn filter_for<'a>(call: &'a Call, plan: &'a Plan) -> Option<&'a Server> {
+/// A server that trims a method's name, or ignores its case, would list or run a denied tool.
+#[cold]
+fn refuse_lookalike(request: &Request) -> Result<(), Fault> {
+    let deny = [Method::ToolsCall, Method::ToolsList].map(|method| method.to_string()).into();
+    let method = request.message.get(Field::Method).and_then(Raw::text).unwrap_or_default();
+    if (ToolFilter { deny, ..ToolFilter::default() }).permits(&method) {
+        return Ok(());
+    }
+    let cause = "the method must be spelt exactly tools/call or tools/list";
+    Err(Fault::new(Reason::UnknownMethod, cause).forbidden())
+}
+
+/// The refusal of a call whose tool, or whose task's, is not for its caller.
+#[cold]
+pub fn denied(call: &Call) -> Fault {
+    let what = if call.method.is_task() { "task" } else { "tool" };
+    faults::unknown(what, &call.name).forbidden()
+}
+
+/// The settings and the view that a child's reply to `call` must pass: the newest, since a reload
+/// may have hidden a tool while the call was in flight.
+#[inline]
+pub fn filter_for<'a>(call: &'a Call, plan: &'a Plan) -> Option<(&'a Server, View)> {
     if call.method != Method::ToolsList || call.pool.is_none() {
         return None;
     }
-    let newest = plan.backend(call.server).map(|backend| &backend.spec).or(call.filter.as_ref());
-    newest.map(|spec| &**spec).filter(|spec| !spec.tools.is_open())
+    let newest = plan.backend(call.server).map(|backend| &backend.spec).or(call.filter.as_ref())?;
+    let view = View::of(newest, &call.identity.caller);
+    (!view.is_open(newest)).then_some((newest, view))
 }
 
 /// Whether a child's result, or the right to see it, depends on who called. Any cache may give a
 /// public result to anybody, even to one who has no token.
 pub fn depends_on_caller(call: &Call, plan: &Plan) -> bool {
-    let is_divided = |spec: &Server| has_tenants(spec) || spec.allow_callers.is_some();
+    let is_divided =
+        |spec: &Server| has_tenants(spec) || spec.allow_callers.is_some() || !spec.rules.is_empty();
     let has_token = !call.identity.caller.key().is_empty();
     call.pool.is_some_and(|pool| {
         has_token
@@ -108,13 +145,14 @@ pub fn make_private(reply: &[u8]) -> Option<Vec<u8>> {
     (!is_private).then(|| Raw(reply).edit(&[("result", Some(&result.edit(&[PRIVATE])))]))
 }
 
-/// A reply to `tools/list`, less the tools that the server's filter hides. `None` if there is no
-/// filter, or the reply has no tools.
-pub fn filter_tools(server: &Server, reply: &[u8]) -> Option<Vec<u8>> {
-    let filter = Some(&server.tools).filter(|filter| !filter.is_open())?;
+/// A reply to `tools/list`, less the tools that are not in the view. `None` if it has no tools.
+pub fn filter_tools((server, view): (&Server, View), reply: &[u8]) -> Option<Vec<u8>> {
     let tools = Raw(reply).get("result")?.get("tools")?;
-    let permitted =
-        |tool: &Raw| tool.get("name").and_then(Raw::text).is_some_and(|name| filter.permits(&name));
+    let permitted = |tool: &Raw| {
+        let is_read_only = view.is_read_only() && declares_read_only(*tool);
+        let name = tool.get("name").and_then(Raw::text);
+        name.is_some_and(|name| view.permits(server, &name, is_read_only))
+    };
     let kept = jsonrpc::array(tools.elements().filter(permitted).map(|tool| tool.0));
     Some(jsonrpc::edit(reply, "result", &[("tools", Some(&kept))]))
 }

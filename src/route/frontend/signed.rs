@@ -6,15 +6,26 @@ use serde::{Deserialize, Serialize};
 use super::call::{Call, Request};
 use super::policy::Policy;
 use super::target::{ResumeTarget, Target};
-use crate::mcp::{Fault, Reason, jsonrpc};
+use crate::access::Signer;
+use crate::mcp::{Fault, Method, Reason, jsonrpc};
 use crate::route::{Cx, Id, Outcome, Resume, ServerId};
-use crate::wire::{Raw, quote};
+use crate::wire::{Field, Raw, quote};
 
 /// Written as an array, to keep it short: the caller's tag, the server's slug and id, the process,
 /// whether a call is parked, the child or the parked round, the expiry in Unix seconds, and the
-/// child's own value as it spelled it.
+/// child's own value as it spelled it. A task's goes on with the child's name for its tool.
 #[derive(Serialize, Deserialize)]
-struct Payload(String, String, u32, u64, bool, u64, Option<u64>, Option<String>);
+struct Payload(
+    String,
+    String,
+    u32,
+    u64,
+    bool,
+    u64,
+    Option<u64>,
+    Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")] Option<String>,
+);
 
 const TASK_BINDING: [&[u8]; 1] = [b"task"];
 
@@ -46,11 +57,22 @@ pub fn wrap_reply(call: &Call, reply: &[u8], outcome: Outcome, cx: &Cx) -> Optio
     let life = cx.plan.backend(call.server).map_or(0, |b| b.spec.timeout.as_secs() + 1);
     let expiry = is_state.then(|| cx.shared.unix_seconds(cx.now) + life);
     let (caller, slug) = (caller_tag(call, cx), cx.plan.slug(call.server).to_owned());
-    let payload =
-        Payload(caller, slug, call.pool?.key.server.0, cx.shared.boot(), parked, id, expiry, own);
+    let tool = (!is_state && call.method == Method::ToolsCall).then(|| {
+        let renamed = call.rename.as_deref().and_then(|own| Raw(own).text());
+        renamed.unwrap_or(String::from_utf8_lossy(&call.name)).into_owned()
+    });
+    let (server, boot) = (call.pool?.key.server.0, cx.shared.boot());
+    let payload = Payload(caller, slug, server, boot, parked, id, expiry, own, tool);
     let state = state_binding(call);
     let binding: &[&[u8]] = if is_state { &state } else { &TASK_BINDING };
     Some(with(key, &cx.shared.signer().sign(binding, &serde_json::to_vec(&payload).ok()?)))
+}
+
+/// The `boot` of the process in which the call of this `requestState` is parked. The state has not
+/// been checked: this only chooses who checks it.
+pub fn parked_in(state: &[u8]) -> Option<u64> {
+    let Payload(_, _, _, boot, parked, ..) = serde_json::from_slice(&Signer::peek(state)?).ok()?;
+    parked.then_some(boot)
 }
 
 /// Checks a wrapped value. Returns the child's own value, and a target that is pinned to the child
@@ -64,7 +86,7 @@ fn unwrap(
 ) -> Result<(Target, Option<String>), Fault> {
     let invalid = |why: &str| Fault::new(Reason::InvalidParams, format!("{what} {why}"));
     let payload = cx.shared.signer().open(binding, signed).filter(|_| call.revision.is_modern());
-    let Some(Payload(caller, slug, server, boot, parked, id, expiry, own)) =
+    let Some(Payload(caller, slug, server, boot, parked, id, expiry, own, tool)) =
         payload.and_then(|payload| serde_json::from_slice(&payload).ok())
     else {
         return Err(invalid("was not issued here for this request"));
@@ -84,7 +106,8 @@ fn unwrap(
         true => ResumeTarget { server, loop_id: cx.loop_of(round), resume: Resume::Parked(round) },
         false => ResumeTarget { server, loop_id: cx.loop_of(child), resume: Resume::Child(child) },
     });
-    Ok((Target { pin, ..Target::new(backend.endpoint) }, own))
+    let task_tool = tool.map(|tool| quote(&tool).into_bytes().into());
+    Ok((Target { pin, task_tool, ..Target::new(backend.endpoint) }, own))
 }
 
 /// Pins a retry to where its `state` came from, and gives the child back its own state.
@@ -97,6 +120,13 @@ pub fn pin_retry(request: &Request, state: Raw, target: &mut Target, cx: &Cx) ->
     target.pin = named.pin;
     let Some(own) = own else { return Ok(()) };
     target.edit(request.message, &[("requestState", Some(own.as_bytes()))])
+}
+
+/// Whether this is the retry of a call that a legacy child is still running.
+pub fn resumes_parked(request: &Request, cx: &Cx) -> bool {
+    let (call, state) = (request.call, request.message.get(Field::RequestState));
+    let pin = || unwrap("", call, &state_binding(call), &state?.unquoted()?, cx).ok()?.0.pin;
+    pin().is_some_and(|pin| matches!(pin.resume, Resume::Parked(_)))
 }
 
 /// The target of a request about a task, with the child's own id for the task.

@@ -7,12 +7,11 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::call::Call;
-use crate::mcp::jsonrpc::{self, SUBSCRIPTION_ID, SmallBytes};
+use crate::mcp::jsonrpc::{self, MAX_SUBSCRIPTIONS, SUBSCRIPTION_ID, SmallBytes};
 use crate::mcp::{Fault, Method, Reason};
 use crate::route::{EndpointId, SessionId};
 use crate::wire::{Field, Message, Raw, quote};
 
-const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_URI: usize = 8 * 1024;
 
 /// What a subscription takes: its URI and a table's entry, here and three times in its pool.

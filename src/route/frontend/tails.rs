@@ -5,10 +5,9 @@ use std::sync::Arc;
 use super::call::Call;
 use super::policy::Grant;
 use super::target::{Decision, Target};
-use crate::mcp::jsonrpc::excerpt;
-use crate::mcp::{Fault, Reason};
+use crate::mcp::Fault;
 use crate::observe::{Phase, Record, Tail};
-use crate::route::{Cx, EndpointId, Id};
+use crate::route::{Cx, EndpointId, Id, Outcome};
 use crate::wire::{Message, Splice};
 
 #[derive(Default)]
@@ -25,7 +24,7 @@ impl Tails {
         let (mut new, mut running) = (Tails(vec![tail]), running.collect::<Vec<_>>());
         running.sort_unstable_by_key(|call| call.started);
         for call in running {
-            new.show(Phase::Running, call, call.server, None, Reason::Ok, cx);
+            new.show(Phase::Running, call, call.server, None, Outcome::OK, cx);
         }
         self.0.retain(|tail| !tail.is_closed());
         self.0.append(&mut new.0);
@@ -46,7 +45,7 @@ impl Tails {
             Ok(Decision::Send((target, _))) => (Phase::Start, target.server),
             _ => (Phase::Start, call.server),
         };
-        self.show(phase, call, server, Some(&Splice::new(request.bytes)), Reason::Ok, cx);
+        self.show(phase, call, server, Some(&Splice::new(request.bytes)), Outcome::OK, cx);
     }
 
     /// `body` is the request or, at the end, the reply.
@@ -57,12 +56,10 @@ impl Tails {
         call: &Call,
         server: EndpointId,
         body: Option<&Splice>,
-        outcome: Reason,
+        outcome: Outcome,
         cx: &Cx,
     ) {
-        let name = (!call.name.is_empty()).then(|| excerpt(&call.name));
-        let record = call.record(name.as_deref(), body, outcome, cx);
-        let record = Record { server: cx.plan.slug(server), ..record };
+        let record = Record { server: cx.plan.slug(server), ..call.record(body, outcome, cx) };
         self.push((phase, Some(call.id.number())), server, &record, body, cx);
     }
 

@@ -6,20 +6,21 @@ use super::catalog::Wait;
 use super::policy::Grant;
 use crate::mcp::Fault;
 use crate::mcp::jsonrpc::{self, Changes};
+use crate::route::lists::SharedResult;
 use crate::route::{Cx, EndpointId, PoolAddress, PoolKey, Resume, ServerId};
 use crate::wire::{Message, OwnedMessage};
 
 pub enum Decision<T> {
     Send(T),
     /// The frontend answers the call itself, with this result.
-    Answer(Arc<[u8]>),
+    Answer(SharedResult),
     /// The call must wait for a list that is being fetched.
     Wait(Wait),
 }
 
 impl<T> Decision<T> {
     pub fn empty_result() -> Decision<T> {
-        Decision::Answer(Arc::from(*b"{}"))
+        Decision::Answer(Arc::new(b"{}".to_vec()))
     }
 }
 
@@ -28,6 +29,8 @@ pub struct Target {
     pub server: EndpointId,
     /// The server's own name for a merged tool or prompt, as a JSON string.
     pub rename: Option<Arc<[u8]>>,
+    /// The same for the tool that made the task which the request is about.
+    pub task_tool: Option<Box<[u8]>>,
     /// The request, where more than a splice had to change.
     pub rewritten: Option<OwnedMessage>,
     pub pin: Option<ResumeTarget>,
@@ -46,7 +49,14 @@ pub struct ResumeTarget {
 
 impl Target {
     pub fn new(server: EndpointId) -> Target {
-        Target { server, rename: None, rewritten: None, pin: None, needs_task: false }
+        Target {
+            server,
+            rename: None,
+            task_tool: None,
+            rewritten: None,
+            pin: None,
+            needs_task: false,
+        }
     }
 
     /// The pool that the call goes to. All of a session's calls go to one loop's.

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use super::{Answer, ListKind};
 use crate::config::{Mode, Server, Sharing};
 use crate::mcp::{Revision, ServerInfo};
-use crate::route::{Cx, Origin, has_tenants};
+use crate::route::has_tenants;
 use crate::wire::Raw;
 
-/// What is older is still served, and renewed in the background.
+/// A part that is older than this is still served, and is renewed in the background.
 const RENEW_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 /// What has not changed is written again only once it is this old.
 const REWRITE_AFTER: Duration = Duration::from_secs(60 * 60);
@@ -46,6 +46,12 @@ pub struct Save {
     pub part: Part,
     /// `None` removes it.
     pub content: Option<Vec<u8>>,
+}
+
+/// A part that now differs from what is on disk. `None` means that it must be removed.
+pub enum Unsaved {
+    Handshake(Option<Arc<ServerInfo>>),
+    List(ListKind, Option<Arc<Answer>>),
 }
 
 /// Whether anything is kept of this server. A tenant's or a session's lists are its own.
@@ -144,6 +150,14 @@ impl Kept {
         is_kept(&self.server)
     }
 
+    pub fn slug(&self) -> &str {
+        &self.server.slug
+    }
+
+    pub fn has_handshake_of(&self, other: &Kept) -> bool {
+        Arc::ptr_eq(&self.common, &other.common)
+    }
+
     pub fn has_lists_of(&self, other: &Kept) -> bool {
         Arc::ptr_eq(&self.lists, &other.lists)
     }
@@ -169,14 +183,14 @@ impl Kept {
         }
     }
 
-    fn save(&self, part: Part, content: impl FnOnce() -> Option<Vec<u8>>, cx: &mut Cx) {
-        // A child from before a restart may still answer, and must not put back what that dropped.
-        let is_outdated = cx.plan.named(&self.server.slug).is_some_and(|now| {
-            now.origin != Origin::Config && !Arc::ptr_eq(&now.kept.common, &self.common)
-        });
-        if self.is_on() && cx.plan.config.list_cache.is_some() && !is_outdated {
-            cx.out.save(Save { server: self.server.clone(), part, content: content() });
-        }
+    pub fn to_save(&self, change: Unsaved) -> Save {
+        let (part, content) = match change {
+            Unsaved::Handshake(info) => (Part::Handshake, info.map(|it| it.stored())),
+            Unsaved::List(kind, answer) => {
+                (Part::List(kind), answer.map(|it| it.stored().to_vec()))
+            }
+        };
+        Save { server: self.server.clone(), part, content }
     }
 
     pub fn revision(&self) -> Option<Revision> {
@@ -189,24 +203,25 @@ impl Kept {
         (self.is_on() && !info.is_provisional()).then(|| info.clone())
     }
 
-    pub fn set_info(&self, info: &Arc<ServerInfo>, cx: &mut Cx) {
+    #[must_use]
+    pub fn set_info(&self, info: &Arc<ServerInfo>, now: Instant) -> Option<Unsaved> {
         if self.server.mode == Mode::Shared
             && !has_tenants(&self.server)
-            && Dated::renew(&mut self.common.info.lock(), info, cx.now)
+            && Dated::renew(&mut self.common.info.lock(), info, now)
         {
             // A channel speaks first and may never be called, so its handshake must start it.
             let must_start = self.server.sharing.is_some() && info.has(&CHANNEL);
             let may_keep = !must_start && !info.is_provisional();
-            self.save(Part::Handshake, || may_keep.then(|| info.stored()), cx);
+            return Some(Unsaved::Handshake(may_keep.then(|| info.clone())));
         }
+        None
     }
 
     /// No list is served without the handshake, so the next client tries the command and hears why
     /// it fails, in this process or a later one.
-    pub fn start_failed(&self, cx: &mut Cx) {
-        if self.common.info.lock().take().is_some() {
-            self.save(Part::Handshake, || None, cx);
-        }
+    #[must_use]
+    pub fn start_failed(&self) -> Option<Unsaved> {
+        self.common.info.lock().take().map(|_| Unsaved::Handshake(None))
     }
 
     /// Whether it is time to start a child to renew this part.
@@ -284,7 +299,13 @@ impl Kept {
     }
 
     /// Takes in what a child has just answered, or `None` if that cannot be kept.
-    pub fn set_list(&self, kind: ListKind, answer: Option<Answer>, cx: &mut Cx) -> Difference {
+    #[must_use]
+    pub fn set_list(
+        &self,
+        kind: ListKind,
+        answer: Option<Answer>,
+        now: Instant,
+    ) -> (Difference, Option<Unsaved>) {
         let answer = answer.filter(|answer| !answer.is_provisional());
         let digest = |answer: &Answer| answer.digest(kind, &self.server);
         let (new, answer) = (answer.as_ref().map(digest), answer.map(Arc::new));
@@ -293,7 +314,7 @@ impl Kept {
             let old = slot.answer.as_ref().map(|old| old.value.clone());
             slot.is_stale = false;
             match &answer {
-                Some(answer) => (old, Dated::renew(&mut slot.answer, answer, cx.now)),
+                Some(answer) => (old, Dated::renew(&mut slot.answer, answer, now)),
                 None => (old, slot.answer.take().is_some()),
             }
         };
@@ -301,13 +322,12 @@ impl Kept {
         // An altered list is no other window's. The old one goes too, since the change may as well
         // have come with time, so the next window asks a child.
         let is_altered = self.common.readers.lock()[kind as usize].is_altered;
-        if is_altered && from_kept {
-            self.save(Part::List(kind), || None, cx);
-        } else if !is_altered && is_due {
-            self.save(Part::List(kind), || answer.map(|it| it.stored().to_vec()), cx);
-        }
+        let unsaved = match is_altered {
+            true => from_kept.then_some(Unsaved::List(kind, None)),
+            false => is_due.then_some(Unsaved::List(kind, answer)),
+        };
         let readers = &mut self.common.readers.lock()[kind as usize];
         let held = std::mem::replace(&mut readers.hold, new.filter(|_| readers.have_asked));
-        Difference { from_kept, from_held: held.is_some() && held != new }
+        (Difference { from_kept, from_held: held.is_some() && held != new }, unsaved)
     }
 }

@@ -1,6 +1,6 @@
 //! The four lists that a server may have.
 
-use crate::mcp::{Method, item, jsonrpc};
+use crate::mcp::{Method, ServerInfo, item, jsonrpc};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ListKind {
@@ -46,6 +46,12 @@ impl ListKind {
     /// The capability that declares it.
     pub fn capability(self) -> &'static str {
         if self.is_named() { self.member() } else { "resources" }
+    }
+
+    /// Whether a server has promised to say when it changes. The TypeScript SDK declares
+    /// `listChanged` even for resources that a callback lists, of whose changes it cannot know.
+    pub fn is_announced_by(self, server: &ServerInfo) -> bool {
+        self != ListKind::Resources && server.has(&[self.capability(), "listChanged"])
     }
 
     /// Whether its items have names, which take their server's prefix, and not URIs.

@@ -9,7 +9,7 @@ use crate::route::ChildId;
 pub struct Children(Vec<Child>);
 
 impl Children {
-    /// Those that are stopping count too.
+    /// Children that are stopping count too.
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -3,10 +3,12 @@
 //!
 //! ```text
 //! Pools ─► Pool ─────────► Scheduler ─► Roster ─► Children ─► Child ─► Conversation
-//!   │       │   └► Launcher    │          └─────► Members                  ▼
-//!   │       ▼                  └───────► WaitQueue           Channel, Questions, Watches
-//!   │     RestartPolicy, Activity
-//!   │       ▲
+//!   │       │    │             │          └─────► Members                  ▼
+//!   │       │    ▼             └───────► WaitQueue           Channel, Questions, Watches
+//!   │       │  Lifecycle ─► Launcher
+//!   │       ▼    ▼
+//!   │ Activity, RestartPolicy
+//!   │       ▲    ▲
 //!   └────► EnvelopePool ─► EnvelopeQueue
 //! ```
 
@@ -17,6 +19,7 @@ mod claims;
 mod envelope;
 mod envelope_queue;
 mod launcher;
+mod lifecycle;
 mod members;
 mod places;
 mod pools;

@@ -1,5 +1,5 @@
-//! The pools of one loop: finding, opening and retiring them. Every event reaches a pool through
-//! [`Pools::with_pool`] or [`Pools::with_envelope`], which then has the pool reconcile itself.
+//! The pools of one loop: finding, opening and retiring them. Every event reaches a pool from here,
+//! and the pool then reconciles itself, unless the event was a call or a line that left it steady.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,7 +17,6 @@ use crate::config::Server;
 use crate::mcp::{Fault, Reason};
 use crate::observe::{Report, Throttle};
 use crate::route::bridge::spent_state;
-use crate::route::budget::SMALL;
 use crate::route::{
     Change, ChildId, ClientContext, Cx, EndpointId, LocalPools, Map, Plan, PoolCall, PoolKey,
     Resume, ServerId, Severity, Tenant, ToPool, faults, has_tenants,
@@ -158,11 +157,26 @@ impl Pools {
         }
     }
 
+    /// Gives a line of a child's stdout to its pool.
+    pub fn read_line(&mut self, child: ChildId, line: &mut [u8], cx: &mut Cx) {
+        let Some(&key) = self.by_child.get(&child) else { return };
+        let Some(pool) = self.pools.get_mut(&key) else { return };
+        pool.read_line(child, line, cx);
+        if !pool.stays_steady(cx) {
+            self.reconcile(key, cx);
+        }
+    }
+
+    #[inline(never)]
+    fn reconcile(&mut self, key: PoolKey, cx: &mut Cx) {
+        self.with_pool(key, cx, |_, _| {});
+    }
+
     pub fn with_conversation(
         &mut self,
         id: ChildId,
         cx: &mut Cx,
-        event: impl Fn(&mut Conversation, &Cx),
+        event: impl Fn(&mut Conversation, &mut Cx),
     ) {
         self.with_child(id, cx, |pool, cx| {
             pool.conversation(id).into_iter().for_each(|it| event(it, cx))
@@ -172,7 +186,7 @@ impl Pools {
     /// Refuses queued calls of the budget's debtor.
     pub fn shed(&mut self, severity: Severity, cx: &mut Cx) {
         let Some(debtor) = cx.shared.budget().debtor() else { return };
-        let least = if severity == Severity::Gentle { SMALL } else { 0 };
+        let least = severity.least_bytes();
         let before = cx.shared.budget().held(debtor);
         self.with_each_pool(cx, |_, pool, cx| pool.shed(debtor, least, cx));
         if let freed @ 1.. = before.saturating_sub(cx.shared.budget().held(debtor)) {
@@ -211,7 +225,7 @@ impl Pools {
         let pools = self.tenants.beside(key);
         let pools = pools.filter_map(|key| Some((self.pools.get(&key)?.last_used(), key)));
         for (_, key) in pools.collect::<BTreeSet<_>>() {
-            self.with_pool(key, cx, |_, _| {});
+            self.reconcile(key, cx);
         }
     }
 
@@ -272,6 +286,10 @@ impl Pools {
         }
     }
 
+    pub fn servers_with_parked_calls(&self) -> impl Iterator<Item = EndpointId> {
+        self.pools.values().filter_map(|pool| pool.scheduler().endpoint_if_parked())
+    }
+
     #[cfg(test)]
     pub fn tables(&self) -> Vec<(&'static str, usize)> {
         let schedulers = || self.pools.values().map(|pool| pool.scheduler());
@@ -285,6 +303,16 @@ impl Pools {
 
 impl LocalPools for Pools {
     fn submit_call(&mut self, key: PoolKey, call: PoolCall, cx: &mut Cx) {
+        if let Some(pool) = self.pools.get_mut(&key)
+            && pool.is_steady()
+            && call.resume.is_none()
+        {
+            pool.submit(call, cx);
+            if !pool.stays_steady(cx) {
+                self.reconcile(key, cx);
+            }
+            return;
+        }
         let opened = match call.resume {
             // A parked call is in a pool that exists, or nowhere.
             Some(Resume::Parked(_)) if self.pools.contains_key(&key) => Ok(()),

@@ -4,7 +4,9 @@
 use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
+use crate::config::units::show_size;
 use crate::config::{Mode, Server};
+use crate::mcp::Reason;
 use crate::observe::{ChildReport, ChildState, ServerReport};
 use crate::route::{ChildId, Cx};
 
@@ -22,12 +24,15 @@ const REVISIT: Duration = Duration::from_secs(30);
 const EXIT_UNAUTHORIZED: i32 = 77;
 
 /// Why a child can serve no longer.
+#[derive(Clone)]
 pub enum Departure {
     /// It could not be spawned.
     NotStarted(String),
     /// The process has been reaped, and its output read. `stderr` is the end of what it wrote
     /// there, and is kept only in the daemon, whose clients would have read it themselves.
     Exited { code: Option<i32>, how: String, stderr: String },
+    /// It held `used` bytes, so it was killed, and has been reaped.
+    OutOfMemory { pid: u32, used: usize, limit: usize },
     /// It closed a pipe and lives on.
     Closed,
     /// It began a frame past `max-message`, and had not ended it after `timeout`.
@@ -39,11 +44,26 @@ impl Departure {
         match self {
             Departure::NotStarted(cause) => cause.clone(),
             Departure::Exited { how, .. } => format!("the child ended ({how})"),
+            Departure::OutOfMemory { pid, used, limit } => {
+                let (used, limit) = (used.div_ceil(1 << 20), show_size(*limit));
+                format!(
+                    "the child (pid {pid}) was ended for holding {used}MiB, and may hold {limit} \
+                     (max-child-memory)"
+                )
+            }
             Departure::Closed => "the child closed its stdin or stdout".to_owned(),
             Departure::EndlessLine => {
                 let limit = humantime::format_duration(server.timeout);
                 format!("the child did not end a frame past max-message in {limit} (timeout)")
             }
+        }
+    }
+
+    /// Why the calls that it had have failed.
+    pub fn reason(&self) -> Reason {
+        match self {
+            Departure::OutOfMemory { .. } => Reason::OutOfMemory,
+            _ => Reason::ChildExited,
         }
     }
 
@@ -59,7 +79,7 @@ impl Departure {
 
     /// Whether the process is gone, so that nothing more will be heard of it.
     pub(super) fn is_final(&self) -> bool {
-        matches!(self, Departure::NotStarted(_) | Departure::Exited { .. })
+        !matches!(self, Departure::Closed | Departure::EndlessLine)
     }
 
     pub(super) fn is_hopeless(&self) -> bool {

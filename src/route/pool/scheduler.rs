@@ -16,7 +16,7 @@ use crate::mcp::{Fault, Reason, ServerInfo};
 use crate::route::bridge::{Parked, ParkedCalls, forward_reply, spent_state};
 use crate::route::{
     Backend, CallId, ChildId, Cx, EndpointId, Owner, PoolCall, PoolKey, Resume, RoundId, SessionId,
-    ToFrontend, ToPool, faults,
+    ToFrontend, ToPool, faults, permit,
 };
 
 pub struct Scheduler {
@@ -62,6 +62,11 @@ impl Scheduler {
 
     fn is_shared(&self) -> bool {
         self.spec.mode.shares_children()
+    }
+
+    /// Its server, if any call is parked.
+    pub fn endpoint_if_parked(&self) -> Option<EndpointId> {
+        (self.parked.len() > 0).then_some(self.endpoint)
     }
 
     /// Whether any call is queued, in flight or parked.
@@ -187,6 +192,15 @@ impl Scheduler {
             None => self.queue.take(|_| true),
         };
         refused.iter().for_each(|waiting| cx.send_answer(&waiting.call, Err(fault)));
+    }
+
+    /// Refuses the queued calls that a reload has denied.
+    pub fn refuse_denied(&mut self, cx: &mut Cx) {
+        let plan = cx.plan;
+        let refusal = |waiting: &Waiting| permit::refusal(&waiting.call, self.endpoint, plan);
+        for waiting in self.queue.take(|waiting| refusal(waiting).is_some()) {
+            refusal(&waiting).inspect(|fault| cx.send_answer(&waiting.call, Err(fault)));
+        }
     }
 
     /// Refuses `debtor`'s queued calls that hold more than `least` bytes, until it has given enough.

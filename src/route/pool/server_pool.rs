@@ -1,44 +1,33 @@
-//! The children of one MCP server, for one tenant, on one loop. [`Pool`] decides when they start
-//! and stop, and leaves their calls to its [`Scheduler`].
+//! The children of one MCP server, for one tenant, on one loop. [`Pool`] decides whether there
+//! should be any. It leaves their starts to its [`Lifecycle`], and their calls to its [`Scheduler`].
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::activity::Activity;
-use super::child::{
-    self, Child, Conversation, Effect, EraHint, FailureKind, Skipped, StartFailure, Verdict,
-};
+use super::child::{self, Child, Conversation, Effect, Skipped};
 use super::claims::{Claim, Usage};
 use super::launcher::Launcher;
-use super::restart::{Departure, RestartPolicy, is_stable, waiting_child};
+use super::lifecycle::Lifecycle;
+use super::restart::{Departure, waiting_child};
 use super::scheduler::Scheduler;
 use super::stand_in;
 use crate::access::CallerId;
 use crate::config::Server;
-use crate::mcp::{Fault, Reason, ServerInfo};
+use crate::mcp::{Fault, Reason};
 use crate::observe::ServerReport;
 use crate::route::lists::{ListKind, Part};
 use crate::route::{
-    Backend, ChildId, Cx, Health, ListSource, PoolCall, PoolKey, SessionId, ToPool, faults,
+    Backend, ChildId, Cx, Health, ListSource, PoolCall, PoolKey, SessionId, ToPool, faults, permit,
 };
 use crate::wire::Message;
 
 pub struct Pool {
     backend: Arc<Backend>,
     key: PoolKey,
-    launcher: Launcher,
-    /// How many children it keeps, unless it is in session mode.
-    size: usize,
+    lifecycle: Lifecycle,
     scheduler: Scheduler,
     activity: Activity,
-    restarts: RestartPolicy,
-    era: EraHint,
-    /// A shared child was opened in the wrong era, and is to be replaced once it has no call.
-    has_orphans: bool,
-    /// From the last child that became ready.
-    last_info: Option<Arc<ServerInfo>>,
-    /// The first start has succeeded, failed or taken too long to wait for.
-    settled: bool,
     /// Its last call took long enough for another loop's child to be worth reaching.
     slow: bool,
     /// A client has done more with it than shake hands on the merged endpoint.
@@ -46,6 +35,9 @@ pub struct Pool {
     /// As of the last event, it is everybody's and has no ready child but one that renews its
     /// lists. Otherwise a call need not be looked at.
     may_stand_in: bool,
+    /// As of the last event, it has all the shared children that it wants, a ready one among them,
+    /// and no reason to stop any. A call that is written or answered cannot change that.
+    is_steady: bool,
 }
 
 impl Pool {
@@ -57,21 +49,18 @@ impl Pool {
         now: Instant,
     ) -> Box<Pool> {
         let awake = backend.origin.starts_at_once(&backend.spec) && key.is_for_everybody();
+        let mut lifecycle = Lifecycle::new(backend.clone(), key, launcher, loop_id, now);
+        lifecycle.settle_if(!awake);
         Box::new(Pool {
-            size: backend.pool_size(loop_id),
+            lifecycle,
             scheduler: Scheduler::new(&backend),
             activity: Activity::new(awake, now),
-            restarts: RestartPolicy::new(backend.spec.mode, now),
-            era: EraHint::Unknown,
-            has_orphans: false,
-            last_info: None,
-            settled: !awake,
             slow: true,
             is_used: false,
             may_stand_in: key.is_for_everybody(),
+            is_steady: false,
             backend,
             key,
-            launcher,
         })
     }
 
@@ -84,7 +73,7 @@ impl Pool {
     }
 
     pub fn restarts(&self) -> u64 {
-        self.restarts.restarts()
+        self.lifecycle.restarts().restarts()
     }
 
     fn is_awake(&self) -> bool {
@@ -103,7 +92,7 @@ impl Pool {
     }
 
     fn is_in_use(&self) -> bool {
-        self.scheduler.is_in_use(!self.restarts.is_parked())
+        self.scheduler.is_in_use(!self.lifecycle.restarts().is_parked())
     }
 
     pub fn last_used(&self) -> Instant {
@@ -122,7 +111,7 @@ impl Pool {
     pub fn add_claims(&self, to: &mut Vec<Claim>) {
         if !self.is_shared() {
             to.extend(self.scheduler.claims(self.key));
-        } else if let Some(tenant) = self.launcher.tenant().filter(|_| self.is_awake()) {
+        } else if let Some(tenant) = self.lifecycle.tenant().filter(|_| self.is_awake()) {
             let usage = match self.is_in_use() {
                 true if self.scheduler.has_calls() => Usage::Calling,
                 true => Usage::Listening,
@@ -135,7 +124,7 @@ impl Pool {
     }
 
     pub fn take_spawned(&mut self) -> Option<ChildId> {
-        self.launcher.take_spawned()
+        self.lifecycle.take_spawned()
     }
 
     fn fault(&self, reason: Reason, cause: impl std::fmt::Display) -> Fault {
@@ -143,16 +132,26 @@ impl Pool {
     }
 
     pub fn submit(&mut self, call: PoolCall, cx: &mut Cx) {
-        let call = if self.may_stand_in { self.stand_in(call, cx) } else { Some(call) };
-        let Some(call) = call else { return };
+        if let Some(fault) = permit::refusal(&call, self.backend.endpoint, cx.plan) {
+            return cx.send_answer(&call, Err(&fault));
+        }
+        if !self.may_stand_in {
+            self.schedule(call, cx);
+        } else if let Some(call) = self.stand_in(call, cx) {
+            self.schedule(call, cx);
+        }
+    }
+
+    fn schedule(&mut self, call: PoolCall, cx: &mut Cx) {
         self.activity.touch(cx.now);
         self.is_used |= call.is_use();
         if self.backend.spec.sharing.is_some() && child::may_leave_state(call.method) {
             self.backend.kept.note_state();
         }
-        let is_healthy = || !self.restarts.last_start_failed() || self.backend.has_child();
+        let is_healthy =
+            || !self.lifecycle.restarts().last_start_failed() || self.backend.has_child();
         let describes = child::is_about_server(call.method) && self.is_shared() && is_healthy();
-        self.scheduler.submit(call, self.last_info.as_deref().filter(|_| describes), cx);
+        self.scheduler.submit(call, self.lifecycle.last_info().filter(|_| describes), cx);
         if self.scheduler.queued() > 0 {
             self.activity.wake();
         }
@@ -190,7 +189,7 @@ impl Pool {
             self.activity.wake();
             self.activity.touch(cx.now);
             if !self.is_shared() {
-                self.child_for(session, cx);
+                self.lifecycle.child_for(session, &mut self.scheduler, cx);
             }
         }
     }
@@ -223,14 +222,17 @@ impl Pool {
     fn apply(&mut self, child: ChildId, effect: Effect, cx: &mut Cx) {
         match effect {
             Effect::Nothing => {}
-            Effect::HandshakeEnded(verdict) => self.handshake_ended(child, *verdict, cx),
+            Effect::HandshakeEnded(verdict) => {
+                self.is_steady = false;
+                self.lifecycle.handshake_ended(child, *verdict, &mut self.scheduler, cx)
+            }
             Effect::ProvedModern(revision) => {
-                self.reopen_as(EraHint::Known(revision));
-                self.has_orphans = true;
+                self.is_steady = false;
+                self.lifecycle.proved_modern(revision)
             }
             Effect::Replied { slow } => {
                 self.slow = slow;
-                self.restarts.child_replied();
+                self.lifecycle.child_replied();
                 self.activity.touch(cx.now);
             }
         }
@@ -242,23 +244,62 @@ impl Pool {
         let mut verdicts = Vec::new();
         for child in self.scheduler.children_mut().iter_mut() {
             verdicts.extend(child.tick(cx).map(|verdict| (child.id(), verdict)));
-            self.settled |= child.handshake().is_some_and(|handshake| handshake.is_overdue());
+            self.lifecycle.settle_if(child.handshake().is_some_and(|it| it.is_overdue()));
         }
-        verdicts.into_iter().for_each(|(child, verdict)| self.handshake_ended(child, verdict, cx));
+        for (child, verdict) in verdicts {
+            self.lifecycle.handshake_ended(child, verdict, &mut self.scheduler, cx);
+        }
+    }
+
+    pub fn is_steady(&self) -> bool {
+        self.is_steady
+    }
+
+    /// Stands in for [`Pool::reconcile`] after a call or a line of a child's, if the pool is steady
+    /// and no call waits. Returns whether it could.
+    #[inline]
+    pub fn stays_steady(&mut self, cx: &mut Cx) -> bool {
+        let stays = self.is_steady && self.scheduler.queued() == 0;
+        if stays && self.backend.shards.len() > 1 {
+            self.publish_health(cx);
+        }
+        debug_assert!(!stays || self.reconciles_to_same(cx), "a steady pool had work to do");
+        stays
+    }
+
+    /// Runs [`Pool::reconcile`], and returns whether that left the pool as it was. So in a debug
+    /// build, a reason to start or stop children that `is_steady` does not know of is a panic.
+    fn reconciles_to_same(&mut self, cx: &mut Cx) -> bool {
+        let state = |pool: &Pool| {
+            let children = pool.scheduler.children();
+            (children.len(), children.running(), pool.is_awake(), pool.is_steady, pool.health())
+        };
+        let before = state(self);
+        self.reconcile(cx);
+        state(self) == before
     }
 
     /// Starts the queued calls that can start, starts and stops children until there are as many as
-    /// are wanted, and publishes the pool's health. `Pools` runs this after every event.
+    /// are wanted, and publishes the pool's health. `Pools` runs this after an event.
     pub fn reconcile(&mut self, cx: &mut Cx) {
         let spec = &*self.backend.spec;
         let session_idle = (!self.key.is_for_everybody()).then_some(spec.session_idle);
         let (will_restart, is_renewing) =
-            (|| !self.restarts.is_parked(), self.activity.is_renewing());
+            (|| !self.lifecycle.restarts().is_parked(), self.activity.is_renewing());
+        // Asleep, it would keep the gateway unready, and no call would come to wake it.
+        let is_owed_a_start = self.lifecycle.is_required()
+            && self.lifecycle.restarts().last_start_failed()
+            && !self.activity.is_retired();
+        if is_owed_a_start {
+            self.activity.wake();
+        }
         let in_use = || {
             self.scheduler.is_in_use(will_restart())
+                || is_owed_a_start
                 || is_renewing && will_restart() && !self.scheduler.children().has_shared_ready()
         };
-        self.settled |= self.activity.sleep_if_idle(spec, session_idle, in_use, cx);
+        let fell_asleep = self.activity.sleep_if_idle(spec, session_idle, in_use, cx);
+        self.lifecycle.settle_if(fell_asleep);
         if self.is_awake() && self.scheduler.queued() > 0 {
             self.start_queued(cx);
         }
@@ -272,13 +313,23 @@ impl Pool {
             self.activity.sleep();
         }
         if self.is_awake() {
-            self.start_and_stop_children(cx);
+            self.lifecycle.adjust(self.activity.is_retired(), &mut self.scheduler, cx);
         } else if self.key.is_for_everybody() {
             self.scheduler.stop_children(|_| true, cx);
         } else {
             // The tenant has given up its share of `max-children`, and its sessions must join again.
             self.scheduler.stop(&self.fault(Reason::ChildExited, "the child was stopped"), cx);
         }
+        self.publish_health(cx);
+        self.is_steady = self.key.is_for_everybody()
+            && self.is_shared()
+            && self.is_awake()
+            && !(self.may_stand_in || self.activity.is_retired())
+            && self.backend.spec.idle.is_none()
+            && self.lifecycle.is_complete(&self.scheduler);
+    }
+
+    fn publish_health(&mut self, cx: &Cx) {
         if let (Some(shard), true) = (self.backend.shard(cx.loop_id()), self.key.is_for_everybody())
         {
             let health = self.health();
@@ -291,99 +342,15 @@ impl Pool {
     fn start_queued(&mut self, cx: &mut Cx) {
         if !self.is_shared() {
             let sessions = self.scheduler.queue().unbound_sessions();
-            sessions.into_iter().all(|session| self.child_for(session, cx).is_some());
+            sessions.into_iter().all(|session| {
+                self.lifecycle.child_for(session, &mut self.scheduler, cx).is_some()
+            });
         }
         self.scheduler.start_queued(cx);
     }
 
-    fn start_and_stop_children(&mut self, cx: &mut Cx) {
-        let required = self.backend.spec.required && self.key.is_for_everybody();
-        let ahead = !self.activity.is_retired() && self.restarts.starts_ahead(required, cx);
-        if self.is_shared() {
-            if self.has_orphans {
-                self.scheduler.stop_orphans(cx);
-                self.has_orphans = self.scheduler.children().iter().any(Child::is_orphan);
-            }
-            let wanted = if ahead { self.size } else { usize::from(self.scheduler.queued() > 0) };
-            while self.scheduler.children().running() < wanted && self.spawn(cx).is_some() {}
-        } else {
-            self.scheduler.stop_orphans(cx);
-            let keeps_spare = ahead && self.key.is_for_everybody();
-            if keeps_spare && self.scheduler.children().unclaimed().is_none() {
-                self.spawn(cx);
-            }
-        }
-    }
-
-    /// Starts a child, unless it is too soon or there are too many.
-    fn spawn(&mut self, cx: &mut Cx) -> Option<ChildId> {
-        let id = self.restarts.may_start(cx).then(|| self.launcher.spawn(&self.backend, cx))??;
-        let child = Child::new(id, self.source(), cx.now);
-        self.scheduler.children_mut().add(child);
-        Some(id)
-    }
-
-    /// In session mode, the session's child: the one that it has, the spare, or a new one.
-    fn child_for(&mut self, session: SessionId, cx: &mut Cx) -> Option<ChildId> {
-        if let Some(own) = self.scheduler.roster().child_of(session) {
-            return Some(own);
-        }
-        let id = self.scheduler.children().unclaimed().or_else(|| self.spawn(cx))?;
-        self.scheduler.dedicate(session, id, self.era, cx);
-        Some(id)
-    }
-
     pub fn child_spawned(&mut self, id: ChildId, pid: u32, cx: &mut Cx) {
-        let Some(child) = self.scheduler.children_mut().get_mut(id) else { return };
-        child.spawned(pid, self.era, cx);
-        if child.is_spare() {
-            log::debug!("server {:?}: spare child {pid} started", self.backend.spec.name);
-            self.settled = true;
-        }
-    }
-
-    fn handshake_ended(&mut self, id: ChildId, verdict: Verdict, cx: &mut Cx) {
-        let Some(child) = self.scheduler.children_mut().get_mut(id) else { return };
-        match verdict {
-            Verdict::Ready(info) => {
-                let info = Arc::new(info);
-                self.backend.kept.set_info(&info, cx);
-                child.become_ready(info.clone(), cx);
-                // Silence does not outweigh what another child has said.
-                if !(child.may_be_modern() && matches!(self.era, EraHint::Known(_))) {
-                    self.era = EraHint::Known(info.revision);
-                }
-                self.settled = true;
-                self.last_info = Some(info);
-                self.restarts.child_started();
-                self.scheduler.child_ready(id, cx);
-            }
-            Verdict::Reopen(hint) => {
-                self.reopen_as(hint);
-                self.scheduler.stop_children(|child| child.id() == id, cx);
-            }
-            Verdict::Failed(failure) if failure.kind == FailureKind::Client => {
-                let session = child.session();
-                let fault = self.fault(Reason::InvalidParams, failure.message);
-                self.scheduler.refuse_queued(session, &fault, cx);
-                self.scheduler.stop_children(|child| child.id() == id, cx);
-            }
-            Verdict::Failed(failure) => {
-                // A tenant's child may quote its credential, and other callers read `/status`.
-                let hidden = "a user's child failed its handshake; only that user is told why";
-                let cause = if self.key.is_for_everybody() { &failure.message } else { hidden };
-                self.start_failed(id, &failure, cause, cx);
-            }
-        }
-    }
-
-    fn reopen_as(&mut self, hint: EraHint) {
-        let why = match hint {
-            EraHint::Known(_) => "answered server/discover late; another will be opened as modern",
-            _ => "did not get past server/discover; another will be opened with initialize",
-        };
-        log::info!("server {:?}: a child {why}", self.backend.spec.name);
-        self.era = hint;
+        self.lifecycle.child_spawned(id, pid, &mut self.scheduler, cx);
     }
 
     pub fn child_departed(&mut self, id: ChildId, how: &Departure, cx: &mut Cx) {
@@ -391,80 +358,20 @@ impl Pool {
         if !self.is_awake() || self.is_in_use() {
             self.activity.touch(cx.now);
         }
-        let (name, cause) = (&self.backend.spec.name, how.cause(&self.backend.spec));
-        let Some(child) = self.scheduler.children_mut().get_mut(id) else { return };
-        let (born, hopeless) = (child.born(), how.is_hopeless());
-        if child.is_stopping() {
-            // We asked for this.
-        } else if let Some(hint) = child.hint_after_exit(cx).filter(|_| !hopeless) {
-            log::debug!("server {name:?}: {cause} in the handshake");
-            self.reopen_as(hint);
-            self.scheduler.stop_children(|child| child.id() == id, cx);
-        } else if child.info().is_some() || (child.is_spare() && is_stable(born, cx.now)) {
-            log::warn!("server {name:?}: {cause}");
-            self.scheduler.child_crashed(id, &self.fault(Reason::ChildExited, &cause), cx);
-            if hopeless {
-                self.restarts.park();
-            }
-            self.restarts.child_crashed(born, cause, cx);
-        } else {
-            let kind = if hopeless { FailureKind::Hopeless } else { FailureKind::Transient };
-            let message = format!("{cause}{}", how.last_words());
-            self.start_failed(id, &StartFailure { message, reason: None, kind }, &cause, cx);
-        }
-        if how.is_final() {
-            self.scheduler.children_mut().remove(id);
-            self.launcher.child_reaped();
-        }
-    }
-
-    /// The callers that wait are told the failure's own message. `cause` is for the operator.
-    fn start_failed(&mut self, id: ChildId, failure: &StartFailure, cause: &str, cx: &mut Cx) {
-        let StartFailure { message, reason, kind } = failure;
-        let session = self.scheduler.children().get(id).and_then(Child::session);
-        self.scheduler.stop_children(|child| child.id() == id, cx);
-        (self.settled, self.era) = (true, EraHint::Unknown);
-        if !self.backend.has_child() {
-            self.backend.kept.start_failed(cx);
-        }
-        let was_parked = self.restarts.is_parked();
-        // The client of `share` hears at once, as it would if it had started the server itself.
-        if *kind == FailureKind::Hopeless || self.backend.spec.sharing.is_some() {
-            self.restarts.park();
-        }
-        self.restarts.start_failed(cause.to_owned(), cx);
-        let name = &self.backend.spec.name;
-        if self.restarts.is_parked() && !was_parked {
-            log::error!("server {name:?}: cannot start: {cause}; parked until a call or a reload");
-        } else {
-            log::warn!("server {name:?}: cannot start: {cause}");
-        }
-        // A relay has tried the remote for us, so the calls that wait hear its reason at once.
-        let children = self.scheduler.children();
-        let given_up = match reason {
-            Some(_) => !children.has_shared_ready(),
-            None => self.restarts.is_parked() && children.running() == 0,
-        };
-        if session.is_some() || (self.is_shared() && given_up) {
-            // A remote's 401 or 404 would tell our client to log in, or that its session has ended.
-            let reason = reason.unwrap_or(Reason::Unavailable);
-            let fault = self.fault(reason, format_args!("cannot start: {message}"));
-            let fault = fault.status(Reason::Unavailable.status());
-            self.scheduler.refuse_queued(session, &fault, cx);
-        }
+        self.lifecycle.child_departed(id, how, &mut self.scheduler, cx);
     }
 
     /// A reload gives a parked server one more try. `kept` is the server, if its children go on.
     pub fn reloaded(&mut self, kept: Option<&Arc<Backend>>, cx: &mut Cx) {
-        self.restarts.unpark_once();
+        self.scheduler.refuse_denied(cx);
+        self.lifecycle.unpark_once();
         let Some(backend) = kept else { return self.scheduler.announce_replacement(cx) };
         if Arc::ptr_eq(backend, &self.backend) {
             return;
         }
         self.backend = backend.clone();
         self.scheduler.revise(backend, cx);
-        self.launcher.revise();
-        self.size = backend.pool_size(cx.loop_id());
+        self.lifecycle.revise(backend, cx.loop_id());
         if self.key.is_for_everybody() {
             self.activity.wake_unless_on_demand(&backend.spec);
         }
@@ -479,7 +386,7 @@ impl Pool {
     pub fn evict(&mut self, claim: &Claim, cx: &mut Cx) {
         let Server { name, max_children: most, .. } = &*self.backend.spec;
         let state = if claim.usage <= Usage::Idle { "an idle" } else { "a busy" };
-        let whose = match (claim.session, self.launcher.tenant()) {
+        let whose = match (claim.session, self.lifecycle.tenant()) {
             (None, Some(tenant)) => format!("pool of caller {:?}", tenant.caller.name()),
             _ => "session".to_owned(),
         };
@@ -515,8 +422,10 @@ impl Pool {
             Some(load) if load >= self.backend.spec.max_in_flight => Health::Slow,
             Some(_) if self.slow || self.scheduler.queued() > 0 => Health::Slow,
             Some(_) => Health::Busy,
-            None if !self.settled => Health::Starting,
-            None if starts_on_demand && !self.restarts.last_start_failed() => Health::Asleep,
+            None if !self.lifecycle.is_settled() => Health::Starting,
+            None if starts_on_demand && !self.lifecycle.restarts().last_start_failed() => {
+                Health::Asleep
+            }
             None => Health::Down,
         }
     }
@@ -525,19 +434,16 @@ impl Pool {
         let children = self.scheduler.children();
         report.children.extend(children.iter().map(|child| child.report(now)));
         if self.is_awake() && !self.activity.is_retired() && self.is_shared() {
-            report.children.extend((children.running()..self.size).map(|_| waiting_child()));
+            let missing = children.running()..self.lifecycle.size();
+            report.children.extend(missing.map(|_| waiting_child()));
         }
         report.in_flight +=
             children.iter().map(|child| child.conversation().calls()).sum::<usize>();
         report.queued += self.scheduler.queued();
-        report.parked |= self.restarts.is_parked() && children.running() == 0;
-        if let EraHint::Known(revision) = self.era {
-            report.revision.get_or_insert(revision);
-        }
-        self.restarts.report(report);
+        report.parked |= self.lifecycle.restarts().is_parked() && children.running() == 0;
+        self.lifecycle.report(report);
     }
 
-    #[cfg(test)]
     pub fn scheduler(&self) -> &Scheduler {
         &self.scheduler
     }

@@ -22,8 +22,17 @@ impl Deleted {
     }
 
     pub fn insert(&mut self, caller: CallerId, id: &[u8]) {
-        if self.digests.insert(digest(id)) {
-            self.by_caller.entry(caller).or_default().push_back(digest(id));
+        self.insert_digest(caller, digest(id));
+    }
+
+    /// Each caller's are in the order in which they came.
+    pub fn digests(&self) -> impl Iterator<Item = (CallerId, u64)> {
+        self.by_caller.iter().flat_map(|(&caller, own)| own.iter().map(move |&it| (caller, it)))
+    }
+
+    pub fn insert_digest(&mut self, caller: CallerId, digest: u64) {
+        if self.digests.insert(digest) {
+            self.by_caller.entry(caller).or_default().push_back(digest);
             self.counts.add(caller);
         }
         if self.digests.len() > MAX_DELETED {
@@ -44,9 +53,11 @@ impl Deleted {
     }
 }
 
-/// Only ids that we signed are digested, so nobody can choose a collision.
+/// Only ids that we signed are digested, so nobody can choose a collision. An upgrade passes the
+/// digests to another build, so this is FNV-1a, which no release of a library can change.
 fn digest(id: &[u8]) -> u64 {
-    std::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), id)
+    let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    id.iter().fold(0xcbf2_9ce4_8422_2325, step)
 }
 
 #[cfg(test)]

@@ -13,7 +13,6 @@ use super::sabotage::Sabotage;
 use super::setup;
 use crate::access::Signer;
 use crate::config::{Config, Mode, Server};
-use crate::mcp::{Method, Reason, Transport};
 use crate::observe::Record;
 use crate::route::{
     Backend, ChildId, Departure, EnvelopeOutcome, Plan, Router, Routing, SharedState, Sink,
@@ -110,18 +109,7 @@ impl Sim {
     fn end(&mut self, sink: Sink) {
         let Some((backend, _, child)) = self.requests.remove(&sink) else { return };
         let outcome = EnvelopeOutcome { sink, child, responded: self.rng.bool(), failure: None };
-        let record = Record {
-            server: "",
-            method: Method::Other,
-            tool: None,
-            caller: "",
-            transport: Transport::Http,
-            duration: Duration::ZERO,
-            bytes_in: 0,
-            bytes_out: 0,
-            outcome: Reason::Ok,
-        };
-        self.on(|router| router.end_envelope(&backend, outcome, &record));
+        self.on(|router| router.end_envelope(&backend, outcome, &Record::BLANK));
     }
 
     fn exit(&mut self, id: ChildId) {

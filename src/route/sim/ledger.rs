@@ -5,6 +5,7 @@
 //! as `%N%`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use super::owners::{Crossing, Owners};
 use crate::mcp::{Method, Reason, jsonrpc};
@@ -38,6 +39,10 @@ pub enum Invariant {
     FairShares,
     /// A reload that children cannot see takes effect, and restarts none of them.
     Revises,
+    /// A caller is shown, and gets to a child, only the tools that the rules leave it.
+    Permitted,
+    /// A list comes from memory only within its lifetime, and before its change is announced.
+    Fresh,
     /// Once the faults stop, every server serves again and every subscriber hears of updates.
     Recovers,
     NoPanic,
@@ -57,6 +62,7 @@ pub struct Call {
     pub root: usize,
     /// The call that made the task which it asks about.
     pub task: Option<usize>,
+    pub sent: Instant,
     pub bytes: usize,
     pub modern: bool,
     pub batched: bool,
@@ -102,7 +108,7 @@ pub struct Ledger {
     pub breach: Option<Breach>,
 }
 
-fn marks(bytes: &[u8], mark: u8) -> impl Iterator<Item = usize> {
+pub fn marks(bytes: &[u8], mark: u8) -> impl Iterator<Item = usize> {
     let mut at = memchr::memchr_iter(mark, bytes);
     std::iter::from_fn(move || Raw(&bytes[at.next()? + 1..at.next()?]).as_u64().map(|n| n as usize))
 }

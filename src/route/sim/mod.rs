@@ -9,10 +9,12 @@ mod client;
 mod crowd;
 mod envelope;
 mod ledger;
+mod lists;
 mod outbox;
 mod owners;
 mod reload;
 mod rest;
+mod rules;
 mod sabotage;
 mod schedule;
 mod setup;
@@ -40,6 +42,9 @@ const EXPECTED: &[&str] = &[
     "log",
     "update",
     "list change",
+    "list repeated on a promise",
+    "list repeated in its lifetime",
+    "list repeated to another caller",
     "listen",
     "subscriber",
     "question",
@@ -59,6 +64,8 @@ const EXPECTED: &[&str] = &[
     "stolen task",
     "revised child",
     "kept child",
+    "call under rules",
+    "denied call",
     "skipped frame",
     "too_large",
     "caught up",
@@ -82,6 +89,7 @@ fn run(seed: u64, sabotage: Option<Sabotage>, trace: bool) -> Result<Seen, Breac
     let played = catch_unwind(|| {
         let mut seen = schedule::play(seed, sabotage, trace)?;
         add(&mut seen, crowd::play(seed, sabotage, trace)?);
+        add(&mut seen, lists::play(seed, sabotage, trace)?);
         envelope::play(seed, sabotage).map(|()| seen)
     });
     played.unwrap_or_else(|_| Err(Breach(Invariant::NoPanic, "see the panic above".into())))
@@ -126,6 +134,24 @@ fn every_schedule_keeps_the_invariants() {
     for what in EXPECTED.iter().filter(|_| count >= QUICK) {
         assert!(seen.contains_key(what), "no {what} in {count} schedules");
     }
+}
+
+/// In these, a child sends an error with no id about a call that it has left unanswered for minutes.
+#[test]
+fn a_very_late_error_with_no_id_ends_no_other_call() {
+    for seed in [5818, 12174, 12837, 14804, 16552] {
+        assert_eq!(run(seed, None, false).err(), None, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_listen_whose_session_ends_before_it_is_acknowledged_gets_an_error() {
+    assert_eq!(run(70426, None, false).err(), None);
+}
+
+#[test]
+fn a_timeout_that_a_reload_has_shortened_fires_on_time_after_progress() {
+    assert_eq!(run(285478, None, false).err(), None);
 }
 
 /// The rule that serves among one caller's sessions is not enough among callers.

@@ -9,7 +9,7 @@ use crate::mcp::Method;
 /// More events than this, with no client acting, are a loop that never ends.
 const MAX_EVENTS: usize = 5000;
 /// For each client, what the routers cannot refuse to keep: its cached lists and places in pools.
-const UNREFUSED: usize = 2 << 10;
+const UNREFUSED: usize = 3 << 10;
 
 /// Runs until only time or a client can make anything happen. Children leave the calls of clients
 /// for later, unless `thorough`.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::ledger::{Invariant, Ledger, nonces};
 use super::outbox::{Action, Sent};
-use crate::config::Config;
-use crate::route::{RouterMsg, ToPool};
+use crate::config::{Config, Groups};
+use crate::route::{PoolCall, RouterMsg, ToPool};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sabotage {
@@ -35,10 +35,16 @@ pub enum Sabotage {
     KeepCharges,
     /// Each reload changes every child's environment.
     RestartChildren,
+    /// The routers are not told who is in a group.
+    EmptyGroups,
+    /// A call that crosses to another loop is not judged again after a reload.
+    DropPermits,
+    /// The routers are not given the notification that a list has changed.
+    LoseChanges,
 }
 
 impl Sabotage {
-    pub const ALL: [(Sabotage, Invariant); 16] = [
+    pub const ALL: [(Sabotage, Invariant); 19] = [
         (Sabotage::LoseReplies, Invariant::EndsOnce),
         (Sabotage::RepeatReplies, Invariant::EndsOnce),
         (Sabotage::SwapReplies, Invariant::OwnerOnly),
@@ -55,6 +61,9 @@ impl Sabotage {
         (Sabotage::LiftBudget, Invariant::WithinBudget),
         (Sabotage::KeepCharges, Invariant::NothingLeft),
         (Sabotage::RestartChildren, Invariant::Revises),
+        (Sabotage::EmptyGroups, Invariant::Permitted),
+        (Sabotage::DropPermits, Invariant::Permitted),
+        (Sabotage::LoseChanges, Invariant::Fresh),
     ];
 
     /// What the routers are given in place of `config`.
@@ -62,6 +71,9 @@ impl Sabotage {
         for server in config.servers.iter_mut().filter(|_| sabotage == Some(Self::RestartChildren))
         {
             Arc::make_mut(server).launch.env = vec![("N".into(), generation.to_string().into())];
+        }
+        for server in config.servers.iter_mut().filter(|_| sabotage == Some(Self::EmptyGroups)) {
+            Arc::make_mut(server).groups = Groups::default();
         }
         config
     }
@@ -105,6 +117,13 @@ impl Sabotage {
             (Self::SwapTasks, Action::Write(child, frame)) => {
                 let frame = String::from_utf8_lossy(&frame).replace("task-2", "task-1");
                 vec![Action::Write(child, frame.into_bytes())]
+            }
+            (
+                Self::DropPermits,
+                Action::Message(to, RouterMsg::ToPool(key, ToPool::Call(call))),
+            ) => {
+                let call = ToPool::Call(PoolCall { permit: None, ..call });
+                vec![Action::Message(to, RouterMsg::ToPool(key, call))]
             }
             (Self::LoseWatches, Action::Message(_, RouterMsg::ToPool(_, ToPool::Watch(..))))
             | (Self::LoseLeaves, Action::Message(_, RouterMsg::ToPool(_, ToPool::Leave(_))))

@@ -222,16 +222,24 @@ impl Schedule {
     /// With the old clients gone, a new one is served on each endpoint.
     fn recover(&mut self) {
         self.pass(LONGEST_TIMEOUT);
-        let down = self.world.plan.backends.iter().any(|backend| {
-            backend.spec.required && backend.spec.idle.is_none() && !backend.is_ready()
-        });
+        let down = self
+            .world
+            .plan
+            .backends
+            .iter()
+            .any(|backend| backend.spec.required && !backend.is_ready());
         self.world.ledger.check(!down, Invariant::Recovers, "a required server is down", b"");
-        // With no queue, a merged call may find no room beside the fetch of a list that it caused.
+        // With no queue, a call may find no room beside the fetch of a list that it caused: a merged
+        // call, or one whose tool must be read-only.
         let shortest_queue =
             self.world.plan.backends.iter().map(|backend| backend.spec.max_queue).min();
-        let merged = (shortest_queue > Some(0)).then_some(EndpointId::MERGED);
-        let endpoints =
-            self.world.plan.backends.iter().map(|backend| backend.endpoint).chain(merged);
+        // The sessions of the newcomers before it, and every server's list, may not fit together.
+        let is_tight =
+            self.world.plan.config.buffer_limit() <= 16 << 10 && self.world.plan.backends.len() > 1;
+        let merged = (shortest_queue > Some(0) && !is_tight).then_some(EndpointId::MERGED);
+        let has_room = |it: &&Arc<Backend>| it.spec.max_queue > 0 || !it.spec.has_rules();
+        let servers = self.world.plan.backends.iter().filter(has_room);
+        let endpoints = servers.map(|backend| backend.endpoint).chain(merged);
         for endpoint in endpoints.collect::<Vec<_>>() {
             let (user, first) = (self.clients().newcomer(endpoint), self.world.ledger.calls.len());
             for _ in 0..2 {

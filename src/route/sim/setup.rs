@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::rules;
 use crate::access::Caller;
 use crate::config::{Config, Launch, Mode, Server};
 use crate::mcp::Revision;
@@ -13,7 +14,7 @@ use crate::route::Identity;
 pub const NAMES: [&str; 3] = ["a", "b", "c"];
 /// Every server admits the first.
 pub const CALLERS: [&str; 3] = ["ada", "bob", "cy"];
-/// Every child has two tools. No filter hides the first.
+/// Every child has two tools. The first is read-only, and no filter or rule hides it.
 pub const TOOLS: [&str; 2] = ["t", "u"];
 pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(100);
 pub const LONGEST_IDLE: Duration = Duration::from_secs(1800);
@@ -64,6 +65,9 @@ pub fn server(name: &str, rng: &mut Rng) -> Arc<Server> {
     if one_in(rng, 8) {
         draw_access(&mut server, rng);
     }
+    if one_in(rng, 4) {
+        rules::draw(&mut server, rng);
+    }
     if one_in(rng, 6) {
         divide_by_key(&mut server);
     }
@@ -85,9 +89,11 @@ fn draw_limits(server: &mut Server, rng: &mut Rng) {
     server.idle = one_in(rng, 5).then_some(Duration::from_secs(8));
 }
 
-/// Changes `allow-callers`, or else the tool filter.
+/// Changes the rules, `allow-callers` or the tool filter.
 pub fn draw_access(server: &mut Server, rng: &mut Rng) {
     if rng.bool() {
+        rules::draw(server, rng);
+    } else if rng.bool() {
         let allowed = CALLERS[..rng.usize(1..=CALLERS.len())].iter().map(|&name| name.into());
         server.allow_callers = (!one_in(rng, 4)).then(|| allowed.collect());
     } else if server.tools.deny.pop().is_none() {

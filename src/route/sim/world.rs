@@ -9,9 +9,10 @@ use fastrand::Rng;
 use super::child::Child;
 use super::client::{Front, User};
 use super::ledger::{Invariant, Ledger, show};
+use super::lists::Lists;
 use super::outbox::{Action, Recorder};
 use super::sabotage::Sabotage;
-use super::setup;
+use super::{rules, setup};
 use crate::access::Signer;
 use crate::config::{Config, Server};
 use crate::route::{
@@ -24,8 +25,8 @@ pub struct World {
     start: Instant,
     pub now: Instant,
     pub plan: Arc<Plan>,
-    /// The servers of every plan that there has been.
-    history: Vec<Arc<Server>>,
+    /// The servers of every plan that there has been, as they were before any sabotage.
+    history: Vec<Vec<Arc<Server>>>,
     pub routers: Vec<Router>,
     pub outbox: Recorder,
     pub budget: Arc<Budget>,
@@ -39,6 +40,7 @@ pub struct World {
     pub children: Vec<Child>,
     pub users: Vec<User>,
     pub ledger: Ledger,
+    pub lists: Lists,
     /// Children misbehave once in this many chances, or never.
     pub fault_odds: Option<u32>,
     /// Children do nothing but reply, and clients send only small requests.
@@ -49,7 +51,7 @@ pub struct World {
 
 impl World {
     pub fn new(config: Config, mut rng: Rng, sabotage: Option<Sabotage>, trace: bool) -> World {
-        let (loops, now, history) = (config.threads, Instant::now(), config.servers.clone());
+        let (loops, now, history) = (config.threads, Instant::now(), vec![config.servers.clone()]);
         let plan = Arc::new(Plan::new(Sabotage::configure(sabotage, config, 1), None));
         let (signer, boot) = (Signer::new(b"secret"), rng.u64(..));
         let shared = Arc::new(SharedState::new(signer, boot, (now, 1 << 30), &plan.config));
@@ -75,6 +77,7 @@ impl World {
             children: Vec::new(),
             users: Vec::new(),
             ledger: Ledger::default(),
+            lists: Lists::default(),
             fault_odds: None,
             calm: true,
             sabotage,
@@ -101,6 +104,7 @@ impl World {
             let limits = (pool, max_in_flight, max_queue, max_children, timeout, lazy, idle);
             let (command, access) =
                 ((&launch.program, &launch.args), (&server.allow_callers, &server.tools.deny));
+            let access = (access, server.read_only, &server.rules, &server.groups);
             self.say(
                 format_args!("  {name}: {command:?} {mode:?} {limits:?} {access:?} {env:?}"),
                 b"",
@@ -114,7 +118,18 @@ impl World {
 
     /// All the settings that this server has had.
     pub fn revisions<'a>(&'a self, server: &'a Server) -> impl Iterator<Item = &'a Arc<Server>> {
-        self.history.iter().filter(|other| setup::is_same(other, server))
+        self.history.iter().flatten().filter(|other| setup::is_same(other, server))
+    }
+
+    /// The settings of every server that has had this name.
+    pub fn servers_named(&self, name: &str) -> impl Iterator<Item = &Arc<Server>> {
+        self.history.iter().flatten().filter(move |server| server.name == name)
+    }
+
+    /// The settings of the server with this name, in the plan that a loop has now.
+    pub fn settings_on(&self, loop_id: usize, name: &str) -> Option<&Server> {
+        let servers = &self.history[self.routers[loop_id].plan().generation as usize - 1];
+        servers.iter().find(|server| server.name == name).map(|server| &**server)
     }
 
     /// Gives one router an event, and carries out what it asks for.
@@ -138,6 +153,8 @@ impl World {
                 let index = self.children.iter().position(|child| child.id == id);
                 self.ledger.check(index.is_some(), Invariant::WellFormed, "no such child", &frame);
                 if let Some((index, frame)) = index.zip(self.scan(frame)) {
+                    let server = self.children[index].server.clone();
+                    rules::check_call(self, loop_id, &server.name, frame.message());
                     self.children[index].read(frame.message(), self.now, &mut self.ledger);
                 }
             }
@@ -243,7 +260,7 @@ impl World {
 
     pub fn reload(&mut self, config: Config) {
         self.ceiling = self.ceiling.max(config.buffer_limit());
-        self.history.extend(config.servers.iter().cloned());
+        self.history.push(config.servers.clone());
         let config = Sabotage::configure(self.sabotage, config, self.plan.generation + 1);
         self.plan = Arc::new(Plan::new(config, Some(&self.plan)));
         self.say_plan();

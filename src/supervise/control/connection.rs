@@ -10,9 +10,9 @@ use crossbeam_channel::Sender;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::Value;
 
-use super::protocol::{Outcome, Reply, Request, VERSION, Verb};
-use crate::observe::{Memory, Report, Tail};
-use crate::reactor::{Command, LoopMsg, Shared, SupervisorMsg};
+use super::protocol::{Outcome, Reply, Request, UNKNOWN_REQUEST, VERSION, Verb};
+use crate::observe::{Memory, Report, Tail, local_status};
+use crate::reactor::{Command, LoopMsg, Shared, SupervisorMsg, UpgradeFailure};
 use crate::route::{Backend, Plan};
 
 const MAX_REQUEST: u64 = 64 << 10;
@@ -53,11 +53,12 @@ impl Connection {
                 Verb::Status => self.status().map(Outcome::Status),
                 Verb::Restart { name } => self.restart(Some(&name)),
                 Verb::Reload => self.reload(),
+                Verb::Upgrade => return self.upgrade(),
                 Verb::Stop => return self.stop(),
                 Verb::Tail { name, bodies } => return self.tail(name, bodies),
             },
             _ => Err(Outcome::Failed(format!(
-                "standpipe {} does not know this request; it speaks control protocol {VERSION}",
+                "standpipe {} {UNKNOWN_REQUEST}; it speaks control protocol {VERSION}",
                 env!("CARGO_PKG_VERSION")
             ))),
         };
@@ -72,21 +73,15 @@ impl Connection {
     }
 
     fn report(&self) -> Result<Report, Outcome> {
-        let (sender, parts) = crossbeam_channel::unbounded();
-        self.shared.loops.iter().for_each(|each| each.send(LoopMsg::Report(sender.clone())));
-        let (mut report, deadline) = (Report::default(), Instant::now() + PATIENCE);
-        for _ in &self.shared.loops {
-            let late = |_| Outcome::Failed("one of its loops does not answer".into());
-            report.merge(parts.recv_deadline(deadline).map_err(late)?);
-        }
-        Ok(report)
+        let late = || Outcome::Failed("one of its loops does not answer".into());
+        self.shared.report(PATIENCE).ok_or_else(late)
     }
 
     fn status(&self) -> Result<Value, Outcome> {
         let is_daemon = self.ask(Command::Plan)?.config.daemon;
         let mut report = self.report()?;
         report.memory = Arc::new(Memory::measure(&report.shares));
-        Ok(report.local_status(is_daemon))
+        Ok(local_status(&report, is_daemon))
     }
 
     /// Restarts the servers with this name or slug, or all, and says how each has fared.
@@ -125,6 +120,21 @@ impl Connection {
         }
         let reloaded = self.ask(Command::Reload)?;
         Ok(reloaded.map_or_else(Outcome::BadConfig, |summary| Outcome::Done(vec![summary])))
+    }
+
+    fn upgrade(self) -> io::Result<()> {
+        // A client that does not read must not hold up the main thread.
+        self.socket.set_write_timeout(Some(Duration::from_secs(1)))?;
+        let shared = self.shared.clone();
+        let answer = move |result| {
+            let _ = self.reply(match result {
+                Ok(pid) => Outcome::Upgraded(pid),
+                Err(UpgradeFailure { cause, is_config: true }) => Outcome::BadConfig(cause),
+                Err(UpgradeFailure { cause, .. }) => Outcome::Failed(cause),
+            });
+        };
+        shared.supervisor.send(SupervisorMsg::Command(Command::Upgrade(Box::new(answer))));
+        Ok(())
     }
 
     fn stop(self) -> io::Result<()> {

@@ -22,6 +22,8 @@ pub enum Verb {
         name: String,
     },
     Reload,
+    /// It is answered when the new process has taken over, or has failed.
+    Upgrade,
     /// The connection then stays open until the process has gone.
     Stop,
     Tail {
@@ -44,6 +46,8 @@ pub enum Outcome {
     Status(Value),
     /// With lines for a person.
     Done(Vec<String>),
+    /// The process with this pid has taken over.
+    Upgraded(u32),
     /// No server has the name. These are the names that servers have.
     UnknownServer(Vec<String>),
     BadConfig(String),
@@ -51,6 +55,9 @@ pub enum Outcome {
     NotStarted(String),
     Failed(String),
 }
+
+/// It is in the failure with which a process answers a verb that is newer than it.
+pub const UNKNOWN_REQUEST: &str = "does not know this request";
 
 /// Whether `user` may control a process of `owner`'s.
 pub fn may_control(user: u32, owner: u32) -> bool {

@@ -3,7 +3,7 @@
 
 use std::io::{self, ErrorKind, IoSliceMut, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 
 use crate::reactor::Arrival;
 use crate::sys;
-use crate::wire::link::GREETING;
+use crate::wire::link::{FIRST_GREETING, GREETING_VARIABLE};
 
 const REQUEST_WAIT: Duration = Duration::from_secs(10);
 /// More than any system's arguments and environment come to, as JSON.
@@ -81,6 +81,10 @@ impl Arrivals {
         }
     }
 
+    pub fn listener(&self) -> Option<BorrowedFd<'_>> {
+        self.listener.as_ref().map(AsFd::as_fd)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.pending.is_empty()
     }
@@ -89,7 +93,7 @@ impl Arrivals {
         self.pending.iter().map(|pending| pending.deadline).chain(self.retry_at).min()
     }
 
-    /// Those who were connecting find another daemon.
+    /// Stops listening. Clients that were still connecting will look for another daemon.
     pub fn close(&mut self) {
         (self.listener, self.retry_at) = (None, None);
         self.pending.clear();
@@ -105,7 +109,8 @@ impl Pending {
             return Err(ErrorKind::PermissionDenied.into());
         }
         socket.set_nonblocking(true)?;
-        socket.write_all(GREETING)?;
+        let greeting = std::env::var_os(GREETING_VARIABLE);
+        socket.write_all(greeting.as_ref().map_or(FIRST_GREETING, |it| it.as_encoded_bytes()))?;
         watch(&socket, poll)?;
         let (request, descriptors) = Default::default();
         Ok(Pending { socket, request, descriptors, deadline: now + REQUEST_WAIT })

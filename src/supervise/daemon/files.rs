@@ -1,9 +1,9 @@
 //! The daemon's socket and its log, whose lock says that the socket has an owner. `share` makes
 //! both, and the daemon removes them when it stops taking clients.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
@@ -16,6 +16,8 @@ pub struct Files {
     paths: [(PathBuf, Option<(u64, u64)>); 2],
     /// It makes this daemon's other files differ from those of one that is still stopping.
     unique: PathBuf,
+    /// False while the socket and the log are those of the other daemon of an upgrade.
+    is_owned: bool,
 }
 
 fn identity(path: &Path) -> Option<(u64, u64)> {
@@ -23,20 +25,24 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
 }
 
 impl Files {
-    pub fn inherit() -> io::Result<(Files, UnixListener)> {
-        let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    pub fn inherit(listener: OwnedFd) -> io::Result<(Files, UnixListener)> {
+        let listener = UnixListener::from(listener);
         let socket =
             listener.local_addr()?.as_pathname().ok_or(io::ErrorKind::InvalidInput)?.to_owned();
-        rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
         listener.set_nonblocking(true)?;
         let unique =
             socket.with_file_name(format!("{:07x}", u32::from_ne_bytes(access::random()) >> 4));
         remove_dead_control_sockets(&socket);
         let paths = [socket.clone(), socket.with_extension("log")];
-        Ok((Files { paths: paths.map(|path| (path.clone(), identity(&path))), unique }, listener))
+        let paths = paths.map(|path| (path.clone(), identity(&path)));
+        Ok((Files { paths, unique, is_owned: false }, listener))
     }
 
-    /// It is as long as the path of the socket for clients.
+    pub fn set_owned(&mut self, is_owned: bool) {
+        self.is_owned = is_owned;
+    }
+
+    /// Its path is as long as that of the clients' socket, so it fits if that one does.
     pub fn control_socket(&self) -> PathBuf {
         self.unique.with_extension("control")
     }
@@ -50,13 +56,15 @@ impl Files {
 impl Drop for Files {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(self.spare_directory());
-        for (path, _) in self.paths.iter().filter(|(path, own)| identity(path) == *own) {
+        for (path, _) in
+            self.paths.iter().filter(|(path, own)| self.is_owned && identity(path) == *own)
+        {
             let _ = fs::remove_file(path);
         }
     }
 }
 
-/// Those of daemons that were killed.
+/// A daemon that is killed leaves its control socket behind.
 fn remove_dead_control_sockets(beside: &Path) {
     let entries = beside.parent().and_then(|directory| fs::read_dir(directory).ok());
     let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());

@@ -6,6 +6,7 @@ mod files;
 mod registry;
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use arrivals::Arrivals;
@@ -13,6 +14,8 @@ use files::Files;
 use mio::Registry as PollRegistry;
 use registry::Registry;
 
+use super::listeners::Inherited;
+use super::upgrade::Role;
 use crate::config::{Config, MAX_SHARED_MESSAGE, directories};
 use crate::reactor::{Arrival, DaemonMsg, SupervisorMsg};
 use crate::route::Plan;
@@ -22,6 +25,11 @@ pub use registry::Placed;
 
 /// How long a new daemon waits for its first client.
 const FIRST_CLIENT_WAIT: Duration = Duration::from_secs(10);
+/// How long it waits for the clients of the one that it replaces. A `share` that comes only at its
+/// client's next message, and finds no daemon, starts one of its own old version.
+const MOVED_CLIENT_WAIT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+/// How many such clients there are, where that daemon is too old to hand over.
+pub const AWAITED_VARIABLE: &str = "STANDPIPE_AWAITED";
 /// Its log lies in a directory that may be in memory, and begins again at this size.
 const MAX_LOG: u64 = 8 << 20;
 
@@ -31,16 +39,23 @@ pub struct Daemon {
     arrivals: Arrivals,
     registry: Registry,
     clients: usize,
-    /// It stays until then, even with no client.
+    /// The daemon does not exit before this time, even if it has no client.
     stays_until: Option<Instant>,
+    /// How many clients it stays for.
+    awaited: usize,
 }
 
 impl Daemon {
     /// Leaves the `share` that started this process, and takes over what that has prepared: the
-    /// listener on stdin, and the lock on stdout. It must run before any thread does.
-    pub fn detach() -> io::Result<(Daemon, Config)> {
-        sys::detach()?;
-        let (files, listener) = Files::inherit()?;
+    /// listener on stdin, and the lock on stdout. It must run before any thread does. A successor
+    /// has the lock in the same place, and is offered the listener.
+    pub fn detach(inherited: &mut Inherited) -> io::Result<(Daemon, Config)> {
+        let offered = inherited.take_offered(|role| matches!(role, Role::Arrivals));
+        let is_successor = offered.is_some();
+        let listener =
+            offered.map_or_else(|| sys::detach().and_then(|()| sys::take_stdin()), Ok)?;
+        let (mut files, listener) = Files::inherit(listener)?;
+        files.set_owned(!is_successor);
         let mut config = Config::new(Vec::new());
         config.listen.clear();
         (config.daemon, config.merged, config.threads) = (true, true, 1);
@@ -49,21 +64,50 @@ impl Daemon {
         config.list_cache = directories::cache();
         observe::log::init(config.log_level, config.log_format);
         observe::log::begin_again_at(MAX_LOG);
-        let daemon = Daemon {
+        let mut daemon = Daemon {
             arrivals: Arrivals::new(listener),
             registry: Registry::new(files.spare_directory()),
             files: Some(files),
             clients: 0,
-            stays_until: Some(Instant::now() + FIRST_CLIENT_WAIT),
+            stays_until: None,
+            awaited: 0,
         };
+        daemon.stay_for(std::env::var(AWAITED_VARIABLE).map_or(0, |it| it.parse().unwrap_or(0)));
         Ok((daemon, config))
+    }
+
+    fn stay_for(&mut self, moved: usize) {
+        let wait = if moved > 0 { MOVED_CLIENT_WAIT } else { FIRST_CLIENT_WAIT };
+        (self.awaited, self.stays_until) = (moved, Some(Instant::now() + wait));
+    }
+
+    /// The old daemon has let go, with so many clients.
+    pub fn take_over(&mut self, clients: usize) {
+        self.files.iter_mut().for_each(|files| files.set_owned(true));
+        self.stay_for(clients);
+    }
+
+    /// Leaves the socket and the log to a successor.
+    pub fn release(&mut self) {
+        self.files.iter_mut().for_each(|files| files.set_owned(false));
+        self.arrivals.close();
+    }
+
+    pub fn listener(&self) -> Option<BorrowedFd<'_>> {
+        self.arrivals.listener()
+    }
+
+    /// With those that it still waits for.
+    pub fn clients(&self) -> usize {
+        self.clients + self.awaited
     }
 
     /// The clients that have finished handing over their descriptors.
     pub fn take_arrivals(&mut self, poll: &PollRegistry) -> Vec<Arrival> {
         let arrivals = self.arrivals.take(poll, Instant::now());
         self.clients += arrivals.len();
-        self.stays_until.take_if(|_| !arrivals.is_empty());
+        self.awaited = self.awaited.saturating_sub(arrivals.len());
+        self.stays_until.take_if(|_| !arrivals.is_empty() && self.awaited == 0);
         arrivals
     }
 

@@ -79,6 +79,7 @@ impl Registry {
         let is_alike = |server: &&Server| {
             server.sharing.as_deref().is_some_and(|its| its.differs_only_in_roots(sharing))
                 && server.watch == wanted.server.watch
+                && server.max_child_memory == wanted.server.max_child_memory
                 && server.launch.cwd == wanted.server.launch.cwd
                 && usage(server).is_some_and(|usage| usage.directory_id == wanted.directory_id)
         };

@@ -2,12 +2,13 @@
 //! processes may share them. Nothing is synced, since a torn entry is found out when it is opened.
 
 use std::fs::{self, OpenOptions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::access::{hex, random};
+use crate::access::random;
+use crate::config::units::hex;
 use crate::sys;
 
 const KEY: &str = "lists.key";
@@ -86,11 +87,7 @@ impl Directory {
 
     /// Writes a file of its own for `publish` to put in place. One that a crash leaves is pruned.
     fn put(&self, content: &[u8], publish: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-        let new = self.entry(&hex(&random::<16>()));
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&new)?;
-        let published = file.write_all(content).and_then(|()| publish(&new));
-        let _ = fs::remove_file(&new);
-        published
+        publish(sys::Temporary::write(self.entry(&hex(&random::<16>())), content)?.path())
     }
 
     /// Removes the oldest entries until the rest are within these bounds, and counts the rest.

@@ -9,7 +9,8 @@ use std::io;
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use aws_lc_rs::hmac;
 
-use crate::access::{hex, random};
+use crate::access::random;
+use crate::config::units::hex;
 use crate::config::{Launch, Scope, Server, variables};
 use crate::route::Part;
 
@@ -81,6 +82,9 @@ fn add_identity(server: &Server, mut add: impl FnMut(&[&[u8]])) {
     // A service's manager gives each run new values of some, as each terminal does.
     let env = env.iter().filter(|(name, _)| variables::is_compared(name, Scope::Project, &[]));
     add(&env.flat_map(|(name, value)| [bytes(name), bytes(value)]).collect::<Vec<_>>());
+    if server.launch.is_confined() {
+        add(&[format!("{:?}", (&server.launch.sandbox, &server.launch.user)).as_bytes()]);
+    }
 }
 
 #[cfg(test)]

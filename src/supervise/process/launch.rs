@@ -12,6 +12,7 @@ use rustix::fs::{Access, access};
 use rustix::io::{Errno, ioctl_fionbio};
 
 use crate::config::{Launch, RELAY_VARIABLE};
+use crate::supervise::confine::{self, Scratch};
 use crate::sys;
 
 /// What the C library searches when there is no `PATH`.
@@ -80,17 +81,24 @@ fn is_relay(launch: &Launch) -> bool {
         && launch.env.iter().any(|(name, _)| name == RELAY_VARIABLE)
 }
 
+/// Finds, without starting it, what would keep a child from running.
+pub fn check_launch(launch: &Launch) -> io::Result<()> {
+    find_program(launch)?;
+    confine::check_confinement(launch).map_err(|error| cannot_run(launch, error))
+}
+
+/// The `Scratch` is that of a sandbox, and must be kept until the child has been reaped.
 pub(super) fn start(
     launch: &Launch,
     extra_env: &[(String, String)],
     tag: u64,
-) -> io::Result<Pipes> {
+) -> io::Result<(Pipes, Option<Scratch>)> {
     if launch.spare_cwd.is_some() && !launch.cwd.as_ref().is_some_and(|cwd| cwd.is_dir()) {
         let cwd = launch.spare_cwd.clone();
         let elsewhere = Launch { cwd, makes_cwd: true, spare_cwd: None, ..launch.clone() };
         return start(&elsewhere, extra_env, tag);
     }
-    if let Some(directory) = launch.cwd.as_ref().filter(|_| launch.makes_cwd) {
+    if let Some(directory) = cwd_to_enter(launch).filter(|_| launch.makes_cwd) {
         sys::make_private_directory(directory).map_err(|error| {
             let message = format!("cannot make directory {directory:?} (cwd): {error}");
             io::Error::new(error.kind(), message)
@@ -109,12 +117,28 @@ pub(super) fn start(
     })
 }
 
+/// A caller's own directory must belong to the child's user, so such a child makes and enters it.
+fn cwd_to_enter(launch: &Launch) -> Option<&Path> {
+    launch.cwd.as_deref().filter(|_| !launch.makes_cwd || launch.user.is_none())
+}
+
+fn plain_command(program: &Path, launch: &Launch, extra_env: &[(String, String)]) -> Command {
+    let mut command = Command::new(program);
+    if is_relay(launch) {
+        command.arg0(&launch.program);
+    }
+    command.args(&launch.args);
+    command.env_clear().envs(launch.env.iter().map(|(name, value)| (name, value)));
+    command.envs(extra_env.iter().map(|(name, value)| (name, value)));
+    command
+}
+
 fn spawn(
     program: &Path,
     launch: &Launch,
     extra_env: &[(String, String)],
     tag: u64,
-) -> io::Result<Pipes> {
+) -> io::Result<(Pipes, Option<Scratch>)> {
     let (child_stdin, stdin) = io::pipe()?;
     let (stdout, child_stdout) = io::pipe()?;
     let (stderr, child_stderr) = io::pipe()?;
@@ -122,21 +146,18 @@ fn spawn(
     for end in &ours {
         ioctl_fionbio(end, true)?;
     }
-    let mut command = Command::new(program);
-    if is_relay(launch) {
-        command.arg0(&launch.program);
-    }
-    command.args(&launch.args).process_group(0);
-    command.env_clear().envs(launch.env.iter().map(|(name, value)| (name, value)));
-    command.envs(extra_env.iter().map(|(name, value)| (name, value)));
-    command.stdin(child_stdin).stdout(child_stdout).stderr(child_stderr);
-    if let Some(directory) = &launch.cwd {
+    let (mut command, scratch) = match launch.is_confined() {
+        true => confine::command(program, launch, extra_env)?,
+        false => (plain_command(program, launch, extra_env), None),
+    };
+    command.process_group(0).stdin(child_stdin).stdout(child_stdout).stderr(child_stderr);
+    if let Some(directory) = cwd_to_enter(launch) {
         command.current_dir(directory);
     }
     // Nothing may fail after this, or the child would run with nobody to stop it.
     let pid = sys::spawn_tagged(&mut command, Some(tag))?.id();
     let [stdin, stdout, stderr] = ours;
-    Ok(Pipes { pid, stdin, stdout, stderr })
+    Ok((Pipes { pid, stdin, stdout, stderr }, scratch))
 }
 
 fn cannot_run(launch: &Launch, cause: io::Error) -> io::Error {

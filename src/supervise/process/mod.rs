@@ -3,6 +3,7 @@
 //! It must never signal a group whose leader has been reaped: from then on the kernel can give the
 //! group's number to another process.
 
+mod containers;
 mod launch;
 mod pid;
 mod strays;
@@ -15,21 +16,19 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::{Duration, Instant};
 
+use containers::Containers;
 use foldhash::{HashMap, HashSet};
 use rustix::process::Signal;
 
 use crate::config::Launch;
 use crate::sys;
-pub use launch::{Pipes, find_program};
+pub use launch::{Pipes, check_launch, find_program};
 pub use pid::Exit;
-use pid::{kill_one, signal_group, wait_for_exit};
+use pid::{GRACE, kill_one, signal_group, wait_for_exit};
 use strays::Strays;
 use tags::Tags;
 pub use warden::warden;
 use warden::{FindProgram, Warden};
-
-/// How long a child has to exit once its input is closed, and again after TERM.
-const GRACE: Duration = Duration::from_secs(2);
 
 /// A child can make orphans as fast as we reap them, so one call reaps no more than this.
 const REAPS_PER_CALL: usize = 256;
@@ -51,6 +50,8 @@ struct Child {
     stage: StopStage,
     /// Its index in the warden's table of groups.
     table_index: usize,
+    /// Its sandbox's home, which goes when the child does.
+    _scratch: Option<super::confine::Scratch>,
 }
 
 pub struct Processes {
@@ -59,8 +60,13 @@ pub struct Processes {
     deadlines: BTreeSet<(Instant, u64)>,
     /// Children that we had before we started any, such as the `tee` of `2> >(tee log)`.
     inherited: HashSet<u32>,
+    /// The last process that an upgrade started, and how it ended.
+    successor: Option<(u32, Option<Exit>)>,
+    /// Once that has taken over, the orphans that we adopt may be its own successors.
+    spares_orphans: bool,
     has_more_to_reap: bool,
     strays: Strays,
+    containers: Containers,
     warden: Warden,
 }
 
@@ -74,15 +80,21 @@ impl Processes {
             log::warn!("cannot adopt the processes that children leave behind: {error}");
             false
         });
-        let tags = Tags::random();
+        let (tags, inherited) = (Tags::random(), own_children().into_iter().collect());
+        let (mut strays, warden) = (Strays::new(tags, adopts), Warden::new(program, tags));
+        // The commands that remove containers share a tag that is spared to the end.
+        let (remover_tag, ()) = strays.tag(|_| Ok(()))?;
         Ok(Processes {
             children: HashMap::default(),
             ids: HashMap::default(),
             deadlines: BTreeSet::new(),
-            inherited: own_children().into_iter().collect(),
+            inherited,
+            successor: None,
+            spares_orphans: false,
             has_more_to_reap: false,
-            strays: Strays::new(tags, adopts),
-            warden: Warden::new(program, tags),
+            strays,
+            containers: Containers::new(warden.containers(), remover_tag),
+            warden,
         })
     }
 
@@ -93,12 +105,53 @@ impl Processes {
         launch: &Launch,
         extra_env: &[(String, String)],
     ) -> io::Result<Pipes> {
-        let (tag, pipes) = self.strays.tag(|tag| launch::start(launch, extra_env, tag))?;
+        let start = |launch: &Launch| self.strays.tag(|tag| launch::start(launch, extra_env, tag));
+        let (tag, (pipes, _scratch)) = self.containers.spawn(id, launch, extra_env, start)?;
         let table_index = self.warden.add_group(pipes.pid);
-        self.children
-            .insert(id, Child { pid: pipes.pid, tag, stage: StopStage::Running, table_index });
+        self.children.insert(
+            id,
+            Child { pid: pipes.pid, tag, stage: StopStage::Running, table_index, _scratch },
+        );
         self.ids.insert(pipes.pid, id);
         Ok(pipes)
+    }
+
+    /// Whether a container must be removed before this launch can succeed. Ask again after `tick`.
+    pub fn must_wait(&self, launch: &Launch) -> bool {
+        self.containers.is_in_the_way_of(launch)
+    }
+
+    /// The child will be stopped once its calls have ended, so its container is worth waiting for.
+    pub fn retire(&mut self, id: u64) {
+        self.containers.child_leaving(id);
+    }
+
+    /// Waits no longer for containers to be removed, and leaves them to the warden.
+    pub fn abandon_containers(&mut self) {
+        self.containers.abandon();
+    }
+
+    /// Starts the process that is to take this one's place, and gives its pid.
+    pub fn spawn_successor(&mut self, command: &mut std::process::Command) -> io::Result<u32> {
+        let pid = sys::spawn(command)?.id();
+        self.successor = Some((pid, None));
+        Ok(pid)
+    }
+
+    pub fn successor_exit(&self) -> Option<Exit> {
+        self.successor?.1
+    }
+
+    /// Its warden then ends its children.
+    pub fn kill_successor(&mut self) {
+        if let Some((pid, None)) = self.successor.take() {
+            kill_one(pid);
+        }
+    }
+
+    /// Lets the successor outlive this process.
+    pub fn release_successor(&mut self) {
+        (self.successor, self.spares_orphans) = (None, true);
     }
 
     /// Begins to stop a child whose input has been closed. Unless it exits in time, `tick` sends it
@@ -141,8 +194,15 @@ impl Processes {
                 self.strays.orphan_exited();
             }
             let exit = wait_for_exit(pid);
+            match id {
+                Some(id) => self.containers.child_reaped(id, exit),
+                None => self.containers.handle_exit(pid, exit),
+            }
             exits.extend(id.map(|id| (id, exit)));
             self.inherited.remove(&pid);
+            if self.successor == Some((pid, None)) {
+                self.successor = Some((pid, Some(exit)));
+            }
             self.warden.handle_exit(pid, exit);
         }
         exits
@@ -169,16 +229,17 @@ impl Processes {
         }
         let signal = self.deadlines.first().map(|&(due, _)| due);
         let reap = self.has_more_to_reap.then_some(now);
-        [signal, reap, self.strays.tick(now), self.warden.tick(now)].into_iter().flatten().min()
+        let (strays, containers) = (self.strays.tick(now), self.containers.tick(now));
+        [signal, reap, strays, containers, self.warden.tick(now)].into_iter().flatten().min()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.children.is_empty() && !self.has_strays()
+        self.children.is_empty() && !self.has_leftovers()
     }
 
-    /// Whether `tick` has still to look for, or to kill, what children have left behind.
-    pub fn has_strays(&self) -> bool {
-        !self.strays.is_settled()
+    /// Whether `tick` has still to look for, kill or remove what children have left behind.
+    pub fn has_leftovers(&self) -> bool {
+        !(self.strays.is_settled() && self.containers.is_settled())
     }
 
     fn set_stage(&mut self, id: u64, stage: StopStage) {
@@ -187,6 +248,7 @@ impl Processes {
             self.deadlines.remove(&(due, id));
         }
         child.stage = stage;
+        self.containers.child_leaving(id);
         if let StopStage::InputClosed(due) | StopStage::Terminated(due) = stage {
             self.deadlines.insert((due, id));
         }
@@ -212,12 +274,22 @@ impl Drop for Processes {
     /// released. It loops, because each one that dies may leave more orphans.
     fn drop(&mut self) {
         self.kill_all();
-        self.warden.stop();
+        match (self.containers.count(), self.warden.pid()) {
+            (0, _) => self.warden.stop(),
+            // It is spared, and takes over when its pipe closes.
+            (count, Some(warden)) => {
+                log::info!("the warden will remove the containers that are left: {count}");
+                self.inherited.insert(warden);
+            }
+            (count, None) => {
+                log::warn!("containers are left, with no warden to remove them: {count}")
+            }
+        }
         // A process that is stuck in the kernel must not keep us from exiting.
         let deadline = Instant::now() + GRACE;
         loop {
             self.reap();
-            let mut left = own_children();
+            let mut left = if self.spares_orphans { Vec::new() } else { own_children() };
             left.extend(self.ids.keys());
             let released = if left.is_empty() { Vec::new() } else { sys::released() };
             left.retain(|pid| !self.inherited.contains(pid) && !released.contains(pid));

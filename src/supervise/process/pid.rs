@@ -2,10 +2,14 @@
 //! not been reused.
 
 use std::fmt;
+use std::time::Duration;
 
 use rustix::process::{
     Pid, Signal, WaitOptions, getpgid, kill_process, kill_process_group, waitpid,
 };
+
+/// How long a child has to exit once its input is closed, and again after TERM.
+pub const GRACE: Duration = Duration::from_secs(2);
 
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq)]

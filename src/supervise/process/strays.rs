@@ -9,8 +9,7 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 use rustix::process::Signal;
 
-use super::GRACE;
-use super::pid::group_of;
+use super::pid::{GRACE, group_of};
 use super::tags::Tags;
 use crate::sys;
 

@@ -1,6 +1,8 @@
 //! The tags of one standpipe's children. Every process that descends from a child carries its tag,
 //! so the tag says whose a process is after it has left the group and lost its parent.
 
+use crate::sys::CHILD_TAGS;
+
 /// How many tags one standpipe has. They are used in rotation.
 const SPAN: u64 = 1 << 36;
 
@@ -15,9 +17,10 @@ impl Tags {
         Tags::from_number(u64::from_ne_bytes(crate::access::random()))
     }
 
-    /// Any number gives tags from 2^62 to 2^63, far from the values that people give to a limit.
+    /// Any number gives tags within [`CHILD_TAGS`].
     pub fn from_number(number: u64) -> Tags {
-        Tags { first: ((1 << 62) | (number % (1 << 62))) / SPAN * SPAN }
+        let (start, end) = (CHILD_TAGS.start, CHILD_TAGS.end);
+        Tags { first: (start + number % (end - start)) / SPAN * SPAN }
     }
 
     pub fn first(self) -> u64 {

@@ -132,7 +132,7 @@ fn stopping_goes_from_waiting_to_term_to_kill() {
         processes.stop(1, start + GRACE / 2);
         assert_eq!(processes.tick(start + GRACE / 2), Some(start + GRACE));
         assert_eq!(processes.tick(start + GRACE), Some(start + GRACE * 2));
-        assert!(!processes.has_strays(), "its own group is not signalled twice");
+        assert!(!processes.has_leftovers(), "its own group is not signalled twice");
         assert_eq!(line(&mut output), "term");
         processes.tick(start + GRACE * 2);
         assert_eq!(next_exit(&mut processes), (1, "signal 9".into()));

@@ -1,10 +1,11 @@
-//! The warden: a helper process that kills the children's groups and strays if standpipe dies
-//! without stopping them. Serving must never depend on it.
+//! The warden: a helper process that kills the children's groups and strays, and removes their
+//! containers, if standpipe dies without doing so. Serving must never depend on it.
 //!
 //! Its stdin is a pipe that only standpipe holds open, so end of input means that standpipe is
 //! gone. Its stdout is a file with no path that holds the first of the children's tags and a table
 //! of their groups, which it reads only then. So a spawn does not wake it, no update is lost or
-//! waited for, and a new warden has the whole table.
+//! waited for, and a new warden has the whole table. Its stderr is another such file, which lists
+//! the containers.
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Seek};
@@ -12,12 +13,13 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use rustix::process::Signal;
 
+use super::containers::remove_recorded;
 use super::pid::{Exit, kill_one, signal_group, wait_for_exit};
 use super::tags::Tags;
 use crate::sys::{self, Process};
@@ -71,13 +73,16 @@ pub fn warden() -> ExitCode {
     sys::ignore_job_signals();
     // With another name, where the system allows one, it survives `killall -9 standpipe`.
     sys::rename_process(c"warden");
-    if kill_at_eof().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let outcome = io::copy(&mut io::stdin(), &mut io::sink()).and_then(|_| {
+        let killed = kill_children();
+        remove_recorded(io::stderr().as_fd().try_clone_to_owned()?.into()).and(killed)
+    });
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn kill_at_eof() -> io::Result<()> {
+fn kill_children() -> io::Result<()> {
     let mut table = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     table.rewind()?;
-    io::copy(&mut io::stdin(), &mut io::sink())?;
     let mut bytes = Vec::new();
     table.read_to_end(&mut bytes)?;
     let (&tag, entries) = bytes.split_first_chunk::<HEADER>().ok_or(io::ErrorKind::InvalidData)?;
@@ -119,8 +124,8 @@ pub(super) type FindProgram = fn() -> io::Result<&'static Path>;
 /// standpipe's side of the warden: it writes the table, and keeps a warden process running.
 pub(super) struct Warden {
     program: FindProgram,
-    /// `None` if the file could not be created.
-    table: Option<File>,
+    /// The table of groups and the list of containers. `None` if they could not be created.
+    files: Option<[File; 2]>,
     state: WardenState,
     retry: Duration,
     entries: usize,
@@ -129,11 +134,13 @@ pub(super) struct Warden {
 
 impl Warden {
     pub fn new(program: FindProgram, tags: Tags) -> Warden {
-        let table = sys::memory_file(c"ledger")
-            .and_then(|table| table.write_all_at(&tags.first().to_le_bytes(), 0).map(|()| table));
+        let files = sys::memory_file(c"ledger").and_then(|table| {
+            table.write_all_at(&tags.first().to_le_bytes(), 0)?;
+            Ok([table, sys::memory_file(c"containers")?])
+        });
         let mut warden = Warden {
             program,
-            table: table.inspect_err(warn_no_warden).ok(),
+            files: files.inspect_err(warn_no_warden).ok(),
             state: WardenState::Off,
             retry: FIRST_RETRY,
             entries: 0,
@@ -144,6 +151,15 @@ impl Warden {
             warden.start(Instant::now());
         }
         warden
+    }
+
+    /// The file in which it expects the list of containers.
+    pub fn containers(&self) -> Option<File> {
+        self.files.as_ref()?[1].try_clone().inspect_err(warn_no_warden).ok()
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        if let WardenState::Running { pid, .. } = self.state { Some(pid) } else { None }
     }
 
     /// Records a group, and returns its index in the table.
@@ -162,7 +178,7 @@ impl Warden {
     }
 
     pub fn handle_exit(&mut self, ended: u32, exit: Exit) {
-        if matches!(self.state, WardenState::Running { pid, .. } if pid == ended) {
+        if self.pid() == Some(ended) {
             log::warn!("the warden ended with {exit}; another will be started");
             self.state = WardenState::Died;
         }
@@ -178,7 +194,7 @@ impl Warden {
     }
 
     pub fn stop(&mut self) {
-        if let WardenState::Running { pid, .. } = self.state {
+        if let Some(pid) = self.pid() {
             kill_one(pid);
             wait_for_exit(pid);
         }
@@ -186,7 +202,7 @@ impl Warden {
     }
 
     fn start(&mut self, now: Instant) {
-        let Some(table) = &self.table else { return };
+        let Some([table, containers]) = &self.files else { return };
         let spawn = || {
             let (reader, writer) = io::pipe()?;
             let mut command = Command::new((self.program)()?);
@@ -194,7 +210,7 @@ impl Warden {
             // In a group of its own, it gets neither the terminal's signals nor a KILL sent to
             // standpipe's group.
             command.arg("warden").env_clear().current_dir("/").process_group(0);
-            command.stdin(reader).stdout(table.try_clone()?).stderr(Stdio::null());
+            command.stdin(reader).stdout(table.try_clone()?).stderr(containers.try_clone()?);
             // With a tag, a standpipe that started this one would kill it before it had done its work.
             let pid = sys::spawn_tagged(&mut command, None)?.id();
             Ok(WardenState::Running { pid, _stdin: writer })
@@ -212,7 +228,7 @@ impl Warden {
 
     fn write(&self, index: usize, entry: Entry) {
         let offset = (HEADER + index * Entry::SIZE) as u64;
-        if let Some(table) = &self.table
+        if let Some([table, _]) = &self.files
             && let Err(error) = table.write_all_at(&entry.to_bytes(), offset)
         {
             warn_no_warden(&error);

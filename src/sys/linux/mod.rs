@@ -1,5 +1,6 @@
 //! The calls and flags that are particular to Linux.
 
+mod sandbox;
 mod tags;
 mod timer;
 
@@ -19,7 +20,10 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::net::{self, SendAncillaryBuffer, SendFlags, SocketFlags};
 
-pub use crate::sys::procfs::{confinement, footprint, peer_process, peer_user, processes, ticks};
+pub use crate::sys::procfs::{
+    confinement, footprint, peer_process, peer_user, processes, resident, ticks,
+};
+pub use sandbox::{check_sandbox, enter_sandbox};
 pub use tags::*;
 pub use timer::Timer;
 
@@ -38,6 +42,9 @@ pub fn send(socket: &OwnedFd, slices: &[IoSlice]) -> Result<usize, Errno> {
         _ => net::sendmsg(socket, slices, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL),
     }
 }
+
+/// Whether watching a socket for input alone shows that both of its ways are shut.
+pub const READERS_SEE_CLOSE: bool = true;
 
 /// What a pipe holds until it is grown.
 pub const PIPE_SIZE: usize = 64 * 1024;

@@ -25,7 +25,7 @@ use rustix::io::{Errno, FdFlags, fcntl_setfd, ioctl_fionbio};
 use rustix::net;
 
 pub use native::{
-    confinement, descriptor_cap, footprint, peer_process, peer_user, processes, ticks,
+    confinement, descriptor_cap, footprint, peer_process, peer_user, processes, resident, ticks,
     unread_in_pipe,
 };
 pub use tags::*;
@@ -71,6 +71,9 @@ pub fn send(socket: &OwnedFd, slices: &[IoSlice]) -> Result<usize, Errno> {
 /// The most that a pipe holds. On macOS it grows to this by itself.
 pub const PIPE_SIZE: usize = 64 * 1024;
 
+/// kqueue tells only the filter for writing that both ways of a socket are shut.
+pub const READERS_SEE_CLOSE: bool = false;
+
 pub enum GrownPipe {}
 
 pub fn grow_pipe(_pipe: BorrowedFd) -> Option<GrownPipe> {
@@ -93,6 +96,17 @@ pub fn rename_process(_name: &CStr) {}
 
 pub fn abstract_address(_name: &[u8]) -> io::Result<SocketAddr> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "a socket needs a path on this system"))
+}
+
+pub fn check_sandbox() -> io::Result<()> {
+    Err(io::Error::new(
+        io::ErrorKind::Unsupported,
+        "the sandbox needs Landlock, which only Linux has",
+    ))
+}
+
+pub fn enter_sandbox(_grants: &[(PathBuf, super::FileAccess)], _network: bool) -> io::Result<()> {
+    check_sandbox()
 }
 
 /// No path leads to the running program once its file is removed.

@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 pub use crate::sys::procfs::{
-    confinement, footprint, peer_process, peer_user, pids, processes, ticks,
+    confinement, footprint, peer_process, peer_user, pids, processes, resident, ticks,
 };
 
 /// The variables that a process started with, each ended by a zero byte.

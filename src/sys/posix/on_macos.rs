@@ -61,6 +61,11 @@ pub fn footprint(pid: u32) -> Option<Footprint> {
     Some(Footprint { total: bytes, private: bytes })
 }
 
+/// The footprint is as quick to read as any bound on it.
+pub fn resident(pid: u32) -> Option<u64> {
+    footprint(pid).map(|footprint| footprint.private)
+}
+
 /// The time of day in microseconds, which is how the kernel says when a process started.
 pub fn ticks() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64

@@ -65,8 +65,12 @@ pub struct Head {
     path: Span,
     /// Where the value of Content-Length lies. The span ends at 0 if there is none.
     pub(super) length: Span,
+    /// The same for the last `traceparent`.
+    pub(super) trace: Span,
+    /// One of the known headers is given more than once.
+    pub(super) has_repeats: bool,
     /// The values, indexed by [`Header`]. A span that ends at 0 means that the header is absent.
-    known: [Span; KNOWN_HEADERS],
+    pub(super) known: [Span; KNOWN_HEADERS],
 }
 
 impl Head {
@@ -119,6 +123,7 @@ impl Head {
     pub fn path<'b>(&self, buf: &'b [u8]) -> &'b str {
         match self.path.of(buf) {
             b"" => "/",
+            b"/mcp" => "/mcp",
             // On a few bytes this is cheaper than `from_utf8`.
             path => path.utf8_chunks().next().map_or("", |chunk| chunk.valid()),
         }
@@ -197,14 +202,15 @@ fn interpret(request: &Request, buf: &[u8]) -> Result<Option<Head>, HttpError> {
     let Some((authority, path)) = split_target(verb, target) else {
         return refuse(400, "the request's target is neither a path nor an http URL");
     };
-    let (mut known, mut length) = ([Span::default(); KNOWN_HEADERS], Span::default());
+    let mut known = [Span::default(); KNOWN_HEADERS];
+    let (mut length, mut trace) = (Span::default(), Span::default());
     let (mut framing, mut close, mut keep) = (None, false, http11);
-    let (mut expect_continue, mut forwarded) = (false, false);
+    let (mut expect_continue, mut forwarded, mut has_repeats) = (false, false, false);
     for &httparse::Header { name, value } in request.headers.iter() {
         match header_kind(name.as_bytes()) {
             Kind::Known(header) => match &mut known[header as usize] {
                 first if first.end == 0 => *first = span(value),
-                first if first.of(buf) == value || header == Header::Accept => {}
+                first if first.of(buf) == value || header == Header::Accept => has_repeats = true,
                 _ => return refuse(400, given_twice(header)),
             },
             Kind::ContentLength | Kind::TransferEncoding if framing.is_some() => {
@@ -240,6 +246,7 @@ fn interpret(request: &Request, buf: &[u8]) -> Result<Option<Head>, HttpError> {
             Kind::Expect if value.is_empty() => {}
             Kind::Expect => return refuse(417, "the only Expect served is 100-continue"),
             Kind::Forwarded => forwarded = true,
+            Kind::Trace => trace = span(value),
             Kind::Other => {}
         }
     }
@@ -259,6 +266,8 @@ fn interpret(request: &Request, buf: &[u8]) -> Result<Option<Head>, HttpError> {
         forwarded,
         path: span(path),
         length,
+        trace,
+        has_repeats,
         known,
     }))
 }
@@ -288,6 +297,7 @@ enum Kind {
     Connection,
     Expect,
     Forwarded,
+    Trace,
     Other,
 }
 
@@ -315,6 +325,7 @@ fn header_kind(name: &[u8]) -> Kind {
         9 if is(name, b"forwarded") => Kind::Forwarded,
         10 if is(name, b"mcp-method") => Kind::Known(Header::McpMethod),
         10 if is(name, b"connection") => Kind::Connection,
+        11 if is(name, b"traceparent") => Kind::Trace,
         12 if is(name, b"content-type") => Kind::Known(Header::ContentType),
         13 if is(name, b"authorization") => Kind::Known(Header::Authorization),
         14 if is(name, b"content-length") => Kind::ContentLength,

@@ -10,7 +10,7 @@ use crate::wire::{
 };
 
 /// Written apart from the scanner's tables, so that a slip in either shows.
-pub const PATHS: [(Field, &[&str]); 27] = [
+pub const PATHS: [(Field, &[&str]); 28] = [
     (Field::Jsonrpc, &["jsonrpc"]),
     (Field::Id, &["id"]),
     (Field::Method, &["method"]),
@@ -37,6 +37,7 @@ pub const PATHS: [(Field, &[&str]); 27] = [
     (Field::ResultMeta, &["result", "_meta"]),
     (Field::TtlMs, &["result", "ttlMs"]),
     (Field::CacheScope, &["result", "cacheScope"]),
+    (Field::IsError, &["result", "isError"]),
     (Field::Code, &["error", "code"]),
 ];
 
@@ -55,7 +56,10 @@ pub fn agrees_with_serde(input: &[u8]) -> bool {
     };
     let found = PATHS.map(|(_, path)| find(text, path));
     let acceptable = text.starts_with(['{', '['])
-        && found.iter().all(|values| values.len() <= 1)
+        && PATHS
+            .iter()
+            .zip(&found)
+            .all(|((field, _), all)| all.len() <= 1 || *field == Field::IsError)
         && depth(text) <= 1024;
     if let Err(error) = outcome {
         assert!(!acceptable && !error.is_syntax(), "{error}: {shown}");
@@ -69,7 +73,7 @@ pub fn agrees_with_serde(input: &[u8]) -> bool {
     let message = Message { bytes: input, fields: &fields };
     for ((field, _), values) in PATHS.iter().zip(&found) {
         // The same place, and not only the same text.
-        let expected = values.first().map(|value| value.as_bytes().as_ptr_range());
+        let expected = values.last().map(|value| value.as_bytes().as_ptr_range());
         let got = message.get(*field).map(|raw| raw.0.as_ptr_range());
         assert_eq!(got, expected, "{field:?} of {shown}");
     }
@@ -106,7 +110,9 @@ pub fn is_read_leniently(input: &[u8]) {
             assert!(!text.contains(['\r', '\n']), "{shown}");
             for (field, path) in PATHS {
                 let found = mended.message().get(field).map(|value| value.0);
-                assert!(find(text, path).iter().map(|it| it.as_bytes()).eq(found), "{shown}");
+                let all = find(text, path);
+                assert!(all.len() <= 1 || field == Field::IsError, "{shown}");
+                assert_eq!(all.last().map(|it| it.as_bytes()), found, "{shown}");
             }
             if let Ok(strict) = strict.as_ref().map(OwnedMessage::message) {
                 let is_same = repairs.is_empty() && strict.bytes == text.as_bytes();

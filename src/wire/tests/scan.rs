@@ -188,6 +188,12 @@ fn an_error_names_its_cause_and_place() {
 }
 
 #[test]
+fn of_two_members_that_say_whether_a_tool_failed_the_last_counts() {
+    let reply = scanned(r#"{"id":1,"result":{"isError":false,"is\u0045rror":true}}"#).unwrap();
+    assert_eq!(reply.message().get(Field::IsError), Some(Raw(b"true")));
+}
+
+#[test]
 fn nesting_stops_at_the_limit_wherever_it_starts() {
     let starts = [("[", "]", 1), ("{\"a\":", "}", 1), ("{\"params\":{\"_meta\":{\"a\":", "}}}", 3)];
     for (open, close, outer) in starts {

@@ -36,3 +36,22 @@ fn a_shared_legacy_child_is_offered_mcp_apps_unless_the_capabilities_leave_them_
     assert_eq!(offered(&["--capabilities", "ui"]), ui);
     assert_eq!(offered(&["--capabilities", "sampling"]), Value::Null);
 }
+
+#[test]
+fn a_list_that_standpipe_asks_for_after_a_call_does_not_take_its_question() {
+    for revision in [LEGACY, MODERN] {
+        let puppet = Puppet::ready(&[], json!({"tools": {}}));
+        let client = puppet.route().client(Via::Http, revision, all_capabilities());
+        let mut call = client.start_tool("ask", json!({}));
+        puppet.expect("tools/call");
+        let other = puppet.gateway.legacy();
+        let _list = other.start("tools/list", json!({}));
+        puppet.expect("tools/list");
+
+        let params = json!({"message": "Who?", "requestedSchema": {"type": "object"}});
+        puppet.write(json!({"id": "q", "method": "elicitation/create", "params": params}));
+        // A refusal would come before the ping's answer.
+        puppet.sync();
+        assert_contains(call.next().unwrap(), "Who?");
+    }
+}

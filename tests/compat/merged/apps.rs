@@ -68,12 +68,18 @@ fn what_two_servers_could_own_is_refused_and_only_those_that_the_caller_sees_cou
 
 #[test]
 fn a_pages_call_of_a_denied_tool_reaches_neither_it_nor_another_servers() {
-    let mut canned = Canned::new();
-    app(&mut canned, "a", "ui://a", &["wipe", "both"])["deny-tools"] = json!(["wipe", "both"]);
-    app(&mut canned, "b", "ui://b", &["both"]);
-    let gateway = canned.serve();
-    for name in ["wipe", "both"] {
-        assert_eq!(refusal(&gateway.legacy(), name), format!("unknown tool: {name}"));
+    let rule = |key: &str, value: Value| ("rules", json!([{"callers": "*", key: value}]));
+    let names = json!(["wipe", "both"]);
+    for (key, value) in
+        [rule("deny-tools", names.clone()), rule("read-only", json!(true)), ("deny-tools", names)]
+    {
+        let mut canned = Canned::new();
+        app(&mut canned, "a", "ui://a", &["wipe", "both"])[key] = value;
+        app(&mut canned, "b", "ui://b", &["both"]);
+        let gateway = canned.serve();
+        for name in ["wipe", "both"] {
+            assert_eq!(refusal(&gateway.legacy(), name), format!("unknown tool: {name}"));
+        }
+        assert_eq!(["a", "b"].map(|server| canned.asked(server, "tools/call")), [0, 0]);
     }
-    assert_eq!(["a", "b"].map(|server| canned.asked(server, "tools/call")), [0, 0]);
 }

@@ -18,8 +18,6 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 /// For the verbs that wait for children to start.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub const NO_DAEMON: &str = "no daemon is running";
-
 pub struct Link {
     pub path: PathBuf,
     socket: BufReader<UnixStream>,
@@ -89,9 +87,11 @@ impl Link {
     pub fn ask(&mut self, verb: Verb) -> Result<Option<Reply>, Error> {
         let starts = matches!(verb, Verb::Restart { .. } | Verb::Reload);
         let timeout = if starts { START_TIMEOUT } else { TIMEOUT };
+        // `upgrade-timeout` bounds that one.
+        let limit = (!matches!(verb, Verb::Upgrade)).then_some(timeout);
         let request = serde_json::json!(Request { protocol: VERSION, verb });
         // A refusal may have come, and the socket closed, before we write. The read tells.
-        let _ = self.socket.get_ref().set_read_timeout(Some(timeout));
+        let _ = self.socket.get_ref().set_read_timeout(limit);
         let _ = self.socket.get_ref().write_all(format!("{request}\n").as_bytes());
         let late = format!("no reply in {}", humantime::format_duration(timeout));
         let line = self.read_line().map_err(|error| match error.kind() {

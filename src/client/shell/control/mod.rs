@@ -1,8 +1,11 @@
-//! The verbs that go to a control socket: `restart`, `reload`, `stop`, `tail` and `status local`.
-//! Unless a socket is named they go to every daemon, and one that fails does not spare the rest.
+//! The verbs that go to a control socket: `restart`, `reload`, `upgrade`, `stop`, `tail` and
+//! `status local`. Unless a socket is named they go to every daemon, and one that fails does not spare
+//! the rest.
 
 mod link;
+mod missing;
 mod tail;
+mod upgrade;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -16,14 +19,14 @@ use crate::client::error::{Error, log_line, printable};
 use crate::config::directories;
 use crate::supervise::forget_lists;
 use crate::supervise::protocol::{Outcome, Reply, Verb};
-use link::{Link, NO_DAEMON, daemons, links};
+use link::{Link, daemons, links};
+use missing::{FOR_SERVE, NO_DAEMON, nobody, unknown_server};
 pub use tail::tail;
+pub use upgrade::upgrade;
 
 /// A process has closed its sockets a moment before it has ended, and keeps its pid until its
 /// parent asks after it. This is how long `stop` waits for that.
 const EXIT_WAIT: Duration = Duration::from_millis(250);
-
-const FOR_SERVE: &str = "; for serve, give --control PATH";
 
 /// The replies, and the last failure. Earlier failures are written to stderr.
 fn ask_all(links: Vec<Link>, verb: &Verb) -> (Vec<(Link, Reply)>, Result<(), Error>) {
@@ -40,10 +43,6 @@ fn ask_all(links: Vec<Link>, verb: &Verb) -> (Vec<(Link, Reply)>, Result<(), Err
         }
     }
     (replies, result)
-}
-
-fn nobody(control: Option<&Path>) -> String {
-    control.map_or(NO_DAEMON.to_owned(), |path| format!("{} has stopped", path.display()))
 }
 
 pub fn has_daemon() -> bool {
@@ -111,14 +110,6 @@ fn act(target: &ControlArgs, verb: &Verb, name: &str) -> Result<(), Error> {
         }
     }
     result.and(if is_done { Ok(()) } else { Err(unknown_server(name, names)) })
-}
-
-fn unknown_server(name: &str, names: impl IntoIterator<Item = String>) -> Error {
-    let names: Vec<_> = names.into_iter().map(|name| format!("{name:?}")).collect();
-    Error::Usage(match names.join(", ") {
-        none if none.is_empty() => format!("no server is called {name:?}; there are no servers"),
-        names => format!("no server is called {name:?}; the servers are {names}"),
-    })
 }
 
 pub fn stop(target: ControlArgs) -> Result<(), Error> {

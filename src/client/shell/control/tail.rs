@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::link::{Link, NO_DAEMON, daemons, links};
-use super::unknown_server;
+use super::link::{Link, daemons, links};
+use super::missing::{NO_DAEMON, unknown_server};
 use crate::client::args::TailArgs;
 use crate::client::error::{Error, log_line};
 use crate::client::shell::output::{print, show};

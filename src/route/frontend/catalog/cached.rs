@@ -1,12 +1,12 @@
 //! One cached list of one server: how fresh it is, and the fetch that is under way.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::fetch::Fetch;
 use super::pages::MAX_ENTRIES;
 use super::query::Need;
-use crate::route::lists::{LastList, List, ListKind};
+use crate::route::lists::{LastList, List, ListKind, SharedResult};
 use crate::route::{Backend, CallId, Cx};
 use crate::wire::Raw;
 
@@ -23,8 +23,12 @@ pub struct CachedList {
     failure: Option<String>,
     expires: Option<Instant>,
     stale: bool,
+    /// It came from a child that still runs, and not from what was kept of one.
+    is_from_child: bool,
     /// A merged client has been given this list, so a difference must be announced.
     shown: bool,
+    /// The last of its child's answers to be repeated to a client, since this list last changed.
+    repeated: Weak<Vec<u8>>,
     fetch: Option<Box<Fetch>>,
 }
 
@@ -86,6 +90,18 @@ impl CachedList {
         self.stale
     }
 
+    pub fn is_from_child(&self) -> bool {
+        self.is_from_child
+    }
+
+    pub fn child_gone(&mut self) {
+        self.is_from_child = false;
+    }
+
+    pub fn fetch_needs_child(&self) -> bool {
+        self.fetch.as_ref().is_some_and(|fetch| fetch.needs_child)
+    }
+
     /// Whether the call `reader` should have a newer list. One that was fetched after the call came is
     /// new enough. `must_poll` if the list changes silently.
     pub fn is_outdated(&self, reader: CallId, need: Need, must_poll: bool, now: Instant) -> bool {
@@ -104,7 +120,7 @@ impl CachedList {
     pub fn adopt(&mut self, last: LastList, now: Instant) {
         if !self.list.as_ref().is_some_and(|own| Arc::ptr_eq(own, &last.list)) {
             (self.list, self.expires, self.stale) = (Some(last.list), last.expires, last.stale);
-            self.digest = None;
+            (self.digest, self.is_from_child) = (None, false);
             self.fetched.get_or_insert(Fetched { began: None, ended: now });
         }
     }
@@ -115,6 +131,13 @@ impl CachedList {
 
     pub fn mark_stale(&mut self) {
         self.stale = true;
+    }
+
+    /// Has it fetched again, but only once however often the same answer is repeated.
+    pub fn note_repeated(&mut self, result: &SharedResult) {
+        if self.repeated.as_ptr() != Arc::as_ptr(result) {
+            (self.repeated, self.stale) = (Arc::downgrade(result), true);
+        }
     }
 
     /// Drops the list, which came from a child that has gone.
@@ -131,6 +154,7 @@ impl CachedList {
     /// A new child is ready. A fetch that was waiting for it counts as begun no earlier than
     /// `restarted`. Returns whether to fetch now, to see if a list that clients hold has changed.
     pub fn child_ready(&mut self, restarted: Instant) -> bool {
+        self.is_from_child = false;
         if let Some(fetch) = &mut self.fetch {
             fetch.started = fetch.started.max(restarted);
             return false;
@@ -140,10 +164,10 @@ impl CachedList {
     }
 
     /// False if a fetch is already under way.
-    pub fn begin_fetch(&mut self, cx: &mut Cx) -> bool {
+    pub fn begin_fetch(&mut self, needs_child: bool, cx: &mut Cx) -> bool {
         let is_new = self.fetch.is_none();
         if is_new {
-            self.fetch = Some(Box::new(Fetch::new(cx.new_id(), cx.now)));
+            self.fetch.insert(Box::new(Fetch::new(cx.new_id(), cx.now))).needs_child = needs_child;
         }
         is_new
     }
@@ -165,7 +189,7 @@ impl CachedList {
         if let Ok(Some(cursor)) = next {
             return Some(Page::Next { cursor });
         }
-        let Fetch { began, pages, ttl, overtaken, .. } = *self.fetch.take()?;
+        let Fetch { began, pages, ttl, overtaken, needs_child, .. } = *self.fetch.take()?;
         self.fetched = Some(Fetched { began: Some(began), ended: now });
         // A list that is merely old is fetched because a client lists. If its changes were announced,
         // one that differs every time would keep its clients listing for ever.
@@ -181,11 +205,15 @@ impl CachedList {
         }
         let (old, digest) = (self.list.take(), Some(pages.digest()));
         let same = old.clone().filter(|_| self.digest == digest);
-        let list = same.unwrap_or_else(|| Arc::new(List::new(kind, backend, pages.items())));
+        if same.is_none() {
+            self.repeated = Weak::new();
+        }
+        let list = same.unwrap_or_else(|| Arc::new(backend.make_list(kind, pages.items())));
         let old = old.iter().flat_map(|list| list.entries()).map(|entry| &entry.json);
         let differs = is_news && old.ne(list.entries().map(|entry| &entry.json));
         self.expires = ttl.and_then(|ttl| now.checked_add(Duration::from_millis(ttl)));
         (self.list, self.digest, self.stale) = (Some(list.clone()), digest, overtaken);
+        self.is_from_child = needs_child;
         let list = LastList { list, expires: self.expires, stale: self.stale };
         Some(Page::Last { list, announce: differs && std::mem::take(&mut self.shown) })
     }

@@ -6,7 +6,7 @@ use super::pages::{MAX_ENTRIES, Next, Pages};
 use crate::config::Server;
 use crate::mcp::{Reason, jsonrpc};
 use crate::route::lists::ListKind;
-use crate::route::{Backend, CallId};
+use crate::route::{Backend, CallId, faults};
 use crate::wire::Raw;
 
 const MAX_PAGES: usize = 10_000;
@@ -23,12 +23,14 @@ pub struct Fetch {
     pub ttl: Option<u64>,
     /// The list changed while this was under way.
     pub overtaken: bool,
+    /// A child must answer it, and not its pool with a list that was kept.
+    pub needs_child: bool,
 }
 
 impl Fetch {
     pub fn new(began: CallId, now: Instant) -> Fetch {
-        let (request, pages, ttl, overtaken) = Default::default();
-        Fetch { began, started: now, first_asked: now, request, pages, ttl, overtaken }
+        let (request, pages, ttl, overtaken, needs_child) = Default::default();
+        Fetch { began, started: now, first_asked: now, request, pages, ttl, overtaken, needs_child }
     }
 
     /// Why it must stop short, if it must. `has_more` if the last page named another.
@@ -84,7 +86,7 @@ impl Fetch {
                 format_args!("{method} refuses its empty nextCursor, so the list ends there");
             backend.warn_once(("cursor", kind), cause);
         } else if is_lacking && self.pages.count() == 0 {
-            if matches!(ours, Some(Reason::Timeout | Reason::ChildExited)) {
+            if ours.is_some_and(Reason::is_child_failure) {
                 backend.last_lists.mark_harmful(kind);
                 let cause = "which it does not declare, and is not asked for again";
                 backend.warn_once(("harmful", kind), format_args!("no reply to {method}, {cause}"));
@@ -92,9 +94,7 @@ impl Fetch {
                 // The question did not reach the server, so it is still open.
                 self.ttl = Some(0);
             }
-        } else if error.get("code").and_then(Raw::as_i64)
-            != Some(Reason::UnknownMethod.code().into())
-        {
+        } else if !faults::has_code(error, Reason::UnknownMethod) {
             return Err(jsonrpc::error_message(error));
         }
         Ok(())

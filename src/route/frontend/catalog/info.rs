@@ -74,12 +74,8 @@ impl CachedInfo {
         self.info.as_ref().is_some_and(|info| !info.has(&[kind.capability()]))
     }
 
-    /// Whether this list may change with no notification and no `ttlMs`. The TypeScript SDK declares
-    /// `listChanged` even for resources that a callback lists, of whose changes it cannot know.
+    /// Whether this list may change with no notification and no `ttlMs`.
     pub fn changes_silently(&self, kind: ListKind) -> bool {
-        self.info.as_ref().is_some_and(|info| {
-            !info.revision.is_modern()
-                && (kind == ListKind::Resources || !info.has(&[kind.capability(), "listChanged"]))
-        })
+        self.info.as_ref().is_some_and(|it| !it.revision.is_modern() && !kind.is_announced_by(it))
     }
 }

@@ -1,68 +1,26 @@
-//! The merged endpoint's results for lists. The last of each kind is kept for a moment, so that a
-//! batch or a crowd of clients has it built once.
+//! Joins the servers' lists into the merged endpoint's one result.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use foldhash::quality::FixedState;
 
+use crate::access::View;
 use crate::mcp::{Revision, ServerInfo, jsonrpc, lower};
+use crate::route::Backend;
 use crate::route::lists::{Entry, List, ListKind};
-use crate::route::{Backend, Cx};
 use crate::wire::Raw;
 
-const KEPT_FOR: Duration = Duration::from_secs(1);
+/// One server's list, and what the caller has of it.
+pub type Part<'a> = (&'a Backend, Arc<List>, View);
 
-#[derive(Default)]
-pub struct JoinedLists([Option<Joined>; 4]);
-
-struct Joined {
-    parts: Vec<Arc<List>>,
-    revision: Revision,
-    result: Arc<[u8]>,
-    expires: Instant,
-}
-
-impl JoinedLists {
-    /// One page with every entry of `parts`. Where two answer to one name, the first has it.
-    pub fn result(
-        &mut self,
-        kind: ListKind,
-        parts: Vec<(&Backend, Arc<List>)>,
-        revision: Revision,
-        cx: &mut Cx,
-    ) -> Arc<[u8]> {
-        let last = &mut self.0[kind as usize];
-        last.take_if(|last| {
-            last.revision != revision
-                || last
-                    .parts
-                    .iter()
-                    .map(Arc::as_ptr)
-                    .ne(parts.iter().map(|part| Arc::as_ptr(&part.1)))
-        });
-        let last = last.get_or_insert_with(|| {
-            let result = join(kind, &parts, revision).into();
-            let parts = parts.into_iter().map(|(_, list)| list).collect();
-            Joined { parts, revision, result, expires: cx.after(KEPT_FOR) }
-        });
-        last.result.clone()
-    }
-
-    pub fn expire(&mut self, cx: &mut Cx) {
-        for last in &mut self.0 {
-            last.take_if(|last| cx.is_due(last.expires));
-        }
-    }
-}
-
-fn join(kind: ListKind, parts: &[(&Backend, Arc<List>)], revision: Revision) -> Vec<u8> {
+/// One page with every entry of `parts`. Where two answer to one name, the first has it.
+pub fn join(kind: ListKind, parts: &[Part], revision: Revision) -> Vec<u8> {
     let (mut owners, mut ids, mut items) = (HashMap::new(), SchemaIds::default(), Vec::new());
-    for (backend, list) in parts {
-        for entry in list.entries() {
+    for (backend, list, view) in parts {
+        for entry in list.entries().filter(|entry| entry.is_in(*view, &backend.spec)) {
             if let Some(first) = owners.get(entry.shown.as_bytes()) {
                 let (label, key) = (kind.label(Some(&entry.name)), kind.key());
                 let cause = format_args!(
@@ -75,7 +33,9 @@ fn join(kind: ListKind, parts: &[(&Backend, Arc<List>)], revision: Revision) -> 
             items
                 .push(ids.claim(backend, entry).map_or(Cow::Borrowed(&entry.json[..]), Cow::Owned));
         }
-        list.merged_names().for_each(|name| _ = owners.entry(name).or_insert(&backend.spec.name));
+        for (name, _) in list.merged_names().filter(|it| it.1.is_in(*view, &backend.spec)) {
+            owners.entry(name).or_insert(&backend.spec.name);
+        }
     }
     let items = jsonrpc::array(items);
     if revision.is_modern() {

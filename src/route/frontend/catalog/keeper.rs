@@ -10,7 +10,7 @@ use crate::mcp::{Fault, Reason, ServerInfo, jsonrpc};
 use crate::route::lists::{Answer, ListKind};
 use crate::route::{
     Backend, CallId, Change, Cx, ListSource, Map, Plan, PoolAddress, PoolCall, PoolKey, Tenant,
-    ToPool,
+    ToPool, faults,
 };
 use crate::wire::{Raw, Splice};
 
@@ -186,7 +186,7 @@ impl Keeper {
         let Some(state) = self.lists.get_mut(&(pool.key, kind)) else { return };
         let again = state.again.take();
         state.is_fetching = false;
-        state.is_harmful = matches!(ours, Some(Reason::Timeout | Reason::ChildExited));
+        state.is_harmful = ours.is_some_and(Reason::is_child_failure);
         // Other roots or a restart may have come meanwhile. A server that was only removed, as the
         // daemon's are when their clients leave, will want the list when it comes back.
         let now = cx.plan.backend(job.backend.endpoint);
@@ -249,16 +249,16 @@ impl Job {
 
     /// An error is kept if it says that the server has no such list.
     fn refusal(&self, error: Option<Raw>, info: &ServerInfo) -> Option<Answer> {
-        let code = error?.get("code").and_then(Raw::as_i64);
-        let is_lacking = code == Some(Reason::UnknownMethod.code().into())
-            || !info.has(&[self.kind.capability()]);
+        let is_lacking =
+            faults::has_code(error?, Reason::UnknownMethod) || !info.has(&[self.kind.capability()]);
         let error = error.filter(|_| is_lacking && self.first_result.is_none())?;
         Some(Answer::new(info.revision, "error", error.0))
     }
 
     fn finish(&self, answer: Option<Answer>, cx: &mut Cx) {
         let answer = answer.filter(|it| it.stored().len() <= self.backend.spec.max_message);
-        let differs = self.backend.kept.set_list(self.kind, answer, cx);
+        let (differs, unsaved) = self.backend.kept.set_list(self.kind, answer, cx.now);
+        cx.save(&self.backend.kept, unsaved);
         if self.cause == Cause::NewChild && (differs.from_kept || differs.from_held) {
             let (backend, pool) = (self.backend.clone(), self.pool.key);
             let notice = differs.from_held.then(|| self.kind.notice());

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::cached::{CachedList, Page};
 use super::info::CachedInfo;
-use super::query::{Query, is_common};
+use super::query::{Key, Query, is_common};
 use crate::config::Server;
 use crate::mcp::{Method, Revision};
 use crate::route::frontend::sessions::identity_bytes;
@@ -41,8 +41,12 @@ impl Lists {
         self.client = client.clone();
     }
 
+    pub fn key(&self) -> Key {
+        (self.source.pool, self.source.session)
+    }
+
     fn is_common(&self) -> bool {
-        is_common((self.source.pool, self.source.session))
+        is_common(self.key())
     }
 
     /// Every page comes from one shard, whose child made the cursor.
@@ -95,7 +99,10 @@ impl Lists {
         }
         call.client.address_to(pool.key, &self.identity);
         match kind {
-            Some(kind) => self.by_kind[kind as usize].page_requested(id),
+            Some(kind) => {
+                call.needs_child = self.by_kind[kind as usize].fetch_needs_child();
+                self.by_kind[kind as usize].page_requested(id);
+            }
             None => self.info.requested(id, cx.now),
         }
         cx.catch_up(*session, pool);

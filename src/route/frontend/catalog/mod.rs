@@ -10,41 +10,41 @@ mod keeper;
 mod lists;
 mod pages;
 mod query;
+mod read_only;
+mod reader;
+mod rendered;
+mod requests;
 mod store;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cached::{CachedList, Page};
-use joined::JoinedLists;
+pub use joined::join;
 use keeper::Keeper;
 pub use query::{Found, ListId, Need, Query, Wait};
 use query::{Key, is_common};
+use reader::{REFRESH_WAIT, Reader};
+use rendered::Rendered;
+pub use rendered::Source;
+use requests::Requests;
 use store::Store;
 
 use super::policy::Policy;
-use crate::access::CallerId;
+use super::views::Views;
+use crate::access::{CallerId, View};
 use crate::mcp::{Fault, Method, Revision, ServerInfo};
-use crate::route::lists::{List, ListKind, Name, Part};
-use crate::route::{
-    Backend, CallId, Cx, EndpointId, ListSource, Map, Plan, PoolKey, SessionId, ToPool, faults,
-};
-use crate::wire::{Field, Raw, Splice};
-
-/// How long a list waits for a newer copy of one that we have, and how long a call waits for a
-/// list to check its headers against.
-const REFRESH_WAIT: Duration = Duration::from_secs(2);
-/// How long a handshake waits for a server's. Clients allow as little as 10 s for it.
-const INFO_WAIT: Duration = Duration::from_secs(5);
+use crate::route::lists::{List, ListKind, Name, SharedResult};
+use crate::route::{Backend, CallId, Cx, EndpointId, ListSource, Plan, PoolKey, SessionId, ToPool};
+use crate::wire::{Raw, Splice};
 
 #[derive(Default)]
 pub struct Catalog {
     store: Store,
-    joined: JoinedLists,
+    rendered: Rendered,
     keeper: Keeper,
-    /// The requests that have had no reply.
-    requests: Map<CallId, ListId>,
-    settled: Vec<ListId>,
+    views: Views,
+    requests: Requests,
 }
 
 impl Catalog {
@@ -59,12 +59,27 @@ impl Catalog {
         cached.list().cloned()
     }
 
-    pub fn joined(&mut self) -> &mut JoinedLists {
-        &mut self.joined
+    pub fn rendered(&mut self) -> &mut Rendered {
+        &mut self.rendered
     }
 
     pub fn keeper(&mut self) -> &mut Keeper {
         &mut self.keeper
+    }
+
+    pub fn views(&mut self) -> &mut Views {
+        &mut self.views
+    }
+
+    /// The caller's view of the server, unless the cached list has a tool by this name that is denied
+    /// to them by its name.
+    pub fn view_for(&mut self, query: Query, name: Name) -> Option<View> {
+        let (backend, caller) = (query.backend, &query.request.call.identity.caller);
+        let lists = self.store.get(query.key);
+        match lists.and_then(|lists| lists.by_kind[query.kind as usize].list()?.get(name)) {
+            Some(entry) => self.views.permitting(backend, caller, entry.name.as_bytes()),
+            None => Some(self.views.of(backend, caller)),
+        }
     }
 
     pub fn is_quiet(&self) -> bool {
@@ -73,7 +88,7 @@ impl Catalog {
 
     /// The lists whose waiting calls are worth trying again, since this was last asked.
     pub fn take_settled(&mut self) -> Vec<ListId> {
-        std::mem::take(&mut self.settled)
+        self.requests.take_settled()
     }
 
     /// What the server said in its last handshake with a child that this request's client may use.
@@ -89,7 +104,7 @@ impl Catalog {
         }
     }
 
-    /// Asks for that if it is out of date, and gives the wait if there should be one. A handshake
+    /// Asks for the handshake if it is out of date, and gives the wait if there should be one. A handshake
     /// starts a caller's or a session's child as a list would, but not a lazy server.
     pub fn refresh_info(
         &mut self,
@@ -97,24 +112,13 @@ impl Catalog {
         wait: Duration,
         cx: &mut Cx,
     ) -> Result<Option<Wait>, Fault> {
-        let Query { backend, request, key, .. } = query;
+        let Query { backend, key, .. } = query;
         let is_down = !backend.is_ready() && !backend.is_starting();
         let is_asleep = backend.spec.lazy && !(is_common(key) && backend.has_child());
         if is_down || is_asleep || backend.last_lists.never_starts() {
             return Ok(None);
         }
-        if !self.store.open(query, cx)?.info.has_failed(request.call.id) {
-            self.ask_info(key, cx);
-        }
-        let info = &self.store.open(query, cx)?.info;
-        let until =
-            info.asked_at().map(|since| since.min(request.call.started) + wait.min(INFO_WAIT));
-        let until = until.filter(|&until| until > cx.now);
-        if until.is_none() && info.get().is_none() && !is_common(key) {
-            // Its health says nothing of children that start on demand.
-            backend.last_lists.note_start(false);
-        }
-        Ok(until.map(|until| Wait::new((key, None), until)))
+        Ok(self.reader(query, cx)?.refresh_info(wait, cx))
     }
 
     /// Fetches the list if it is out of date. `None` unless the request should wait for that.
@@ -125,107 +129,27 @@ impl Catalog {
         wait: Duration,
         cx: &mut Cx,
     ) -> Result<Option<Wait>, Fault> {
-        let (Query { backend, request, kind, key }, lists) = (query, self.store.open(query, cx)?);
-        let must_poll = lists.must_poll(kind);
-        let cached = &mut lists.by_kind[kind as usize];
-        if is_common(key)
-            && !backend.has_child()
-            && let Some(last) = backend.last_lists.get(kind)
-        {
-            cached.adopt(last, cx.now);
-            if backend.kept.is_old(Part::List(kind), cx.now) {
-                // The pool answers at once, and has it renewed.
-                cached.mark_stale();
-            }
-        }
-        if !cached.is_outdated(request.call.id, need, must_poll, cx.now) {
-            return Ok(None);
-        }
-        lists.update_client(request.client);
-        self.fetch(key, kind, cx);
-        let lists = self.store.open(query, cx)?;
-        let cached = &lists.by_kind[kind as usize];
-        let wait = if cached.list().is_some() { wait.min(REFRESH_WAIT) } else { wait };
-        let started = cached.fetch_started().unwrap_or(cx.now);
-        // What a handshake has waited for a server to start, the list after it does not wait again.
-        let since = lists.info.asked_at().unwrap_or(started).min(started).min(request.call.started);
-        let mut until = since + wait.min(backend.spec.timeout);
-        if lists.seems_to_lack(kind) {
-            // Some servers say nothing to a method that they do not know.
-            until = until.min(started + REFRESH_WAIT);
-        }
-        Ok((cached.failure().is_none() && until > cx.now).then(|| query.wait(until)))
+        Ok(self.reader(query, cx)?.refresh(need, wait, cx))
     }
 
     /// Looks a name up, and for a tool checks the call's `Mcp-Param-*` headers against its arguments.
     /// A hit does not wait for a newer list; a miss does.
     pub fn lookup(&mut self, query: Query, name: Name, cx: &mut Cx) -> Result<Found, Fault> {
-        let Query { backend, request, kind, key } = query;
-        let cached = &self.store.open(query, cx)?.by_kind[kind as usize];
-        let hit = cached.list().is_some_and(|list| list.get(name).is_some());
-        if !hit || cached.is_stale() {
-            // On the server's own route a call can go without the list. So it waits only briefly,
-            // unless it would have to wait for a child to start anyway.
-            let optional = matches!(name, Name::Own(_))
-                && (cached.failure().is_some() || backend.has_child() || !key.0.is_for_everybody());
-            let deadline = request.call.started + backend.spec.timeout;
-            let is_outdated = cached.is_outdated(request.call.id, Need::Known, false, cx.now);
-            if !hit
-                && !optional
-                && deadline <= cx.now
-                && (is_outdated || cached.failure().is_some())
-            {
-                let awaited = format!("complete reply to {}", kind.method());
-                return Ok(Found::Late(faults::timeout(&backend.spec, &awaited)));
-            }
-            if is_outdated {
-                self.store.open(query, cx)?.update_client(request.client);
-                self.fetch(key, kind, cx);
-                let cached = &self.store.open(query, cx)?.by_kind[kind as usize];
-                let started = cached.fetch_started().unwrap_or(cx.now);
-                let until = if optional { deadline.min(started + REFRESH_WAIT) } else { deadline };
-                if !hit && until > cx.now {
-                    return Ok(Found::Wait(query.wait(until)));
-                }
-            }
-        }
-        let cached = &self.store.open(query, cx)?.by_kind[kind as usize];
-        let Some(list) = cached.list() else {
-            return Ok(cached.failure().cloned().map_or(Found::Missing, Found::Failed));
-        };
-        let Some(entry) = list.get(name) else { return Ok(Found::Missing) };
-        if let Some(headers) = request.params.filter(|_| kind == ListKind::Tools)
-            && !entry.params.is_empty()
-            && let Err(fault) =
-                entry.params.check(request.message.get(Field::Arguments), &headers())
-        {
-            // The client may know a newer schema than ours.
-            return self
-                .refresh(query, Need::Current, REFRESH_WAIT, cx)?
-                .map(Found::Wait)
-                .ok_or(fault);
-        }
-        Ok(Found::Here { own: entry.own.clone(), needs_task: entry.needs_task })
+        self.reader(query, cx)?.lookup(name, cx)
     }
 
-    fn fetch(&mut self, key: Key, kind: ListKind, cx: &mut Cx) {
-        if self.store.get_mut(key).is_some_and(|lists| lists.by_kind[kind as usize].begin_fetch(cx))
-        {
-            // The pool answers this first, so a list is read in the light of its server's promises.
-            self.ask_info(key, cx);
-            self.request((key, Some(kind)), None, cx);
-        }
+    /// The same for a caller who has only read-only tools. Even a hit waits for a newer list.
+    pub fn lookup_read_only(
+        &mut self,
+        query: Query,
+        name: Name,
+        cx: &mut Cx,
+    ) -> Result<Found, Fault> {
+        self.reader(query, cx)?.lookup_read_only(name, cx)
     }
 
-    fn ask_info(&mut self, key: Key, cx: &mut Cx) {
-        if self.store.get(key).is_some_and(|lists| lists.info.is_wanted()) {
-            self.request((key, None), None, cx);
-        }
-    }
-
-    fn request(&mut self, (key, kind): ListId, cursor: Option<Raw>, cx: &mut Cx) {
-        let sent = self.store.get_mut(key).and_then(|lists| lists.request(kind, cursor, cx));
-        self.requests.extend(sent.map(|id| (id, (key, kind))));
+    fn reader<'a>(&'a mut self, query: Query<'a>, cx: &Cx) -> Result<Reader<'a>, Fault> {
+        Ok(Reader::new(query, self.store.open(query, cx)?, &mut self.requests))
     }
 
     /// Takes in a reply, if it is to one of our requests. Where that ends a fetch, returns the
@@ -240,14 +164,14 @@ impl Catalog {
             self.keeper.add_page(id, reply, cx);
             return None;
         }
-        let (key, kind) = self.requests.remove(&id)?;
+        let (key, kind) = self.requests.answered(id)?;
         let lists = self.store.get_mut(key)?;
         let (source, reply) = (lists.source.clone(), reply.to_vec());
         let mut notice = None;
         if let Some(kind) = kind {
             match lists.add_page(kind, Raw(&reply), cx.now)? {
                 Page::Next { cursor } => {
-                    self.request((key, Some(kind)), Some(cursor), cx);
+                    self.requests.ask_next_page(lists, kind, cursor, cx);
                     return None;
                 }
                 Page::Failed => {}
@@ -261,13 +185,13 @@ impl Catalog {
         } else {
             lists.add_info(Raw(&reply), cx.now);
             // It decides how long the lists are waited for.
-            self.settled.extend(ListKind::ALL.map(|kind| (key, Some(kind))));
+            ListKind::ALL.into_iter().for_each(|kind| self.requests.settle((key, Some(kind))));
         }
         if lists.failed_at().is_some() {
             // Even if the failure is an earlier one, this request kept it from expiring.
             self.store.note_failure(key, cx);
         }
-        self.settled.push((key, kind));
+        self.requests.settle((key, kind));
         Some((source, notice))
     }
 
@@ -285,9 +209,18 @@ impl Catalog {
         }
     }
 
-    pub fn mark_tools_stale(&mut self, pool: PoolKey) {
-        if let Some(lists) = self.store.get_mut((pool, None)) {
+    /// `session` matters only where it has a child of its own.
+    pub fn mark_tools_stale(&mut self, pool: PoolKey, session: Option<SessionId>) {
+        for key in [(pool, None), (pool, session)] {
+            let Some(lists) = self.store.get_mut(key) else { continue };
             lists.by_kind[ListKind::Tools as usize].mark_stale();
+        }
+    }
+
+    /// A client has been given the pool's tools from memory, which may be newer than ours.
+    pub fn tools_repeated(&mut self, pool: PoolKey, result: &SharedResult) {
+        if let Some(lists) = self.store.get_mut((pool, None)) {
+            lists.by_kind[ListKind::Tools as usize].note_repeated(result);
         }
     }
 
@@ -297,46 +230,40 @@ impl Catalog {
         let restarted = cx.now.checked_sub(REFRESH_WAIT / 2).unwrap_or(cx.now);
         self.store.get_mut(key).into_iter().for_each(|lists| lists.info.mark_stale());
         for kind in ListKind::ALL {
-            let lists = self.store.get_mut(key);
-            if lists.is_some_and(|lists| lists.by_kind[kind as usize].child_ready(restarted)) {
-                self.fetch(key, kind, cx);
-            }
-            self.settled.push((key, Some(kind)));
+            self.refetch_if_shown(key, kind, restarted, cx);
+            self.requests.settle((key, Some(kind)));
         }
         self.keeper.child_ready(source.pool, cx);
+    }
+
+    pub fn child_gone(&mut self, source: &ListSource) {
+        if let Some(lists) = self.store.get_mut((source.pool, source.session)) {
+            lists.by_kind.iter_mut().for_each(CachedList::child_gone);
+        }
     }
 
     /// A list that a pool may have answered with has proved to be out of date.
     pub fn renewed(&mut self, source: &ListSource, kind: ListKind, cx: &mut Cx) {
         let key = (source.pool, None);
         cx.plan.with_id(key.0.server).inspect(|backend| backend.last_lists.mark_stale(kind));
-        let lists = self.store.get_mut(key);
-        if lists.is_some_and(|lists| lists.by_kind[kind as usize].child_ready(cx.now)) {
-            self.fetch(key, kind, cx);
-        }
+        self.refetch_if_shown(key, kind, cx.now, cx);
     }
 
-    /// Empties these lists, and gives up the fetches that are under way.
-    fn clear(&mut self, key: Key, cx: &mut Cx) {
-        let Some(lists) = self.store.get_mut(key) else { return };
-        let pages = std::mem::take(&mut lists.by_kind).map(|list| list.request());
-        let pages = ListKind::ALL.map(Some).into_iter().zip(pages);
-        for (kind, request) in pages.chain([(None, std::mem::take(&mut lists.info).request())]) {
-            if let Some(request) = request {
-                self.requests.remove(&request);
-                self.settled.push((key, kind));
-                cx.send_to_pool(lists.pool(cx), ToPool::Cancel(request));
-            }
+    /// Marks a list as an earlier child's, and fetches it at once if merged clients hold it.
+    fn refetch_if_shown(&mut self, key: Key, kind: ListKind, restarted: Instant, cx: &mut Cx) {
+        if let Some(lists) = self.store.get_mut(key)
+            && lists.by_kind[kind as usize].child_ready(restarted)
+        {
+            self.requests.fetch(lists, kind, cx);
         }
-        lists.recharge();
     }
 
     fn discard(&mut self, key: Key, cx: &mut Cx) {
-        self.clear(key, cx);
+        self.store.get_mut(key).into_iter().for_each(|lists| self.requests.clear(lists, cx));
         self.store.remove(key);
     }
 
-    /// The same, and if they are a session's, tells the pool that they came from that it has left.
+    /// Discards these lists and, if they are a session's, tells the pool that they came from that it has left.
     fn leave(&mut self, key: Key, cx: &mut Cx) {
         let pool = self.store.get(key).map(|lists| lists.pool(cx));
         self.discard(key, cx);
@@ -372,13 +299,14 @@ impl Catalog {
 
     pub fn expire(&mut self, cx: &mut Cx) {
         self.store.expire(cx);
-        self.joined.expire(cx);
+        self.rendered.expire(cx);
         self.keeper.expire(cx);
     }
 
     /// Drops the lists that a reload has replaced, filtered anew, renamed or closed to their session.
     pub fn adopt_plan(&mut self, old: &Plan, cx: &mut Cx) {
         let plan = cx.plan;
+        (self.views, self.rendered) = Default::default();
         self.keeper.adopt_plan(old, cx);
         for new in &plan.backends {
             let old = old.backend(new.endpoint);
@@ -399,7 +327,7 @@ impl Catalog {
                 (Some(_), _) if !policy.sees(new) => self.leave(key, cx),
                 (_, true) => {}
                 // The entry stays, so that the pool hears when the session ends.
-                (Some(_), false) => self.clear(key, cx),
+                (Some(_), false) => self.requests.clear(lists, cx),
                 (None, false) => self.discard(key, cx),
             }
         }
@@ -407,7 +335,7 @@ impl Catalog {
 
     #[cfg(test)]
     pub fn unfinished(&self) -> usize {
-        self.requests.len() + self.keeper.unfinished() + self.store.private()
+        self.requests.unfinished() + self.keeper.unfinished() + self.store.private()
     }
 }
 

@@ -25,9 +25,9 @@ pub fn is_common((pool, session): Key) -> bool {
 /// One list of one server, as a request needs it.
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
-    pub(super) backend: &'a Arc<Backend>,
-    pub(super) request: &'a Request<'a>,
-    pub(super) kind: ListKind,
+    pub backend: &'a Arc<Backend>,
+    pub request: &'a Request<'a>,
+    pub kind: ListKind,
     pub(super) key: Key,
 }
 
@@ -79,8 +79,10 @@ pub enum Found {
         needs_task: bool,
     },
     Missing,
+    /// The tool is there, and is not for this caller.
+    Denied,
     Wait(Wait),
-    /// The server has never given its list, for this cause.
+    /// The server has not given the list that is needed, for this cause.
     Failed(String),
     /// The call has waited for the list as long as the server's `timeout`.
     Late(Fault),

@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::lists::{Lists, empty_bytes};
@@ -39,7 +40,14 @@ impl Store {
     pub fn open(&mut self, query: Query, cx: &Cx) -> Result<&mut Lists, Fault> {
         let (key, identity) = (query.key, &query.request.call.identity);
         let vacant = match self.all.entry(key) {
-            Entry::Occupied(lists) => return Ok(lists.into_mut()),
+            Entry::Occupied(lists) => {
+                let lists = lists.into_mut();
+                // A reload judges a session's lists by the groups of its latest token.
+                if key.1.is_some() && !Arc::ptr_eq(&lists.identity.caller, &identity.caller) {
+                    lists.identity.caller = identity.caller.clone();
+                }
+                return Ok(lists);
+            }
             Entry::Vacant(vacant) => vacant,
         };
         let (caller, bytes) = (identity.caller.id(), empty_bytes(identity));

@@ -132,7 +132,7 @@ fn readers(topic: Topic, to: Audience, table: &Table, cx: &Cx) -> Vec<SessionId>
 fn tell(session: SessionId, topic: Topic, to: Audience, table: &mut Table, cx: &mut Cx) {
     if let Some(session) = topic.backend(cx.plan).and(table.get(session))
         && topic.endpoints(to).any(|endpoint| endpoint == session.endpoint())
-        && session.seen(topic.server, cx.plan).is_some()
+        && session.viewer().seen(topic.server, cx.plan).is_some()
     {
         session.send_list_changed(topic.notice, cx);
     }

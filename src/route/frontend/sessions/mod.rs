@@ -5,12 +5,14 @@ mod changes;
 mod expiry;
 mod memberships;
 mod reload;
-pub mod room;
+mod removal;
+mod room;
 mod session;
 pub mod signed_id;
 mod streams;
 mod table;
 mod updates;
+mod viewer;
 
 use std::sync::Arc;
 
@@ -19,18 +21,18 @@ use changes::Changes;
 use expiry::Expiry;
 pub use memberships::Memberships;
 use reload::Reload;
-pub use session::{Session, identity_bytes, profile_bytes};
+use room::Room;
+pub use session::{KnownRequester, Session, identity_bytes, profile_bytes};
 use table::Table;
 use updates::Updates;
 
 use super::call::Call;
 use super::input::Client;
 use super::subscriptions::{ListSet, Subscriptions};
+use crate::access::Caller;
 use crate::mcp::{Fault, Method, Reason, Transport};
 use crate::observe::Throttle;
-use crate::route::{
-    Cx, EndpointId, ListSource, Plan, Profile, SessionId, Sink, ToClient, ToFrontend, faults,
-};
+use crate::route::{Cx, EndpointId, ListSource, Plan, Profile, SessionId, Sink, ToClient, faults};
 use crate::wire::OwnedMessage;
 
 #[derive(Default)]
@@ -46,6 +48,10 @@ pub struct Sessions {
 impl Sessions {
     pub fn get(&mut self, id: SessionId) -> Option<&mut Session> {
         self.table.get(id)
+    }
+
+    pub fn room(&mut self) -> Room<'_> {
+        Room::new(&mut self.table, &mut self.evictions)
     }
 
     /// How many count against `max-sessions`.
@@ -76,8 +82,25 @@ impl Sessions {
             let profile = signed_id::open(client, given, cx).ok_or_else(unknown)?;
             return self.insert(client, String::from_utf8_lossy(given).into(), Some(profile), cx);
         };
-        let is_own = self.get(id).is_some_and(|session| session.visit(client, cx.now));
-        if is_own { Ok(id) } else { Err(unknown()) }
+        let session = self.get(id).ok_or_else(unknown)?;
+        if !session.visit(client, cx.now) {
+            return Err(unknown());
+        }
+        let caller = &client.identity.caller;
+        if session.identity().caller.id_with_groups() != caller.id_with_groups() {
+            self.regroup(id, caller, cx);
+        }
+        Ok(id)
+    }
+
+    /// What a session hears of follows the groups in its latest token.
+    #[cold]
+    fn regroup(&mut self, id: SessionId, caller: &Arc<Caller>, cx: &mut Cx) {
+        for id in self.with_listeners(id) {
+            let Some(session) = self.table.get(id) else { continue };
+            self.changes.reloaded(id, session.regroup(caller, cx));
+        }
+        self.resume_changes(cx);
     }
 
     /// Starts an `sse` or `stdio` session, which lasts as long as its stream.
@@ -105,8 +128,8 @@ impl Sessions {
         let mut session =
             Session::new(id, Some(signed_id), endpoint, identity, client.transport, cx);
         session.set_profile(profile);
-        room::admit(self, &mut session, cx)?;
-        room::find_place(self, session.caller(), cx)?;
+        self.room().admit(&mut session, cx)?;
+        self.room().find_place(session.caller(), cx)?;
         self.table.insert(session, cx);
         self.expiry.session_began(endpoint, cx);
         Ok(id)
@@ -123,15 +146,14 @@ impl Sessions {
         let (id, identity) = (call.id.listener(), call.identity.clone());
         let mut listener = Session::new(id, None, call.endpoint, identity, call.transport, cx);
         *listener.subscriptions() = wants;
-        room::admit(self, &mut listener, cx)?;
+        self.room().admit(&mut listener, cx)?;
+        if let Some(parent) = call.session {
+            let parent = self.get(parent).ok_or_else(faults::session_ended)?;
+            parent.listeners_mut().insert(call.client_id.clone(), id);
+        }
         listener.add_stream(sink, cx);
         listener.send_watches(|_, _| true, cx);
         self.table.insert(listener, cx);
-        match call.session.map(|parent| self.get(parent)) {
-            Some(Some(parent)) => drop(parent.listeners_mut().insert(call.client_id.clone(), id)),
-            Some(None) => self.close_stream(id, sink, cx),
-            None => {}
-        }
         Ok(())
     }
 
@@ -164,29 +186,7 @@ impl Sessions {
 
     /// Ends a session and its streams. Calls that it has over HTTP are left to finish.
     pub fn end(&mut self, id: SessionId, why: Option<&Fault>, cx: &mut Cx) {
-        let Some(mut session) = self.table.remove(id, cx) else { return };
-        session.listeners().values().for_each(|&listener| self.end(listener, why, cx));
-        if let Some(listen) = session.subscriptions().listen()
-            && let Some(parent) = listen.parent().and_then(|parent| self.get(parent))
-        {
-            parent.listeners_mut().remove(listen.client_id());
-        }
-        session.end(why, cx);
-        if session.endpoint().is_merged() {
-            cx.send_to_frontend(id, ToFrontend::SessionEnded(id));
-        }
-    }
-
-    /// Ends a session whose client may come back. A merged one that had a child of its own must not
-    /// be resumed, or it would get a new child and never learn that the old one's state is gone.
-    fn take_away(&mut self, id: SessionId, why: Option<&Fault>, cx: &mut Cx) {
-        if let Some(session) = self.get(id).filter(|session| session.endpoint().is_merged())
-            && session.pools().has_own_child(cx.plan)
-            && let Some(signed_id) = session.signed_id()
-        {
-            cx.shared.remember_deleted(session.caller(), signed_id.as_bytes());
-        }
-        self.end(id, why, cx);
+        removal::end(&mut self.table, id, why, cx);
     }
 
     /// Ends a session that was waiting only for its calls.
@@ -204,7 +204,7 @@ impl Sessions {
 
     pub fn resume_expiry(&mut self, cx: &mut Cx) {
         while let Some(id) = self.expiry.next_expired(&mut self.table, cx) {
-            self.take_away(id, None, cx);
+            removal::take_away(&mut self.table, id, None, cx);
         }
     }
 
@@ -238,9 +238,9 @@ impl Sessions {
         for id in self.table.ids() {
             let Some(session) = self.table.get(id) else { continue };
             let own = session.endpoint();
-            if own.is_merged() || session.seen(own, cx.plan).is_some() {
+            if own.is_merged() || session.viewer().seen(own, cx.plan).is_some() {
                 session.adopt_plan(&reload, cx);
-                let lists = reload.changed_lists(session);
+                let lists = reload.changed_lists(session.viewer());
                 self.changes.reloaded(id, lists);
             } else if session.transport() != Transport::Http && session.has_calls() {
                 session.close_after_calls(faults::removed_by_reload(), cx);
@@ -274,10 +274,14 @@ impl Sessions {
         listeners.copied().chain([id]).collect()
     }
 
-    /// Ends the streams of the sessions that have no calls. An `http` session outlives its
-    /// streams, and a `stdio` session keeps its own until standpipe stops.
     pub fn drain(&mut self, cx: &mut Cx) {
         self.draining = true;
+        self.end_idle_streams(cx);
+    }
+
+    /// Ends the streams of the sessions that have no calls. An `http` session outlives its
+    /// streams, and a `stdio` session keeps its own until standpipe stops.
+    pub fn end_idle_streams(&mut self, cx: &mut Cx) {
         for id in self.table.ids() {
             let Some(session) = self.get(id).filter(|s| s.is_streaming() && !s.has_calls()) else {
                 continue;

@@ -7,18 +7,20 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::memberships::Memberships;
-use super::reload::Reload;
+use super::reload::{Reach, Reload};
 use super::streams::Streams;
-use crate::access::CallerId;
+use super::viewer::Viewer;
+use crate::access::{Caller, CallerId};
 use crate::mcp::jsonrpc::{self, SmallBytes};
 use crate::mcp::{Capabilities, Fault, Level, Method, Revision, Transport};
+use crate::observe::Requester;
 use crate::route::frontend::call::{Call, ReplyTo};
 use crate::route::frontend::input::Client;
 use crate::route::frontend::policy::Policy;
-use crate::route::frontend::subscriptions::Subscriptions;
+use crate::route::frontend::subscriptions::{ListSet, Subscriptions};
 use crate::route::{
-    Backend, CallId, Charge, ClientContext, Cx, EndpointId, Identity, Owner, Plan, PoolAddress,
-    PoolKey, Profile, SessionId, Sink, ToClient, ToFrontend, ToPool,
+    Backend, CallId, Charge, ClientContext, Cx, EndpointId, Identity, Owner, PoolAddress, PoolKey,
+    Profile, SessionId, Sink, ToClient, ToFrontend, ToPool,
 };
 
 /// About what a session takes by itself, and for each pool that it joins.
@@ -35,12 +37,16 @@ pub fn profile_bytes(profile: &Profile) -> usize {
     profile.params.len() + profile.meta.len()
 }
 
+/// A requester, and a hash of the `clientInfo` that it was made from.
+pub type KnownRequester = Option<(Arc<Requester>, u64)>;
+
 pub struct Session {
     id: SessionId,
     /// The id that its client knows. A listener has none.
     signed_id: Option<Arc<str>>,
     endpoint: EndpointId,
     identity: Identity,
+    requester: KnownRequester,
     transport: Transport,
     /// `None` until `initialize`.
     profile: Option<Arc<Profile>>,
@@ -78,6 +84,7 @@ impl Session {
             signed_id,
             endpoint,
             identity,
+            requester: None,
             transport,
             profile: None,
             profile_bytes: 0,
@@ -142,6 +149,11 @@ impl Session {
         self.signed_id.as_ref()
     }
 
+    /// Who made its last call, and the id that its client knows.
+    pub fn requester(&mut self) -> (&mut KnownRequester, Option<&[u8]>) {
+        (&mut self.requester, self.signed_id.as_deref().map(str::as_bytes))
+    }
+
     pub fn endpoint(&self) -> EndpointId {
         self.endpoint
     }
@@ -194,13 +206,12 @@ impl Session {
         is_own
     }
 
-    /// The server as `plan` has it, if its lists are among those that this session reads.
-    pub(super) fn seen<'a>(&self, server: EndpointId, plan: &'a Plan) -> Option<&'a Backend> {
-        let revision = if self.is_listener() { Revision::MODERN } else { Revision::NEWEST_LEGACY };
-        let backend = plan.backend(server)?;
-        let is_seen = (self.endpoint.is_merged() || self.endpoint == server)
-            && Policy::new(plan, &self.identity, revision).sees(backend);
-        is_seen.then_some(backend)
+    pub(super) fn viewer(&self) -> Viewer<'_> {
+        Viewer {
+            endpoint: self.endpoint,
+            identity: &self.identity,
+            is_listener: self.is_listener(),
+        }
     }
 
     pub(super) fn identity(&self) -> &Identity {
@@ -335,7 +346,7 @@ impl Session {
     /// Leaves the pools that a reload has closed to it, and joins those that have its resources now.
     pub(super) fn adopt_plan(&mut self, reload: &Reload, cx: &mut Cx) {
         let (plan, mut pools) = (cx.plan, std::mem::take(&mut self.pools));
-        let stays = |server, pool: PoolAddress| match self.seen(server, plan) {
+        let stays = |server, pool: PoolAddress| match self.viewer().seen(server, plan) {
             Some(backend) if backend.id == pool.key.server => true,
             // In the daemon, that is the server from which the session has moved.
             None if plan.backend(server).is_some() => plan.config.daemon && self.has_calls(),
@@ -346,7 +357,18 @@ impl Session {
         pools.leave_unless(self.id, stays, cx);
         self.pools = pools;
         self.recharge();
-        self.send_watches(|session, server| reload.is_new_to(server, session), cx);
+        self.send_watches(|session, server| reload.is_new_to(server, session.viewer()), cx);
+    }
+
+    /// Goes over to a token of its caller's that has other groups. Gives the lists that this changes.
+    pub(super) fn regroup(&mut self, caller: &Arc<Caller>, cx: &mut Cx) -> ListSet {
+        let old = Reach::of(self.viewer(), cx.plan);
+        self.identity.caller = caller.clone();
+        let new = Reach::of(self.viewer(), cx.plan);
+        self.pools.leave_unless(self.id, |server, _| new.has(server) || !old.has(server), cx);
+        self.recharge();
+        self.send_watches(|_, server| !old.has(server), cx);
+        new.changed_since(&old)
     }
 
     /// Sends its next calls, and its subscriptions, to another server.

@@ -12,12 +12,13 @@ use crate::route::bridge::{ChildCall, translate_request};
 use crate::route::pool::places::Places;
 use crate::route::pool::queue::{Holder, Lane};
 use crate::route::{
-    Backend, CallId, ChildId, Cx, Id, Map, Owner, RequestId, RoundId, SessionId, faults,
+    Backend, Boxed, CallId, ChildId, Cx, Id, Map, Owner, RequestId, RoundId, SessionId, Spares,
+    faults,
 };
 use crate::wire::{Field, Message, Raw, Splice};
 
 pub struct InFlight {
-    pub call: ChildCall,
+    pub call: Boxed<ChildCall>,
     pub waiter: Waiter,
     /// When it times out.
     pub deadline: Instant,
@@ -41,6 +42,7 @@ pub struct Channel {
     /// In session mode, the one session that the child serves.
     session: Option<SessionId>,
     requests: Map<RequestId, InFlight>,
+    spares: Spares<ChildCall>,
     places: Places,
     unawaited: Unawaited,
     /// How many requests it has been sent.
@@ -62,6 +64,7 @@ impl Channel {
             info: None,
             session: None,
             requests: Map::default(),
+            spares: Spares::default(),
             places: Places::new(&backend.spec),
             unawaited: Unawaited::default(),
             sent: 0,
@@ -180,8 +183,18 @@ impl Channel {
         }
     }
 
+    pub fn spares(&mut self) -> &mut Spares<ChildCall> {
+        &mut self.spares
+    }
+
     /// Writes a client's call to the child, under the id `id`.
-    pub fn write_call(&mut self, id: RequestId, call: ChildCall, request: Message, cx: &mut Cx) {
+    pub fn write_call(
+        &mut self,
+        id: RequestId,
+        call: Boxed<ChildCall>,
+        request: Message,
+        cx: &mut Cx,
+    ) {
         let modern = self.is_modern();
         // A task's progress outlives its call, so it keeps the client's own token.
         let is_task = self.session.is_some()
@@ -258,6 +271,7 @@ impl Channel {
         }
     }
 
+    #[inline]
     pub fn take(&mut self, id: RequestId) -> Option<InFlight> {
         let request = self.requests.remove(&id)?;
         self.places.release(Lane::of(&request.call.client));
@@ -285,7 +299,7 @@ impl Channel {
         let request = self.requests.get_mut(&id)?;
         (request.waiter, request.deadline) =
             (Waiter::Frontend, cx.after(self.backend.spec.timeout));
-        Some(&mut request.call)
+        Some(&mut *request.call)
     }
 
     pub fn note_lacked(&mut self, id: RequestId, lacked: Capabilities) {
@@ -294,19 +308,19 @@ impl Channel {
 
     /// Restarts the timeouts of `owner`'s calls, or with `None` of all. A child that asks, or has
     /// just been answered, is not silent.
-    pub fn extend_deadlines(&mut self, owner: Option<Owner>, now: Instant) {
+    pub fn extend_deadlines(&mut self, owner: Option<Owner>, cx: &mut Cx) {
         let live = self.requests.values_mut().filter(|each| each.waiter == Waiter::Frontend);
         for request in live
             .filter(|each| owner.is_none_or(|it| it == each.call.owner()) && !each.call.detached)
         {
-            request.deadline = now + self.backend.spec.timeout;
+            request.deadline = cx.after(self.backend.spec.timeout);
         }
     }
 
     /// Restarts one call's timeout, unless its client has left.
-    pub fn extend_deadline(&mut self, id: RequestId, now: Instant) {
+    pub fn extend_deadline(&mut self, id: RequestId, cx: &mut Cx) {
         if let Some(request) = self.requests.get_mut(&id).filter(|each| !each.call.detached) {
-            request.deadline = now + self.backend.spec.timeout;
+            request.deadline = cx.after(self.backend.spec.timeout);
         }
     }
 
@@ -326,9 +340,11 @@ impl Channel {
         match id.and_then(|id| self.requests.get_mut(&id)) {
             Some(InFlight { call, waiter: Waiter::Frontend, deadline, .. }) => {
                 let Some(token) = &call.progress_token else { return };
-                call.send_event(message.with(Field::Token, token), cx);
+                let mut event = Splice::new(message.bytes);
+                message.span(Field::Token).inspect(|&span| event.replace(span, token));
+                cx.pass_event(call.id, call.owner().session(), &event);
                 if !call.detached {
-                    *deadline = cx.now + self.backend.spec.timeout;
+                    *deadline = cx.after(self.backend.spec.timeout);
                 }
             }
             None if self.has_tasks => cx.send_event(None, self.session, message.bytes.to_vec()),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::channel::{Channel, InFlight, Waiter};
 use super::frames::Warnings;
+use super::lists::RepeatedLists;
 use super::question::client_gone;
 use super::questions::{Clients, Questions};
 use super::roots::{self, Roots};
@@ -20,7 +21,7 @@ use crate::route::bridge::{
 };
 use crate::route::pool::members::{Member, Members};
 use crate::route::{
-    Backend, CallId, ChildId, Cx, Id, Outcome, Owner, PoolCall, RequestId, SessionId, faults,
+    Backend, CallId, ChildId, Cx, Id, Owner, PoolCall, RequestId, SessionId, ToFrontend, faults,
 };
 use crate::wire::{Field, Message, OwnedMessage, Raw};
 
@@ -32,6 +33,7 @@ pub struct Conversation {
     questions: Questions,
     roots: Roots,
     watches: Watches,
+    lists: RepeatedLists,
     input_rounds: InputRounds,
     tasks: TaskRuns,
     unaddressed: Unaddressed,
@@ -44,13 +46,14 @@ impl Conversation {
     pub(super) fn new(id: ChildId, backend: &Arc<Backend>) -> Conversation {
         let (channel, input_rounds) =
             (Channel::new(id, backend.clone()), InputRounds::new(backend.spec.clone()));
-        let (questions, roots, watches, tasks, unaddressed, has_state, warnings) =
+        let (questions, roots, watches, lists, tasks, unaddressed, has_state, warnings) =
             Default::default();
         Conversation {
             channel,
             questions,
             roots,
             watches,
+            lists,
             input_rounds,
             tasks,
             unaddressed,
@@ -71,6 +74,7 @@ impl Conversation {
         let has_new_roots = self.channel.spec().roots() != backend.spec.roots();
         self.channel.revise(backend.clone());
         self.input_rounds.revise(backend.spec.clone());
+        self.lists = RepeatedLists::default();
         if has_new_roots {
             self.roots.changed(&self.channel, cx);
         }
@@ -96,7 +100,7 @@ impl Conversation {
         self.questions.withdraw_all(cx);
         self.input_rounds.fail(None, fault, cx);
         self.channel.close(fault, cx);
-        (self.roots, self.watches, self.tasks, self.unaddressed) = Default::default();
+        (self.roots, self.watches, self.lists, self.tasks, self.unaddressed) = Default::default();
     }
 
     /// The session that will miss the child's state, the first time that this is asked.
@@ -111,10 +115,20 @@ impl Conversation {
         to: &mut Clients,
         cx: &mut Cx,
     ) {
+        self.lists.child_asked(method);
         match method == Method::Roots && roots::shared_by(&self.channel).is_some() {
             true => self.roots.on_request(request, &self.channel, cx),
             false => self.questions.receive(method, request, &mut self.channel, to, cx),
         }
+    }
+
+    pub(super) fn list_changed(&mut self, notice: Method) {
+        self.lists.changed(notice);
+    }
+
+    /// A line that may announce a change cannot be read as it stands.
+    pub(super) fn forget_lists(&mut self) {
+        self.lists = RepeatedLists::default();
     }
 
     /// Whether it is taking in its roots, which a call must not overtake.
@@ -128,8 +142,8 @@ impl Conversation {
     }
 
     /// What the child has written is being left unread, so its calls are not silent.
-    pub fn held_back(&mut self, cx: &Cx) {
-        self.channel.extend_deadlines(None, cx.now);
+    pub fn held_back(&mut self, cx: &mut Cx) {
+        self.channel.extend_deadlines(None, cx);
     }
 
     pub fn caught_up(&mut self) {
@@ -150,8 +164,12 @@ impl Conversation {
 
     /// Writes a call to this child, which must be ready, unless the answer is known without it.
     pub fn start_call(&mut self, mut call: PoolCall, members: &mut Members, cx: &mut Cx) {
-        let Conversation { channel, watches, tasks, .. } = self;
-        if let Some(answer) = local::answer(&call, channel, watches, members, cx) {
+        let Conversation { channel, watches, lists, tasks, .. } = self;
+        if call.method.is_list()
+            && let Some(result) = lists.answer(&call, channel, cx.now)
+        {
+            return cx.send_to_frontend(call.id, ToFrontend::Repeated(call.id, result));
+        } else if let Some(answer) = local::answer(&call, channel, watches, members, cx) {
             return cx.send_answer(&call, answer.as_deref());
         } else if let Err(fault) = local::check(&call, channel) {
             return cx.send_answer(&call, Err(&fault));
@@ -167,10 +185,10 @@ impl Conversation {
             true => call.method.may_ask(),
             false => call.method == Method::Subscribe,
         };
-        let (mut call, request) = ChildCall::new(call);
+        let (mut call, request) =
+            (channel.spares().boxed(|| ChildCall::new(&mut call)), &call.request);
         if keep_request && let Err(fault) = call.keep(request.message(), cx) {
-            let refusal = fault.render(Some(&call.client_id));
-            return cx.send_reply(call.id, refusal, Outcome::of(&fault));
+            return call.refuse(&fault, cx);
         }
         self.has_state |= channel.session().is_some() && local::may_leave_state(call.method);
         channel.write_call(call.id.first_request(), call, request.message(), cx);
@@ -218,7 +236,7 @@ impl Conversation {
         if let Waiter::Parked(round) = waiter {
             // The child has stopped waiting for answers, and a modern client holds no question.
             questions.take(|question| question.owner() == Some(call.owner()));
-            to.parked.keep_reply(round, call, reply, info, cx);
+            to.parked.keep_reply(round, call.into_inner(), reply, info, cx);
             return None;
         }
         if call.method == Method::Subscribe {
@@ -227,12 +245,17 @@ impl Conversation {
         let is_list = call.method == Method::ToolsList;
         let plain = is_list.then(|| tasks::plain_list(&call, reply, channel)).flatten();
         let reply = plain.as_ref().map_or(reply, OwnedMessage::message);
+        if call.method.is_list() {
+            self.lists.on_reply(id, &call, reply, info, cx);
+        }
         if let Err(Untranslated(result)) = forward_reply(&call, reply, channel.id(), info, spec, cx)
         {
             let can_answer = to.members.can_answer(call.owner());
-            self.input_rounds.begin(call, result, can_answer, cx);
+            self.input_rounds.begin(call.into_inner(), result, can_answer, cx);
+        } else {
+            channel.spares().recycle(call);
         }
-        Some(cx.now + spec.timeout > deadline + SLOW_CALL)
+        Some(cx.now + channel.spec().timeout > deadline + SLOW_CALL)
     }
 
     /// A reply to an abandoned call, to a request of our own, or to nothing.
@@ -346,6 +369,7 @@ impl Conversation {
     }
 
     fn retry(&mut self, Retry(call, request): Retry, cx: &mut Cx) {
+        let call = self.channel.spares().boxed(|| call);
         self.channel.write_call(cx.new_id(), call, request.message(), cx);
     }
 
@@ -428,6 +452,7 @@ impl Conversation {
         }
         self.input_rounds.expire(cx).into_iter().for_each(|retry| self.retry(retry, cx));
         self.questions.expire(&self.channel, cx);
+        self.lists.expire(cx);
         self.roots.tick(&self.channel, cx);
         self.watches.tick(&self.channel, cx);
     }
@@ -436,9 +461,10 @@ impl Conversation {
 /// Whether the error is one that a relay, or another standpipe, gives in place of a reply that it
 /// could not get. The remote server may then still be at work on the call.
 fn may_still_run(error: Raw) -> bool {
-    use Reason::{BadReply, ChildExited, Timeout, TooLarge};
     let status = || error.get("data")?.get("status")?.as_u64();
     jsonrpc::own_reason(error).is_some_and(|reason| {
-        matches!(reason, BadReply | ChildExited | Timeout | TooLarge) || status() >= Some(500)
+        reason.is_child_failure()
+            || matches!(reason, Reason::BadReply | Reason::TooLarge)
+            || status() >= Some(500)
     })
 }

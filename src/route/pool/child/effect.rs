@@ -21,8 +21,27 @@ impl Effect {
         verdict.map(Box::new).map_or(Effect::Nothing, Effect::HandshakeEnded)
     }
 
-    /// The last of a line's effects that is any.
-    pub(super) fn last(all: impl Iterator<Item = Effect>) -> Effect {
-        all.filter(|effect| !matches!(effect, Effect::Nothing)).last().unwrap_or_default()
+    /// Of the effects of a line with several messages, the last of those that matter most.
+    pub(super) fn chief(all: impl Iterator<Item = Effect>) -> Effect {
+        let weight = |effect: &Effect| match effect {
+            Effect::Nothing => 0,
+            Effect::Replied { .. } => 1,
+            Effect::HandshakeEnded(_) | Effect::ProvedModern(_) => 2,
+        };
+        all.max_by_key(weight).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_on_the_same_line_does_not_hide_a_late_answer_to_the_probe() {
+        let (fast, slow) = (|| Effect::Replied { slow: false }, || Effect::Replied { slow: true });
+        let line = [fast(), Effect::ProvedModern(Revision::MODERN), slow(), Effect::Nothing];
+        assert!(matches!(Effect::chief(line.into_iter()), Effect::ProvedModern(Revision::MODERN)));
+        let line = [fast(), slow(), Effect::Nothing];
+        assert!(matches!(Effect::chief(line.into_iter()), Effect::Replied { slow: true }));
     }
 }

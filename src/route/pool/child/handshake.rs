@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::channel::Channel;
 use super::verdict::{EraHint, FailureKind, StartFailure, Verdict};
 use crate::mcp::{Reason, Revision, ServerInfo, handshake, jsonrpc};
-use crate::route::{Cx, Id, Profile, RequestId};
+use crate::route::{Cx, Id, Profile, RequestId, faults};
 use crate::wire::{Field, Message, Raw};
 
 /// How long a child that has read the probe may leave it unanswered before `initialize` follows.
@@ -265,8 +265,7 @@ impl Handshake {
             }
             Ok(Err(cause)) => cause,
             Err(error) => {
-                let code = error.get("code").and_then(Raw::as_i64);
-                if code == Some(Reason::UnsupportedRevision.code().into())
+                if faults::has_code(error, Reason::UnsupportedRevision)
                     && let Some(list) = supported(error)
                 {
                     let Some(revision) = handshake::pick(list) else {

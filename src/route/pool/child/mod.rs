@@ -7,6 +7,7 @@ mod conversation;
 mod effect;
 mod frames;
 mod handshake;
+mod lists;
 mod local;
 mod logs;
 mod question;
@@ -166,6 +167,9 @@ impl Child {
 
     /// Fails its calls with `fault`, withdraws its questions and stops the process.
     pub fn stop(&mut self, fault: &Fault, cx: &mut Cx) {
+        if self.info().is_some() {
+            cx.send_change(self.source.clone(), Change::ChildGone);
+        }
         self.conversation.close(fault, cx);
         self.stage.stop();
         cx.out.stop_child(self.id(), Stop::Gracefully);
@@ -188,11 +192,14 @@ impl Child {
             Frame::Notification(
                 list @ (Method::ToolsChanged | Method::PromptsChanged | Method::ResourcesChanged),
                 _,
-            ) => cx.send_change(source.clone(), Change::List(list)),
+            ) => {
+                conversation.list_changed(list);
+                cx.send_change(source.clone(), Change::List(list));
+            }
             Frame::Notification(method, it) => conversation.on_notification(method, it, to, cx),
             Frame::Batch(all) => {
                 let each = all.elements().map(|each| self.read_line(&mut each.0.to_vec(), to, cx));
-                return Effect::last(each);
+                return Effect::chief(each);
             }
             Frame::Noise(line) => frames::log_noise(&source.backend.spec, line, warnings, cx.now),
         }
@@ -225,9 +232,12 @@ impl Child {
     #[cold]
     fn recover(&mut self, line: &[u8], to: &mut Clients, cx: &mut Cx) -> Effect {
         let Child { conversation, stage, recovery, .. } = self;
+        if memchr::memmem::find(line, b"list_changed").is_some() {
+            conversation.forget_lists();
+        }
         let awaited = |id| is_awaited(id, stage, conversation);
         match recovery.read(line, conversation.channel(), awaited, cx) {
-            Ok(all) => Effect::last(
+            Ok(all) => Effect::chief(
                 all.iter().map(|each| self.read_frame(frames::of_message(each.message()), to, cx)),
             ),
             Err(error) => self.reject(line, error, cx),
@@ -259,6 +269,7 @@ impl Child {
 
     /// A line of its stdout was not kept. What it answers fails, and so does a question.
     pub fn skip_line(&mut self, outline: Option<Message>, why: Skipped, cx: &mut Cx) -> Effect {
+        self.conversation.forget_lists();
         let (reason, cause) = why.explain(self.conversation.channel().spec(), cx);
         let fault = self.conversation.channel().fault(reason, &cause);
         self.warnings.warn(cx.now, format_args!("{}", fault.message));

@@ -97,7 +97,8 @@ impl Question {
             return Ok(None);
         }
         let candidates = channel.iter().filter(|(_, each)| self.candidates.includes(each.sequence));
-        let newest = candidates.max_by_key(|(_, request)| request.sequence);
+        // A list that we asked for later must not take the question from a client's call.
+        let newest = candidates.max_by_key(|(_, it)| (!it.call.internal, it.sequence));
         let (request, call) = newest.map(|(id, request)| (id, &request.call)).unzip();
         let own = session.filter(|&session| members.can_answer(Owner::Session(session)));
         let own = own.and_then(|session| Some((session, members.get(session)?.profile.as_ref()?)));

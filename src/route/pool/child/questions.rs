@@ -138,7 +138,7 @@ impl Questions {
         }
         question.deliver(&recipient, channel, cx);
         self.open.push((question, cx.after(channel.spec().timeout)));
-        channel.extend_deadlines(Some(recipient.owner), cx.now);
+        channel.extend_deadlines(Some(recipient.owner), cx);
         if let Some(id) = to_park {
             self.park(id, channel, to.parked, cx);
         }
@@ -197,7 +197,7 @@ impl Questions {
                 let error = Raw(answer.bytes).edit(&[("id", Some(id_of(question.request())))]);
                 question.write_answer(&error, channel, cx);
             }
-            channel.extend_deadlines(Some(owner), cx.now);
+            channel.extend_deadlines(Some(owner), cx);
         }
         !asked.is_empty()
     }

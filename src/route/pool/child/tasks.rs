@@ -122,14 +122,14 @@ impl TaskRuns {
 
     /// Takes the notification if it is a task's status, of which a client that knows of no task
     /// must not hear. Like progress, it restarts the call's timeout.
-    pub fn on_status(&self, notice: Message, channel: &mut Channel, cx: &Cx) -> bool {
+    pub fn on_status(&self, notice: Message, channel: &mut Channel, cx: &mut Cx) -> bool {
         let is_status = |name: Raw| name.is("notifications/tasks/status");
         if !self.is_used || !notice.get(Field::Method).is_some_and(is_status) {
             return false;
         }
         let task = jsonrpc::param(notice, "taskId");
         if let Some((&id, _)) = self.runs.iter().find(|(_, run)| Some(Raw(&run.task)) == task) {
-            channel.extend_deadline(id, cx.now);
+            channel.extend_deadline(id, cx);
         }
         true
     }

@@ -66,7 +66,7 @@ impl Unaddressed {
             // No call can own it, so our notification has had its answer.
             self.own_notice = None;
         }
-        let is_alone = channel.load() == 1 && channel.unawaited().is_empty() && !has_others;
+        let is_alone = channel.load() == 1 && channel.unawaited().is_answered() && !has_others;
         let (request, sole) = channel.iter().next().filter(|_| is_alone)?;
         // Every other request has had its reply, so the child is past all that came before one.
         let is_unread = |at: Option<u64>| {

@@ -22,6 +22,8 @@ pub struct Unawaited {
     /// How many recent ones are [`Kind::ForClient`], and how many [`Kind::LogLevel`].
     for_clients: usize,
     log_levels: usize,
+    /// A caller's request has stopped counting without ever being answered.
+    has_forgotten: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -56,8 +58,9 @@ impl Unawaited {
         self.all.len()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.all.is_empty()
+    /// Whether the child has answered every request that nobody waits for, however old.
+    pub fn is_answered(&self) -> bool {
+        self.all.is_empty() && !self.has_forgotten
     }
 
     pub fn callers(&self) -> impl Iterator<Item = CallerId> {
@@ -116,9 +119,13 @@ impl Unawaited {
         };
         for key in self.all.iter().filter_map(is_due).collect::<Vec<_>>() {
             let entry = self.remove(key).filter(|entry| entry.caller != CallerId::NOBODY);
-            if let Some(entry) = entry.filter(|entry| !cx.is_due(entry.since + timeout)) {
-                self.callers.add(entry.caller);
-                self.all.insert(key, Entry { kind: None, ..entry });
+            match entry {
+                Some(entry) if !cx.is_due(entry.since + timeout) => {
+                    self.callers.add(entry.caller);
+                    self.all.insert(key, Entry { kind: None, ..entry });
+                }
+                Some(_) => self.has_forgotten = true,
+                None => {}
             }
         }
     }

@@ -3,6 +3,7 @@
 use super::tool::Tool;
 use super::{Child, Work};
 use crate::mcp::{Fault, Method, Reason};
+use crate::route::sim::lists;
 use crate::route::sim::sabotage::Sabotage;
 use crate::route::sim::setup::{pick, rotation};
 use crate::route::sim::world::World;
@@ -39,6 +40,13 @@ pub fn some_child_acts(world: &mut World) {
     let busy = children.clone().find(|&child| !world.children[child].work.is_empty());
     if let Some(child) = busy.filter(|_| !world.one_in(4)).or(children.next()) {
         Process::new(world, child).act();
+    }
+}
+
+pub fn some_child_changes(world: &mut World) {
+    let mut children = rotation(&mut world.rng, world.children.len());
+    if let Some(child) = children.find(|&child| world.children[child].running) {
+        Process::new(world, child).change_tools();
     }
 }
 
@@ -127,8 +135,9 @@ impl<'a> Process<'a> {
     }
 
     fn depart(&mut self, how: Departure) {
-        let Child { id, loop_id, .. } = *self.child();
+        let Child { id, number, loop_id, .. } = *self.child();
         self.world.say(format_args!("child {id} departs"), b"");
+        lists::outdate(self.world, number, None);
         self.child().stopping = true;
         self.child().exited = matches!(how, Departure::Exited { .. } | Departure::NotStarted(_));
         self.world.on(loop_id, |router| router.child_departed(id, how));
@@ -158,9 +167,21 @@ impl<'a> Process<'a> {
                 self.write(format!(r#"{{"jsonrpc":"2.0","id":{listen},"result":{{}}}}"#));
             }
             (Some((uri, listen)), _) => self.update(&uri, listen),
-            (None, 0) => self.notify(Method::ToolsChanged, ""),
+            (None, 0) => self.change_tools(),
             (None, 1) => self.notify(Method::Log, &format!(r#""level":"error",{tag}"#)),
             (None, _) => {}
+        }
+    }
+
+    /// Its notification may be in a line that cannot be used.
+    fn change_tools(&mut self) {
+        let (number, method) = (self.child().number, Method::ToolsChanged);
+        lists::outdate(self.world, number, Some(Method::ToolsList));
+        match (self.misbehaves(), self.world.rng.bool()) {
+            _ if self.world.sabotage == Some(Sabotage::LoseChanges) => {}
+            (true, true) => self.skip(&format!(r#""method":"{method}""#)),
+            (true, false) => self.write(format!(r#"{{"jsonrpc":"2.0","method":"{method}""#)),
+            (false, _) => self.notify(method, ""),
         }
     }
 

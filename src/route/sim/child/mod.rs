@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-pub use acts::{Process, some_child_acts, some_child_works};
+pub use acts::{Process, some_child_acts, some_child_changes, some_child_works};
 pub use tool::Tool;
 
 use super::ledger::{Invariant, Ledger, nonces, reason_of};

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::acts::Process;
 use super::{Child, Work};
 use crate::mcp::Method;
+use crate::route::sim::lists::{self, Terms};
 use crate::route::sim::owners::Lapse;
 use crate::route::sim::setup::pick;
 use crate::route::sim::world::World;
@@ -49,7 +50,10 @@ fn result(child: &Child, work: &Work, edition: u8) -> Option<String> {
         Method::ToolsList if edition == 0 && !work.has_cursor => {
             r#""tools":[],"nextCursor":"2""#.to_owned()
         }
-        Method::ToolsList => format!(r#""tools":[{{"name":"t",{about}}},{{"name":"u"}}]"#),
+        Method::ToolsList => {
+            let hint = r#""annotations":{"readOnlyHint":true}"#;
+            format!(r#""tools":[{{"name":"t",{hint},{about}}},{{"name":"u"}}]"#)
+        }
         Method::PromptsList => format!(r#""prompts":[{{"name":"t",{about}}}],"ttlMs":0"#),
         Method::ResourcesList => format!(r#""resources":[{{"uri":"{name}://0",{about}}}]"#),
         Method::TemplatesList => return None,
@@ -174,10 +178,25 @@ impl<'a> Tool<'a> {
             self.work().cancelled.is_some() && self.world.rng.bool() || self.process().misbehaves();
         let outcome = match result(&self.world.children[self.child], self.work(), edition) {
             _ if fails => r#""error":{"code":0,"message":"no"}"#.to_owned(),
-            Some(members) => format!(r#""result":{{{kind}{members}}}"#),
+            Some(members) => format!(r#""result":{{{kind}{members}{}}}"#, self.mark_list(edition)),
             None => r#""error":{"code":-32601,"message":"no"}"#.to_owned(),
         };
         self.respond(&outcome);
+    }
+
+    /// Further members for a list of tools or resources.
+    fn mark_list(&mut self, edition: u8) -> String {
+        let Work { method, has_cursor, .. } = *self.work();
+        if !matches!(method, Method::ToolsList | Method::ResourcesList) {
+            return String::new();
+        }
+        let Child { number, revision, ref mut rng, .. } = *self.child();
+        let is_whole = method != Method::ToolsList || edition != 0 && !has_cursor;
+        let ttl = pick(rng, &[None, Some(0), Some(3_000), Some(200_000), Some(200_000)]);
+        let ttl = ttl.filter(|_| revision.is_modern() && is_whole);
+        let is_private = ttl.is_some() && rng.bool();
+        let is_promised = method == Method::ToolsList && is_whole && !revision.is_modern();
+        lists::give(self.world, number, method, Terms { ttl, is_private, is_promised })
     }
 
     fn respond(&mut self, outcome: &str) {

@@ -77,11 +77,11 @@ impl<'a> Clients<'a> {
         self.add_user((CALLERS[0], Some("k1")), endpoint, Transport::Http, Revision::NEWEST_LEGACY)
     }
 
-    /// One of at most `crowd` clients acts, or a new one comes, from one of `callers`.
-    pub fn some_user_acts(&mut self, crowd: usize, callers: &[&'static str]) {
+    /// One of at most `crowd` clients, or a new one from one of `callers`.
+    fn some_user(&mut self, crowd: usize, callers: &[&'static str]) -> usize {
         let present: Vec<_> =
             (0..self.world.users.len()).filter(|&user| !self.world.users[user].gone).collect();
-        let user = present.get(self.world.rng.usize(..crowd)).copied().unwrap_or_else(|| {
+        present.get(self.world.rng.usize(..crowd)).copied().unwrap_or_else(|| {
             use Transport::*;
             let identity =
                 (pick(&mut self.world.rng, callers), setup::any_key(&mut self.world.rng));
@@ -92,18 +92,39 @@ impl<'a> Clients<'a> {
             let revision = pick(&mut self.world.rng, Revision::ALL);
             let revision = if self.world.one_in(4) { Revision::MODERN } else { revision };
             self.add_user(identity, endpoint, transport, revision)
-        });
+        })
+    }
+
+    fn waits(&self, user: usize) -> bool {
+        self.world.ledger.calls.iter().any(|call| call.client == user && call.open)
+    }
+
+    pub fn some_user_lists(&mut self, crowd: usize, callers: &[&'static str]) {
+        let user = self.some_user(crowd, callers);
+        let User { gone, initialized, .. } = self.world.users[user];
+        match self.world.rng.u8(..16) {
+            _ if gone || !initialized && self.waits(user) => {}
+            _ if !initialized => self.plain_call(user),
+            0 => self.leave(user),
+            1 => self.cancel(user),
+            2 | 3 => self.front().call(user, Request::new(Method::ResourcesList, "", "")),
+            4 => self.front().call(user, Request::new(Method::ToolsList, "", r#","cursor":"2""#)),
+            _ => self.front().call(user, Request::new(Method::ToolsList, "", "")),
+        }
+    }
+
+    pub fn some_user_acts(&mut self, crowd: usize, callers: &[&'static str]) {
+        let user = self.some_user(crowd, callers);
         let User { gone, initialized, revision, ref questions, ref retries, .. } =
             self.world.users[user];
         let (asked, may_retry) = (!questions.is_empty(), !retries.is_empty());
         let has_task = !self.world.users[user].tasks.is_empty();
-        let waits = self.world.ledger.calls.iter().any(|call| call.client == user && call.open);
         match self.world.rng.u32(..100) {
             _ if gone => {}
             0..2 => self.leave(user),
             2..6 => self.hang_up(user),
             6..12 => self.cancel(user),
-            _ if !initialized && waits => {}
+            _ if !initialized && self.waits(user) => {}
             _ if !initialized => self.plain_call(user),
             12..60 if asked => self.answer(user),
             12..60 if may_retry => self.retry(user),
@@ -262,15 +283,26 @@ impl<'a> Clients<'a> {
         let User { stream, revision, .. } = self.world.users[user];
         let certain = stream.is_some_and(|pipe| self.front().has_route(pipe));
         let takes_effect = certain || stream.is_none() && !revision.is_modern();
-        for call in self.world.ledger.calls.iter_mut().filter(|c| c.client == user && c.id == id) {
-            if takes_effect && call.method != Method::Initialize {
+        let mut closed = Vec::new();
+        for (nonce, call) in self.world.ledger.calls.iter_mut().enumerate() {
+            if call.client == user
+                && call.id == id
+                && takes_effect
+                && call.method != Method::Initialize
+            {
                 call.cancelled = true;
                 // A stream has no way to show that a call ended, but no reply may follow.
-                call.open &= call.batched || !certain;
+                if certain && !call.batched && std::mem::take(&mut call.open) {
+                    closed.push(nonce);
+                }
             }
         }
         let method = Method::Cancelled;
-        self.front().tell(user, &format!(r#""method":"{method}","params":{{"requestId":{id}}}"#));
+        let members = format!(r#""method":"{method}","params":{{"requestId":{id}}}"#);
+        // A session that is being ended takes no cancel, and its calls are still to be failed.
+        if !self.front().tell(user, &members) {
+            closed.into_iter().for_each(|nonce| self.world.ledger.calls[nonce].open = true);
+        }
     }
 
     fn close(&mut self, pipe: usize) {

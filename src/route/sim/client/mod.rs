@@ -10,6 +10,7 @@ use super::ledger::{Call, Invariant, Pipe, nonces, progress_token};
 use super::outbox::Sent;
 use super::setup::TOOLS;
 use super::world::World;
+use super::{lists, rules};
 use crate::mcp::{Fault, Method, Revision, Transport};
 use crate::route::{Accepted, Client, EndpointId, Identity, McpHeaders, Routing, Sink, session_id};
 use crate::wire::{Field, OwnedMessage, Raw};
@@ -98,6 +99,8 @@ impl<'a> Front<'a> {
             endpoint,
             transport,
             identity: &identity,
+            address: None,
+            head: None,
             session: session.as_deref().map(str::as_bytes),
             sink: Sink(pipe as u64),
             streams: transport != Transport::Http || !self.world.one_in(12),
@@ -113,7 +116,7 @@ impl<'a> Front<'a> {
     }
 
     /// Sends a message, which holds the calls from nonce `first` on.
-    fn send(&mut self, pipe: usize, first: usize, body: String) {
+    fn send(&mut self, pipe: usize, first: usize, body: String) -> bool {
         let user = self.world.ledger.pipes[pipe].client;
         self.world.say(format_args!("client {user}, sink {pipe} ->"), body.as_bytes());
         let message = OwnedMessage::scan(body.into_bytes()).unwrap();
@@ -121,6 +124,7 @@ impl<'a> Front<'a> {
         let accepted = self
             .submit(pipe, call, |router, client| router.client_message(client, message.message()));
         let pipe = &mut self.world.ledger.pipes[pipe];
+        let is_accepted = accepted.is_some();
         match accepted {
             Some(Accepted::Pending(_)) if pipe.is_stream => {}
             Some(Accepted::Pending(handle)) => pipe.handle = Some(handle),
@@ -130,6 +134,7 @@ impl<'a> Front<'a> {
                 self.world.ledger.calls[first..].iter_mut().for_each(|call| call.open = false);
             }
         }
+        is_accepted
     }
 
     /// Enters a request in the ledger, and gives its text.
@@ -154,6 +159,7 @@ impl<'a> Front<'a> {
         let key = if task.is_some() { "taskId" } else { key };
         let named = match method.may_ask() || task.is_some() {
             true => format!(r#","{key}":"{name}","arguments":{{"n":"~{nonce}~"}}"#),
+            false if method.is_list() => String::new(),
             false => format!(r#","{key}":"{name}""#),
         };
         let text = format!(
@@ -168,6 +174,7 @@ impl<'a> Front<'a> {
             name,
             root,
             task,
+            sent: self.world.now,
             bytes: text.len(),
             modern: revision.is_modern(),
             batched,
@@ -198,9 +205,9 @@ impl<'a> Front<'a> {
     }
 
     /// Sends an answer or a notification.
-    fn tell(&mut self, user: usize, members: &str) {
+    fn tell(&mut self, user: usize, members: &str) -> bool {
         let pipe = self.pipe_for(user);
-        self.send(pipe, self.world.ledger.calls.len(), format!(r#"{{"jsonrpc":"2.0",{members}}}"#));
+        self.send(pipe, self.world.ledger.calls.len(), format!(r#"{{"jsonrpc":"2.0",{members}}}"#))
     }
 
     pub fn receive(&mut self, pipe: usize, sent: Sent) {
@@ -251,15 +258,19 @@ impl<'a> Front<'a> {
                     .strip_suffix("__")?,
             )
         });
-        let User { identity, revision, .. } =
+        let User { identity, endpoint, revision, .. } =
             &self.world.users[self.world.ledger.pipes[pipe].client];
-        let wronged = denied.filter(|_| self.world.plan.generation == 1).is_some_and(|backend| {
+        // A retry that is stolen from a merged client can bring such a name to a server's own route.
+        let is_real = endpoint.is_merged() && self.world.plan.generation == 1;
+        let wronged = denied.filter(|_| is_real).is_some_and(|backend| {
             backend.admits(&identity.caller)
                 && backend.missing_header(&identity.credentials).is_none()
                 && (backend.spec.mode.shares_children() || !revision.is_modern())
         });
         self.world.ledger.check(!wronged, Invariant::Recovers, "a real tool was denied", reply.0);
         let Some(nonce) = self.world.ledger.replied(pipe, reply) else { return };
+        rules::check_reply(self.world, nonce, reply);
+        lists::check_reply(self.world, nonce, reply);
         let Some(result) = reply.get("result") else { return };
         let user = &mut self.world.users[self.world.ledger.calls[nonce].client];
         user.initialized = true;

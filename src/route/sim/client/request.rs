@@ -31,7 +31,7 @@ fn server_name(world: &mut World, user: usize) -> String {
 
 fn tool(world: &mut World, user: usize) -> String {
     let is_merged = world.users[user].endpoint.is_merged();
-    let tool = TOOLS[usize::from(!world.calm && world.one_in(6))];
+    let tool = TOOLS[usize::from(!world.calm && world.one_in(4))];
     if is_merged { format!("{}__{tool}", server_name(world, user)) } else { tool.into() }
 }
 

@@ -7,7 +7,7 @@ use crate::access::CallerId;
 use crate::reactor::io::Key;
 
 /// It goes once round the loops, and ends at loop 0.
-pub struct Survey {
+pub struct UsageRequest {
     /// It lists every connection, and not only those that hold or want memory.
     pub for_places: bool,
     /// A router has freed memory since the last survey, when told to shed.

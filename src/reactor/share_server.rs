@@ -5,18 +5,17 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::link::{Link, sink_of};
-use super::messages::{Arrival, ClientId, DaemonMsg, ShareMsg, Wanted};
+use super::children::{Input, Line};
+use super::io::Key;
+use super::messages::SupervisorMsg;
+use super::outbox::{Io, Stage};
+use super::share::{Arrival, ClientId, DaemonMsg, Link, ShareMsg, Wanted, sink_of};
+use super::source::Source;
+use super::stdio::Limits;
 use crate::access::CallerId;
 use crate::config::MAX_SHARED_MESSAGE;
 use crate::front::share::{Client, notes_for};
 use crate::front::stdio::{self, LookAhead, parse_line, refuse_too_long};
-use crate::reactor::children::{Input, Line};
-use crate::reactor::io::Key;
-use crate::reactor::messages::SupervisorMsg;
-use crate::reactor::outbox::{Io, Stage};
-use crate::reactor::source::Source;
-use crate::reactor::stdio::Limits;
 use crate::route::{ChildId, Router};
 use crate::wire::link::Note;
 
@@ -88,6 +87,13 @@ impl ShareServer {
         let is_idle = peer.client.is_idle() && link.is_flushed() && peer.input.is_empty();
         if link.is_closed() || (is_idle && peer.has_input_ended) {
             self.remove(key, true, router, io);
+        } else if is_idle && matches!(io.stage, Stage::Retiring | Stage::Retired) {
+            // The retry of a parked call must come here, and it may be this client's.
+            let own = peer.client.session().map(|session| session.endpoint());
+            if !router.servers_with_parked_calls().any(|server| Some(server) == own) {
+                link.note(Note::Moved, &mut io.turn);
+                self.remove(key, false, router, io);
+            }
         } else if (is_idle && io.stage != Stage::Serving)
             || (link.has_session_ended() && link.is_flushed())
         {

@@ -1,12 +1,12 @@
-//! A relay's settings. They are passed in one variable, so that no secret is on a command line.
+//! How to reach a remote server, for a relay or a login. A relay gets these settings in one
+//! variable, so that no secret is on a command line.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::client::args::{NetworkArgs, RemoteArgs};
-use crate::client::error::Error;
-use crate::client::oauth::Network;
+use super::args::{NetworkArgs, RemoteArgs};
+use super::error::Error;
 use crate::config::login::LoginSettings;
 use crate::config::settings::HeadersHelper;
 use crate::config::{Commands, RELAY_VARIABLE, expand_argument};
@@ -43,10 +43,6 @@ pub struct StandInSettings {
 }
 
 impl Settings {
-    pub fn network(&self) -> Network {
-        Network { ca_file: self.ca_file.clone(), via: self.via.clone() }
-    }
-
     pub fn max_message(&self) -> usize {
         self.max_message.unwrap_or(1 << 30)
     }

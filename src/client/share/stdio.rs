@@ -11,14 +11,14 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, fstat};
 use rustix::io::{ioctl_fionbio, ioctl_fionread, retry_on_intr};
 
-pub struct Ends {
+pub struct ClientStdio {
     stdin: File,
     /// It is dropped before the copy, which then comes to the end of its pipe.
     stdout: File,
     _copy: Option<Copy>,
 }
 
-/// It is waited for when it is dropped.
+/// The thread that copies to stdout. Dropping this waits for it.
 struct Copy(Option<JoinHandle<io::Result<u64>>>);
 
 impl Drop for Copy {
@@ -31,8 +31,8 @@ fn can_be_polled(fd: BorrowedFd) -> io::Result<bool> {
     Ok(matches!(FileType::from_raw_mode(fstat(fd)?.st_mode), FileType::Fifo | FileType::Socket))
 }
 
-impl Ends {
-    pub fn new() -> io::Result<Ends> {
+impl ClientStdio {
+    pub fn new() -> io::Result<ClientStdio> {
         let mut stdin = io::stdin().as_fd().try_clone_to_owned()?;
         if !can_be_polled(stdin.as_fd())? {
             let (reader, mut writer) = io::pipe()?;
@@ -45,7 +45,7 @@ impl Ends {
             let mut own = File::from(std::mem::replace(&mut stdout, OwnedFd::from(writer)));
             copy = Some(Copy(Some(Builder::new().spawn(move || io::copy(&mut reader, &mut own))?)));
         }
-        Ok(Ends { stdin: stdin.into(), stdout: stdout.into(), _copy: copy })
+        Ok(ClientStdio { stdin: stdin.into(), stdout: stdout.into(), _copy: copy })
     }
 
     pub fn both(&self) -> [BorrowedFd<'_>; 2] {
