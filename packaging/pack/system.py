@@ -78,6 +78,7 @@ def deb(
         page.unlink()
     unit = (ROOT / "deploy/standpipe.service").read_text(encoding="utf-8")
     write(usr / "lib/systemd/system/standpipe.service", unit.replace("/usr/local/bin", "/usr/bin"))
+    copy(ROOT / "deploy/standpipe.socket", usr / "lib/systemd/system/standpipe.socket")
     copy(PACKAGING / "deb/sysusers.conf", usr / "lib/sysusers.d/standpipe.conf")
     copy(PACKAGING / "deb/copyright", usr / "share/doc/standpipe/copyright")
 

@@ -2,6 +2,7 @@
 // $STANDPIPE and $CERTIFICATES.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
+import { randomInt } from "node:crypto";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
@@ -44,13 +45,17 @@ export async function listen(t, server) {
   return server.address().port;
 }
 
-/** For a program whose port has to be known before it starts. */
-export async function freePort() {
-  const server = createServer();
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
+/**
+ * For a program whose port has to be known before it starts. It is below those that the system
+ * gives out, so nothing that a test starts meanwhile on port 0 can take it.
+ */
+export function freePort() {
+  return until("a free port", async () => {
+    const [server, port] = [createServer(), randomInt(20_000, 32_000)];
+    const isFree = await once(server.listen(port, "127.0.0.1"), "listening").catch(() => false);
+    if (isFree) await once(server.close(), "close");
+    return isFree && port;
+  });
 }
 
 /** Runs a program until `stop`, or the end of the test `t`. */
@@ -59,6 +64,7 @@ export function run(t, program, args, env = {}) {
   const closed = once(child, "close");
   const running = {
     log: "",
+    pid: child.pid,
     stdin: child.stdin,
     async stop() {
       child.kill("SIGTERM");
@@ -123,5 +129,5 @@ export async function connect(t, kind, base, options) {
   const text = async (name, args = {}, options = {}) =>
     (await client.callTool({ name, arguments: args }, options)).content[0].text;
   const replica = async () => JSON.parse(await text("about")).name;
-  return { text, replica, heard, close: () => client.close() };
+  return { text, replica, heard, list: () => client.listTools(), close: () => client.close() };
 }

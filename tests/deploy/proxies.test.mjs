@@ -59,6 +59,12 @@ const proxies = {
   },
 };
 
+const isReady = (origin) =>
+  fetch(`${origin}/readyz`).then(
+    ({ ok }) => ok,
+    () => false,
+  );
+
 async function cluster(t, startProxy, mode = "shared") {
   const port = await freePort();
   const base = `https://127.0.0.1:${port}`;
@@ -77,12 +83,7 @@ async function cluster(t, startProxy, mode = "shared") {
     "10.0.0.2:8808": new URL(two.origin).host,
   };
   const log = startProxy(t, port, backends, mode);
-  await until("the proxy", () =>
-    fetch(`${base}/readyz`).then(
-      ({ ok }) => ok,
-      () => false,
-    ),
-  );
+  await until("the proxy", () => isReady(base));
   return { base, one, log };
 }
 
@@ -200,7 +201,8 @@ for (const [name, startProxy] of Object.entries(proxies)) {
 
     const stopped = one.stop();
     try {
-      await until("the replica to drain", () => one.log.includes("stopping"));
+      // It logs that it is stopping before its loop has heard, which is when that second begins.
+      await until("the replica to drain", async () => !(await isReady(one.origin)));
       write(stopping, "");
       await until("the long call to go on", () => reports === 2);
       assert.equal(await client.replica(), "two");

@@ -43,6 +43,8 @@ def test_the_deb(user, packages):
     assert (root / "etc/passwd").read_text().startswith("standpipe:")
     unit = (root / "usr/lib/systemd/system/standpipe.service").read_text()
     assert "\nExecStart=/usr/bin/standpipe serve" in unit
+    assert "\nExecStop=/usr/bin/standpipe stop" in unit
+    assert "\nListenStream=" in (root / "usr/lib/systemd/system/standpipe.socket").read_text()
     standpipe, share = root / "usr/bin/standpipe", root / "usr/share"
     page = gzip.decompress((share / "man/man1/standpipe.1.gz").read_bytes())
     assert page.decode() == user.run(standpipe, "manual")
