@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures standpipe beside its baselines and peers, and writes the figures in perf/README.md."""
+"""Measures standpipe beside its baselines and peers, and saves the figures and the charts."""
 
 import argparse
 import http.client

@@ -58,10 +58,13 @@ class Target:
             raise Failure(f"GET {path}: {response.status} {body[:400]!r}")
         return body
 
-    def request(self, headers: dict[str, str], text: str, meta: str = "") -> str:
-        """A whole `tools/call`, with marks for its number."""
-        params = f'{{"name":"{self.tool}","arguments":{{"text":"{MARK}{text}"}}{meta}}}'
-        body = f'{{"jsonrpc":"2.0","id":{MARK},"method":"tools/call","params":{params}}}'
+    def request(self, headers: dict[str, str], text: str, meta: str = "", more: str = "") -> str:
+        """A whole `tools/call`, with marks for its number. `more` follows the text argument."""
+        params = f'{{"name":"{self.tool}","arguments":{{"text":"{MARK}{text}"{more}}}{meta}}}'
+        return self.post(headers, "tools/call", params)
+
+    def post(self, headers: dict[str, str], method: str, params: str) -> str:
+        body = f'{{"jsonrpc":"2.0","id":{MARK},"method":"{method}","params":{params}}}'
         fields = {"Host": self.address, **headers, "Content-Length": len(body.encode())}
         lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
         return f"POST {self.path} HTTP/1.1\r\n{lines}\r\n{body}"
@@ -103,13 +106,23 @@ class Session:
     def request(self, text: str) -> str:
         return self.target.request(self.headers, text)
 
-    def _post(self, message: dict[str, Any]) -> list[Any]:
+    def reply_to(self, method: str) -> str:
+        """The body that answers a request with no params, with marks in place of its id."""
+        number = 10 ** len(MARK) - 1
+        _, body = self._exchange({"id": number, "method": method, "params": {}})
+        return body.decode().replace(str(number), MARK)
+
+    def _exchange(self, message: dict[str, Any]) -> tuple[http.client.HTTPResponse, bytes]:
         sent = _compact({"jsonrpc": "2.0", **message}).encode()
         self.connection.request("POST", self.target.path, sent, self.headers)
         response = self.connection.getresponse()
         body = response.read()
         if response.status >= 300:
             raise Failure(f"{self.target.url}: {message['method']}: {response.status} {body!r}")
+        return response, body
+
+    def _post(self, message: dict[str, Any]) -> list[Any]:
+        response, body = self._exchange(message)
         if session := response.getheader("Mcp-Session-Id"):
             self.headers["Mcp-Session-Id"] = session
         if response.status == 202:

@@ -22,10 +22,10 @@ def make_keys(bench: Bench) -> Keys:
     return certificate, key
 
 
-def floor(bench: Bench, under: Sequence[str] = ()) -> Gateway:
+def floor(bench: Bench, *flags: str, name: str = "floor", under: Sequence[str] = ()) -> Gateway:
     target = Target(free_port())
-    command = [*under, bench.program("floor"), target.address, bench.program("echo")]
-    return Gateway(bench, "floor", command, target)
+    command = [*under, bench.program("floor"), target.address, bench.program("echo"), *flags]
+    return Gateway(bench, name, command, target)
 
 
 def standpipe(
@@ -58,6 +58,36 @@ def nginx(bench: Bench, keys: Keys | None = None, under: Sequence[str] = ()) -> 
         target = replace(target, certificate=keys[0])
         certificate, key = (json.dumps(str(path)) for path in keys)
         tls = f"ssl_protocols TLSv1.3; ssl_certificate {certificate}; ssl_certificate_key {key};"
+    sites = f"""
+        upstream echo {{ server {origin.address}; keepalive 128; keepalive_requests 1000000000; }}
+        server {{
+            listen {target.address} {"ssl" if keys else ""}; {tls}
+            location / {{
+                proxy_pass http://echo; proxy_http_version 1.1; proxy_set_header Connection "";
+            }}
+        }}
+    """
+    with (
+        Gateway(bench, "echo", [bench.program("echo"), "--http", origin.address], origin),
+        _nginx(bench, "nginx", target, sites, under) as gateway,
+    ):
+        yield gateway
+
+
+def nginx_with_file(bench: Bench, file: Path, sendfile: bool) -> Gateway:
+    """One process, which keeps `file` open and answers each GET with it."""
+    target = Target(free_port(), path=f"/{file.name}")
+    switch = "on" if sendfile else "off"
+    sites = f"""
+        sendfile {switch}; tcp_nopush {switch}; open_file_cache max=1; output_buffers 1 128k;
+        server {{ listen {target.address}; root {json.dumps(str(file.parent))}; }}
+    """
+    return _nginx(bench, f"nginx, sendfile {switch}", target, sites)
+
+
+def _nginx(
+    bench: Bench, name: str, target: Target, sites: str, under: Sequence[str] = ()
+) -> Gateway:
     config = f"""
         daemon off; master_process off; pid nginx-{target.port}.pid;
         events {{ worker_connections 1024; }}
@@ -65,20 +95,8 @@ def nginx(bench: Bench, keys: Keys | None = None, under: Sequence[str] = ()) -> 
             access_log off; keepalive_requests 1000000000;
             client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
             uwsgi_temp_path temp; scgi_temp_path temp;
-            upstream echo {{
-                server {origin.address}; keepalive 128; keepalive_requests 1000000000;
-            }}
-            server {{
-                listen {target.address} {"ssl" if keys else ""}; {tls}
-                location / {{
-                    proxy_pass http://echo; proxy_http_version 1.1; proxy_set_header Connection "";
-                }}
-            }}
+            {sites}
         }}
     """
     files = ["-p", str(bench.scratch), "-c", str(bench.file("nginx.conf", config))]
-    with (
-        Gateway(bench, "echo", [bench.program("echo"), "--http", origin.address], origin),
-        Gateway(bench, "nginx", [*under, tool("nginx"), "-e", "stderr", *files], target) as gateway,
-    ):
-        yield gateway
+    return Gateway(bench, name, [*under, tool("nginx"), "-e", "stderr", *files], target)

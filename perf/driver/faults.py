@@ -14,6 +14,7 @@ from .bench import Bench
 from .gateway import Gateway
 
 _DEATH = ["child_exited", "unavailable"]
+_REMOVAL = ["not_found", "invalid_params", "unknown_session", "unavailable"]
 # The greedy caller's abandoned calls are remembered for this long, so it is well within the run.
 _STEADY = {"timeout": "30s"}
 
@@ -25,7 +26,7 @@ _SERVERS: dict[str, tuple[str, int, dict[str, Any], list[str]]] = {
     "killed-modern": ("modern", 4, {"pool": 2}, _DEATH),
     "stopped": ("legacy", 2, {"timeout": "2s"}, ["timeout", "unavailable"]),
     "changed": ("legacy", 6, {}, []),
-    "removed": ("legacy", 2, {}, ["not_found", "invalid_params", "unknown_session"]),
+    "removed": ("legacy", 2, {}, _REMOVAL),
     "sessions": ("legacy", 1, {"mode": "session", "session-idle": "2s"}, _DEATH),
 }
 
@@ -65,7 +66,8 @@ class Faults:
     def _reload(self, gateway: Gateway, present: bool) -> None:
         self.done["reloads"] += 1
         self._write_config(present)
-        gateway.process.send_signal(signal.SIGHUP)
+        gateway.check_alive()
+        os.kill(gateway.pid, signal.SIGHUP)
 
     def _write_config(self, present: bool) -> None:
         servers: dict[str, dict[str, Any]] = {

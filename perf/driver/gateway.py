@@ -35,6 +35,7 @@ class Gateway:
     def __init__(self, bench: Bench, name: str, command: Sequence[str], target: Target) -> None:
         self.name = name
         self.target = target
+        self.pays_for_children = False
         self.log = bench.path("log")
         # server-everything has a tool that shows its environment, so it is given next to none.
         environment = {"PATH": os.environ["PATH"], "HOME": str(bench.scratch)}
@@ -49,6 +50,8 @@ class Gateway:
                 env=environment,
                 cwd=bench.scratch,
             )
+        self.pid = self.process.pid
+        """The process that serves, which an upgrade changes."""
 
     def __enter__(self) -> Self:
         try:
@@ -75,21 +78,32 @@ class Gateway:
             return probe.connect_ex(("127.0.0.1", self.target.port)) == 0
 
     def check_alive(self) -> None:
-        if (status := self.process.poll()) is not None:
+        if not self._is_alive():
+            status = self.process.returncode if self.pid == self.process.pid else "unknown"
             raise Failure(f"{self.name} exited with status {status}\n{self.last_words()}")
+
+    def _is_alive(self) -> bool:
+        is_first_alive = self.process.poll() is None
+        if self.pid == self.process.pid:
+            return is_first_alive
+        return self.target.address in proc.arguments(self.pid)
 
     def last_words(self) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
 
     def family(self) -> list[int]:
         """The gateway and all that it has started."""
-        return proc.tree(self.process.pid) if self.process.poll() is None else []
+        return proc.tree(self.pid) if self._is_alive() else []
 
     def own(self) -> list[int]:
         """The gateway's own processes: itself and, for standpipe, the warden."""
         self.check_alive()
         root, *others = self.family()
         return [root, *(pid for pid in others if proc.arguments(pid)[1:] == ["warden"])]
+
+    def charged(self) -> list[int]:
+        """The processes whose CPU and memory count as the gateway's."""
+        return self.family() if self.pays_for_children else self.own()
 
     def children(self, program: str | Path) -> list[int]:
         return [pid for pid in self.family() if proc.arguments(pid)[:1] == [str(program)]]

@@ -64,7 +64,7 @@ def everything() -> list[str]:
     return [tool("node"), str(_MODULES / ".bin" / "mcp-server-everything"), "stdio"]
 
 
-def _rust(bench: Bench, child: Sequence[str]) -> Gateway:
+def rust(bench: Bench, child: Sequence[str]) -> Gateway:
     target = replace(Target(free_port()), path="/", tool="child/echo")
     config = f"""
         proxy = {{ name = "peer", listen = {{ host = "127.0.0.1", port = {target.port} }} }}
@@ -103,4 +103,4 @@ def _pypi(bench: Bench, child: Sequence[str]) -> Gateway:
     return Gateway(bench, f"PyPI mcp-proxy {PYPI}", command, target)
 
 
-ALL: list[Callable[[Bench, Sequence[str]], Gateway]] = [_rust, _supergateway, _npm, _pypi]
+ALL: list[Callable[[Bench, Sequence[str]], Gateway]] = [rust, _supergateway, _npm, _pypi]

@@ -66,6 +66,10 @@ def threads(pids: Iterable[int]) -> int:
     return _sum(pids, "status", "Threads:")
 
 
+def seccomp_filters(pid: int) -> int:
+    return _sum([pid], "status", "Seccomp_filters:")
+
+
 def bytes_read(pid: int) -> int:
     return _sum([pid], "io", "rchar:")
 

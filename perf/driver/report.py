@@ -3,6 +3,7 @@
 import platform
 import re
 import statistics
+import textwrap
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,12 @@ def number(value: float) -> str:
     """Three significant digits, which is all that these measurements have."""
     value = float(f"{value:.3g}")
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:g}"
+
+
+def times(value: float, other: float) -> str:
+    """A ratio for a sentence, with two significant digits, or three where it is near 1."""
+    factor = value / other
+    return f"{number(factor if factor < 2 else float(f'{factor:.2g}'))} times"
 
 
 def duration(seconds: float) -> str:
@@ -99,8 +106,9 @@ class Result:
     tables: list[str]
     goals: list[Goal] = field(default_factory=list)
     headline: str | None = None
-    """For the project's README."""
+    """A paragraph for the project's README, which has a section marked with the scenario's name."""
     chart: str | None = None
+    """An SVG image, which is saved in perf/charts under the scenario's name."""
 
     def markdown(self, command: str) -> str:
         model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
@@ -114,9 +122,10 @@ class Result:
     def save(self, name: str, command: str) -> None:
         _replace_section(PERF / "README.md", name, self.markdown(command))
         if self.headline is not None:
-            _replace_section(PERF.parent / "README.md", "headline", self.headline)
+            paragraph = textwrap.fill(self.headline, 100, break_on_hyphens=False)
+            _replace_section(PERF.parent / "README.md", name, paragraph)
         if self.chart is not None:
-            (PERF / "chart.svg").write_text(self.chart, encoding="utf-8")
+            (PERF / "charts" / f"{name}.svg").write_text(self.chart, encoding="utf-8")
 
 
 def _replace_section(path: Path, name: str, text: str) -> None:

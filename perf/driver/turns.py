@@ -8,6 +8,7 @@ import signal
 import statistics
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,13 +34,35 @@ def wrk(target: Target, plan: Path, connections: int, seconds: int) -> Figures:
     return figures
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What `load` does beyond the usual. src/bin/load.rs describes each field."""
+
+    rotate: bool = False
+    whole: bool = False
+    progress: int = 0
+    also: Sequence[Gateway] = ()
+    """These take an equal part of the connections, and their costs count too."""
+    copies: int = 1
+    """How many processes of `load` run at once, each with all the connections asked for."""
+
+
+PLAIN = Setup()
+
+
 @contextlib.contextmanager
 def connected(
-    bench: Bench, target: Target, plan: Path, connections: int, rotate: bool = False
+    bench: Bench, target: Target, plan: Path, connections: int, setup: Setup = PLAIN
 ) -> Iterator[Callable[..., Figures]]:
     """Open connections of `load`, and a function that gives it an order (see src/bin/load.rs)."""
-    spread = "rotate" if rotate else "own"
-    command = [bench.program("load"), target.address, str(plan), str(connections), spread]
+    settings = {
+        "addresses": [target.address, *(other.target.address for other in setup.also)],
+        "connections": connections,
+        "rotate": setup.rotate,
+        "whole": setup.whole,
+        "progress": setup.progress,
+    }
+    command = [bench.program("load"), str(plan), json.dumps(settings)]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as load:
 
@@ -71,8 +94,8 @@ class Entry:
         return statistics.median(self.all(figure))
 
 
-def costed(gateway: Gateway, load: Callable[[], Figures]) -> Figures:
-    pids = gateway.own()
+def costed(gateway: Gateway, load: Callable[[], Figures], also: Sequence[Gateway] = ()) -> Figures:
+    pids = [pid for each in (gateway, *also) for pid in each.charged()]
     before = proc.cpu_seconds(pids)
     figures = load()
     spent = proc.cpu_seconds(pids) - before
@@ -107,14 +130,28 @@ def under_load(
     plan: Path,
     name: str | None = None,
     connections: int = 64,
-    rotate: bool = False,
+    setup: Setup = PLAIN,
     **terms: float,
 ) -> Entry:
     def turn(seconds: int) -> Figures:
-        with connected(bench, gateway.target, plan, connections, rotate) as order:
-            return costed(gateway, lambda: order(seconds=seconds, **terms))
+        with contextlib.ExitStack() as stack, ThreadPoolExecutor(setup.copies) as threads:
+            orders = [
+                stack.enter_context(connected(bench, gateway.target, plan, connections, setup))
+                for _ in range(setup.copies)
+            ]
+
+            def load() -> Figures:
+                return _together(list(threads.map(lambda it: it(seconds=seconds, **terms), orders)))
+
+            return costed(gateway, load, setup.also)
 
     return Entry(name or gateway.name, gateway, turn)
+
+
+def _together(loads: Sequence[Figures]) -> Figures:
+    """The calls of all, and the worst of each other figure."""
+    worst = {name: max(each[name] for each in loads) for name in loads[0]}
+    return worst | {"calls": sum(each["calls"] for each in loads)}
 
 
 def take_turns(bench: Bench, entries: Sequence[Entry], warm_up: int = 1) -> None:

@@ -4,16 +4,21 @@ from collections.abc import Callable
 
 from ..bench import Bench
 from ..report import Result
-from . import calls, counts, envelope, install, neighbours, rivals, scale, windows
+from . import calls, counts, envelope, install, lists, neighbours, rivals, scale, team, windows
 
 ALL: dict[str, Callable[[Bench], Result]] = {
     "small": calls.small,
     "peers": rivals.throughput,
+    "lists": lists.lists,
+    "real-list": lists.real_list,
+    "visits": rivals.visits,
+    "heads": calls.heads,
     "loops": calls.loops,
     "one-connection": calls.one_connection,
     "modern": calls.modern,
     "guards": calls.guards,
     "oauth": calls.oauth,
+    "team": team.team,
     "tls": calls.tls,
     "large": scale.large,
     "idle": scale.idle,
@@ -27,4 +32,4 @@ ALL: dict[str, Callable[[Bench], Result]] = {
     "install": install.install,
 }
 
-WITH_PEERS = {"peers", "paced", "everything"}
+WITH_PEERS = {"peers", "real-list", "visits", "paced", "everything"}

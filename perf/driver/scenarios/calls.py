@@ -7,11 +7,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from ..bench import CORES, Bench
-from ..client import SMALL, plan, session_plan
+from ..client import MARK, SMALL, Session, plan, session_plan
 from ..contestants import floor, make_keys, nginx, standpipe
+from ..gateway import Gateway
 from ..oauth import logged_in
 from ..report import MIB, Result, at_most, medians, size, versus
-from ..turns import Figures, take_turns, under_load, under_wrk
+from ..turns import Entry, Figures, Setup, take_turns, under_load, under_wrk
 
 
 def small(bench: Bench) -> Result:
@@ -35,8 +36,27 @@ def small(bench: Bench) -> Result:
     return Result([medians(entries)], goals)
 
 
+def heads(bench: Bench) -> Result:
+    """Clients whose every request has a head that the gateway has not seen on its connection."""
+
+    def sending(gateway: Gateway, case: str, headers: dict[str, str]) -> Entry:
+        request = gateway.target.request(Session(gateway.target).headers | headers, SMALL)
+        return under_wrk(bench, gateway, f"{gateway.name}, {case}", plan(bench, SMALL, [request]))
+
+    traced = {"traceparent": f"00-4bf92f3577b34da6a3ce929{MARK}-00f067a{MARK}-01"}
+    with floor(bench) as relay, floor(bench, "--close") as closing, standpipe(bench) as ours:
+        entries = [
+            *(sending(it, "new traceparent", traced) for it in (relay, ours)),
+            *(sending(it, "new connection", {"Connection": "close"}) for it in (closing, ours)),
+        ]
+        take_turns(bench, entries)
+    goals = [versus("cpu", entries[1], entries[0], 1.1), versus("cpu", entries[3], entries[2], 1.2)]
+    return Result([medians(entries)], goals)
+
+
 def loops(bench: Bench) -> Result:
-    several = max(CORES, 2)
+    # A third of the cores each for the loops, the children and the load.
+    several, setup = max(CORES // 3, 2), Setup(copies=max(CORES // 3, 1))
     pool = ["--pool", str(several)]
     with ExitStack() as stack:
         entries = []
@@ -47,16 +67,24 @@ def loops(bench: Bench) -> Result:
             standpipe(bench, *pool, name=f"{several} loops, {several} children", threads=several),
         ]:
             sessions = session_plan(bench, stack.enter_context(gateway).target, sessions=64)
-            entries.append(under_load(bench, gateway, sessions))
+            entries.append(under_load(bench, gateway, sessions, setup=setup))
         # One session fewer than connections, so that the two cannot fall into step.
         sessions = session_plan(bench, gateway.target, sessions=63)
-        entries.append(under_load(bench, gateway, sessions, f"{gateway.name}, mixed", rotate=True))
+        mixed = under_load(
+            bench, gateway, sessions, f"{gateway.name}, mixed", 64, replace(setup, rotate=True)
+        )
+        first, *others = (stack.enter_context(floor(bench)) for _ in range(several))
+        sessions = session_plan(bench, first.target)
+        floors = under_load(
+            bench, first, sessions, f"{several} floors", 64, replace(setup, also=others)
+        )
+        entries += [mixed, floors]
         take_turns(bench, entries)
-    least, _, default, _, mixed = entries
+    least, _, default, *_ = entries
     goals = [
-        versus(figure, ours, least, limit, sign)
-        for ours in (default, mixed)
-        for figure, limit, sign in [("cpu", 1.35, "≤"), ("rate", 0.8, "≥")]
+        versus("cpu", default, least, 1.35),
+        versus("rate", default, least, 0.8, "≥"),
+        versus("cpu", mixed, floors, 1.25),
     ]
     return Result([medians(entries)], goals)
 

@@ -10,7 +10,8 @@ from ..client import SMALL, plan, session_plan
 from ..contestants import floor, nginx, standpipe
 from ..gateway import Gateway
 from ..oauth import logged_in
-from ..report import Goal, Result, number, table
+from ..report import Goal, Result, at_most, number, table
+from ..team import team_gateway
 from ..turns import connected
 
 _ALLOCATORS = {"malloc", "calloc", "realloc", "posix_memalign", "aligned_alloc", "memalign"}
@@ -25,12 +26,13 @@ _SYSTEM_CALL = re.compile(
 def counts(bench: Bench) -> Result:
     calls = bench.sized(10_000, 200)
     ours, bridged = "standpipe", "standpipe, modern client"
-    granted = "standpipe, OAuth token"
+    granted, audited = "standpipe, OAuth token", "standpipe, rules and audit log"
     starters: dict[str, Callable[[Sequence[str]], AbstractContextManager[Gateway]]] = {
-        "floor": lambda under: floor(bench, under),
+        "floor": lambda under: floor(bench, under=under),
         ours: lambda under: standpipe(bench, under=under),
         bridged: lambda under: standpipe(bench, under=under),
         granted: lambda under: _with_access_token(bench, under),
+        audited: lambda under: team_gateway(bench, True, bench.path("audit.jsonl"), under=under),
         "nginx": lambda under: nginx(bench, under=under),
     }
     rows, goals = [], []
@@ -59,7 +61,10 @@ def counts(bench: Bench) -> Result:
                     raise Failure("callgrind's dump names no allocator")
                 each = [number(instructions / calls), f"{system_calls / calls:.2f}"]
                 rows.append([case, *each, f"{allocations / calls:.2f}"])
-                if name in (ours, granted):
+                if name == ours and connections > 1:
+                    what, count = f"instructions: {case}", instructions / calls
+                    goals.append(at_most(what, count, 7000, number))
+                if name in (ours, granted, audited):
                     # Timers and buffers may allocate now and then; a call must not.
                     what, rare = f"allocations in {calls:,} calls: {case}", calls // 200
                     goals.append(Goal(what, f"{allocations:,}", f"≤ {rare}", allocations <= rare))

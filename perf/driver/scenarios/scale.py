@@ -19,7 +19,7 @@ from ..turns import Entry, connected, take_turns, under_load, under_wrk
 def large(bench: Bench) -> Result:
     entries: list[Entry] = []
     goals: list[Goal] = []
-    for kind, limit in [("plain", 1.3), ("dense", 2)]:
+    for kind, limit in [("plain", 1.2), ("dense", 1.35)]:
         per_byte = []
         for length, connections in [(64 * KIB, 16), (4 * MIB, 4)]:
             text, case = text_of(length, dense=kind == "dense"), f"{size(length)} {kind}"

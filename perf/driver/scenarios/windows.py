@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from .. import proc, servers
+from .. import chart, proc, servers
 from ..bench import Bench, output, progress, tool
 from ..desktop import Desktop, new_home
-from ..report import Result, duration, number, ratio, size, table
+from ..report import Result, duration, number, ratio, size, table, times
 from ..stdio import StdioSession
 
 Window = dict[str, StdioSession]
+_Figures = Mapping[tuple[str, str], list[float]]
 T = TypeVar("T")
 
 DIRECT, FILLED, EMPTY = "direct", "share", "share, empty cache"
@@ -54,15 +55,15 @@ class Trial:
 
     def all_clients(self, arm: str, count: int) -> None:
         with self._desktop(arm) as desktop:
-            windows, times = [], []
+            windows, waits = [], []
             for index in range(count):
                 window, tools = self._arrive(desktop, index)
                 self._call_two(desktop, window, index)
                 windows.append(window)
-                times.append(tools)
+                waits.append(tools)
             desktop.settle(QUIET)
             processes = desktop.processes()
-            self._keep(arm, tools=statistics.median(times), worst=max(times))
+            self._keep(arm, tools=statistics.median(waits), worst=max(waits))
             self._keep(arm, processes=len(processes), pss=proc.proportional(processes))
             if arm == FILLED:
                 self._time_bare_calls(windows[-1]["everything"])
@@ -160,7 +161,7 @@ def windows(bench: Bench) -> Result:
     return _report(trial.figures, count)
 
 
-def _report(figures: Mapping[tuple[str, str], list[float]], count: int) -> Result:
+def _report(figures: _Figures, count: int) -> Result:
     def row(arm: str, names: Sequence[str]) -> list[str]:
         shown = {"processes": number, "pss": size}
         return [
@@ -200,4 +201,30 @@ def _report(figures: Mapping[tuple[str, str], list[float]], count: int) -> Resul
             ("a call's p50, bare client", FILLED, "bare_p50", 1.5),
         ]
     ]
-    return Result(tables, goals)
+    return Result(tables, goals, _headline(figures), _chart(figures, count))
+
+
+def _direct_and_shared(figures: _Figures, name: str) -> list[float]:
+    return [statistics.median(figures[arm, name]) for arm in [DIRECT, FILLED]]
+
+
+def _headline(figures: _Figures) -> str:
+    tools, memory, call = (_direct_and_shared(figures, it) for it in ["tools", "pss", "sdk_p50"])
+    return (
+        f"With servers of their own, the windows wait {times(*tools)} as long for their tools and "
+        f"use {times(*memory)} as much memory. Sharing adds {duration(call[1] - call[0])} to a "
+        f"call."
+    )
+
+
+def _chart(figures: _Figures, count: int) -> str:
+    panels = [
+        chart.Panel(heading, chart.LESS, show, _direct_and_shared(figures, name))
+        for heading, show, name in [
+            ("a window's wait for its tools", duration, "tools"),
+            ("memory of all processes", size, "pss"),
+            ("time of a call", duration, "sdk_p50"),
+        ]
+    ]
+    title = f"{count} windows in two projects, each with six real servers"
+    return chart.draw(title, ["servers of their own", "standpipe"], 1, panels)

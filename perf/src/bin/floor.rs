@@ -4,6 +4,8 @@
 //! and one read from it, shared by the calls of that turn. Messages leave from the buffer that they
 //! were read into. The first `"id":` is swapped for the connection's number and back, since no
 //! relay can do without that. Nothing is validated, limited, timed, counted or logged.
+//!
+//! With `--close` last, it closes each connection after one reply, which must be small.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Write};
@@ -22,17 +24,18 @@ const TO_CHILD: Token = Token(usize::MAX - 1);
 const FROM_CHILD: Token = Token(usize::MAX - 2);
 
 const OK: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: ";
+const CLOSE: &[u8] = b"\r\nConnection: close";
 const ACCEPTED: &[u8] = b"HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n";
 const BEFORE_ID: &[u8] = br#"{"jsonrpc":"2.0","id":"#;
 
 struct Connection {
-    stream: TcpStream,
+    /// `None` once it is closed.
+    stream: Option<TcpStream>,
     request: Inbox,
     /// What the socket has yet to take of a large reply.
     backlog: Inbox,
     /// The client's own id, while its call is in flight.
     id: Vec<u8>,
-    closed: bool,
 }
 
 struct Relay {
@@ -45,29 +48,33 @@ struct Relay {
     replies: Inbox,
     bodies: Bodies,
     id_key: Finder<'static>,
+    closes: bool,
 }
 
 impl Relay {
     fn accept(&mut self, listener: &TcpListener, registry: &Registry) -> io::Result<()> {
         while let Ok((mut stream, _)) = listener.accept() {
-            stream.set_nodelay(true)?;
-            let free = self.connections.iter().position(|old| old.closed && old.id.is_empty());
+            let free =
+                self.connections.iter().position(|it| it.stream.is_none() && it.id.is_empty());
             let slot = free.unwrap_or(self.connections.len());
             registry.register(&mut stream, Token(slot), Interest::READABLE | Interest::WRITABLE)?;
             if let Some(old) = self.connections.get_mut(slot) {
                 (old.request.start, old.backlog.start) = (old.request.end, old.backlog.end);
-                (old.stream, old.closed) = (stream, false);
+                old.stream = Some(stream);
             } else {
                 let (request, backlog) = (Inbox::new(4096), Inbox::new(0));
-                let id = Vec::new();
-                self.connections.push(Connection { stream, request, backlog, id, closed: false });
+                let (stream, id) = (Some(stream), Vec::new());
+                self.connections.push(Connection { stream, request, backlog, id });
             }
         }
         Ok(())
     }
 
     fn read_request(&mut self, slot: usize) -> io::Result<()> {
-        let Connection { stream, request, id, .. } = &mut self.connections[slot];
+        let Connection { stream: Some(stream), request, id, .. } = &mut self.connections[slot]
+        else {
+            return Ok(());
+        };
         request.drain(stream)?;
         let Some(body) = self.bodies.find(request.unread()) else { return Ok(()) };
         let (mut start, end) = (request.start + body.start, request.start + body.end);
@@ -138,10 +145,12 @@ impl Relay {
         let client = &mut self.connections[number(&replies.bytes[ours.clone()])];
         let mut length = itoa::Buffer::new();
         let length = length.format(BEFORE_ID.len() + client.id.len() + line.end - ours.end);
-        let parts = [OK, length.as_bytes(), b"\r\n\r\n", BEFORE_ID, &client.id];
+        let close = if self.closes { CLOSE } else { b"" };
+        let parts = [OK, length.as_bytes(), close, b"\r\n\r\n", BEFORE_ID, &client.id];
         let start = prepend(&mut replies.bytes, ours.end, &parts);
         client.id.clear();
-        match write_some(client.stream.write(&replies.bytes[start..line.end])) {
+        let Some(stream) = &mut client.stream else { return };
+        match write_some(stream.write(&replies.bytes[start..line.end])) {
             Ok(written) if start + written < line.end => {
                 // Trading buffers copies only what follows this reply.
                 let backlog = &mut client.backlog;
@@ -151,14 +160,14 @@ impl Relay {
                 replies.bytes[HEADROOM..replies.end].copy_from_slice(backlog.unread());
                 (backlog.start, backlog.end) = (start + written, line.end);
             }
-            Ok(_) => {}
-            Err(_) => client.closed = true,
+            Ok(_) if !self.closes => {}
+            _ => client.stream = None,
         }
     }
 
     fn serve(&mut self, slot: usize, readable: bool) -> io::Result<()> {
         let Connection { stream, backlog, .. } = &mut self.connections[slot];
-        if !backlog.unread().is_empty() {
+        if let (Some(stream), false) = (stream, backlog.unread().is_empty()) {
             backlog.start += write_some(stream.write(backlog.unread()))?;
         }
         if readable { self.read_request(slot) } else { Ok(()) }
@@ -187,8 +196,8 @@ fn write_some(result: io::Result<usize>) -> io::Result<usize> {
 }
 
 fn main() -> io::Result<()> {
-    let [_, address, program] = &std::env::args().collect::<Vec<_>>()[..] else {
-        return Err(io::Error::other("usage: floor ADDRESS PROGRAM"));
+    let [_, address, program, flags @ ..] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err(io::Error::other("usage: floor ADDRESS PROGRAM [--close]"));
     };
     let child = Command::new(program).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let mut to_child = Sender::from(child.stdin.expect("piped"));
@@ -200,6 +209,8 @@ fn main() -> io::Result<()> {
 
     let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(1024));
     let mut listener = TcpListener::bind(address.parse().map_err(io::Error::other)?)?;
+    // Each connection inherits this.
+    rustix::net::sockopt::set_tcp_nodelay(&listener, true)?;
     poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
     poll.registry().register(&mut to_child, TO_CHILD, Interest::WRITABLE)?;
     poll.registry().register(&mut from_child, FROM_CHILD, Interest::READABLE)?;
@@ -212,6 +223,7 @@ fn main() -> io::Result<()> {
         replies: Inbox::new(1 << 20),
         bodies: Bodies::default(),
         id_key: Finder::new(r#""id":"#),
+        closes: flags == ["--close"],
     };
     loop {
         match poll.poll(&mut events, None) {
@@ -226,7 +238,7 @@ fn main() -> io::Result<()> {
                 FROM_CHILD => relay.read_child()?,
                 Token(slot) => {
                     if event.is_read_closed() || relay.serve(slot, event.is_readable()).is_err() {
-                        relay.connections[slot].closed = true;
+                        relay.connections[slot].stream = None;
                     }
                 }
             }

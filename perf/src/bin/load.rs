@@ -1,10 +1,9 @@
-//! `load ADDRESS PLAN CONNECTIONS own|rotate`: the loads that wrk cannot make. It keeps a session to
-//! a connection, holds a fixed arrival rate, stops at an exact count, and checks that each reply is
-//! the one for its own connection.
+//! `load PLAN SETUP`: the loads that wrk cannot make. It keeps a session to a connection, holds a
+//! fixed arrival rate, stops at an exact count, and checks that each reply is the one for its own
+//! connection.
 //!
 //! PLAN holds records that end in NUL: the text to expect, then whole requests, in which
-//! `@@@@@@@@@` stands for the call's number. Each connection keeps its `own` request, or all
-//! `rotate` through all of them.
+//! `@@@@@@@@@` stands for the call's number. SETUP is a `Setup` in JSON.
 //!
 //! Each line of stdin is an `Order`, answered by a line of figures. Connections stay open between
 //! orders, so that opening them is no part of any measurement.
@@ -12,6 +11,7 @@
 use std::collections::VecDeque;
 use std::error::Error;
 use std::io::{self, ErrorKind, Write};
+use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
@@ -29,6 +29,19 @@ const FIRST_NUMBER: usize = 100_000_000;
 const TIMER: Token = Token(usize::MAX);
 const PATIENCE: Duration = Duration::from_secs(60);
 
+#[derive(Deserialize)]
+struct Setup {
+    /// The connections are divided among these.
+    addresses: Vec<SocketAddr>,
+    connections: usize,
+    /// Every connection sends all of the requests in turn, and not only one of them.
+    rotate: bool,
+    /// The plan's text is the whole body of each response, with marks for the call's number.
+    whole: bool,
+    /// How many progress notifications must come before each reply.
+    progress: usize,
+}
+
 /// Calls are started until `seconds` have passed or `calls` have been started.
 #[derive(Deserialize)]
 struct Order {
@@ -41,6 +54,43 @@ struct Order {
 struct Template {
     bytes: Vec<u8>,
     marks: Vec<usize>,
+}
+
+impl Template {
+    fn new(bytes: &[u8]) -> Template {
+        Template { bytes: bytes.to_vec(), marks: memmem::find_iter(bytes, MARK).collect() }
+    }
+
+    /// Writes a call's number over each mark of a copy of this template.
+    fn stamp(&self, copy: &mut [u8], number: usize) {
+        let mut digits = itoa::Buffer::new();
+        let digits = digits.format(number).as_bytes();
+        for &at in &self.marks {
+            copy[at..at + MARK.len()].copy_from_slice(digits);
+        }
+    }
+}
+
+/// What the body of every response must be.
+enum Expected {
+    Echo { text: Vec<u8>, progress: usize },
+    Whole { template: Template, copy: Vec<u8> },
+}
+
+impl Expected {
+    fn is_met(&mut self, body: &[u8], number: usize) -> bool {
+        match self {
+            Expected::Echo { text, progress: 0 } => echoes(body, number, text),
+            Expected::Echo { text, progress } => {
+                let token = format!(r#""progressToken":{number}"#);
+                memmem::find_iter(body, &token).count() == *progress && echoes(body, number, text)
+            }
+            Expected::Whole { template, copy } => {
+                template.stamp(copy, number);
+                body == copy
+            }
+        }
+    }
 }
 
 struct Connection {
@@ -60,7 +110,7 @@ struct Load {
     connections: Vec<Connection>,
     templates: Vec<Template>,
     rotate: bool,
-    text: Vec<u8>,
+    expected: Expected,
     calls: usize,
 }
 
@@ -86,11 +136,7 @@ impl Load {
         }
         (connection.number, connection.due, connection.sent) = (FIRST_NUMBER + self.calls, due, 0);
         self.calls += 1;
-        let mut number = itoa::Buffer::new();
-        let number = number.format(connection.number).as_bytes();
-        for &at in &template.marks {
-            connection.request[at..at + MARK.len()].copy_from_slice(number);
-        }
+        template.stamp(&mut connection.request, connection.number);
         connection.send()
     }
 
@@ -107,7 +153,7 @@ impl Load {
         }
         let latency = connection.due.elapsed();
         let Response { status, body, .. } = &connection.response;
-        if *status != 200 || !echoes(body, connection.number, &self.text) {
+        if *status != 200 || !self.expected.is_met(body, connection.number) {
             let start = String::from_utf8_lossy(&body[..body.len().min(400)]);
             return Err(io::Error::other(format!("call {}: {status} {start}", connection.number)));
         }
@@ -191,18 +237,20 @@ fn echoes(body: &[u8], number: usize, text: &[u8]) -> bool {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [_, address, plan, count, spread] = &std::env::args().collect::<Vec<_>>()[..] else {
-        return Err("usage: load ADDRESS PLAN CONNECTIONS own|rotate".into());
+    let [_, plan, setup] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: load PLAN SETUP".into());
     };
+    let setup: Setup = serde_json::from_str(setup)?;
     let plan = std::fs::read(plan)?;
     let mut records = plan.split(|&byte| byte == 0).filter(|record| !record.is_empty());
     let text = records.next().ok_or("the plan is empty")?.to_vec();
-    let template = |bytes: &[u8]| Template {
-        bytes: bytes.to_vec(),
-        marks: memmem::find_iter(bytes, MARK).collect(),
+    let expected = if setup.whole {
+        Expected::Whole { template: Template::new(&text), copy: text }
+    } else {
+        Expected::Echo { text, progress: setup.progress }
     };
     let (poll, mut connections) = (Poll::new()?, Vec::new());
-    for slot in 0..count.parse()? {
+    for (slot, address) in (0..setup.connections).zip(setup.addresses.iter().cycle()) {
         let stream = std::net::TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
         stream.set_nonblocking(true)?;
@@ -223,8 +271,8 @@ fn main() -> Result<(), Box<dyn Error>> {
             response: Response::default(),
         });
     }
-    let (templates, rotate) = (records.map(template).collect(), spread == "rotate");
-    let mut load = Load { poll, connections, templates, rotate, text, calls: 0 };
+    let (templates, rotate) = (records.map(Template::new).collect(), setup.rotate);
+    let mut load = Load { poll, connections, templates, rotate, expected, calls: 0 };
     for order in io::stdin().lines() {
         println!("{}", load.run(&serde_json::from_str(&order?)?)?);
     }
@@ -233,7 +281,26 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 #[cfg(test)]
 mod tests {
-    use super::echoes;
+    use super::*;
+
+    #[test]
+    fn a_whole_body_must_match_with_the_calls_own_number() {
+        let text = b"[@@@@@@@@@,1]".to_vec();
+        let mut expected = Expected::Whole { template: Template::new(&text), copy: text };
+        assert!(expected.is_met(b"[100000007,1]", 100_000_007));
+        assert!(!expected.is_met(b"[100000007,1]", 100_000_008));
+        assert!(!expected.is_met(b"[100000008,2]", 100_000_008));
+    }
+
+    #[test]
+    fn every_progress_notification_must_come() {
+        let mut expected = Expected::Echo { text: b"abc".to_vec(), progress: 2 };
+        let body = |count| r#""progressToken":17,"#.repeat(count) + r#""id":17,"text":"17abc""#;
+        assert_eq!(
+            [1, 2, 3].map(|it| expected.is_met(body(it).as_bytes(), 17)),
+            [false, true, false]
+        );
+    }
 
     #[test]
     fn only_the_calls_own_id_and_whole_text_pass() {

@@ -5,6 +5,7 @@
 //! - `echo --legacy NAME` and `echo --modern NAME` are for the soak: they add NAME to each result,
 //!   and answer the requests that arrive together in reverse order.
 //! - `echo --tools COUNT` lists that many tools more, which cannot be called.
+//! - `echo --list FILE` lists the tool on each line of FILE too, and promises to announce changes.
 
 mod tricks;
 
@@ -17,8 +18,7 @@ use serde_json::value::RawValue;
 use standpipe_perf::inbox::Inbox;
 use standpipe_perf::request::Bodies;
 
-const CAPABILITIES: &str = r#""capabilities":{"tools":{}}"#;
-const TOOL: &str = r#"{"name":"echo","description":"Returns its text.","inputSchema":{"type":"object","properties":{"text":{"type":"string"}},"required":["text"]}}"#;
+const TOOL: &str = r#"{"name":"echo","description":"Returns its text.","inputSchema":{"type":"object","properties":{"text":{"type":"string"}},"required":["text"]},"annotations":{"readOnlyHint":true}}"#;
 const CACHING: &str = r#""ttlMs":60000,"cacheScope":"public","#;
 /// Output is written once this much has gathered, since a trick can make a lot of a short request.
 const MAX_GATHERED: usize = 16 << 20;
@@ -62,7 +62,9 @@ struct Meta<'a> {
 struct Server<'a> {
     modern: bool,
     name: Option<&'a str>,
-    more_tools: usize,
+    /// The tools that follow `echo` in the list, each after a comma.
+    more_tools: String,
+    announces_changes: bool,
 }
 
 impl Server<'_> {
@@ -77,11 +79,14 @@ impl Server<'_> {
             return played;
         }
         if let (Some(token), Some(text)) = (params.meta.progress_token, params.arguments.text) {
-            writeln!(
-                out,
-                r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{{"progressToken":{token},"progress":1,"message":{text}}}}}"#
-            )?;
+            for step in 1..=params.arguments.count.max(1) {
+                writeln!(
+                    out,
+                    r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{{"progressToken":{token},"progress":{step},"message":{text}}}}}"#
+                )?;
+            }
         }
+        let tools = if self.announces_changes { r#"{"listChanged":true}"# } else { "{}" };
         let (kind, caching) =
             if self.modern { (r#""resultType":"complete","#, CACHING) } else { ("", "") };
         write!(out, r#"{{"jsonrpc":"2.0","id":{id},"#)?;
@@ -94,19 +99,19 @@ impl Server<'_> {
                 writeln!(out, "]}}}}")
             }
             ("tools/list", ..) => {
-                write!(out, r#""result":{{{kind}{caching}"tools":[{TOOL}"#)?;
-                for number in 0..self.more_tools {
-                    write!(out, ",{}", TOOL.replace("echo", &format!("tool{number}")))?;
-                }
-                writeln!(out, "]}}}}")
+                writeln!(
+                    out,
+                    r#""result":{{{kind}{caching}"tools":[{TOOL}{}]}}}}"#,
+                    self.more_tools
+                )
             }
             ("server/discover", true, _) => writeln!(
                 out,
-                r#""result":{{{kind}{caching}{CAPABILITIES},"supportedVersions":["2026-07-28"]}}}}"#
+                r#""result":{{{kind}{caching}"capabilities":{{"tools":{tools}}},"supportedVersions":["2026-07-28"]}}}}"#
             ),
             ("initialize", false, _) => writeln!(
                 out,
-                r#""result":{{"protocolVersion":"{}",{CAPABILITIES},"serverInfo":{{"name":"echo","version":"1"}}}}}}"#,
+                r#""result":{{"protocolVersion":"{}","capabilities":{{"tools":{tools}}},"serverInfo":{{"name":"echo","version":"1"}}}}}}"#,
                 params.protocol_version
             ),
             ("ping", false, _) => writeln!(out, r#""result":{{}}}}"#),
@@ -189,14 +194,20 @@ fn main() -> io::Result<()> {
         ["--http", address] => Server::default().serve_http(address),
         ["--legacy", name] => Server { name: Some(name), ..Server::default() }.serve_stdio(),
         ["--modern", name] => {
-            Server { modern: true, name: Some(name), more_tools: 0 }.serve_stdio()
+            Server { modern: true, name: Some(name), ..Server::default() }.serve_stdio()
         }
         ["--tools", count] => {
-            let more_tools = count.parse().map_err(io::Error::other)?;
-            Server { more_tools, ..Server::default() }.serve_stdio()
+            let numbers = 0..count.parse::<usize>().map_err(io::Error::other)?;
+            let tool = |number| format!(",{}", TOOL.replace("echo", &format!("tool{number}")));
+            Server { more_tools: numbers.map(tool).collect(), ..Server::default() }.serve_stdio()
+        }
+        ["--list", file] => {
+            let tools = std::fs::read_to_string(file)?;
+            let more_tools = tools.lines().flat_map(|tool| [",", tool]).collect();
+            Server { more_tools, announces_changes: true, ..Server::default() }.serve_stdio()
         }
         _ => Err(io::Error::other(
-            "usage: echo [--http ADDRESS | --legacy NAME | --modern NAME | --tools COUNT]",
+            "usage: echo [--http ADDRESS | --legacy NAME | --modern NAME | --tools COUNT | --list FILE]",
         )),
     }
 }

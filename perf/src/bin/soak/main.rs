@@ -1,9 +1,9 @@
 //! `soak ADDRESS TOKENS SEED ROUTES`: the clients of the soak, one for each of the TOKENS, which have
 //! commas between them. ROUTES is a JSON array of `Route`s.
 //!
-//! Each client is a thread that visits one route after another. Every line of stdin is answered
-//! with the tally so far. At end of input the clients finish their calls, and the tally is printed
-//! once more.
+//! Each client is a thread that visits one route after another. Every line of stdin says how often
+//! an upgrade has begun or ended, and is answered with the tally so far. At end of input the clients
+//! finish their calls, and the tally is printed once more.
 
 mod verdict;
 mod visit;
@@ -34,6 +34,8 @@ struct Tally {
     /// Everything else that happened, by kind and then by detail.
     others: Mutex<BTreeMap<&'static str, BTreeMap<String, u64>>>,
     stopping: AtomicBool,
+    /// It is odd during an upgrade.
+    epoch: AtomicU64,
 }
 
 impl Tally {
@@ -70,7 +72,10 @@ fn main() -> Result<(), Box<dyn Error>> {
                 }
             });
         }
-        io::stdin().lines().map_while(Result::ok).for_each(|_| tally.print());
+        for epoch in io::stdin().lines().map_while(|line| line.ok()?.parse().ok()) {
+            tally.epoch.store(epoch, Relaxed);
+            tally.print();
+        }
         tally.stopping.store(true, Relaxed);
     });
     tally.print();

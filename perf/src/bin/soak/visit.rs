@@ -4,6 +4,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use standpipe_perf::connection::Connection;
 
@@ -13,6 +14,15 @@ use crate::{Route, Tally};
 const INITIALIZE: &str = r#"{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"soak","version":"1"}}}"#;
 const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
 const MODERN_META: &str = r#""io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}"#;
+
+/// The reasons with which a session's end is reported.
+const LOST: [&str; 2] = ["draining", "unknown_session"];
+/// The padding of a call whose reply is not waited for. No other is of about this length, so the
+/// audit log's lines can be told apart (driver/endings.py).
+const ABANDONED: usize = 1000;
+/// As in Node.js, a connection is not used again after this long, since a process that has been
+/// upgraded closes idle ones. That of `sse` is idle while its client waits for a reply.
+const KEEP_ALIVE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Transport {
@@ -51,6 +61,7 @@ struct Visit {
     /// Lines that end in CRLF.
     headers: String,
     posts: Connection,
+    last_post: Instant,
     stream: Option<Connection>,
 }
 
@@ -73,9 +84,17 @@ impl<'a> Client<'a> {
             _ => Transport::Http,
         };
         let merged = !route.session_mode && self.random.bool();
+        let epoch = self.tally.epoch.load(Relaxed);
         let Err(trouble) = self.stay(route, transport, merged) else { return };
         let server = &route.server;
+        // Only a session that is tied to its stream or its child ends with its process.
+        let met_upgrade = epoch % 2 == 1 || epoch != self.tally.epoch.load(Relaxed);
+        let may_be_lost = met_upgrade && (transport == Transport::Sse || route.session_mode);
         let (kind, detail, evidence) = match trouble {
+            Trouble::Failed(reason, message) if may_be_lost && LOST.contains(&&*reason) => {
+                let what = if route.session_mode { "session mode" } else { "sse" };
+                ("excused", format!("upgrade: a session of {what}"), message)
+            }
             Trouble::Failed(reason, message) => {
                 let kind = if route.excused.contains(&reason) { "excused" } else { "unexcused" };
                 (kind, format!("{server}: {reason}"), message)
@@ -94,11 +113,15 @@ impl<'a> Client<'a> {
         format!("client {} call {};", self.number, self.calls)
     }
 
-    fn next_text(&mut self) -> String {
+    fn next_text(&mut self, is_abandoned: bool) -> String {
         self.calls += 1;
-        // Now and then a message is longer than a pipe or a socket takes at once.
-        let most = if self.random.u16(..2000) == 0 { 300_000 } else { 200 };
-        self.nonce() + &"x".repeat(self.random.usize(..most))
+        let padding = match self.random.u16(..2000) {
+            _ if is_abandoned => ABANDONED,
+            // Now and then a message is longer than a pipe or a socket takes at once.
+            0 => self.random.usize(2 * ABANDONED..300_000),
+            _ => self.random.usize(..200),
+        };
+        self.nonce() + &"x".repeat(padding)
     }
 
     fn stay(&mut self, route: &Route, transport: Transport, merged: bool) -> Result<(), Trouble> {
@@ -111,31 +134,32 @@ impl<'a> Client<'a> {
             tool: if merged { format!("{server}__echo") } else { "echo".into() },
             headers: format!("Authorization: Bearer {}\r\n", self.token),
             posts: Connection::open(self.address)?,
+            last_post: Instant::now(),
             stream: None,
         };
         visit.open(self.random.bool())?;
         let calls = self.random.u32(1..600);
         for id in (1..=calls).take_while(|_| !self.tally.stopping.load(Relaxed)) {
-            let text = self.next_text();
+            let text = self.next_text(false);
             let call = Call { id, text: &text, server };
             visit.call(&call, self.random.u8(..32) == 0)?;
             self.tally.correct.fetch_add(1, Relaxed);
         }
-        let text = self.next_text();
+        let text = self.next_text(true);
         let last = visit.call_request(&Call { id: calls + 1, text: &text, server }, true);
         let (kind, manner) = match self.random.u8(..4) {
             0 if transport == Transport::Http => {
-                visit.posts.send(&visit.request("DELETE", ""))?;
+                visit.post(&visit.request("DELETE", ""))?;
                 visit.posts.read_until(|_| false)?;
                 ("left", "with DELETE")
             }
             0 | 1 => ("vanished", "between calls"),
             2 => {
-                visit.posts.send(&last[..self.random.usize(1..last.len())])?;
+                visit.post(&last[..self.random.usize(1..last.len())])?;
                 ("vanished", "in mid-request")
             }
             _ => {
-                visit.posts.send(&last)?;
+                visit.post(&last)?;
                 ("vanished", "before the reply")
             }
         };
@@ -148,6 +172,14 @@ impl<'a> Client<'a> {
 }
 
 impl Visit {
+    fn post(&mut self, request: &[u8]) -> io::Result<()> {
+        if self.last_post.elapsed() > KEEP_ALIVE {
+            self.posts = Connection::open(self.address)?;
+        }
+        self.last_post = Instant::now();
+        self.posts.send(request)
+    }
+
     fn request(&self, verb: &str, body: &str) -> Vec<u8> {
         let Visit { path, address, headers, .. } = self;
         let length = body.len();
@@ -204,7 +236,7 @@ impl Visit {
             self.headers +=
                 &format!("Mcp-Session-Id: {session}\r\nMCP-Protocol-Version: 2025-11-25\r\n");
         }
-        self.posts.send(&self.request("POST", INITIALIZED))?;
+        self.post(&self.request("POST", INITIALIZED))?;
         self.posts.read_until(|_| false)?;
         accepted(&mut self.posts)?;
         if with_stream && self.transport == Transport::Http {
@@ -232,7 +264,7 @@ impl Visit {
         request: &[u8],
         judge: impl Fn(&[u8], bool) -> Verdict,
     ) -> Result<(), Trouble> {
-        self.posts.send(request)?;
+        self.post(request)?;
         self.posts.read_until(|response| response.status != 0)?;
         let status = self.posts.response.status;
         loop {
