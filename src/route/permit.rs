@@ -28,12 +28,12 @@ fn judge(call: &PoolCall, permit: &Permit, server: EndpointId, plan: &Plan) -> O
         return Some(faults::removed_by_reload());
     }
     let (spec, view) = (&backend.spec, View::of(&backend.spec, &permit.caller));
-    if call.method != Method::ToolsCall || view.is_open(spec) {
+    if call.method != Method::ToolsCall {
         return None;
     }
     let given = call.request.message().get(Field::Name);
     let own = call.rename.as_deref().map(Raw).or(given).and_then(Raw::text);
-    if !own.is_some_and(|own| allows_tool(view, spec, &own)) {
+    if !allows_tool(view, spec, &own.unwrap_or_default()) {
         return Some(faults::unknown("tool", &given.and_then(Raw::unquoted).unwrap_or_default()));
     }
     let cause = "a reload made it read-only while this call waited; the call has not run";
