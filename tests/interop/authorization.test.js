@@ -3,23 +3,15 @@ import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { createServer } from "node:net";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { test } from "node:test";
 
+import { freePort } from "../deploy/harness.mjs";
 import { fixture, here, scratch, serve } from "./gateway.js";
 
 const suite = join(here, "node_modules/@modelcontextprotocol/conformance/dist/index.js");
 const token = "a-token-for-the-conformance-suite";
-
-async function freePort() {
-  const server = createServer();
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return String(port);
-}
 
 /** Does what a person would, and follows the redirect to the suite's callback. */
 async function allow(page) {
@@ -39,9 +31,10 @@ for (const prefix of ["", "/tools"]) {
     const client = await (await fetch(`${issuer}/register`, { method: "POST", body })).json();
 
     const results = mkdtempSync(join(scratch, "results-"));
+    const callbackPort = String(await freePort());
     const args = [
       [suite, "authorization", "--url", issuer, "--resource", `${issuer}/mcp`],
-      ["--client-id", client.client_id, "--port", await freePort(), "--output-dir", results],
+      ["--client-id", client.client_id, "--port", callbackPort, "--output-dir", results],
     ];
     const running = spawn("node", args.flat(), { stdio: ["ignore", "pipe", "inherit"] });
     const closed = once(running, "close");
