@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::child::Tool;
 use super::client::Clients;
-use super::ledger::{Breach, Invariant, Seen};
+use super::invariant::{Breach, Invariant};
+use super::ledger::Seen;
+use super::process::Tool;
 use super::rest;
 use super::sabotage::Sabotage;
 use super::setup::{self, CALLERS, pick};

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::ledger::{Breach, Invariant, Ledger};
+use super::invariant::{Breach, Invariant};
+use super::ledger::Ledger;
 use super::outbox::{Action, Recorder};
 use super::sabotage::Sabotage;
 use super::setup;

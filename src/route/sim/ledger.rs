@@ -1,4 +1,4 @@
-//! What was sent and what came of it, kept apart from the router, and the invariants.
+//! What was sent and what came of it, kept apart from the router and checked as it happens.
 //!
 //! A request carries its nonce as `~N~`, and so does all that a child says about it. What a child
 //! says also carries the child's number as `^N^`, and what a client says of itself carries its own
@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use super::invariant::{Breach, Invariant};
 use super::owners::{Crossing, Owners};
 use crate::mcp::{Method, Reason, jsonrpc};
 use crate::route::Handle;
@@ -16,40 +17,6 @@ pub const PADDING: u8 = b'#';
 
 /// How often each kind of thing happened.
 pub type Seen = BTreeMap<&'static str, u64>;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Invariant {
-    /// Every accepted call ends exactly once.
-    EndsOnce,
-    /// No message reaches anyone but its owner.
-    OwnerOnly,
-    /// Nothing of one caller's reaches another, whatever a tool does.
-    CallerOnly,
-    /// No call is written twice.
-    WrittenOnce,
-    /// Every table is empty at the end, and no child is left that nobody needs.
-    NothingLeft,
-    /// What is written is JSON, and a child gets it in its own era.
-    WellFormed,
-    /// No more children run than `pool` or `max-children` allows.
-    WithinLimits,
-    /// The routers hold no more than `max-buffered`.
-    WithinBudget,
-    /// Only a caller who holds most is refused or evicted for want of room.
-    FairShares,
-    /// A reload that children cannot see takes effect, and restarts none of them.
-    Revises,
-    /// A caller is shown, and gets to a child, only the tools that the rules leave it.
-    Permitted,
-    /// A list comes from memory only within its lifetime, and before its change is announced.
-    Fresh,
-    /// Once the faults stop, every server serves again and every subscriber hears of updates.
-    Recovers,
-    NoPanic,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Breach(pub Invariant, pub String);
 
 /// A request. Its index is its nonce.
 pub struct Call {

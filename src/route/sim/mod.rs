@@ -7,17 +7,23 @@
 mod child;
 mod client;
 mod crowd;
+mod driver;
 mod envelope;
+mod inbox;
+mod invariant;
 mod ledger;
+mod listing;
 mod lists;
 mod outbox;
 mod owners;
+mod process;
 mod reload;
 mod rest;
 mod rules;
 mod sabotage;
 mod schedule;
 mod setup;
+mod user;
 mod world;
 
 use std::collections::BTreeMap;
@@ -26,7 +32,8 @@ use std::panic::catch_unwind;
 
 use parking_lot::Mutex;
 
-use ledger::{Breach, Invariant, Seen};
+use invariant::{Breach, Invariant};
+use ledger::Seen;
 use owners::Lapse;
 use sabotage::Sabotage;
 
@@ -89,7 +96,7 @@ fn run(seed: u64, sabotage: Option<Sabotage>, trace: bool) -> Result<Seen, Breac
     let played = catch_unwind(|| {
         let mut seen = schedule::play(seed, sabotage, trace)?;
         add(&mut seen, crowd::play(seed, sabotage, trace)?);
-        add(&mut seen, lists::play(seed, sabotage, trace)?);
+        add(&mut seen, listing::play(seed, sabotage, trace)?);
         envelope::play(seed, sabotage).map(|()| seen)
     });
     played.unwrap_or_else(|_| Err(Breach(Invariant::NoPanic, "see the panic above".into())))

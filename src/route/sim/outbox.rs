@@ -1,4 +1,5 @@
 //! What a router asks for during one event, and the pipes of children that have stopped reading.
+//! It only records. Whoever gave the event carries the actions out.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

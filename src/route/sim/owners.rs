@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::ledger::Invariant;
+use super::invariant::Invariant;
 use crate::config::Mode;
 use crate::route::TenantEnv;
 

@@ -4,16 +4,16 @@
 use std::sync::Arc;
 
 use super::child::Child;
-use super::ledger::Invariant;
-use super::rest;
+use super::invariant::Invariant;
 use super::setup::{self, CALLERS};
 use super::world::World;
+use super::{driver, rest};
 use crate::config::Server;
 
 pub fn some_reload(world: &mut World) {
     if world.plan.config.servers.is_empty() || !world.one_in(4) {
         let config = setup::edited(&world.plan.config, &mut world.rng);
-        return world.reload(config);
+        return driver::reload(world, config);
     }
     rest::settle(world, false);
     let mut config = world.plan.config.clone();
@@ -26,8 +26,8 @@ pub fn some_reload(world: &mut World) {
     let is_own = |child: &&Child| setup::is_same(&child.server, &old);
     let running = world.children.iter().filter(is_own).filter(|child| !child.stopping);
     let kept: Vec<_> = running.map(|child| child.id).collect();
-    world.reload(config);
-    while world.deliver() || world.tick() {}
+    driver::reload(world, config);
+    while driver::deliver(world) || driver::tick(world) {}
     // A subscription that is let in, or a held call that is tried again, may evict an idle child.
     let is_full = world.children.iter().filter(is_own).count() + old.pool > old.max_children;
     if on_demand && (shuts_out || is_full) || shuts_out && old.idle.is_some() {

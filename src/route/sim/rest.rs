@@ -1,9 +1,11 @@
 //! Bringing a world to rest, and what must hold whenever it is.
+//! No client acts and no time passes meanwhile.
 
-use super::child::some_child_works;
-use super::ledger::{Invariant, Ledger};
-use super::setup;
+use super::invariant::Invariant;
+use super::ledger::Ledger;
+use super::process::some_child_works;
 use super::world::World;
+use super::{driver, setup};
 use crate::mcp::Method;
 
 /// More events than this, with no client acting, are a loop that never ends.
@@ -15,7 +17,11 @@ const UNREFUSED: usize = 3 << 10;
 /// for later, unless `thorough`.
 pub fn settle(world: &mut World, thorough: bool) {
     for _ in 0..MAX_EVENTS {
-        if !(world.deliver() || world.tick() || world.shed() || some_child_works(world, thorough)) {
+        if !(driver::deliver(world)
+            || driver::tick(world)
+            || driver::shed(world)
+            || some_child_works(world, thorough))
+        {
             check_budget(world);
             return check_settings(world);
         }

@@ -1,39 +1,13 @@
-//! Rules and groups: drawing them, and judging by them what reaches a child or a client. The
-//! verdict comes from the settings as they were drawn, and uses nothing of the router's.
+//! Judges by the rules and groups what reaches a child or a client. The verdict comes from the
+//! settings as they were drawn, and uses nothing of the router's.
 
-use fastrand::Rng;
-
-use super::ledger::{Invariant, nonces};
-use super::setup::{CALLERS, TOOLS, one_in, pick};
+use super::invariant::Invariant;
+use super::ledger::nonces;
+use super::setup::TOOLS;
 use super::world::World;
-use crate::config::{Groups, Rule, Server};
+use crate::config::Server;
 use crate::mcp::{Method, jsonrpc};
 use crate::wire::{Field, Message, Raw};
-
-const GROUP: &str = "g";
-/// The last is everybody.
-const SELECTORS: [&str; 4] = [CALLERS[1], CALLERS[2], "group:g", "*"];
-
-/// Gives the server other rules, or its group other members. All leave the first tool, which is
-/// the only one that is read-only.
-pub fn draw(server: &mut Server, rng: &mut Rng) {
-    if server.rules.is_empty() || rng.bool() {
-        server.rules = (0..rng.usize(..4)).map(|_| rule(rng)).collect();
-        server.read_only = one_in(rng, 10);
-    }
-    server.groups = Groups::default();
-    server.groups.add(GROUP, CALLERS.into_iter().filter(|_| rng.bool()).map(Into::into));
-}
-
-fn rule(rng: &mut Rng) -> Rule {
-    let mut rule = Rule { callers: vec![pick(rng, &SELECTORS).into()], ..Rule::default() };
-    match rng.u8(..4) {
-        0 => rule.tools.allow = Some(vec![TOOLS[0].into()]),
-        1 => rule.tools.deny.push(TOOLS[1].into()),
-        _ => rule.read_only = true,
-    }
-    rule
-}
 
 fn denies(server: &Server, caller: &str, tool: &str) -> bool {
     let selects = |entry: &String| match entry.strip_prefix("group:") {

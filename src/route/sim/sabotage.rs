@@ -1,8 +1,10 @@
 //! Faults put between a router and the world, to show that each invariant can fail.
+//! A schedule that is given none is left as it is.
 
 use std::sync::Arc;
 
-use super::ledger::{Invariant, Ledger, nonces};
+use super::invariant::Invariant;
+use super::ledger::{Ledger, nonces};
 use super::outbox::{Action, Sent};
 use crate::config::{Config, Groups};
 use crate::route::{PoolCall, RouterMsg, ToPool};

@@ -1,18 +1,20 @@
-//! One schedule: a storm of random events, and then a calm in which everything must come to rest.
+//! The first part of a schedule: a storm of random events, and then a calm in which everything must
+//! come to rest.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::Seen;
-use super::child::{Child, Process, some_child_acts};
+use super::child::Child;
 use super::client::Clients;
-use super::ledger::{Breach, Invariant};
+use super::invariant::{Breach, Invariant};
+use super::ledger::Seen;
+use super::process::{Process, some_child_acts};
 use super::sabotage::Sabotage;
 use super::setup::{self, CALLERS, LONGEST_IDLE, LONGEST_TIMEOUT, pick};
 use super::world::World;
-use super::{reload, rest};
+use super::{driver, reload, rest};
 use crate::config::Mode;
 use crate::mcp::Method;
 use crate::route::{Backend, EndpointId, Router};
@@ -49,9 +51,9 @@ pub fn play(seed: u64, sabotage: Option<Sabotage>, trace: bool) -> Result<Seen, 
 }
 
 fn lull(world: &mut World) {
-    while world.deliver() {}
+    while driver::deliver(world) {}
     world.now += LULL;
-    while world.tick() {}
+    while driver::tick(world) {}
 }
 
 impl Schedule {
@@ -71,9 +73,9 @@ impl Schedule {
                 _ if world.ledger.breach.is_some() => return,
                 0..38 => Clients::new(world).some_user_acts(crowd, callers),
                 38..64 => some_child_acts(world),
-                64..76 => drop(world.deliver()),
-                76..82 => while world.deliver() {},
-                82..87 => while world.tick() || world.shed() {},
+                64..76 => drop(driver::deliver(world)),
+                76..82 => while driver::deliver(world) {},
+                82..87 => while driver::tick(world) || driver::shed(world) {},
                 87..92 => rest::settle(world, false),
                 92 | 93 if has_lulls => lull(world),
                 92..95 => {
@@ -155,9 +157,9 @@ impl Schedule {
         self.world.now = self.world.next_wake().unwrap_or(self.world.now + LONGEST_IDLE)
             - Duration::from_nanos(1);
         for loop_id in 0..self.world.routers.len() {
-            self.world.on(loop_id, |router| router.tick());
+            driver::on(&mut self.world, loop_id, |router| router.tick());
         }
-        while self.world.deliver() {}
+        while driver::deliver(&mut self.world) {}
         let on_time = timeouts(&self.world) == before;
         self.world.ledger.check(on_time, Invariant::EndsOnce, "a deadline had no tick", b"");
     }
@@ -262,8 +264,10 @@ impl Schedule {
         self.world.say(format_args!("stopping"), b"");
         for stop in [false, true] {
             for loop_id in 0..self.world.routers.len() {
-                self.world.on(loop_id, |router| if stop { router.stop() } else { router.drain() });
-                self.world.deliver();
+                driver::on(&mut self.world, loop_id, |router| {
+                    if stop { router.stop() } else { router.drain() }
+                });
+                driver::deliver(&mut self.world);
                 some_child_acts(&mut self.world);
             }
         }

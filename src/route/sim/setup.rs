@@ -1,13 +1,13 @@
-//! Random configurations and callers. Limits are small, so that schedules reach them.
+//! Random configurations, rules and callers. Limits are small, so that schedules reach them.
+//! A change to the order of the draws changes the schedule of every pinned seed.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::rules;
 use crate::access::Caller;
-use crate::config::{Config, Launch, Mode, Server};
+use crate::config::{Config, Groups, Launch, Mode, Rule, Server};
 use crate::mcp::Revision;
 use crate::route::Identity;
 
@@ -19,6 +19,9 @@ pub const TOOLS: [&str; 2] = ["t", "u"];
 pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(100);
 pub const LONGEST_IDLE: Duration = Duration::from_secs(1800);
 const HEADER: &str = "x-key";
+const GROUP: &str = "g";
+/// The last is everybody.
+const SELECTORS: [&str; 4] = [CALLERS[1], CALLERS[2], "group:g", "*"];
 
 pub fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
     among[rng.usize(..among.len())]
@@ -66,7 +69,7 @@ pub fn server(name: &str, rng: &mut Rng) -> Arc<Server> {
         draw_access(&mut server, rng);
     }
     if one_in(rng, 4) {
-        rules::draw(&mut server, rng);
+        draw_rules(&mut server, rng);
     }
     if one_in(rng, 6) {
         divide_by_key(&mut server);
@@ -89,10 +92,31 @@ fn draw_limits(server: &mut Server, rng: &mut Rng) {
     server.idle = one_in(rng, 5).then_some(Duration::from_secs(8));
 }
 
+/// Gives the server other rules, or its group other members. All leave the first tool, which is
+/// the only one that is read-only.
+fn draw_rules(server: &mut Server, rng: &mut Rng) {
+    if server.rules.is_empty() || rng.bool() {
+        server.rules = (0..rng.usize(..4)).map(|_| rule(rng)).collect();
+        server.read_only = one_in(rng, 10);
+    }
+    server.groups = Groups::default();
+    server.groups.add(GROUP, CALLERS.into_iter().filter(|_| rng.bool()).map(Into::into));
+}
+
+fn rule(rng: &mut Rng) -> Rule {
+    let mut rule = Rule { callers: vec![pick(rng, &SELECTORS).into()], ..Rule::default() };
+    match rng.u8(..4) {
+        0 => rule.tools.allow = Some(vec![TOOLS[0].into()]),
+        1 => rule.tools.deny.push(TOOLS[1].into()),
+        _ => rule.read_only = true,
+    }
+    rule
+}
+
 /// Changes the rules, `allow-callers` or the tool filter.
 pub fn draw_access(server: &mut Server, rng: &mut Rng) {
     if rng.bool() {
-        rules::draw(server, rng);
+        draw_rules(server, rng);
     } else if rng.bool() {
         let allowed = CALLERS[..rng.usize(1..=CALLERS.len())].iter().map(|&name| name.into());
         server.allow_callers = (!one_in(rng, 4)).then(|| allowed.collect());

@@ -1,11 +1,14 @@
 //! What clients do: come, call, answer, subscribe, cancel, impersonate and leave.
+//! They choose what to send, and leave the sending to `Front`.
 
+use super::front::Front;
 use super::request::{Request, uri};
-use super::{Front, User, answer_for};
 use crate::mcp::{Method, Revision, Transport};
+use crate::route::sim::driver;
 use crate::route::sim::ledger::Pipe;
 use crate::route::sim::sabotage::Sabotage;
 use crate::route::sim::setup::{self, CALLERS, pick};
+use crate::route::sim::user::{User, answer_for};
 use crate::route::sim::world::World;
 use crate::route::{EndpointId, Handle, Sink};
 
@@ -206,7 +209,7 @@ impl<'a> Clients<'a> {
                 && self.world.users[user].transport == Transport::Stdio
                 && self.world.one_in(3)
             {
-                self.world.on(loop_id, |router| router.input_closed(id));
+                driver::on(self.world, loop_id, |router| router.input_closed(id));
             }
             return;
         }
@@ -311,7 +314,7 @@ impl<'a> Clients<'a> {
         self.world.ledger.pipes[pipe].left = true;
         self.world.ledger.give_up(pipe);
         let Some(handle) = handle else { return };
-        self.world.on(loop_id, |router| router.client_left(handle, Sink(pipe as u64)));
+        driver::on(self.world, loop_id, |router| router.client_left(handle, Sink(pipe as u64)));
     }
 
     fn open_pipes(&self, user: usize) -> Vec<usize> {

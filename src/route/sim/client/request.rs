@@ -1,10 +1,11 @@
-//! The requests that clients make up.
+//! The requests that clients make up: a method, a name and further params.
+//! A request has no id or nonce until `Front` enters it in the ledger.
 
-use super::User;
 use crate::mcp::Method;
 use crate::route::EndpointId;
 use crate::route::sim::ledger::PADDING;
 use crate::route::sim::setup::{NAMES, TOOLS, pick};
+use crate::route::sim::user::User;
 use crate::route::sim::world::World;
 
 /// What a request is, less its id and nonce.

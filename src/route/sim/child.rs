@@ -1,17 +1,13 @@
-//! Children of either era: what one holds, and how it reads what it is written.
-
-mod acts;
-mod tool;
+//! A child of either era: what it holds, and how it reads what it is written.
+//! It never writes to a router. That is left to `process`.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-pub use acts::{Process, some_child_acts, some_child_changes, some_child_works};
-pub use tool::Tool;
-
-use super::ledger::{Invariant, Ledger, nonces, reason_of};
+use super::invariant::Invariant;
+use super::ledger::{Ledger, nonces, reason_of};
 use super::owners::Lapse;
 use super::setup::pick;
 use crate::config::Server;
@@ -32,46 +28,46 @@ pub struct Child {
     /// Its router is being told that it is gone.
     pub exited: bool,
     pub loop_id: usize,
-    rng: Rng,
-    revision: Revision,
-    running: bool,
+    pub rng: Rng,
+    pub revision: Revision,
+    pub running: bool,
     /// The requests that it has not answered, oldest first.
-    work: Vec<Work>,
+    pub work: Vec<Work>,
     /// The URIs that it watches, each with its `subscriptions/listen` if the child is modern.
-    watches: Vec<(String, Option<u64>)>,
+    pub watches: Vec<(String, Option<u64>)>,
     /// Every id that it was given.
-    given: Vec<u64>,
-    last_reply: String,
+    pub given: Vec<u64>,
+    pub last_reply: String,
     /// Numbers its questions and states, from 1 as every other child does.
     count: u64,
     /// The nonce of the call that made each task. The first is `task-1`, as in every other child.
-    tasks: Vec<usize>,
+    pub tasks: Vec<usize>,
 }
 
-struct Work {
-    id: u64,
-    method: Method,
-    nonce: Option<usize>,
-    token: Option<u64>,
-    has_cursor: bool,
-    cancelled: Option<Instant>,
+pub struct Work {
+    pub id: u64,
+    pub method: Method,
+    pub nonce: Option<usize>,
+    pub token: Option<u64>,
+    pub has_cursor: bool,
+    pub cancelled: Option<Instant>,
     /// Its questions that are not answered, and when it last asked one.
-    questions: Vec<u64>,
-    asked: Instant,
+    pub questions: Vec<u64>,
+    pub asked: Instant,
     /// What its tool is prone to.
-    habit: Option<Lapse>,
+    pub habit: Option<Lapse>,
     /// Its client can be given a task in place of a result.
-    may_be_task: bool,
+    pub may_be_task: bool,
     /// The task that it asks about.
-    task: Option<usize>,
+    pub task: Option<usize>,
 }
 
 impl Work {
-    fn awaits_answer(&self, now: Instant) -> bool {
+    pub fn awaits_answer(&self, now: Instant) -> bool {
         !self.questions.is_empty() && self.cancelled.is_none() && now <= self.asked + PATIENCE
     }
 
-    fn may_reply(&self, now: Instant) -> bool {
+    pub fn may_reply(&self, now: Instant) -> bool {
         !self.awaits_answer(now) || self.habit == Some(Lapse::GaveUp)
     }
 }
@@ -102,12 +98,12 @@ impl Child {
         self.work.len()
     }
 
-    fn next_number(&mut self) -> u64 {
+    pub fn next_number(&mut self) -> u64 {
         self.count += 1;
         self.count
     }
 
-    fn describe_task(&self, task: usize) -> String {
+    pub fn describe_task(&self, task: usize) -> String {
         let (id, nonce, number) = (task + 1, self.tasks[task], self.number);
         format!(r#""taskId":"task-{id}","status":"working","statusMessage":"~{nonce}~ ^{number}^""#)
     }

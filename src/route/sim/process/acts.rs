@@ -1,14 +1,15 @@
 //! What children do as processes: start, announce, stop reading, misbehave and end.
+//! The work on a request is left to its `Tool`.
 
+use super::stdout::Stdout;
 use super::tool::Tool;
-use super::{Child, Work};
 use crate::mcp::{Fault, Method, Reason};
-use crate::route::sim::lists;
+use crate::route::sim::child::{Child, Work};
+use crate::route::sim::driver;
 use crate::route::sim::sabotage::Sabotage;
 use crate::route::sim::setup::{pick, rotation};
 use crate::route::sim::world::World;
-use crate::route::{Departure, Outbox, Skipped};
-use crate::wire::OwnedMessage;
+use crate::route::{Departure, Outbox};
 
 /// One child of a world, about to act.
 pub struct Process<'a> {
@@ -55,6 +56,10 @@ impl<'a> Process<'a> {
         Process { world, child }
     }
 
+    fn stdout(&mut self) -> Stdout<'_> {
+        Stdout::new(self.world, self.child)
+    }
+
     fn child(&mut self) -> &mut Child {
         &mut self.world.children[self.child]
     }
@@ -66,7 +71,7 @@ impl<'a> Process<'a> {
             self.exit();
         } else if !running {
             self.start();
-        } else if self.misbehaves() {
+        } else if self.world.misbehaves() {
             self.misbehave();
         } else if hung {
         } else if self.world.outbox.is_stalled(id) && self.world.one_in(6) {
@@ -79,39 +84,13 @@ impl<'a> Process<'a> {
         }
     }
 
-    pub(super) fn misbehaves(&mut self) -> bool {
-        self.world.fault_odds.is_some_and(|odds| self.world.one_in(odds))
-    }
-
-    pub(super) fn write(&mut self, line: String) {
-        let Child { id, loop_id, .. } = *self.child();
-        self.world.say(format_args!("child {id} ->"), line.as_bytes());
-        self.world.on(loop_id, |router| router.child_frame(id, &mut line.into_bytes()));
-    }
-
-    pub(super) fn notify(&mut self, method: Method, params: &str) {
-        self.write(format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{{params}}}}}"#));
-    }
-
-    /// Writes a frame that the reactor does not keep. These members of it can usually be read.
-    pub(super) fn skip(&mut self, members: &str) {
-        let Child { id, loop_id, .. } = *self.child();
-        let why = pick(&mut self.world.rng, &[Skipped::TooLarge, Skipped::NoRoom]);
-        let outline = format!(r#"{{"jsonrpc":"2.0",{members}}}"#).into_bytes();
-        let outline = OwnedMessage::scan(outline).ok().filter(|_| !self.world.one_in(4));
-        let outline = outline.as_ref().map(OwnedMessage::message);
-        self.world.say(format_args!("child {id} -> skipped"), outline.map_or(b"", |it| it.bytes));
-        self.world.ledger.note("skipped frame");
-        self.world.on(loop_id, |router| router.child_frame_skipped(id, outline, why));
-    }
-
     fn start(&mut self) {
-        if self.misbehaves() {
+        if self.world.misbehaves() {
             return self.exit();
         }
         let Child { id, loop_id, .. } = *self.child();
         self.child().running = true;
-        self.world.on(loop_id, |router| router.child_spawned(id, 1));
+        driver::on(self.world, loop_id, |router| router.child_spawned(id, 1));
     }
 
     /// Empties its pipe. Returns whether it was behind.
@@ -130,17 +109,17 @@ impl<'a> Process<'a> {
         self.world.say(format_args!("child {id} catches up"), b"");
         if self.drain() {
             self.world.ledger.note("caught up");
-            self.world.on(loop_id, |router| router.child_caught_up(id));
+            driver::on(self.world, loop_id, |router| router.child_caught_up(id));
         }
     }
 
     fn depart(&mut self, how: Departure) {
         let Child { id, number, loop_id, .. } = *self.child();
         self.world.say(format_args!("child {id} departs"), b"");
-        lists::outdate(self.world, number, None);
+        self.world.lists.outdate(number, None, &self.world.ledger);
         self.child().stopping = true;
         self.child().exited = matches!(how, Departure::Exited { .. } | Departure::NotStarted(_));
-        self.world.on(loop_id, |router| router.child_departed(id, how));
+        driver::on(self.world, loop_id, |router| router.child_departed(id, how));
     }
 
     fn exit(&mut self) {
@@ -164,11 +143,11 @@ impl<'a> Process<'a> {
         match (watch.cloned(), rng.u8(..8)) {
             (Some((_, Some(listen))), 0) => {
                 self.child().watches.retain(|watch| watch.1 != Some(listen));
-                self.write(format!(r#"{{"jsonrpc":"2.0","id":{listen},"result":{{}}}}"#));
+                self.stdout().write(format!(r#"{{"jsonrpc":"2.0","id":{listen},"result":{{}}}}"#));
             }
             (Some((uri, listen)), _) => self.update(&uri, listen),
             (None, 0) => self.change_tools(),
-            (None, 1) => self.notify(Method::Log, &format!(r#""level":"error",{tag}"#)),
+            (None, 1) => self.stdout().notify(Method::Log, &format!(r#""level":"error",{tag}"#)),
             (None, _) => {}
         }
     }
@@ -176,12 +155,14 @@ impl<'a> Process<'a> {
     /// Its notification may be in a line that cannot be used.
     fn change_tools(&mut self) {
         let (number, method) = (self.child().number, Method::ToolsChanged);
-        lists::outdate(self.world, number, Some(Method::ToolsList));
-        match (self.misbehaves(), self.world.rng.bool()) {
+        self.world.lists.outdate(number, Some(Method::ToolsList), &self.world.ledger);
+        match (self.world.misbehaves(), self.world.rng.bool()) {
             _ if self.world.sabotage == Some(Sabotage::LoseChanges) => {}
-            (true, true) => self.skip(&format!(r#""method":"{method}""#)),
-            (true, false) => self.write(format!(r#"{{"jsonrpc":"2.0","method":"{method}""#)),
-            (false, _) => self.notify(method, ""),
+            (true, true) => self.stdout().skip(&format!(r#""method":"{method}""#)),
+            (true, false) => {
+                self.stdout().write(format!(r#"{{"jsonrpc":"2.0","method":"{method}""#))
+            }
+            (false, _) => self.stdout().notify(method, ""),
         }
     }
 
@@ -190,7 +171,7 @@ impl<'a> Process<'a> {
             format!(r#","_meta":{{"io.modelcontextprotocol/subscriptionId":{id}}}"#)
         });
         let params = format!(r#""uri":"{uri}","data":"^{}^"{meta}"#, self.child().number);
-        self.notify(Method::ResourceUpdated, &params);
+        self.stdout().notify(Method::ResourceUpdated, &params);
     }
 
     /// Every resource that it watches changes.
@@ -214,28 +195,29 @@ impl<'a> Process<'a> {
             (5 | 6, _) => self.child().hung ^= true,
             (7, _) => {
                 let line = self.child().last_reply.clone();
-                self.write(line);
+                self.stdout().write(line);
             }
             (8, Some(at)) if self.child().work[at].nonce.is_some() => {
                 let id = self.finish(at);
-                self.write(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"n":nan}}}}"#));
+                self.stdout()
+                    .write(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"n":nan}}}}"#));
             }
             (9, Some(at)) => {
                 let id = self.finish(at).to_string();
                 let reason =
                     pick(&mut self.world.rng, &[Reason::RateLimited, Reason::Unauthorized]);
                 let error = Fault::new(reason, "no").render(Some(id.as_bytes()));
-                self.write(String::from_utf8(error).unwrap());
+                self.stdout().write(String::from_utf8(error).unwrap());
             }
             (10, Some(at)) => {
                 let id = self.finish(at);
-                self.skip(&format!(r#""id":{id},"result":{{}}"#));
+                self.stdout().skip(&format!(r#""id":{id},"result":{{}}"#));
             }
             (16.., Some(at)) if self.child().work[at].nonce.is_some() => {
                 let nonce = self.child().work[at].nonce.unwrap_or_default();
                 self.finish(at);
                 let error = format!(r#"{{"code":-32603,"message":"~{nonce}~"}}"#);
-                self.write(format!(r#"{{"jsonrpc":"2.0","id":null,"error":{error}}}"#));
+                self.stdout().write(format!(r#"{{"jsonrpc":"2.0","id":null,"error":{error}}}"#));
             }
             (11..14, _) => {
                 self.world.say(format_args!("child {own} stalls"), b"");
@@ -245,8 +227,9 @@ impl<'a> Process<'a> {
                 // The id of a call that another child has, or of none.
                 let others = self.world.children.iter().filter(|other| other.id != own);
                 let id = others.filter_map(|other| other.given.last().copied()).max().unwrap_or(0);
-                self.write(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{}}}}"#));
-                self.notify(Method::Progress, &format!(r#""progressToken":{id},"progress":1"#));
+                self.stdout().write(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{}}}}"#));
+                self.stdout()
+                    .notify(Method::Progress, &format!(r#""progressToken":{id},"progress":1"#));
             }
         }
     }

@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
-use super::acts::Process;
-use super::{Child, Work};
+use super::stdout::Stdout;
 use crate::mcp::Method;
-use crate::route::sim::lists::{self, Terms};
+use crate::route::sim::child::{Child, Work};
+use crate::route::sim::lists::Terms;
 use crate::route::sim::owners::Lapse;
 use crate::route::sim::setup::pick;
 use crate::route::sim::world::World;
@@ -67,8 +67,8 @@ impl<'a> Tool<'a> {
         Tool { world, child, at }
     }
 
-    fn process(&mut self) -> Process<'_> {
-        Process::new(self.world, self.child)
+    fn stdout(&mut self) -> Stdout<'_> {
+        Stdout::new(self.world, self.child)
     }
 
     fn child(&mut self) -> &mut Child {
@@ -102,12 +102,11 @@ impl<'a> Tool<'a> {
             (0 | 1, Some(token)) => {
                 let params =
                     format!(r#""progressToken":{token},"progress":1,"message":"~{nonce}~""#);
-                self.process().notify(Method::Progress, &params);
+                self.stdout().notify(Method::Progress, &params);
             }
             (2, _) => {
                 self.note_if_late(is_late);
-                self.process()
-                    .notify(Method::Log, &format!(r#""level":"error","data":"~{nonce}~""#))
+                self.stdout().notify(Method::Log, &format!(r#""level":"error","data":"~{nonce}~""#))
             }
             (4..9, _) if work.may_be_task => self.make_task(nonce),
             (3..6, _) if modern && work.method.may_ask() => self.require_input(nonce),
@@ -121,7 +120,7 @@ impl<'a> Tool<'a> {
             (6, _) => {
                 let at = self.at;
                 let id = self.child().work[at].questions.remove(0);
-                self.process().notify(Method::Cancelled, &format!(r#""requestId":{id}"#));
+                self.stdout().notify(Method::Cancelled, &format!(r#""requestId":{id}"#));
             }
             _ => {}
         }
@@ -146,10 +145,10 @@ impl<'a> Tool<'a> {
         let work = &mut self.child().work[at];
         work.questions.push(id);
         work.asked = now;
-        if self.process().misbehaves() {
-            return self.process().skip(&format!(r#""id":{id},"method":"elicitation/create""#));
+        if self.world.misbehaves() {
+            return self.stdout().skip(&format!(r#""id":{id},"method":"elicitation/create""#));
         }
-        self.process().write(format!(r#"{{"jsonrpc":"2.0","id":{id},{question}}}"#));
+        self.stdout().write(format!(r#"{{"jsonrpc":"2.0","id":{id},{question}}}"#));
     }
 
     fn require_input(&mut self, nonce: usize) {
@@ -175,7 +174,7 @@ impl<'a> Tool<'a> {
         let kind = if modern { r#""resultType":"complete","# } else { "" };
         // As a Python server does, it may answer a cancel with an error.
         let fails =
-            self.work().cancelled.is_some() && self.world.rng.bool() || self.process().misbehaves();
+            self.work().cancelled.is_some() && self.world.rng.bool() || self.world.misbehaves();
         let outcome = match result(&self.world.children[self.child], self.work(), edition) {
             _ if fails => r#""error":{"code":0,"message":"no"}"#.to_owned(),
             Some(members) => format!(r#""result":{{{kind}{members}{}}}"#, self.mark_list(edition)),
@@ -196,13 +195,14 @@ impl<'a> Tool<'a> {
         let ttl = ttl.filter(|_| revision.is_modern() && is_whole);
         let is_private = ttl.is_some() && rng.bool();
         let is_promised = method == Method::ToolsList && is_whole && !revision.is_modern();
-        lists::give(self.world, number, method, Terms { ttl, is_private, is_promised })
+        let terms = Terms { ttl, is_private, is_promised };
+        self.world.lists.give(number, method, terms, self.world.now, &self.world.ledger)
     }
 
     fn respond(&mut self, outcome: &str) {
         let line = format!(r#"{{"jsonrpc":"2.0",{outcome},"id":{}}}"#, self.finish());
         self.child().last_reply.clone_from(&line);
-        self.process().write(line);
+        self.stdout().write(line);
     }
 
     /// Stops work on the request, and gives its id.
