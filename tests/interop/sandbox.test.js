@@ -1,12 +1,12 @@
-// Real servers, runtimes and npm in a sandbox. The registry is the test's own.
+// Real servers, runtimes, npm and uv in a sandbox. The registries are the test's own.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { once } from "node:events";
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { dirname, join } from "node:path";
 import { test } from "node:test";
 
+import { listen } from "../deploy/harness.mjs";
 import { at, byEra, connected } from "./clients.js";
 import { here, scratch, serve } from "./gateway.js";
 
@@ -87,9 +87,7 @@ test("npm downloads an npx server once, and the server has the network only if i
     const index = JSON.stringify({ name: "tiny", "dist-tags": { latest: "1.0.0" }, versions });
     response.end(isTarball ? readFileSync(join(scratch, "tiny.tgz")) : index);
   });
-  await once(registry.listen(0, "127.0.0.1"), "listening");
-  t.after(() => registry.close().closeAllConnections());
-  const url = `http://localhost:${registry.address().port}/`;
+  const url = `http://localhost:${await listen(t, registry)}/`;
   const settings = `npm_config_userconfig=${write("npmrc", `registry=${url}`)}`;
 
   for (const [flag, isOpen, count] of [
@@ -101,5 +99,61 @@ test("npm downloads an npx server once, and the server has the network only if i
       assert.deepEqual(JSON.parse(await call("any", {})), { built: isOpen, reached: isOpen });
     });
     assert.equal(downloads, count);
+  }
+});
+
+// Its one tool says whether it can change its own file, and whether it can reach the index.
+const MODULE = `
+import json, sys, urllib.request
+
+def succeeds(action):
+    try:
+        action().close()
+    except OSError:
+        return False
+    return True
+
+def main():
+    for request in map(json.loads, sys.stdin):
+        reply = {"error": {"code": -32601, "message": "no such method"}}
+        if request["method"] == "initialize":
+            info = {"capabilities": {"tools": {}}, "serverInfo": {"name": "tiny", "version": "1"}}
+            reply = {"result": request["params"] | info}
+        elif request["method"] == "tools/call":
+            changed = succeeds(lambda: open(__file__, "a"))
+            reached = succeeds(lambda: urllib.request.urlopen(sys.argv[1]))
+            text = json.dumps({"changed": changed, "reached": reached})
+            reply = {"result": {"content": [{"type": "text", "text": text}]}}
+        if "id" in request:
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"]} | reply), flush=True)
+`;
+
+test("uv downloads a uvx server once, and the server has the network only if it is given it", async (t) => {
+  const [wheel, info] = ["tiny-1.0-py3-none-any.whl", "tiny-1.0.dist-info"];
+  write("tiny.py", MODULE);
+  write(`${info}/METADATA`, "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n");
+  write(`${info}/WHEEL`, "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n");
+  write(`${info}/entry_points.txt`, "[console_scripts]\ntiny = tiny:main\n");
+  write(`${info}/RECORD`, "");
+  execFileSync("python3", ["-m", "zipfile", "--create", wheel, "tiny.py", info], { cwd: scratch });
+  let lookups = 0;
+  const index = createServer((request, response) => {
+    lookups += request.url === "/tiny/";
+    if (request.url === `/${wheel}`) return response.end(readFileSync(join(scratch, wheel)));
+    response.setHeader("Content-Type", "text/html").end(`<a href="/${wheel}">${wheel}</a>`);
+  });
+  const url = `http://localhost:${await listen(t, index)}/`;
+  const settings = ["--env", `UV_DEFAULT_INDEX=${url}`, "--env", "UV_NO_CONFIG=1"];
+  const command = ["--", join(here, ".venv/bin/uvx"), "tiny", url];
+
+  for (const [flag, reached, count] of [
+    ["--sandbox", false, 1],
+    ["--sandbox", false, 1],
+    ["--sandbox-network", true, 2],
+  ]) {
+    await withTools(t, [flag, ...settings, ...command], async (call) => {
+      assert.deepEqual(JSON.parse(await call("any", {})), { changed: false, reached });
+    });
+    assert.equal(lookups, count);
   }
 });
