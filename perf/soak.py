@@ -224,7 +224,11 @@ def run(options: argparse.Namespace, scratch: Path) -> bool:
     command += f" --seed {options.seed} --upgrade-every {options.upgrade_every}"
     print(result.markdown(command))
     if not options.no_save:
-        result.save("soak", command)
+        if options.upgrade_every:
+            result.save("soak", command)
+        else:
+            # The counts of faults are much the same as in the run with upgrades.
+            replace(result, tables=result.tables[1:]).save("soak-growth", command)
     return all(goal.met for goal in result.goals)
 
 

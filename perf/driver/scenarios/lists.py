@@ -14,7 +14,7 @@ from ..bench import Bench, Failure
 from ..client import MARK, Session, plan
 from ..contestants import nginx_with_file, standpipe
 from ..gateway import Gateway
-from ..report import Result, medians, number, ratio, size, table, times
+from ..report import Result, duration, medians, number, ratio, size, table, times
 from ..stdio import Json, StdioSession
 from ..turns import Entry, Setup, take_turns, under_load
 
@@ -85,13 +85,23 @@ def lists(bench: Bench) -> Result:
         best = min(theirs, key=lambda entry: entry.median("cpu"))
         what = f"CPU, children included: {ours.name} ÷ {best.name}"
         goals.append(ratio(what, ours.all("cpu"), best.all("cpu"), 1.25))
-        costs.append(times(ours.median("cpu"), best.median("cpu")))
+        costs.append((ours.median("cpu"), best.median("cpu")))
         entries += [replace(ours, name=f"{ours.name}, {size(len(body.encode()))}"), *theirs]
-    headline = (
-        f"A list of {_TOOLS} tools that is merged from {_SERVERS} servers takes {costs[0]} the CPU "
-        f"time that nginx needs to send the same bytes from a file."
+    tables = [medians(entries, ["rate", "p50", "p99", "cpu"])]
+    return Result(tables, goals, _merged_headline(*costs[0]), _merged_chart(*costs[0]))
+
+
+def _merged_headline(ours: float, nginx: float) -> str:
+    return (
+        f"A list of {_TOOLS} tools that is merged from {_SERVERS} servers takes "
+        f"{times(ours, nginx)} the CPU time that nginx needs to send the same bytes from a file."
     )
-    return Result([medians(entries, ["rate", "p50", "p99", "cpu"])], goals, headline)
+
+
+def _merged_chart(ours: float, nginx: float) -> str:
+    title = f"Sending a list of {_TOOLS} tools that is merged from {_SERVERS} servers"
+    panel = chart.Panel("CPU for a list", chart.LESS, duration, [nginx, ours])
+    return chart.draw(title, ["nginx, from a file", "standpipe"], 1, [panel])
 
 
 def _ask_directly(session: StdioSession, seconds: int) -> float:
@@ -140,7 +150,10 @@ def real_list(bench: Bench) -> Result:
 
 
 def _real_headline(direct: float, ours: float) -> str:
-    return f"standpipe answers {times(ours, direct)} as many lists a second as the server itself."
+    return (
+        f"For server-everything, standpipe answers {times(ours, direct)} as many lists a second "
+        f"as the server does itself."
+    )
 
 
 def _real_chart(rates: Sequence[float]) -> str:

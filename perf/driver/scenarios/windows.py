@@ -201,19 +201,19 @@ def _report(figures: _Figures, count: int) -> Result:
             ("a call's p50, bare client", FILLED, "bare_p50", 1.5),
         ]
     ]
-    return Result(tables, goals, _headline(figures), _chart(figures, count))
+    return Result(tables, goals, _headline(figures, count), _chart(figures, count))
 
 
 def _direct_and_shared(figures: _Figures, name: str) -> list[float]:
     return [statistics.median(figures[arm, name]) for arm in [DIRECT, FILLED]]
 
 
-def _headline(figures: _Figures) -> str:
+def _headline(figures: _Figures, count: int) -> str:
     tools, memory, call = (_direct_and_shared(figures, it) for it in ["tools", "pss", "sdk_p50"])
     return (
-        f"With servers of their own, the windows wait {times(*tools)} as long for their tools and "
-        f"use {times(*memory)} as much memory. Sharing adds {duration(call[1] - call[0])} to a "
-        f"call."
+        f"With six servers of their own each, {count} windows wait {times(*tools)} as long for "
+        f"their tools as they do through standpipe, and use {times(*memory)} as much memory. "
+        f"Sharing adds {duration(call[1] - call[0])} to a call."
     )
 
 
