@@ -76,10 +76,7 @@ fn no_spelling_of_a_call_gets_past_a_denial() {
         }
         assert_eq!(client.text(&format!("{prefix}echo"), json!({"text": "last"})), "last");
     }
-    let frames = gateway.sandbox.events("in");
-    let names_it = |frame: &str| frame.replace("\\u0077", "w").to_lowercase().contains("wipe");
-    let leaked: Vec<_> = frames.iter().filter(|entry| names_it(&entry.frame)).collect();
-    assert!(leaked.is_empty(), "{leaked:?}");
+    gateway.sandbox.assert_no_child_read_wipe();
 }
 
 #[test]

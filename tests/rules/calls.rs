@@ -93,10 +93,7 @@ fn no_spelling_or_batch_gets_past_a_rule() {
             assert_unknown(to(0).unwrap(), &wipe);
             assert_eq!(text(to(1).unwrap()), "scripted:read");
         }
-        let frames = gateway.sandbox.events("in");
-        let names_it = |frame: &str| frame.replace("\\u0077", "w").to_lowercase().contains("wipe");
-        let leaked: Vec<_> = frames.iter().filter(|entry| names_it(&entry.frame)).collect();
-        assert!(leaked.is_empty(), "{leaked:?}");
+        gateway.sandbox.assert_no_child_read_wipe();
     });
 }
 

@@ -186,6 +186,15 @@ impl Sandbox {
         self.journal().into_iter().filter(|entry| entry.event == event).collect()
     }
 
+    /// `wipe` is the tool that tests deny. It is looked for in any case, and with its `w` escaped.
+    #[track_caller]
+    pub fn assert_no_child_read_wipe(&self) {
+        let frames = self.events("in");
+        let names_it = |frame: &str| frame.replace("\\u0077", "w").to_lowercase().contains("wipe");
+        let leaked: Vec<_> = frames.iter().filter(|entry| names_it(&entry.frame)).collect();
+        assert!(leaked.is_empty(), "{leaked:?}");
+    }
+
     /// The pid of each child started so far, oldest first.
     pub fn started(&self) -> Vec<u32> {
         self.events("start").iter().map(|entry| entry.pid).collect()
