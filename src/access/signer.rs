@@ -1,9 +1,8 @@
 //! Signs values that clients hold for us, and keeps the secret. Both the signature and the
 //! reading of the secret file are stored formats: ids from earlier releases must still open.
 
-use std::fs::{self, DirBuilder, OpenOptions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,6 +10,8 @@ use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use subtle::ConstantTimeEq;
+
+use crate::sys;
 
 const TAG: usize = 16;
 const MIN_SECRET: usize = 16;
@@ -107,17 +108,15 @@ fn read_or_make(path: &Path) -> io::Result<Vec<u8>> {
         found => return found,
     }
     if let Some(directory) = path.parent() {
-        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        sys::make_private_directory(directory)?;
     }
     // A link appears whole and never replaces a file: of replicas that start together one wins,
     // and all read its secret.
-    let temporary = path.with_file_name(format!(".secret-{}", super::hex(&random::<8>())));
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&temporary)?;
-    let linked = writeln!(file, "{}", super::hex(&random::<32>()))
-        .and_then(|()| file.sync_all())
-        .and_then(|()| fs::hard_link(&temporary, path));
-    fs::remove_file(&temporary)?;
-    match linked {
+    let name = path.with_file_name(format!(".secret-{}", super::hex(&random::<8>())));
+    let secret = format!("{}\n", super::hex(&random::<32>()));
+    let temporary = sys::Temporary::write(name, secret.as_bytes())?;
+    temporary.file().sync_all()?;
+    match fs::hard_link(temporary.path(), path) {
         Ok(()) => log::info!("made a session secret in {}", path.display()),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
         Err(error) => return Err(error),
