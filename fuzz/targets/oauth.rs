@@ -18,12 +18,6 @@ pub mod written_url;
 
 mod config {
     pub use crate::written_url as url;
-
-    pub mod directories {
-        pub fn state() -> Option<std::path::PathBuf> {
-            unreachable!()
-        }
-    }
 }
 
 use access::Signer;
@@ -99,13 +93,4 @@ fn opens(mint: &Mint, text: &str) -> usize {
         mint.open_token(TokenKind::Refresh, text.as_bytes()).is_some(),
     ];
     kinds.into_iter().map(usize::from).sum()
-}
-
-// The signer names these two in its parent, for the secret's file, which this target never opens.
-fn hex(_: &[u8]) -> String {
-    unreachable!()
-}
-
-fn without_bom(_: &[u8]) -> &[u8] {
-    unreachable!()
 }

@@ -49,20 +49,3 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert_eq!(signer.open(bound_to, &altered).is_some(), altered == id);
     }
 });
-
-// The signer names these three for the secret's file, which this target never opens.
-mod config {
-    pub mod directories {
-        pub fn state() -> Option<std::path::PathBuf> {
-            unreachable!()
-        }
-    }
-}
-
-fn hex(_: &[u8]) -> String {
-    unreachable!()
-}
-
-fn without_bom(_: &[u8]) -> &[u8] {
-    unreachable!()
-}

@@ -21,6 +21,7 @@ mod rate;
 mod request;
 mod resource;
 mod response;
+mod secret_file;
 mod signer;
 mod sites;
 mod tls;
@@ -36,9 +37,6 @@ pub use path::split_server;
 pub use policy::AccessPolicy;
 pub use request::RequestInfo;
 pub use response::HttpResponse;
+pub use secret_file::load_signer;
 pub use signer::{Signer, random};
 pub use view::View;
-
-// For `signer`, which the fuzzer includes alone and supplies with these two names.
-use self::bytes::without_bom;
-use crate::config::units::hex;

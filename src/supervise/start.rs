@@ -19,7 +19,7 @@ use super::process::{Processes, check_launch};
 use super::sockets::Sockets;
 use super::spawner::Spawner;
 use super::supervisor::{Signals, Supervisor};
-use crate::access::{self, AccessPolicy, Signer};
+use crate::access::{self, AccessPolicy, Signer, load_signer};
 use crate::config::{Config, Listen, Mode, Server};
 use crate::observe::audit::AuditLog;
 use crate::reactor::{Loop, Mailbox, Shared};
@@ -47,7 +47,7 @@ pub(super) fn start(
         (Some(offer), _) => Signer::new(&offer.secret),
         // No session outlives its stdin, so no secret is kept.
         (_, []) => Signer::new(&access::random::<32>()),
-        _ => Signer::load(config.access.session_secret_file.as_deref()).map_err(Failure::Config)?,
+        _ => load_signer(config.access.session_secret_file.as_deref()).map_err(Failure::Config)?,
     };
     if let Some(lone) = config.servers.first().filter(|_| !config.merged) {
         check_launch(&lone.launch).map_err(|error| Failure::Unavailable(error.to_string()))?;

@@ -15,7 +15,8 @@ use super::store::Store;
 use crate::access::caller::{Caller, Digest};
 use crate::access::resource::Resource;
 use crate::access::response::Denial;
-use crate::access::signer::{self, Signer};
+use crate::access::secret_file;
+use crate::access::signer::Signer;
 use crate::access::tokens::{self, Tokens};
 use crate::access::verified::Verified;
 use crate::config::Access;
@@ -58,7 +59,7 @@ pub(in crate::access) fn check_settings(
 
 /// Gateways that share a secret by default must not share grants, so the name has the URL's digest.
 fn default_file(access: &Access, url: &str) -> Option<PathBuf> {
-    let secret = access.session_secret_file.clone().or_else(signer::default_file)?;
+    let secret = access.session_secret_file.clone().or_else(secret_file::default_file)?;
     Some(secret.with_file_name(format!("grants-{}.json", hex(&id_of(url)[..4]))))
 }
 
