@@ -55,6 +55,15 @@ fn a_server_that_the_top_of_the_file_leaves_out_is_not_served() {
         (json!({"permision": {"a_rm": "deny"}}), json!([]), "did you mean \"permission\"?"),
         (json!({"allow-callers": ["ann"]}), json!([]), "it goes in an entry, or under"),
         (json!({"standpip": {"deny-tools": "rm"}}), json!([]), "did you mean \"standpipe\"?"),
+        (json!({"Standpipe": {"sandbox": true}}), json!([]), "did you mean \"standpipe\"?"),
+        (json!({"Standpipe": {"user": "nobody"}}), json!([]), "did you mean \"standpipe\"?"),
+        (json!({"sandbox": {"write": ["/srv"]}}), json!([]), "it goes in an entry, or under"),
+        (json!({"Sandbox": {"writes": ["/srv"]}}), json!([]), "it goes in an entry, or under"),
+        (json!({"sandbx": true}), json!([]), "it goes in an entry, or under"),
+        (json!({"rules": [{"deny-tools": ["rm"]}]}), json!([]), "it goes in an entry, or under"),
+        (json!({"sandbox-write": ["/srv"]}), json!([]), "it goes in an entry, or under"),
+        (json!({"max-child-memory": "1GiB"}), json!([]), "it goes in an entry, or under"),
+        (json!({"rules": {"callers": "*", "read-only": true}}), json!([]), "it goes in an entry"),
     ] {
         let resolved = project.resolve("a.json", two(top.clone()), &[]);
         assert_eq!(each(&resolved, "name"), served, "{top}");
@@ -136,6 +145,12 @@ fn an_entry_with_a_restriction_that_would_not_hold_is_not_served() {
         ("environment_id", json!("remote"), "another machine"),
         ("sandbox", json!({"netwrok": false}), "did you mean \"network\"?"),
         ("experimental_environment", json!("remote"), "another machine"),
+        ("max-child-memroy", json!("1GiB"), "looks like a restriction"),
+        ("rule", json!({"callers": "*", "read-only": true}), "did you mean \"rules\"?"),
+        ("rules", json!({"style": "brief"}), "it has another form"),
+        ("rules", json!({"allowedTools": ["ls"]}), "it has another form"),
+        ("rules", json!(["be brief"]), "it has another form"),
+        ("user", json!({"name": "ann"}), "it has another form"),
     ] {
         let file =
             json!({"mcpServers": {"a": {"command": "sh", key: value}, "b": {"command": "sh"}}});
@@ -154,7 +169,7 @@ fn a_key_that_only_resembles_a_restriction_stops_nothing() {
         "command": "sh", "alwaysAllow": ["a"], "allowInsecure": true, "sandboxEnabled": false,
         "sandbox": {}, "supports_parallel_tool_calls": true, "scope": "user", "blockedTools": [],
         "allowedTools": ["*"], "disabledAutoApproveTools": ["a"], "enableToolCache": true,
-        "environment_id": "local",
+        "environment_id": "local", "rules": false, "user": false,
     });
     for (name, mut top) in [
         (
@@ -164,11 +179,21 @@ fn a_key_that_only_resembles_a_restriction_stops_nothing() {
         (".claude/a.json", json!({"enabledMcpjsonServers": ["b"], "sandbox": {"enabled": true}})),
         (".claude-plugin/plugin.json", json!({"agents": ["./a.md"]})),
         ("a.json", json!({"disabledTools": [], "disabledMcpServers": {}})),
-        (".codex/a.json", json!({"sandbox": "read-only"})),
+        (".codex/a.json", json!({"sandbox": "read-only", "sandbox_mode": "read-only"})),
+        (
+            ".claude/a.json",
+            json!({"user": "ann", "sandbox": {"network": {"allowLocalBinding": true}}}),
+        ),
     ] {
         top["mcpServers"] = json!({"a": entry});
         assert_eq!(each(&project.resolve(name, top, &[]), "name"), json!(["a"]), "{name}");
     }
+}
+
+#[test]
+fn a_server_may_have_the_name_of_a_rules_key() {
+    let file = json!({"mcpServers": {"callers": {"command": "sh"}}});
+    assert_eq!(each(&Project::new(&[]).resolve("a.json", file, &[]), "name"), json!(["callers"]));
 }
 
 #[test]

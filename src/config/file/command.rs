@@ -52,3 +52,10 @@ pub fn within_share<W: AsRef<str>>(words: &[W]) -> Option<&[W]> {
     let is_share = is_standpipe(program.as_ref()) && verb.as_ref() == "share";
     (is_share && !inner.is_empty()).then_some(inner)
 }
+
+/// Each word of a `standpipe share` before its command, with the value that it has if it is a flag
+/// that takes one.
+pub fn share_flags(words: &[String]) -> impl Iterator<Item = (&str, &str)> {
+    let pairs = words.windows(2).take_while(|pair| pair[0] != "--");
+    pairs.map(|pair| pair[0].split_once('=').unwrap_or((&pair[0], &pair[1])))
+}

@@ -3,7 +3,7 @@
 
 use super::fields::{Field, Fields};
 use super::keys::{self, suggestion};
-use super::rules::are_rules;
+use super::rules::{self, are_rules};
 use super::sandbox;
 use super::tree::{Diagnostic, Node, Value};
 use crate::config::clients::Restriction::{self, *};
@@ -20,11 +20,12 @@ const GATEWAY: &[&str] = &["token-file", "jwks"];
 const SWITCHES: &[(&str, bool)] =
     &[("disabled", false), ("enabled", true), ("active", true), ("isActive", true)];
 
-/// Confinement that other gateways offer.
-const CONFINING: &[&str] = &["read-only", "rules", "user", "max-child-memory", "sandboxEnabled"];
+/// Restrictions whose names are common words, so that only another case or separator is a typo.
+const COMMON: &[&str] = &["rules", "user"];
 
-const SANDBOX: &[&str] =
-    &["sandbox", "sandbox-read", "sandbox-write", "sandbox-network", "sandboxEnabled"];
+/// Keys that confine a child, and that no client has at the top of its file.
+const CONFINING: &[&str] =
+    &["sandbox-read", "sandbox-write", "sandbox-network", "sandboxEnabled", "max-child-memory"];
 
 /// How the names of restrictions start.
 const ALLOWING: &[&str] = &["allow", "include", "restrict", "whitelist"];
@@ -52,11 +53,22 @@ pub fn in_entry(fields: &Fields) -> Option<Diagnostic> {
                     .then(|| format!("{name} must be an array of the names of the tools to allow"))
             }
             Some(_) => None,
+            None if is_foreign(name, node) => Some(not_enforced(name, ": it has another form")),
             None if keys::is_known(name) => None,
             None => unknown_key(name, node),
         };
         why.map(|why| node.report(why))
     })
+}
+
+/// Whether another program has written a key that has the name of one of ours. An error for it
+/// would take the file's other servers away.
+fn is_foreign(name: &str, node: &Node) -> bool {
+    match name {
+        "rules" => rules::are_foreign(node),
+        "user" => matches!(node.value, Value::Table(_) | Value::List(_)),
+        _ => false,
+    }
 }
 
 /// For a key that has the client run its child elsewhere.
@@ -83,15 +95,18 @@ pub fn unknown_key(name: &str, node: &Node) -> Option<String> {
     } else if keys::is_near(name, "tools") && node.list().is_ok() {
         suggestion(name, ["tools"].into_iter())
     } else if keys::is_near(name, "standpipe") || keys::is_near(name, "permissions") {
-        let restricts = |(name, node): &(String, Node)| unknown_key(name, node).is_some();
-        node.members().iter().any(restricts).then_some(None)?
+        holds_restriction(node).then_some(None)?
     } else {
-        let confines = CONFINING.iter().any(|key| keys::bare(key) == keys::bare(name))
-            || SANDBOX.iter().any(|key| keys::is_near(name, key))
+        let confines = COMMON.iter().any(|key| *key == keys::bare(name))
+            || CONFINING.iter().chain(&["sandbox"]).any(|key| keys::is_near(name, key))
             || keys::bare(name).starts_with("sandbox");
         (sounds_restrictive(name, node) || confines && !node.is_off()).then_some(None)?
     };
     Some(not_enforced(name, &hint.unwrap_or_default()))
+}
+
+fn holds_restriction(table: &Node) -> bool {
+    table.members().iter().any(|(name, node)| unknown_key(name, node).is_some())
 }
 
 /// A file's top level holds all of a client's settings, so only near misses count there.
@@ -117,17 +132,20 @@ fn is_read(path: &str) -> bool {
 
 /// A restriction of standpipe's that lies at the top of the file, or under a misspelt key there.
 fn misplaced(name: &str, node: &Node) -> Option<Diagnostic> {
+    const PLACE: &str = ": it goes in an entry, or under \"standpipe\"";
+    let confines = CONFINING.iter().any(|key| keys::is_near(name, key)) && !node.is_off()
+        || sandbox::is_misplaced(name, node);
     // At the top, Gemini and Claude Code list under `allowedTools` what needs no approval.
-    if is_read(name) || name == "allowedTools" || is_vacuous(name, node) {
+    let hint = if confines {
+        PLACE
+    } else if is_read(name) || name == "allowedTools" || is_vacuous(name, node) {
         return None;
-    }
-    let restricts = |(name, node): &(String, Node)| near_ours(name, node).is_some();
-    let hint = if keys::is_near(name, "standpipe") && node.members().iter().any(restricts) {
+    } else if keys::is_near(name, "standpipe") && holds_restriction(node) {
         "; did you mean \"standpipe\"?"
     } else if denies(name) && keys::bare(name).contains("server") && node.list().is_ok() {
         "; did you mean \"disabledMcpServers\"?"
     } else {
-        near_ours(name, node).map(|_| ": it goes in an entry, or under \"standpipe\"")?
+        near_ours(name, node).map(|_| PLACE)?
     };
     Some(node.report(not_enforced(name, hint)))
 }
@@ -159,7 +177,7 @@ fn near_ours(name: &str, node: &Node) -> Option<String> {
     let aliases = clients::all(|client| client.keys).filter_map(|(name, key)| {
         matches!(key, Key::Is(ours) if OURS.contains(ours)).then_some(*name)
     });
-    if are_rules(node) {
+    if are_rules(name, node) {
         return Some("; did you mean \"rules\"?".to_owned());
     } else if keys::is_near(&keys::bare(name), "read-only") && !node.is_off() {
         return Some("; did you mean \"read-only\"?".to_owned());

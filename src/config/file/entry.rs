@@ -202,8 +202,9 @@ impl<'a> Entry<'a> {
         let words: Vec<_> = command.into_iter().chain(args).flatten().collect();
         if command::within_share(&words).is_some() {
             let Draft { builder, resolver, .. } = &mut self.draft;
-            sandbox::apply_share_flags(builder, &words, &cwd, resolver.environment);
-            self.apply_share_limit(&words).map_err(|why| self.node.report(why))?;
+            sandbox::apply_share_flags(builder, &words, &cwd, resolver.environment)
+                .and_then(|()| self.apply_share_limit(&words))
+                .map_err(|why| self.node.report(why))?;
         }
         let words = command::within_share(&words).unwrap_or(&words);
         let inner = command::within_cmd(words);
@@ -231,9 +232,9 @@ impl<'a> Entry<'a> {
     /// entry has a lower one.
     fn apply_share_limit(&mut self, words: &[String]) -> Result<(), String> {
         const FLAG: &str = "--max-child-memory";
-        let flags = words.iter().take_while(|word| *word != "--");
-        let mut parts = flags.flat_map(|word| word.splitn(2, '='));
-        let Some(size) = parts.find(|part| *part == FLAG).and(parts.next()) else { return Ok(()) };
+        let Some((_, size)) = command::share_flags(words).find(|(flag, _)| *flag == FLAG) else {
+            return Ok(());
+        };
         let (base, environment) = (self.draft.resolver.project, self.draft.resolver.environment);
         let given = RawSetting { items: &[size.to_owned()], base, environment };
         let bytes = given.unless_off(units::memory).map_err(|why| format!("{FLAG}: {why}"))?;

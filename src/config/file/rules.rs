@@ -9,7 +9,7 @@ use crate::config::settings::{Form, RULE, Setting};
 
 /// Adds to the rules that a server has by default.
 pub fn add_rules(to: &mut Vec<Rule>, node: &Node, resolver: &mut Resolver) -> Result<(), String> {
-    if matches!(node.value, Value::Null) {
+    if is_none(node) {
         return Ok(());
     }
     for (place, item) in (1..).zip(node.list()?) {
@@ -39,10 +39,32 @@ fn rule(node: &Node, resolver: &mut Resolver) -> Result<Rule, String> {
     Ok(rule)
 }
 
-/// Whether this has the shape of `rules`. Other programs have keys of that name too.
-pub fn are_rules(node: &Node) -> bool {
-    let has_callers = |rule: &Node| rule.get("callers").is_some();
-    node.list().unwrap_or_default().iter().any(has_callers)
+fn is_none(node: &Node) -> bool {
+    matches!(node.value, Value::Null) || node.is_off() || node.list().is_ok_and(<[Node]>::is_empty)
+}
+
+/// The members of what may be meant as rules: of each item, or of a value that lacks its array.
+fn members(node: &Node) -> impl Iterator<Item = &(String, Node)> {
+    node.list().unwrap_or(std::slice::from_ref(node)).iter().flat_map(Node::members)
+}
+
+/// A `callers` that is an object is something else, such as a server of that name.
+fn has_callers(node: &Node) -> bool {
+    members(node).any(|(key, value)| key == "callers" && !matches!(value.value, Value::Table(_)))
+}
+
+fn has_key_like_a_rules(node: &Node) -> bool {
+    members(node).any(|(key, _)| RULE.iter().any(|ours| keys::is_near(key, ours.name)))
+}
+
+/// Whether a key that is not read seems to hold rules. Other programs have keys named `rules` too.
+pub fn are_rules(name: &str, node: &Node) -> bool {
+    has_callers(node) || keys::is_near(name, "rules") && has_key_like_a_rules(node)
+}
+
+/// Whether the value of an entry's `rules` is another program's.
+pub fn are_foreign(node: &Node) -> bool {
+    !(is_none(node) || has_callers(node) || node.list().is_ok() && has_key_like_a_rules(node))
 }
 
 static MEMBERS: Setting<Vec<String>> = Setting {

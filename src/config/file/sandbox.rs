@@ -4,9 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use super::fields::{Field, Fields};
-use super::keys;
 use super::resolver::Resolver;
 use super::tree::{Node, Value, is_comment};
+use super::{command, keys};
 use crate::config::settings::{self, ServerBuilder};
 use crate::config::{Environment, units};
 
@@ -18,6 +18,17 @@ const SHARED: [&str; 4] = ["sandbox", "mcp/sandbox", "mcp.sandbox", "settings/mc
 
 fn is_ours(key: &str, node: &Node) -> bool {
     MEMBERS.contains(&key) && !matches!(node.value, Value::Table(_))
+}
+
+/// Whether a key at the top of a file asks for standpipe's sandbox. Several clients have a `sandbox`
+/// of their own there, as a switch or with other members.
+pub fn is_misplaced(name: &str, node: &Node) -> bool {
+    let is_like_ours = |(key, node): &(String, Node)| {
+        MEMBERS.iter().any(|ours| keys::is_near(key, ours) && is_ours(ours, node))
+    };
+    let is_on = node.text().and_then(units::switch) == Ok(true);
+    keys::is_near(name, "sandbox")
+        && (is_on && name != "sandbox" || node.members().iter().any(is_like_ours))
 }
 
 /// Whether `sandbox` only describes a sandbox of VS Code's that is turned off.
@@ -123,7 +134,8 @@ pub fn doubt_entry(fields: &Fields, root: &Node) -> Option<String> {
     if fields.get("command").is_none() && fields.get("url").is_some() {
         // VS Code ignores its own key there.
         let key = asking_key(fields).filter(|_| !is_enabled(fields));
-        let key = key.or(fields.get("user").map(|field| field.name))?;
+        let user = fields.get("user").filter(|field| field.node.text() != Ok("false"));
+        let key = key.or(user.map(|field| field.name))?;
         return Some(format!("{key} would not be enforced: it needs a command, not a url"));
     }
     if !is_enabled(fields) {
@@ -160,18 +172,19 @@ pub fn apply_share_flags(
     words: &[String],
     cwd: &Path,
     environment: &Environment,
-) {
-    let resolve = |path: &str| cwd.join(environment.expand_tilde(path).as_deref().unwrap_or(path));
-    let mut words = words.iter().map(String::as_str).take_while(|word| *word != "--");
-    while let Some(word) = words.next() {
-        let (flag, value) = word.split_once('=').map_or((word, None), |(it, v)| (it, Some(v)));
-        let mut path = || value.or_else(|| words.next()).map(resolve);
+) -> Result<(), String> {
+    for (flag, value) in command::share_flags(words) {
+        let path = || {
+            let path = environment.expand_tilde(value).map_err(|why| format!("{flag}: {why}"));
+            path.map(|path| cwd.join(path))
+        };
         match flag {
-            "--sandbox-read" => builder.sandbox.read.extend(path()),
-            "--sandbox-write" => builder.sandbox.write.extend(path()),
+            "--sandbox-read" => builder.sandbox.read.push(path()?),
+            "--sandbox-write" => builder.sandbox.write.push(path()?),
             "--sandbox-network" => builder.sandbox.network = true,
             _ => {}
         }
         builder.is_sandboxed |= flag.starts_with("--sandbox");
     }
+    Ok(())
 }
