@@ -111,20 +111,24 @@ impl ShareArgs {
             env,
             directory: directory.map(OsString::from),
             directory_id: directory_id.map_or((0, 0), |file| (file.dev(), file.ino())),
-            sandbox: self.sandbox(base),
+            sandbox: self.sandbox(base)?,
         })
     }
 
-    fn sandbox(&self, base: &Path) -> Option<Sandbox> {
+    fn sandbox(&self, base: &Path) -> Result<Option<Sandbox>, Error> {
         // No shell has expanded `~` in a client's file.
-        let resolve = |path: &PathBuf| match path.strip_prefix("~").ok().zip(std::env::home_dir()) {
-            Some((rest, home)) => home.join(rest),
-            None => base.join(path).components().collect(),
+        let resolve = |flag: &str, paths: &[PathBuf]| -> Result<Vec<PathBuf>, Error> {
+            let no_home = || Error::Usage(format!("{flag}: ~ cannot be expanded: HOME is not set"));
+            let whole = |path: &PathBuf| match path.strip_prefix("~") {
+                Ok(rest) => Ok(std::env::home_dir().ok_or_else(no_home)?.join(rest)),
+                Err(_) => Ok(base.join(path).components().collect()),
+            };
+            paths.iter().map(whole).collect()
         };
-        let [read, write] =
-            [&self.sandbox_read, &self.sandbox_write].map(|all| all.iter().map(resolve).collect());
+        let read = resolve("--sandbox-read", &self.sandbox_read)?;
+        let write = resolve("--sandbox-write", &self.sandbox_write)?;
         let asked = Sandbox { read, write, network: self.sandbox_network, ..Sandbox::default() };
-        (self.sandbox || asked != Sandbox::default())
-            .then(|| Sandbox { secrets: secrets::own_directories(), ..asked })
+        Ok((self.sandbox || asked != Sandbox::default())
+            .then(|| Sandbox { secrets: secrets::own_directories(), ..asked }))
     }
 }
