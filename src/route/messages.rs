@@ -136,6 +136,8 @@ pub struct Permit {
     pub generation: u64,
     /// Its tool was found to declare `readOnlyHint: true`.
     pub is_read_only: bool,
+    /// For a request about a task, the child's name for the tool that made it, as a JSON string.
+    pub task_tool: Option<Box<[u8]>>,
 }
 
 /// Where a modern client's next request must go.

@@ -75,13 +75,17 @@ fn a_retry_of_a_tool_that_has_been_denied_since_is_refused() {
         let args = format!("--revision {era}");
         for route in 0..2 {
             let gateway = serve(&args, json!({}));
-            let (route, prefix) = &routes(&gateway.bearer(BOB))[route];
+            let routes = routes(&gateway.bearer(BOB));
+            let ((route, prefix), (other, _)) = (&routes[route], &routes[1 - route]);
             let (bob, tool) = (route.modern(), format!("{prefix}ask"));
             let params = json!({"name": tool, "arguments": {"kind": "elicitation"}});
             let asked = bob.request("tools/call", params.clone());
             assert_eq!(asked["result"]["resultType"], "input_required", "{asked}");
             reload(&gateway, &args, keys.clone());
-            assert_unknown(&bob.request("tools/call", retry_params(params, &asked)), &tool);
+            let retry = retry_params(params, &asked);
+            assert_unknown(&bob.request("tools/call", retry.clone()), &tool);
+            let elsewhere = other.modern().request("tools/call", retry);
+            assert_eq!(elsewhere["error"]["code"], -32602, "{elsewhere}");
             assert!(gateway.sandbox.frames("Ann").is_empty());
         }
     });
@@ -106,6 +110,31 @@ fn a_task_is_out_of_reach_while_its_tool_is_denied() {
         assert_eq!(gateway.sandbox.received("tasks/cancel").len(), cancels + 1);
         reload(&gateway, &args, for_interns("read-only", true));
         assert_eq!(bob.result("tasks/get", about)["status"], "working");
+    }
+}
+
+#[test]
+fn a_queued_request_that_would_reach_a_tool_which_a_reload_denies_never_runs() {
+    let args = format!("--revision {MODERN} --tasks");
+    let gateway = serve(&args, json!({"max-in-flight": 1}));
+    let capabilities = json!({"extensions": {meta_key("tasks"): {}}});
+    let bob = gateway.bearer(BOB).at("/servers/a").client(Via::Http, MODERN, capabilities);
+    let about = json!({"taskId": bob.call("task", json!({}))["result"]["taskId"]});
+    let running = bob.hold("gate");
+    gateway.sandbox.wait_held("gate");
+    let queued = [
+        ("tasks/get", about.clone(), "unknown task"),
+        ("tasks/update", about, "unknown task"),
+        ("Tools/Call", json!({"name": "task"}), "must be spelt exactly"),
+    ]
+    .map(|(method, params, cause)| (method, bob.start(method, params), cause));
+    gateway.bearer(ANN).wait_status("queued", 3);
+    reload(&gateway, &args, with(for_interns("deny-tools", "task"), "max-in-flight", 1));
+    gateway.sandbox.open("gate");
+    assert_eq!(text(&running.reply()), "gate");
+    for (method, call, cause) in queued {
+        assert_contains(call.reply(), cause);
+        assert!(gateway.sandbox.received(method).is_empty());
     }
 }
 

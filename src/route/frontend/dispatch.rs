@@ -81,6 +81,7 @@ pub fn route<'a>(
     }
     let has = |field| message.span(field).is_some();
     if call.method != Method::ToolsCall || has(Field::RequestState) || has(Field::Task) {
+        target.task_tool = task_tool;
         prepare_tasks(request, &mut target, &grant)?;
         if let Some(state) = message.get(Field::RequestState).filter(|state| !state.is_null()) {
             signed::pin_retry(request, state, &mut target, cx)?;

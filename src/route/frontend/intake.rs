@@ -181,7 +181,7 @@ impl<'a> Intake<'a> {
     ) {
         let session = client.owner.session();
         let pool = target.address(&grant, session.is_some(), cx);
-        let Target { server, rename, rewritten, pin, needs_task: as_task, .. } = target;
+        let Target { server, rename, rewritten, pin, needs_task: as_task, task_tool } = target;
         if let Some(session) = session.and_then(|id| self.sessions.get(id)) {
             if let Some(fault) = session.pools().take_loss(server, call.method) {
                 return self.calls.refuse(&call, &fault, self.sessions, cx);
@@ -205,7 +205,7 @@ impl<'a> Intake<'a> {
             span: call.span.clone(),
             internal: false,
             needs_child: false,
-            permit: Some(grant.permit(&call, cx.plan)),
+            permit: Some(grant.permit(&call, task_tool, cx.plan)),
         };
         cx.catch_up(session, pool);
         cx.pass_call(pool, passed);

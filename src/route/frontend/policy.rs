@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::call::{Call, Request};
 use super::views::Views;
 use crate::access::View;
-use crate::config::{Mode, Server, ToolFilter};
+use crate::config::{Mode, Server};
 use crate::mcp::{Fault, Method, Reason, Revision, jsonrpc};
 use crate::route::lists::declares_read_only;
 use crate::route::messages::Permit;
-use crate::route::{Backend, EndpointId, Identity, Plan, PoolKey, faults, has_tenants};
-use crate::wire::{Field, Raw};
+use crate::route::{Backend, EndpointId, Identity, Plan, PoolKey, faults, has_tenants, permit};
+use crate::wire::Raw;
 
 /// The change to a result that keeps it out of a cache that callers share.
 pub const PRIVATE: (&str, Option<&[u8]>) = ("cacheScope", Some(br#""private""#));
@@ -35,9 +35,9 @@ pub struct Grant<'a> {
 }
 
 impl Grant<'_> {
-    pub fn permit(&self, call: &Call, plan: &Plan) -> Permit {
+    pub fn permit(&self, call: &Call, task_tool: Option<Box<[u8]>>, plan: &Plan) -> Permit {
         let (caller, is_read_only) = (call.identity.caller.clone(), self.is_read_only);
-        Permit { caller, generation: plan.generation, is_read_only }
+        Permit { caller, generation: plan.generation, is_read_only, task_tool }
     }
 }
 
@@ -87,23 +87,11 @@ impl<'a> Policy<'a> {
         }
         let mut is_narrowed = || !views.of(backend, &identity.caller).is_open(&backend.spec);
         if call.method == Method::Other && is_narrowed() {
-            refuse_lookalike(request)?;
+            permit::refuse_lookalike(request.message)?;
         }
         let filters_reply = call.method == Method::ToolsList && is_narrowed();
         Ok(Grant { backend, pool: backend.pool_key(identity), filters_reply, is_read_only })
     }
-}
-
-/// A server that trims a method's name, or ignores its case, would list or run a denied tool.
-#[cold]
-fn refuse_lookalike(request: &Request) -> Result<(), Fault> {
-    let deny = [Method::ToolsCall, Method::ToolsList].map(|method| method.to_string()).into();
-    let method = request.message.get(Field::Method).and_then(Raw::text).unwrap_or_default();
-    if (ToolFilter { deny, ..ToolFilter::default() }).permits(&method) {
-        return Ok(());
-    }
-    let cause = "the method must be spelt exactly tools/call or tools/list";
-    Err(Fault::new(Reason::UnknownMethod, cause).forbidden())
 }
 
 /// The refusal of a call whose tool, or whose task's, is not for its caller.

@@ -29,9 +29,11 @@ struct Payload(
 
 const TASK_BINDING: [&[u8]; 1] = [b"task"];
 
-/// A state opens only on a retry of the request that it came from.
+/// A state opens only on a retry of the request that it came from. On another route the same name
+/// means another tool, and the rules would judge that one.
 fn state_binding(call: &Call) -> [&[u8]; 3] {
-    [b"state", call.method.as_str().as_bytes(), &call.name]
+    let label: &[u8] = if call.endpoint.is_merged() { b"merged state" } else { b"state" };
+    [label, call.method.as_str().as_bytes(), &call.name]
 }
 
 fn caller_tag(call: &Call, cx: &Cx) -> String {
