@@ -93,6 +93,19 @@ fn the_http_headers_stand_in_for_what_meta_lacks() {
 }
 
 #[test]
+fn a_list_whose_child_is_given_baggage_is_neither_kept_nor_answered_from_memory() {
+    let gateway = traced(&[], &[]);
+    let ann = gateway.header("baggage", "user=ann").legacy();
+    for client in [&ann, &gateway.legacy(), &ann, &gateway.legacy()] {
+        client.result("prompts/list", json!({}));
+    }
+    let asked = gateway.sandbox.received("prompts/list");
+    let baggage: Vec<_> =
+        asked.iter().map(|it| it["params"]["_meta"]["baggage"].as_str()).collect();
+    assert_eq!(baggage, [Some("user=ann"), None, Some("user=ann")]);
+}
+
+#[test]
 fn a_request_gets_a_meta_wherever_it_has_room_for_one() {
     let bare = json!({"jsonrpc": "2.0", "id": "a", "method": "prompts/list"});
     let empty = json!({"jsonrpc": "2.0", "id": "a", "method": "prompts/list", "params": {}});

@@ -45,6 +45,11 @@ impl Span {
         self.context.flags & SAMPLED != 0
     }
 
+    /// Whether it gives the child baggage that the request's own `_meta` does not have.
+    pub fn adds_baggage(&self) -> bool {
+        self.baggage.is_some()
+    }
+
     /// Appends the members of `_meta` that make the child's spans children of this one.
     pub fn write_members(&self, meta: &mut Vec<u8>) {
         meta.extend_from_slice(br#""traceparent":""#);

@@ -56,7 +56,11 @@ impl RepeatedLists {
         // A relay's remote may have no stream on which to keep its promise.
         let is_excluded =
             call.internal || channel.session().is_some() || channel.spec().is_remote();
-        if is_excluded || !is_plain(call.request.message(), call.client.is_modern()) {
+        let gains_baggage = call.span.as_ref().is_some_and(|span| span.adds_baggage());
+        if is_excluded
+            || gains_baggage
+            || !is_plain(call.request.message(), call.client.is_modern())
+        {
             return None;
         }
         let client = if channel.is_modern() { client_of(call)? } else { [&[][..]; 2] };
