@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use super::gateway::{Forwarded, Gateway, Waiter};
 use super::http::{COPY, MARK, Received, audit, refusal};
-use super::message::{request_id, scan};
+use super::message::request_id;
 use crate::access::HttpResponse;
 use crate::mcp::{Fault, Method, Reason, jsonrpc};
 use crate::route;
-use crate::wire::{Field, Fields, Message};
+use crate::wire::{Field, Message};
 
 /// The headers that are about one connection, and `Accept`, since a response is taken back whole.
 const REPLACED: [&str; 5] =
@@ -79,11 +79,15 @@ fn await_response(
     });
     let refuse = Box::new(move |bytes: &mut [u8]| {
         if let Some((log, plan, request, head)) = &kept {
-            let (start, mut fields) = (bytes.len() - length, Fields::default());
-            let message = scan(&mut bytes[start..], &mut fields).ok();
-            audit::with_refusal(Received { request, head, sink }, length, &refusal, |it| {
-                it.write(message, log, plan, Instant::now())
-            });
+            let (start, received) = (bytes.len() - length, Received { request, head, sink });
+            audit::write_refused(
+                received,
+                &mut bytes[start..],
+                &refusal,
+                log,
+                plan,
+                Instant::now(),
+            );
         }
         refusal
     });

@@ -4,10 +4,10 @@ use std::net::IpAddr;
 use std::time::Instant;
 
 use super::http::{Exchange, StreamItem};
-use super::message::{for_each_part, request_id};
+use super::message::request_id;
 use crate::access::{CallerId, HttpResponse};
 use crate::mcp::Fault;
-use crate::route::{self, Accepted, Client, Outbox, Refusal, Router, Routing, Sink};
+use crate::route::{self, Accepted, Client, Outbox, Router, Routing, Sink};
 use crate::wire::{Field, Message};
 
 /// A loop's sockets and pipes: the router's outbox, and the HTTP exchanges that are open.
@@ -64,20 +64,5 @@ impl Gateway<'_> {
             return Err(route::draining());
         }
         self.route().client_message(client, message)
-    }
-
-    /// Writes a line for the message, or for each of a batch. `None` is one that could not be read.
-    pub fn audit_refusal(&self, refusal: Refusal, message: Option<Message>) {
-        let Some(log) = self.io.audit_log() else { return };
-        let (plan, mut has_parts) = (self.router.plan(), false);
-        if let Some(message) = message {
-            for_each_part(message, |part| {
-                has_parts = true;
-                refusal.write(Some(part), log, plan, self.now);
-            });
-        }
-        if !has_parts {
-            refusal.write(None, log, plan, self.now);
-        }
     }
 }

@@ -1,6 +1,10 @@
 //! Reading one JSON-RPC message from a client, on any transport.
 
+use std::time::Instant;
+
 use crate::mcp::{Fault, Reason, jsonrpc};
+use crate::observe::audit::AuditLog;
+use crate::route::{Plan, Refusal};
 use crate::wire::{self, Field, Fields, Message, OwnedMessage, Raw};
 
 pub fn too_large(limit: usize) -> Fault {
@@ -30,6 +34,26 @@ pub fn for_each_part(message: Message, mut each: impl FnMut(Message)) {
     let parts = Raw(message.bytes).elements().take(jsonrpc::MAX_BATCH);
     let parts = parts.filter_map(|part| OwnedMessage::scan(part.0.to_vec()).ok());
     parts.for_each(|part| each(part.message()));
+}
+
+/// Writes a line for the message, or for each of a batch. `None` is one that could not be read.
+pub fn audit_refusal(
+    refusal: Refusal,
+    message: Option<Message>,
+    log: &AuditLog,
+    plan: &Plan,
+    now: Instant,
+) {
+    let mut has_parts = false;
+    if let Some(message) = message {
+        for_each_part(message, |part| {
+            has_parts = true;
+            refusal.write(Some(part), log, plan, now);
+        });
+    }
+    if !has_parts {
+        refusal.write(None, log, plan, now);
+    }
 }
 
 /// The id of a request, if it has one that a refusal can carry.

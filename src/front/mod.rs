@@ -19,7 +19,6 @@ use crate::access::{HttpResponse, OAuthEndpoint, Outcome};
 use crate::mcp::Reason;
 use crate::observe::audit::UNWRITABLE;
 use crate::route::Sink;
-use crate::wire::Fields;
 use http::{Admission, Page, Received, Request, Route, audit};
 
 /// What an HTTP request leads to.
@@ -62,21 +61,13 @@ pub fn serve(
         }
     };
     let Some(response) = response else { return Handled::Pending };
-    if response.reason != Reason::Ok && gateway.io.audit_log().is_some() && !request.is_copy {
-        audit_refused(gateway, received, body, &response);
+    if response.reason != Reason::Ok
+        && !request.is_copy
+        && let Some(log) = gateway.io.audit_log()
+    {
+        audit::write_refused(received, body, &response, log, gateway.router.plan(), gateway.now);
     }
     Handled::Respond(response)
-}
-
-/// A transport has refused a whole request. Its body is scanned again, so that no call that is
-/// taken pays for keeping what was found.
-#[cold]
-fn audit_refused(gateway: &Gateway, received: Received, body: &mut [u8], response: &HttpResponse) {
-    let (bytes, mut fields) = (body.len(), Fields::default());
-    let message = scan(body, &mut fields).ok();
-    audit::with_refusal(received, bytes, response, |refusal| {
-        gateway.audit_refusal(refusal, message)
-    });
 }
 
 fn serve_oauth(

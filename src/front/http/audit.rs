@@ -7,10 +7,12 @@ use std::time::Instant;
 use super::request::{Received, Request};
 use super::routes::Route;
 use crate::access::{HttpResponse, OAuthEndpoint, Outcome, RequestInfo, split_server};
+use crate::front::message::{audit_refusal, scan};
 use crate::mcp::{Reason, Transport};
 use crate::observe::audit::{AuditLog, Entry, Event};
 use crate::observe::{ClientName, Record, Requester};
 use crate::route::{Plan, Refusal};
+use crate::wire::Fields;
 use crate::wire::http::Header;
 
 const NAMES: [(Route, &str); 11] = [
@@ -105,20 +107,26 @@ impl<'a> Unread<'a> {
     }
 }
 
-pub fn with_refusal(
+/// A transport has refused a whole request. Its body is scanned again, so that no call that is
+/// taken pays for keeping what was found.
+#[cold]
+pub fn write_refused(
     received: Received,
-    bytes: usize,
+    body: &mut [u8],
     response: &HttpResponse,
-    write: impl FnOnce(Refusal),
+    log: &AuditLog,
+    plan: &Plan,
+    now: Instant,
 ) {
-    let route = received.request.route;
+    let (route, mut fields) = (received.request.route, Fields::default());
     let client = received.client(transport_of(Some(route)));
-    write(Refusal {
+    let refusal = Refusal {
         route: name_of(route),
         status: Some(response.status),
-        bytes,
+        bytes: body.len(),
         ..Refusal::new(&client, response.reason)
-    });
+    };
+    audit_refusal(refusal, scan(body, &mut fields).ok(), log, plan, now);
 }
 
 /// Has the authorization server's response written when it is made, whether or not its client

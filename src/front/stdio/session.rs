@@ -9,7 +9,7 @@ use super::started::Started;
 use super::waiting::Waiting;
 use crate::access::Caller;
 use crate::front::gateway::Gateway;
-use crate::front::message::request_id;
+use crate::front::message::{audit_refusal, request_id};
 use crate::mcp::{Fault, Reason, Transport};
 use crate::route::{
     self, Client, EndpointId, Handle, Identity, Refusal, SessionId, Sink, ToClient,
@@ -152,9 +152,16 @@ impl Session {
     }
 
     fn audit_refusal(&self, input: &Input, outcome: Reason, gateway: &Gateway) {
+        let Some(log) = gateway.io.audit_log() else { return };
         let client = client((self.endpoint, self.sink), &self.identity, Some(&self.signed_id));
         let message = input.line.as_ref().ok().map(OwnedMessage::message);
-        gateway.audit_refusal(Refusal::new(&client, outcome), message);
+        audit_refusal(
+            Refusal::new(&client, outcome),
+            message,
+            log,
+            gateway.router.plan(),
+            gateway.now,
+        );
     }
 
     /// This call's reply has been written.
