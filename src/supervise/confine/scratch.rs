@@ -9,6 +9,7 @@ use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::io::Errno;
 
 use super::paths;
 use super::remove::remove_tree;
@@ -18,6 +19,10 @@ const PREFIX: &str = "standpipe-sandbox-";
 
 /// A directory that is younger may not have been locked yet.
 const MIN_AGE: Duration = Duration::from_secs(60);
+
+/// How often a removal is tried, and the time between two tries.
+const ATTEMPTS: usize = 50;
+const PAUSE: Duration = Duration::from_millis(100);
 
 /// A child can leave any number of files, so they are removed on threads of their own.
 static REMOVALS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
@@ -54,7 +59,18 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         let path = std::mem::take(&mut self.path);
-        in_background(move || _ = remove_tree(&path));
+        in_background(move || remove_while_used(&path));
+    }
+}
+
+/// A process that the child left behind has a few seconds to end, and may make or remove files
+/// meanwhile. It cannot make the directory again.
+fn remove_while_used(path: &Path) {
+    for _ in 0..ATTEMPTS {
+        match remove_tree(path) {
+            Err(Errno::NOTEMPTY | Errno::NOENT) if path.exists() => std::thread::sleep(PAUSE),
+            _ => return,
+        }
     }
 }
 
@@ -84,4 +100,23 @@ fn in_background(remove: impl FnOnce() + Send + 'static) {
 /// Waits until the directories of the children that have ended are gone.
 pub fn finish_removals() {
     std::mem::take(&mut *REMOVALS.lock()).into_iter().for_each(|thread| _ = thread.join());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_goes_though_files_are_made_in_it_during_its_removal() {
+        let root = tempfile::tempdir().unwrap();
+        let path = root.path().join("home");
+        std::fs::create_dir(&path).unwrap();
+        let make = |number: usize| File::create(path.join(number.to_string())).is_ok();
+        assert!((0..2000).all(make));
+        std::thread::scope(|scope| {
+            scope.spawn(|| (2000..10_000).all(make));
+            remove_while_used(&path);
+        });
+        assert!(!path.exists());
+    }
 }

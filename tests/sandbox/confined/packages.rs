@@ -70,6 +70,25 @@ fn npm_gets_its_own_settings_and_nothing_of_the_servers() {
 }
 
 #[test]
+fn a_global_package_is_run_and_any_other_program_of_that_name_is_not() {
+    let place = machine();
+    let serve = format!("#!/bin/sh\nexec {} -- global \"$@\"", child_program());
+    program(&place, "tools/lib/node_modules/@c/d/main", &serve);
+    let manifest = json!({"name": "@c/d", "bin": {"own": "main"}});
+    place.write("tools/lib/node_modules/@c/d/package.json", manifest);
+    std::os::unix::fs::symlink("../lib/node_modules/@c/d/main", place.path("tools/bin/own"))
+        .unwrap();
+    for line in ["npx own one", "npx -y @c/d one", "npx -p @c/d own one"] {
+        let client = Client::stdio(Process::spawn(command(&place, &[], line)), LEGACY, json!({}));
+        assert_eq!(client.about()["args"], json!(["global", "one"]));
+    }
+    for name in ["@c/d@2", "uv"] {
+        let (_, _, notes) = start(&place, &[], &format!("npx {name}"));
+        assert!(notes[0].ends_with(&format!(" {name}")), "{}", notes[0]);
+    }
+}
+
+#[test]
 fn uv_installs_the_package_and_builds_nothing() {
     let place = machine();
     for (line, request) in [

@@ -52,7 +52,7 @@ pub fn provide(
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let manager: Option<Box<dyn Manager>> = match (name(&target.program), &words[..]) {
         ("npx", _) => match npx::Npx::parse(&words, context) {
-            Some(npx) if npx.run_local(target) => return Ok(None),
+            Some(npx) if npx.run_installed(target) => return Ok(None),
             npx => npx.map(|npx| Box::new(npx) as _),
         },
         ("uvx", words) | ("uv", ["tool", "run", words @ ..]) => {

@@ -11,6 +11,9 @@ use crate::supervise::confine::paths::resolve;
 
 pub const SETTINGS: &str = ".npmrc";
 
+/// Where npm's links in a global `bin` lead.
+const GLOBAL_MODULES: &str = "../lib/node_modules";
+
 pub struct Npx<'a> {
     context: Context<'a>,
     options: Vec<String>,
@@ -49,19 +52,30 @@ impl<'a> Npx<'a> {
         Some(npx).filter(|npx| !npx.packages.iter().any(|package| is_path(package)))
     }
 
-    /// Makes `target` the program that the project has installed, if there is one.
-    pub fn run_local(&self, target: &mut Target) -> bool {
-        let ([package], None) = (&self.packages[..], &self.program) else { return false };
+    /// Makes `target` the program that is installed in the project or beside npx, if there is one.
+    /// npx looks there first, and the registry may have somebody else's package of that name.
+    pub fn run_installed(&self, target: &mut Target) -> bool {
+        let program_in = |modules: &Path| match (&self.packages[..], &self.program) {
+            ([package], None) => program_of(modules, package).or(Some(package.clone())),
+            (all, program) => program
+                .clone()
+                .filter(|_| all.iter().all(|it| manifest(&modules.join(it)).is_some())),
+        };
         let here = resolve(Path::new(".")).real;
-        let found = here.ancestors().map(|it| it.join("node_modules")).find_map(|modules| {
-            let program = program_of(&modules, package).unwrap_or_else(|| package.clone());
-            modules.join(".bin").join(&program).is_file().then_some((modules, program))
+        let local = here.ancestors().map(|it| it.join("node_modules")).find_map(|modules| {
+            let (programs, program) = (modules.join(".bin"), program_in(&modules)?);
+            programs.join(&program).is_file().then_some((programs, program))
         });
-        found.map(|(modules, program)| self.start(&modules, &program, target)).is_some()
+        let found = local.or_else(|| {
+            let programs = target.program.parent()?.to_owned();
+            let program = program_in(&programs.join(GLOBAL_MODULES))?;
+            let link = fs::read_link(programs.join(&program)).ok()?;
+            link.starts_with(GLOBAL_MODULES).then_some((programs, program))
+        });
+        found.map(|(programs, program)| self.start(programs, &program, target)).is_some()
     }
 
-    fn start(&self, modules: &Path, program: &str, target: &mut Target) {
-        let programs = modules.join(".bin");
+    fn start(&self, programs: PathBuf, program: &str, target: &mut Target) {
         // `npx --package` may also run a program of the system, such as `node`.
         let places = [programs.clone()].into_iter().chain(target.directories("PATH"));
         let found = places.map(|place| place.join(program)).find(|path| path.is_file());
@@ -135,7 +149,7 @@ impl Manager for Npx<'_> {
             program_of(&modules, project["dependencies"].as_object()?.keys().next()?)
         });
         let program = program.ok_or("its package has no one program: name it, with --package")?;
-        self.start(&modules, &program, target);
+        self.start(modules.join(".bin"), &program, target);
         Ok(())
     }
 }

@@ -45,19 +45,25 @@ impl Store {
         let age = self.current.metadata().and_then(|it| it.modified()).map(|at| at.elapsed());
         let directory = match last {
             Some(last) if matches!(age, Ok(Ok(age)) if age < MAX_AGE) => last,
-            Some(last) => self.renew(download).unwrap_or_else(|why| {
+            Some(last) => self.renew(Some(&last), download).unwrap_or_else(|why| {
                 eprintln!("standpipe: {why}; the last download is used");
-                let _ = self.current.set_modified(SystemTime::now());
                 last
             }),
-            None => self.renew(download)?,
+            None => self.renew(None, download)?,
         };
-        self.remove_unused(&directory);
+        self.remove_unused(Some(&directory));
         let lock = File::open(&directory).ok().filter(|file| file.try_lock_shared().is_ok());
         Ok(Package { directory, lock })
     }
 
-    fn renew(&self, download: impl FnOnce(&Path) -> Result<(), String>) -> Result<PathBuf, String> {
+    fn renew(
+        &self,
+        last: Option<&Path>,
+        download: impl FnOnce(&Path) -> Result<(), String>,
+    ) -> Result<PathBuf, String> {
+        // This process may be killed while it downloads, and so may the one before have been.
+        self.remove_unused(last);
+        let _ = self.current.set_modified(SystemTime::now());
         let name = paths::random_name();
         let directory = self.directory.join(&name);
         let failed = |why: io::Error| format!("cannot write in {:?}: {why}", self.directory);
@@ -69,11 +75,32 @@ impl Store {
         recorded.inspect_err(|_| _ = remove_tree(&directory)).map(|()| directory)
     }
 
-    fn remove_unused(&self, kept: &Path) {
-        for other in paths::entries(&self.directory).filter(|other| other != kept) {
+    fn remove_unused(&self, kept: Option<&Path>) {
+        for other in paths::entries(&self.directory).filter(|other| Some(&**other) != kept) {
             if scratch::lock(&other).is_ok() {
                 let _ = remove_tree(&other);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn downloads_that_are_cut_short_neither_pile_up_nor_keep_the_last_from_being_used() {
+        let root = tempfile::tempdir().unwrap();
+        let open = || Store::open(root.path()).unwrap();
+        let cut_short = || assert!(std::panic::catch_unwind(|| open().get(|_| panic!())).is_err());
+        let downloads = || paths::entries(root.path()).filter(|it| it.is_dir()).count();
+        (0..3).for_each(|_| cut_short());
+        assert_eq!(downloads(), 1);
+
+        let last = open().get(|_| Ok(())).unwrap().directory;
+        open().current.set_modified(SystemTime::now() - 2 * MAX_AGE).unwrap();
+        cut_short();
+        assert_eq!(open().get(|_| Ok(())).unwrap().directory, last);
+        assert_eq!(downloads(), 1);
     }
 }
