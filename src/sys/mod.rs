@@ -37,7 +37,7 @@ pub use clock::unix_now;
 pub use common::{Footprint, Process, peek_ended_child};
 pub use system::{adopt_orphans, footprint, processes, resident, spawn, ticks};
 // The tags that a process passes on to all its descendants.
-pub use released::{CHILD_TAGS, RELEASED_TAG, released, spawn_released};
+pub use released::{CHILD_TAGS, RELEASED_TAG, WARDEN_TAG, released, spawn_released};
 pub use system::{check_tags, signal_tagged, spawn_tagged, tagged};
 // Confining this process.
 pub use common::FileAccess;
@@ -45,5 +45,5 @@ pub use system::{check_sandbox, enter_sandbox};
 pub use user::User;
 // This process.
 pub use common::{activated_sockets, detach, ignore_job_signals, notify, take_stdin};
-pub use executable::{installed_path, own_executable, own_image};
+pub use executable::{inherit_installed_path, installed_path, own_executable, own_image};
 pub use system::{confinement, memory_file, release_memory, rename_process, tune_allocator};

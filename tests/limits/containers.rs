@@ -190,6 +190,18 @@ fn a_container_that_is_created_after_its_client_was_killed_is_removed() {
 }
 
 #[test]
+fn a_stop_during_an_upgrade_leaves_the_new_process_its_warden() {
+    let sandbox = with_engine();
+    let gateway = serve(&sandbox, "docker run -i");
+    sandbox.open("slow");
+    gateway.process.signal(Signal::USR2);
+    wait_until("the new child's request", || exists(&sandbox, "asked"));
+    assert!(gateway.stop().success());
+    wait_until("both removals", || calls(&sandbox, "rm").len() == 2);
+    wait_no_container(&sandbox, "default");
+}
+
+#[test]
 fn a_stuck_removal_holds_up_no_other_start_and_is_left_to_the_warden_at_a_second_signal() {
     let sandbox = with_engine();
     let gateway = serve(&sandbox, "docker run -i");

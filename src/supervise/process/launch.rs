@@ -155,7 +155,7 @@ fn spawn(
         command.current_dir(directory);
     }
     // Nothing may fail after this, or the child would run with nobody to stop it.
-    let pid = sys::spawn_tagged(&mut command, Some(tag))?.id();
+    let pid = sys::spawn_tagged(&mut command, tag)?.id();
     let [stdin, stdout, stderr] = ours;
     Ok((Pipes { pid, stdin, stdout, stderr }, scratch))
 }

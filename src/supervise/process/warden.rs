@@ -211,8 +211,9 @@ impl Warden {
             // standpipe's group.
             command.arg("warden").env_clear().current_dir("/").process_group(0);
             command.stdin(reader).stdout(table.try_clone()?).stderr(containers.try_clone()?);
-            // With a tag, a standpipe that started this one would kill it before it had done its work.
-            let pid = sys::spawn_tagged(&mut command, None)?.id();
+            // A standpipe that started this one, as its child or to take its place, would otherwise
+            // kill the warden before it had done its work.
+            let pid = sys::spawn_tagged(&mut command, sys::WARDEN_TAG)?.id();
             Ok(WardenState::Running { pid, _stdin: writer })
         };
         match spawn().inspect_err(warn_no_warden) {

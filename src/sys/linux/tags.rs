@@ -15,15 +15,14 @@ use rustix::process::{
 
 use crate::sys::procfs;
 
-/// Gives this tag, or none, to a new process and to all its descendants. No other thread may spawn
-/// meanwhile.
-pub fn spawn_tagged(command: &mut Command, tag: Option<u64>) -> io::Result<Child> {
+/// Gives this tag to a new process and to all its descendants. No other thread may spawn meanwhile.
+pub fn spawn_tagged(command: &mut Command, tag: u64) -> io::Result<Child> {
     with_tag(tag, || command.spawn())
 }
 
-fn with_tag<T>(tag: Option<u64>, run: impl FnOnce() -> T) -> T {
+fn with_tag<T>(tag: u64, run: impl FnOnce() -> T) -> T {
     let own = getrlimit(Resource::Locks);
-    let _ = setrlimit(Resource::Locks, Rlimit { current: tag.or(own.maximum), ..own });
+    let _ = setrlimit(Resource::Locks, Rlimit { current: Some(tag), ..own });
     let result = run();
     let _ = setrlimit(Resource::Locks, own);
     result
@@ -32,7 +31,7 @@ fn with_tag<T>(tag: Option<u64>, run: impl FnOnce() -> T) -> T {
 /// Fails if a process could not be given this tag, or not be found by it.
 pub fn check_tags(tag: u64) -> io::Result<()> {
     procfs::check()?;
-    if with_tag(Some(tag), || tag_of(getpid())) != Some(tag) {
+    if with_tag(tag, || tag_of(getpid())) != Some(tag) {
         return Err(io::Error::other("the limit on file locks cannot be raised (ulimit -Hx)"));
     }
     Ok(())

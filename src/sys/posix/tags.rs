@@ -13,13 +13,9 @@ use super::native::{environment, pids};
 
 const VARIABLE: &str = "STANDPIPE_TAG";
 
-/// Gives this tag, or none, to a new process and to all its descendants.
-pub fn spawn_tagged(command: &mut Command, tag: Option<u64>) -> io::Result<Child> {
-    match tag {
-        Some(tag) => command.env(VARIABLE, tag.to_string()),
-        None => command.env_remove(VARIABLE),
-    };
-    super::spawn(command)
+/// Gives this tag to a new process and to all its descendants.
+pub fn spawn_tagged(command: &mut Command, tag: u64) -> io::Result<Child> {
+    super::spawn(command.env(VARIABLE, tag.to_string()))
 }
 
 /// Fails if a process could not be found by its tag.
