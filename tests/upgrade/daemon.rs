@@ -95,6 +95,24 @@ fn a_daemon_whose_successor_fails_keeps_its_clients_and_its_socket() {
     assert_eq!(desktop.daemons().len(), 1);
 }
 
+#[test]
+fn a_daemon_that_an_old_share_starts_is_upgraded_to_the_program_behind_the_link() {
+    let desktop = Desktop::new();
+    let other = desktop.window(&[], &[]);
+    let (client, first) = (window(&desktop, LEGACY), desktop.daemon());
+    other.process().finish();
+    install(&desktop.sandbox, &script(&desktop.sandbox, ""));
+    signal(first, Signal::KILL);
+    wait_gone(first);
+    wait_until("the next daemon", || {
+        client.call("echo", json!({"text": ""}))["result"].is_object()
+    });
+    assert!(!has(&desktop.sandbox, "ran"));
+    upgrade(&desktop);
+    assert!(has(&desktop.sandbox, "ran"));
+    client.assert_served();
+}
+
 /// Where a process cannot run its own image again, a released `share` starts the new binary.
 #[test]
 fn a_daemon_that_is_told_no_greeting_gives_the_first() {

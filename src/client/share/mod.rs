@@ -21,6 +21,7 @@ use stdio::ClientStdio;
 use super::error::{Error, log_line};
 use crate::config::ShareRequest;
 use crate::supervise::confine::check_confinement;
+use crate::sys;
 use crate::wire::link::Note;
 
 /// A sleeping reader would be woken by every note, and each call would pay for that.
@@ -40,6 +41,8 @@ enum LinkEnd {
 }
 
 pub fn share(args: ShareArgs) -> Result<(), Error> {
+    // The links in it are read now, while they lead to this program.
+    let _ = sys::installed_path();
     let (request, command) = (args.request()?, args.command);
     if let Some(sandbox) = &request.sandbox {
         check_confinement(&request.launch()).map_err(|why| Error::Unavailable(why.to_string()))?;

@@ -50,6 +50,7 @@ impl Daemon {
     /// listener on stdin, and the lock on stdout. It must run before any thread does. A successor
     /// has the lock in the same place, and is offered the listener.
     pub fn detach(inherited: &mut Inherited) -> io::Result<(Daemon, Config)> {
+        sys::inherit_installed_path();
         let offered = inherited.take_offered(|role| matches!(role, Role::Arrivals));
         let is_successor = offered.is_some();
         let listener =
