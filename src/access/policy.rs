@@ -72,6 +72,12 @@ impl AccessPolicy {
         Ok(())
     }
 
+    /// Ends the grants of tokens that left the file before this process began. It cannot be undone,
+    /// so it waits until the process is sure to serve.
+    pub fn end_orphaned_grants(&self) -> Result<(), String> {
+        self.current().issuer.get().map_or(Ok(()), |issuer| issuer.end_orphans())
+    }
+
     /// With no listener there is no lasting secret, so every grant in the file would look orphaned.
     fn serves_oauth(&self, access: &Access) -> bool {
         access.oauth && !self.listeners.is_empty()

@@ -56,8 +56,12 @@ pub(super) fn start(
     let audit_log = config.audit_log.as_deref().map(open).transpose()?;
     let listeners =
         Listeners::open(&config.listen, &mut inherited).map_err(Failure::Unavailable)?;
-    // After binding, so that a second gateway that was started by mistake ends no grant.
     policy.start_oauth(&config.access, &signer).map_err(Failure::Config)?;
+    // After binding, so that a second gateway that was started by mistake ends no grant. An
+    // upgrade may still fail, so its new process waits until it has taken over.
+    if inherited.upgrade.is_none() {
+        policy.end_orphaned_grants().map_err(Failure::Config)?;
+    }
     let control = config.control.as_deref().map(|path| Control::open(path, &mut inherited));
     let control = control.transpose().map_err(Failure::Unavailable)?;
 

@@ -155,6 +155,8 @@ impl Supervisor {
         match self.sockets.tend(clients, self.spawner.processes(), self.poll.registry())? {
             Event::Wait(until) => return Some(until),
             Event::Acquired(release) => {
+                let ended = self.shared.access.end_orphaned_grants();
+                ended.unwrap_or_else(|error| log::warn!("{error}"));
                 self.daemon.iter_mut().for_each(|daemon| daemon.take_over(release.clients));
                 if release.reload {
                     self.reload(None, reload);

@@ -53,3 +53,32 @@ fn a_login_goes_on_from_any_step_and_what_was_spent_or_revoked_stays_so() {
     assert_error(app.redeem(&spent, &[]).send(), 400, "invalid_grant");
     app.assert_dead(&revoked);
 }
+
+#[test]
+fn only_an_upgrade_that_succeeds_ends_the_grants_of_a_removed_token() {
+    let (sandbox, public) = (with_tokens(), "https://mcp.example");
+    let oauth = ["--oauth", "--token-file", "tokens", "--public-url", public];
+    let flags = [&CONTROL[..], &oauth].concat();
+    sandbox.open("start");
+    let command = sandbox.serve_child_command(&flags, &["--start-gate", "start"]);
+    let service = Service::launch(&sandbox, &command);
+    let app = App::new(&service);
+    let login = app.log_in(ANN, public);
+    let both = std::fs::read_to_string(sandbox.path("tokens")).unwrap();
+    let without_ann = both.lines().find(|line| line.contains(BOB)).unwrap();
+
+    sandbox.write("tokens", without_ann);
+    sandbox.close("start");
+    let verb = service.verb(&["upgrade"]);
+    wait_until("the new child", || sandbox.started().len() == 2);
+    signal(service.successor(1), Signal::KILL);
+    assert_eq!(verb.finish().code, Some(69));
+    let login = tokens(app.refresh(&login.refresh, &[]).send());
+
+    sandbox.open("start");
+    service.upgrade();
+    service.wait_first_gone();
+    sandbox.write("tokens", &both);
+    assert_eq!(service.verb(&["reload"]).finish().code, Some(0));
+    app.assert_dead(&login);
+}

@@ -73,11 +73,12 @@ impl Issuer {
         let file = access.grants_file.clone().or_else(|| default_file(access, &resource.issuer));
         let store =
             Store::open(file.ok_or("--oauth needs --grants-file: there is no home directory")?)?;
+        // This learns which grants have ended, before any request is checked.
+        store.update(|_, _| ())?;
         let (documents, guesses, holders, callers) = Default::default();
         let mint = Mint::new(signer, &resource.issuer);
         let empty = Issuer { resource, mint, store, documents, guesses, holders, callers };
-        let issuer = empty.with_tokens(tokens);
-        issuer.end_orphans().map(|()| issuer)
+        Ok(empty.with_tokens(tokens))
     }
 
     /// The same server, after a reload.
