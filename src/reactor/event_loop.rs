@@ -28,6 +28,10 @@ const MAX_EVENTS: usize = 1024;
 const PEER_WAIT: Duration = Duration::from_millis(1);
 /// How long a stopping gateway takes calls on open connections. A proxy needs a moment to notice.
 const DRAIN_GRACE: Duration = Duration::from_secs(1);
+/// A response that ends this soon after keeps its connection open if its head said so: a proxy may
+/// send the next call at once, and would lose it to a close. One that ends later leaves a proxy too
+/// little of the grace to give the idle connection up.
+const PROMISE_KEPT: Duration = Duration::from_millis(400);
 
 pub struct Loop {
     poll: Poll,
@@ -40,6 +44,8 @@ pub struct Loop {
     stdio: Option<StdioServer>,
     shares: ShareServer,
     retirement: Option<Retirement>,
+    /// While it drains, when every response will begin to close its connection.
+    promises_end: Option<Instant>,
     /// The generation of the plan that `io` follows.
     generation: u64,
     exiting: bool,
@@ -67,6 +73,7 @@ impl Loop {
             stdio,
             shares,
             retirement: None,
+            promises_end: None,
             generation,
             exiting,
         })
@@ -285,6 +292,7 @@ impl Loop {
             LoopMsg::Drain => {
                 self.accept(true);
                 self.io.stage = Stage::Draining(now + DRAIN_GRACE);
+                self.promises_end = Some(now + PROMISE_KEPT);
                 self.io.route(&mut self.router).drain();
                 self.http.drain(&mut self.io);
                 self.shares.revisit_all(&mut self.io);
@@ -292,7 +300,7 @@ impl Loop {
             LoopMsg::Stop => {
                 self.accept(true);
                 self.io.stage = Stage::Drained;
-                self.http.drain(&mut self.io);
+                self.http.close_after_responses(&mut self.io);
                 self.io.route(&mut self.router).stop();
                 envelope_server::stop(&mut self.router, &mut self.io);
                 self.shares.stop(&mut self.router, &mut self.io);
@@ -327,6 +335,9 @@ impl Loop {
     /// Tells the supervisor once no client waits for anything. New calls are taken until `until`.
     fn check_drained(&mut self, until: Instant) {
         let io = &mut self.io;
+        if self.promises_end.take_if(|at| *at <= io.turn.now).is_some() {
+            self.http.close_after_responses(io);
+        }
         if until > io.turn.now && io.shared.connections.any() {
             // A connection on another loop may yet bring a call here.
             io.turn.sweep_by(until.min(io.turn.now + Duration::from_millis(50)));

@@ -253,8 +253,15 @@ impl HttpServer {
         }
     }
 
-    /// From now on, every response closes its connection.
+    /// From now on, every response closes its connection, unless its head has promised otherwise.
     pub fn drain(&mut self, io: &mut Io) {
+        self.retire(io);
+        let envelopes = io.conns.iter().filter(|(_, conn)| conn.has_envelope());
+        envelopes.for_each(|(_, conn)| conn.close_after_response());
+    }
+
+    /// The same, whatever a head has promised.
+    pub fn close_after_responses(&mut self, io: &mut Io) {
         self.admission.drain();
         io.conns.iter().for_each(|(_, conn)| conn.close_after_response());
     }

@@ -74,6 +74,47 @@ fn streams_and_idle_connections_do_not_delay_the_exit() {
 }
 
 #[test]
+fn the_connection_of_a_stream_that_the_stop_ends_takes_one_more_call() {
+    retry_if_slower_than(STOP_GRACE, || {
+        each(&[], &[], |gateway| {
+            let client = gateway.legacy();
+            client.listen(&[]);
+            gateway.process.signal(Signal::TERM);
+            let mut stream = client.stream.lock().take().unwrap();
+            assert!(stream.header("connection").is_none() && stream.is_complete());
+            let mut response = stream.into_conn().send(&echo(&client, "one more"));
+            assert_eq!(response.header("connection"), Some("close"));
+            assert_eq!(text(&response.json()), "one more");
+        });
+    });
+}
+
+#[test]
+fn a_stream_that_ends_once_calls_are_refused_closes_its_connection() {
+    each(&[], &[], |gateway| {
+        let client = gateway.legacy();
+        let steps = json!([["progress", {}], ["hold", {"gate": "a"}]]);
+        let mut request = client.tool_message("script", json!({"steps": steps}));
+        request["params"]["_meta"] = json!({"progressToken": 1});
+        let (mut stream, last) = (client.post(request).send(), client.hold("last"));
+        assert!(stream.is_stream());
+        gateway.wait_status("in_flight", 2);
+        let mut kept: Vec<_> = (0..80).map(|_| gateway.get("/healthz").into_conn()).collect();
+        gateway.process.signal(Signal::TERM);
+        wait_until("calls to be refused", || {
+            kept.pop().unwrap().send(&echo(&client, "late")).status == 503
+        });
+        gateway.sandbox.open("a");
+        assert!(stream.is_complete());
+        let mut conn = stream.into_conn();
+        let _ = conn.try_write(echo(&client, "too late").bytes());
+        assert!(conn.try_response().is_none());
+        gateway.sandbox.open("last");
+        assert_eq!(text(&last.reply()), "last");
+    });
+}
+
+#[test]
 fn a_large_reply_is_written_whole_before_the_exit() {
     each(&[], &[], |gateway| {
         let client = gateway.legacy();

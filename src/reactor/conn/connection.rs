@@ -102,6 +102,11 @@ impl Conn {
         self.writer.close_unless(!is_untold);
     }
 
+    /// Whether it has an envelope's request, whose child writes the response's head.
+    pub fn has_envelope(&self) -> bool {
+        matches!(self.phase, Phase::Envelope(_))
+    }
+
     /// Whether it is between requests, and its client has sent nothing since `then`.
     pub fn is_idle_since(&mut self, then: Instant) -> bool {
         matches!(self.phase, Phase::Head(0))
